@@ -1,0 +1,11 @@
+"""Relive: experience replay for PyTorch reinforcement learning.
+
+The public names are those in `__init__.pyi`. Each is imported when first used, so that the
+command line starts at once and a buffer does not load Gymnasium.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV := .venv
+PEERS := .venv-bench
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
+
+.PHONY: setup demo test lint bench
+
+setup: $(VENV)/installed
+
+$(VENV)/installed: $(NATIVE)
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet torch==2.13.0 --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(VENV)/bin/relive train dqn CartPole-v1
+
+test: setup
+	$(VENV)/bin/python -m pytest -q -n 2
+
+lint: setup
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict
+	$(VENV)/bin/lint-imports
+
+# TorchRL's compiled samplers need their own version of torch, so the peers get their own environment.
+$(PEERS)/installed: benchmarks/requirements.txt $(NATIVE)
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $< --editable .
+	touch $@
+
+bench: $(PEERS)/installed
+	$(PEERS)/bin/python -m benchmarks $(ARGS)

@@ -1,0 +1,201 @@
+#include "array.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "os.hpp"
+
+namespace relive {
+namespace {
+
+const dlpack::Exchange* exchange;
+PyTypeObject *tensor_type, *ndarray_type, *numpy_scalar_type;
+PyObject *is_neg, *is_conj;
+
+bool answers_false(PyObject* method, PyObject* tensor) {
+  PyObject* answer = PyObject_CallOneArg(method, tensor);
+  Py_XDECREF(answer);
+  return answer == Py_False;
+}
+
+bool borrow_tensor(PyObject* object, View& view) {
+  dlpack::Tensor tensor;
+  if (exchange->borrow(object, &tensor) != 0) return false;
+  if (tensor.device_type != dlpack::kCpu || tensor.ndim > kMaxDims) return false;
+  // torch negates and conjugates lazily, with a flag that DLPack does not carry.
+  if (tensor.type != kBool && !answers_false(is_neg, object)) return false;
+  if (tensor.type.code == dlpack::kComplex && !answers_false(is_conj, object)) return false;
+  view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  view.type = tensor.type;
+  view.shape.ndim = tensor.ndim;
+  for (int d = 0; d < tensor.ndim; ++d) {
+    view.shape.sizes[d] = tensor.shape[d];
+    view.strides[d] = tensor.strides[d] * tensor.type.bytes();
+  }
+  return tensor.data != nullptr || view.shape.count() == 0;
+}
+
+bool parse_format(const char* format, uint8_t& code) {
+  if (format[0] == '\0' || format[1] != '\0') return false;  // another byte order, or a record
+  switch (format[0]) {
+    case 'e': case 'f': case 'd': code = dlpack::kFloat; return true;
+    case 'b': case 'h': case 'i': case 'l': case 'q': code = dlpack::kInt; return true;
+    case 'B': case 'H': case 'I': case 'L': case 'Q': code = dlpack::kUInt; return true;
+    case '?': code = dlpack::kBool; return true;
+    default: return false;
+  }
+}
+
+bool borrow_numpy(PyObject* object, View& view) {
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO) != 0) return false;
+  view.type = {0, static_cast<uint8_t>(buffer.itemsize * 8), 1};
+  bool plain = buffer.ndim <= kMaxDims && buffer.format && (buffer.strides || buffer.ndim == 0) &&
+               parse_format(buffer.format, view.type.code);
+  if (plain) {
+    view.data = static_cast<char*>(buffer.buf);
+    view.shape.ndim = buffer.ndim;
+    std::copy_n(buffer.shape, buffer.ndim, view.shape.sizes);
+    std::copy_n(buffer.strides, buffer.ndim, view.strides);
+  }
+  PyBuffer_Release(&buffer);  // the array owns the memory, and the caller holds the array
+  return plain;
+}
+
+// An output tensor's header; its values follow in the same allocation.
+struct Block {
+  dlpack::Managed managed;
+  size_t bytes;
+  int64_t sizes[kMaxDims], strides[kMaxDims];
+};
+
+// Fresh pages cost more to fault in than to fill, so large blocks are recycled once torch has
+// dropped them. Deleters run on any thread and across forks, hence atomics rather than a mutex.
+constexpr size_t kAlignment = 64;
+constexpr size_t kRecycledFrom = 64 << 10, kRecycledTotal = 256 << 20, kRecycledBlocks = 64;
+std::atomic<Block*> recycled[kRecycledBlocks];
+std::atomic<size_t> recycled_bytes, next_eviction;
+
+Block* take_recycled(std::atomic<Block*>& place) {
+  Block* block = place.load(std::memory_order_relaxed) ? place.exchange(nullptr) : nullptr;
+  if (block) recycled_bytes -= block->bytes;
+  return block;
+}
+
+bool recycle(Block* block) {
+  size_t bytes = block->bytes;
+  if (recycled_bytes.fetch_add(bytes) + bytes <= kRecycledTotal) {
+    for (auto& place : recycled) {
+      Block* none = nullptr;
+      if (place.compare_exchange_strong(none, block)) return true;
+    }
+  }
+  recycled_bytes -= bytes;
+  return false;
+}
+
+void release(dlpack::Managed* managed) {
+  Block* block = reinterpret_cast<Block*>(managed);
+  if (block->bytes < kRecycledFrom || block->bytes > kRecycledTotal) return std::free(block);
+  if (recycle(block)) return;
+  // Sizes that nobody asks for any more must not hold the pool for ever.
+  std::free(take_recycled(recycled[next_eviction++ % kRecycledBlocks]));
+  if (!recycle(block)) std::free(block);
+}
+
+Block* acquire(size_t bytes) {
+  if (bytes >= kRecycledFrom) {
+    for (auto& place : recycled) {
+      Block* block = take_recycled(place);
+      if (block && block->bytes == bytes) return block;
+      if (block) release(&block->managed);
+    }
+  }
+  Block* block = static_cast<Block*>(std::malloc(sizeof(Block) + kAlignment + bytes));
+  if (!block) throw std::bad_alloc();
+  os::prefer_huge_pages(block, bytes);
+  block->bytes = bytes;
+  return block;
+}
+
+PyObject* keep(nb::object object) { return object.release().ptr(); }
+
+}  // namespace
+
+bool View::is_dense_from(int first_dim) const {
+  int64_t expected = type.bytes();
+  for (int d = shape.ndim - 1; d >= first_dim; --d) {
+    if (shape.sizes[d] != 1 && strides[d] != expected) return shape.count() == 0;
+    expected *= shape.sizes[d];
+  }
+  return true;
+}
+
+bool borrow(nb::handle object, View& view) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  bool borrowed = false;
+  if (type == tensor_type) {
+    borrowed = borrow_tensor(object.ptr(), view);
+  } else if (type == ndarray_type || PyType_IsSubtype(type, numpy_scalar_type)) {
+    borrowed = borrow_numpy(object.ptr(), view);
+  }
+  if (!borrowed) PyErr_Clear();
+  return borrowed;
+}
+
+View borrow_dense(nb::handle object, Type type) {
+  View view;
+  if (!borrow(object, view) || view.type != type || !view.is_dense_from(0))
+    throw nb::type_error("expected a contiguous CPU array of another dtype or layout");
+  return view;
+}
+
+Output new_tensor(Type type, const Shape& shape) {
+  int64_t bytes = type.bytes();
+  for (int d = 0; d < shape.ndim; ++d)
+    if (shape.sizes[d] < 0 || __builtin_mul_overflow(bytes, shape.sizes[d], &bytes))
+      throw std::invalid_argument("a batch of that size cannot exist");
+  Block* block = acquire(bytes);
+  for (int64_t d = shape.ndim - 1, stride = 1; d >= 0; --d) {
+    block->sizes[d] = shape.sizes[d];
+    block->strides[d] = stride;
+    stride *= std::max<int64_t>(shape.sizes[d], 1);
+  }
+  char* data = reinterpret_cast<char*>(block + 1);
+  data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
+  block->managed = {{dlpack::kMajorVersion, 0}, nullptr, release, 0,
+                    {data, dlpack::kCpu, 0, shape.ndim, type, block->sizes, block->strides, 0}};
+  void* tensor;
+  if (exchange->import_managed(&block->managed, &tensor) != 0) throw nb::python_error();
+  return {nb::steal(static_cast<PyObject*>(tensor)), data};
+}
+
+Slots::Slots(nb::handle array, int64_t limit, bool skipped) {
+  View view = borrow_dense(array, kInt64);
+  shape = view.shape;
+  const int64_t* first = reinterpret_cast<const int64_t*>(view.data);
+  values.assign(first, first + shape.count());
+  for (int64_t slot : values)
+    if (slot >= limit || (slot < 0 && !skipped))
+      throw std::out_of_range("index " + std::to_string(slot) + " is outside the " +
+                              std::to_string(limit) + " stored records");
+}
+
+void find_array_types() {
+  nb::object tensor = nb::module_::import_("torch").attr("Tensor");
+  nb::object numpy = nb::module_::import_("numpy");
+  nb::object capsule = tensor.attr("__dlpack_c_exchange_api__");
+  exchange = static_cast<dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (!exchange) throw nb::python_error();
+  if (exchange->version.major != dlpack::kMajorVersion || !exchange->borrow)
+    throw nb::import_error("this torch speaks a DLPack version that Relive does not know");
+  is_neg = keep(tensor.attr("is_neg"));
+  is_conj = keep(tensor.attr("is_conj"));
+  tensor_type = reinterpret_cast<PyTypeObject*>(keep(tensor));
+  ndarray_type = reinterpret_cast<PyTypeObject*>(keep(numpy.attr("ndarray")));
+  numpy_scalar_type = reinterpret_cast<PyTypeObject*>(keep(numpy.attr("generic")));
+}
+
+}  // namespace relive

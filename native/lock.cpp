@@ -1,0 +1,164 @@
+// The arena's lock: re-entrant, shared between processes, and freed by the OS if its holder dies.
+#include <pthread.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+
+#include "array.hpp"
+#include "os.hpp"
+
+namespace relive {
+namespace {
+
+// Lives in the arena's first page. Python reads and writes the first two words.
+struct Header {
+  int64_t manifest;    // where the current manifest lies; changes with each new one
+  int64_t unfinished;  // non-zero while a change is under way
+  std::atomic<uint32_t> signal;
+  uint32_t has_sleepers;
+  alignas(64) pthread_mutex_t mutex;
+};
+
+constexpr int kSpins = 400;
+constexpr long kSignalCheckNanoseconds = 50'000'000;
+
+void raise_pending_signal() {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+int wait_briefly(pthread_mutex_t* mutex) {
+  // Holders stay for microseconds, less than it takes to fall asleep and be woken.
+  for (int spin = 0; spin < kSpins; ++spin) {
+    os::relax();
+    if (int status = pthread_mutex_trylock(mutex); status != EBUSY) return status;
+  }
+  timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_nsec += kSignalCheckNanoseconds;
+  deadline.tv_sec += deadline.tv_nsec / 1'000'000'000;
+  deadline.tv_nsec %= 1'000'000'000;
+  return pthread_mutex_timedlock(mutex, &deadline);
+}
+
+void lock_mutex(pthread_mutex_t* mutex) {
+  int status = pthread_mutex_trylock(mutex);
+  while (status == EBUSY || status == ETIMEDOUT) {
+    raise_pending_signal();
+    without_gil([&] { status = wait_briefly(mutex); });
+  }
+  // `unfinished` tells whether the dead holder left anything to repair.
+  if (status == EOWNERDEAD) status = pthread_mutex_consistent(mutex);
+  if (status != 0) throw std::system_error(status, std::generic_category(), "cannot lock the buffer");
+}
+
+class Lock {
+ public:
+  int64_t seen_manifest = 0;
+
+  // `catch_up` runs on entry when the manifest is new to us, or a change was left unfinished.
+  Lock(Array<uint8_t> memory, nb::callable catch_up) : catch_up_(catch_up) { header_ = adopt(memory); }
+
+  // Only for a header that no other thread or process can be using.
+  void reset() {
+    initialise(header_);
+    depth_ = 0;
+  }
+
+  // A forked child has none of the threads that held the lock.
+  void forget_holder() { depth_ = 0; }
+
+  void enter() {
+    for (;;) {
+      Header* wanted = header_;
+      lock_mutex(&wanted->mutex);
+      if (wanted == header_) break;
+      pthread_mutex_unlock(&wanted->mutex);  // the arena moved while we waited
+    }
+    holder_ = pthread_self();
+    if (++depth_ > 1 || (header_->manifest == seen_manifest && !header_->unfinished)) return;
+    try {
+      catch_up_();
+    } catch (...) {
+      exit();
+      throw;
+    }
+  }
+
+  void exit() {
+    if (pthread_mutex_unlock(&header_->mutex) == 0) --depth_;
+  }
+
+  bool held() const { return depth_ > 0 && pthread_equal(holder_, pthread_self()); }
+
+  // Carries the held lock over to a fresh header; threads waiting on the old one follow.
+  void move_to(Array<uint8_t> memory) {
+    Header* fresh = adopt(memory);
+    initialise(fresh);
+    for (int level = 0; level < depth_; ++level) lock_mutex(&fresh->mutex);
+    wake();
+    Header* old = std::exchange(header_, fresh);
+    for (int level = 0; level < depth_; ++level) pthread_mutex_unlock(&old->mutex);
+  }
+
+  // Call `listen` while holding the lock, release it, then `sleep`: no `wake` in between is missed.
+  uint32_t listen() {
+    header_->has_sleepers = 1;
+    return header_->signal;
+  }
+
+  void sleep(uint32_t token, double seconds) {
+    Header* header = header_;
+    without_gil([&] { os::sleep_on(header->signal, token, std::clamp(seconds, 0.0, 3600.0)); });
+    raise_pending_signal();
+  }
+
+  void wake() {
+    if (!header_->has_sleepers) return;
+    ++header_->signal;
+    os::wake_all(header_->signal);
+    header_->has_sleepers = 0;
+  }
+
+ private:
+  Header* adopt(const Array<uint8_t>& memory) {
+    if (memory.size() < sizeof(Header)) throw std::invalid_argument("no room for the lock");
+    memories_.push_back(memory);  // old headers stay mapped for threads still waiting on them
+    return reinterpret_cast<Header*>(memory.data());
+  }
+
+  static void initialise(Header* header) {
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&header->mutex, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+  }
+
+  std::vector<Array<uint8_t>> memories_;
+  nb::callable catch_up_;
+  Header* header_;
+  pthread_t holder_{};
+  int depth_ = 0;
+};
+
+}  // namespace
+
+void bind_lock(nb::module_& module) {
+  nb::class_<Lock>(module, "Lock")
+      .def(nb::init<Array<uint8_t>, nb::callable>())
+      .def_rw("seen_manifest", &Lock::seen_manifest)
+      .def("__enter__", &Lock::enter)
+      .def("__exit__", [](Lock& lock, nb::args) { lock.exit(); })
+      .def("held", &Lock::held)
+      .def("reset", &Lock::reset)
+      .def("forget_holder", &Lock::forget_holder)
+      .def("move_to", &Lock::move_to)
+      .def("listen", &Lock::listen)
+      .def("sleep", &Lock::sleep)
+      .def("wake", &Lock::wake);
+}
+
+}  // namespace relive

@@ -1,0 +1,20 @@
+// relive._native: loops and the lock. `src/relive/_native.pyi` lists what it offers.
+#include "array.hpp"
+
+namespace relive {
+void bind_lock(nb::module_&);
+void bind_memory(nb::module_&);
+void bind_slots(nb::module_&);
+void bind_table(nb::module_&);
+void bind_trees(nb::module_&);
+}  // namespace relive
+
+NB_MODULE(_native, module) {
+  nanobind::set_leak_warnings(false);  // buffers held by daemon threads outlive the module
+  relive::find_array_types();
+  relive::bind_lock(module);
+  relive::bind_memory(module);
+  relive::bind_slots(module);
+  relive::bind_table(module);
+  relive::bind_trees(module);
+}

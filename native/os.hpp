@@ -1,0 +1,67 @@
+// Every call that differs between operating systems. Linux is tested; the rest is plain POSIX.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <climits>
+#include <cstdint>
+
+#ifdef __linux__
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#endif
+
+namespace relive::os {
+
+constexpr size_t kHugePage = 2 << 20;
+
+inline size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+
+// Random reads of a large array otherwise miss the TLB on every row.
+inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < 2 * kHugePage) return;
+  size_t skipped = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+  madvise(static_cast<char*>(start) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
+// Gives part of a file back to its file system, where that is possible.
+inline void punch_hole([[maybe_unused]] int fd, [[maybe_unused]] int64_t offset,
+                       [[maybe_unused]] int64_t bytes) {
+#ifdef FALLOC_FL_PUNCH_HOLE
+  (void)!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+#endif
+}
+
+// Sleeps while `word` holds `seen`, for at most `seconds`. May return early.
+inline void sleep_on(std::atomic<uint32_t>& word, uint32_t seen, double seconds) {
+#ifdef __linux__
+  time_t whole = static_cast<time_t>(seconds);
+  timespec timeout{whole, static_cast<long>((seconds - whole) * 1e9)};
+  syscall(SYS_futex, &word, FUTEX_WAIT, seen, &timeout, nullptr, 0);
+#else
+  timespec nap{0, static_cast<long>((seconds < 1e-3 ? seconds : 1e-3) * 1e9)};
+  if (word == seen) nanosleep(&nap, nullptr);
+#endif
+}
+
+inline void wake_all([[maybe_unused]] std::atomic<uint32_t>& word) {
+#ifdef __linux__
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+#endif
+}
+
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace relive::os

@@ -1,0 +1,31 @@
+from .buffers.collate import InPlaceSampler as InPlaceSampler
+from .buffers.collate import stack_tensors as stack_tensors
+from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+from .buffers.prioritized import (
+    TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
+)
+from .buffers.replay_buffer import ReplayBuffer as ReplayBuffer
+from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictReplayBuffer
+from .buffers.transforms import Compose as Compose
+from .samplers.base import Sampler as Sampler
+from .samplers.prioritized import PrioritizedSampler as PrioritizedSampler
+from .samplers.schedulers import LambdaScheduler as LambdaScheduler
+from .samplers.schedulers import LinearScheduler as LinearScheduler
+from .samplers.schedulers import ParameterScheduler as ParameterScheduler
+from .samplers.schedulers import SchedulerList as SchedulerList
+from .samplers.schedulers import StepScheduler as StepScheduler
+from .samplers.uniform import RandomSampler as RandomSampler
+from .samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
+from .storages.base import Storage as Storage
+from .storages.lists import ListStorage as ListStorage
+from .storages.tensors import LazyMemmapStorage as LazyMemmapStorage
+from .storages.tensors import LazyTensorStorage as LazyTensorStorage
+from .storages.tensors import TensorStorage as TensorStorage
+from .training.collector import Collector as Collector
+from .writers.base import ImmutableDatasetWriter as ImmutableDatasetWriter
+from .writers.base import Writer as Writer
+from .writers.max_value import TensorDictMaxValueWriter as TensorDictMaxValueWriter
+from .writers.round_robin import RoundRobinWriter as RoundRobinWriter
+from .writers.round_robin import TensorDictRoundRobinWriter as TensorDictRoundRobinWriter
+
+__version__: str

@@ -1,0 +1,255 @@
+"""A buffer's parts and settings."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+import torch
+
+from relive.buffers.collate import InPlaceSampler
+from relive.buffers.prefetch import Prefetcher
+from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.engine.ring import WRITTEN
+from relive.engine.state import State
+from relive.parts import Part, is_custom, whole_number
+from relive.samplers.base import Sampler
+from relive.samplers.uniform import RandomSampler
+from relive.seeds import Seeds
+from relive.storages.base import Storage, refuse_checkpointer
+from relive.storages.builtin import BuiltinStorage
+from relive.storages.lists import ListStorage
+from relive.writers.base import Writer
+from relive.writers.round_robin import RoundRobinWriter
+
+T = TypeVar("T")
+
+CALLS, RETURNED = range(2)  # words of `Usage.counts`
+
+
+class Usage(State):
+    kind = "usage"
+    follows_writes = False
+
+    def declare(self) -> None:
+        self.counts = self.array("counts", np.int64, [0, 0]).data
+
+    def cleared(self) -> None:
+        if not self.ring.counters[WRITTEN]:
+            self.counts[CALLS] = self.counts[RETURNED] = 0
+
+
+def make_part(name: str, given: Any, kind: Any, default: Callable[[], T] | None = None) -> T:
+    """A part from an instance or a factory."""
+    part = default() if given is None and default else given
+    if not isinstance(part, kind) and callable(part):
+        part = part()
+    if not isinstance(part, kind):
+        raise TypeError(
+            f"{name} must be a {kind.__name__}, or a function that returns one; got {part!r}"
+        )
+    made: T = part
+    return made
+
+
+def default_storage() -> Storage:
+    return ListStorage(1000)
+
+
+class BufferCore(Part):
+    _state_type = Usage
+    _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
+
+    def __init__(
+        self,
+        storage: Storage | Callable[[], Storage] | None = None,
+        sampler: Sampler | Callable[[], Sampler] | None = None,
+        writer: Writer | Callable[[], Writer] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        prefetch: int | None = None,
+        transform: Transform | None = None,
+        *,
+        transform_factory: Callable[[], Transform] | None = None,
+        batch_size: int | None = None,
+        dim_extend: int | None = None,
+        checkpointer: None = None,
+        generator: torch.Generator | None = None,
+        compilable: bool | None = None,
+        delayed_init: bool | None = None,
+    ) -> None:
+        refuse_checkpointer(checkpointer)
+        if transform is not None and transform_factory is not None:
+            raise TypeError("pass transform or transform_factory, not both")
+        if transform_factory is not None:
+            transform = transform_factory()
+        chain = () if transform is None else (transform,)
+        self._transform = transform if isinstance(transform, Compose) else Compose(*chain)
+        self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        depth = whole_number("prefetch", prefetch or 0, 0)
+        self._prefetcher = Prefetcher(depth) if depth else None
+        self._collate_fn = self._checked_collate(collate_fn)
+        self._pin_memory = pin_memory and _can_pin()
+        self._given_dim_extend = (
+            None if dim_extend is None else whole_number("dim_extend", dim_extend, 0)
+        )
+        self._seeds = Seeds(generator)
+        self._ran_out = False  # whether the batch last returned ended an epoch
+        self._next_is_none = False
+        self._assemble(
+            make_part("storage", storage, Storage, default_storage),
+            make_part("sampler", sampler, Sampler, RandomSampler),
+            make_part("writer", writer, Writer, self._default_writer),
+        )
+
+    def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
+        if not hasattr(storage, "_store"):
+            raise TypeError(
+                f"{type(storage).__name__}.__init__ must call super().__init__(max_size)"
+            )
+        self._discard_prefetched()
+        writer.register_storage(storage)
+        sampler._bind(storage._store)
+        self._bind(storage._store)
+        self._storage, self._sampler, self._writer = storage, sampler, writer
+        self._store = storage._store
+        given = self._given_dim_extend
+        self._dim_extend = storage.ndim - 1 if given is None else given
+        self._tells_parts = is_custom(type(sampler), "add", "extend") or not isinstance(
+            storage, BuiltinStorage
+        )
+        if self._seeds.generator is not None:
+            self.set_rng(self._seeds.generator)
+
+    @property
+    def storage(self) -> Storage:
+        return self._storage
+
+    @property
+    def sampler(self) -> Sampler:
+        return self._sampler
+
+    @property
+    def writer(self) -> Writer:
+        return self._writer
+
+    @property
+    def transform(self) -> Compose:
+        return self._transform
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._batch_size
+
+    @property
+    def initialized(self) -> bool:
+        """Always true: the parts are made with the buffer."""
+        return True
+
+    @property
+    def dim_extend(self) -> int:
+        """The dimension of `extend`'s input that counts steps; by default the storage's last."""
+        return self._dim_extend
+
+    @dim_extend.setter
+    def dim_extend(self, value: int) -> None:
+        self._given_dim_extend = self._dim_extend = whole_number("dim_extend", value, 0)
+
+    @property
+    def write_count(self) -> int:
+        """The steps written to the storage so far, including those since overwritten."""
+        with self._store.lock:
+            count: int = self._store.ring.counters[WRITTEN]
+            return count
+
+    def __len__(self) -> int:
+        with self._store.lock:
+            return len(self._storage)
+
+    def set_storage(
+        self,
+        storage: Storage | Callable[[], Storage],
+        collate_fn: Callable[[Any], Any] | None = None,
+    ) -> Storage:
+        """Use another storage, and `collate_fn` if one is given. Returns the previous storage."""
+        previous, collate_fn = self._storage, self._checked_collate(collate_fn)
+        self._assemble(make_part("storage", storage, Storage), self._sampler, self._writer)
+        self._collate_fn = collate_fn or self._collate_fn
+        return previous
+
+    def set_sampler(self, sampler: Sampler | Callable[[], Sampler]) -> Sampler:
+        """Use another sampler. Returns the previous one."""
+        previous = self._sampler
+        self._assemble(self._storage, make_part("sampler", sampler, Sampler), self._writer)
+        return previous
+
+    def set_writer(self, writer: Writer | Callable[[], Writer]) -> Writer:
+        """Use another writer. Returns the previous one."""
+        previous = self._writer
+        self._assemble(self._storage, self._sampler, make_part("writer", writer, Writer))
+        return previous
+
+    def set_rng(self, generator: torch.Generator | None) -> None:
+        """Draw from `generator`, or with None from torch's global generator."""
+        seeds = Seeds(generator)
+        self._discard_prefetched()
+        self._seeds = self._sampler._seeds = self._writer._seeds = seeds
+
+    def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
+        """Add a last transform. With `invert` it applies on write, and its `inv` on read."""
+        return self.insert_transform(len(self._transform), transform, invert=invert)
+
+    def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
+        """`append_transform`, at a given position."""
+        self._transform.insert(index, Inverted(transform) if invert else transform)
+        self._discard_prefetched()
+        return self
+
+    def stats(self) -> dict[str, Any]:
+        """Sizes and counters, read at one instant."""
+        with self._store.lock:
+            size, ring = len(self), self._store.ring
+            counts, capacity = self._state_in(self._store).counts, ring.period * ring.lanes
+            return {
+                "size": size,
+                "storage_size": size,
+                "sampleable_size": size,
+                "write_count": self.write_count,
+                "sample_calls": counts[CALLS],
+                "samples_returned": counts[RETURNED],
+                "prefetch_queue_size": 0 if self._prefetcher is None else len(self._prefetcher),
+                "initialized": self.initialized,
+                "capacity": capacity,
+                "utilization": size / capacity,
+            }
+
+    def __repr__(self) -> str:
+        names = [
+            "storage",
+            "sampler",
+            "writer",
+            *["transform"] * bool(self._transform),
+            "batch_size",
+        ]
+        lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)
+        return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
+
+    def _discard_prefetched(self) -> None:
+        if self._prefetcher is not None:
+            self._prefetcher.discard()
+
+    def _checked_collate(self, collate_fn: Any) -> Callable[[Any], Any] | None:
+        if collate_fn is not None and not callable(collate_fn):
+            raise TypeError(f"collate_fn must be callable; got {type(collate_fn).__name__}")
+        if isinstance(collate_fn, InPlaceSampler) and self._prefetcher is not None:
+            raise ValueError("prefetch would overwrite InPlaceSampler's output while it is in use")
+        checked: Callable[[Any], Any] | None = collate_fn
+        return checked
+
+
+def _can_pin() -> bool:
+    if not (available := torch.accelerator.is_available()):
+        warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
+    return available

@@ -1,0 +1,34 @@
+"""The general buffer, of which the others are presets."""
+
+from __future__ import annotations
+
+from relive.buffers.sampling import Sampling
+from relive.buffers.saving import Saving
+from relive.buffers.writing import Writing
+
+
+class ReplayBuffer(Writing, Sampling, Saving):
+    """Keeps records and serves batches of them. Safe to use from several threads.
+
+    Args:
+        storage: where records are kept; by default `ListStorage(1000)`.
+        sampler: chooses the records of a batch; by default `RandomSampler`.
+        writer: chooses where a new record goes; by default `RoundRobinWriter`.
+            Each of these three may also be a function that returns one.
+        collate_fn: makes a batch of what the storage returns; by default a list is stacked.
+        pin_memory: return batches in pinned memory.
+        prefetch: how many batches to make ahead on background threads.
+        transform: applied to what is read; its `inv` method, if any, to what is written.
+        transform_factory: a function that returns the transform.
+        batch_size: the default for `sample`; iteration needs it.
+        dim_extend: the dimension of `extend`'s input that counts steps.
+        generator: the source of randomness; by default torch's global generator.
+
+    >>> import torch
+    >>> from relive import LazyTensorStorage
+    >>> buffer = ReplayBuffer(storage=LazyTensorStorage(1000), batch_size=32)
+    >>> buffer.extend({"observation": torch.zeros(3, 4), "reward": torch.ones(3)})
+    tensor([0, 1, 2])
+    >>> buffer.sample()["observation"].shape
+    torch.Size([32, 4])
+    """

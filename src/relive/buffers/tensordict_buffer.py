@@ -1,0 +1,172 @@
+"""The buffer whose batches are TensorDicts that carry their own info."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from relive.buffers.prefetch import Batch
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.engine.convert import reduce_scores, to_slots
+from relive.engine.items import count_records
+from relive.engine.object_columns import entries_of
+from relive.engine.schema import INDEX_KEY
+from relive.engine.structure import NestedKey, as_path, lookup
+from relive.engine.tensordicts import put_entry
+from relive.samplers.base import GENERATION_KEY, Sampler, slots_of
+from relive.storages.base import Storage
+from relive.writers.base import Writer
+from relive.writers.round_robin import TensorDictRoundRobinWriter
+
+
+class TensorDictReplayBuffer(ReplayBuffer):
+    """A `ReplayBuffer` of TensorDicts, which also takes dicts.
+
+    A batch holds its info too: `index`, and with a prioritized sampler `priority_weight` and
+    `index_generation`. Records that are written with `priority_key` start with that priority.
+    The other arguments are those of `ReplayBuffer`.
+
+    >>> from relive import LazyTensorStorage
+    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(1000))
+    >>> buffer.add(TensorDict(reward=torch.tensor(1.0)))
+    0
+    >>> buffer.sample(2)["index"]
+    tensor([0, 0])
+    """
+
+    _default_writer = TensorDictRoundRobinWriter
+
+    def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
+        self.priority_key = priority_key
+        super().__init__(*args, **options)
+
+    @property
+    def priority_key(self) -> NestedKey:
+        return self._priority_key
+
+    @priority_key.setter
+    def priority_key(self, key: NestedKey) -> None:
+        self._priority_path, self._priority_key = as_path(key), key
+
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
+        """`ReplayBuffer.extend`. With `update_priority=False`, `priority_key` is only stored."""
+        write = self._write if update_priority is not False else super()._write
+        index: Tensor = write(self._before_extend(data), self._dim_extend)
+        return index
+
+    def sample(
+        self,
+        batch_size: int | None = None,
+        return_info: bool = False,
+        include_info: bool | None = None,
+    ) -> Any:
+        """`ReplayBuffer.sample`. With `include_info=False`, the batch holds only `index` of its info."""
+        batch = self._sample(batch_size)
+        data = batch.data
+        if include_info is not None:
+            warnings.warn(
+                "include_info is deprecated: batches hold their info by default", stacklevel=2
+            )
+            if not include_info:
+                data = data.exclude(*(key for key in batch.info if key != INDEX_KEY))
+        return (data, batch.info) if return_info else data
+
+    def update_tensordict_priority(self, data: Any) -> None:
+        """Set the priorities of a sampled batch from its `priority_key`, or without one the default.
+
+        Several values for one record are reduced. Records that were overwritten since they were
+        sampled are skipped. Does nothing if the sampler has no priorities.
+        """
+        if not self._prioritized:
+            return
+        index, generations = data.get(INDEX_KEY, None), data.get(GENERATION_KEY, None)
+        if index is None:
+            raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
+        values, store = lookup(data, self._priority_path), self._store
+        store.settle()
+        with store.lock:
+            ring = self._storage._ring()
+            slots = slots_of(index, ring) if ring.ndim == 1 else self._slots_of_pairs(index)
+            if generations is not None:
+                slots = ring.stamps.still_present(slots, to_slots(generations))
+            if slots.ndim > 1:
+                slots = _one_per_record(slots)
+            if values is None:
+                self._sampler.mark_update(ring.coordinates(slots), storage=self._storage)
+            else:
+                priorities = self._priorities(values, slots.shape)
+                self._sampler.update_priority(
+                    ring.coordinates(slots), priorities, storage=self._storage
+                )
+
+    def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
+        if hasattr(storage, "_store"):
+            storage._store.mark_indexed()
+        super()._assemble(storage, sampler, writer)
+        self._prioritized = type(sampler).update_priority is not Sampler.update_priority
+
+    def _write(self, data: Any, step_axis: int | None) -> Any:
+        values = entries_of(data, self._priority_path) if self._prioritized else None
+        if values is None:
+            return ReplayBuffer._write(self, data, step_axis)
+        with self._store.lock:
+            priorities = self._written_priorities(values, step_axis)
+            self._sampler._check_priorities(priorities)
+            index = ReplayBuffer._write(self, data, step_axis)
+            if index is not None:
+                self._sampler.update_priority(index, priorities.view(-1), storage=self._storage)
+            return index
+
+    def _written_priorities(self, values: Any, step_axis: int | None) -> Tensor:
+        """One priority per record, in the order of their slots."""
+        if isinstance(values, list) and not (step_axis is not None and self._storage.ndim == 1):
+            values = torch.stack([torch.as_tensor(value) for value in values])
+        if isinstance(values, list):
+            return self._priorities(values, (count_records(values),))
+        values = torch.as_tensor(values)
+        values = values.transpose(0, step_axis) if step_axis and values.ndim > step_axis else values
+        return self._priorities(values, values.shape[: self._storage.ndim - (step_axis is None)])
+
+    def _priorities(self, values: Any, shape: tuple[int, ...]) -> Tensor:
+        reduction = getattr(self._sampler, "reduction", "max")
+        return reduce_scores(values, shape, reduction, self._priority_path)
+
+    def _slots_of_pairs(self, index: Any) -> Tensor:
+        """Like `slots_of`, but rows that an `empty` took away are for the generations to judge."""
+        ring = self._store.ring
+        return slots_of(index, ring, (ring.rows, *ring.lane_shape))
+
+    def _annotate(self, data: Any, batch: Batch, *, again: bool = False) -> Any:
+        if type(data) is not TensorDict:
+            if type(data) is dict and not again and self._collate_fn is None:
+                data = TensorDict(data, batch_size=batch.slots.shape)  # from a user's storage
+            elif not isinstance(data, TensorDictBase):
+                return data
+        shape = batch.slots.shape
+        if (again or self._collate_fn is not None) and data.batch_size[: len(shape)] != shape:
+            return data
+        for key, value in batch.info.items():
+            if again and key in data.keys(include_nested=True):
+                continue
+            if type(value) is tuple:
+                value = torch.stack(value, -1)
+            elif type(value) is not Tensor or value.shape[: len(shape)] != shape:
+                value = torch.as_tensor(value)
+                value = (
+                    value
+                    if value.shape[: len(shape)] == shape
+                    else value.expand(*shape, *value.shape)
+                )
+            put_entry(data, key, value, len(shape))
+        return data
+
+
+def _one_per_record(slots: Tensor) -> Tensor:
+    """Drop the trailing dimensions over which `sample` merely repeated each record's index."""
+    while slots.ndim > 1 and slots.shape[-1] and bool((slots == slots[..., :1]).all()):
+        slots = slots[..., 0]
+    return slots.contiguous()

@@ -1,0 +1,118 @@
+"""Named arrays and a JSON manifest over some memory, with one lock."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from relive import _native
+from relive.engine.memory import PAGE, Bytes, Memory
+
+FORMAT_VERSION = 1
+_SIGNATURE = struct.Struct("<16sq")
+_MAGIC = b"relive arena\n\0\0\0"
+_LOCK_OFFSET = 64
+
+# The first words of the native lock's header.
+MANIFEST, UNFINISHED = 0, 1
+# One word holds the manifest's page and length, so that one store publishes it.
+_LENGTH_BITS = 26
+
+
+class Arena:
+    """Edits to `meta` and to the set of arrays are a draft that only this process sees.
+
+    `publish` makes the draft current in one atomic step and `reload` discards it. Hold `lock`
+    for everything. `catch_up` runs when the lock is taken and finds a manifest that is new to
+    this process, or a change that was left unfinished.
+    """
+
+    def __init__(self, memory: Memory, catch_up: Callable[[], None], *, create: bool) -> None:
+        self.meta: dict[str, Any] = {}
+        self._places: dict[str, dict[str, Any]] = {}
+        self._mapped: dict[int, NDArray[Any]] = {}
+        self._objects: dict[int, Any] = {}
+        self.lock = _native.Lock(self._adopt(memory, create=create), catch_up)
+        if create:
+            self.lock.reset()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        place = self._places[name]
+        offset = place["offset"]
+        if offset not in self._mapped:
+            self._mapped[offset] = self.memory.map(offset, place["bytes"]).view(place["dtype"])
+        return self._mapped[offset]
+
+    def create(self, name: str, dtype: DTypeLike, length: int) -> NDArray[Any]:
+        """A flat array of zeros, which replaces any other of that name."""
+        dtype = np.dtype(dtype)
+        nbytes = length * dtype.itemsize
+        offset = self.memory.allocate(nbytes)
+        self._places[name] = {"dtype": dtype.name, "offset": offset, "bytes": nbytes}
+        return self[name]
+
+    def at_least(self, name: str, dtype: DTypeLike, length: int) -> tuple[NDArray[Any], bool]:
+        """The array's first `length` items, and whether it had to be made or lengthened."""
+        old = self[name] if name in self else None
+        if old is not None and len(old) >= length:
+            return old[:length], False
+        new = self.create(name, dtype, length)
+        if old is not None:
+            new[: len(old)] = old
+        return new, True
+
+    def hold(self, value: Any) -> None:
+        """Draft the one value that lives outside the arena, such as a list of Python objects."""
+        self.meta["held"] = edition = max(self._objects, default=0) + 1
+        self._objects[edition] = value
+
+    @property
+    def held(self) -> Any:
+        return self._objects.get(self.meta.get("held", 0))
+
+    def names(self, prefix: str = "") -> list[str]:
+        return [name for name in self._places if name.startswith(prefix)]
+
+    def drop(self, prefix: str) -> None:
+        for name in self.names(prefix):
+            del self._places[name]
+
+    def publish(self) -> None:
+        text = json.dumps({"meta": self.meta, "arrays": self._places}).encode()
+        if len(text) >> _LENGTH_BITS:
+            raise ValueError("the data has too many fields, or keys that are too long")
+        offset = self.memory.allocate(len(text))
+        self.memory.map(offset, len(text))[:] = np.frombuffer(text, np.uint8)
+        self.words[MANIFEST] = (offset // PAGE) << _LENGTH_BITS | len(text)
+
+    def reload(self) -> None:
+        manifest = json.loads(self.memory.map(*self._manifest_region()).tobytes())
+        self.meta, self._places = manifest["meta"], manifest["arrays"]
+
+    def release_unused(self) -> None:
+        """Free what the published manifest does not name, such as a dead process's draft."""
+        used = {place["offset"]: place["bytes"] for place in self._places.values()}
+        self._mapped = {offset: array for offset, array in self._mapped.items() if offset in used}
+        self._objects = {self.meta.get("held", 0): self.held}
+        self.memory.keep_only([(0, PAGE), self._manifest_region(), *used.items()])
+
+    def _manifest_region(self) -> tuple[int, int]:
+        page, length = divmod(self.words[MANIFEST], 1 << _LENGTH_BITS)
+        return page * PAGE, length
+
+    def _adopt(self, memory: Memory, *, create: bool) -> Bytes:
+        page = memory.map(memory.allocate(PAGE) if create else 0, PAGE)
+        if create:
+            _SIGNATURE.pack_into(page.data, 0, _MAGIC, FORMAT_VERSION)
+        header = page[_LOCK_OFFSET:]
+        self.memory = memory
+        self.words = header.view(np.int64).data
+        return header

@@ -1,0 +1,93 @@
+"""The interface between a store and whatever holds its records."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from relive.engine.arena import Arena
+from relive.engine.ring import Ring
+from relive.engine.structure import Path
+
+ONE_STEP = -1  # in place of a step axis: the data is a single step
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Input that was found valid; nothing has changed yet."""
+
+    lead: tuple[int, ...]  # the shape of its records: steps first, if it has them
+    values: Any
+    schema: Any = None  # set when the columns must first grow to hold it
+
+
+class Columns(ABC):
+    """The store calls these with its lock held. Only `write` and `write_at` touch records."""
+
+    grows: ClassVar[bool] = True  # whether slots are allocated as they are needed
+    record_bytes = 0
+    readable = True
+    table: Any = None  # the native table, which a shared journal needs
+
+    def map(self, arena: Arena, ring: Ring) -> None:
+        """Take up the arena's current manifest."""
+        self.ring = ring
+
+    def match(self, data: Any, step_axis: int) -> Sized | None:
+        """Rows ready to write, if `data` needs neither converting nor explaining."""
+        return None
+
+    @abstractmethod
+    def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
+        """Validate and convert. `swap` is exchanged with the first dimension."""
+
+    def grow(self, arena: Arena, checked: Checked) -> None:
+        """Draft the columns that `checked.schema` adds."""
+        raise NotImplementedError
+
+    def stage(self, checked: Checked, *, partial: bool = False) -> Sized:
+        values: Sized = checked.values
+        return values
+
+    def write(self, rows: Any, first: int) -> None:
+        ring = self.ring
+        self.write_at(rows, ring.slots_from(first // ring.lanes, len(rows) // ring.lanes))
+
+    @abstractmethod
+    def write_at(self, rows: Any, slots: Tensor) -> None:
+        """Negative slots are skipped and the last duplicate wins. Repeating it changes nothing."""
+
+    def clear(self) -> None:  # noqa: B027
+        """Let go of what the records held."""
+
+    @abstractmethod
+    def read(self, slots: Tensor) -> Any:
+        """The records in `slots`; IndexError for a slot that holds none."""
+
+    @abstractmethod
+    def read_key(self, path: Path, slots: Tensor) -> Tensor | list[Any] | None:
+        """One entry of those records, or None if they lack it."""
+
+    def view_edits(self, path: Path) -> int:
+        """Changes whenever this process edits an entry through a view."""
+        return 0
+
+    def classes(self) -> list[type]:
+        """The importable classes, known to a snapshot only by name, that records are built of."""
+        return []
+
+    @abstractmethod
+    def snapshot(self) -> dict[str, Any]:
+        """The stored records, not copied."""
+
+    @abstractmethod
+    def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
+        """Draft columns that hold the saved records. What cannot be drafted is returned to run last."""
+
+    @abstractmethod
+    def blank(self) -> Columns:
+        """Empty columns of the same kind."""

@@ -1,0 +1,25 @@
+"""The named file of a disk-backed buffer."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+
+from relive.engine.memory import FileMemory
+
+FILE_NAME = "buffer.relive"
+
+
+def create_buffer_file(directory: Path, *, replace: bool) -> FileMemory:
+    path = directory / FILE_NAME
+    if replace:  # processes that have the old file open keep it
+        path.unlink(missing_ok=True)
+    try:
+        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise FileExistsError(
+            f"{directory} already holds a buffer; pass existsok=True to replace it"
+        ) from None
+    fcntl.flock(fd, fcntl.LOCK_SH)
+    return FileMemory(fd, on_disk=True, name=str(path))

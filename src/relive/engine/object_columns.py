@@ -1,0 +1,103 @@
+"""Records that are arbitrary Python objects, held by reference in one process."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from relive.engine.arena import Arena
+from relive.engine.columns import Checked, Columns
+from relive.engine.items import detached, unstack
+from relive.engine.ring import Ring
+from relive.engine.structure import Path, is_batched, lookup, map_tensors
+
+
+class ObjectColumns(Columns):
+    def __init__(self, device: torch.device | None) -> None:
+        self.device = device
+
+    def map(self, arena: Arena, ring: Ring) -> None:
+        self.ring = ring
+        self._indexed = arena.meta["indexed"]
+        if arena.held is None:
+            arena.hold([])
+        self.items: list[Any] = arena.held
+
+    def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
+        if lead_dims > 1:
+            raise IndexError("a list of records takes an index of one dimension")
+        items = [self._storable(item) for item in (unstack(data, swap) if lead_dims else [data])]
+        return Checked((len(items),) * lead_dims, items)
+
+    def write_at(self, rows: list[Any], slots: Tensor) -> None:
+        places = slots.reshape(-1).tolist()
+        self.items += [None] * (max(places, default=-1) + 1 - len(self.items))
+        for slot, item in zip(places, rows, strict=True):
+            if slot >= 0:
+                self.items[slot] = item
+
+    def clear(self) -> None:
+        self.items.clear()
+
+    def read(self, slots: Tensor) -> Any:
+        return self._pick(slots.tolist())
+
+    def read_key(self, path: Path, slots: Tensor) -> list[Any] | None:
+        return entries_of(self.read(slots), path)
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"items": self.items[: self.ring.length]}
+
+    def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> None:
+        if "items" not in saved:
+            raise ValueError("the saved storage holds tensors, and this one holds Python objects")
+        if len(saved["items"]) != ring.length:
+            raise ValueError("the saved records do not match their count")
+        arena.hold([self._storable(item) for item in saved["items"]])
+
+    def blank(self) -> ObjectColumns:
+        return ObjectColumns(self.device)
+
+    def _pick(self, slots: Any) -> Any:
+        if isinstance(slots, list):
+            return [self._pick(slot) for slot in slots]
+        if not 0 <= slots < self.ring.stored:
+            raise IndexError(f"index {slots} is outside the {self.ring.stored} stored records")
+        return self.items[slots]
+
+    def _storable(self, item: Any) -> Any:
+        if self._indexed and not is_batched(item):
+            if not isinstance(item, Mapping):
+                raise ValueError(f"this buffer holds TensorDicts; got {type(item).__name__}")
+            item = TensorDict(dict(item))
+        item = detached(item)
+        if self.device is None:
+            return item
+        return item.to(self.device) if is_batched(item) else map_tensors(item, self._to_device)
+
+    def _to_device(self, tensor: Tensor) -> Tensor:
+        return tensor.to(self.device)
+
+
+def entries_of(data: Any, path: Path) -> Any:
+    """One entry of a batch, or of each record in a list; None if any lacks it."""
+    if not isinstance(data, list):
+        return lookup(data, path)
+    entries = [lookup(item, path) for item in data]
+    return None if any(entry is None for entry in entries) else entries
+
+
+def with_entry(item: Any, path: Path, value: Any) -> Any:
+    """A copy of `item`'s containers in which `path` holds `value`."""
+    if is_batched(item):
+        return item.copy().set(path, value)
+    if not isinstance(item, dict):
+        raise TypeError(f"records of type {type(item).__name__} have no keys")
+    changed = copy.copy(item)
+    changed[path[0]] = with_entry(item.get(path[0], {}), path[1:], value) if path[1:] else value
+    return changed

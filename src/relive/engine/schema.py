@@ -1,0 +1,194 @@
+"""What a record looks like, and checking input against that."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.engine.convert import cast, dtype_name, dtype_named, natural_dtype, to_tensor
+from relive.engine.structure import (
+    BATCHED_KINDS,
+    MAPPING_KINDS,
+    SEQUENCE_KINDS,
+    Branch,
+    Path,
+    describe,
+    leaves,
+    map_tree,
+    take_apart,
+)
+
+MAX_FIELD_DIMS = 16
+INDEX_KEY = "index"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A leaf of a schema. One that the first write lacked is optional, and zero where absent."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    optional: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Records:
+    """Input taken apart: its own schema, and a `[records, *shape]` tensor for each field."""
+
+    schema: Any
+    values: dict[Path, Tensor]
+    lead: tuple[int, ...]
+
+
+def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool = False) -> Records:
+    """Read `data`, whose first `lead_dims` dimensions count records once `swap` is moved first."""
+    tree = _stack_items(data) if lead_dims and isinstance(data, list) else take_apart(data)
+    if drop_index and isinstance(tree, Branch):
+        tree.children.pop(INDEX_KEY, None)
+    needed = max(lead_dims, swap + 1 if swap else 0)
+    if isinstance(tree, Branch) and tree.kind in BATCHED_KINDS and len(tree.batch) < needed:
+        raise ValueError(f"expected {needed} batch dimension(s); got batch size {list(tree.batch)}")
+    values: dict[Path, Tensor] = {}
+    leads: dict[tuple[int, ...], Path] = {}
+
+    def to_field(path: Path, value: Any) -> Field:
+        tensor = to_tensor(value, path)
+        if not needed <= tensor.ndim <= lead_dims + MAX_FIELD_DIMS:
+            raise ValueError(
+                f"{describe(path)} needs {needed} leading dimension(s) and at most "
+                f"{MAX_FIELD_DIMS} more; got shape {list(tensor.shape)}"
+            )
+        moved = tensor.transpose(0, swap) if swap else tensor
+        lead, shape = tuple(moved.shape[:lead_dims]), tuple(moved.shape[lead_dims:])
+        leads.setdefault(lead, path)
+        values[path] = moved.reshape(math.prod(lead), *shape)
+        return Field(natural_dtype(value, tensor), shape)
+
+    def record_batch(batch: tuple[int, ...]) -> tuple[int, ...]:
+        if len(batch) > swap > 0:
+            batch = (batch[swap], *batch[1:swap], batch[0], *batch[swap + 1 :])
+        return batch[lead_dims:]
+
+    schema = map_tree(tree, to_field, record_batch)
+    if not leads:
+        raise ValueError("the data holds no tensor, array or number")
+    if len(leads) > 1:
+        (lead, path), (other_lead, other_path) = list(leads.items())[:2]
+        raise ValueError(
+            f"{describe(other_path)} has leading shape {list(other_lead)}, "
+            f"but {describe(path)} has {list(lead)}"
+        )
+    return Records(schema, values, next(iter(leads)))
+
+
+def _stack_items(items: list[Any]) -> Any:
+    if not items:
+        raise ValueError("cannot write an empty list")
+    trees = [take_apart(item) for item in items]
+    rows = [dict(leaves(tree)) for tree in trees]
+    for number, row in enumerate(rows):
+        if odd := row.keys() ^ rows[0].keys():
+            raise ValueError(f"only one of items 0 and {number} has {describe(odd.pop())}")
+
+    def stack(path: Path, first: Any) -> Any:
+        if type(first) in (bool, int, float) and all(type(r[path]) is type(first) for r in rows):
+            return [row[path] for row in rows]
+        tensors = [to_tensor(row[path], path) for row in rows]
+        for number, tensor in enumerate(tensors):
+            if tensor.shape != tensors[0].shape:
+                raise ValueError(
+                    f"{describe(path)} has shape {list(tensors[0].shape)} in item 0, "
+                    f"but {list(tensor.shape)} in item {number}"
+                )
+        return torch.stack(tensors)
+
+    return map_tree(trees[0], stack, lambda batch: (len(items), *batch))
+
+
+def merge(known: Any, given: Any, path: Path = ()) -> Any:
+    """`known` with the keys that only `given` has, as optional fields. Conflicts raise."""
+    if isinstance(known, Field) and isinstance(given, Field):
+        if known.shape != given.shape:
+            raise ValueError(
+                f"{describe(path)} has shape {list(known.shape)} in each record; "
+                f"got {list(given.shape)}"
+            )
+        return known
+    if _outline(known) != _outline(given):
+        raise ValueError(f"{describe(path)} is {_outline(known)}; got {_outline(given)}")
+    children = dict(known.children)
+    for key, child in given.children.items():
+        if key in children:
+            children[key] = merge(children[key], child, (*path, key))
+        elif known.kind == "tensorclass":
+            raise ValueError(f"{describe((*path, key))} was not set in the first tensorclass")
+        else:
+            children[key] = map_tree(child, lambda _, field: replace(field, optional=True))
+    return replace(known, children=children)
+
+
+def _outline(tree: Any) -> str:
+    if isinstance(tree, Field):
+        return "a tensor"
+    return "a mapping" if tree.kind in MAPPING_KINDS else f"a sequence of {len(tree.children)}"
+
+
+def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any:
+    """Check that `tree` can be built `within` a TensorDict of that batch size, or in none."""
+    if isinstance(tree, Field):
+        if within is not None and (not path or tree.shape[: len(within)] != within):
+            raise ValueError(f"{describe(path)} does not fit in a TensorDict of these records")
+        return tree
+    if within is not None and tree.kind in SEQUENCE_KINDS:
+        raise ValueError(f"{describe(path)} is a {tree.kind}, which a TensorDict cannot hold")
+    if within is not None and (tree.kind == "dict" or tree.batch[: len(within)] != within):
+        tree = replace(tree, kind="tensordict" if tree.kind == "dict" else tree.kind, batch=within)
+    batched = tree.kind in BATCHED_KINDS
+    for key in tree.children:
+        if not isinstance(key, str if batched else str | int):
+            raise TypeError(f"{describe((*path, key))} must be a string")
+    inner = tree.batch if batched else None
+    children = {key: buildable(c, inner, (*path, key)) for key, c in tree.children.items()}
+    return replace(tree, children=children)
+
+
+def conform(schema: Any, records: Records, *, partial: bool) -> list[Tensor | None]:
+    """The records' values for each field of `schema`, in its dtype; None where they have none."""
+    values: list[Tensor | None] = []
+    for path, field in leaves(schema):
+        value = records.values.get(path)
+        if value is None and not (partial or field.optional):
+            raise ValueError(f"the data lacks {describe(path)}, which the first write had")
+        values.append(None if value is None else cast(value, field.dtype, path))
+    return values
+
+
+def to_json(tree: Any) -> dict[str, Any]:
+    if isinstance(tree, Field):
+        return {"dtype": dtype_name(tree.dtype), "shape": [*tree.shape], "optional": tree.optional}
+    children = [[key, to_json(child)] for key, child in tree.children.items()]
+    return {
+        "kind": tree.kind,
+        "children": children,
+        "batch": [*tree.batch],
+        "class": tree.class_name,
+    }
+
+
+def from_json(description: dict[str, Any]) -> Any:
+    if "dtype" in description:
+        dtype = dtype_named(description["dtype"])
+        return Field(dtype, tuple(description["shape"]), bool(description["optional"]))
+    kind = description["kind"]
+    if kind not in MAPPING_KINDS + SEQUENCE_KINDS:
+        raise ValueError(f"unknown kind of container {kind!r}")
+    children = {key: from_json(child) for key, child in description["children"]}
+    return Branch(kind, children, tuple(description["batch"]), description["class"])

@@ -1,0 +1,217 @@
+"""One storage's arena, with its ring, its columns and the states of all who use it."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from relive.engine import transaction
+from relive.engine.arena import MANIFEST, UNFINISHED, Arena
+from relive.engine.columns import Columns
+from relive.engine.journal import PrivateJournal, SharedJournal
+from relive.engine.memory import FileMemory, Memory, PrivateMemory
+from relive.engine.ring import Ring
+from relive.engine.state import State, derived_prefix, saved_prefix
+
+_DRAFT = -1  # as the lock's `seen_manifest`: what we hold is not what is published
+
+
+class Store:
+    """`ring`, `states` and what `columns` holds are valid only while `lock` is held."""
+
+    ring: Ring
+    states: dict[str, State]
+    listeners: list[State]
+    journal: PrivateJournal | SharedJournal
+
+    def __init__(
+        self, max_size: int, ndim: int, columns: Columns, memory: Memory | None = None
+    ) -> None:
+        self._open(columns, memory or PrivateMemory(), create=True)
+        self.arena.meta.update(
+            max_size=max_size, ndim=ndim, rows=0, lane_shape=[], indexed=False, states={}, serial=0
+        )
+        with self.change():
+            pass
+
+    def _open(self, columns: Columns, memory: Memory, *, create: bool) -> None:
+        self.columns = columns
+        self.abandoned: list[str] = []  # states whose owner is gone
+        self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
+        self.draws: set[Future[Any]] = set()  # that prefetching has asked for but not yet made
+        self._view_edits: dict[str, int] = {}
+        # Weak, so that the memory is freed as soon as the last user drops the store.
+        this = weakref.proxy(self)
+        self.arena = Arena(memory, lambda: this._catch_up(), create=create)
+        self.lock = self.arena.lock
+        _stores.add(self)
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """Publish the edits made to the arena's manifest in this block, all or none. Nests."""
+        with self.lock:
+            if self._last_steps is not None:
+                yield
+                return
+            try:
+                self.lock.seen_manifest = _DRAFT
+                self._last_steps = []
+                self._drop_abandoned()
+                yield
+                self._map()
+                stale = [state for state in self.states.values() if state.needs_rebuild]
+                for state in stale:
+                    state.check()
+                for step in self._last_steps:
+                    step()
+                for state in stale:
+                    state.rebuild()
+                self.arena.publish()
+            except BaseException:
+                if self.arena.words[MANIFEST]:
+                    self._catch_up()
+                raise
+            self._last_steps = None
+            self.arena.release_unused()
+            self.lock.seen_manifest = self.arena.words[MANIFEST]
+            self.lock.wake()
+
+    def settle(self) -> None:
+        """Let prefetched draws happen before a change, so that batches never depend on timing."""
+        if self.draws and not self.lock.held():
+            wait(self.draws.copy())
+
+    def add_state(self, kind: type[State], config: dict[str, Any]) -> str:
+        with self.change():
+            meta = self.arena.meta
+            meta["serial"] += 1
+            name = f"{kind.kind}-{meta['serial']}"
+            meta["states"][name] = {"kind": kind.kind, "config": config}
+        return name
+
+    def state(self, name: str) -> Any:
+        """With the lock held, a state that has seen this process's edits through views."""
+        state = self.states[name]
+        if state.watched:
+            edits = sum(map(self.columns.view_edits, state.watched))
+            if edits != self._view_edits.get(name, 0):
+                transaction.update_state(self, state.rebuild)
+                self._view_edits[name] = edits
+        return state
+
+    def restore_state(self, name: str, saved: dict[str, Any]) -> None:
+        with self.change():
+            kind = self.arena.meta["states"][name]["kind"]
+            if saved["kind"] != kind:
+                raise ValueError(f"expected saved {kind}; got {saved['kind']}")
+            self.arena.drop(saved_prefix(name))
+            self.arena.drop(derived_prefix(name))
+            for key, values in saved["arrays"].items():
+                dtype = torch.empty(0, dtype=values.dtype).numpy().dtype
+                array = self.arena.create(saved_prefix(name) + key, dtype, values.shape[0])
+                torch.from_numpy(array).copy_(values)
+
+    def mark_indexed(self) -> None:
+        """From now on records are TensorDicts, and carry their own position under "index"."""
+        with self.lock:
+            if not self.arena.meta["indexed"]:
+                with self.change():
+                    self.arena.meta["indexed"] = True
+
+    def snapshot(self) -> dict[str, Any]:
+        """With the lock held, the ring and its records; tensors are views."""
+        return self.ring.snapshot() | self.columns.snapshot()
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        with self.change():
+            assert self._last_steps is not None
+            ring = self.ring.replace(self.arena, saved, grows=self.columns.grows)
+            if last_step := self.columns.restore(self.arena, ring, saved):
+                self._last_steps.append(last_step)
+            self.arena.drop("derived/")
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            return {
+                "columns": self.columns.blank(),
+                "classes": self.columns.classes(),  # so that unpickling imports them
+                "on_disk": self.arena.memory.on_disk,
+                "meta": {key: self.arena.meta[key] for key in ("indexed", "serial")},
+                "rows": compact_copy(self.snapshot()),
+                "states": {name: compact_copy(s.snapshot()) for name, s in self.states.items()},
+            }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        memory = FileMemory.scratch(None) if saved["on_disk"] else PrivateMemory()
+        rows = saved["rows"]
+        Store.__init__(self, rows["max_size"], rows["ndim"], saved["columns"], memory)
+        with self.change():
+            self.arena.meta.update(saved["meta"])
+            self.restore(rows)
+            for name, state in saved["states"].items():
+                self.arena.meta["states"][name] = {"kind": state["kind"], "config": state["config"]}
+                self.restore_state(name, state)
+        if not self.columns.readable:  # rebuild again at first use, when unpickling is over
+            self.arena.words[UNFINISHED] = transaction.UPDATE_STATE
+
+    def _catch_up(self) -> None:
+        if self.lock.seen_manifest != self.arena.words[MANIFEST]:
+            self._last_steps = None
+            self.arena.reload()
+            self._map()
+            self.arena.release_unused()
+            self.lock.seen_manifest = self.arena.words[MANIFEST]
+        if self.arena.words[UNFINISHED]:
+            transaction.recover(self)
+
+    def _map(self) -> None:
+        arena = self.arena
+        self.ring = ring = Ring(arena)
+        self.indexed: bool = arena.meta["indexed"]
+        self.columns.map(arena, ring)
+        self.states = {
+            name: State.kinds[entry["kind"]](arena, name, ring, self.columns)
+            for name, entry in arena.meta["states"].items()
+        }
+        self.listeners = [state for state in self.states.values() if state.follows_writes]
+        shared = arena.memory.shared
+        self.journal = SharedJournal(arena, self.columns.table) if shared else PrivateJournal()
+
+    def _drop_abandoned(self) -> None:
+        # In a shared arena, another process may still have their owner.
+        while self.abandoned and not self.arena.memory.shared:
+            name = self.abandoned.pop()
+            self.arena.meta["states"].pop(name, None)
+            self.arena.drop(saved_prefix(name))
+            self.arena.drop(derived_prefix(name))
+
+
+_stores: weakref.WeakSet[Store] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    # To the child, the other threads have died wherever they were.
+    for store in _stores:
+        store.draws = set()
+        if store.arena.memory.shared:
+            store.lock.forget_holder()
+        else:
+            store.lock.reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def compact_copy(saved: Any) -> Any:
+    """A snapshot that no longer looks at the arena. Python objects among the records stay shared."""
+    if isinstance(saved, torch.Tensor):
+        return saved.detach().clone(memory_format=torch.contiguous_format)
+    if isinstance(saved, dict):
+        return {k: list(v) if k == "items" else compact_copy(v) for k, v in saved.items()}
+    return [compact_copy(value) for value in saved] if isinstance(saved, list) else saved

@@ -1,0 +1,212 @@
+"""Nested data (TensorDicts, tensorclasses, mappings, tuples) taken apart and put together."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase, is_non_tensor, is_tensorclass
+from torch import Tensor
+
+from relive.engine.tensordicts import new_tensordict
+
+Key = str | int
+Path = tuple[Key, ...]
+NestedKey = str | tuple[Any, ...]
+Builder = Callable[[Sequence[Any], torch.Size], Any]
+
+MAX_DEPTH = 32
+BATCHED_KINDS = ("tensordict", "tensorclass")
+MAPPING_KINDS = (*BATCHED_KINDS, "dict")
+SEQUENCE_KINDS = ("tuple", "list", "namedtuple")
+
+_classes_met: dict[str, type] = {}
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A container. A tree is a `Branch` of trees, or anything else as a leaf."""
+
+    kind: str
+    children: dict[Key, Any]
+    batch: tuple[int, ...] = ()  # of the batched kinds
+    class_name: str | None = None  # of a tensorclass or namedtuple
+
+
+def describe(path: Path) -> str:
+    if not path:
+        return "the data"
+    return f"key {path[0]!r}" if len(path) == 1 else f"key {path!r}"
+
+
+def as_path(key: NestedKey) -> Path:
+    if isinstance(key, str):
+        return (key,)
+    if not isinstance(key, tuple | list) or not key:
+        raise TypeError(f"a key is a string or a tuple of strings; got {key!r}")
+    return tuple(part for member in key for part in as_path(member))
+
+
+def is_key(index: object) -> bool:
+    return isinstance(index, str) or (
+        isinstance(index, tuple) and len(index) > 0 and all(map(is_key, index))
+    )
+
+
+def is_batched(data: object) -> bool:
+    """Whether `data` has a batch size of its own."""
+    return isinstance(data, TensorDictBase) or (is_tensorclass(data) and not is_non_tensor(data))
+
+
+def _holds_numbers(value: object, depth: int = 0) -> bool:
+    if isinstance(value, list) and depth < MAX_DEPTH:
+        return len(value) > 0 and all(_holds_numbers(item, depth + 1) for item in value)
+    return isinstance(value, Number | np.bool_)
+
+
+def take_apart(data: Any, path: Path = ()) -> Any:
+    """The tree of `data`. A list of numbers counts as one array."""
+    if isinstance(data, Tensor | np.ndarray):
+        return data
+    if len(path) > MAX_DEPTH:
+        raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")
+    batch: tuple[int, ...] = ()
+    if is_batched(data):
+        kind = "tensordict" if isinstance(data, TensorDictBase) else "tensorclass"
+        batch, items = tuple(data.batch_size), _batched_items(data, path)
+    elif isinstance(data, Mapping):
+        kind, items = "dict", list(data.items())
+    elif isinstance(data, tuple):
+        kind, items = "namedtuple" if hasattr(data, "_fields") else "tuple", list(enumerate(data))
+    elif isinstance(data, list) and not _holds_numbers(data):
+        kind, items = "list", list(enumerate(data))
+    else:
+        return data
+    name = remember_class(type(data)) if kind in ("tensorclass", "namedtuple") else None
+    return Branch(kind, {key: take_apart(item, (*path, key)) for key, item in items}, batch, name)
+
+
+def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
+    try:
+        return list(data.items())
+    except RuntimeError as error:  # a lazy stack of different shapes
+        raise ValueError(f"{describe(path)} does not stack into dense tensors: {error}") from None
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(tree, Branch):
+        for key, child in tree.children.items():
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, tree
+
+
+def map_tree(
+    tree: Any,
+    leaf: Callable[[Path, Any], Any],
+    batch: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple,
+    path: Path = (),
+) -> Any:
+    if not isinstance(tree, Branch):
+        return leaf(path, tree)
+    children = {k: map_tree(child, leaf, batch, (*path, k)) for k, child in tree.children.items()}
+    return replace(tree, children=children, batch=batch(tree.batch))
+
+
+def builder(tree: Any, device: torch.device | None) -> Builder:
+    """Compile `build(values, shape)`, which takes one value per leaf and the leading shape."""
+    numbers = {path: number for number, (path, _) in enumerate(leaves(tree))}
+    compiled = _compile(map_tree(tree, lambda path, _: numbers[path]), device)
+    return (lambda values, shape: values[0]) if isinstance(compiled, int) else compiled
+
+
+def _compile(tree: Branch | int, device: torch.device | None) -> Builder | int:
+    if not isinstance(tree, Branch):
+        return tree
+    parts: list[tuple[Key, Any]] = [(k, _compile(c, device)) for k, c in tree.children.items()]
+    kind, batch, class_name = tree.kind, torch.Size(tree.batch), tree.class_name or ""
+
+    def build(values: Sequence[Any], shape: torch.Size) -> Any:
+        entries = {}
+        for key, part in parts:
+            entries[key] = values[part] if type(part) is int else part(values, shape)
+        if kind == "tensordict":
+            return new_tensordict(entries, shape + batch if batch else shape, device)
+        if kind == "dict":
+            return entries
+        if kind == "tensorclass":
+            inner = new_tensordict(entries, shape + batch, device)
+            return find_class(class_name).from_tensordict(inner)
+        if kind == "namedtuple":
+            return find_class(class_name)._make(entries.values())
+        return tuple(entries.values()) if kind == "tuple" else list(entries.values())
+
+    return build
+
+
+def class_names(tree: Any) -> Iterator[str]:
+    if isinstance(tree, Branch):
+        if tree.class_name:
+            yield tree.class_name
+        for child in tree.children.values():
+            yield from class_names(child)
+
+
+def remember_class(cls: type) -> str:
+    name = f"{cls.__module__}:{cls.__qualname__}"
+    _classes_met[name] = cls
+    return name
+
+
+def find_class(name: str) -> Any:
+    """A tensorclass or namedtuple, by a name from stored data: so nothing is ever imported."""
+    if name in _classes_met:
+        return _classes_met[name]
+    module, _, attributes = name.partition(":")
+    found: Any = sys.modules.get(module)
+    found = reduce(
+        lambda at, part: getattr(at, "__dict__", {}).get(part), attributes.split("."), found
+    )
+    if not isinstance(found, type) or not (is_tensorclass(found) or hasattr(found, "_make")):
+        raise LookupError(f"the records are instances of {name}; import its module first")
+    return found
+
+
+def lookup(data: Any, path: Path) -> Any:
+    """The entry of `data` at `path`, or None."""
+    for key in path:
+        if not (isinstance(data, Mapping) or is_batched(data)):
+            return None
+        data = data.get(key, None)
+    return data
+
+
+def nest(path: Path, value: Any) -> Any:
+    return reduce(lambda inner, key: {key: inner}, reversed(path), value)
+
+
+def map_tensors(
+    data: Any, change: Callable[[Tensor], Tensor], change_array: Callable[[Any], Any] | None = None
+) -> Any:
+    """A copy of the containers in `data`, with every tensor changed and all else kept."""
+    if isinstance(data, Tensor):
+        return change(data)
+    if isinstance(data, np.ndarray) and change_array is not None:
+        return change_array(data)
+    if is_batched(data):
+        return data.apply(change, filter_empty=False)
+    if type(data) in (dict, OrderedDict):
+        return type(data)(
+            (k, map_tensors(value, change, change_array)) for k, value in data.items()
+        )
+    if type(data) in (tuple, list) or (isinstance(data, tuple) and hasattr(data, "_make")):
+        make = getattr(data, "_make", type(data))
+        return make(map_tensors(value, change, change_array) for value in data)
+    return data

@@ -1,0 +1,236 @@
+"""Records of one schema, held as one tensor per field."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.engine.arena import Arena
+from relive.engine.columns import Checked, Columns
+from relive.engine.ring import Ring, period_of
+from relive.engine.schema import (
+    INDEX_KEY,
+    Field,
+    buildable,
+    conform,
+    from_json,
+    merge,
+    split_records,
+    to_json,
+)
+from relive.engine.structure import (
+    MAPPING_KINDS,
+    Path,
+    builder,
+    class_names,
+    describe,
+    find_class,
+    leaves,
+)
+from relive.engine.tables import column_in, make_table, pack
+
+_CPU = torch.device("cpu")
+
+
+class TensorColumns(Columns):
+    """Fields lie in the arena, or `outside` it: on an accelerator, or in tensors that users own.
+
+    The manifest holds `schema`, and for each field in the arena its block and offset in `places`.
+    """
+
+    grows = False
+
+    def __init__(self, device: torch.device | None, *, wraps: bool = False) -> None:
+        self.device = device  # None: that of the first write
+        self.wraps = wraps
+        self.schema: Any = None
+        self.tensors: dict[Path, Tensor] = {}
+        self.table: Any = None
+        # All views of a field share the version counter of its token.
+        self._tokens: dict[Path, Tensor] = defaultdict(lambda: torch.empty(0))
+
+    def map(self, arena: Arena, ring: Ring) -> None:
+        self.ring = ring
+        self.outside: dict[Path, Tensor] = arena.held or {}
+        self._indexed: bool = arena.meta["indexed"]
+        if arena.meta.get("schema") is None:
+            self.schema, self.table, self.tensors = None, None, {}
+            return
+        self.schema = self._buildable(from_json(arena.meta["schema"]))
+        self.tensors = self._find_tensors(arena, ring, self.schema)
+        self.record_bytes = sum(field.nbytes for _, field in leaves(self.schema))
+        self.table = make_table(
+            self.schema, [*self.tensors.values()], ring, movable=self.wraps, indexed=self._indexed
+        )
+        self.build = builder(self.schema, self.device)
+
+    def match(self, data: Any, step_axis: int) -> Sized | None:
+        return None if self.table is None else self.table.match(data, step_axis)
+
+    def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
+        drop_index = self._indexed and (INDEX_KEY,) not in self.tensors
+        records = split_records(data, lead_dims, swap, drop_index=drop_index)
+        schema = records.schema if self.schema is None else merge(self.schema, records.schema)
+        if schema != self.schema:
+            schema = self._buildable(schema)
+        values = conform(schema, records, partial=partial)
+        return Checked(records.lead, values, None if schema == self.schema else schema)
+
+    def grow(self, arena: Arena, checked: Checked) -> None:
+        if self.device is None:
+            self.device = next(value.device for value in checked.values if value is not None)
+        self._allocate(arena, checked.schema, known=set(self.tensors))
+
+    def wrap(self, arena: Arena, schema: Any, tensors: dict[Path, Tensor]) -> None:
+        """Draft columns that are the user's own tensors."""
+        arena.hold(tensors)
+        arena.meta.update(schema=to_json(self._buildable(schema)), places=[])
+
+    def stage(self, checked: Checked, *, partial: bool = False) -> Sized:
+        records = math.prod(checked.lead)
+        rows: Sized | None = self.table.match_fields(checked.values, records, partial)
+        if rows is None:  # strided, on another device, or a view of these very columns
+            fresh = {"device": _CPU, "copy": True, "memory_format": torch.contiguous_format}
+            values = [None if value is None else value.to(**fresh) for value in checked.values]
+            rows = self.table.match_fields(values, records, partial)
+        if rows is None:
+            raise TypeError("the data holds a tensor whose values cannot be read")
+        return rows
+
+    def write(self, rows: Any, first: int) -> None:
+        self.table.write(rows, first)
+
+    def write_at(self, rows: Any, slots: Tensor) -> None:
+        self.table.write_at(rows, slots)
+
+    def read(self, slots: Tensor) -> Any:
+        if self.table is None:
+            raise IndexError("nothing has been written to the storage yet")
+        return self.build(self.table.read(slots, self.ring.stored), slots.shape)
+
+    def read_key(self, path: Path, slots: Tensor) -> Tensor | None:
+        if path not in self.tensors:
+            return None
+        places = torch.unravel_index(slots, self.ring.shape) if self.ring.ndim > 1 else slots
+        return self.tensors[path][places]
+
+    def view(self, index: tuple[Any, ...], swap: int) -> Any:
+        """Writable views of the stored records, for an index of integers and slices."""
+        length, views = self.ring.length, []
+        shape = torch.empty(self.ring.shape, device="meta").transpose(0, swap)[index].shape
+        with torch.inference_mode(False):
+            for path, tensor in self.tensors.items():
+                within = (slice(None),) * (tensor.ndim - self.ring.ndim) if ... in index else ()
+                part = tensor[:length].transpose(0, swap)[index + within]
+                if path not in self.outside:
+                    # A storage of its own: torch may move that one, as when it sends it to
+                    # another process, and saves no more than it spans.
+                    values, part = torch.from_dlpack(part), self._tokens[path].detach()
+                    part.data = values
+                views.append(part)
+        return self.build(views, shape)
+
+    def view_edits(self, path: Path) -> int:
+        token = self.outside.get(path, self._tokens.get(path))
+        return 0 if token is None or token.is_inference() else token._version
+
+    def classes(self) -> list[type]:
+        return [find_class(name) for name in class_names(self.schema) if "<locals>" not in name]
+
+    def snapshot(self) -> dict[str, Any]:
+        schema = None if self.schema is None else to_json(self.schema)
+        return {"schema": schema, "fields": [t[: self.ring.length] for t in self.tensors.values()]}
+
+    def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
+        if "schema" not in saved:
+            raise ValueError("the saved storage holds Python objects, and this one holds tensors")
+        arena.drop("rows/")
+        arena.meta.update(schema=None, places=[])
+        if saved["schema"] is None:
+            if self.wraps or ring.length:
+                raise ValueError("the saved storage has no fields")
+            return None
+        schema = self._buildable(from_json(saved["schema"]))
+        self._check_saved(schema, saved["fields"], ring)
+        self.device = self.device or _CPU
+        kept = set(self.outside) if self.wraps else set()
+        self._allocate(arena, schema, known=kept)
+        targets = self._find_tensors(arena, ring, schema)
+        in_place: list[tuple[Tensor, Tensor]] = []
+        for (path, tensor), values in zip(targets.items(), saved["fields"], strict=True):
+            target = tensor.data[: ring.length]
+            if path in kept:  # the user's own tensor, which no failure may leave half changed
+                in_place.append((target, torch.empty_like(target).copy_(values)))
+            else:
+                target.copy_(values)
+
+        def overwrite() -> None:
+            for target, values in in_place:
+                target.copy_(values)
+
+        return overwrite
+
+    def blank(self) -> TensorColumns:
+        return TensorColumns(self.device)
+
+    def _check_saved(self, schema: Any, fields: list[Any], ring: Ring) -> None:
+        saved = dict(leaves(schema))
+        if len(saved) != len(fields):
+            raise ValueError("the saved fields do not match their description")
+        for (path, field), values in zip(saved.items(), fields, strict=True):
+            if (values.dtype, values.shape) != (field.dtype, (*ring.shape, *field.shape)):
+                raise ValueError(f"the saved values of {describe(path)} do not match their schema")
+        if self.schema is None:
+            return
+        if ring.lane_shape != self.ring.lane_shape:
+            raise ValueError(f"the saved lanes are {ring.lane_shape}, not {self.ring.lane_shape}")
+        ours = dict(leaves(self.schema))
+        for path in ours | saved:
+            here, there = (_summary(fields.get(path)) for fields in (ours, saved))
+            both = path in ours and path in saved
+            if here != there and (both or not (ours.get(path) or saved[path]).optional):
+                raise ValueError(f"{describe(path)} is {here} here, but {there} in the saved data")
+
+    def _buildable(self, schema: Any) -> Any:
+        if self._indexed and getattr(schema, "kind", None) not in MAPPING_KINDS:
+            raise ValueError("this buffer holds TensorDicts; got a tensor or a tuple")
+        return buildable(schema, () if self._indexed else None)
+
+    def _allocate(self, arena: Arena, schema: Any, known: set[Path]) -> None:
+        new = [(path, field) for path, field in leaves(schema) if path not in known]
+        lane_shape = tuple(arena.meta["lane_shape"])
+        shape = (period_of(arena.meta["max_size"], lane_shape), *lane_shape)
+        places = arena.meta.setdefault("places", [])
+        arena.meta["schema"] = to_json(schema)
+        if self.device != _CPU:
+            tensors = {
+                path: torch.zeros(shape + field.shape, dtype=field.dtype, device=self.device)
+                for path, field in new
+            }
+            arena.hold((arena.held or {}) | tensors)
+            return
+        blocks = pack([field for _, field in new])
+        arena.memory.require(math.prod(shape) * sum(row for row, _ in blocks))
+        for row, offsets in blocks:
+            name = f"rows/{len(arena.names('rows/'))}"
+            arena.create(name, np.uint8, math.prod(shape) * row)
+            places += [[[*new[number][0]], name, offset] for number, offset in offsets.items()]
+
+    def _find_tensors(self, arena: Arena, ring: Ring, schema: Any) -> dict[Path, Tensor]:
+        places = {tuple(path): (block, offset) for path, block, offset in arena.meta["places"]}
+        return {
+            path: column_in(arena[places[path][0]], places[path][1], field, ring)
+            if path in places
+            else arena.held[path]
+            for path, field in leaves(schema)
+        }
+
+
+def _summary(field: Field | None) -> str:
+    return "absent" if field is None else f"{field.dtype} {list(field.shape)}"

@@ -1,0 +1,226 @@
+"""The one way records change.
+
+1. Validate and convert. A failure here changes nothing.
+2. Put the rows in the journal, unless they go to slots that hold no record yet.
+3. Name the operation in the arena's header. This one store is the commit.
+4. Apply it: copy the rows, move the ring, tell each state. Then clear the header.
+
+Step 4 can be repeated, so whoever next takes the lock finishes the work of a process that was
+killed or interrupted in it. A write is therefore wholly present or wholly absent.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from relive.engine.arena import UNFINISHED
+from relive.engine.columns import ONE_STEP, Checked
+from relive.engine.ring import (
+    APPENDED,
+    CLEARS,
+    EDITS,
+    HEAD,
+    NEXT_HEAD,
+    NEXT_WRITTEN,
+    TOUCHED,
+    WRITTEN,
+    allocate_rows,
+)
+
+if TYPE_CHECKING:
+    from relive.engine.store import Store
+
+APPEND, REPLACE, PATCH, CLEAR, UPDATE_STATE = range(1, 6)
+
+T = TypeVar("T")
+
+
+def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
+    """Write steps at the cursor. Returns their first row and their number."""
+    with store.lock:
+        rows = store.columns.match(data, step_axis)
+        ring = store.ring
+        head = ring.counters[HEAD]
+        count = 0 if rows is None else len(rows) // ring.lanes
+        if not count or (
+            head + count > ring.period and not store.journal.fits(count * ring.lanes, None)
+        ):
+            rows = _stage_steps(store, data, step_axis)
+            ring = store.ring
+            count = len(rows) // ring.lanes
+        if head + count <= ring.period:
+            store.columns.write(rows, head * ring.lanes)
+            rows = None
+        ring.counters[APPENDED] = count
+        _commit(store, APPEND, rows, None, head + count, ring.counters[WRITTEN] + count)
+        return head % ring.period, count
+
+
+def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -> None:
+    """Put new records in stored slots, or in the free ones right after. -1 skips a record."""
+    with store.lock:
+        ring = store.ring
+        places = np.unique(slots.numpy())
+        free = places[places >= ring.stored]
+        if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored + len(free) - 1):
+            raise IndexError(
+                f"cannot write to index {free[-1]}: the storage holds {ring.stored} of "
+                f"{ring.max_size} records, and fills up in order"
+            )
+        head = ring.counters[HEAD] + len(free)
+        writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
+        rows = _stage_at(store, slots, data, head, partial=False)
+        _commit(store, REPLACE, rows, slots, head, store.ring.counters[WRITTEN] + writes)
+
+
+def patch(store: Store, slots: Tensor, data: Any) -> None:
+    """Edit some entries of stored records, which keep their generation and priority."""
+    with store.lock:
+        head, written = store.ring.counters[HEAD], store.ring.counters[WRITTEN]
+        _commit(
+            store, PATCH, _stage_at(store, slots, data, head, partial=True), slots, head, written
+        )
+
+
+def clear(store: Store, *, keep_write_count: bool) -> None:
+    with store.lock:
+        _commit(store, CLEAR, None, None, 0, store.ring.counters[WRITTEN] * keep_write_count)
+
+
+def update_state(store: Store, update: Callable[..., T], *arguments: Any) -> T:
+    """With the lock held, change a state's derived arrays. An `update` that raises changed nothing."""
+    header = store.arena.words
+    header[UNFINISHED] = UPDATE_STATE
+    try:
+        result = update(*arguments)
+    except Exception:
+        header[UNFINISHED] = 0
+        raise
+    header[UNFINISHED] = 0
+    return result
+
+
+def recover(store: Store) -> None:
+    """Finish the operation that the header names, and rebuild all that is derived."""
+    operation, ring = store.arena.words[UNFINISHED], store.ring
+    new_slots = None
+    if operation != UPDATE_STATE:
+        rows, slots = store.journal.recall()
+        row = _apply(store, operation, rows, slots)
+        if operation == APPEND:
+            new_slots = ring.slots_from(row, min(ring.counters[APPENDED], ring.period))
+        elif operation == REPLACE and slots is not None:
+            new_slots = slots[slots >= 0]
+    for state in store.states.values():
+        if operation == CLEAR:
+            state.cleared()
+        state.rebuild(new_slots)
+    store.lock.wake()
+    store.arena.words[UNFINISHED] = 0
+    store.journal.forget()
+
+
+def _commit(
+    store: Store, operation: int, rows: Any, slots: Tensor | None, head: int, written: int
+) -> None:
+    counters, header, journal = store.ring.counters, store.arena.words, store.journal
+    counters[NEXT_HEAD] = head
+    counters[NEXT_WRITTEN] = written
+    journal.record(rows, slots)
+    try:
+        header[UNFINISHED] = operation
+        row = _apply(store, operation, rows, slots)
+        for state in store.states.values() if operation == CLEAR else store.listeners:
+            if operation == APPEND:
+                state.appended(row, counters[APPENDED])
+            elif slots is None:
+                state.cleared()
+            else:
+                (state.replaced if operation == REPLACE else state.patched)(slots[slots >= 0])
+        store.lock.wake()
+        header[UNFINISHED] = 0
+    except BaseException:
+        if header[UNFINISHED]:  # now, while the caller's data is still as it was given
+            recover(store)
+        raise
+    journal.forget()
+    if journal.oversized:
+        with store.change():
+            store.arena.drop("journal/")
+
+
+def _apply(store: Store, operation: int, rows: Any, slots: Tensor | None) -> int:
+    # Repeating this advances some stamps twice, which only makes old generations older.
+    ring = store.ring
+    counters = ring.counters
+    head, row = counters[NEXT_HEAD], 0
+    if operation == APPEND:
+        count = counters[APPENDED]
+        row = (head - count) % ring.period
+        if rows is not None:
+            store.columns.write(rows, row * ring.lanes)
+        ring.stamps.advance(row, count)
+    else:
+        counters[EDITS] += 1
+        if slots is None:
+            counters[CLEARS] += 1
+            store.columns.clear()
+            ring.stamp_array[: counters[TOUCHED]] += 1
+        else:
+            store.columns.write_at(rows, slots)
+            if operation == REPLACE:
+                ring.stamp_array[np.unique(slots[slots >= 0].numpy() // ring.lanes)] += 1
+    if counters[TOUCHED] < ring.period:
+        counters[TOUCHED] = max(counters[TOUCHED], min(head, ring.period))
+    counters[HEAD] = head
+    counters[WRITTEN] = counters[NEXT_WRITTEN]
+    return row
+
+
+def _stage_steps(store: Store, data: Any, step_axis: int) -> Any:
+    ring = store.ring
+    single = step_axis == ONE_STEP
+    checked = store.columns.check(data, ring.ndim - single, 0 if single else step_axis)
+    steps, *lane_shape = (1, *checked.lead) if single else checked.lead
+    if math.prod(checked.lead) == 0:
+        raise ValueError("cannot write an empty batch")
+    if ring.rows and tuple(lane_shape) != ring.lane_shape:
+        raise ValueError(
+            f"the storage has lanes of shape {list(ring.lane_shape)}; got {lane_shape}"
+        )
+    head = ring.counters[HEAD] + steps
+    _make_room(store, checked, tuple(lane_shape), head)
+    if head > store.ring.period:
+        _make_journal_room(store, checked, None)
+    return store.columns.stage(checked)
+
+
+def _stage_at(store: Store, slots: Tensor, data: Any, head: int, *, partial: bool) -> Any:
+    checked = store.columns.check(data, slots.ndim, partial=partial)
+    if checked.lead != slots.shape:
+        raise ValueError(f"the index selects {list(slots.shape)} records; got {list(checked.lead)}")
+    _make_room(store, checked, store.ring.lane_shape, head)
+    _make_journal_room(store, checked, slots)
+    return store.columns.stage(checked, partial=partial)
+
+
+def _make_room(store: Store, checked: Checked, lane_shape: tuple[int, ...], head: int) -> None:
+    short = store.ring.rows < min(head, store.ring.period)
+    if short or checked.schema is not None:
+        with store.change():
+            if short:
+                allocate_rows(store.arena, lane_shape, head, grows=store.columns.grows)
+            if checked.schema is not None:
+                store.columns.grow(store.arena, checked)
+
+
+def _make_journal_room(store: Store, checked: Checked, slots: Tensor | None) -> None:
+    records = math.prod(checked.lead)
+    if not store.journal.fits(records, slots):
+        with store.change():
+            store.journal.grow(records, slots)

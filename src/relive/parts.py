@@ -1,0 +1,140 @@
+"""What samplers, writers and buffers have in common: configuration, and state kept in a store."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+
+from relive.engine.object_columns import ObjectColumns
+from relive.engine.state import State
+from relive.engine.store import Store, compact_copy
+from relive.seeds import Seeds
+
+UNBOUNDED = 2**63 - 1
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int. A float such as 1e6 is fine if it is whole."""
+    try:
+        number = (
+            int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+        )
+    except TypeError:
+        raise TypeError(f"{name} must be an integer; got {value!r}") from None
+    if isinstance(value, bool) or not least <= number <= UNBOUNDED:
+        raise ValueError(f"{name} must be an integer of at least {least}; got {value!r}")
+    return number
+
+
+def is_custom(cls: type, *methods: str) -> bool:
+    """Whether a user's subclass supplies any of these methods, so that no shortcut may skip it."""
+    modules = (getattr(cls, name).__module__ or "" for name in methods)
+    return any(module.partition(".")[0] != "relive" for module in modules)
+
+
+def constructor_arguments(part: object) -> dict[str, Any]:
+    """Built-in parts keep each constructor argument in an attribute of the same name."""
+    parameters = inspect.signature(type(part).__init__).parameters
+    return {name: getattr(part, name) for name in list(parameters)[1:] if hasattr(part, name)}
+
+
+def describe_part(part: object) -> str:
+    arguments = ", ".join(f"{k}={v!r}" for k, v in constructor_arguments(part).items())
+    return f"{type(part).__name__}({arguments})"
+
+
+class Binding:
+    """Where one part's state lives. `idle` marks a store that exists only for that."""
+
+    def __init__(self, store: Store, name: str, *, idle: bool) -> None:
+        self.store, self.name, self.idle = store, name, idle
+
+    def __del__(self) -> None:
+        if store := vars(self).get("store"):
+            store.abandoned.append(self.name)
+
+
+class Part:
+    """Fixed configuration, plus the arrays of an optional `State`.
+
+    The state lives in the store of the storage that the part serves, and moves with it.
+    """
+
+    _state_type: ClassVar[type[State] | None] = None
+    _binding: Binding | None = None
+
+    @cached_property
+    def _seeds(self) -> Seeds:
+        return Seeds()
+
+    @property
+    def _rng(self) -> torch.Generator | None:
+        """The buffer's generator; None stands for torch's global one."""
+        return self._seeds.generator
+
+    @_rng.setter
+    def _rng(self, generator: torch.Generator | None) -> None:
+        self._seeds = Seeds(generator)
+
+    def _state_config(self) -> dict[str, Any]:
+        return {}
+
+    def _bind(self, store: Store, *, idle: bool = False) -> None:
+        old = self._binding
+        if self._state_type is None or (old is not None and old.store is store):
+            return
+        saved = None if old is None else Part.state_dict(self)
+        with store.change():
+            name = store.add_state(self._state_type, self._state_config())
+            if saved is not None:
+                store.restore_state(name, saved)
+        self._binding = Binding(store, name, idle=idle)
+
+    def _bound(self) -> Binding:
+        if self._binding is None:
+            self._bind(Store(UNBOUNDED, 1, ObjectColumns(None)), idle=True)
+        assert self._binding is not None
+        return self._binding
+
+    def _state_in(self, store: Store) -> Any:
+        """The state, for a caller that holds the lock of `store`."""
+        binding = self._binding
+        if binding is None or binding.store is not store:
+            raise RuntimeError(
+                f"this {type(self).__name__} now serves another storage; give each storage its own"
+            )
+        return store.state(binding.name)
+
+    def _snapshot(self) -> dict[str, Any]:
+        """`state_dict` without the copy, for a caller that holds the lock."""
+        if self._state_type is None:
+            return {}
+        binding = self._bound()
+        return binding.store.states[binding.name].snapshot()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, made of tensors and plain values."""
+        if self._state_type is None:
+            return {}
+        with self._bound().store.lock:
+            state: dict[str, Any] = compact_copy(Part._snapshot(self))
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over a saved state. One that does not fit raises and changes nothing."""
+        expected = self._state_type.kind if self._state_type else None
+        if state_dict.get("kind") != expected:
+            raise ValueError(
+                f"{type(self).__name__} keeps {expected or 'no state'}, "
+                f"but the saved one has {state_dict.get('kind') or 'none'}"
+            )
+        if expected:
+            binding = self._bound()
+            binding.store.restore_state(binding.name, state_dict)
+
+    def __repr__(self) -> str:
+        return describe_part(self)

@@ -1,0 +1,1 @@
+"""Samplers: which records make up a batch."""

@@ -1,0 +1,129 @@
+"""The base class of samplers, and the general path that serves users' own."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.convert import to_slots
+from relive.engine.ring import Ring
+from relive.engine.schema import INDEX_KEY
+from relive.parts import Part, is_custom, whole_number
+from relive.storages.base import Storage
+
+Info = dict[Any, Any]
+
+GENERATION_KEY = "index_generation"
+EMPTY_MESSAGE = "cannot sample from an empty buffer"
+
+
+class Sampler(Part, ABC):
+    """Chooses the records of a batch.
+
+    A subclass implements `sample`, drawing from `self._rng` (None means torch's global
+    generator). One with state also overrides `add`, `extend` and `_empty`, which the buffer calls
+    as records come and go, and `state_dict` and `load_state_dict`.
+    """
+
+    @abstractmethod
+    def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
+        """The records' index (a tuple of tensors if `storage.ndim > 1`), and facts about them."""
+
+    def add(self, index: Any) -> None:
+        """A new record was written at `index`."""
+
+    def extend(self, index: Tensor) -> None:
+        """New records were written at `index`."""
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
+        warnings.warn(
+            f"{type(self).__name__} has no priorities, so update_priority does nothing",
+            stacklevel=3,
+        )
+
+    def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
+        """Treat the records at `index` as new."""
+
+    def _empty(self) -> None:
+        """The storage was emptied."""
+
+    @property
+    def default_priority(self) -> float:
+        return 1.0
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the latest batch ended an epoch, which ends an iteration over the buffer."""
+        return self._ran_out
+
+    @ran_out.setter
+    def ran_out(self, value: bool) -> None:
+        self._ran_out = value
+
+    _ran_out = False
+
+    def _check_priorities(self, priorities: Tensor) -> None:
+        """With the lock held, raise if `update_priority` would refuse these values."""
+
+    def _draw(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
+        """With the lock held: the slots, and the info without their index."""
+        if not len(storage):
+            raise RuntimeError(EMPTY_MESSAGE)
+        index, info = self.sample(storage, batch_size)
+        return slots_of(index, storage._ring()), {k: v for k, v in info.items() if k != INDEX_KEY}
+
+
+class BuiltinSampler(Sampler):
+    """Implements only `_choose`, on slots."""
+
+    _custom_sample: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls._custom_sample = is_custom(cls, "sample")
+
+    def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
+        batch_size = whole_number("batch_size", batch_size, 0)
+        self._bind(storage._store)
+        with storage._store.lock:
+            slots, info = self._draw_stored(storage, batch_size)
+            return index_of(slots, storage._ring()), info
+
+    def _draw(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
+        if self._custom_sample:
+            return super()._draw(storage, batch_size)
+        return self._draw_stored(storage, batch_size)
+
+    def _draw_stored(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
+        stored = storage._ring().stored
+        if not stored:
+            raise RuntimeError(EMPTY_MESSAGE)
+        return self._choose(storage, stored, batch_size)
+
+    @abstractmethod
+    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
+        """With the lock held, choose among the first `stored` slots; there is at least one."""
+
+
+def index_of(slots: Tensor, ring: Ring) -> Any:
+    """Slots as samplers return them: a tensor, or one tensor for each dimension."""
+    return slots if ring.ndim == 1 else ring.coordinates(slots).unbind(-1)
+
+
+def slots_of(index: Any, ring: Ring, shape: tuple[int, ...] | None = None) -> Tensor:
+    """The slots of an index as `sample` or `extend` returned it. Negative ones stay negative."""
+    if isinstance(index, tuple) and len(index) == ring.ndim:
+        index = torch.stack(torch.broadcast_tensors(*map(to_slots, index)), -1)
+    elif ring.ndim == 1:
+        return to_slots(list(index) if isinstance(index, tuple) else index)
+    coordinates = to_slots(index)
+    if coordinates.shape[-1:] != (ring.ndim,):
+        raise ValueError(
+            f"an index into {ring.ndim} dimensions is a tuple of {ring.ndim} tensors, or one of "
+            f"shape [..., {ring.ndim}]; got shape {list(coordinates.shape)}"
+        )
+    return _native.ravel(coordinates, shape or ring.shape)

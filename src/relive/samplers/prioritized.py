@@ -1,0 +1,170 @@
+"""Prioritized experience replay (Schaul et al., 2015)."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.engine import transaction
+from relive.engine.convert import check_reduction, reduce_scores, to_scores
+from relive.engine.priorities import ALPHA, BETA, EPS, Priorities, check_setting
+from relive.engine.store import Store
+from relive.parts import whole_number
+from relive.samplers.base import GENERATION_KEY, BuiltinSampler, Info, slots_of
+from relive.storages.base import Storage
+
+WEIGHT_KEY = "priority_weight"
+_PRIORITY = ("priority",)
+
+
+class PrioritizedSampler(BuiltinSampler):
+    """Draws records independently, in proportion to their mass `(priority + eps) ** alpha`.
+
+    The info holds `priority_weight`, which is `(mass / least mass in the buffer) ** -beta` in
+    `dtype`, and `index_generation`. A new record gets the highest priority so far, at first 1; with
+    `max_priority_within_buffer`, the highest among the records that remain. `reduction` makes one
+    priority of several values per record. The sampler sizes itself to its storage, so
+    `max_capacity` bounds only one that has none yet.
+
+    >>> from relive import LazyTensorStorage, ReplayBuffer
+    >>> sampler = PrioritizedSampler(10, alpha=1.0, beta=1.0, eps=0.0)
+    >>> buffer = ReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+    >>> index = buffer.extend(torch.tensor([10, 20]))
+    >>> buffer.update_priority(index, torch.tensor([0.0, 3.0]))
+    >>> buffer.sample(3)
+    tensor([20, 20, 20])
+    """
+
+    _state_type = Priorities
+
+    def __init__(
+        self,
+        max_capacity: int,
+        alpha: float,
+        beta: float,
+        eps: float = 1e-8,
+        dtype: torch.dtype = torch.float32,
+        reduction: str = "max",
+        max_priority_within_buffer: bool = False,
+        device: torch.device | str | None = None,
+    ) -> None:
+        if dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64; got {dtype}")
+        if device is not None and torch.device(device).type != "cpu":
+            raise ValueError(
+                f"priorities are kept on the CPU, whatever the storage; got {device!r}"
+            )
+        self.max_capacity = whole_number("max_capacity", max_capacity)
+        self.dtype = dtype
+        self.reduction = check_reduction(reduction)
+        self.max_priority_within_buffer = bool(max_priority_within_buffer)
+        self._initial = {
+            "alpha": check_setting(ALPHA, alpha),
+            "beta": check_setting(BETA, beta),
+            "eps": check_setting(EPS, eps),
+        }
+
+    def _state_config(self) -> dict[str, Any]:
+        return self._initial | {"max_within_buffer": self.max_priority_within_buffer}
+
+    @property
+    def alpha(self) -> float:
+        """Setting it recomputes every record's mass."""
+        return self._setting(ALPHA)
+
+    @alpha.setter
+    def alpha(self, value: float) -> None:
+        value, store = check_setting(ALPHA, value), self._bound().store
+        store.settle()
+        with store.lock:
+            if value != self.alpha:
+                transaction.update_state(store, self._state_in(store).set_alpha, value)
+
+    @property
+    def beta(self) -> float:
+        return self._setting(BETA)
+
+    @beta.setter
+    def beta(self, value: float) -> None:
+        store = self._bound().store
+        store.settle()
+        with store.lock:
+            self._state_in(store).settings[BETA] = check_setting(BETA, value)
+
+    @property
+    def eps(self) -> float:
+        return self._setting(EPS)
+
+    @property
+    def default_priority(self) -> float:
+        """The priority that a new record gets."""
+        store = self._bound().store
+        with store.lock:
+            priorities: Priorities = self._state_in(store)
+            return priorities.default
+
+    def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
+        """Set the priorities at `index`, from one value or one for each.
+
+        Negative indices are skipped and the last duplicate wins. An index past the stored records,
+        or a priority that is negative or not finite, raises and changes nothing.
+        """
+        if storage is not None:
+            self._bind(storage._store)
+        binding = self._bound()
+        store = binding.store
+        store.settle()
+        with store.lock:
+            slots = slots_of(index, store.ring if storage is None else storage._ring())
+            scores = self._scores(priority, slots)
+            if binding.idle:
+                self._stand_in_for_storage(store, slots, scores)
+            transaction.update_state(store, self._state_in(store).update, slots, scores)
+            store.lock.wake()
+
+    def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
+        """Give the records at `index` the priority of new ones."""
+        with self._bound().store.lock:
+            self.update_priority(index, self.default_priority, storage=storage)
+
+    def add(self, index: Any) -> None:
+        self.extend(index)
+
+    def extend(self, index: Tensor) -> None:
+        if self._bound().idle:  # with a storage, its writes have already been seen
+            self.mark_update(index)
+
+    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
+        priorities: Priorities = self._state_in(storage._store)
+        double = self.dtype is torch.float64
+        slots, weights = priorities.tree.draw(batch_size, self._seeds.next(), double)
+        return slots, {
+            WEIGHT_KEY: weights,
+            GENERATION_KEY: priorities.ring.stamps.generations(slots),
+        }
+
+    def _check_priorities(self, priorities: Tensor) -> None:
+        self._state_in(self._bound().store).check_values(priorities)
+
+    def _scores(self, priority: Any, slots: Tensor) -> Tensor:
+        scores = to_scores(priority, _PRIORITY)
+        if scores.numel() in (slots.numel(), 1):
+            return scores
+        return reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
+
+    def _setting(self, word: int) -> float:
+        store = self._bound().store
+        with store.lock:
+            value: float = self._state_in(store).settings[word]
+            return value
+
+    def _stand_in_for_storage(self, store: Store, slots: Tensor, scores: Tensor) -> None:
+        """Without a storage, every slot up to the highest one named counts as stored."""
+        self._check_priorities(scores)
+        needed = int(slots.max()) + 1 if slots.numel() else 0
+        if needed > self.max_capacity:
+            raise IndexError(f"index {needed - 1} is outside max_capacity={self.max_capacity}")
+        if needed > store.ring.stored:
+            transaction.append(store, [None] * (needed - store.ring.stored), 0)

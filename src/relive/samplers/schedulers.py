@@ -1,0 +1,143 @@
+"""Schedules for a sampler's `alpha` or `beta`."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from relive.parts import whole_number
+
+
+class ParameterScheduler(ABC):
+    """Sets the attribute `param_name` of a sampler, or of a buffer's sampler, at each `step`."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        self.sampler = getattr(obj, "sampler", obj)
+        if not hasattr(self.sampler, param_name):
+            raise ValueError(f"{type(self.sampler).__name__} has no attribute {param_name!r}")
+        self.param_name = param_name
+        self.min_value = -math.inf if min_value is None else min_value
+        self.max_value = math.inf if max_value is None else max_value
+        if not self.min_value <= self.max_value:
+            raise ValueError(f"min_value {min_value} is above max_value {max_value}")
+        self.initial_val = self._current()
+        self._step_cnt = 0
+
+    def step(self) -> None:
+        self._step_cnt += 1
+        try:
+            value = min(max(self._step(), self.min_value), self.max_value)
+            setattr(self.sampler, self.param_name, value)
+        except Exception:
+            self._step_cnt -= 1
+            raise
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"initial_value": self.initial_val, "steps": self._step_cnt}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.initial_val, self._step_cnt = state_dict["initial_value"], state_dict["steps"]
+
+    def _current(self) -> float:
+        return float(getattr(self.sampler, self.param_name))
+
+    @abstractmethod
+    def _step(self) -> float:
+        """The value after `_step_cnt` steps."""
+
+
+class LinearScheduler(ParameterScheduler):
+    """Moves to `final_value` in `num_steps` equal steps, and stays there.
+
+    >>> from relive import PrioritizedSampler
+    >>> sampler = PrioritizedSampler(10, alpha=0.6, beta=0.5)
+    >>> scheduler = LinearScheduler(sampler, "beta", final_value=1.0, num_steps=2)
+    >>> scheduler.step()
+    >>> sampler.beta
+    0.75
+    """
+
+    def __init__(self, obj: Any, param_name: str, final_value: float, num_steps: int) -> None:
+        super().__init__(obj, param_name)
+        self.final_value = float(final_value)
+        self.num_steps = whole_number("num_steps", num_steps)
+
+    def _step(self) -> float:
+        done = min(self._step_cnt / self.num_steps, 1.0)
+        return (1 - done) * self.initial_val + done * self.final_value
+
+
+class LambdaScheduler(ParameterScheduler):
+    """Sets the initial value times `lambda_fn(steps so far)`."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        lambda_fn: Callable[[int], float],
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        super().__init__(obj, param_name, min_value, max_value)
+        self.lambda_fn = lambda_fn
+
+    def _step(self) -> float:
+        return self.initial_val * self.lambda_fn(self._step_cnt)
+
+
+class StepScheduler(ParameterScheduler):
+    """Every `n_steps` steps, multiplies by `gamma`; with `mode="additive"`, adds it."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        gamma: float = 0.9,
+        n_steps: int = 1,
+        mode: str = "multiplicative",
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        if mode not in ("multiplicative", "additive"):
+            raise ValueError(f"mode must be 'multiplicative' or 'additive'; got {mode!r}")
+        super().__init__(obj, param_name, min_value, max_value)
+        self.gamma = gamma
+        self.n_steps = whole_number("n_steps", n_steps)
+        self.mode = mode
+
+    def _step(self) -> float:
+        value = self._current()
+        if self._step_cnt % self.n_steps:
+            return value
+        return value + self.gamma if self.mode == "additive" else value * self.gamma
+
+
+class SchedulerList:
+    """Steps several schedulers together."""
+
+    def __init__(self, schedulers: ParameterScheduler | Iterable[ParameterScheduler]) -> None:
+        self.schedulers = (
+            [schedulers] if isinstance(schedulers, ParameterScheduler) else [*schedulers]
+        )
+
+    def append(self, scheduler: ParameterScheduler) -> None:
+        self.schedulers.append(scheduler)
+
+    def step(self) -> None:
+        for scheduler in self.schedulers:
+            scheduler.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for scheduler, saved in list(zip(self.schedulers, state_dict["schedulers"], strict=True)):
+            scheduler.load_state_dict(saved)

@@ -1,0 +1,48 @@
+"""One 63-bit seed per batch, drawn from a torch generator; the native core expands it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+
+class Seeds:
+    """Draws from `generator`, or from torch's global one. Not for two threads at once."""
+
+    def __init__(self, generator: torch.Generator | None = None) -> None:
+        if generator is not None and not isinstance(generator, torch.Generator):
+            raise TypeError(f"generator must be a torch.Generator; got {type(generator).__name__}")
+        self.generator = generator
+        with torch.inference_mode(False):
+            device = "cpu" if generator is None else generator.device
+            self._cell = torch.zeros((), dtype=torch.int64, device=device)
+
+    def next(self) -> Any:
+        if self.generator is None:
+            return self._cell.random_().item()
+        return self._cell.random_(generator=self.generator).item()
+
+    def snapshot(self) -> dict[str, Any] | None:
+        if self.generator is None:
+            return None
+        return {"device": str(self.generator.device), "state": self.generator.get_state()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # As bytes: multiprocessing would send a tensor through shared memory that is gone too soon.
+        saved = self.snapshot()
+        return _rebuild, (None, b"") if saved is None else (
+            saved["device"],
+            saved["state"].numpy().tobytes(),
+        )
+
+
+def generator_from(saved: dict[str, Any]) -> torch.Generator:
+    return torch.Generator(saved["device"]).set_state(saved["state"])
+
+
+def _rebuild(device: str | None, state: bytes) -> Seeds:
+    if device is None:
+        return Seeds()
+    values = torch.frombuffer(bytearray(state), dtype=torch.uint8)
+    return Seeds(generator_from({"device": device, "state": values}))

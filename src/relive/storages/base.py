@@ -1,0 +1,201 @@
+"""The base class of storages, and the general path that serves users' own."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sized
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.engine import transaction
+from relive.engine.arena import Arena
+from relive.engine.columns import ONE_STEP, Checked, Columns
+from relive.engine.convert import to_slots
+from relive.engine.items import count_records
+from relive.engine.object_columns import entries_of
+from relive.engine.ring import WRITTEN, Ring
+from relive.engine.store import Store
+from relive.engine.structure import Path, is_batched, map_tensors
+from relive.parts import describe_part, whole_number
+
+
+class Storage(ABC):
+    """Keeps up to `max_size` records.
+
+    A subclass implements `set`, `get` and `__len__`; `_empty` if the buffer is to be emptied;
+    and `state_dict` and `load_state_dict` if it is to be saved. The buffer calls them one at a time.
+    """
+
+    ndim = 1
+    _lists_records = True  # whether a list that `get` returns is one of records
+
+    def __init__(self, max_size: int, checkpointer: None = None, compilable: bool = False) -> None:
+        refuse_checkpointer(checkpointer)
+        self.max_size = whole_number("max_size", max_size)
+        self._store = Store(self.max_size, 1, _ForeignColumns(self))
+
+    @abstractmethod
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        """Write one record at an integer `cursor`, or a batch at a tensor of them."""
+
+    @abstractmethod
+    def get(self, index: Any) -> Any:
+        """One record for an integer; else a batch, or a list of records to be collated."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} does not implement state_dict")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not implement load_state_dict")
+
+    def _empty(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not implement _empty")
+
+    @property
+    def shape(self) -> torch.Size:
+        """The stored records' shape, steps first."""
+        return torch.Size([len(self)])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.get(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.set(index, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(self.shape[0]))
+
+    def contains(self, index: Any) -> Any:
+        """Whether `index`, or each of a tensor of them, holds a record."""
+        slots = to_slots(index)
+        stored = (slots >= 0) & (slots < self.shape[0])
+        return stored if slots.ndim else bool(stored)
+
+    def __contains__(self, index: int) -> bool:
+        return bool(self.contains(index))
+
+    def __repr__(self) -> str:
+        return describe_part(self)
+
+    # What buffers, samplers and writers call. Built-in storages have shortcuts for all of it.
+
+    def _ring(self) -> Ring:
+        """With the lock held, the ring, which follows the length that the subclass reports."""
+        store, length = self._store, min(len(self), self.max_size)
+        if length < store.ring.stored:
+            transaction.clear(store, keep_write_count=True)
+        if length > store.ring.stored:
+            transaction.replace(
+                store, torch.arange(store.ring.stored, length), length - store.ring.stored, 0
+            )
+        return store.ring
+
+    def _append(self, data: Any, step_axis: int) -> tuple[int, int]:
+        with self._store.lock:
+            ring = self._ring()
+            row, written = ring.cursor, ring.counters[WRITTEN]
+            if step_axis == ONE_STEP:
+                count = 1
+                self.set(row, data)
+            else:
+                data = swap_dims(data, step_axis)
+                count = count_records(data)
+                self.set((row + torch.arange(count)) % ring.period, data)
+            if self._store.ring.counters[WRITTEN] == written:  # no built-in `set` took note
+                transaction.append(self._store, count, 0)
+            return row, count
+
+    def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
+        kept = (slots >= 0).nonzero()[:, 0]
+        if isinstance(data, list):
+            self.set(slots[kept], [data[position] for position in kept.tolist()])
+        else:
+            self.set(
+                slots[kept],
+                data[kept] if hasattr(data, "shape") else map_tensors(data, lambda t: t[kept]),
+            )
+
+    def _note_written(self, slots: Tensor, writes: int) -> None:
+        """Account for records that `set` put in `slots` without the store's knowledge."""
+        transaction.replace(self._store, slots, len(slots), writes)
+
+    def _read(self, slots: Tensor) -> Any:
+        coordinates = self._store.ring.coordinates(slots)
+        return self.get(coordinates if self.ndim == 1 else coordinates.unbind(-1))
+
+    def _get(self, index: Any, swap: int) -> Any:
+        """`get`, of the records seen with dimensions 0 and `swap` swapped."""
+        if not swap:
+            return self.get(index)
+        data = swap_dims(self.get(slice(None)), swap)
+        return data[index] if is_batched(data) else map_tensors(data, lambda leaf: leaf[index])
+
+    def _patch(self, index: Any, value: Any, swap: int = 0) -> None:
+        self.set(index, value)
+
+    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        data = self.get(index)
+        data[path if len(path) > 1 else path[0]] = value
+        self.set(index, data)
+
+    def _clear(self, *, keep_write_count: bool) -> None:
+        self._empty()
+        transaction.clear(self._store, keep_write_count=keep_write_count)
+
+    def _snapshot(self) -> dict[str, Any]:
+        return {"ring": self._store.snapshot(), "records": self.state_dict()}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._store.restore(saved["ring"])
+        self.load_state_dict(saved["records"])
+
+
+def refuse_checkpointer(checkpointer: object) -> None:
+    if checkpointer is not None:
+        raise ValueError("checkpointer is not supported: one format saves every storage")
+
+
+def swap_dims(data: Any, dim: int) -> Any:
+    if dim == 0:
+        return data
+    if hasattr(data, "batch_size"):
+        return data.transpose(0, dim)
+    return map_tensors(data, lambda tensor: tensor.transpose(0, dim))
+
+
+class _ForeignColumns(Columns):
+    """Stands for records that a user's storage keeps; the "data" of a write is their number."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+
+    @property
+    def readable(self) -> bool:  # type: ignore[override]
+        return "_store" in vars(self._storage)  # not yet, halfway through unpickling
+
+    def check(self, data: int, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
+        rows: Sized = range(data)
+        return Checked((data,), rows)
+
+    def write_at(self, rows: Any, slots: Tensor) -> None:
+        pass
+
+    def read(self, slots: Tensor) -> Any:
+        return self._storage.get(slots)
+
+    def read_key(self, path: Path, slots: Tensor) -> Any:
+        return entries_of(self.read(slots), path) if self.readable else None
+
+    def snapshot(self) -> dict[str, Any]:
+        return {}
+
+    def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> None:
+        pass
+
+    def blank(self) -> Columns:
+        return _ForeignColumns(self._storage)

@@ -1,0 +1,183 @@
+"""What the built-in storages share: their records are the columns of their store."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from relive.engine import transaction
+from relive.engine.columns import ONE_STEP, Columns
+from relive.engine.memory import Memory
+from relive.engine.ring import Ring
+from relive.engine.schema import INDEX_KEY
+from relive.engine.store import Store, compact_copy
+from relive.engine.structure import is_batched, map_tensors
+from relive.engine.tensordicts import put_entry
+from relive.parts import is_custom, whole_number
+from relive.storages import indexing
+from relive.storages.base import Storage
+
+_MAX_NDIM = 6
+
+
+class BuiltinStorage(Storage):
+    _custom_set: ClassVar[bool] = False
+    _custom_get: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        cls._custom_set, cls._custom_get = is_custom(cls, "set"), is_custom(cls, "get")
+
+    def _start(
+        self, max_size: int, ndim: int, columns: Columns, memory: Memory | None = None
+    ) -> None:
+        self._check_size(max_size, ndim)
+        self._store = Store(self.max_size, self.ndim, columns, memory)
+
+    def _check_size(self, max_size: int, ndim: int) -> None:
+        self.max_size = whole_number("max_size", max_size)
+        self.ndim = whole_number("ndim", ndim)
+        if self.ndim > _MAX_NDIM:
+            raise ValueError(f"ndim must be at most {_MAX_NDIM}; got {ndim}")
+
+    def __len__(self) -> int:
+        with self._store.lock:
+            return self._store.ring.stored
+
+    @property
+    def shape(self) -> torch.Size:
+        with self._store.lock:
+            return torch.Size(self._store.ring.shape)
+
+    def get(self, index: Any) -> Any:
+        """Index the stored records like a tensor. Slices are writable views; the rest, copies."""
+        return self._select(index, 0)
+
+    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
+        """Write new records: over stored ones, or into the free slots right after them.
+
+        With `set_cursor=False` this edits stored records instead, and `data` may lack keys.
+        """
+        if not set_cursor:
+            return self._edit(cursor, data, 0)
+        index = indexing.normalise(cursor)
+        with self._store.lock:
+            ring = self._store.ring
+            rows = self._rows_at(index)
+            if rows is not None and rows.ndim <= 1 and rows.numel():
+                upcoming = (ring.cursor + torch.arange(rows.numel())) % ring.period
+                if torch.equal(rows.view(-1), upcoming):
+                    transaction.append(self._store, data, 0 if rows.ndim else ONE_STEP)
+                    return None
+            slots = (
+                rows if rows is not None and self.ndim == 1 else indexing.select(index, ring.shape)
+            )
+            transaction.replace(self._store, slots, data)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the stored records and the cursor."""
+        with self._store.lock:
+            state: dict[str, Any] = compact_copy(self._store.snapshot())
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take over saved records. Ones that do not fit raise and change nothing."""
+        self._store.restore(state_dict)
+
+    def _empty(self) -> None:
+        transaction.clear(self._store, keep_write_count=True)
+
+    def _ring(self) -> Ring:
+        return self._store.ring
+
+    def _append(self, data: Any, step_axis: int) -> tuple[int, int]:
+        if self._custom_set:
+            return super()._append(data, step_axis)
+        return transaction.append(self._store, data, step_axis)
+
+    def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
+        if self._custom_set:
+            return super()._replace(slots, data, writes)
+        transaction.replace(self._store, slots, data, writes)
+
+    def _read(self, slots: Tensor) -> Any:
+        if self._custom_get:
+            return super()._read(slots)
+        store = self._store
+        data = store.columns.read(slots)
+        return self._with_index(data, slots) if store.indexed else data
+
+    def _get(self, index: Any, swap: int) -> Any:
+        if self._custom_get or swap >= self.ndim:
+            return super()._get(index, swap)
+        return self._select(index, swap)
+
+    def _patch(self, index: Any, value: Any, swap: int = 0) -> None:
+        if self._custom_set and not swap:
+            return self.set(index, value, set_cursor=False)
+        self._edit(index, value, swap)
+
+    def _clear(self, *, keep_write_count: bool) -> None:
+        if is_custom(type(self), "_empty"):
+            return super()._clear(keep_write_count=keep_write_count)
+        transaction.clear(self._store, keep_write_count=keep_write_count)
+
+    def _snapshot(self) -> dict[str, Any]:
+        return self.state_dict() if is_custom(type(self), "state_dict") else self._store.snapshot()
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self.load_state_dict(saved)
+
+    def _view(self, index: tuple[Any, ...], swap: int) -> Any:
+        """Views of the records at an index of integers and slices; None if there can be none."""
+        return None
+
+    def _select(self, index: Any, swap: int) -> Any:
+        outer, inner = indexing.split_at(indexing.normalise(index), self.ndim)
+        store = self._store
+        with store.lock:
+            data = self._view(outer, swap) if indexing.gives_views(outer) else None
+            if data is None or store.indexed or inner:
+                slots = indexing.select(outer, store.ring.shape, swap)
+            if data is None:
+                data = store.columns.read(slots)
+            if store.indexed:
+                data = self._with_index(data, slots)
+        if not inner:
+            return data
+        inner = (slice(None),) * slots.ndim + inner
+        return data[inner] if is_batched(data) else map_tensors(data, lambda leaf: leaf[inner])
+
+    def _edit(self, index: Any, value: Any, swap: int) -> None:
+        if swap >= self.ndim:
+            raise IndexError(
+                f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
+            )
+        with self._store.lock:
+            slots = indexing.select(indexing.normalise(index), self._store.ring.shape, swap)
+            transaction.patch(self._store, slots, value)
+
+    def _rows_at(self, index: tuple[Any, ...]) -> Tensor | None:
+        """The rows, stored or not, that an index of the first dimension alone names."""
+        if len(index) != 1 or index[0] is None or index[0] is Ellipsis:
+            return None
+        (part,), ring = index, self._store.ring
+        if isinstance(part, slice):
+            if part.stop is None or not ring.length < part.stop:
+                return indexing.select(index, (ring.length,))
+            return indexing.select(index, (min(part.stop, ring.period),))
+        rows = torch.as_tensor(part)
+        if rows.dtype == torch.bool:
+            return None
+        if (rows < -ring.length).any():
+            raise IndexError(f"index {int(rows.min())} is outside the {ring.length} stored rows")
+        return rows + ring.length * (rows < 0)
+
+    def _with_index(self, data: Any, slots: Tensor) -> Any:
+        """Records that carry their row under "index", which is computed rather than stored."""
+        if isinstance(data, TensorDictBase):
+            lanes = self._store.ring.lanes
+            put_entry(data, INDEX_KEY, slots if lanes == 1 else slots // lanes, slots.ndim)
+        return data

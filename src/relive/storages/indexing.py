@@ -1,0 +1,80 @@
+"""From anything that indexes a tensor to the slots that it selects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sized
+from typing import Any, SupportsIndex
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.engine.convert import to_slots, to_tensor
+
+
+def normalise(index: Any) -> tuple[Any, ...]:
+    """A tuple of ints, slices, None, Ellipsis, and int64 or bool CPU tensors."""
+    return tuple(map(_normalise_one, index if isinstance(index, tuple) else (index,)))
+
+
+def _normalise_one(part: Any) -> Any:
+    if part is None or part is Ellipsis or isinstance(part, slice) or type(part) is int:
+        return part
+    if isinstance(part, str | float | bool) or not isinstance(part, Sized | SupportsIndex):
+        raise TypeError(f"cannot index records with {part!r}")
+    tensor = to_tensor(part, ("index",))
+    if tensor.dtype == torch.bool:
+        return tensor.cpu()
+    return to_slots(tensor) if tensor.ndim else int(to_slots(tensor))
+
+
+def split_at(index: tuple[Any, ...], ndim: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The part of an index that selects records, and the part that reaches inside them."""
+    used = 0
+    for position, part in enumerate(index):
+        if used >= ndim and part is not Ellipsis:
+            return index[:position], index[position:]
+        used += _dims_of(part)
+    return index, ()
+
+
+def _dims_of(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return part.ndim if isinstance(part, Tensor) and part.dtype == torch.bool else 1
+
+
+def gives_views(index: tuple[Any, ...]) -> bool:
+    """Slices do; integers alone give a copy, which no later write can change."""
+    return (
+        not any(isinstance(part, Tensor) for part in index)
+        and not all(isinstance(part, int) for part in index)
+        and all((part.step or 1) > 0 for part in index if isinstance(part, slice))
+    )
+
+
+def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Tensor:
+    """The slots at `index` of stored records of `shape`, seen with dimensions 0 and `swap` swapped."""
+    if len(shape) == len(index) == 1 and _dims_of(index[0]):
+        part = index[0]
+        if isinstance(part, slice):
+            positions = range(shape[0])[part]
+            return torch.from_numpy(np.arange(positions.start, positions.stop, positions.step))
+        if isinstance(part, int) or part.dtype != torch.bool:
+            return _within(np.asarray(part), shape[0])
+    # Each dimension's share of the slot number, broadcast so that no full grid is built.
+    parts = tuple(part.numpy() if isinstance(part, Tensor) else part for part in index)
+    slots = np.zeros((), np.int64)
+    for dim, size in enumerate(shape):
+        share = np.arange(size) * math.prod(shape[dim + 1 :])
+        grid = np.broadcast_to(share.reshape(-1, *[1] * (len(shape) - dim - 1)), shape)
+        slots = slots + grid.swapaxes(0, swap)[parts]
+    return torch.from_numpy(np.asarray(slots, order="C"))
+
+
+def _within(positions: Any, length: int) -> Tensor:
+    outside = positions[(positions < -length) | (positions >= length)]
+    if outside.size:
+        raise IndexError(f"index {outside[0]} is outside the {length} stored records")
+    return torch.from_numpy(np.asarray(positions + length * (positions < 0), np.int64, order="C"))

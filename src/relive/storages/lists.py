@@ -1,0 +1,53 @@
+"""A storage for any Python objects."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from relive.engine import transaction
+from relive.engine.object_columns import ObjectColumns, with_entry
+from relive.engine.structure import Path
+from relive.parts import UNBOUNDED
+from relive.storages import indexing
+from relive.storages.builtin import BuiltinStorage
+
+
+class ListStorage(BuiltinStorage):
+    """Holds references to any objects, with no limit if `max_size` is None.
+
+    A batch is read as a list, which the buffer's `collate_fn` then stacks.
+
+    >>> storage = ListStorage(10)
+    >>> storage.set(range(2), ["a", {"b": 1}])
+    >>> storage.get([1, 0])
+    [{'b': 1}, 'a']
+    """
+
+    def __init__(
+        self,
+        max_size: int | None = None,
+        *,
+        compilable: bool = False,
+        device: torch.device | str | int | None = None,
+    ) -> None:
+        self.device = None if device is None else torch.device(device)
+        self._start(UNBOUNDED if max_size is None else max_size, 1, ObjectColumns(self.device))
+
+    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        store = self._store
+        with store.lock:
+            slots = indexing.select(indexing.normalise(index), store.ring.shape)
+            items, values = store.columns.read(slots.view(-1)), value if slots.ndim else [value]
+            if len(values) != len(items):
+                raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
+            edited = [with_entry(item, path, v) for item, v in zip(items, values, strict=True)]
+            transaction.patch(store, slots.view(-1), edited)
+
+    def _with_index(self, data: Any, slots: Tensor) -> Any:
+        if slots.ndim:
+            return [self._with_index(item, slot) for item, slot in zip(data, slots, strict=True)]
+        return super()._with_index(data.copy(), slots) if isinstance(data, TensorDictBase) else data

@@ -1,0 +1,163 @@
+"""Storages that keep each field of their records in one tensor."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path as FilePath
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.engine.convert import to_tensor
+from relive.engine.files import create_buffer_file
+from relive.engine.memory import FileMemory
+from relive.engine.ring import HEAD, TOUCHED, allocate_rows
+from relive.engine.schema import split_records
+from relive.engine.structure import Path, describe, leaves, nest, take_apart
+from relive.engine.tensor_columns import TensorColumns
+from relive.storages.builtin import BuiltinStorage
+
+Device = torch.device | str | int
+
+
+def _resolve(device: Device | None) -> torch.device | None:
+    """None stands for "auto". Allocating settles "cuda" to one GPU, and fails early without one."""
+    return None if device in (None, "auto") else torch.empty(0, device=device).device
+
+
+class TensorStorage(BuiltinStorage):
+    """Uses the given tensors as its memory, and starts full.
+
+    `storage` is a tensor, a TensorDict, or a dict or tuple of these, whose first `ndim`
+    dimensions count the records. They stay on their own device.
+
+    >>> data = torch.arange(4)
+    >>> storage = TensorStorage(data)
+    >>> storage.set(0, torch.tensor(9))
+    >>> data
+    tensor([9, 1, 2, 3])
+    """
+
+    _lists_records = False
+
+    def __init__(
+        self,
+        storage: Any,
+        max_size: int | None = None,
+        *,
+        device: Device = "cpu",
+        ndim: int = 1,
+        compilable: bool = False,
+    ) -> None:
+        if isinstance(storage, list):
+            raise TypeError("TensorStorage wraps tensors; write a list to a LazyTensorStorage")
+        tensors = {path: to_tensor(value, path) for path, value in leaves(take_apart(storage))}
+        records = split_records(storage, ndim)
+        rows, *lane_shape = records.lead
+        if max_size not in (None, math.prod(records.lead)):
+            raise ValueError(f"max_size is {max_size}, but the data holds {records.lead} records")
+        columns = TensorColumns(_common_device(tensors, _resolve(device)), wraps=True)
+        self._start(math.prod(records.lead), ndim, columns)
+        store = self._store
+        with store.change():
+            allocate_rows(store.arena, tuple(lane_shape), rows, grows=False)
+            columns.wrap(store.arena, records.schema, tensors)
+            store.ring.counters[HEAD] = store.ring.counters[TOUCHED] = rows
+
+    @property
+    def _columns(self) -> TensorColumns:
+        assert isinstance(self._store.columns, TensorColumns)
+        return self._store.columns
+
+    @property
+    def device(self) -> torch.device | str:
+        return self._columns.device or "auto"
+
+    @property
+    def initialized(self) -> bool:
+        """Whether the first write has fixed the fields."""
+        with self._store.lock:
+            return self._columns.schema is not None
+
+    def _view(self, index: tuple[Any, ...], swap: int) -> Any:
+        return self._columns.view(index, swap) if self.initialized else None
+
+    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        self._patch(index, nest(path, value), swap)
+
+
+def _common_device(tensors: dict[Path, Tensor], wanted: torch.device | None) -> torch.device:
+    device = next(iter(tensors.values())).device
+    if wanted is not None and wanted.type != "cpu":
+        device = wanted
+    for path, tensor in tensors.items():
+        if tensor.device != device:
+            raise ValueError(f"{describe(path)} is on {tensor.device}, not on {device}")
+        if any(
+            stride == 0 and size > 1
+            for stride, size in zip(tensor.stride(), tensor.shape, strict=True)
+        ):
+            raise ValueError(f"{describe(path)} is expanded, so its records overlap; clone it")
+    return device
+
+
+class LazyTensorStorage(TensorStorage):
+    """Allocates its tensors at the first write, which fixes their keys, dtypes and shapes.
+
+    With `ndim=2`, each step holds one record for each environment, and `max_size` is rounded up
+    to whole steps. `device="auto"` follows the first write.
+
+    >>> storage = LazyTensorStorage(100)
+    >>> storage.set(range(3), {"reward": torch.ones(3)})
+    >>> len(storage), storage.get(slice(2))
+    (3, {'reward': tensor([1., 1.])})
+    """
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        device: Device = "cpu",
+        ndim: int = 1,
+        compilable: bool = False,
+        consolidated: bool = False,
+        shared_init: bool = False,
+        cleanup_memmap: bool = True,
+    ) -> None:
+        self._start(max_size, ndim, TensorColumns(_resolve(device)))
+
+
+class LazyMemmapStorage(LazyTensorStorage):
+    """A `LazyTensorStorage` in a memory-mapped file, for more data than fits in memory.
+
+    The file stays in `scratch_dir`, and one that is already there is replaced only if
+    `existsok`. Without `scratch_dir`, or with `auto_cleanup`, it vanishes with its last process.
+    """
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        scratch_dir: str | os.PathLike[str] | None = None,
+        device: Device = "cpu",
+        ndim: int = 1,
+        existsok: bool = False,
+        compilable: bool = False,
+        shared_init: bool = False,
+        auto_cleanup: bool | None = None,
+    ) -> None:
+        if device not in (None, "auto") and torch.device(device).type != "cpu":
+            raise ValueError(f"a memory-mapped file is on the CPU; got device={device!r}")
+        if scratch_dir is None and auto_cleanup is False:
+            raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
+        self._check_size(max_size, ndim)
+        self.scratch_dir = None if scratch_dir is None else FilePath(scratch_dir).absolute()
+        if self.scratch_dir is not None:
+            self.scratch_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.scratch_dir is None or auto_cleanup:
+            memory = FileMemory.scratch(self.scratch_dir)
+        else:
+            memory = create_buffer_file(self.scratch_dir, replace=existsok)
+        self._start(max_size, ndim, TensorColumns(_resolve("cpu")), memory)

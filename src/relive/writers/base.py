@@ -1,0 +1,63 @@
+"""The base class of writers, and the general path that serves users' own."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor
+
+from relive.parts import Part
+from relive.storages.base import Storage, swap_dims
+
+
+class Writer(Part, ABC):
+    """Decides where new records go.
+
+    A subclass implements `add` and `extend` with `self._storage.set`. One with state also
+    overrides `_empty`, `state_dict` and `load_state_dict`.
+    """
+
+    track_generations = False
+    _registered: Storage | None = None
+
+    def __init__(self, compilable: bool = False) -> None:
+        pass
+
+    def register_storage(self, storage: Storage) -> None:
+        self._bind(storage._store)
+        self._registered = storage
+
+    @property
+    def _storage(self) -> Storage:
+        if self._registered is None:
+            raise RuntimeError("the writer has no storage yet; call register_storage first")
+        return self._registered
+
+    @_storage.setter
+    def _storage(self, storage: Storage | None) -> None:
+        self._registered = storage
+
+    @abstractmethod
+    def add(self, data: Any) -> Any:
+        """Write one record and return its index."""
+
+    @abstractmethod
+    def extend(self, data: Any) -> Tensor:
+        """Write a batch whose first dimension counts steps, and return its indices."""
+
+    def _empty(self, empty_write_count: bool = True) -> None:
+        """The storage was emptied."""
+
+    def _extend_along(self, data: Any, step_axis: int) -> Tensor:
+        return self.extend(swap_dims(data, step_axis))
+
+
+class ImmutableDatasetWriter(Writer):
+    """Refuses new records, for a fixed dataset."""
+
+    def add(self, data: Any) -> Any:
+        raise RuntimeError("this buffer is a fixed dataset: its writer refuses new records")
+
+    def extend(self, data: Any) -> Tensor:
+        return self.add(data)  # type: ignore[no-any-return]

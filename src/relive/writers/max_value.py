@@ -1,0 +1,121 @@
+"""Keeps the records of highest rank."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.convert import check_reduction, reduce_scores
+from relive.engine.items import count_records
+from relive.engine.object_columns import entries_of
+from relive.engine.ring import WRITTEN
+from relive.engine.state import State
+from relive.engine.structure import NestedKey, as_path, describe
+from relive.storages.base import Storage
+from relive.writers.base import Writer
+
+
+class Ranks(State):
+    """The stored records in order of rank, derived from the records themselves."""
+
+    kind = "ranks"
+
+    def declare(self) -> None:
+        self.watched = [tuple(self.config["key"])]
+        nodes = self.derived("tree", np.uint64, _native.MinTree.size(self.ring.capacity))
+        self.tree = _native.MinTree(nodes, self.ring.capacity)
+
+    def replaced(self, slots: Tensor) -> None:
+        if not slots.numel():
+            return
+        (path,) = self.watched
+        try:
+            values = self.columns.read_key(path, slots)
+            ranks = reduce_scores(values, slots.shape, self.config["reduction"], path)
+        except (TypeError, ValueError):  # written past this writer, with no rank: first to go
+            ranks = torch.tensor(-math.inf)
+        self.tree.update(slots, torch.where(ranks.isnan(), -math.inf, ranks))
+
+    patched = replaced
+
+    def rebuild(self, new_slots: Tensor | None = None) -> None:
+        self.tree.update(np.arange(self.ring.stored, self.ring.touched_slots), np.array(np.nan))
+        self.replaced(torch.arange(self.ring.stored))
+
+
+class TensorDictMaxValueWriter(Writer):
+    """Once the storage is full, a new record replaces the one of lowest rank, if it ranks higher.
+
+    The rank is the `reduction` of the entry at `rank_key`, by default `("next", "reward")`.
+    For a record that is not kept, `add` returns None and `extend` returns -1.
+
+    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+    >>> writer = TensorDictMaxValueWriter(rank_key="score")
+    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(2), writer=writer)
+    >>> buffer.extend({"score": torch.tensor([5.0, 1.0, 3.0, 2.0])})
+    tensor([ 0, -1,  1, -1])
+    """
+
+    _state_type = Ranks
+
+    def __init__(
+        self, rank_key: NestedKey | None = None, reduction: str = "sum", compilable: bool = False
+    ) -> None:
+        self.rank_key = ("next", "reward") if rank_key is None else rank_key
+        self.reduction = check_reduction(reduction)
+        self._path = as_path(self.rank_key)
+
+    def _state_config(self) -> dict[str, Any]:
+        return {"key": list(self._path), "reduction": self.reduction}
+
+    def register_storage(self, storage: Storage) -> None:
+        if storage.ndim != 1:
+            raise ValueError(f"{type(self).__name__} needs a storage with ndim=1")
+        storage._store.mark_indexed()
+        super().register_storage(storage)
+
+    def add(self, data: Any) -> int | None:
+        slot = int(self.extend([data]))
+        return None if slot < 0 else slot
+
+    def extend(self, data: Any) -> Tensor:
+        values = entries_of(data, self._path)
+        if values is None:
+            raise ValueError(f"the data lacks {describe(self._path)}, by which records are ranked")
+        ranks = reduce_scores(values, (count_records(data),), self.reduction, self._path)
+        if ranks.isnan().any():
+            raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
+        storage = self._storage
+        with storage._store.lock:
+            written = storage._ring().counters[WRITTEN]
+            slots, accepted = self._place(storage, ranks.tolist())
+            storage._replace(slots, data, accepted)
+            if accepted and storage._store.ring.counters[WRITTEN] == written:
+                storage._note_written(slots, accepted)
+        return slots
+
+    def _place(self, storage: Storage, ranks: list[float]) -> tuple[Tensor, int]:
+        """Each record's slot as if they came one by one, and how many were let in."""
+        ring = storage._store.ring
+        free = iter(range(ring.stored, ring.period))
+        lowest = self._state_in(storage._store).tree.lowest(len(ranks))  # sorted, so a heap
+        holders: dict[int, int] = {}
+        accepted = 0
+        for position, rank in enumerate(ranks):
+            slot = next(free, None)
+            if slot is None:
+                if rank <= lowest[0][0]:
+                    continue
+                _, slot = heapq.heappop(lowest)
+            heapq.heappush(lowest, (rank, slot))
+            holders[slot] = position
+            accepted += 1
+        slots = torch.full((len(ranks),), -1)
+        slots[list(holders.values())] = torch.tensor(list(holders), dtype=torch.int64)
+        return slots, accepted
