@@ -1,0 +1,34 @@
+"""Argument checks whose errors name the argument, what was expected and what came."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+def check_count(name: str, value: int, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}")
+    return int(value)
+
+
+def check_fraction(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, got {value!r}")
+    return float(value)
+
+
+def check_positive(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0, got {value!r}")
+    return float(value)
+
+
+def check_choice(kind: str, value: str, choices: Iterable[str]) -> str:
+    """Refuse a name outside ``choices``, suggesting the nearest or else listing them all."""
+    known = list(choices)
+    if value in known:
+        return value
+    nearest = difflib.get_close_matches(str(value).lower(), known, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+    raise ValueError(f"unknown {kind} {value!r}; {hint}")

@@ -1,0 +1,47 @@
+"""A policy on disk: its weights in safetensors, and in the metadata how to rebuild it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from relive.training.algorithms import find_algorithm
+
+POLICY_FILE = "policy.safetensors"
+_METADATA_KEY = "relive.policy"
+
+
+def save_policy(
+    path: Path, policy: nn.Module, algorithm: str, architecture: dict[str, Any]
+) -> None:
+    """Replace ``path`` in one step, so that a killed run leaves a whole policy."""
+    recipe = json.dumps({"algorithm": algorithm, "architecture": architecture})
+    draft = path.with_suffix(".tmp")
+    draft.write_bytes(safetensors.torch.save(policy.state_dict(), {_METADATA_KEY: recipe}))
+    draft.replace(path)
+
+
+def load_policy(path: str | os.PathLike[str]) -> nn.Module:
+    """Rebuild the policy that ``relive train`` saved, from its run folder or its file.
+
+    The policy takes a TensorDict with ``observation``, batched or not, and writes ``action``.
+    Nothing is unpickled.
+    """
+    file = Path(path, POLICY_FILE) if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise FileNotFoundError(f"there is no saved policy at {file}")
+    try:
+        with safetensors.safe_open(file, framework="pt") as saved:
+            recipe = json.loads((saved.metadata() or {})[_METADATA_KEY])
+        # The meta device allocates nothing and leaves the caller's random stream alone.
+        with torch.device("meta"):
+            policy = find_algorithm(recipe["algorithm"]).make_policy(**recipe["architecture"])
+        policy.load_state_dict(safetensors.torch.load(file.read_bytes()), assign=True)
+    except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"{file} is not a policy saved by relive train: {error}") from error
+    return policy.eval()

@@ -1,0 +1,145 @@
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import relive
+from relive.training import Collector
+
+
+def cartpole(**options):
+    return lambda: gym.make("CartPole-v1", **options)
+
+
+def push_left(step):
+    return step.set("action", torch.tensor(0))
+
+
+def test_the_top_level_name_is_the_same_class():
+    assert relive.Collector is Collector
+
+
+def test_a_batch_has_the_step_layout():
+    (batch,) = Collector(cartpole(), frames_per_batch=7, total_frames=7)
+    layout = {key: (tuple(value.shape), value.dtype) for key, value in batch.items(True, True)}
+    assert batch.shape == (7,)
+    assert layout == {
+        "observation": ((7, 4), torch.float32),
+        "action": ((7,), torch.int64),
+        ("next", "observation"): ((7, 4), torch.float32),
+        ("next", "reward"): ((7, 1), torch.float32),
+        ("next", "done"): ((7, 1), torch.bool),
+        ("next", "terminated"): ((7, 1), torch.bool),
+        ("next", "truncated"): ((7, 1), torch.bool),
+        ("collector", "traj_ids"): ((7,), torch.int64),
+    }
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1"])
+def test_every_step_matches_a_replay_of_its_actions(env_id):
+    def make():
+        return gym.make(env_id, max_episode_steps=15)
+
+    steps = torch.cat(list(Collector(make, frames_per_batch=16, total_frames=150, seed=3)))
+    env, episode = make(), 0
+    observation, _ = env.reset(seed=3)
+    for step in steps:
+        np.testing.assert_array_equal(step["observation"], observation)
+        observation, reward, terminated, truncated, _ = env.step(step["action"].numpy()[()])
+        np.testing.assert_array_equal(step["next", "observation"], observation)
+        assert step["next", "reward"].item() == pytest.approx(reward)
+        assert step["next", "terminated"].item() == terminated
+        assert step["next", "truncated"].item() == truncated
+        assert step["next", "done"].item() == (terminated or truncated)
+        assert step["collector", "traj_ids"] == episode
+        if terminated or truncated:
+            observation, _ = env.reset()
+            episode += 1
+    assert len(steps) == 150
+    assert episode >= 10
+
+
+def test_an_environment_that_reuses_its_array_is_recorded_faithfully():
+    class Reusing(gym.ObservationWrapper):
+        array = np.zeros(4, np.float32)
+
+        def observation(self, observation):
+            self.array[:] = observation
+            return self.array
+
+    def collect(make):
+        return torch.cat(list(Collector(make, frames_per_batch=9, total_frames=60, seed=0)))
+
+    assert (collect(lambda: Reusing(gym.make("CartPole-v1"))) == collect(cartpole())).all()
+
+
+def test_the_policy_takes_over_after_the_random_frames():
+    random, chosen = Collector(
+        cartpole(), push_left, frames_per_batch=30, total_frames=60, init_random_frames=30, seed=0
+    )
+    assert random["action"].any()
+    assert not chosen["action"].any()
+
+
+def test_other_keys_of_the_policy_are_kept_without_gradients():
+    scale = torch.tensor(2.0, requires_grad=True)
+
+    def policy(step):
+        return push_left(step).set(("policy", "twice"), step["observation"] * scale)
+
+    (batch,) = Collector(cartpole(), policy, frames_per_batch=20, total_frames=20)
+    assert torch.equal(batch["policy", "twice"], batch["observation"] * 2)
+    assert not batch["policy", "twice"].requires_grad
+    assert torch.is_grad_enabled()
+
+
+def test_batches_go_into_the_replay_buffer():
+    buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(100))
+    collector = Collector(cartpole(), frames_per_batch=8, total_frames=20, replay_buffer=buffer)
+    steps = torch.cat(list(collector))
+    assert len(buffer) == 20
+    assert torch.equal(buffer[:]["next", "observation"], steps["next", "observation"])
+
+
+def test_an_endless_collector_runs_until_shutdown():
+    collector = Collector(cartpole(), frames_per_batch=5, total_frames=-1)
+    assert [len(batch) for batch in itertools.islice(collector, 3)] == [5, 5, 5]
+    collector.shutdown()
+    with pytest.raises(RuntimeError, match="shut down"):
+        next(iter(collector))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: gym.make_vec("CartPole-v1", 2), "vector environments"),
+        (lambda: gym.make("Blackjack-v1"), "FlattenObservation"),
+        (lambda: "CartPole-v1", "expected a Gymnasium environment"),
+        ("CartPole-v1", "env_maker must be a function"),
+    ],
+)
+def test_an_unfit_environment_is_refused(make, message):
+    with pytest.raises(TypeError, match=message):
+        Collector(make, frames_per_batch=1, total_frames=1)
+
+
+@pytest.mark.parametrize("bad", [{"frames_per_batch": 0}, {"total_frames": 2.5}, {"seed": -1}])
+def test_a_bad_count_is_named(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        Collector(cartpole(), **{"frames_per_batch": 1, "total_frames": 1, **bad})
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (lambda step: step, "key 'action'"),
+        (lambda step: torch.tensor(0), "key 'action'"),
+        (lambda step: step.set("action", torch.tensor([0, 1])), r"shape \(\)"),
+        (lambda step: step.set("action", torch.tensor(0.7)), "integers"),
+    ],
+)
+def test_an_unfit_action_is_refused(policy, message):
+    with pytest.raises(ValueError, match=message):
+        list(Collector(cartpole(), policy, frames_per_batch=1, total_frames=1))
