@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <new>
 
 #include "os.hpp"
 
@@ -114,7 +113,10 @@ Block* acquire(size_t bytes) {
     }
   }
   Block* block = static_cast<Block*>(std::malloc(sizeof(Block) + kAlignment + bytes));
-  if (!block) throw std::bad_alloc();
+  if (!block) {
+    PyErr_Format(PyExc_MemoryError, "cannot allocate %zu bytes for a batch of that size", bytes);
+    throw nb::python_error();
+  }
   os::prefer_huge_pages(block, bytes);
   block->bytes = bytes;
   return block;

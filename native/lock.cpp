@@ -147,11 +147,18 @@ class Lock {
 }  // namespace
 
 void bind_lock(nb::module_& module) {
-  nb::class_<Lock>(module, "Lock")
+  // Bound by hand: nanobind's dispatch for arguments that may be None costs more than the lock.
+  auto exit = +[](PyObject* lock, PyObject* const*, Py_ssize_t) -> PyObject* {
+    if (nb::inst_ready(lock)) nb::inst_ptr<Lock>(lock)->exit();
+    Py_RETURN_NONE;
+  };
+  static PyMethodDef methods[] = {
+      {"__exit__", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(exit)), METH_FASTCALL, nullptr}, {}};
+  PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
+  nb::class_<Lock>(module, "Lock", nb::type_slots(slots))
       .def(nb::init<Array<uint8_t>, nb::callable>())
       .def_rw("seen_manifest", &Lock::seen_manifest)
       .def("__enter__", &Lock::enter)
-      .def("__exit__", [](Lock& lock, nb::args) { lock.exit(); })
       .def("held", &Lock::held)
       .def("reset", &Lock::reset)
       .def("forget_holder", &Lock::forget_holder)

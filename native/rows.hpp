@@ -1,6 +1,7 @@
 // Columns, and the rows that are about to be copied into them.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "array.hpp"
@@ -39,16 +40,18 @@ struct Rows {
 
 // Calls `loop` with a function that copies `bytes` bytes. Small records dominate, and two
 // overlapping moves of a fixed width beat a call to memcpy several times over.
-template <int64_t kWidth = 1, class Loop>
+template <int64_t kBytes = 1, class Loop>
 void with_copier(int64_t bytes, Loop&& loop) {
-  if constexpr (kWidth > 64) {
+  if constexpr (kBytes > 128) {
     loop([bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
-  } else if (bytes > 2 * kWidth) {
-    with_copier<2 * kWidth>(bytes, loop);
+  } else if (constexpr int64_t kTail = std::min<int64_t>(kBytes, 16); bytes >= kBytes + kTail) {
+    with_copier<kBytes + kTail>(bytes, loop);
+  } else if (bytes == kBytes) {
+    loop([](char* to, const char* from) { std::memcpy(to, from, kBytes); });
   } else if (bytes > 0) {
-    loop([tail = bytes - kWidth](char* to, const char* from) {
-      std::memcpy(to, from, kWidth);
-      std::memcpy(to + tail, from + tail, kWidth);
+    loop([tail = bytes - kTail](char* to, const char* from) {
+      std::memcpy(to, from, kBytes);
+      std::memcpy(to + tail, from + tail, kTail);
     });
   }
 }

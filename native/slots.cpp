@@ -49,7 +49,8 @@ nb::object draw_shuffled(int64_t first, int64_t count, int64_t limit, uint64_t s
 
 nb::object consecutive(int64_t first, int64_t count, int64_t capacity) {
   require(first >= 0 && first < capacity, "the first slot is outside the ring");
-  return tabulate(Shape(count), [=](int64_t i) { return first + i < capacity ? first + i : (first + i) % capacity; });
+  if (count <= capacity - first) return tabulate(Shape(count), [=](int64_t i) { return first + i; });
+  return tabulate(Shape(count), [=](int64_t i) { return (first + i) % capacity; });
 }
 
 // [...] slots to [..., 1 + len(lane_shape)] coordinates. A negative slot gives -1 throughout.
@@ -91,17 +92,44 @@ nb::object ravel(nb::handle coordinate_array, const std::vector<int64_t>& shape)
   });
 }
 
-// One stamp per row of lanes: its generation plus one, so that untouched memory means "never".
-class Stamps {
+// The words of `engine/ring.py`.
+struct Counters {
+  int64_t head, written, touched, edits, clears, next_head, next_written, appended;
+};
+
+// The ring's counters, and one stamp per row of lanes: its generation plus one, so that
+// untouched memory means "never".
+class Ring {
  public:
-  Stamps(Array<int64_t> stamps, int64_t lanes) : stamps_(stamps), rows_(stamps.size()), lanes_(lanes) {
-    require(lanes > 0, "a row needs a lane");
+  Ring(Array<int64_t> counters, Array<int64_t> stamps, int64_t lanes, int64_t period)
+      : counter_array_(counters), stamps_(stamps), words_(reinterpret_cast<Counters*>(counters.data())),
+        rows_(stamps.size()), lanes_(lanes), period_(period) {
+    require(lanes > 0 && period > 0 && counters.nbytes() == sizeof(Counters), "not a ring");
   }
 
-  void advance(int64_t first, int64_t count) {
-    require(first >= 0 && first < rows_, "the first row is outside the ring");
-    int64_t* stamps = stamps_.data();
-    for (int64_t row = first; count > 0; --count, row = row + 1 == rows_ ? 0 : row + 1) ++stamps[row];
+  int64_t stored() const { return std::min(words_->head, period_) * lanes_; }
+  nb::tuple now() const { return nb::make_tuple(words_->head, words_->edits, words_->clears); }
+
+  // Notes what a write is going to make of the ring.
+  void plan(int64_t head, int64_t writes, int64_t appended) {
+    words_->next_head = head;
+    words_->next_written = words_->written + writes;
+    words_->appended = appended;
+  }
+
+  int64_t first_appended() const { return (words_->next_head - words_->appended) % period_; }
+
+  // Carries out the plan. Repeating it only advances the appended rows' stamps once more.
+  void publish() {
+    int64_t first = first_appended(), count = words_->appended, *stamps = stamps_.data();
+    require(count == 0 || (first >= 0 && first < rows_), "the cursor is outside the ring");
+    for (int64_t run; count > 0; count -= run, first = 0) {
+      run = std::min(count, rows_ - first);
+      for (int64_t row = first; row < first + run; ++row) ++stamps[row];
+    }
+    words_->touched = std::max(words_->touched, std::min(words_->next_head, period_));
+    words_->head = words_->next_head;
+    words_->written = words_->next_written;
   }
 
   nb::object generations(nb::handle slot_array) const {
@@ -125,8 +153,9 @@ class Stamps {
     return slot < 0 ? -1 : stamps_.data()[lanes_ == 1 ? slot : slot / lanes_] - 1;
   }
 
-  Array<int64_t> stamps_;
-  int64_t rows_, lanes_;
+  Array<int64_t> counter_array_, stamps_;
+  Counters* words_;
+  int64_t rows_, lanes_, period_;
 };
 
 }  // namespace
@@ -137,11 +166,15 @@ void bind_slots(nb::module_& module) {
   module.def("consecutive", consecutive);
   module.def("unravel", unravel);
   module.def("ravel", ravel);
-  nb::class_<Stamps>(module, "Stamps")
-      .def(nb::init<Array<int64_t>, int64_t>())
-      .def("advance", &Stamps::advance)
-      .def("generations", &Stamps::generations)
-      .def("still_present", &Stamps::still_present);
+  nb::class_<Ring>(module, "Ring")
+      .def(nb::init<Array<int64_t>, Array<int64_t>, int64_t, int64_t>())
+      .def("stored", &Ring::stored)
+      .def("now", &Ring::now)
+      .def("plan", &Ring::plan)
+      .def("first_appended", &Ring::first_appended)
+      .def("publish", &Ring::publish)
+      .def("generations", &Ring::generations)
+      .def("still_present", &Ring::still_present);
 }
 
 }  // namespace relive

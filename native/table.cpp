@@ -71,11 +71,15 @@ class Table {
   // Writes to consecutive slots from `first`, wrapping around.
   void write(const Rows& rows, int64_t first) {
     if (first < 0 || first >= capacity_) throw std::out_of_range("the cursor is outside the table");
-    int64_t capacity = capacity_;
-    scatter(rows, [=](int64_t record) {
-      int64_t slot = first + record;
-      return slot < capacity ? slot : slot % capacity;
-    });
+    if (first + rows.records() > capacity_)
+      return scatter(rows, [first, capacity = capacity_](int64_t record) { return (first + record) % capacity; });
+    scatter(rows, [=](int64_t record) { return first + record; });
+    // The next write is probably as long as this one, and its slots were last used a lap ago.
+    for (const Span& span : spans_) {
+      const char* next = span.base + (first + rows.records()) * span.stride;
+      int64_t bytes = std::min(rows.records() * span.stride, kTile * kPrefetchedBytes);
+      for (int64_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(next + offset, 1);
+    }
   }
 
   void write_at(const Rows& rows, nb::handle slot_array) {
@@ -88,6 +92,7 @@ class Table {
   nb::list read(nb::handle slot_array, int64_t stored) {
     Slots slots(slot_array, std::min(stored, capacity_));
     if (movable_) locate();
+    prefetch(slots.values.data(), 0, std::min(slots.size(), kTile));  // arrives while we allocate
     nb::list tensors;
     std::vector<char*> outputs;
     outputs.reserve(columns_.size());
@@ -103,7 +108,8 @@ class Table {
   }
 
   // A journal is the record count, each column's mode, then each copied column's values.
-  int64_t journal_bytes(int64_t records) const { return journal_head() + records * record_bytes_; }
+  int64_t journal_bytes(int64_t records) const { return journal_head() + records * std::max<int64_t>(record_bytes_, 1); }
+  int64_t journal_room(int64_t bytes) const { return (bytes - journal_head()) / std::max<int64_t>(record_bytes_, 1); }
 
   void save(const Rows& rows, nb::handle journal_array) const {
     check(rows);
@@ -126,8 +132,8 @@ class Table {
   Rows saved(nb::handle journal_array) const {
     View journal = borrow_dense(journal_array, kInt64);
     const int64_t* words = reinterpret_cast<const int64_t*>(journal.data);
-    int64_t room = journal.shape.count() * 8 - journal_head();
-    if (room < 0 || words[0] < 0 || (record_bytes_ && words[0] > room / record_bytes_))
+    int64_t bytes = journal.shape.count() * 8;
+    if (bytes < journal_head() || words[0] < 0 || words[0] > journal_room(bytes))
       throw std::length_error("the buffer's journal is damaged");
     Rows rows(columns_.size(), id_);
     rows.steps = words[0];
@@ -153,7 +159,7 @@ class Table {
   }
 
   void locate() {
-    bool moved = spans_.empty();
+    bool moved = false;
     for (Column& column : columns_) {
       View view = borrow_column(column.tensor);
       if (view.shape.sizes[0] != capacity_ || view.shape.count() * view.type.bytes() != capacity_ * column.bytes)
@@ -164,7 +170,8 @@ class Table {
     }
     if (!moved) return;
     std::vector<Span> spans;
-    for (const Column& column : columns_) spans.push_back({column.base, column.stride, column.bytes});
+    for (const Column& column : columns_)
+      if (column.bytes) spans.push_back({column.base, column.stride, column.bytes});
     std::sort(spans.begin(), spans.end(), [](const Span& a, const Span& b) { return a.base < b.base; });
     spans_.clear();
     for (const Span& span : spans) {
@@ -179,9 +186,15 @@ class Table {
   // Such input would change while it is being copied.
   bool reads_own_memory(const Rows& rows) {
     if (movable_) locate();
-    for (const Source& source : rows.sources)
+    for (size_t c = 0; c < columns_.size(); ++c) {
+      const Source& source = rows.sources[c];
+      if (source.mode != Source::kCopy || columns_[c].bytes == 0) continue;
+      const char *begin = source.data, *end = source.data + columns_[c].bytes;
+      for (int64_t reach : {(rows.steps - 1) * source.step_stride, (rows.lanes - 1) * source.lane_stride})
+        (reach < 0 ? begin : end) += reach;
       for (const Span& span : spans_)
-        if (source.data >= span.base && source.data < span.base + capacity_ * span.stride) return true;
+        if (begin < span.base + capacity_ * span.stride && span.base < end) return true;
+    }
     return false;
   }
 
@@ -191,21 +204,23 @@ class Table {
 
   int64_t journal_head() const { return 8 * (1 + static_cast<int64_t>(columns_.size())); }
 
-  template <bool kForWriting>
-  void prefetch(int64_t slot) const {
+  // A fixed number of hints per span, as a branch on each record's alignment costs more than a
+  // repeated hint. Inlined by force: GCC deletes calls to a function that only prefetches.
+  [[gnu::always_inline]] void prefetch(const int64_t* slots, int64_t begin, int64_t end) const {
     for (const Span& span : spans_) {
-      const char* start = span.base + slot * span.stride;
-      const char* end = start + std::min(span.bytes, kPrefetchedBytes);
-      for (start -= reinterpret_cast<uintptr_t>(start) % kCacheLine; start < end; start += kCacheLine)
-        __builtin_prefetch(start, kForWriting);
+      int64_t last = std::min(span.bytes, kPrefetchedBytes) - 1;
+      for (int64_t i = begin; i < end; ++i) {
+        const char* record = span.base + slots[i] * span.stride;
+        for (int64_t offset = 0; offset < last; offset += kCacheLine) __builtin_prefetch(record + offset);
+        __builtin_prefetch(record + last);
+      }
     }
   }
 
   void gather(const int64_t* slots, int64_t count, char* const* outputs) const {
-    for (int64_t i = 0; i < std::min(count, kTile); ++i) prefetch<false>(slots[i]);
     for (int64_t begin = 0; begin < count; begin += kTile) {
       int64_t end = std::min(count, begin + kTile);
-      for (int64_t i = end; i < std::min(count, end + kTile); ++i) prefetch<false>(slots[i]);
+      prefetch(slots, end, std::min(count, end + kTile));
       for (size_t c = 0; c < columns_.size(); ++c) {
         const char* base = columns_[c].base;
         char* output = outputs[c];
@@ -276,6 +291,7 @@ void bind_table(nb::module_& module) {
       .def("write_at", &Table::write_at)
       .def("read", &Table::read)
       .def("journal_bytes", &Table::journal_bytes)
+      .def("journal_room", &Table::journal_room)
       .def("save", &Table::save)
       .def("saved", &Table::saved);
 }

@@ -9,14 +9,26 @@
 #include <tuple>
 
 #include "array.hpp"
+#include "descend.hpp"
 #include "random.hpp"
 
 namespace relive {
 namespace {
 
-constexpr int64_t kFan = 8;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargestMass = 1e290;  // leaves room to add up any number of records
+
+uint64_t to_bits(double value) {
+  uint64_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+double from_bits(uint64_t bits) {
+  double value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 // Where each level starts: level 0 holds the leaves, and the last one only the root.
 struct Levels {
@@ -33,21 +45,29 @@ struct Levels {
   }
   int top() const { return static_cast<int>(starts.size()) - 1; }
 
-  // Calls `refresh(level, node)` for the ancestors of some leaves, or of a range, bottom up.
+  // Calls `refresh(first child, parent)` for the ancestors of some leaves, or of a range, bottom
+  // up. It returns whether the parent may have changed.
   template <class Refresh>
   void climb(std::vector<int64_t> nodes, Refresh refresh) const {
     for (int level = 1; level <= top() && !nodes.empty(); ++level) {
-      int64_t width = (starts[level] - starts[level - 1]) / kFan;
-      if (width <= static_cast<int64_t>(nodes.size())) return climb(0, width * kFan, refresh, level);
-      for (int64_t& node : nodes) refresh(level, node /= kFan);
+      int64_t children = starts[level - 1], parents = starts[level];
+      if ((parents - children) / kFan <= static_cast<int64_t>(nodes.size()))
+        return climb(0, parents - children, refresh, level);
+      size_t changed = 0;
+      for (uint64_t node : nodes) {
+        nodes[changed] = node /= kFan;
+        changed += refresh(children + node * kFan, parents + node);
+      }
+      nodes.resize(changed);
     }
   }
   template <class Refresh>
   void climb(int64_t begin, int64_t end, Refresh refresh, int level = 1) const {
     for (; level <= top() && begin < end; ++level) {
+      int64_t children = starts[level - 1], parents = starts[level];
       begin /= kFan;
       end = (end + kFan - 1) / kFan;
-      for (int64_t node = begin; node < end; ++node) refresh(level, node);
+      for (int64_t node = begin; node < end; ++node) refresh(children + node * kFan, parents + node);
     }
   }
 };
@@ -70,13 +90,17 @@ std::vector<double> read_values(nb::handle array, int64_t count) {
 
 double mass_of(double priority, double alpha, double eps) { return std::pow(std::abs(priority + eps), alpha); }
 
-double checked_mass(double priority, double alpha, double eps) {
-  double mass = mass_of(priority, alpha, eps);
-  if (priority >= 0 && priority < kInfinity && mass <= kLargestMass) return mass;
+[[noreturn]] void refuse(double priority, double alpha) {
   std::ostringstream message;
   if (priority >= 0 && priority < kInfinity) message << "priority " << priority << " overflows when raised to " << alpha;
   else message << "a priority must be finite and not negative; got " << priority;
   throw std::invalid_argument(message.str());
+}
+
+inline double checked_mass(double priority, double alpha, double eps) {
+  double mass = mass_of(priority, alpha, eps);
+  if (!(priority >= 0 && priority < kInfinity && mass <= kLargestMass)) refuse(priority, alpha);
+  return mass;
 }
 
 void check_priorities(nb::handle array, int64_t count, double alpha, double eps) {
@@ -121,7 +145,8 @@ class SumTree {
       priorities_[changed[i]] = assigned(priorities[i]);
       sums_[changed[i]] = masses[i];
     }
-    levels_.climb(std::move(changed), [this](int level, int64_t node) { refresh(level, node); });
+    levels_.climb(changed, [this](int64_t child, int64_t parent) { return refresh_least(child, parent); });
+    levels_.climb(std::move(changed), [this](int64_t child, int64_t parent) { return refresh_sum(child, parent); });
   }
 
   // Gives one priority to slots [begin, end).
@@ -129,7 +154,7 @@ class SumTree {
     check_range(begin, end);
     std::fill(priorities_ + begin, priorities_ + end, assigned(priority));
     std::fill(sums_ + begin, sums_ + end, mass_of(priority, settings_->alpha, settings_->eps));
-    levels_.climb(begin, end, [this](int level, int64_t node) { refresh(level, node); });
+    refresh_range(begin, end);
   }
 
   // Recomputes the tree from the first `stored` priorities; no slot past `touched` was ever used.
@@ -141,7 +166,7 @@ class SumTree {
       sums_[slot] = mass_of(priority, settings_->alpha, settings_->eps);
     }
     std::fill(sums_ + stored, sums_ + touched, 0.0);
-    levels_.climb(0, touched, [this](int level, int64_t node) { refresh(level, node); });
+    refresh_range(0, touched);
   }
 
   double total() const { return sums_[levels_.starts.back()]; }
@@ -158,20 +183,17 @@ class SumTree {
     Random random(seed);
     for (double& target : targets) target = random.fraction() * total();
     for (int level = levels_.top() - 1; level >= 0; --level) {
-      const double* sums = sums_ + levels_.starts[level];
-      const double* below = sums_ + levels_.starts[std::max(level - 1, 0)];
-      int64_t last = level ? (sums - below) / kFan - 1 : levels_.leaves - 1;
-      for (int64_t i = 0; i < count; ++i) {
-        // The bound matters only if the memory was damaged.
-        nodes[i] = std::min(last, nodes[i] * kFan + choose_child(sums + nodes[i] * kFan, targets[i]));
-        if (level) __builtin_prefetch(below + nodes[i] * kFan);
-      }
+      const double* masses = sums_ + levels_.starts[level];
+      const double* below = level ? sums_ + levels_.starts[level - 1] : nullptr;
+      int64_t last = level ? (masses - below) / kFan - 1 : levels_.leaves - 1;
+      descend({masses, below, last, nodes, targets.data(), count});
     }
     double least = least_[levels_.starts.back()];
     for (int64_t i = 0; i < count; ++i) {
-      double weight = std::pow(least / sums_[nodes[i]], settings_->beta);
-      if (double_weights) weights.as<double>()[i] = weight;
-      else weights.as<float>()[i] = static_cast<float>(weight);
+      double ratio = least / sums_[nodes[i]], beta = settings_->beta;
+      if (double_weights) weights.as<double>()[i] = std::pow(ratio, beta);
+      else if (ratio < std::numeric_limits<float>::min()) weights.as<float>()[i] = std::pow(ratio, beta);
+      else weights.as<float>()[i] = std::pow(static_cast<float>(ratio), static_cast<float>(beta));
     }
     return nb::make_tuple(slots.tensor, weights.tensor);
   }
@@ -184,30 +206,25 @@ class SumTree {
   // Untouched memory means "no priority yet", so a priority of zero is kept as -0.0.
   static double assigned(double priority) { return priority == 0 ? -0.0 : priority; }
 
-  // The child in which `target` falls, never one without mass; `target` becomes relative to it.
-  static int64_t choose_child(const double* masses, double& target) {
-    double before[kFan + 1] = {0};
-    int64_t child = 0;
-    for (int64_t k = 0; k < kFan; ++k) {
-      before[k + 1] = before[k] + masses[k];
-      child += before[k + 1] <= target;
-    }
-    if (child == kFan)  // rounding carried the target past the end
-      while (--child > 0 && masses[child] == 0) {}
-    target -= before[child];
-    return child;
+  bool refresh_sum(int64_t child, int64_t parent) {
+    const double* m = sums_ + child;
+    sums_[parent] = ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7]));
+    return true;
   }
 
-  void refresh(int level, int64_t node) {
-    int64_t first = levels_.starts[level - 1] + node * kFan, parent = levels_.starts[level] + node;
-    const double* m = sums_ + first;
-    sums_[parent] = ((m[0] + m[1]) + (m[2] + m[3])) + ((m[4] + m[5]) + (m[6] + m[7]));
+  bool refresh_least(int64_t child, int64_t parent) {
+    const double* children = (child < levels_.leaves ? sums_ : least_) + child;
     // Positive doubles order like their bits, and subtracting one sends zero to the far end.
-    uint64_t bits[kFan], least = UINT64_MAX;
-    std::memcpy(bits, level == 1 ? m : least_ + first, sizeof bits);
-    for (uint64_t value : bits) least = std::min(least, value - 1);
-    ++least;
-    std::memcpy(least_ + parent, &least, sizeof least);
+    uint64_t least = UINT64_MAX;
+    for (int64_t k = 0; k < kFan; ++k) least = std::min(least, to_bits(children[k]) - 1);
+    return to_bits(std::exchange(least_[parent], from_bits(least + 1))) != least + 1;
+  }
+
+  void refresh_range(int64_t begin, int64_t end) {
+    levels_.climb(begin, end, [this](int64_t child, int64_t parent) {
+      refresh_least(child, parent);
+      return refresh_sum(child, parent);
+    });
   }
 
   void check_range(int64_t begin, int64_t end) const {
@@ -235,9 +252,9 @@ class MinTree {
     Slots slots(slot_array, levels_.leaves);
     std::vector<double> values = read_values(value_array, slots.size());
     for (int64_t i = 0; i < slots.size(); ++i) keys_[slots.values[i]] = encode(values[i]);
-    levels_.climb(std::move(slots.values), [this](int level, int64_t node) {
-      const uint64_t* children = keys_ + levels_.starts[level - 1] + node * kFan;
-      keys_[levels_.starts[level] + node] = *std::max_element(children, children + kFan);
+    levels_.climb(std::move(slots.values), [this](int64_t child, int64_t parent) {
+      keys_[parent] = *std::max_element(keys_ + child, keys_ + child + kFan);
+      return true;
     });
   }
 
@@ -264,17 +281,8 @@ class MinTree {
  private:
   // Keys grow as values fall, and no number's key is zero. Flipping is its own inverse.
   static uint64_t flip(uint64_t bits) { return bits >> 63 ? bits : bits ^ (UINT64_MAX >> 1); }
-  static uint64_t encode(double value) {
-    uint64_t bits;
-    std::memcpy(&bits, &value, sizeof bits);
-    return std::isnan(value) ? 0 : flip(bits);
-  }
-  static double decode(uint64_t key) {
-    double value;
-    key = flip(key);
-    std::memcpy(&value, &key, sizeof value);
-    return value;
-  }
+  static uint64_t encode(double value) { return std::isnan(value) ? 0 : flip(to_bits(value)); }
+  static double decode(uint64_t key) { return from_bits(flip(key)); }
 
   Array<uint64_t> array_;
   Levels levels_;

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 
 import torch
 
+from relive.engine.items import private_copy
 from relive.engine.object_columns import ObjectColumns
 from relive.engine.state import State
-from relive.engine.store import Store, compact_copy
+from relive.engine.store import Store
 from relive.seeds import Seeds
 
 UNBOUNDED = 2**63 - 1
@@ -32,8 +33,8 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 
 def is_custom(cls: type, *methods: str) -> bool:
     """Whether a user's subclass supplies any of these methods, so that no shortcut may skip it."""
-    modules = (getattr(cls, name).__module__ or "" for name in methods)
-    return any(module.partition(".")[0] != "relive" for module in modules)
+    owners = (next(base for base in cls.__mro__ if name in vars(base)) for name in methods)
+    return any(owner.__module__.partition(".")[0] != "relive" for owner in owners)
 
 
 def constructor_arguments(part: object) -> dict[str, Any]:
@@ -121,7 +122,7 @@ class Part:
         if self._state_type is None:
             return {}
         with self._bound().store.lock:
-            state: dict[str, Any] = compact_copy(Part._snapshot(self))
+            state: dict[str, Any] = private_copy(Part._snapshot(self))
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

@@ -105,20 +105,22 @@ class BufferCore(Part):
         )
 
     def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
-        if not hasattr(storage, "_store"):
+        if not hasattr(storage, "_engine"):
             raise TypeError(
                 f"{type(storage).__name__}.__init__ must call super().__init__(max_size)"
             )
         self._discard_prefetched()
         writer.register_storage(storage)
-        sampler._bind(storage._store)
-        self._bind(storage._store)
+        sampler._bind(storage._engine)
+        self._bind(storage._engine)
         self._storage, self._sampler, self._writer = storage, sampler, writer
-        self._store = storage._store
+        self._engine = storage._engine
         given = self._given_dim_extend
         self._dim_extend = storage.ndim - 1 if given is None else given
-        self._tells_parts = is_custom(type(sampler), "add", "extend") or not isinstance(
-            storage, BuiltinStorage
+        self._has_own_parts = (
+            not isinstance(storage, BuiltinStorage)
+            or is_custom(type(writer), "add", "extend")
+            or is_custom(type(sampler), "add", "extend", "mark_update", "default_priority")
         )
         if self._seeds.generator is not None:
             self.set_rng(self._seeds.generator)
@@ -160,12 +162,12 @@ class BufferCore(Part):
     @property
     def write_count(self) -> int:
         """The steps written to the storage so far, including those since overwritten."""
-        with self._store.lock:
-            count: int = self._store.ring.counters[WRITTEN]
+        with self._engine.lock:
+            count: int = self._engine.ring.counters[WRITTEN]
             return count
 
     def __len__(self) -> int:
-        with self._store.lock:
+        with self._engine.lock:
             return len(self._storage)
 
     def set_storage(
@@ -209,9 +211,9 @@ class BufferCore(Part):
 
     def stats(self) -> dict[str, Any]:
         """Sizes and counters, read at one instant."""
-        with self._store.lock:
-            size, ring = len(self), self._store.ring
-            counts, capacity = self._state_in(self._store).counts, ring.period * ring.lanes
+        with self._engine.lock:
+            size, ring = len(self), self._engine.ring
+            counts, capacity = self._state_in(self._engine).counts, ring.period * ring.lanes
             return {
                 "size": size,
                 "storage_size": size,
@@ -219,7 +221,9 @@ class BufferCore(Part):
                 "write_count": self.write_count,
                 "sample_calls": counts[CALLS],
                 "samples_returned": counts[RETURNED],
-                "prefetch_queue_size": 0 if self._prefetcher is None else len(self._prefetcher),
+                "prefetch_queue_size": 0
+                if self._prefetcher is None
+                else len(self._prefetcher.jobs),
                 "initialized": self.initialized,
                 "capacity": capacity,
                 "utilization": size / capacity,
@@ -237,8 +241,11 @@ class BufferCore(Part):
         return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
 
     def _discard_prefetched(self) -> None:
-        if self._prefetcher is not None:
-            self._prefetcher.discard()
+        if self._prefetcher is not None and self._prefetcher.jobs:
+            with self._engine.lock:
+                for job in self._prefetcher.jobs:
+                    self._engine.gathers.pop(job.batch, None)
+                self._prefetcher.jobs.clear()
 
     def _checked_collate(self, collate_fn: Any) -> Callable[[Any], Any] | None:
         if collate_fn is not None and not callable(collate_fn):

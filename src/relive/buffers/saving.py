@@ -3,98 +3,107 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from relive.buffers.batch import Batch
 from relive.buffers.core import BufferCore
-from relive.buffers.prefetch import Batch
-from relive.engine.ring import CLEARS
-from relive.engine.store import compact_copy
+from relive.buffers.prefetch import Job
+from relive.engine.items import private_copy
+from relive.engine.store import MID_CALL_MESSAGE
 from relive.parts import Part, is_custom
 from relive.seeds import generator_from
 
 _SECTIONS = (
-    "_storage",
-    "_sampler",
-    "_writer",
-    "_usage",
-    "_transforms",
-    "_batch_size",
-    "_rng",
-    "_reading",
+    *("_storage", "_sampler", "_writer", "_usage", "_transforms"),
+    *("_batch_size", "_rng", "_next_is_none", "_prefetched"),
 )
+_BATCH_FIELDS = ("size", "slots", "info", "ran_out", "data")
 
 
 class Saving(BufferCore):
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
-        ahead = self._prefetched()
-        with self._store.lock:
-            state: dict[str, Any] = compact_copy(self._snapshot_all(ahead))
+        with self._still() as prefetched:
+            state: dict[str, Any] = private_copy(self._snapshot_all(prefetched))
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing."""
         if missing := [name for name in _SECTIONS if name not in state_dict]:
             raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
-        saved_rng, reading = state_dict["_rng"], state_dict["_reading"]
+        saved_rng = state_dict["_rng"]
         generator = None if saved_rng is None else generator_from(saved_rng)
-        ahead = [Batch(**copy.deepcopy(batch), clears=0) for batch in reading["prefetched"]]
-        self._prefetched()
-        transforms_before = copy.deepcopy(self._transform.state_dict())
-        try:
-            with self._store.change():
+        with self._engine.lock:
+            self._engine.settle()
+            with self._undoing_outside_state(), self._engine.change():
                 self._transform.load_state_dict(state_dict["_transforms"])
                 Part.load_state_dict(self, state_dict["_usage"])
                 self._sampler.load_state_dict(state_dict["_sampler"])
                 self._writer.load_state_dict(state_dict["_writer"])
                 self._storage._restore(state_dict["_storage"])
-        except BaseException:
-            self._transform.load_state_dict(transforms_before)
-            raise
-        self._batch_size = state_dict["_batch_size"]
-        self._next_is_none = reading["next_is_none"]
-        if generator is not None:
-            ours = self._seeds.generator
-            reusable = ours is not None and ours.device == generator.device
-            self.set_rng(ours.set_state(generator.get_state()) if ours and reusable else generator)
-        self._resume_prefetch(reading["prefetch_size"], ahead)
-
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        if self._prefetcher is not None:
-            self._resume_prefetch(self._prefetcher.batch_size, self._prefetcher.ready())
+            self._batch_size = state_dict["_batch_size"]
+            self._next_is_none = state_dict["_next_is_none"]
+            if generator is not None:
+                ours = self._seeds.generator
+                if ours is not None and ours.device == generator.device:
+                    generator = ours.set_state(generator.get_state())
+                self.set_rng(generator)
+            self._resume_prefetch(private_copy(state_dict["_prefetched"]))
 
     def __getstate__(self) -> dict[str, Any]:
-        self._prefetched()
-        return vars(self)
+        with self._still() as prefetched:
+            return vars(self) | {"_prefetched": private_copy(prefetched)}
 
-    def _prefetched(self) -> list[Batch]:
-        """Wait for the background threads. Batches from before an `empty` are dropped."""
-        if self._prefetcher is None:
-            return []
-        ahead = self._prefetcher.ready()
-        with self._store.lock:
-            current = all(batch.clears == self._store.ring.counters[CLEARS] for batch in ahead)
-        if not current:
-            self._prefetcher.discard()
-        return ahead if current else []
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        prefetched = attributes.pop("_prefetched")
+        vars(self).update(attributes)
+        if prefetched:
+            with self._engine.lock:
+                self._resume_prefetch(prefetched)
 
-    def _resume_prefetch(self, batch_size: int | None, ahead: list[Batch]) -> None:
+    @contextmanager
+    def _still(self) -> Iterator[list[dict[str, Any]]]:
+        """Hold the lock at an instant when every prefetched batch is complete; give those."""
+        store = self._engine
+        if store.lock.held():
+            raise RuntimeError(MID_CALL_MESSAGE)
+        done: dict[Job, bool] = {}
+        while True:
+            with store.lock:
+                jobs = [] if self._prefetcher is None else list(self._prefetcher.jobs)
+                if all(job in done for job in jobs):
+                    batches = (job.batch for job in jobs if done[job])
+                    yield [
+                        {name: getattr(batch, name) for name in _BATCH_FIELDS}
+                        for batch in batches
+                        if not store.ring.cleared_since(batch.chosen_at)
+                    ]
+                    return
+            done = {job: job.run() for job in jobs}
+
+    @contextmanager
+    def _undoing_outside_state(self) -> Iterator[None]:
+        """On failure, put back the state that the arena's draft does not cover."""
+        own_parts = [p for p in (self._sampler, self._writer) if is_custom(type(p), "state_dict")]
+        holders: list[Any] = [self._transform, *own_parts]
+        before = [(holder, copy.deepcopy(holder.state_dict())) for holder in holders]
+        try:
+            yield
+        except BaseException:
+            for holder, state in before:
+                holder.load_state_dict(state)
+            raise
+
+    def _resume_prefetch(self, prefetched: list[dict[str, Any]]) -> None:
+        self._discard_prefetched()
         if self._prefetcher is not None:
-            with self._store.lock:
-                clears = self._store.ring.counters[CLEARS]
-            self._prefetcher.put(batch_size, [replace(batch, clears=clears) for batch in ahead])
+            now = self._engine.ring.now()
+            self._prefetcher.jobs.extend(Job(Batch(**b, chosen_at=now), None) for b in prefetched)
 
-    def _snapshot_all(self, ahead: list[Batch]) -> dict[str, Any]:
+    def _snapshot_all(self, prefetched: list[dict[str, Any]]) -> dict[str, Any]:
         """With the lock held, `state_dict` without the copy."""
-        prefetched = [
-            {
-                name: copy.deepcopy(getattr(batch, name))
-                for name in ("data", "info", "slots", "ran_out")
-            }
-            for batch in ahead
-        ]
         return {
             "_storage": self._storage._snapshot(),
             "_sampler": _snapshot_of(self._sampler),
@@ -103,11 +112,8 @@ class Saving(BufferCore):
             "_transforms": self._transform.state_dict(),
             "_batch_size": self._batch_size,
             "_rng": self._seeds.snapshot(),
-            "_reading": {
-                "next_is_none": self._next_is_none,
-                "prefetch_size": None if self._prefetcher is None else self._prefetcher.batch_size,
-                "prefetched": prefetched,
-            },
+            "_next_is_none": self._next_is_none,
+            "_prefetched": prefetched,
         }
 
 

@@ -9,14 +9,15 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from relive.buffers.prefetch import Batch
+from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.engine.columns import ONE_STEP
 from relive.engine.convert import reduce_scores, to_slots
 from relive.engine.items import count_records
-from relive.engine.object_columns import entries_of
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import NestedKey, as_path, lookup
+from relive.engine.structure import NestedKey, as_path, describe, lookup
 from relive.engine.tensordicts import put_entry
+from relive.parts import is_custom
 from relive.samplers.base import GENERATION_KEY, Sampler, slots_of
 from relive.storages.base import Storage
 from relive.writers.base import Writer
@@ -39,6 +40,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
     """
 
     _default_writer = TensorDictRoundRobinWriter
+    _annotates = True
 
     def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
         self.priority_key = priority_key
@@ -54,8 +56,11 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """`ReplayBuffer.extend`. With `update_priority=False`, `priority_key` is only stored."""
-        write = self._write if update_priority is not False else super()._write
-        index: Tensor = write(self._before_extend(data), self._dim_extend)
+        if self._transform._on_write:
+            data = self._inverted_batch(data)
+        prioritize = self._prioritized and update_priority is not False
+        write = TensorDictReplayBuffer._write if prioritize else ReplayBuffer._write
+        index: Tensor = write(self, data, self._dim_extend)
         return index
 
     def sample(
@@ -64,7 +69,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         return_info: bool = False,
         include_info: bool | None = None,
     ) -> Any:
-        """`ReplayBuffer.sample`. With `include_info=False`, the batch holds only `index` of its info."""
+        """`ReplayBuffer.sample`. With `include_info=False`, the batch gains only `index`."""
         batch = self._sample(batch_size)
         data = batch.data
         if include_info is not None:
@@ -76,7 +81,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         return (data, batch.info) if return_info else data
 
     def update_tensordict_priority(self, data: Any) -> None:
-        """Set the priorities of a sampled batch from its `priority_key`, or without one the default.
+        """Set the priorities of a sampled batch to its `priority_key`, or else the default.
 
         Several values for one record are reduced. Records that were overwritten since they were
         sampled are skipped. Does nothing if the sampler has no priorities.
@@ -86,13 +91,16 @@ class TensorDictReplayBuffer(ReplayBuffer):
         index, generations = data.get(INDEX_KEY, None), data.get(GENERATION_KEY, None)
         if index is None:
             raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
-        values, store = lookup(data, self._priority_path), self._store
-        store.settle()
+        if self._storage.ndim > 1 and index.ndim != data.ndim + 1:
+            raise ValueError(
+                "these records lack their lanes; use a sampled batch or update_priority"
+            )
+        values, store = lookup(data, self._priority_path), self._engine
         with store.lock:
             ring = self._storage._ring()
             slots = slots_of(index, ring) if ring.ndim == 1 else self._slots_of_pairs(index)
             if generations is not None:
-                slots = ring.stamps.still_present(slots, to_slots(generations))
+                slots = ring.still_present(slots, to_slots(generations))
             if slots.ndim > 1:
                 slots = _one_per_record(slots)
             if values is None:
@@ -104,32 +112,46 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 )
 
     def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
-        if hasattr(storage, "_store"):
-            storage._store.mark_indexed()
+        if hasattr(storage, "_engine"):
+            storage._engine.mark_indexed()
         super()._assemble(storage, sampler, writer)
+        self._custom_info = is_custom(type(sampler), "sample")
         self._prioritized = type(sampler).update_priority is not Sampler.update_priority
 
-    def _write(self, data: Any, step_axis: int | None) -> Any:
-        values = entries_of(data, self._priority_path) if self._prioritized else None
+    def _write(self, data: Any, step_axis: int) -> Any:
+        values = self._given_priorities(data) if self._prioritized else None
         if values is None:
             return ReplayBuffer._write(self, data, step_axis)
-        with self._store.lock:
+        with self._engine.lock:
             priorities = self._written_priorities(values, step_axis)
-            self._sampler._check_priorities(priorities)
+            try:
+                self._sampler._check_priorities(priorities)
+            except ValueError as error:
+                raise ValueError(f"{describe(self._priority_path)}: {error}") from None
             index = ReplayBuffer._write(self, data, step_axis)
             if index is not None:
                 self._sampler.update_priority(index, priorities.view(-1), storage=self._storage)
             return index
 
-    def _written_priorities(self, values: Any, step_axis: int | None) -> Tensor:
+    def _given_priorities(self, data: Any) -> Any:
+        if not isinstance(data, list):
+            return lookup(data, self._priority_path)
+        values = [lookup(record, self._priority_path) for record in data]
+        if all(value is None for value in values):
+            return None
+        return [self._sampler.default_priority if value is None else value for value in values]
+
+    def _written_priorities(self, values: Any, step_axis: int) -> Tensor:
         """One priority per record, in the order of their slots."""
-        if isinstance(values, list) and not (step_axis is not None and self._storage.ndim == 1):
+        if isinstance(values, list) and not (step_axis != ONE_STEP and self._storage.ndim == 1):
             values = torch.stack([torch.as_tensor(value) for value in values])
         if isinstance(values, list):
             return self._priorities(values, (count_records(values),))
         values = torch.as_tensor(values)
-        values = values.transpose(0, step_axis) if step_axis and values.ndim > step_axis else values
-        return self._priorities(values, values.shape[: self._storage.ndim - (step_axis is None)])
+        values = values.transpose(0, step_axis) if values.ndim > step_axis > 0 else values
+        return self._priorities(
+            values, values.shape[: self._storage.ndim - (step_axis == ONE_STEP)]
+        )
 
     def _priorities(self, values: Any, shape: tuple[int, ...]) -> Tensor:
         reduction = getattr(self._sampler, "reduction", "max")
@@ -137,7 +159,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     def _slots_of_pairs(self, index: Any) -> Tensor:
         """Like `slots_of`, but rows that an `empty` took away are for the generations to judge."""
-        ring = self._store.ring
+        ring = self._engine.ring
         return slots_of(index, ring, (ring.rows, *ring.lane_shape))
 
     def _annotate(self, data: Any, batch: Batch, *, again: bool = False) -> Any:
@@ -146,23 +168,22 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 data = TensorDict(data, batch_size=batch.slots.shape)  # from a user's storage
             elif not isinstance(data, TensorDictBase):
                 return data
-        shape = batch.slots.shape
-        if (again or self._collate_fn is not None) and data.batch_size[: len(shape)] != shape:
+        slots = batch.slots
+        if (again or self._collate_fn) and data.batch_size[: slots.ndim] != slots.shape:
             return data
         for key, value in batch.info.items():
             if again and key in data.keys(include_nested=True):
                 continue
             if type(value) is tuple:
                 value = torch.stack(value, -1)
-            elif type(value) is not Tensor or value.shape[: len(shape)] != shape:
-                value = torch.as_tensor(value)
-                value = (
-                    value
-                    if value.shape[: len(shape)] == shape
-                    else value.expand(*shape, *value.shape)
-                )
-            put_entry(data, key, value, len(shape))
+            elif self._custom_info:
+                value = _for_each_record(torch.as_tensor(value), slots.shape)
+            put_entry(data, key, value, slots.ndim)
         return data
+
+
+def _for_each_record(value: Tensor, shape: torch.Size) -> Tensor:
+    return value if value.shape[: len(shape)] == shape else value.expand(*shape, *value.shape)
 
 
 def _one_per_record(slots: Tensor) -> Tensor:

@@ -7,10 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from relive.buffers.core import BufferCore
+from relive.engine.columns import ONE_STEP
 from relive.engine.convert import to_slots
 from relive.engine.items import private_copy, stack
 from relive.engine.ring import WRITTEN
 from relive.engine.structure import as_path, is_batched, is_key
+from relive.writers.base import Writer
 
 
 class Writing(BufferCore):
@@ -21,9 +23,7 @@ class Writing(BufferCore):
         """
         if self._transform._on_write:
             data = self._transform.inv(private_copy(data))
-        if self._store.draws:
-            self._store.settle()
-        return self._write(data, None)
+        return self._write(data, ONE_STEP)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """Write a batch and return its indices; -1 marks a record that the writer turned down.
@@ -33,20 +33,21 @@ class Writing(BufferCore):
         """
         if update_priority:
             raise NotImplementedError("only TensorDict buffers read priorities from their data")
-        index: Tensor = self._write(self._before_extend(data), self._dim_extend)
+        if self._transform._on_write:
+            data = self._inverted_batch(data)
+        index: Tensor = self._write(data, self._dim_extend)
         return index
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Edit stored records, or one key of all of them. Their priorities stay as they are."""
-        self._store.settle()
-        if is_key(index):
-            with self._store.lock:
-                self._storage._patch_key(as_path(index), slice(None), value, self._dim_extend)
-            return
-        if self._transform._on_write:
+        if self._transform._on_write and not is_key(index):
             value = self._transform.inv(private_copy(value))
-        with self._store.lock:
-            self._storage._patch(index, value, self._dim_extend)
+        with self._engine.lock:
+            self._engine.settle()
+            if is_key(index):
+                self._storage._patch_key(as_path(index), slice(None), value, self._dim_extend)
+            else:
+                self._storage._patch(index, value, self._dim_extend)
 
     def update_priority(self, index: Any, priority: Any) -> None:
         """Set the priorities at `index`, from one value or one for each.
@@ -54,59 +55,50 @@ class Writing(BufferCore):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
-        if self._store.draws:
-            self._store.settle()
-        with self._store.lock:
+        with self._engine.lock:
             self._sampler.update_priority(index, priority, storage=self._storage)
 
     def mark_update(self, index: Any) -> None:
         """Give the records at `index` the priority of new ones."""
-        self._store.settle()
-        with self._store.lock:
+        with self._engine.lock:
             self._sampler.mark_update(index, storage=self._storage)
 
     def empty(self, empty_write_count: bool = True) -> None:
         """Forget every record. The fields stay as the first write fixed them."""
         self._discard_prefetched()
-        with self._store.lock:
+        with self._engine.lock:
             self._storage._clear(keep_write_count=not empty_write_count)
             self._sampler._empty()
             self._writer._empty(empty_write_count)
             self._sampler._ran_out = self._next_is_none = False
 
-    def _before_extend(self, data: Any) -> Any:
-        if self._transform._on_write:
-            data = private_copy(data)
-            if not isinstance(data, list):
-                data = self._transform.inv(data)
-            elif data and all(map(is_batched, data)):
-                data = self._transform.inv(stack(data))
-            else:
-                data = [self._transform.inv(record) for record in data]
-        if self._store.draws:
-            self._store.settle()
-        return data
+    def _inverted_batch(self, data: Any) -> Any:
+        data = private_copy(data)
+        if not isinstance(data, list):
+            return self._transform.inv(data)
+        if data and all(map(is_batched, data)):
+            return self._transform.inv(stack(data))
+        return [self._transform.inv(record) for record in data]
 
-    def _write(self, data: Any, step_axis: int | None) -> Any:
-        """Write one record, or with a `step_axis` a batch."""
-        writer, store = self._writer, self._store
+    def _write(self, data: Any, step_axis: int) -> Any:
+        """Write a batch, or one record if `step_axis` is ONE_STEP."""
+        if self._has_own_parts:
+            return self._write_with_own_parts(data, step_axis)
+        return self._writer._place(data, step_axis)
+
+    def _write_with_own_parts(self, data: Any, step_axis: int) -> Any:
+        """Call the public methods of users' own parts, which the store cannot keep up to date."""
+        store, single = self._engine, step_axis == ONE_STEP
         with store.lock:
-            if not self._tells_parts:
-                return (
-                    writer.add(data) if step_axis is None else writer._extend_along(data, step_axis)
-                )
+            store.settle()
             written = self._storage._ring().counters[WRITTEN]
-            index = writer.add(data) if step_axis is None else writer._extend_along(data, step_axis)
-            if index is not None:
-                self._tell_parts(index, step_axis is None, store.ring.counters[WRITTEN] == written)
+            index = Writer._place(self._writer, data, step_axis)
+            if index is None:
+                return None
+            if store.ring.counters[WRITTEN] == written:
+                slots = to_slots(index).reshape(-1)
+                self._storage._note_written(slots, int((slots >= 0).sum()))
+            kept = index[index >= 0] if not single and index.ndim == 1 else index
+            self._sampler.mark_update(kept, storage=self._storage)
+            (self._sampler.add if single else self._sampler.extend)(kept)
             return index
-
-    def _tell_parts(self, index: Any, single: bool, unnoticed: bool) -> None:
-        """Let users' own parts, which the store cannot keep up to date, follow a write."""
-        slots = to_slots(index).reshape(-1)
-        if unnoticed and (slots >= 0).any():
-            self._storage._note_written(slots, int((slots >= 0).sum()))
-        if single:
-            self._sampler.add(index)
-        else:
-            self._sampler.extend(index[index >= 0] if index.ndim == 1 else index)

@@ -61,7 +61,7 @@ class Arena:
 
     def at_least(self, name: str, dtype: DTypeLike, length: int) -> tuple[NDArray[Any], bool]:
         """The array's first `length` items, and whether it had to be made or lengthened."""
-        old = self[name] if name in self else None
+        old = self[name] if name in self._places else None
         if old is not None and len(old) >= length:
             return old[:length], False
         new = self.create(name, dtype, length)

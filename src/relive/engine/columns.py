@@ -25,21 +25,23 @@ class Checked:
     schema: Any = None  # set when the columns must first grow to hold it
 
 
+def match_nothing(data: Any, step_axis: int) -> None:
+    return None
+
+
 class Columns(ABC):
     """The store calls these with its lock held. Only `write` and `write_at` touch records."""
 
     grows: ClassVar[bool] = True  # whether slots are allocated as they are needed
     record_bytes = 0
     readable = True
+    # Gives rows ready to write, if its data needs neither converting nor explaining.
+    match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
     table: Any = None  # the native table, which a shared journal needs
 
     def map(self, arena: Arena, ring: Ring) -> None:
         """Take up the arena's current manifest."""
         self.ring = ring
-
-    def match(self, data: Any, step_axis: int) -> Sized | None:
-        """Rows ready to write, if `data` needs neither converting nor explaining."""
-        return None
 
     @abstractmethod
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
@@ -86,7 +88,7 @@ class Columns(ABC):
 
     @abstractmethod
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
-        """Draft columns that hold the saved records. What cannot be drafted is returned to run last."""
+        """Draft columns that hold the saved records; return a last step for what has no draft."""
 
     @abstractmethod
     def blank(self) -> Columns:

@@ -43,8 +43,9 @@ def to_tensor(value: Any, path: Path) -> Tensor:
     if isinstance(value, np.ndarray | np.generic | Number | list | range):
         try:
             array = np.asarray(value)
-            native = array.dtype.newbyteorder("=")
-            return torch.from_numpy(np.require(array, native, ["C", "A", "W"]))
+            odd_strides = any(step < 0 or step % (array.itemsize or 1) for step in array.strides)
+            needs: Any = ["A", "W", "O"] if odd_strides else ["A", "W"]
+            return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), needs))
         except (TypeError, ValueError) as error:
             raise TypeError(f"{describe(path)} is not an array of numbers: {error}") from None
     raise TypeError(

@@ -76,12 +76,12 @@ def _like(model: Any, values: Sequence[Any]) -> Any:
 
 
 def private_copy(data: Any) -> Any:
-    """A copy that a transform may change in place."""
+    """A copy of the containers, tensors and arrays in `data`; other objects stay shared."""
     return map_tensors(data, _cloned, np.copy)
 
 
 def _cloned(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone()
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 def detached(item: Any) -> Any:

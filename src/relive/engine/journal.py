@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ _KEPT_WORDS = 8 << 20  # a journal larger than this 64 MB is given back after it
 class PrivateJournal:
     """Only an exception or a fork can interrupt a private write, and its input survives both."""
 
+    room = math.inf
     oversized = False
 
     def __init__(self) -> None:
-        self._entry: tuple[Any, Tensor | None] = (None, None)
+        self.entry: tuple[Any, Tensor | None] | None = None
 
     def fits(self, records: int, slots: Tensor | None) -> bool:
         return True
@@ -30,13 +32,11 @@ class PrivateJournal:
         pass
 
     def record(self, rows: Any, slots: Tensor | None) -> None:
-        self._entry = rows, slots
+        self.entry = rows, slots
 
     def recall(self) -> tuple[Any, Tensor | None]:
-        return self._entry
-
-    def forget(self) -> None:
-        self._entry = (None, None)
+        assert self.entry is not None
+        return self.entry
 
 
 class SharedJournal:
@@ -49,12 +49,12 @@ class SharedJournal:
             arena.create(_SLOTS, np.int64, _SMALLEST_WORDS)
         self._rows, self._slots = arena[_ROWS], arena[_SLOTS]
         self._head = self._slots.data  # whether there are rows, and the slot count or -1
+        self.entry = None  # nothing is kept in this process
+        self.room = 0 if table is None else table.journal_room(self._rows.nbytes)  # in records
         self.oversized = len(self._rows) + len(self._slots) > _KEPT_WORDS
 
     def fits(self, records: int, slots: Tensor | None) -> bool:
-        return self._table.journal_bytes(records) <= self._rows.nbytes and (
-            slots is None or 2 + slots.numel() <= len(self._slots)
-        )
+        return records <= self.room and (slots is None or 2 + slots.numel() <= len(self._slots))
 
     def grow(self, records: int, slots: Tensor | None) -> None:
         """Draft a journal that fits, with room to spare so that this is rare."""
@@ -75,6 +75,3 @@ class SharedJournal:
         rows = self._table.saved(self._rows) if self._head[0] else None
         count = self._head[1]
         return rows, None if count < 0 else torch.from_numpy(self._slots[2 : 2 + count].copy())
-
-    def forget(self) -> None:
-        pass

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Checked, Columns
-from relive.engine.items import detached, unstack
+from relive.engine.items import detached, private_copy, unstack
 from relive.engine.ring import Ring
 from relive.engine.structure import Path, is_batched, lookup, map_tensors
 
@@ -47,7 +47,7 @@ class ObjectColumns(Columns):
     def read(self, slots: Tensor) -> Any:
         return self._pick(slots.tolist())
 
-    def read_key(self, path: Path, slots: Tensor) -> list[Any] | None:
+    def read_key(self, path: Path, slots: Tensor) -> Any:
         return entries_of(self.read(slots), path)
 
     def snapshot(self) -> dict[str, Any]:
@@ -58,7 +58,7 @@ class ObjectColumns(Columns):
             raise ValueError("the saved storage holds tensors, and this one holds Python objects")
         if len(saved["items"]) != ring.length:
             raise ValueError("the saved records do not match their count")
-        arena.hold([self._storable(item) for item in saved["items"]])
+        arena.hold([self._storable(private_copy(item)) for item in saved["items"]])
 
     def blank(self) -> ObjectColumns:
         return ObjectColumns(self.device)
@@ -66,8 +66,8 @@ class ObjectColumns(Columns):
     def _pick(self, slots: Any) -> Any:
         if isinstance(slots, list):
             return [self._pick(slot) for slot in slots]
-        if not 0 <= slots < self.ring.stored:
-            raise IndexError(f"index {slots} is outside the {self.ring.stored} stored records")
+        if not 0 <= slots < self.ring.stored():
+            raise IndexError(f"index {slots} is outside the {self.ring.stored()} stored records")
         return self.items[slots]
 
     def _storable(self, item: Any) -> Any:

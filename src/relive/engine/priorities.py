@@ -50,14 +50,14 @@ class Priorities(State):
 
     def update(self, slots: Tensor, priorities: Tensor) -> None:
         """Changes nothing unless all is valid. Negative slots are skipped."""
-        self.tree.update(slots, priorities, self.ring.stored)
+        self.tree.update(slots, priorities, self.ring.stored())
         if self._negated is not None:
             self._track(slots[slots >= 0])
 
     def set_alpha(self, alpha: float) -> None:
         self.check_values(torch.tensor([self.settings[HIGHEST]], dtype=torch.float64), alpha)
         self.settings[ALPHA] = alpha  # type: ignore[call-overload]
-        self.tree.rebuild(self.ring.stored, self.ring.touched_slots)
+        self.tree.rebuild(self.ring.stored(), self.ring.touched_slots)
 
     def appended(self, row: int, rows: int) -> None:
         if self._negated is not None:
@@ -79,7 +79,7 @@ class Priorities(State):
         self.rebuild()
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
-        stored, touched = self.ring.stored, self.ring.touched_slots
+        stored, touched = self.ring.stored(), self.ring.touched_slots
         self.tree.rebuild(stored, touched)
         if self._negated is not None:
             self._negated.update(np.arange(stored, touched), np.array(np.nan))
@@ -90,7 +90,7 @@ class Priorities(State):
     def check(self) -> None:
         for word, value in enumerate(self.settings):
             check_setting(word, value)
-        self.check_values(torch.from_numpy(self.raw[: self.ring.stored]))
+        self.check_values(torch.from_numpy(self.raw[: self.ring.stored()]))
 
     def _track(self, slots: Tensor) -> None:
         assert self._negated is not None

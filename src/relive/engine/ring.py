@@ -22,13 +22,14 @@ WRITTEN = 1  # the public write count
 TOUCHED = 2  # no row from here on was ever written
 EDITS = 3  # counts the changes that are not appends
 CLEARS = 4  # counts the times that all records went at once
-# What the write under way makes of the first two, and the rows that it appends.
-NEXT_HEAD, NEXT_WRITTEN, APPENDED = 5, 6, 7
+APPENDED = 7  # the rows that the write under way appends; `plan` keeps its other effects in between
+
+Moment = tuple[int, int, int]  # HEAD, EDITS and CLEARS
 
 _COUNTERS, _STAMPS = "ring/counters", "ring/stamps"
 
 
-class Ring:
+class Ring(_native.Ring):
     """A view of the arena, remade whenever its manifest changes."""
 
     def __init__(self, arena: Arena) -> None:
@@ -39,19 +40,14 @@ class Ring:
         self.lanes = math.prod(self.lane_shape)
         self.period = period_of(self.max_size, self.lane_shape)
         self.capacity = self.rows * self.lanes
-        self.counters = arena.at_least(_COUNTERS, np.int64, 8)[0].data
-        self.stamp_array = arena.at_least(_STAMPS, np.int64, self.rows)[0]
-        self.stamps = _native.Stamps(self.stamp_array, self.lanes)
+        counters = arena.at_least(_COUNTERS, np.int64, 8)[0]
+        self.counters = counters.data
+        self.stamps = arena.at_least(_STAMPS, np.int64, self.rows)[0]
+        super().__init__(counters, self.stamps, self.lanes, self.period)
 
     @property
     def length(self) -> int:
-        head: int = self.counters[HEAD]
-        return head if head < self.period else self.period
-
-    @property
-    def stored(self) -> int:
-        head: int = self.counters[HEAD]
-        return (head if head < self.period else self.period) * self.lanes
+        return self.stored() // self.lanes
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,6 +63,19 @@ class Ring:
         touched: int = self.counters[TOUCHED]
         return touched * self.lanes
 
+    def cleared_since(self, moment: Moment) -> bool:
+        return bool(self.counters[CLEARS] != moment[2])
+
+    def changed_since(self, moment: Moment, slots: Tensor) -> bool:
+        """Whether any of `slots` may have been written after `moment`."""
+        head, edits, _ = moment
+        appended = self.counters[HEAD] - head
+        if self.counters[EDITS] != edits:
+            return True
+        return bool(
+            appended and ((slots.numpy() // self.lanes - head) % self.period < appended).any()
+        )
+
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)
 
@@ -81,7 +90,7 @@ class Ring:
             "lane_shape": list(self.lane_shape) if self.rows else None,
             "head": self.counters[HEAD],
             "write_count": self.counters[WRITTEN],
-            "stamps": torch.from_numpy(self.stamp_array[: self.counters[TOUCHED]]),
+            "stamps": torch.from_numpy(self.stamps[: self.counters[TOUCHED]]),
         }
 
     def replace(self, arena: Arena, saved: dict[str, Any], *, grows: bool) -> Ring:
@@ -104,10 +113,11 @@ class Ring:
         ring = Ring(arena)
         if not 0 <= min(head, ring.period) <= touched <= ring.rows:
             raise ValueError("the saved cursor lies outside the saved rows")
-        torch.from_numpy(ring.stamp_array[:touched]).copy_(stamps)
+        torch.from_numpy(ring.stamps[:touched]).copy_(stamps)
         for word, value in ((HEAD, head), (WRITTEN, saved["write_count"]), (TOUCHED, touched)):
             ring.counters[word] = value
-        ring.counters[CLEARS] = self.counters[CLEARS] + 1
+        for word in (EDITS, CLEARS):
+            ring.counters[word] = self.counters[word] + 1
         return ring
 
 

@@ -55,8 +55,10 @@ class State:
 
     def per_slot(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """One saved value for each slot, zero at first."""
-        array, _ = self._at_least(saved_prefix(self._name) + name, dtype, self.ring.capacity)
-        self._saved[name] = array, True
+        full_name = saved_prefix(self._name) + name
+        array, _ = self._at_least(full_name, dtype, self.ring.capacity)
+        # Before there are slots, values that were loaded for them are kept whole.
+        self._saved[name] = (array, True) if self.ring.rows else (self._arena[full_name], False)
         return array
 
     def derived(self, name: str, dtype: DTypeLike, length: int) -> NDArray[Any]:
@@ -91,7 +93,7 @@ class State:
 
     def snapshot(self) -> dict[str, Any]:
         arrays = {
-            name: torch.from_numpy(array[: self.ring.stored] if per_slot else array)
+            name: torch.from_numpy(array[: self.ring.stored()] if per_slot else array)
             for name, (array, per_slot) in self._saved.items()
         }
         return {"kind": self.kind, "config": self.config, "arrays": arrays}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,11 +13,15 @@ import torch
 from relive.engine import transaction
 from relive.engine.arena import MANIFEST, UNFINISHED, Arena
 from relive.engine.columns import Columns
+from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
 from relive.engine.ring import Ring
 from relive.engine.state import State, derived_prefix, saved_prefix
 
+MID_CALL_MESSAGE = (
+    "cannot save a buffer from inside one of its own calls; in a signal handler, set a flag instead"
+)
 _DRAFT = -1  # as the lock's `seen_manifest`: what we hold is not what is published
 
 
@@ -44,7 +47,7 @@ class Store:
         self.columns = columns
         self.abandoned: list[str] = []  # states whose owner is gone
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
-        self.draws: set[Future[Any]] = set()  # that prefetching has asked for but not yet made
+        self.gathers: dict[object, Callable[[], None]] = {}  # that prefetching has put off
         self._view_edits: dict[str, int] = {}
         # Weak, so that the memory is freed as soon as the last user drops the store.
         this = weakref.proxy(self)
@@ -83,9 +86,9 @@ class Store:
             self.lock.wake()
 
     def settle(self) -> None:
-        """Let prefetched draws happen before a change, so that batches never depend on timing."""
-        if self.draws and not self.lock.held():
-            wait(self.draws.copy())
+        """With the lock held, let those who chose records gather them before they change."""
+        while self.gathers:
+            self.gathers.popitem()[1]()
 
     def add_state(self, kind: type[State], config: dict[str, Any]) -> str:
         with self.change():
@@ -126,6 +129,8 @@ class Store:
 
     def snapshot(self) -> dict[str, Any]:
         """With the lock held, the ring and its records; tensors are views."""
+        if self.arena.words[UNFINISHED] or self._last_steps is not None:
+            raise RuntimeError(MID_CALL_MESSAGE)
         return self.ring.snapshot() | self.columns.snapshot()
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -143,8 +148,8 @@ class Store:
                 "classes": self.columns.classes(),  # so that unpickling imports them
                 "on_disk": self.arena.memory.on_disk,
                 "meta": {key: self.arena.meta[key] for key in ("indexed", "serial")},
-                "rows": compact_copy(self.snapshot()),
-                "states": {name: compact_copy(s.snapshot()) for name, s in self.states.items()},
+                "rows": private_copy(self.snapshot()),
+                "states": {name: private_copy(s.snapshot()) for name, s in self.states.items()},
             }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -198,7 +203,7 @@ _stores: weakref.WeakSet[Store] = weakref.WeakSet()
 def _after_fork() -> None:
     # To the child, the other threads have died wherever they were.
     for store in _stores:
-        store.draws = set()
+        store.gathers.clear()
         if store.arena.memory.shared:
             store.lock.forget_holder()
         else:
@@ -206,12 +211,3 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-
-
-def compact_copy(saved: Any) -> Any:
-    """A snapshot that no longer looks at the arena. Python objects among the records stay shared."""
-    if isinstance(saved, torch.Tensor):
-        return saved.detach().clone(memory_format=torch.contiguous_format)
-    if isinstance(saved, dict):
-        return {k: list(v) if k == "items" else compact_copy(v) for k, v in saved.items()}
-    return [compact_copy(value) for value in saved] if isinstance(saved, list) else saved

@@ -94,6 +94,10 @@ def take_apart(data: Any, path: Path = ()) -> Any:
 
 
 def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
+    members = getattr(data, "tensordicts", ())  # of a lazy stack, which hides keys that some lack
+    if len(keys := {frozenset(member.keys()) for member in members}) > 1:
+        odd = min(frozenset.union(*keys) - frozenset.intersection(*keys))
+        raise ValueError(f"only some of the stacked records have {describe((*path, odd))}")
     try:
         return list(data.items())
     except RuntimeError as error:  # a lazy stack of different shapes
@@ -190,6 +194,14 @@ def lookup(data: Any, path: Path) -> Any:
 
 def nest(path: Path, value: Any) -> Any:
     return reduce(lambda inner, key: {key: inner}, reversed(path), value)
+
+
+def take(data: Any, index: Any) -> Any:
+    """`index` applied to every tensor and array in `data`."""
+    if is_batched(data):
+        return data[index]
+    array_index = index.numpy() if isinstance(index, Tensor) else index
+    return map_tensors(data, lambda tensor: tensor[index], lambda array: array[array_index])
 
 
 def map_tensors(

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from relive.engine.arena import Arena
-from relive.engine.columns import Checked, Columns
+from relive.engine.columns import Checked, Columns, match_nothing
 from relive.engine.ring import Ring, period_of
 from relive.engine.schema import (
     INDEX_KEY,
@@ -34,8 +37,7 @@ from relive.engine.structure import (
     leaves,
 )
 from relive.engine.tables import column_in, make_table, pack
-
-_CPU = torch.device("cpu")
+from relive.engine.tensordicts import CPU
 
 
 class TensorColumns(Columns):
@@ -53,7 +55,7 @@ class TensorColumns(Columns):
         self.tensors: dict[Path, Tensor] = {}
         self.table: Any = None
         # All views of a field share the version counter of its token.
-        self._tokens: dict[Path, Tensor] = defaultdict(lambda: torch.empty(0))
+        self._tokens: dict[Path, Tensor] = defaultdict(functools.partial(torch.empty, 0))
 
     def map(self, arena: Arena, ring: Ring) -> None:
         self.ring = ring
@@ -61,6 +63,7 @@ class TensorColumns(Columns):
         self._indexed: bool = arena.meta["indexed"]
         if arena.meta.get("schema") is None:
             self.schema, self.table, self.tensors = None, None, {}
+            self.match = match_nothing
             return
         self.schema = self._buildable(from_json(arena.meta["schema"]))
         self.tensors = self._find_tensors(arena, ring, self.schema)
@@ -68,10 +71,9 @@ class TensorColumns(Columns):
         self.table = make_table(
             self.schema, [*self.tensors.values()], ring, movable=self.wraps, indexed=self._indexed
         )
+        self.match = self.table.match
+        self.write = self.table.write  # type: ignore[method-assign]
         self.build = builder(self.schema, self.device)
-
-    def match(self, data: Any, step_axis: int) -> Sized | None:
-        return None if self.table is None else self.table.match(data, step_axis)
 
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         drop_index = self._indexed and (INDEX_KEY,) not in self.tensors
@@ -96,15 +98,12 @@ class TensorColumns(Columns):
         records = math.prod(checked.lead)
         rows: Sized | None = self.table.match_fields(checked.values, records, partial)
         if rows is None:  # strided, on another device, or a view of these very columns
-            fresh = {"device": _CPU, "copy": True, "memory_format": torch.contiguous_format}
+            fresh = {"device": CPU, "copy": True, "memory_format": torch.contiguous_format}
             values = [None if value is None else value.to(**fresh) for value in checked.values]
             rows = self.table.match_fields(values, records, partial)
         if rows is None:
             raise TypeError("the data holds a tensor whose values cannot be read")
         return rows
-
-    def write(self, rows: Any, first: int) -> None:
-        self.table.write(rows, first)
 
     def write_at(self, rows: Any, slots: Tensor) -> None:
         self.table.write_at(rows, slots)
@@ -112,7 +111,7 @@ class TensorColumns(Columns):
     def read(self, slots: Tensor) -> Any:
         if self.table is None:
             raise IndexError("nothing has been written to the storage yet")
-        return self.build(self.table.read(slots, self.ring.stored), slots.shape)
+        return self.build(self.table.read(slots, self.ring.stored()), slots.shape)
 
     def read_key(self, path: Path, slots: Tensor) -> Tensor | None:
         if path not in self.tensors:
@@ -131,7 +130,7 @@ class TensorColumns(Columns):
                 if path not in self.outside:
                     # A storage of its own: torch may move that one, as when it sends it to
                     # another process, and saves no more than it spans.
-                    values, part = torch.from_dlpack(part), self._tokens[path].detach()
+                    values, part = from_dlpack(part), self._tokens[path].detach()
                     part.data = values
                 views.append(part)
         return self.build(views, shape)
@@ -158,7 +157,7 @@ class TensorColumns(Columns):
             return None
         schema = self._buildable(from_json(saved["schema"]))
         self._check_saved(schema, saved["fields"], ring)
-        self.device = self.device or _CPU
+        self.device = self.device or CPU
         kept = set(self.outside) if self.wraps else set()
         self._allocate(arena, schema, known=kept)
         targets = self._find_tensors(arena, ring, schema)
@@ -200,6 +199,9 @@ class TensorColumns(Columns):
     def _buildable(self, schema: Any) -> Any:
         if self._indexed and getattr(schema, "kind", None) not in MAPPING_KINDS:
             raise ValueError("this buffer holds TensorDicts; got a tensor or a tuple")
+        if self._indexed and isinstance(stored_index := schema.children.get(INDEX_KEY), Field):
+            optional = {INDEX_KEY: replace(stored_index, optional=True)}  # reads override it anyway
+            schema = replace(schema, children=schema.children | optional)
         return buildable(schema, () if self._indexed else None)
 
     def _allocate(self, arena: Arena, schema: Any, known: set[Path]) -> None:
@@ -208,7 +210,7 @@ class TensorColumns(Columns):
         shape = (period_of(arena.meta["max_size"], lane_shape), *lane_shape)
         places = arena.meta.setdefault("places", [])
         arena.meta["schema"] = to_json(schema)
-        if self.device != _CPU:
+        if self.device != CPU:
             tensors = {
                 path: torch.zeros(shape + field.shape, dtype=field.dtype, device=self.device)
                 for path, field in new

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 
 Entries = dict[Any, Any]
 ENTRIES_ATTRIBUTE = "_tensordict"
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
 
 
 def _new_checked(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
@@ -18,19 +18,20 @@ def _new_checked(entries: Entries, batch_size: torch.Size, device: torch.device 
 
 
 def _new_unchecked(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
-    return TensorDict._new_unsafe(entries, batch_size, device, nested=False)
+    made = object.__new__(TensorDict)
+    made._tensordict = entries
+    made._batch_size = batch_size
+    made._device = device
+    made._td_dim_names = None
+    return made
 
 
 def _private_parts_work() -> bool:
-    value, size = torch.zeros(2), torch.Size([2])
+    """Whether our constructor sets exactly what the public one does."""
+    arguments = {"a": torch.zeros(())}, torch.Size(), CPU
     try:
-        made = _new_unchecked({"a": value}, size, _CPU)
-        getattr(made, ENTRIES_ATTRIBUTE)["b"] = value
-        return bool(
-            made["a"] is made["b"] is value
-            and (made.batch_size, made.device, made[0].batch_size) == (size, _CPU, ())
-            and type(getattr(made, ENTRIES_ATTRIBUTE)) is dict
-        )
+        ours, public = vars(_new_unchecked(*arguments)), vars(_new_checked(*arguments))
+        return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
     except Exception:
         return False
 
@@ -47,12 +48,13 @@ DICT_HOLDER: type | None = TensorDict if _FAST else None
 
 def put_entry(batch: Any, key: Any, value: torch.Tensor, lead_dims: int) -> None:
     """Add a CPU value for each record to a batch of ours, repeated over its further dimensions."""
-    size = batch.batch_size
+    plain = batch.__class__ is DICT_HOLDER
+    size = batch._batch_size if plain else batch.batch_size
     if len(size) > lead_dims:
         lead, rest = value.shape[:lead_dims], value.shape[lead_dims:]
         padded = value.reshape((*lead, *[1] * (len(size) - lead_dims), *rest))
         value = padded.expand((*size, *rest)).contiguous()
-    if type(batch) is DICT_HOLDER and type(key) is str and batch.device in (_CPU, None):
-        getattr(batch, ENTRIES_ATTRIBUTE)[key] = value
+    if plain and type(key) is str and batch._device in (CPU, None):
+        batch._tensordict[key] = value
     else:
         batch.set(key, value)

@@ -25,8 +25,6 @@ from relive.engine.ring import (
     CLEARS,
     EDITS,
     HEAD,
-    NEXT_HEAD,
-    NEXT_WRITTEN,
     TOUCHED,
     WRITTEN,
     allocate_rows,
@@ -43,57 +41,61 @@ T = TypeVar("T")
 def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
     """Write steps at the cursor. Returns their first row and their number."""
     with store.lock:
+        if store.gathers:
+            store.settle()
         rows = store.columns.match(data, step_axis)
         ring = store.ring
-        head = ring.counters[HEAD]
-        count = 0 if rows is None else len(rows) // ring.lanes
-        if not count or (
-            head + count > ring.period and not store.journal.fits(count * ring.lanes, None)
-        ):
+        head, records = ring.counters[HEAD], 0 if rows is None else len(rows)
+        count = records // ring.lanes
+        if not count or (head + count > ring.period and records > store.journal.room):
             rows = _stage_steps(store, data, step_axis)
             ring = store.ring
             count = len(rows) // ring.lanes
         if head + count <= ring.period:
             store.columns.write(rows, head * ring.lanes)
             rows = None
-        ring.counters[APPENDED] = count
-        _commit(store, APPEND, rows, None, head + count, ring.counters[WRITTEN] + count)
+        ring.plan(head + count, count, count)
+        _commit(store, APPEND, rows, None)
         return head % ring.period, count
 
 
 def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -> None:
     """Put new records in stored slots, or in the free ones right after. -1 skips a record."""
     with store.lock:
+        store.settle()
         ring = store.ring
         places = np.unique(slots.numpy())
-        free = places[places >= ring.stored]
-        if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored + len(free) - 1):
+        free = places[places >= ring.stored()]
+        if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored() + len(free) - 1):
             raise IndexError(
-                f"cannot write to index {free[-1]}: the storage holds {ring.stored} of "
+                f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
                 f"{ring.max_size} records, and fills up in order"
             )
         head = ring.counters[HEAD] + len(free)
         writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
         rows = _stage_at(store, slots, data, head, partial=False)
-        _commit(store, REPLACE, rows, slots, head, store.ring.counters[WRITTEN] + writes)
+        store.ring.plan(head, writes, 0)
+        _commit(store, REPLACE, rows, slots)
 
 
 def patch(store: Store, slots: Tensor, data: Any) -> None:
     """Edit some entries of stored records, which keep their generation and priority."""
     with store.lock:
-        head, written = store.ring.counters[HEAD], store.ring.counters[WRITTEN]
-        _commit(
-            store, PATCH, _stage_at(store, slots, data, head, partial=True), slots, head, written
-        )
+        store.settle()
+        head = store.ring.counters[HEAD]
+        rows = _stage_at(store, slots, data, head, partial=True)
+        store.ring.plan(head, 0, 0)
+        _commit(store, PATCH, rows, slots)
 
 
 def clear(store: Store, *, keep_write_count: bool) -> None:
     with store.lock:
-        _commit(store, CLEAR, None, None, 0, store.ring.counters[WRITTEN] * keep_write_count)
+        store.ring.plan(0, 0 if keep_write_count else -store.ring.counters[WRITTEN], 0)
+        _commit(store, CLEAR, None, None)
 
 
 def update_state(store: Store, update: Callable[..., T], *arguments: Any) -> T:
-    """With the lock held, change a state's derived arrays. An `update` that raises changed nothing."""
+    """With the lock held, change a state's derived arrays. `update` may raise only beforehand."""
     header = store.arena.words
     header[UNFINISHED] = UPDATE_STATE
     try:
@@ -111,9 +113,10 @@ def recover(store: Store) -> None:
     new_slots = None
     if operation != UPDATE_STATE:
         rows, slots = store.journal.recall()
-        row = _apply(store, operation, rows, slots)
+        _apply(store, operation, rows, slots)
         if operation == APPEND:
-            new_slots = ring.slots_from(row, min(ring.counters[APPENDED], ring.period))
+            count = min(ring.counters[APPENDED], ring.period)
+            new_slots = ring.slots_from(ring.first_appended(), count)
         elif operation == REPLACE and slots is not None:
             new_slots = slots[slots >= 0]
     for state in store.states.values():
@@ -122,22 +125,18 @@ def recover(store: Store) -> None:
         state.rebuild(new_slots)
     store.lock.wake()
     store.arena.words[UNFINISHED] = 0
-    store.journal.forget()
+    store.journal.entry = None
 
 
-def _commit(
-    store: Store, operation: int, rows: Any, slots: Tensor | None, head: int, written: int
-) -> None:
-    counters, header, journal = store.ring.counters, store.arena.words, store.journal
-    counters[NEXT_HEAD] = head
-    counters[NEXT_WRITTEN] = written
+def _commit(store: Store, operation: int, rows: Any, slots: Tensor | None) -> None:
+    header, journal, ring = store.arena.words, store.journal, store.ring
     journal.record(rows, slots)
     try:
         header[UNFINISHED] = operation
-        row = _apply(store, operation, rows, slots)
+        _apply(store, operation, rows, slots)
         for state in store.states.values() if operation == CLEAR else store.listeners:
             if operation == APPEND:
-                state.appended(row, counters[APPENDED])
+                state.appended(ring.first_appended(), ring.counters[APPENDED])
             elif slots is None:
                 state.cleared()
             else:
@@ -148,38 +147,29 @@ def _commit(
         if header[UNFINISHED]:  # now, while the caller's data is still as it was given
             recover(store)
         raise
-    journal.forget()
+    journal.entry = None
     if journal.oversized:
         with store.change():
             store.arena.drop("journal/")
 
 
-def _apply(store: Store, operation: int, rows: Any, slots: Tensor | None) -> int:
+def _apply(store: Store, operation: int, rows: Any, slots: Tensor | None) -> None:
     # Repeating this advances some stamps twice, which only makes old generations older.
     ring = store.ring
-    counters = ring.counters
-    head, row = counters[NEXT_HEAD], 0
     if operation == APPEND:
-        count = counters[APPENDED]
-        row = (head - count) % ring.period
         if rows is not None:
-            store.columns.write(rows, row * ring.lanes)
-        ring.stamps.advance(row, count)
+            store.columns.write(rows, ring.first_appended() * ring.lanes)
+    elif slots is None:
+        ring.counters[EDITS] += 1
+        ring.counters[CLEARS] += 1
+        store.columns.clear()
+        ring.stamps[: ring.counters[TOUCHED]] += 1
     else:
-        counters[EDITS] += 1
-        if slots is None:
-            counters[CLEARS] += 1
-            store.columns.clear()
-            ring.stamp_array[: counters[TOUCHED]] += 1
-        else:
-            store.columns.write_at(rows, slots)
-            if operation == REPLACE:
-                ring.stamp_array[np.unique(slots[slots >= 0].numpy() // ring.lanes)] += 1
-    if counters[TOUCHED] < ring.period:
-        counters[TOUCHED] = max(counters[TOUCHED], min(head, ring.period))
-    counters[HEAD] = head
-    counters[WRITTEN] = counters[NEXT_WRITTEN]
-    return row
+        ring.counters[EDITS] += 1
+        store.columns.write_at(rows, slots)
+        if operation == REPLACE:
+            ring.stamps[np.unique(slots[slots >= 0].numpy() // ring.lanes)] += 1
+    ring.publish()
 
 
 def _stage_steps(store: Store, data: Any, step_axis: int) -> Any:

@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from relive import _native
@@ -29,6 +29,10 @@ class Sampler(Part, ABC):
     generator). One with state also overrides `add`, `extend` and `_empty`, which the buffer calls
     as records come and go, and `state_dict` and `load_state_dict`.
     """
+
+    _has_epochs = False
+    # Whether the choice holds whichever records are in the slots.
+    _chooses_blindly = False
 
     @abstractmethod
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
@@ -85,11 +89,12 @@ class BuiltinSampler(Sampler):
 
     def __init_subclass__(cls) -> None:
         cls._custom_sample = is_custom(cls, "sample")
+        cls._chooses_blindly &= not cls._custom_sample
 
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
         batch_size = whole_number("batch_size", batch_size, 0)
-        self._bind(storage._store)
-        with storage._store.lock:
+        self._bind(storage._engine)
+        with storage._engine.lock:
             slots, info = self._draw_stored(storage, batch_size)
             return index_of(slots, storage._ring()), info
 
@@ -99,7 +104,7 @@ class BuiltinSampler(Sampler):
         return self._draw_stored(storage, batch_size)
 
     def _draw_stored(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
-        stored = storage._ring().stored
+        stored = storage._ring().stored()
         if not stored:
             raise RuntimeError(EMPTY_MESSAGE)
         return self._choose(storage, stored, batch_size)
@@ -117,7 +122,7 @@ def index_of(slots: Tensor, ring: Ring) -> Any:
 def slots_of(index: Any, ring: Ring, shape: tuple[int, ...] | None = None) -> Tensor:
     """The slots of an index as `sample` or `extend` returned it. Negative ones stay negative."""
     if isinstance(index, tuple) and len(index) == ring.ndim:
-        index = torch.stack(torch.broadcast_tensors(*map(to_slots, index)), -1)
+        index = np.stack(np.broadcast_arrays(*(to_slots(part).numpy() for part in index)), -1)
     elif ring.ndim == 1:
         return to_slots(list(index) if isinstance(index, tuple) else index)
     coordinates = to_slots(index)

@@ -77,7 +77,6 @@ class PrioritizedSampler(BuiltinSampler):
     @alpha.setter
     def alpha(self, value: float) -> None:
         value, store = check_setting(ALPHA, value), self._bound().store
-        store.settle()
         with store.lock:
             if value != self.alpha:
                 transaction.update_state(store, self._state_in(store).set_alpha, value)
@@ -89,7 +88,6 @@ class PrioritizedSampler(BuiltinSampler):
     @beta.setter
     def beta(self, value: float) -> None:
         store = self._bound().store
-        store.settle()
         with store.lock:
             self._state_in(store).settings[BETA] = check_setting(BETA, value)
 
@@ -111,15 +109,15 @@ class PrioritizedSampler(BuiltinSampler):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
-        if storage is not None:
-            self._bind(storage._store)
-        binding = self._bound()
-        store = binding.store
-        store.settle()
+        if storage is not None and (self._binding is None or self._binding.idle):
+            self._bind(storage._engine)
+        store = self._bound().store if storage is None else storage._engine
         with store.lock:
             slots = slots_of(index, store.ring if storage is None else storage._ring())
-            scores = self._scores(priority, slots)
-            if binding.idle:
+            scores = to_scores(priority, _PRIORITY)
+            if scores.numel() not in (slots.numel(), 1):
+                scores = reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
+            if storage is None and self._bound().idle:
                 self._stand_in_for_storage(store, slots, scores)
             transaction.update_state(store, self._state_in(store).update, slots, scores)
             store.lock.wake()
@@ -137,22 +135,16 @@ class PrioritizedSampler(BuiltinSampler):
             self.mark_update(index)
 
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
-        priorities: Priorities = self._state_in(storage._store)
+        priorities: Priorities = self._state_in(storage._engine)
         double = self.dtype is torch.float64
         slots, weights = priorities.tree.draw(batch_size, self._seeds.next(), double)
         return slots, {
             WEIGHT_KEY: weights,
-            GENERATION_KEY: priorities.ring.stamps.generations(slots),
+            GENERATION_KEY: priorities.ring.generations(slots),
         }
 
     def _check_priorities(self, priorities: Tensor) -> None:
         self._state_in(self._bound().store).check_values(priorities)
-
-    def _scores(self, priority: Any, slots: Tensor) -> Tensor:
-        scores = to_scores(priority, _PRIORITY)
-        if scores.numel() in (slots.numel(), 1):
-            return scores
-        return reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
 
     def _setting(self, word: int) -> float:
         store = self._bound().store
@@ -166,5 +158,5 @@ class PrioritizedSampler(BuiltinSampler):
         needed = int(slots.max()) + 1 if slots.numel() else 0
         if needed > self.max_capacity:
             raise IndexError(f"index {needed - 1} is outside max_capacity={self.max_capacity}")
-        if needed > store.ring.stored:
-            transaction.append(store, [None] * (needed - store.ring.stored), 0)
+        if needed > store.ring.stored():
+            transaction.append(store, [None] * (needed - store.ring.stored()), 0)

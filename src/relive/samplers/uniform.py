@@ -19,6 +19,8 @@ class RandomSampler(BuiltinSampler):
     `RandomSampler(replacement=False, ...)` makes a `SamplerWithoutReplacement`.
     """
 
+    _chooses_blindly = True
+
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not RandomSampler:
             return super().__new__(cls)
@@ -84,6 +86,7 @@ class SamplerWithoutReplacement(BuiltinSampler):
     """
 
     _state_type = Epoch
+    _has_epochs = _chooses_blindly = True
 
     def __init__(self, drop_last: bool = False, shuffle: bool = True) -> None:
         self.drop_last = drop_last
@@ -94,7 +97,7 @@ class SamplerWithoutReplacement(BuiltinSampler):
             raise ValueError(
                 f"with drop_last=True a batch of {batch_size} needs as many records; got {stored}"
             )
-        epoch: Epoch = self._state_in(storage._store)
+        epoch: Epoch = self._state_in(storage._engine)
         slots, self._ran_out = epoch.take(
             stored, batch_size, self._seeds.next(), shuffle=self.shuffle, drop_last=self.drop_last
         )

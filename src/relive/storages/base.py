@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from relive.engine.items import count_records
 from relive.engine.object_columns import entries_of
 from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import Store
-from relive.engine.structure import Path, is_batched, map_tensors
+from relive.engine.structure import Path, map_tensors, take
 from relive.parts import describe_part, whole_number
 
 
@@ -25,7 +25,7 @@ class Storage(ABC):
     """Keeps up to `max_size` records.
 
     A subclass implements `set`, `get` and `__len__`; `_empty` if the buffer is to be emptied;
-    and `state_dict` and `load_state_dict` if it is to be saved. The buffer calls them one at a time.
+    and `state_dict` and `load_state_dict` if it is to be saved. Calls never overlap.
     """
 
     ndim = 1
@@ -34,7 +34,7 @@ class Storage(ABC):
     def __init__(self, max_size: int, checkpointer: None = None, compilable: bool = False) -> None:
         refuse_checkpointer(checkpointer)
         self.max_size = whole_number("max_size", max_size)
-        self._store = Store(self.max_size, 1, _ForeignColumns(self))
+        self._engine = Store(self.max_size, 1, _ForeignColumns(self))
 
     @abstractmethod
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
@@ -86,17 +86,17 @@ class Storage(ABC):
 
     def _ring(self) -> Ring:
         """With the lock held, the ring, which follows the length that the subclass reports."""
-        store, length = self._store, min(len(self), self.max_size)
-        if length < store.ring.stored:
+        store, length = self._engine, min(len(self), self.max_size)
+        if length < store.ring.stored():
             transaction.clear(store, keep_write_count=True)
-        if length > store.ring.stored:
+        if length > store.ring.stored():
             transaction.replace(
-                store, torch.arange(store.ring.stored, length), length - store.ring.stored, 0
+                store, torch.arange(store.ring.stored(), length), length - store.ring.stored(), 0
             )
         return store.ring
 
     def _append(self, data: Any, step_axis: int) -> tuple[int, int]:
-        with self._store.lock:
+        with self._engine.lock:
             ring = self._ring()
             row, written = ring.cursor, ring.counters[WRITTEN]
             if step_axis == ONE_STEP:
@@ -106,34 +106,36 @@ class Storage(ABC):
                 data = swap_dims(data, step_axis)
                 count = count_records(data)
                 self.set((row + torch.arange(count)) % ring.period, data)
-            if self._store.ring.counters[WRITTEN] == written:  # no built-in `set` took note
-                transaction.append(self._store, count, 0)
+            if self._engine.ring.counters[WRITTEN] == written:  # no built-in `set` took note
+                transaction.append(self._engine, count, 0)
             return row, count
 
     def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
         kept = (slots >= 0).nonzero()[:, 0]
-        if isinstance(data, list):
-            self.set(slots[kept], [data[position] for position in kept.tolist()])
-        else:
-            self.set(
-                slots[kept],
-                data[kept] if hasattr(data, "shape") else map_tensors(data, lambda t: t[kept]),
+        if len(kept):
+            picked = (
+                [data[n] for n in kept.tolist()] if isinstance(data, list) else take(data, kept)
             )
+            self.set(slots[kept], picked)
 
     def _note_written(self, slots: Tensor, writes: int) -> None:
         """Account for records that `set` put in `slots` without the store's knowledge."""
-        transaction.replace(self._store, slots, len(slots), writes)
+        transaction.replace(self._engine, slots, len(slots), writes)
 
-    def _read(self, slots: Tensor) -> Any:
-        coordinates = self._store.ring.coordinates(slots)
+    def _read(self, slots: Tensor, with_index: bool = True) -> Any:
+        coordinates = self._engine.ring.coordinates(slots)
         return self.get(coordinates if self.ndim == 1 else coordinates.unbind(-1))
+
+    def _unlocked_reader(self, slots: Tensor) -> Callable[[], Any] | None:
+        """With the lock held, a `_read` that is safe to run without it, though it may tear."""
+        return None
 
     def _get(self, index: Any, swap: int) -> Any:
         """`get`, of the records seen with dimensions 0 and `swap` swapped."""
         if not swap:
             return self.get(index)
         data = swap_dims(self.get(slice(None)), swap)
-        return data[index] if is_batched(data) else map_tensors(data, lambda leaf: leaf[index])
+        return take(data, index)
 
     def _patch(self, index: Any, value: Any, swap: int = 0) -> None:
         self.set(index, value)
@@ -145,13 +147,13 @@ class Storage(ABC):
 
     def _clear(self, *, keep_write_count: bool) -> None:
         self._empty()
-        transaction.clear(self._store, keep_write_count=keep_write_count)
+        transaction.clear(self._engine, keep_write_count=keep_write_count)
 
     def _snapshot(self) -> dict[str, Any]:
-        return {"ring": self._store.snapshot(), "records": self.state_dict()}
+        return {"ring": self._engine.snapshot(), "records": self.state_dict()}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self._store.restore(saved["ring"])
+        self._engine.restore(saved["ring"])
         self.load_state_dict(saved["records"])
 
 
@@ -165,7 +167,7 @@ def swap_dims(data: Any, dim: int) -> Any:
         return data
     if hasattr(data, "batch_size"):
         return data.transpose(0, dim)
-    return map_tensors(data, lambda tensor: tensor.transpose(0, dim))
+    return map_tensors(data, lambda tensor: tensor.transpose(0, dim), lambda a: a.swapaxes(0, dim))
 
 
 class _ForeignColumns(Columns):
@@ -176,7 +178,7 @@ class _ForeignColumns(Columns):
 
     @property
     def readable(self) -> bool:  # type: ignore[override]
-        return "_store" in vars(self._storage)  # not yet, halfway through unpickling
+        return "_engine" in vars(self._storage)  # not yet, halfway through unpickling
 
     def check(self, data: int, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         rows: Sized = range(data)

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP, Columns
+from relive.engine.items import private_copy
 from relive.engine.memory import Memory
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY
-from relive.engine.store import Store, compact_copy
-from relive.engine.structure import is_batched, map_tensors
+from relive.engine.store import Store
+from relive.engine.structure import take
 from relive.engine.tensordicts import put_entry
 from relive.parts import is_custom, whole_number
 from relive.storages import indexing
@@ -34,7 +35,7 @@ class BuiltinStorage(Storage):
         self, max_size: int, ndim: int, columns: Columns, memory: Memory | None = None
     ) -> None:
         self._check_size(max_size, ndim)
-        self._store = Store(self.max_size, self.ndim, columns, memory)
+        self._engine = Store(self.max_size, self.ndim, columns, memory)
 
     def _check_size(self, max_size: int, ndim: int) -> None:
         self.max_size = whole_number("max_size", max_size)
@@ -43,13 +44,13 @@ class BuiltinStorage(Storage):
             raise ValueError(f"ndim must be at most {_MAX_NDIM}; got {ndim}")
 
     def __len__(self) -> int:
-        with self._store.lock:
-            return self._store.ring.stored
+        with self._engine.lock:
+            return self._engine.ring.stored()
 
     @property
     def shape(self) -> torch.Size:
-        with self._store.lock:
-            return torch.Size(self._store.ring.shape)
+        with self._engine.lock:
+            return torch.Size(self._engine.ring.shape)
 
     def get(self, index: Any) -> Any:
         """Index the stored records like a tensor. Slices are writable views; the rest, copies."""
@@ -63,51 +64,51 @@ class BuiltinStorage(Storage):
         if not set_cursor:
             return self._edit(cursor, data, 0)
         index = indexing.normalise(cursor)
-        with self._store.lock:
-            ring = self._store.ring
+        with self._engine.lock:
+            ring = self._engine.ring
             rows = self._rows_at(index)
             if rows is not None and rows.ndim <= 1 and rows.numel():
                 upcoming = (ring.cursor + torch.arange(rows.numel())) % ring.period
                 if torch.equal(rows.view(-1), upcoming):
-                    transaction.append(self._store, data, 0 if rows.ndim else ONE_STEP)
+                    transaction.append(self._engine, data, 0 if rows.ndim else ONE_STEP)
                     return None
             slots = (
                 rows if rows is not None and self.ndim == 1 else indexing.select(index, ring.shape)
             )
-            transaction.replace(self._store, slots, data)
+            transaction.replace(self._engine, slots, data)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the stored records and the cursor."""
-        with self._store.lock:
-            state: dict[str, Any] = compact_copy(self._store.snapshot())
+        with self._engine.lock:
+            state: dict[str, Any] = private_copy(self._engine.snapshot())
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over saved records. Ones that do not fit raise and change nothing."""
-        self._store.restore(state_dict)
+        self._engine.restore(state_dict)
 
     def _empty(self) -> None:
-        transaction.clear(self._store, keep_write_count=True)
+        transaction.clear(self._engine, keep_write_count=True)
 
     def _ring(self) -> Ring:
-        return self._store.ring
+        return self._engine.ring
 
     def _append(self, data: Any, step_axis: int) -> tuple[int, int]:
         if self._custom_set:
             return super()._append(data, step_axis)
-        return transaction.append(self._store, data, step_axis)
+        return transaction.append(self._engine, data, step_axis)
 
     def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
         if self._custom_set:
             return super()._replace(slots, data, writes)
-        transaction.replace(self._store, slots, data, writes)
+        transaction.replace(self._engine, slots, data, writes)
 
-    def _read(self, slots: Tensor) -> Any:
+    def _read(self, slots: Tensor, with_index: bool = True) -> Any:
         if self._custom_get:
             return super()._read(slots)
-        store = self._store
+        store = self._engine
         data = store.columns.read(slots)
-        return self._with_index(data, slots) if store.indexed else data
+        return self._with_index(data, slots) if with_index and store.indexed else data
 
     def _get(self, index: Any, swap: int) -> Any:
         if self._custom_get or swap >= self.ndim:
@@ -122,10 +123,10 @@ class BuiltinStorage(Storage):
     def _clear(self, *, keep_write_count: bool) -> None:
         if is_custom(type(self), "_empty"):
             return super()._clear(keep_write_count=keep_write_count)
-        transaction.clear(self._store, keep_write_count=keep_write_count)
+        transaction.clear(self._engine, keep_write_count=keep_write_count)
 
     def _snapshot(self) -> dict[str, Any]:
-        return self.state_dict() if is_custom(type(self), "state_dict") else self._store.snapshot()
+        return self.state_dict() if is_custom(type(self), "state_dict") else self._engine.snapshot()
 
     def _restore(self, saved: dict[str, Any]) -> None:
         self.load_state_dict(saved)
@@ -136,7 +137,7 @@ class BuiltinStorage(Storage):
 
     def _select(self, index: Any, swap: int) -> Any:
         outer, inner = indexing.split_at(indexing.normalise(index), self.ndim)
-        store = self._store
+        store = self._engine
         with store.lock:
             data = self._view(outer, swap) if indexing.gives_views(outer) else None
             if data is None or store.indexed or inner:
@@ -148,22 +149,22 @@ class BuiltinStorage(Storage):
         if not inner:
             return data
         inner = (slice(None),) * slots.ndim + inner
-        return data[inner] if is_batched(data) else map_tensors(data, lambda leaf: leaf[inner])
+        return take(data, inner)
 
     def _edit(self, index: Any, value: Any, swap: int) -> None:
         if swap >= self.ndim:
             raise IndexError(
                 f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
             )
-        with self._store.lock:
-            slots = indexing.select(indexing.normalise(index), self._store.ring.shape, swap)
-            transaction.patch(self._store, slots, value)
+        with self._engine.lock:
+            slots = indexing.select(indexing.normalise(index), self._engine.ring.shape, swap)
+            transaction.patch(self._engine, slots, value)
 
     def _rows_at(self, index: tuple[Any, ...]) -> Tensor | None:
         """The rows, stored or not, that an index of the first dimension alone names."""
         if len(index) != 1 or index[0] is None or index[0] is Ellipsis:
             return None
-        (part,), ring = index, self._store.ring
+        (part,), ring = index, self._engine.ring
         if isinstance(part, slice):
             if part.stop is None or not ring.length < part.stop:
                 return indexing.select(index, (ring.length,))
@@ -178,6 +179,6 @@ class BuiltinStorage(Storage):
     def _with_index(self, data: Any, slots: Tensor) -> Any:
         """Records that carry their row under "index", which is computed rather than stored."""
         if isinstance(data, TensorDictBase):
-            lanes = self._store.ring.lanes
+            lanes = self._engine.ring.lanes
             put_entry(data, INDEX_KEY, slots if lanes == 1 else slots // lanes, slots.ndim)
         return data

@@ -55,7 +55,7 @@ def gives_views(index: tuple[Any, ...]) -> bool:
 
 
 def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Tensor:
-    """The slots at `index` of stored records of `shape`, seen with dimensions 0 and `swap` swapped."""
+    """The slots at `index` of records of `shape`, seen with dimensions 0 and `swap` swapped."""
     if len(shape) == len(index) == 1 and _dims_of(index[0]):
         part = index[0]
         if isinstance(part, slice):

@@ -38,7 +38,7 @@ class ListStorage(BuiltinStorage):
         self._start(UNBOUNDED if max_size is None else max_size, 1, ObjectColumns(self.device))
 
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
-        store = self._store
+        store = self._engine
         with store.lock:
             slots = indexing.select(indexing.normalise(index), store.ring.shape)
             items, values = store.columns.read(slots.view(-1)), value if slots.ndim else [value]

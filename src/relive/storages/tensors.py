@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path as FilePath
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,6 +19,7 @@ from relive.engine.ring import HEAD, TOUCHED, allocate_rows
 from relive.engine.schema import split_records
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
+from relive.engine.tensordicts import CPU
 from relive.storages.builtin import BuiltinStorage
 
 Device = torch.device | str | int
@@ -24,7 +27,8 @@ Device = torch.device | str | int
 
 def _resolve(device: Device | None) -> torch.device | None:
     """None stands for "auto". Allocating settles "cuda" to one GPU, and fails early without one."""
-    return None if device in (None, "auto") else torch.empty(0, device=device).device
+    resolved = None if device in (None, "auto") else torch.empty(0, device=device).device
+    return CPU if resolved == CPU else resolved  # one object, as identity is the quickest test
 
 
 class TensorStorage(BuiltinStorage):
@@ -53,14 +57,14 @@ class TensorStorage(BuiltinStorage):
     ) -> None:
         if isinstance(storage, list):
             raise TypeError("TensorStorage wraps tensors; write a list to a LazyTensorStorage")
-        tensors = {path: to_tensor(value, path) for path, value in leaves(take_apart(storage))}
+        tensors = {path: _wrapped(value, path) for path, value in leaves(take_apart(storage))}
         records = split_records(storage, ndim)
         rows, *lane_shape = records.lead
         if max_size not in (None, math.prod(records.lead)):
             raise ValueError(f"max_size is {max_size}, but the data holds {records.lead} records")
         columns = TensorColumns(_common_device(tensors, _resolve(device)), wraps=True)
         self._start(math.prod(records.lead), ndim, columns)
-        store = self._store
+        store = self._engine
         with store.change():
             allocate_rows(store.arena, tuple(lane_shape), rows, grows=False)
             columns.wrap(store.arena, records.schema, tensors)
@@ -68,8 +72,8 @@ class TensorStorage(BuiltinStorage):
 
     @property
     def _columns(self) -> TensorColumns:
-        assert isinstance(self._store.columns, TensorColumns)
-        return self._store.columns
+        assert isinstance(self._engine.columns, TensorColumns)
+        return self._engine.columns
 
     @property
     def device(self) -> torch.device | str:
@@ -78,14 +82,38 @@ class TensorStorage(BuiltinStorage):
     @property
     def initialized(self) -> bool:
         """Whether the first write has fixed the fields."""
-        with self._store.lock:
+        with self._engine.lock:
             return self._columns.schema is not None
 
     def _view(self, index: tuple[Any, ...], swap: int) -> Any:
         return self._columns.view(index, swap) if self.initialized else None
 
+    def _unlocked_reader(self, slots: Tensor) -> Callable[[], Any] | None:
+        columns = self._columns
+        if self._custom_get or columns.wraps:
+            return None
+        table, build, stored, indexed = (
+            columns.table,
+            columns.build,
+            len(self),
+            self._engine.indexed,
+        )
+
+        def read() -> Any:
+            data = build(table.read(slots, stored), slots.shape)
+            return self._with_index(data, slots) if indexed else data
+
+        return read
+
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
         self._patch(index, nest(path, value), swap)
+
+
+def _wrapped(value: Any, path: Path) -> Tensor:
+    tensor = to_tensor(value, path)
+    if isinstance(value, np.ndarray) and tensor.data_ptr() != value.ctypes.data and value.size:
+        raise ValueError(f"torch cannot write to the memory of {describe(path)}; copy it")
+    return tensor
 
 
 def _common_device(tensors: dict[Path, Tensor], wanted: torch.device | None) -> torch.device:

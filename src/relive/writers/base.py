@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
+from relive.engine.columns import ONE_STEP
 from relive.parts import Part
 from relive.storages.base import Storage, swap_dims
 
@@ -19,24 +21,17 @@ class Writer(Part, ABC):
     """
 
     track_generations = False
-    _registered: Storage | None = None
 
     def __init__(self, compilable: bool = False) -> None:
         pass
 
     def register_storage(self, storage: Storage) -> None:
-        self._bind(storage._store)
-        self._registered = storage
+        self._bind(storage._engine)
+        self._storage = storage
 
-    @property
+    @cached_property
     def _storage(self) -> Storage:
-        if self._registered is None:
-            raise RuntimeError("the writer has no storage yet; call register_storage first")
-        return self._registered
-
-    @_storage.setter
-    def _storage(self, storage: Storage | None) -> None:
-        self._registered = storage
+        raise RuntimeError("the writer has no storage yet; call register_storage first")
 
     @abstractmethod
     def add(self, data: Any) -> Any:
@@ -49,8 +44,9 @@ class Writer(Part, ABC):
     def _empty(self, empty_write_count: bool = True) -> None:
         """The storage was emptied."""
 
-    def _extend_along(self, data: Any, step_axis: int) -> Tensor:
-        return self.extend(swap_dims(data, step_axis))
+    def _place(self, data: Any, step_axis: int) -> Any:
+        """`add` if `step_axis` is ONE_STEP, else `extend` along that dimension."""
+        return self.add(data) if step_axis == ONE_STEP else self.extend(swap_dims(data, step_axis))
 
 
 class ImmutableDatasetWriter(Writer):

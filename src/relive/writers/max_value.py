@@ -45,8 +45,8 @@ class Ranks(State):
     patched = replaced
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
-        self.tree.update(np.arange(self.ring.stored, self.ring.touched_slots), np.array(np.nan))
-        self.replaced(torch.arange(self.ring.stored))
+        self.tree.update(np.arange(self.ring.stored(), self.ring.touched_slots), np.array(np.nan))
+        self.replaced(torch.arange(self.ring.stored()))
 
 
 class TensorDictMaxValueWriter(Writer):
@@ -77,7 +77,7 @@ class TensorDictMaxValueWriter(Writer):
     def register_storage(self, storage: Storage) -> None:
         if storage.ndim != 1:
             raise ValueError(f"{type(self).__name__} needs a storage with ndim=1")
-        storage._store.mark_indexed()
+        storage._engine.mark_indexed()
         super().register_storage(storage)
 
     def add(self, data: Any) -> int | None:
@@ -92,19 +92,19 @@ class TensorDictMaxValueWriter(Writer):
         if ranks.isnan().any():
             raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
         storage = self._storage
-        with storage._store.lock:
+        with storage._engine.lock:
             written = storage._ring().counters[WRITTEN]
-            slots, accepted = self._place(storage, ranks.tolist())
+            slots, accepted = self._choose_slots(storage, ranks.tolist())
             storage._replace(slots, data, accepted)
-            if accepted and storage._store.ring.counters[WRITTEN] == written:
+            if accepted and storage._engine.ring.counters[WRITTEN] == written:
                 storage._note_written(slots, accepted)
         return slots
 
-    def _place(self, storage: Storage, ranks: list[float]) -> tuple[Tensor, int]:
+    def _choose_slots(self, storage: Storage, ranks: list[float]) -> tuple[Tensor, int]:
         """Each record's slot as if they came one by one, and how many were let in."""
-        ring = storage._store.ring
-        free = iter(range(ring.stored, ring.period))
-        lowest = self._state_in(storage._store).tree.lowest(len(ranks))  # sorted, so a heap
+        ring = storage._engine.ring
+        free = iter(range(ring.stored(), ring.period))
+        lowest = self._state_in(storage._engine).tree.lowest(len(ranks))  # sorted, so a heap
         holders: dict[int, int] = {}
         accepted = 0
         for position, rank in enumerate(ranks):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
+from relive import _native
 from relive.engine.columns import ONE_STEP
-from relive.parts import is_custom
 from relive.storages.base import Storage
 from relive.writers.base import Writer
 
@@ -19,38 +19,28 @@ class RoundRobinWriter(Writer):
     (step, lane) pairs. With `track_generations`, samples carry `index_generation`.
     """
 
-    _custom_extend: ClassVar[bool] = False
-
-    def __init_subclass__(cls) -> None:
-        cls._custom_extend = is_custom(cls, "extend")
-
     def __init__(self, compilable: bool = False, *, track_generations: bool = False) -> None:
         self.track_generations = track_generations
 
     def add(self, data: Any) -> Any:
-        storage = self._storage
-        row, _ = storage._append(data, ONE_STEP)
-        return row if storage.ndim == 1 else self._index(storage, row, 1)
+        return self._place(data, ONE_STEP)
 
     def extend(self, data: Any) -> Tensor:
-        storage = self._storage
-        return self._index(storage, *storage._append(data, 0))
+        index: Tensor = self._place(data, 0)
+        return index
 
-    def _extend_along(self, data: Any, step_axis: int) -> Tensor:
-        if self._custom_extend:
-            return super()._extend_along(data, step_axis)
+    def _place(self, data: Any, step_axis: int) -> Any:
         storage = self._storage
-        return self._index(storage, *storage._append(data, step_axis))
-
-    @staticmethod
-    def _index(storage: Storage, row: int, rows: int) -> Tensor:
-        ring = storage._store.ring  # its shape is fixed by now, so this needs no lock
-        return ring.coordinates(ring.slots_from(row, rows))
+        row, rows = storage._append(data, step_axis)
+        ring = storage._engine.ring  # its shape is fixed by now, so this needs no lock
+        if ring.ndim > 1:
+            return ring.coordinates(ring.slots_from(row, rows))
+        return row if step_axis == ONE_STEP else _native.consecutive(row, rows, ring.period)
 
 
 class TensorDictRoundRobinWriter(RoundRobinWriter):
     """A `RoundRobinWriter` whose records are TensorDicts that are read with their `index`."""
 
     def register_storage(self, storage: Storage) -> None:
-        storage._store.mark_indexed()
+        storage._engine.mark_indexed()
         super().register_storage(storage)

@@ -1,0 +1,1 @@
+"""Races against TorchRL, cpprb and Stable-Baselines3; `make bench` runs them."""

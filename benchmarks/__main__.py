@@ -1,0 +1,49 @@
+"""Run the races and print their table."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import platform
+from importlib.metadata import version
+
+import torch
+from rich.console import Console
+
+from benchmarks import race
+from benchmarks.workloads import Settings
+
+SUITES = ("core",)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("--rows", type=int, default=Settings.rows)
+    parser.add_argument("--batch", type=int, default=Settings.batch)
+    parser.add_argument("--rounds", type=int, default=9)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    logging.disable(logging.INFO)
+    settings, console = Settings(arguments.rows, arguments.batch), Console(width=120)
+    results = []
+    for suite in arguments.suites or SUITES:
+        for contest in importlib.import_module(f"benchmarks.{suite}").races(settings):
+            Console(stderr=True).print(f"timing {contest.work}", style="dim")
+            results.append(race.run(contest, arguments.rounds))
+    console.print(race.tabulate(results))
+    packages = ("torch", "torchrl", "cpprb", "stable-baselines3")
+    console.print(
+        f"{settings.rows:,} rows, batch {settings.batch}, median of {arguments.rounds} rounds; "
+        f"{os.cpu_count()} {platform.machine()} cores; "
+        + ", ".join(f"{name} {version(name)}" for name in packages)
+    )
+
+
+main()

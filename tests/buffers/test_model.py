@@ -1,0 +1,160 @@
+"""Random programs give the same results on a buffer and on a plain Python model of one."""
+
+import pickle
+
+import pytest
+import torch
+from helpers import assert_whole, steps_of
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+import relive
+
+ALPHA, BETA, EPS = 0.7, 0.5, 1e-3
+priorities = st.floats(0, 1e4, width=32)
+
+
+class Model:
+    def __init__(self, capacity):
+        self.capacity = capacity
+        self.generations = {}
+        self.clear()
+
+    def clear(self):
+        self.records, self.priorities = {}, {}
+        self.cursor, self.written, self.highest = 0, 0, 1.0
+        self.generations = {slot: value + 1 for slot, value in self.generations.items()}
+
+    def add(self, record):
+        slot = self.cursor
+        self.records[slot], self.priorities[slot] = record, self.highest
+        self.generations[slot] = self.generations.get(slot, -1) + 1
+        self.cursor = (slot + 1) % self.capacity
+        self.written += 1
+        return slot
+
+    def prioritize(self, slot, priority):
+        self.priorities[slot] = priority
+        self.highest = max(self.highest, priority)
+
+    def weight(self, slot):
+        masses = {slot: (value + EPS) ** ALPHA for slot, value in self.priorities.items()}
+        return (masses[slot] / min(masses.values())) ** -BETA
+
+
+class BufferMachine(RuleBasedStateMachine):
+    @initialize(
+        capacity=st.integers(1, 70),
+        kind=st.sampled_from(["LazyTensorStorage", "LazyMemmapStorage", "ListStorage"]),
+    )
+    def start(self, capacity, kind):
+        self.make = lambda: relive.TensorDictPrioritizedReplayBuffer(
+            ALPHA, BETA, eps=EPS, storage=getattr(relive, kind)(capacity)
+        )
+        self.buffer, self.model = self.make(), Model(capacity)
+        self.holds_tensors = kind != "ListStorage"
+        self.next_id, self.last_batch, self.has_fields = 0, None, False
+
+    def fresh_ids(self, count):
+        self.next_id += count
+        return torch.arange(self.next_id - count, self.next_id)
+
+    @rule(as_dict=st.booleans())
+    def add(self, as_dict):
+        record = steps_of(self.fresh_ids(1))[0]
+        slot = self.buffer.add(record.to_dict() if as_dict else record)
+        assert slot == self.model.add((int(record["id"]), 0.0))
+        self.has_fields = True
+
+    @rule(count=st.integers(1, 90), form=st.sampled_from(["batch", "list", "strided", "extra"]))
+    def extend(self, count, form):
+        ids = self.fresh_ids(count)
+        data, extra = steps_of(ids), 0.0
+        if form == "list":
+            data = list(data.unbind(0))
+        elif form == "strided":
+            data["pixels"] = data["pixels"].mT
+        elif form == "extra" and self.has_fields and self.holds_tensors:
+            data["extra"], extra = torch.full((count,), 2.0), 2.0
+        slots = self.buffer.extend(data)
+        assert slots.tolist() == [self.model.add((number, extra)) for number in ids.tolist()]
+        self.has_fields = True
+
+    @precondition(lambda self: self.has_fields and self.holds_tensors)
+    @rule(count=st.integers(1, 90), fault=st.sampled_from(["lacks", "shape", "value"]))
+    def refused_write(self, count, fault):
+        data = steps_of(self.fresh_ids(count))
+        if fault == "lacks":
+            del data["pixels"]
+        else:
+            data["pixels"] = data["pixels"][:, 1:] if fault == "shape" else data["pixels"] + 0.5
+        with pytest.raises(ValueError, match="pixels"):
+            self.buffer.extend(data)
+
+    @precondition(lambda self: self.model.records)
+    @rule(data=st.data())
+    def edit(self, data):
+        slot = data.draw(st.sampled_from(sorted(self.model.records)))
+        record = steps_of(self.fresh_ids(1))[0]
+        self.buffer[slot] = record
+        self.model.records[slot] = (int(record["id"]), self.model.records[slot][1])
+
+    @precondition(lambda self: self.model.records)
+    @rule(data=st.data())
+    def update_priority(self, data):
+        slots = st.integers(-1, len(self.model.records) - 1)
+        pairs = data.draw(st.lists(st.tuples(slots, priorities), min_size=1, max_size=20))
+        self.buffer.update_priority(*map(torch.tensor, zip(*pairs, strict=True)))
+        for slot, priority in pairs:
+            if slot >= 0:
+                self.model.prioritize(slot, priority)
+
+    @precondition(lambda self: self.last_batch is not None)
+    @rule(priority=priorities)
+    def update_from_an_earlier_batch(self, priority):
+        batch = self.last_batch.set("td_error", torch.full(self.last_batch.shape, priority))
+        self.buffer.update_tensordict_priority(batch)
+        for slot, generation in zip(
+            *(batch[k].tolist() for k in ("index", "index_generation")), strict=True
+        ):
+            if self.model.generations[slot] == generation:
+                self.model.prioritize(slot, priority)
+
+    @precondition(lambda self: self.model.records)
+    @rule(count=st.integers(1, 40))
+    def sample(self, count):
+        self.last_batch = batch = self.buffer.sample(count)
+        assert_whole(batch)
+        slots = batch["index"].tolist()
+        assert batch["id"].tolist() == [self.model.records[slot][0] for slot in slots]
+        assert batch["index_generation"].tolist() == [self.model.generations[s] for s in slots]
+        weights = [self.model.weight(slot) for slot in slots]
+        assert batch["priority_weight"].tolist() == pytest.approx(weights, rel=1e-5)
+
+    @rule()
+    def empty(self):
+        self.buffer.empty()
+        self.model.clear()
+
+    @rule(by_pickle=st.booleans())
+    def save_and_load(self, by_pickle):
+        if by_pickle:
+            self.buffer = pickle.loads(pickle.dumps(self.buffer))
+        else:
+            state, self.buffer = self.buffer.state_dict(), self.make()
+            self.buffer.load_state_dict(state)
+
+    @invariant()
+    def holds_the_same_records(self):
+        expected = [record for _, record in sorted(self.model.records.items())]
+        assert (len(self.buffer), self.buffer.write_count) == (len(expected), self.model.written)
+        if expected:
+            stored = self.buffer[:]
+            assert_whole(stored)
+            extra = stored.get("extra", torch.zeros(len(expected)))
+            assert list(zip(stored["id"].tolist(), extra.tolist(), strict=True)) == expected
+
+
+TestBufferAgainstModel = BufferMachine.TestCase
+TestBufferAgainstModel.settings = settings(max_examples=80, stateful_step_count=30)

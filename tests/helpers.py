@@ -1,0 +1,63 @@
+"""Data and checks that several test files use."""
+
+import numpy as np
+import torch
+from scipy import stats
+from tensordict import TensorDict
+
+
+def steps(count, first=0):
+    """Records whose every field follows from `id`, so that a torn or misplaced one shows."""
+    return steps_of(torch.arange(first, first + count))
+
+
+def steps_of(ids):
+    following = {"reward": (ids % 1000).float()[..., None], "done": (ids % 3 == 0)[..., None]}
+    fields = {
+        "id": ids,
+        "observation": (ids % 1000).float()[..., None] + torch.arange(5.0),
+        "pixels": (ids % 251).to(torch.uint8)[..., None, None].repeat(*[1] * ids.ndim, 20, 20),
+        "next": following,
+    }
+    return TensorDict(fields, ids.shape)
+
+
+def assert_whole(batch):
+    for key, expected in steps_of(batch["id"]).items(include_nested=True, leaves_only=True):
+        assert torch.equal(batch[key], expected), key
+
+
+def assert_same(left, right):
+    """Equal nested data, in structure, dtype and value."""
+    assert type(left) is type(right)
+    if isinstance(left, torch.Tensor):
+        torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
+    elif hasattr(left, "keys"):
+        assert set(left.keys()) == set(right.keys())
+        for key, value in left.items():
+            assert_same(value, right[key])
+    elif isinstance(left, list | tuple):
+        for pair in zip(left, right, strict=True):
+            assert_same(*pair)
+    elif isinstance(left, np.ndarray):
+        np.testing.assert_array_equal(left, right, strict=True)
+    else:
+        assert left == right
+
+
+def assert_distributed(draws, weights):
+    """A chi-square test that `draws` of range(len(weights)) follow `weights`."""
+    weights = np.asarray(weights, float)
+    counts = np.bincount(np.asarray(draws).ravel(), minlength=len(weights))
+    assert len(counts) == len(weights)
+    assert not counts[weights == 0].any()
+    expected = weights[weights > 0] / weights.sum() * counts.sum()
+    assert stats.chisquare(counts[weights > 0], expected).pvalue > 1e-4
+
+
+def priorities_of(buffer):
+    return buffer.sampler.state_dict()["arrays"]["priorities"].tolist()
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
