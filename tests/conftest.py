@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -5,6 +7,7 @@ from hypothesis import HealthCheck, settings
 import relive
 
 torch.set_num_threads(1)
+multiprocessing.set_forkserver_preload(["relive.dataloader"])
 settings.register_profile(
     "seeded",
     derandomize=True,

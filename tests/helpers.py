@@ -1,5 +1,11 @@
 """Data and checks that several test files use."""
 
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+
 import numpy as np
 import torch
 from scipy import stats
@@ -61,3 +67,44 @@ def priorities_of(buffer):
 
 def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
+
+
+def run_in_process(target, *arguments, method="fork"):
+    process = start_process(target, *arguments, method=method)
+    process.join(100)
+    assert process.exitcode == 0
+
+
+def start_process(target, *arguments, method="fork"):
+    process = multiprocessing.get_context(method).Process(
+        target=target, args=arguments, daemon=True
+    )
+    process.start()
+    return process
+
+
+def killed_at(line, call, files):
+    """Run `call` in a fork that is killed at the `line`th line it runs in Relive's `files`.
+
+    Returns whether it was: false once the call has fewer lines than that.
+    """
+    lines = itertools.count()
+
+    def trace(frame, event, argument):
+        if not frame.f_code.co_filename.endswith(files):
+            return None
+        if event == "line" and next(lines) == line:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            sys.settrace(trace)
+            call()
+            status = 0
+        finally:
+            os._exit(status)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0

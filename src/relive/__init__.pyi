@@ -4,9 +4,16 @@ from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuf
 from .buffers.prioritized import (
     TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
 )
+from .buffers.rate_limited import RateLimitedReplayBuffer as RateLimitedReplayBuffer
+from .buffers.reopening import attach as attach
+from .buffers.reopening import load as load
 from .buffers.replay_buffer import ReplayBuffer as ReplayBuffer
 from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictReplayBuffer
 from .buffers.transforms import Compose as Compose
+from .checkpoint.folder import CheckpointError as CheckpointError
+from .dataloader import ReplayBufferDataset as ReplayBufferDataset
+from .dataloader import StorageDataset as StorageDataset
+from .dataloader import tensordict_collate as tensordict_collate
 from .samplers.base import Sampler as Sampler
 from .samplers.prioritized import PrioritizedSampler as PrioritizedSampler
 from .samplers.schedulers import LambdaScheduler as LambdaScheduler
@@ -29,3 +36,4 @@ from .writers.round_robin import RoundRobinWriter as RoundRobinWriter
 from .writers.round_robin import TensorDictRoundRobinWriter as TensorDictRoundRobinWriter
 
 __version__: str
+__all__: list[str]

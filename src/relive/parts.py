@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 
 import torch
 
+from relive.checkpoint.saves import Checkpointed
 from relive.engine.items import private_copy
 from relive.engine.object_columns import ObjectColumns
 from relive.engine.state import State
 from relive.engine.store import Store
+from relive.recipes import constructor_arguments, is_built_in, recipe_of
 from relive.seeds import Seeds
 
 UNBOUNDED = 2**63 - 1
@@ -34,13 +36,7 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 def is_custom(cls: type, *methods: str) -> bool:
     """Whether a user's subclass supplies any of these methods, so that no shortcut may skip it."""
     owners = (next(base for base in cls.__mro__ if name in vars(base)) for name in methods)
-    return any(owner.__module__.partition(".")[0] != "relive" for owner in owners)
-
-
-def constructor_arguments(part: object) -> dict[str, Any]:
-    """Built-in parts keep each constructor argument in an attribute of the same name."""
-    parameters = inspect.signature(type(part).__init__).parameters
-    return {name: getattr(part, name) for name in list(parameters)[1:] if hasattr(part, name)}
+    return not all(map(is_built_in, owners))
 
 
 def describe_part(part: object) -> str:
@@ -59,13 +55,14 @@ class Binding:
             store.abandoned.append(self.name)
 
 
-class Part:
+class Part(Checkpointed):
     """Fixed configuration, plus the arrays of an optional `State`.
 
     The state lives in the store of the storage that the part serves, and moves with it.
     """
 
     _state_type: ClassVar[type[State] | None] = None
+    _signs_of_state: ClassVar[tuple[str, ...]] = ("state_dict",)  # if a subclass overrides them
     _binding: Binding | None = None
 
     @cached_property
@@ -80,6 +77,21 @@ class Part:
     @_rng.setter
     def _rng(self, generator: torch.Generator | None) -> None:
         self._seeds = Seeds(generator)
+
+    @cached_property
+    def requires_shared_state(self) -> bool:
+        """Whether the part may keep state that other processes would not see.
+
+        True of users' own parts; set it to False on a class that keeps none.
+        """
+        base = next(filter(is_built_in, type(self).__mro__))
+        return inspect.isabstract(base) or is_custom(type(self), *self._signs_of_state)
+
+    def _recipe(self) -> dict[str, Any]:
+        state = None if self._binding is None else self._binding.name
+        return recipe_of(
+            type(self), constructor_arguments(self) if is_built_in(type(self)) else {}, state
+        )
 
     def _state_config(self) -> dict[str, Any]:
         return {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
@@ -15,6 +16,7 @@ from relive.buffers.transforms import Compose, Inverted, Transform
 from relive.engine.ring import WRITTEN
 from relive.engine.state import State
 from relive.parts import Part, is_custom, whole_number
+from relive.recipes import is_built_in, recipe_of
 from relive.samplers.base import Sampler
 from relive.samplers.uniform import RandomSampler
 from relive.seeds import Seeds
@@ -26,7 +28,7 @@ from relive.writers.round_robin import RoundRobinWriter
 
 T = TypeVar("T")
 
-CALLS, RETURNED = range(2)  # words of `Usage.counts`
+CALLS, RETURNED, WAITS = range(3)  # words of `Usage.counts`
 
 
 class Usage(State):
@@ -34,7 +36,7 @@ class Usage(State):
     follows_writes = False
 
     def declare(self) -> None:
-        self.counts = self.array("counts", np.int64, [0, 0]).data
+        self.counts = self.array("counts", np.int64, [0, 0, 0]).data
 
     def cleared(self) -> None:
         if not self.ring.counters[WRITTEN]:
@@ -59,7 +61,10 @@ def default_storage() -> Storage:
 
 
 class BufferCore(Part):
+    _role = "buffer"
     _state_type = Usage
+    _saved_options: ClassVar[tuple[str, ...]] = ("batch_size", "dim_extend", "prefetch")
+    _owns_recipe = True  # false of a buffer that attached to another's storage
     _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
 
     def __init__(
@@ -77,6 +82,7 @@ class BufferCore(Part):
         dim_extend: int | None = None,
         checkpointer: None = None,
         generator: torch.Generator | None = None,
+        shared: bool = False,
         compilable: bool | None = None,
         delayed_init: bool | None = None,
     ) -> None:
@@ -103,6 +109,8 @@ class BufferCore(Part):
             make_part("sampler", sampler, Sampler, RandomSampler),
             make_part("writer", writer, Writer, self._default_writer),
         )
+        if shared:
+            self.share()
 
     def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
         if not hasattr(storage, "_engine"):
@@ -122,8 +130,10 @@ class BufferCore(Part):
             or is_custom(type(writer), "add", "extend")
             or is_custom(type(sampler), "add", "extend", "mark_update", "default_priority")
         )
+        self._has_local_state = sampler.requires_shared_state or writer.requires_shared_state
         if self._seeds.generator is not None:
             self.set_rng(self._seeds.generator)
+        self._leave_recipe()
 
     @property
     def storage(self) -> Storage:
@@ -144,6 +154,10 @@ class BufferCore(Part):
     @property
     def batch_size(self) -> int | None:
         return self._batch_size
+
+    @property
+    def prefetch(self) -> int:
+        return 0 if self._prefetcher is None else self._prefetcher.depth
 
     @property
     def initialized(self) -> bool:
@@ -207,6 +221,24 @@ class BufferCore(Part):
         """`append_transform`, at a given position."""
         self._transform.insert(index, Inverted(transform) if invert else transform)
         self._discard_prefetched()
+        self._leave_recipe()
+        return self
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes that get this buffer use the same records and state."""
+        return self._engine.shared
+
+    def share(self, shared: bool = True) -> Self:
+        """Move to shared memory, so that processes which get the buffer from now on use this one.
+
+        They may get it by a fork or through `multiprocessing`. One on disk is always shared.
+        """
+        if shared:
+            self._check_own_parts_shareable()
+            self._engine.share()
+        elif self.shared:
+            raise ValueError("a shared buffer stays shared; copy.deepcopy makes an independent one")
         return self
 
     def stats(self) -> dict[str, Any]:
@@ -239,6 +271,38 @@ class BufferCore(Part):
         ]
         lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)
         return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
+
+    def _check_own_parts_shareable(self) -> None:
+        for part in (self._sampler, self._writer):
+            if part.requires_shared_state:
+                raise RuntimeError(
+                    f"other processes would not see the state of {type(part).__name__}; "
+                    "if it keeps none, set requires_shared_state = False on it"
+                )
+
+    def _check_process(self) -> None:
+        if self.shared and self._engine.home != os.getpid():
+            self._check_own_parts_shareable()
+
+    def _recipe(self) -> dict[str, Any]:
+        """What `relive.load` and `relive.attach` need to make this buffer again."""
+        options = {name: getattr(self, name) for name in self._saved_options}
+        recipe = recipe_of(
+            next(filter(is_built_in, type(self).__mro__)), options, self._bound().name
+        )
+        code = {"transform": len(self._transform), "collate_fn": self._collate_fn}
+        parts = {role: getattr(self, role)._recipe() for role in ("storage", "sampler", "writer")}
+        return recipe | parts | {"code": [name for name, given in code.items() if given]}
+
+    def _leave_recipe(self) -> None:
+        """A file holds the recipe of the first buffer that used it."""
+        store = self._engine
+        with store.lock:
+            if store.arena.memory.on_disk and self._owns_recipe:
+                recipe, left = self._recipe(), store.arena.meta.get("recipe")
+                if left is None or left["state"] == recipe["state"]:
+                    with store.change():
+                        store.arena.meta["recipe"] = recipe
 
     def _discard_prefetched(self) -> None:
         if self._prefetcher is not None and self._prefetcher.jobs:

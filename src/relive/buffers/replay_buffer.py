@@ -23,6 +23,7 @@ class ReplayBuffer(Writing, Sampling, Saving):
         batch_size: the default for `sample`; iteration needs it.
         dim_extend: the dimension of `extend`'s input that counts steps.
         generator: the source of randomness; by default torch's global generator.
+        shared: call `share`, so that other processes can use the buffer.
 
     >>> import torch
     >>> from relive import LazyTensorStorage

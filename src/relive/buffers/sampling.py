@@ -6,18 +6,22 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from torch import Tensor
 
 from relive.buffers.batch import PENDING, Batch
-from relive.buffers.core import CALLS, RETURNED, BufferCore
+from relive.buffers.core import CALLS, RETURNED, WAITS, BufferCore
 from relive.buffers.prefetch import Job, Prefetcher
+from relive.buffers.waiting import Cancelled, Event, when_ready
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import as_path, is_key, lookup, map_tensors
-from relive.parts import UNBOUNDED, whole_number
+from relive.parts import UNBOUNDED, is_custom, whole_number
 from relive.samplers.base import GENERATION_KEY, index_of
+
+if TYPE_CHECKING:
+    from relive.dataloader import ReplayBufferDataset
 
 _LONG_COPY_BYTES = 1 << 20  # from here on, a copy is worth taking the lock two more times
 
@@ -25,10 +29,49 @@ _LONG_COPY_BYTES = 1 << 20  # from here on, a copy is worth taking the lock two 
 class Sampling(BufferCore):
     _annotates: ClassVar[bool] = False  # whether `_annotate` adds the index anyway
 
-    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
-        """A batch of fresh tensors; with `return_info`, also a dict with their `index` and more."""
-        batch = self._sample(batch_size)
+    def sample(
+        self,
+        batch_size: int | None = None,
+        return_info: bool = False,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> Any:
+        """A batch of fresh tensors; with `return_info`, also a dict with their `index` and more.
+
+        With `wait`, sleeps until there can be a batch. That raises `TimeoutError` after `timeout`
+        seconds, and `RuntimeError` once `cancel_event` is set.
+        """
+        batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
         return (batch.data, batch.info) if return_info else batch.data
+
+    def can_sample(self, batch_size: int | None = None) -> bool:
+        """Whether `sample` would give a batch now."""
+        size = self._size_of_batch(batch_size, warn=False)
+        with self._engine.lock:
+            return self._obstacle(size) is None
+
+    def wait_until_sampleable(
+        self,
+        min_items: int | None = None,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> bool:
+        """Sleep until `can_sample(min_items)`. False after `timeout` seconds, or once cancelled."""
+        size = self._size_of_batch(min_items, warn=False)
+        try:
+            return when_ready(
+                self._engine, lambda: self._obstacle(size), lambda: True, timeout, cancel_event
+            )
+        except (TimeoutError, Cancelled):
+            return False
+
+    def as_dataset(self, *, num_batches: int | None = None, **options: Any) -> ReplayBufferDataset:
+        """An iterable dataset of batches, for a DataLoader; see `ReplayBufferDataset`."""
+        from relive.dataloader import ReplayBufferDataset
+
+        return ReplayBufferDataset(self, num_batches=num_batches, **options)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
         """Batches of `batch_size` records: to the end of the sampler's epoch, if it has epochs."""
@@ -66,49 +109,82 @@ class Sampling(BufferCore):
             data = self._collate(data)
         return self._transform(data)
 
-    def _sample(self, size: int | None) -> Batch:
+    def _sample(self, size: int | None, wait: tuple[float | None, Event | None] | None) -> Batch:
         if (
             type(size) is not int
             or not 0 <= size < UNBOUNDED
             or self._batch_size not in (None, size)
         ):
             size = self._size_of_batch(size)
-        if self._prefetcher is not None:
-            batch = self._take_prefetched(self._prefetcher, size).result()
+        if wait is None:
+            with self._engine.lock:
+                started = self._start(size)
         else:
-            store = self._engine
-            with store.lock:
-                batch = self._choose(size)
-                self._count(batch)
-                if size * store.columns.record_bytes < _LONG_COPY_BYTES:
-                    batch.data = self._read(batch.slots)
-            self._complete(batch)
-        self._ran_out = batch.ran_out
+            started = self._start_when_ready(size, *wait)
+        if isinstance(started, Job):
+            started = started.result()
+        else:
+            self._complete(started)
+        self._ran_out = started.ran_out
+        return started
+
+    def _start(self, size: int) -> Batch | Job:
+        """The part of sampling that needs the lock."""
+        if self._has_local_state:
+            self._check_process()
+        if self._prefetcher is not None:
+            return self._take_prefetched(self._prefetcher, size)
+        batch = self._choose(size)
+        if size * self._engine.columns.record_bytes < _LONG_COPY_BYTES:
+            batch.data = self._read(batch.slots)
+        self._count(batch)
         return batch
+
+    def _start_when_ready(
+        self, size: int, timeout: float | None, cancel_event: Event | None
+    ) -> Batch | Job:
+        first_look = True
+
+        def obstacle() -> str | None:
+            nonlocal first_look
+            awaited = self._obstacle(size)
+            self._state_in(self._engine).counts[WAITS] += first_look and awaited is not None
+            first_look = False
+            return awaited
+
+        return when_ready(self._engine, obstacle, lambda: self._start(size), timeout, cancel_event)
+
+    def _obstacle(self, size: int) -> str | None:
+        """With the lock held, what must come before there can be a batch."""
+        sampler = self._sampler
+        if is_custom(type(sampler), "can_sample") and not sampler.can_sample(self._storage, size):
+            return f"{type(sampler).__name__}.can_sample to be true"
+        return sampler._obstacle(self._storage, size)
+
+    def _sampling_has_state(self) -> bool:
+        """Whether a batch depends on those before it, or on more than the records."""
+        return self._sampler._state_type is not None
 
     def _take_prefetched(self, prefetcher: Prefetcher, size: int) -> Job:
         store, sampler = self._engine, self._sampler
-        with store.lock:
-            jobs = prefetcher.jobs
-            if jobs and store.ring.cleared_since(jobs[0].batch.chosen_at):
-                self._discard_prefetched()
-            if jobs and jobs[0].batch.size != size:
-                if sampler._has_epochs:
-                    raise ValueError(
-                        f"batches of {jobs[0].batch.size} were prefetched; sampling {size} now "
-                        "would leave their records out of the epoch"
-                    )
-                self._discard_prefetched()
-            job = jobs.popleft() if jobs else self._put_off(size)
-            self._count(job.batch)
-            # The next epoch is not begun, as its length is not known yet. A sampler that cannot
-            # choose now raises when the caller gets that far.
-            with suppress(Exception):
-                while (
-                    len(jobs) < prefetcher.depth and not (jobs[-1] if jobs else job).batch.ran_out
-                ):
-                    prefetcher.submit(self._put_off(size))
-            sampler._ran_out = job.batch.ran_out
+        jobs = prefetcher.jobs
+        if jobs and store.ring.cleared_since(jobs[0].batch.chosen_at):
+            self._discard_prefetched()
+        if jobs and jobs[0].batch.size != size:
+            if sampler._has_epochs:
+                raise ValueError(
+                    f"batches of {jobs[0].batch.size} were prefetched; sampling {size} now "
+                    "would leave their records out of the epoch"
+                )
+            self._discard_prefetched()
+        job = jobs.popleft() if jobs else self._put_off(size)
+        self._count(job.batch)
+        # The next epoch is not begun, as its length is not known yet. A sampler that cannot
+        # choose now raises when the caller gets that far.
+        with suppress(Exception):
+            while len(jobs) < prefetcher.depth and not (jobs[-1] if jobs else job).batch.ran_out:
+                prefetcher.submit(self._put_off(size))
+        sampler._ran_out = job.batch.ran_out
         return job
 
     def _put_off(self, size: int) -> Job:
@@ -191,13 +267,13 @@ class Sampling(BufferCore):
         """Copy the batch's info into `data`; `again`, only what a transform dropped."""
         return data
 
-    def _size_of_batch(self, asked: int | None) -> int:
+    def _size_of_batch(self, asked: int | None, *, warn: bool = True) -> int:
         if asked is None:
             if self._batch_size is None:
                 raise RuntimeError("no batch size: pass batch_size to the buffer or to sample")
             return self._batch_size
         asked = whole_number("batch_size", asked, 0)
-        if self._batch_size not in (None, asked):
+        if warn and self._batch_size not in (None, asked):
             message = f"sampling {asked} records from a buffer with batch_size={self._batch_size}"
             warnings.warn(message, stacklevel=4)
         return asked

@@ -5,28 +5,42 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
+
+from torch import Tensor
 
 from relive.buffers.batch import Batch
 from relive.buffers.core import BufferCore
 from relive.buffers.prefetch import Job
+from relive.checkpoint.hooks import Hook
+from relive.checkpoint.saves import Save
 from relive.engine.items import private_copy
-from relive.engine.store import MID_CALL_MESSAGE
-from relive.parts import Part, is_custom
+from relive.engine.store import MID_CALL_MESSAGE, Store
+from relive.parts import Part, is_custom, whole_number
 from relive.seeds import generator_from
 
 _SECTIONS = (
     *("_storage", "_sampler", "_writer", "_usage", "_transforms"),
     *("_batch_size", "_rng", "_next_is_none", "_prefetched"),
 )
-_BATCH_FIELDS = ("size", "slots", "info", "ran_out", "data")
+_BATCH_FIELDS = {"size": int, "slots": Tensor, "info": dict, "ran_out": bool, "data": object}
+
+
+class _NotForOthers(list[Any]):
+    """Prefetched batches belong to this process: another one would serve them a second time."""
+
+
+ForkingPickler.register(_NotForOthers, lambda _: (list, ()))
 
 
 class Saving(BufferCore):
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
         with self._still() as prefetched:
-            state: dict[str, Any] = private_copy(self._snapshot_all(prefetched))
+            state: dict[str, Any] = private_copy(
+                self._snapshot_all(self._storage._snapshot(), prefetched)
+            )
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -35,6 +49,9 @@ class Saving(BufferCore):
             raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
         saved_rng = state_dict["_rng"]
         generator = None if saved_rng is None else generator_from(saved_rng)
+        batch_size = state_dict["_batch_size"]
+        batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        prefetched = [_checked_batch(batch) for batch in state_dict["_prefetched"]]
         with self._engine.lock:
             self._engine.settle()
             with self._undoing_outside_state(), self._engine.change():
@@ -43,18 +60,40 @@ class Saving(BufferCore):
                 self._sampler.load_state_dict(state_dict["_sampler"])
                 self._writer.load_state_dict(state_dict["_writer"])
                 self._storage._restore(state_dict["_storage"])
-            self._batch_size = state_dict["_batch_size"]
-            self._next_is_none = state_dict["_next_is_none"]
+            self._batch_size = batch_size
+            self._next_is_none = state_dict["_next_is_none"] is True
             if generator is not None:
                 ours = self._seeds.generator
                 if ours is not None and ours.device == generator.device:
                     generator = ours.set_state(generator.get_state())
                 self.set_rng(generator)
-            self._resume_prefetch(private_copy(state_dict["_prefetched"]))
+            self._resume_prefetch(prefetched)
+
+    def register_save_hook(self, hook: Hook) -> None:
+        """See `Storage.register_save_hook`."""
+        self._storage.register_save_hook(hook)
+
+    def register_load_hook(self, hook: Hook) -> None:
+        """See `Storage.register_load_hook`."""
+        self._storage.register_load_hook(hook)
+
+    def _saved_store(self) -> Store | None:
+        return self._storage._saved_store()
+
+    def _save(self, save: Save) -> None:
+        save.copy_rows()
+        with self._still() as prefetched:
+            state = self._snapshot_all(self._storage._snapshot_for(save), prefetched)
+            save.encode(self._role, state | {"_recipe": self._recipe()})
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(
+            state | {"_storage": self._storage._hooks.after_load(state["_storage"])}
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         with self._still() as prefetched:
-            return vars(self) | {"_prefetched": private_copy(prefetched)}
+            return vars(self) | {"_prefetched": _NotForOthers(private_copy(prefetched))}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         prefetched = attributes.pop("_prefetched")
@@ -102,10 +141,12 @@ class Saving(BufferCore):
             now = self._engine.ring.now()
             self._prefetcher.jobs.extend(Job(Batch(**b, chosen_at=now), None) for b in prefetched)
 
-    def _snapshot_all(self, prefetched: list[dict[str, Any]]) -> dict[str, Any]:
+    def _snapshot_all(
+        self, storage: dict[str, Any], prefetched: list[dict[str, Any]]
+    ) -> dict[str, Any]:
         """With the lock held, `state_dict` without the copy."""
         return {
-            "_storage": self._storage._snapshot(),
+            "_storage": storage,
             "_sampler": _snapshot_of(self._sampler),
             "_writer": _snapshot_of(self._writer),
             "_usage": self._snapshot(),
@@ -115,6 +156,12 @@ class Saving(BufferCore):
             "_next_is_none": self._next_is_none,
             "_prefetched": prefetched,
         }
+
+
+def _checked_batch(saved: dict[str, Any]) -> dict[str, Any]:
+    if not all(isinstance(saved[name], kind) for name, kind in _BATCH_FIELDS.items()):
+        raise ValueError("a saved prefetched batch is invalid")
+    return {name: private_copy(saved[name]) for name in _BATCH_FIELDS}
 
 
 def _snapshot_of(part: Part) -> dict[str, Any]:

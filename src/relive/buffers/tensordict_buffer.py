@@ -11,6 +11,7 @@ from torch import Tensor
 
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.waiting import Event
 from relive.engine.columns import ONE_STEP
 from relive.engine.convert import reduce_scores, to_slots
 from relive.engine.items import count_records
@@ -41,6 +42,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     _default_writer = TensorDictRoundRobinWriter
     _annotates = True
+    _saved_options = (*ReplayBuffer._saved_options, "priority_key")
 
     def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
         self.priority_key = priority_key
@@ -68,9 +70,13 @@ class TensorDictReplayBuffer(ReplayBuffer):
         batch_size: int | None = None,
         return_info: bool = False,
         include_info: bool | None = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
     ) -> Any:
         """`ReplayBuffer.sample`. With `include_info=False`, the batch gains only `index`."""
-        batch = self._sample(batch_size)
+        batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
         data = batch.data
         if include_info is not None:
             warnings.warn(

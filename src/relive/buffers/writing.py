@@ -22,7 +22,7 @@ class Writing(BufferCore):
         Invalid data raises and changes nothing.
         """
         if self._transform._on_write:
-            data = self._transform.inv(private_copy(data))
+            data = self._inverted_record(data)
         return self._write(data, ONE_STEP)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
@@ -41,7 +41,7 @@ class Writing(BufferCore):
     def __setitem__(self, index: Any, value: Any) -> None:
         """Edit stored records, or one key of all of them. Their priorities stay as they are."""
         if self._transform._on_write and not is_key(index):
-            value = self._transform.inv(private_copy(value))
+            value = self._inverted_record(value)
         with self._engine.lock:
             self._engine.settle()
             if is_key(index):
@@ -72,6 +72,9 @@ class Writing(BufferCore):
             self._writer._empty(empty_write_count)
             self._sampler._ran_out = self._next_is_none = False
 
+    def _inverted_record(self, data: Any) -> Any:
+        return self._transform.inv(private_copy(data))
+
     def _inverted_batch(self, data: Any) -> Any:
         data = private_copy(data)
         if not isinstance(data, list):
@@ -88,6 +91,7 @@ class Writing(BufferCore):
 
     def _write_with_own_parts(self, data: Any, step_axis: int) -> Any:
         """Call the public methods of users' own parts, which the store cannot keep up to date."""
+        self._check_process()
         store, single = self._engine, step_axis == ONE_STEP
         with store.lock:
             store.settle()

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 _SIGNATURE = struct.Struct("<16sq")
 _MAGIC = b"relive arena\n\0\0\0"
 _LOCK_OFFSET = 64
+_COPY_STEP = 1 << 20
 
 # The first words of the native lock's header.
 MANIFEST, UNFINISHED = 0, 1
@@ -37,6 +38,7 @@ class Arena:
         self._places: dict[str, dict[str, Any]] = {}
         self._mapped: dict[int, NDArray[Any]] = {}
         self._objects: dict[int, Any] = {}
+        self.inherited: Any = None  # what the process that we joined holds
         self.lock = _native.Lock(self._adopt(memory, create=create), catch_up)
         if create:
             self.lock.reset()
@@ -76,7 +78,7 @@ class Arena:
 
     @property
     def held(self) -> Any:
-        return self._objects.get(self.meta.get("held", 0))
+        return self._objects.get(self.meta.get("held", 0), self.inherited)
 
     def names(self, prefix: str = "") -> list[str]:
         return [name for name in self._places if name.startswith(prefix)]
@@ -104,6 +106,17 @@ class Arena:
         self._objects = {self.meta.get("held", 0): self.held}
         self.memory.keep_only([(0, PAGE), self._manifest_region(), *used.items()])
 
+    def move_to(self, memory: Memory) -> None:
+        """Carry every array, and the lock that is held, over to other memory."""
+        memory.require(sum(place["bytes"] for place in self._places.values()))
+        moved = Arena(memory, lambda: None, create=True)
+        moved.meta = self.meta
+        for name in self._places:
+            _copy_sparsely(self[name], moved.create(name, self[name].dtype, len(self[name])))
+        moved.publish()
+        self.lock.move_to(moved._header)
+        vars(self).update(vars(moved), lock=self.lock, _objects=self._objects)
+
     def _manifest_region(self) -> tuple[int, int]:
         page, length = divmod(self.words[MANIFEST], 1 << _LENGTH_BITS)
         return page * PAGE, length
@@ -112,7 +125,22 @@ class Arena:
         page = memory.map(memory.allocate(PAGE) if create else 0, PAGE)
         if create:
             _SIGNATURE.pack_into(page.data, 0, _MAGIC, FORMAT_VERSION)
-        header = page[_LOCK_OFFSET:]
+        magic, version = _SIGNATURE.unpack_from(page.data)
+        if magic != _MAGIC:
+            raise ValueError("it is not the file of a Relive buffer")
+        if version != FORMAT_VERSION:
+            raise ValueError(
+                f"it has format version {version}, and this Relive reads {FORMAT_VERSION}"
+            )
+        self._header = header = page[_LOCK_OFFSET:]
         self.memory = memory
         self.words = header.view(np.int64).data
         return header
+
+
+def _copy_sparsely(source: NDArray[Any], target: NDArray[Any]) -> None:
+    """Skip runs of zeros, so that untouched capacity does not become resident."""
+    source, target = source.view(np.uint8), target.view(np.uint8)
+    for start in range(0, len(source), _COPY_STEP):
+        if (part := source[start : start + _COPY_STEP]).max():
+            target[start : start + _COPY_STEP] = part

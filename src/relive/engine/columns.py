@@ -78,6 +78,12 @@ class Columns(ABC):
         """Changes whenever this process edits an entry through a view."""
         return 0
 
+    def why_unshareable(self) -> str | None:
+        return "only a CPU tensor storage keeps its records where other processes can see them"
+
+    def prepare_to_share(self) -> None:  # noqa: B027
+        """Make what lies outside the arena visible to other processes."""
+
     def classes(self) -> list[type]:
         """The importable classes, known to a snapshot only by name, that records are built of."""
         return []

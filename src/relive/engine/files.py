@@ -23,3 +23,23 @@ def create_buffer_file(directory: Path, *, replace: bool) -> FileMemory:
         ) from None
     fcntl.flock(fd, fcntl.LOCK_SH)
     return FileMemory(fd, on_disk=True, name=str(path))
+
+
+def open_buffer_file(directory: Path) -> tuple[FileMemory, bool]:
+    """The file, and whether nobody else has it open. If so, others wait for `admit_others`."""
+    path = directory / FILE_NAME
+    try:
+        fd = os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{directory} holds no disk-backed buffer ({FILE_NAME})") from None
+    memory = FileMemory(fd, on_disk=True, name=str(path))
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        admit_others(memory)
+        return memory, False
+    return memory, True
+
+
+def admit_others(memory: FileMemory) -> None:
+    fcntl.flock(memory.fd, fcntl.LOCK_SH)

@@ -76,6 +76,12 @@ class Ring(_native.Ring):
             appended and ((slots.numpy() // self.lanes - head) % self.period < appended).any()
         )
 
+    def rows_changed_since(self, moment: Moment, begin: int, end: int) -> bool:
+        # Appends that reach into a range of rows cover its first row, or start inside it.
+        first_written = moment[0] % self.period
+        row = first_written if begin <= first_written < end else begin
+        return self.changed_since(moment, torch.tensor([row * self.lanes]))
+
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)
 
@@ -111,7 +117,8 @@ class Ring(_native.Ring):
         else:
             allocate_rows(arena, tuple(lane_shape), touched, grows=grows)
         ring = Ring(arena)
-        if not 0 <= min(head, ring.period) <= touched <= ring.rows:
+        counts_fit = all(0 <= count < 2**62 for count in (head, saved["write_count"]))
+        if not (counts_fit and min(head, ring.period) <= touched <= ring.rows):
             raise ValueError("the saved cursor lies outside the saved rows")
         torch.from_numpy(ring.stamps[:touched]).copy_(stamps)
         for word, value in ((HEAD, head), (WRITTEN, saved["write_count"]), (TOUCHED, touched)):

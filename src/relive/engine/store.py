@@ -43,8 +43,43 @@ class Store:
         with self.change():
             pass
 
+    @classmethod
+    def join(
+        cls, memory: FileMemory, columns: Columns, held: Any = None, *, alone: bool = False
+    ) -> Store:
+        """The store that is in `memory`. One who is `alone` with it distrusts its lock.
+
+        The OS frees the lock of a process that dies, but not after a reboot or in a copied file.
+        """
+        store = cls.__new__(cls)
+        store._open(columns, memory, create=False)
+        if alone:
+            store.lock.reset()
+        store.arena.inherited = held
+        store.lock.seen_manifest = _DRAFT
+        with store.lock:
+            return store
+
+    @property
+    def shared(self) -> bool:
+        return self.arena.memory.shared
+
+    def share(self) -> None:
+        """Move to memory that other processes can map, unless it is there."""
+        with self.lock:
+            if self.shared:
+                return
+            if (reason := self.columns.why_unshareable()) is not None:
+                raise ValueError(f"cannot share this storage between processes: {reason}")
+            self.settle()
+            self.columns.prepare_to_share()
+            self.arena.move_to(FileMemory.in_ram())
+            with self.change():  # which adds the journal
+                pass
+
     def _open(self, columns: Columns, memory: Memory, *, create: bool) -> None:
         self.columns = columns
+        self.home = os.getpid()  # the process that has the state of users' own parts
         self.abandoned: list[str] = []  # states whose owner is gone
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
         self.gathers: dict[object, Callable[[], None]] = {}  # that prefetching has put off
@@ -185,12 +220,11 @@ class Store:
             for name, entry in arena.meta["states"].items()
         }
         self.listeners = [state for state in self.states.values() if state.follows_writes]
-        shared = arena.memory.shared
-        self.journal = SharedJournal(arena, self.columns.table) if shared else PrivateJournal()
+        self.journal = SharedJournal(arena, self.columns.table) if self.shared else PrivateJournal()
 
     def _drop_abandoned(self) -> None:
         # In a shared arena, another process may still have their owner.
-        while self.abandoned and not self.arena.memory.shared:
+        while self.abandoned and not self.shared:
             name = self.abandoned.pop()
             self.arena.meta["states"].pop(name, None)
             self.arena.drop(saved_prefix(name))
@@ -204,7 +238,7 @@ def _after_fork() -> None:
     # To the child, the other threads have died wherever they were.
     for store in _stores:
         store.gathers.clear()
-        if store.arena.memory.shared:
+        if store.shared:
             store.lock.forget_holder()
         else:
             store.lock.reset()

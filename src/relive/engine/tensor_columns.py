@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sized
 from dataclasses import replace
@@ -36,7 +37,7 @@ from relive.engine.structure import (
     find_class,
     leaves,
 )
-from relive.engine.tables import column_in, make_table, pack
+from relive.engine.tables import TorchTable, column_in, make_table, pack
 from relive.engine.tensordicts import CPU
 
 
@@ -48,9 +49,8 @@ class TensorColumns(Columns):
 
     grows = False
 
-    def __init__(self, device: torch.device | None, *, wraps: bool = False) -> None:
+    def __init__(self, device: torch.device | None) -> None:
         self.device = device  # None: that of the first write
-        self.wraps = wraps
         self.schema: Any = None
         self.tensors: dict[Path, Tensor] = {}
         self.table: Any = None
@@ -60,6 +60,7 @@ class TensorColumns(Columns):
     def map(self, arena: Arena, ring: Ring) -> None:
         self.ring = ring
         self.outside: dict[Path, Tensor] = arena.held or {}
+        self.wraps: bool = arena.meta.get("wraps", False)
         self._indexed: bool = arena.meta["indexed"]
         if arena.meta.get("schema") is None:
             self.schema, self.table, self.tensors = None, None, {}
@@ -92,7 +93,7 @@ class TensorColumns(Columns):
     def wrap(self, arena: Arena, schema: Any, tensors: dict[Path, Tensor]) -> None:
         """Draft columns that are the user's own tensors."""
         arena.hold(tensors)
-        arena.meta.update(schema=to_json(self._buildable(schema)), places=[])
+        arena.meta.update(schema=to_json(self._buildable(schema)), places=[], wraps=True)
 
     def stage(self, checked: Checked, *, partial: bool = False) -> Sized:
         records = math.prod(checked.lead)
@@ -161,19 +162,29 @@ class TensorColumns(Columns):
         kept = set(self.outside) if self.wraps else set()
         self._allocate(arena, schema, known=kept)
         targets = self._find_tensors(arena, ring, schema)
-        in_place: list[tuple[Tensor, Tensor]] = []
-        for (path, tensor), values in zip(targets.items(), saved["fields"], strict=True):
-            target = tensor.data[: ring.length]
-            if path in kept:  # the user's own tensor, which no failure may leave half changed
-                in_place.append((target, torch.empty_like(target).copy_(values)))
-            else:
-                target.copy_(values)
+        targets = {path: tensor.data[: ring.length] for path, tensor in targets.items()}
+        # No failure may leave the user's own tensors half changed, so they are written last.
+        staged = {path: torch.empty_like(targets[path]) for path in kept}
+        _copy_fields(saved["fields"], [*(targets | staged).values()])
+        return lambda: _copy_fields([*staged.values()], [targets[path] for path in staged])
 
-        def overwrite() -> None:
-            for target, values in in_place:
-                target.copy_(values)
+    def why_unshareable(self) -> str | None:
+        if self.device not in (None, CPU):
+            return f"its records are on {self.device}"
+        if isinstance(self.table, TorchTable):
+            return "the tensors that it wraps are not contiguous"
+        return None
 
-        return overwrite
+    def prepare_to_share(self) -> None:
+        self.device = CPU
+        for path, tensor in self.outside.items():
+            storage = tensor.untyped_storage()
+            if not (storage.is_shared() or storage.resizable()):
+                message = (
+                    f"{describe(path)} moves to shared memory; its former owner sees no more writes"
+                )
+                warnings.warn(message, stacklevel=4)
+            tensor.share_memory_()  # type: ignore[no-untyped-call]
 
     def blank(self) -> TensorColumns:
         return TensorColumns(self.device)
@@ -232,6 +243,15 @@ class TensorColumns(Columns):
             else arena.held[path]
             for path, field in leaves(schema)
         }
+
+
+def _copy_fields(fields: Any, targets: list[Tensor]) -> None:
+    """`fields` is a list of tensors, or a checkpoint's table that streams itself."""
+    if not isinstance(fields, list):
+        fields.copy_into(targets)
+        return
+    for target, values in zip(targets, fields, strict=True):
+        target.copy_(values)
 
 
 def _summary(field: Field | None) -> str:

@@ -22,6 +22,10 @@ GENERATION_KEY = "index_generation"
 EMPTY_MESSAGE = "cannot sample from an empty buffer"
 
 
+class EpochOver(Exception):
+    """Another worker of the same loader took the epoch's last batch."""
+
+
 class Sampler(Part, ABC):
     """Chooses the records of a batch.
 
@@ -30,6 +34,8 @@ class Sampler(Part, ABC):
     as records come and go, and `state_dict` and `load_state_dict`.
     """
 
+    _role = "sampler"
+    _signs_of_state = ("state_dict", "add", "extend")
     _has_epochs = False
     # Whether the choice holds whichever records are in the slots.
     _chooses_blindly = False
@@ -37,6 +43,12 @@ class Sampler(Part, ABC):
     @abstractmethod
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
         """The records' index (a tuple of tensors if `storage.ndim > 1`), and facts about them."""
+
+    def can_sample(self, storage: Storage, batch_size: int) -> bool:
+        """Whether `sample` would give a batch now."""
+        self._bind(storage._engine)
+        with storage._engine.lock:
+            return self._obstacle(storage, batch_size) is None
 
     def add(self, index: Any) -> None:
         """A new record was written at `index`."""
@@ -70,6 +82,13 @@ class Sampler(Part, ABC):
         self._ran_out = value
 
     _ran_out = False
+
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        """With the lock held, what must come before there can be a batch."""
+        return None if len(storage) else "a first record to be written"
+
+    def _join_pass(self, loader: int, worker: int) -> None:
+        """From now on raise `EpochOver` once the epoch of this loader's current pass has ended."""
 
     def _check_priorities(self, priorities: Tensor) -> None:
         """With the lock held, raise if `update_priority` would refuse these values."""

@@ -143,6 +143,11 @@ class PrioritizedSampler(BuiltinSampler):
             GENERATION_KEY: priorities.ring.generations(slots),
         }
 
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        if storage._ring().stored() and not self._state_in(storage._engine).tree.total() > 0:
+            return "a record with a priority above zero"
+        return super()._obstacle(storage, batch_size)
+
     def _check_priorities(self, priorities: Tensor) -> None:
         self._state_in(self._bound().store).check_values(priorities)
 

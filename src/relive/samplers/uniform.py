@@ -9,7 +9,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.state import State
-from relive.samplers.base import BuiltinSampler, Info
+from relive.samplers.base import BuiltinSampler, EpochOver, Info
 from relive.storages.base import Storage
 
 
@@ -35,6 +35,7 @@ class RandomSampler(BuiltinSampler):
 
 
 _SEED, _LENGTH, _SERVED, _NUMBER = range(4)
+_MOST_WORKERS = 1024
 
 
 class Epoch(State):
@@ -45,6 +46,21 @@ class Epoch(State):
 
     def declare(self) -> None:
         self.words = self.array("epoch", np.int64, [0, 0, 0, 0]).data
+        # A DataLoader's seed and the epoch of its pass, then which workers have joined that.
+        self._pass = self.derived("pass", np.int64, 2 + _MOST_WORKERS)
+
+    @property
+    def number(self) -> int:
+        return int(self.words[_NUMBER])
+
+    def join_pass(self, loader: int, worker: int) -> int:
+        """The epoch that a worker's pass serves: the one under way when its first worker began."""
+        joined = self._pass[2:]
+        if self._pass[0] != loader or joined[worker % _MOST_WORKERS] or not joined.any():
+            joined[:] = 0
+            self._pass[:2] = loader, self.number
+        joined[worker % _MOST_WORKERS] = 1
+        return int(self._pass[1])
 
     def take(
         self, length: int, count: int, seed: int, *, shuffle: bool, drop_last: bool
@@ -67,6 +83,10 @@ class Epoch(State):
         words[_NUMBER] += ended
         return places, ended
 
+    def check(self) -> None:
+        if min(self.words) < 0:
+            raise ValueError("the saved epoch is invalid")
+
     def cleared(self) -> None:
         self.words[_LENGTH] = 0
 
@@ -87,6 +107,7 @@ class SamplerWithoutReplacement(BuiltinSampler):
 
     _state_type = Epoch
     _has_epochs = _chooses_blindly = True
+    _only_epoch: int | None = None
 
     def __init__(self, drop_last: bool = False, shuffle: bool = True) -> None:
         self.drop_last = drop_last
@@ -98,7 +119,19 @@ class SamplerWithoutReplacement(BuiltinSampler):
                 f"with drop_last=True a batch of {batch_size} needs as many records; got {stored}"
             )
         epoch: Epoch = self._state_in(storage._engine)
+        if self._only_epoch not in (None, epoch.number):
+            raise EpochOver
         slots, self._ran_out = epoch.take(
             stored, batch_size, self._seeds.next(), shuffle=self.shuffle, drop_last=self.drop_last
         )
         return slots, {}
+
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        if self.drop_last and len(storage) < batch_size:
+            return f"a whole batch of {batch_size} records; there are {len(storage)}"
+        return super()._obstacle(storage, batch_size)
+
+    def _join_pass(self, loader: int, worker: int) -> None:
+        store = self._bound().store
+        with store.lock:
+            self._only_epoch = self._state_in(store).join_pass(loader, worker)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sized
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from relive.engine import transaction
+from relive.checkpoint.hooks import Hook, Hooks
+from relive.checkpoint.saves import Checkpointed, Save
+from relive.engine import sharing, transaction  # noqa: F401  (importing `sharing` enables it)
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns
 from relive.engine.convert import to_slots
@@ -19,15 +22,20 @@ from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import Store
 from relive.engine.structure import Path, map_tensors, take
 from relive.parts import describe_part, whole_number
+from relive.recipes import constructor_arguments, recipe_of
+
+if TYPE_CHECKING:
+    from relive.dataloader import StorageDataset
 
 
-class Storage(ABC):
+class Storage(Checkpointed, ABC):
     """Keeps up to `max_size` records.
 
     A subclass implements `set`, `get` and `__len__`; `_empty` if the buffer is to be emptied;
     and `state_dict` and `load_state_dict` if it is to be saved. Calls never overlap.
     """
 
+    _role = "storage"
     ndim = 1
     _lists_records = True  # whether a list that `get` returns is one of records
 
@@ -46,12 +54,6 @@ class Storage(ABC):
 
     @abstractmethod
     def __len__(self) -> int: ...
-
-    def state_dict(self) -> dict[str, Any]:
-        raise NotImplementedError(f"{type(self).__name__} does not implement state_dict")
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        raise NotImplementedError(f"{type(self).__name__} does not implement load_state_dict")
 
     def _empty(self) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not implement _empty")
@@ -78,6 +80,26 @@ class Storage(ABC):
 
     def __contains__(self, index: int) -> bool:
         return bool(self.contains(index))
+
+    def flatten(self) -> Storage:
+        """The same records in one dimension, following later writes."""
+        from relive.storages.flat import FlatStorage
+
+        return self if self.ndim == 1 else FlatStorage(self)
+
+    def as_dataset(self, *, share_memory: bool = True) -> StorageDataset:
+        """A map-style dataset of the records, for a DataLoader."""
+        from relive.dataloader import StorageDataset
+
+        return StorageDataset(self, share_memory=share_memory)
+
+    def register_save_hook(self, hook: Hook) -> None:
+        """`dumps` saves what `hook(records)` makes of a copy of the records. It may take `path`."""
+        self._hooks.on_save.append(hook)
+
+    def register_load_hook(self, hook: Hook) -> None:
+        """`loads` restores what `hook(saved)` makes of the saved records."""
+        self._hooks.on_load.append(hook)
 
     def __repr__(self) -> str:
         return describe_part(self)
@@ -148,6 +170,30 @@ class Storage(ABC):
     def _clear(self, *, keep_write_count: bool) -> None:
         self._empty()
         transaction.clear(self._engine, keep_write_count=keep_write_count)
+
+    def _records_store(self) -> Store:
+        return self._engine
+
+    def _recipe(self) -> dict[str, Any]:
+        return recipe_of(type(self), constructor_arguments(self), None)
+
+    @cached_property
+    def _hooks(self) -> Hooks:
+        return Hooks()
+
+    def _save(self, save: Save) -> None:
+        save.copy_rows()
+        with self._engine.lock:
+            save.encode(self._role, self._snapshot_for(save))
+
+    def _snapshot_for(self, save: Save) -> dict[str, Any]:
+        if self._hooks.on_save:
+            return self._hooks.before_save(self._snapshot(), save.directory)
+        return save.with_rows_written(self._snapshot())
+
+    def _load(self, state: dict[str, Any]) -> None:
+        with self._engine.change():
+            self._restore(self._hooks.after_load(state))
 
     def _snapshot(self) -> dict[str, Any]:
         return {"ring": self._engine.snapshot(), "records": self.state_dict()}

@@ -128,6 +128,10 @@ class BuiltinStorage(Storage):
     def _snapshot(self) -> dict[str, Any]:
         return self.state_dict() if is_custom(type(self), "state_dict") else self._engine.snapshot()
 
+    def _saved_store(self) -> Store | None:
+        own_format = self._hooks.on_save or is_custom(type(self), "state_dict", "load_state_dict")
+        return None if own_format else self._engine
+
     def _restore(self, saved: dict[str, Any]) -> None:
         self.load_state_dict(saved)
 

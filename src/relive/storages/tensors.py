@@ -13,13 +13,15 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_tensor
-from relive.engine.files import create_buffer_file
+from relive.engine.files import admit_others, create_buffer_file, open_buffer_file
 from relive.engine.memory import FileMemory
 from relive.engine.ring import HEAD, TOUCHED, allocate_rows
 from relive.engine.schema import split_records
+from relive.engine.store import Store
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
 from relive.engine.tensordicts import CPU
+from relive.recipes import recipe_of
 from relive.storages.builtin import BuiltinStorage
 
 Device = torch.device | str | int
@@ -62,7 +64,7 @@ class TensorStorage(BuiltinStorage):
         rows, *lane_shape = records.lead
         if max_size not in (None, math.prod(records.lead)):
             raise ValueError(f"max_size is {max_size}, but the data holds {records.lead} records")
-        columns = TensorColumns(_common_device(tensors, _resolve(device)), wraps=True)
+        columns = TensorColumns(_common_device(tensors, _resolve(device)))
         self._start(math.prod(records.lead), ndim, columns)
         store = self._engine
         with store.change():
@@ -84,6 +86,12 @@ class TensorStorage(BuiltinStorage):
         """Whether the first write has fixed the fields."""
         with self._engine.lock:
             return self._columns.schema is not None
+
+    def _recipe(self) -> dict[str, Any]:
+        kind = LazyTensorStorage if type(self) is TensorStorage else type(self)
+        return recipe_of(
+            kind, {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}, None
+        )
 
     def _view(self, index: tuple[Any, ...], swap: int) -> Any:
         return self._columns.view(index, swap) if self.initialized else None
@@ -189,3 +197,13 @@ class LazyMemmapStorage(LazyTensorStorage):
         else:
             memory = create_buffer_file(self.scratch_dir, replace=existsok)
         self._start(max_size, ndim, TensorColumns(_resolve("cpu")), memory)
+
+    @classmethod
+    def _reopen(cls, directory: FilePath) -> LazyMemmapStorage:
+        memory, alone = open_buffer_file(directory)
+        storage = cls.__new__(cls)
+        storage._engine = store = Store.join(memory, TensorColumns(CPU), alone=alone)
+        admit_others(memory)
+        storage._check_size(store.ring.max_size, store.ring.ndim)
+        storage.scratch_dir = directory
+        return storage

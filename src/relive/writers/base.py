@@ -20,6 +20,7 @@ class Writer(Part, ABC):
     overrides `_empty`, `state_dict` and `load_state_dict`.
     """
 
+    _role = "writer"
     track_generations = False
 
     def __init__(self, compilable: bool = False) -> None:

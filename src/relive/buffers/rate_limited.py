@@ -1,0 +1,144 @@
+"""A buffer that keeps sampling and writing in step."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from relive.buffers.batch import Batch
+from relive.buffers.core import RETURNED, WAITS
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.waiting import Event, when_ready
+from relive.engine.columns import ONE_STEP
+from relive.parts import whole_number
+
+
+class RateLimitedReplayBuffer(ReplayBuffer):
+    """Serves at most `samples_per_insert` records for each step written, across all processes.
+
+    The budget is `floor(write_count * samples_per_insert)`, less the records served. A sample
+    over it raises `RuntimeError`, or with `wait=True` sleeps.
+
+    Args:
+        samples_per_insert: the ratio, or None for no limit.
+        min_size: nothing is served until the buffer holds this many records.
+        max_budget: writers sleep while the budget is this or more, and `min_size` is reached.
+            By default they never do.
+        options: those of `ReplayBuffer`, except `prefetch`.
+
+    >>> import torch
+    >>> buffer = RateLimitedReplayBuffer(samples_per_insert=2, batch_size=4)
+    >>> _ = buffer.extend(torch.arange(3))
+    >>> _ = buffer.sample()
+    >>> buffer.can_sample(), buffer.stats()["sample_budget"]
+    (False, 2)
+    """
+
+    _saved_options = ("batch_size", "dim_extend", "samples_per_insert", "min_size", "max_budget")
+
+    def __init__(
+        self,
+        *,
+        samples_per_insert: float | None,
+        min_size: int = 1,
+        max_budget: int | None = None,
+        **options: Any,
+    ) -> None:
+        if samples_per_insert is not None and not 0 < samples_per_insert < math.inf:
+            raise ValueError(
+                f"samples_per_insert must be finite and positive; got {samples_per_insert}"
+            )
+        if max_budget is not None and samples_per_insert is None:
+            raise ValueError("max_budget needs samples_per_insert")
+        if options.get("prefetch"):
+            raise ValueError("prefetch would spend the budget on batches that nobody asked for")
+        self.samples_per_insert = None if samples_per_insert is None else float(samples_per_insert)
+        self.min_size = whole_number("min_size", min_size)
+        self.max_budget = None if max_budget is None else whole_number("max_budget", max_budget)
+        super().__init__(**options)
+        if self.min_size > self._storage.max_size:
+            raise ValueError(
+                f"min_size={min_size} is more than the storage's {self._storage.max_size}"
+            )
+
+    def add(
+        self, data: Any, *, timeout: float | None = None, cancel_event: Event | None = None
+    ) -> Any:
+        """`ReplayBuffer.add`, after waiting for the learner if there is a `max_budget`."""
+        if self._transform._on_write:
+            data = self._inverted_record(data)
+        return self._write_in_turn(data, ONE_STEP, timeout, cancel_event)
+
+    def extend(
+        self,
+        data: Any,
+        *,
+        update_priority: bool | None = None,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> Tensor:
+        """`ReplayBuffer.extend`, after waiting for the learner if there is a `max_budget`."""
+        if update_priority:
+            return super().extend(data, update_priority=update_priority)
+        if self._transform._on_write:
+            data = self._inverted_batch(data)
+        index: Tensor = self._write_in_turn(data, self._dim_extend, timeout, cancel_event)
+        return index
+
+    def stats(self) -> dict[str, Any]:
+        with self._engine.lock:
+            stats = super().stats()
+            return stats | {
+                "target_samples_per_insert": self.samples_per_insert,
+                "samples_per_insert": stats["samples_returned"] / max(stats["write_count"], 1),
+                "sample_budget": self._budget(),
+                "reserved_samples": 0,  # a batch is chosen and charged in one step
+                "sample_wait_count": self._state_in(self._engine).counts[WAITS],
+            }
+
+    def _budget(self) -> float:
+        if self.samples_per_insert is None:
+            return math.inf
+        returned: int = self._state_in(self._engine).counts[RETURNED]
+        return max(math.floor(self.write_count * self.samples_per_insert) - returned, 0)
+
+    def _obstacle(self, size: int) -> str | None:
+        if self.max_budget is not None and size > self.max_budget:
+            raise ValueError(
+                f"a batch of {size} would wait for ever with max_budget={self.max_budget}"
+            )
+        if len(self) < self.min_size:
+            return f"the buffer to hold {self.min_size} records; it has {len(self)}"
+        if self._budget() < size:
+            return f"writes that raise the sample budget from {self._budget()} to {size}"
+        return super()._obstacle(size)
+
+    def _start(self, size: int) -> Any:
+        if (awaited := self._obstacle(size)) is not None:
+            raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
+        return super()._start(size)
+
+    def _sampling_has_state(self) -> bool:
+        return True
+
+    def _count(self, batch: Batch) -> None:
+        super()._count(batch)
+        self._engine.lock.wake()
+
+    def _write_in_turn(
+        self, data: Any, step_axis: int, timeout: float | None, cancel_event: Event | None
+    ) -> Any:
+        def obstacle() -> str | None:
+            if (
+                self.max_budget is None
+                or len(self) < self.min_size
+                or self._budget() < self.max_budget
+            ):
+                return None
+            return f"samples that bring the budget of {self._budget()} under {self.max_budget}"
+
+        return when_ready(
+            self._engine, obstacle, lambda: self._write(data, step_axis), timeout, cancel_event
+        )

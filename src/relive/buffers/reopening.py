@@ -1,0 +1,98 @@
+"""Rebuilding a buffer from its recipe: in a checkpoint, or in the file of a disk-backed buffer."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from relive.buffers.prioritized import PrioritizedReplayBuffer, TensorDictPrioritizedReplayBuffer
+from relive.buffers.rate_limited import RateLimitedReplayBuffer
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.checkpoint.folder import CheckpointError, PathLike
+from relive.checkpoint.saves import loading
+from relive.engine.files import FILE_NAME
+from relive.engine.store import Store
+from relive.parts import Binding
+from relive.recipes import arguments_in, from_recipe
+from relive.storages.tensors import LazyMemmapStorage
+
+# Each class, and the one whose constructor takes ready-made parts.
+_BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
+    kind.__name__: (kind, general)
+    for kind, general in [
+        (ReplayBuffer, ReplayBuffer),
+        (PrioritizedReplayBuffer, ReplayBuffer),
+        (RateLimitedReplayBuffer, RateLimitedReplayBuffer),
+        (TensorDictReplayBuffer, TensorDictReplayBuffer),
+        (TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer),
+    ]
+}
+
+
+def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> ReplayBuffer:
+    """Rebuild a buffer from the checkpoint that its `dumps` wrote to `path`.
+
+    A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
+    again in `options`, which are arguments of `ReplayBuffer`.
+    """
+    with loading(path, ReplayBuffer._role, allow_pickle=allow_pickle) as state:
+        buffer = _from_recipe(state["_recipe"], options, None)
+        if "transform" not in options and "transform_factory" not in options:
+            state["_transforms"] = {}
+        if "batch_size" in options:
+            state["_batch_size"] = buffer.batch_size
+        buffer._load(state)
+    return buffer
+
+
+def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
+    """Join the buffer whose `LazyMemmapStorage` has this `scratch_dir`, in use or not.
+
+    All who attach share its records, priorities and counters. `options` are as for `load`.
+    """
+    if "storage" in options:
+        raise TypeError("attach uses the storage in the directory")
+    try:
+        storage = LazyMemmapStorage._reopen(Path(directory).absolute())
+        with storage._engine.lock:
+            recipe = storage._engine.arena.meta.get("recipe")
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error) if type(error) is ValueError else f"it is damaged ({error!r})"
+        raise CheckpointError(f"cannot open {Path(directory) / FILE_NAME}: {cause}") from error
+    if recipe is None:  # the storage was used alone
+        return ReplayBuffer(storage, **options)
+    return _from_recipe(recipe, options | {"storage": storage}, storage._engine)
+
+
+def _from_recipe(
+    recipe: dict[str, Any], options: dict[str, Any], store: Store | None
+) -> ReplayBuffer:
+    """With a `store`, the parts take up their state there."""
+    if recipe["class"] not in _BUFFERS:
+        raise ValueError(f"unknown buffer class {recipe['class']!r}")
+    kind, general = _BUFFERS[recipe["class"]]
+    arguments = {
+        k: v for k, v in arguments_in(recipe).items() if k in general._saved_options
+    } | options
+    for role in ("storage", "sampler", "writer"):
+        if role not in options:
+            arguments[role] = part = from_recipe(recipe[role], role)
+            _take_up(part, recipe[role], store)
+    for name in recipe["code"]:
+        if name not in options and f"{name}_factory" not in options:
+            message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
+            warnings.warn(message, stacklevel=3)
+    buffer = kind.__new__(kind)
+    _take_up(buffer, recipe, store)
+    buffer._owns_recipe = store is None
+    general.__init__(buffer, **arguments)
+    return buffer
+
+
+def _take_up(part: Any, recipe: dict[str, Any], store: Store | None) -> None:
+    if store is not None and recipe["state"] is not None:
+        part._binding = Binding(store, recipe["state"], idle=False)

@@ -1,0 +1,1 @@
+"""Internal: the checkpoint format, which `docs/checkpoints.md` describes."""

@@ -1,0 +1,255 @@
+"""A checkpoint's files: chunks named by their checksum, and a manifest that is replaced last."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import json
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+FORMAT, VERSION = "relive-checkpoint", 1
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 64 << 20
+
+_NEXT_MANIFEST = "manifest.json.relive-next"
+# Lists the chunks that a save under way may leave behind, so that the next one can tell them
+# from other people's files.
+_UNFINISHED = "unfinished.relive-save"
+_CHUNK_NAME = re.compile(r"[0-9a-f]{32}\.safetensors")
+
+PathLike = str | os.PathLike[str]
+
+
+class CheckpointError(ValueError):
+    """A checkpoint or disk-backed buffer is damaged, too new, or does not fit the buffer."""
+
+
+def _checksum(data: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def _chunk_name(data: bytes) -> str:
+    return f"{_checksum(data)}.safetensors"
+
+
+def _body_checksum(body: dict[str, Any]) -> str:
+    return _checksum(json.dumps(body, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _read_file(path: Path, limit: int) -> bytes:
+    # No link is followed out of the folder, and a pipe cannot block us.
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        cause = {errno.ENOENT: "is missing", errno.ELOOP: "is a link"}.get(error.errno or 0)
+        if cause is None:
+            raise
+        raise CheckpointError(f"{path} {cause}") from None
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise CheckpointError(f"{path} is not a regular file")
+        if status.st_size > limit:
+            raise CheckpointError(f"{path} has {status.st_size:,} bytes, more than its {limit:,}")
+        with open(fd, "rb", buffering=0, closefd=False) as file:
+            return file.readall()
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def _locked(directory: Path, operation: int) -> Iterator[int]:
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with suppress(OSError):  # some network file systems cannot lock a folder
+            fcntl.flock(fd, operation)
+        yield fd
+    finally:
+        with suppress(OSError):  # closing is not enough if we forked meanwhile
+            fcntl.flock(fd, fcntl.LOCK_UN)
+        os.close(fd)
+
+
+class FolderReader:
+    """`body` is the manifest's checked content; `chunks` maps each chunk's name to its size."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.manifest = path = directory / MANIFEST
+        text = _read_file(path, MAX_MANIFEST_BYTES)
+        try:
+            manifest = json.loads(text)
+            form, version = manifest["format"], manifest["version"]
+            if form == FORMAT and version == VERSION:
+                self.body: dict[str, Any] = manifest["body"]
+                intact = manifest["checksum"] == _body_checksum(self.body)
+                self.chunks: dict[str, int] = dict(self.body["chunks"])
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise CheckpointError(
+                f"{path} is damaged, or is no Relive manifest: {error!r}"
+            ) from None
+        if form != FORMAT:
+            raise CheckpointError(f"{path} is no Relive manifest")
+        if version != VERSION:
+            raise CheckpointError(
+                f"{path} has format version {version!r}, and this Relive reads version {VERSION}; "
+                "a newer Relive may read it"
+            )
+        if not intact:
+            raise CheckpointError(f"{path} is damaged: its checksum does not match")
+        for name, size in self.chunks.items():
+            if not (isinstance(name, str) and _CHUNK_NAME.fullmatch(name) and type(size) is int):
+                raise CheckpointError(f"{path} names an invalid chunk {name!r}")
+
+    def check_sizes(self) -> None:
+        """Find missing and truncated chunks before any work is done."""
+        for name, size in self.chunks.items():
+            path = self.directory / name
+            if not os.path.lexists(path):
+                raise CheckpointError(f"{path} is missing")
+            if not path.is_symlink() and (found := path.stat().st_size) != size:
+                raise CheckpointError(
+                    f"{path} is truncated or damaged: {found:,} bytes of {size:,}"
+                )
+
+    def chunk(self, name: str) -> bytes:
+        path = self.directory / name
+        data = _read_file(path, self.chunks[name])
+        if _chunk_name(data) != name:
+            raise CheckpointError(f"{path} is damaged: its checksum does not match")
+        return data
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[FolderReader]:
+    """No save changes the folder inside this block."""
+    directory = Path(path)
+    with _locked(directory, fcntl.LOCK_SH):
+        reader = FolderReader(directory)
+        reader.check_sizes()
+        yield reader
+
+
+class FolderWriter:
+    def __init__(self, directory: Path, directory_fd: int) -> None:
+        self.directory = directory
+        self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
+        self.sizes: dict[str, int] = {}  # of the chunks known to be whole
+        self._fd = directory_fd
+        self._published: set[str] = set()
+        self._ours = self._left_behind()
+        if os.path.lexists(directory / MANIFEST):
+            self._read_previous()
+        with self._naming(_UNFINISHED):
+            self._log = open(directory / _UNFINISHED, "ab", buffering=0)  # noqa: SIM115
+        self._note(*self._published)
+
+    def add(self, data: bytes) -> str:
+        """Store a chunk unless it is there, and return its name."""
+        name = _chunk_name(data)
+        if name not in self.sizes and not self._holds(name, data):
+            self._note(name)
+            self._write(name, data)
+        self.sizes[name] = len(data)
+        return name
+
+    def publish(self, body: dict[str, Any], chunks: set[str]) -> None:
+        body = body | {"chunks": {name: self.sizes[name] for name in sorted(chunks)}}
+        manifest = {"format": FORMAT, "version": VERSION, "checksum": _body_checksum(body)}
+        text = json.dumps(
+            manifest | {"body": body}, separators=(",", ":"), allow_nan=False
+        ).encode()
+        if len(text) > MAX_MANIFEST_BYTES:
+            raise ValueError(f"the manifest would exceed its limit of {MAX_MANIFEST_BYTES:,} bytes")
+        self._write(_NEXT_MANIFEST, text)
+        for name in [*(chunks - self._published), _NEXT_MANIFEST]:
+            with self._naming(name), open(self.directory / name, "rb") as file:
+                os.fsync(file.fileno())
+        with self._naming(MANIFEST):
+            os.fsync(self._fd)
+            os.replace(self.directory / _NEXT_MANIFEST, self.directory / MANIFEST)
+            os.fsync(self._fd)
+
+    def close(self) -> None:
+        """Delete the files of ours that the manifest on disk, old or new, does not need."""
+        self._log.close()
+        try:
+            needed = set(FolderReader(self.directory).chunks)
+        except CheckpointError:
+            needed = self._published
+        for name in [*(self._ours - needed), _NEXT_MANIFEST, _UNFINISHED]:
+            (self.directory / name).unlink(missing_ok=True)
+
+    def _read_previous(self) -> None:
+        path = self.directory / MANIFEST
+        try:
+            reader = FolderReader(self.directory)
+            self.previous, self._published = reader.body, set(reader.chunks)
+        except CheckpointError:
+            if not any(map(_CHUNK_NAME.fullmatch, os.listdir(self.directory))):
+                message = "refusing to replace a file that is no Relive manifest"
+                raise FileExistsError(errno.EEXIST, message, str(path)) from None
+
+    def _left_behind(self) -> set[str]:
+        with suppress(CheckpointError):
+            log = _read_file(self.directory / _UNFINISHED, MAX_MANIFEST_BYTES)
+            return set(_CHUNK_NAME.findall(log.decode(errors="replace")))
+        return set()
+
+    def _holds(self, name: str, data: bytes) -> bool:
+        # Read back, so that damage to an earlier save does not carry into this one.
+        with suppress(CheckpointError):
+            if _read_file(self.directory / name, len(data)) == data:
+                return True
+        self._published.discard(name)
+        return False
+
+    def _note(self, *names: str) -> None:
+        self._ours.update(names)
+        with self._naming(_UNFINISHED):
+            self._log.write("".join(f"\n{name}" for name in names).encode())
+
+    def _write(self, name: str, data: bytes) -> None:
+        path = self.directory / name
+        with self._naming(name):
+            path.unlink(missing_ok=True)  # a link here must not lead the write elsewhere
+            with open(path, "xb") as file:
+                file.write(data)
+                file.flush()
+                if hasattr(os, "posix_fadvise"):  # sets the disk to work while we go on
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    @contextmanager
+    def _naming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.directory / name)) from None
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[FolderWriter]:
+    """Until `publish`, the folder goes on holding its previous checkpoint."""
+    directory = Path(path).absolute()
+    created = [folder for folder in (directory, *directory.parents) if not folder.exists()]
+    directory.mkdir(parents=True, exist_ok=True)
+    for folder in created:
+        fd = os.open(folder.parent, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+    with _locked(directory, fcntl.LOCK_EX) as fd:
+        writer = FolderWriter(directory, fd)
+        try:
+            yield writer
+        finally:
+            writer.close()

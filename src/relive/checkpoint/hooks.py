@@ -1,0 +1,82 @@
+"""Users' functions that change a storage's records on their way to and from a checkpoint."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from relive.engine.items import private_copy
+from relive.engine.schema import conform, from_json, split_records, to_json
+from relive.engine.structure import builder, leaves, map_tree
+from relive.engine.tensordicts import CPU
+
+Hook = Callable[..., Any]
+
+
+class Hooks:
+    """Hooks are code, so a copy in another process starts without them."""
+
+    def __init__(self) -> None:
+        self.on_save: list[Hook] = []
+        self.on_load: list[Hook] = []
+
+    def __reduce__(self) -> tuple[type[Hooks], tuple[()]]:
+        return Hooks, ()
+
+    def before_save(self, saved: dict[str, Any], path: Any) -> dict[str, Any]:
+        """A storage's snapshot, with whatever the hooks make of its records under "hooked"."""
+        if (key := _records_key(saved)) is None:
+            return saved
+        data = _run(self.on_save, _as_data(saved, private_copy(saved[key])), path=path)
+        return saved | {key: None, "hooked": data}
+
+    def after_load(self, saved: dict[str, Any]) -> dict[str, Any]:
+        if ("hooked" not in saved and not self.on_load) or (key := _records_key(saved)) is None:
+            return saved
+        if "hooked" in saved:
+            data = saved["hooked"]
+        else:
+            data = _as_data(
+                saved, saved[key].read() if hasattr(saved[key], "copy_into") else saved[key]
+            )
+        data = _run(self.on_load, data, out=None)
+        if key != "fields":
+            return saved | {key: data}
+        records = split_records(data, saved["ndim"])
+        optional = {path for path, field in leaves(from_json(saved["schema"])) if field.optional}
+        schema = map_tree(
+            records.schema, lambda path, field: replace(field, optional=path in optional)
+        )
+        values = conform(schema, records, partial=False)
+        fields = [torch.unflatten(value, 0, records.lead) for value in values if value is not None]
+        return saved | {"schema": to_json(schema), "fields": fields}
+
+
+def _records_key(saved: dict[str, Any]) -> str | None:
+    if saved.get("schema") is not None:
+        return "fields"
+    return next((key for key in ("items", "records") if key in saved), None)
+
+
+def _as_data(saved: dict[str, Any], records: Any) -> Any:
+    if _records_key(saved) != "fields":
+        return records
+    shape = torch.Size(records[0].shape[: saved["ndim"]])
+    return builder(from_json(saved["schema"]), CPU)([field.cpu() for field in records], shape)
+
+
+def _run(hooks: list[Hook], data: Any, **extra: Any) -> Any:
+    for hook in hooks:
+        try:
+            inspect.signature(hook).bind(data, **extra)
+            keywords = extra
+        except (TypeError, ValueError):
+            keywords = {}
+        data = hook(data, **keywords)
+        if data is None:
+            raise TypeError(f"the hook {hook!r} returned None; it must return the data")
+    return data

@@ -1,0 +1,157 @@
+"""Saving a state to a checkpoint, and loading one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from relive.checkpoint import chunks
+from relive.checkpoint.codec import Decoder, Encoder, WrittenTable
+from relive.checkpoint.folder import CheckpointError, FolderWriter, PathLike, reading, writing
+from relive.engine.store import Store
+
+# A repeated save rewrites whole pieces, so they are a small share of the data; but each is a file.
+_PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 160, 8 << 10, 8 << 20
+_GROWTH_BEFORE_RECUT = 16
+
+
+class Save:
+    """One save, in three steps: `copy_rows`, `encode` and `publish`. Only `encode` holds the lock."""
+
+    def __init__(
+        self, folder: FolderWriter, store: Store | None, allow_pickle: bool | None
+    ) -> None:
+        self.directory = folder.directory
+        self._folder, self._store, self._allow_pickle = folder, store, allow_pickle
+        self._copied: tuple[Any, Any, chunks.Pieces] | None = None
+        self._pickled: set[str] = set()
+        self._piece_bytes = self._choose_piece_bytes()
+        self._encoder = Encoder(folder, self._piece_bytes, self._note_pickle)
+
+    def copy_rows(self) -> None:
+        """Write the records while others go on; `encode` redoes those that they changed."""
+        if self._store is None:
+            return
+        with self._store.lock:
+            ring, fields = self._store.ring, self._store.snapshot().get("fields")
+            moment = ring.now()
+        if fields:
+            self._copied = (
+                ring,
+                moment,
+                chunks.write_table(self._folder, fields, self._piece_bytes, {}),
+            )
+
+    def with_rows_written(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """With the lock held, a storage's snapshot whose fields are in chunks."""
+        if self._store is None or not isinstance(saved.get("fields"), list) or not saved["fields"]:
+            return saved
+        unchanged: chunks.Pieces = {}
+        if self._copied is not None and self._copied[0] is self._store.ring:
+            ring, moment, pieces = self._copied
+            unchanged = {
+                rows: name
+                for rows, name in pieces.items()
+                if not ring.rows_changed_since(moment, *rows)
+            }
+        pieces = chunks.write_table(self._folder, saved["fields"], self._piece_bytes, unchanged)
+        return saved | {"fields": WrittenTable(saved["fields"], pieces)}
+
+    def encode(self, kind: str, state: dict[str, Any]) -> None:
+        page = self._encoder.page(state, inline=True)
+        self._body = {"kind": kind, "piece_bytes": self._piece_bytes, "state": page}
+
+    def publish(self) -> None:
+        self._folder.publish(self._body, self._encoder.used)
+        if self._pickled and self._allow_pickle is None:
+            names = ", ".join(sorted(self._pickled))
+            warnings.warn(
+                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=5
+            )
+
+    def _note_pickle(self, value: Any) -> None:
+        if self._allow_pickle is False:
+            raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
+        self._pickled.add(type(value).__name__)
+
+    def _choose_piece_bytes(self) -> int:
+        wanted = _LARGEST_PIECE // 8
+        if self._store is not None:
+            with self._store.lock:
+                if self._store.columns.record_bytes:
+                    wanted = self._store.ring.stored() * self._store.columns.record_bytes // _PIECES
+        wanted = min(max(wanted, _SMALLEST_PIECE), _LARGEST_PIECE)
+        before = self._folder.previous.get("piece_bytes")
+        if type(before) is int and wanted // _GROWTH_BEFORE_RECUT <= before <= 2 * wanted:
+            return before  # the same cuts as last time, so that unchanged pieces are the same files
+        return wanted
+
+
+@contextmanager
+def saving(path: PathLike, store: Store | None, allow_pickle: bool | None) -> Iterator[Save]:
+    with writing(path) as folder:
+        save = Save(folder, store, allow_pickle)
+        yield save
+        save.publish()
+
+
+@contextmanager
+def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
+    """The saved state, whose records stay on disk. Errors in the block name the manifest."""
+    with reading(path) as folder:
+        try:
+            if folder.body["kind"] != kind:
+                raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
+            yield Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
+        except (CheckpointError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            cause = str(error) if type(error) in (ValueError, LookupError) else repr(error)
+            raise CheckpointError(f"cannot load {folder.manifest}: {cause}") from error
+
+
+class Checkpointed:
+    """`dumps` and `loads`, with their aliases, for whatever has a `state_dict`."""
+
+    _role = "part"
+
+    def dumps(self, path: PathLike, *, allow_pickle: bool | None = None) -> None:
+        """Save to the folder `path`, which keeps its last checkpoint until this one is whole.
+
+        Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
+        and not at all if it is false.
+        """
+        with saving(path, self._saved_store(), allow_pickle) as save:
+            self._save(save)
+
+    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
+        """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""
+        with loading(path, self._role, allow_pickle=allow_pickle) as state:
+            self._load(state)
+
+    def save(self, path: PathLike, **options: Any) -> None:
+        """An alias of `dumps`."""
+        self.dumps(path, **options)
+
+    dump = save
+
+    def load(self, path: PathLike, **options: Any) -> None:
+        """An alias of `loads`."""
+        self.loads(path, **options)
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} does not implement state_dict")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not implement load_state_dict")
+
+    def _saved_store(self) -> Store | None:
+        return None
+
+    def _save(self, save: Save) -> None:
+        save.encode(self._role, self.state_dict())
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state)
