@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-bench
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench soak
 
 setup: $(VENV)/installed
 
@@ -23,6 +23,9 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
 	$(VENV)/bin/lint-imports
+
+soak: setup
+	$(VENV)/bin/python -m benchmarks.soak
 
 # TorchRL's compiled samplers need their own version of torch, so the peers get their own environment.
 $(PEERS)/installed: benchmarks/requirements.txt $(NATIVE)

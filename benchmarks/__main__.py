@@ -15,7 +15,7 @@ from rich.console import Console
 from benchmarks import race
 from benchmarks.workloads import Settings
 
-SUITES = ("core",)
+SUITES = ("core", "sharing", "checkpoints")
 
 
 def main() -> None:
@@ -36,7 +36,8 @@ def main() -> None:
     for suite in arguments.suites or SUITES:
         for contest in importlib.import_module(f"benchmarks.{suite}").races(settings):
             Console(stderr=True).print(f"timing {contest.work}", style="dim")
-            results.append(race.run(contest, arguments.rounds))
+            timed = isinstance(contest, race.Race)
+            results.append(race.run(contest, arguments.rounds) if timed else contest)
     console.print(race.tabulate(results))
     packages = ("torch", "torchrl", "cpprb", "stable-baselines3")
     console.print(

@@ -20,6 +20,16 @@ class Race:
     work: str
     contenders: dict[str, Callable[[], object]]
     targets: dict[str, float] = field(default_factory=dict)
+    tidy: Callable[[], object] | None = None  # runs untimed after each call, which is then a turn
+
+
+@dataclass
+class Share:
+    """A measured fraction, and the most that it may be."""
+
+    work: str
+    value: float
+    limit: float | None = None
 
 
 @dataclass
@@ -42,20 +52,31 @@ def time_per_call(call: Callable[[], object], calls: int) -> float:
 
 
 def run(race: Race, rounds: int) -> Result:
-    calls = {}
+    tidy, calls = race.tidy or (lambda: None), {}
     for name, call in race.contenders.items():
         call()  # first calls allocate and compile
-        calls[name] = max(3, int(TURN_SECONDS / time_per_call(call, 5)))
+        tidy()
+        calls[name] = 1 if race.tidy else max(3, int(TURN_SECONDS / time_per_call(call, 5)))
     seconds: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in race.contenders.items():
             seconds[name].append(time_per_call(call, calls[name]))
+            tidy()
     return Result(race.work, seconds, race.targets)
 
 
-def tabulate(results: list[Result]) -> Table:
+def tabulate(results: list[Result | Share]) -> Table:
     table = Table("Work", "Relive, µs", "Against", "Its µs", "Speed-up", "Target", "Met")
     for result in results:
+        if isinstance(result, Share):
+            met = result.limit is not None and result.value <= result.limit
+            verdict = (
+                [] if result.limit is None else [f"{result.limit:.0%}", "yes" if met else "NO"]
+            )
+            table.add_row(
+                result.work, "", "", "", f"{result.value:.1%}", *verdict, end_section=True
+            )
+            continue
         first_cells = [result.work, microseconds(result.seconds[OURS])]
         for other in (name for name in result.seconds if name != OURS):
             speedup, target = result.speedup(other), result.targets.get(other)

@@ -33,6 +33,13 @@ def control_rows(count: int) -> TensorDict:
     return TensorDict(step | {"next": following}, [count])
 
 
+def pixel_rows(count: int = 20_000) -> TensorDict:
+    rows = control_rows(count)
+    for key in ("observation", ("next", "observation")):
+        rows[key] = torch.randint(0, 256, (count, 4, 84, 84), dtype=torch.uint8)
+    return rows
+
+
 def as_arrays(rows: TensorDict) -> dict[str, np.ndarray]:
     return {key: value.numpy() for key, value in rows.flatten_keys("_").items()}
 

@@ -41,15 +41,17 @@ int wait_briefly(pthread_mutex_t* mutex) {
   return pthread_mutex_timedlock(mutex, &deadline);
 }
 
-void lock_mutex(pthread_mutex_t* mutex) {
+// Returns whether the last holder died.
+bool lock_mutex(pthread_mutex_t* mutex) {
   int status = pthread_mutex_trylock(mutex);
   while (status == EBUSY || status == ETIMEDOUT) {
     raise_pending_signal();
     without_gil([&] { status = wait_briefly(mutex); });
   }
-  // `unfinished` tells whether the dead holder left anything to repair.
-  if (status == EOWNERDEAD) status = pthread_mutex_consistent(mutex);
+  bool died = status == EOWNERDEAD;
+  if (died) status = pthread_mutex_consistent(mutex);
   if (status != 0) throw std::system_error(status, std::generic_category(), "cannot lock the buffer");
+  return died;
 }
 
 class Lock {
@@ -71,7 +73,7 @@ class Lock {
   void enter() {
     for (;;) {
       Header* wanted = header_;
-      lock_mutex(&wanted->mutex);
+      if (lock_mutex(&wanted->mutex)) seen_manifest = -1;  // so that a dead draft is cleared away
       if (wanted == header_) break;
       pthread_mutex_unlock(&wanted->mutex);  // the arena moved while we waited
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -76,7 +77,8 @@ class ReplayBufferDataset(IterableDataset[Any]):
 
     Workers sample and transform, each from its own seed, and share the records, priorities,
     epoch and rate budget. One pass gives `num_batches` between them, or fewer if the sampler's
-    epoch ends. `wait` and `timeout` are passed to `sample`.
+    epoch ends. `wait` and `timeout` are passed to `sample`; with workers, wait only for writers
+    that do not depend on the loop over the loader, which takes batches in a fixed order.
     """
 
     def __init__(
@@ -93,7 +95,7 @@ class ReplayBufferDataset(IterableDataset[Any]):
         self.num_batches = (
             None if num_batches is None else whole_number("num_batches", num_batches, 0)
         )
-        self._waiting = {"wait": True, "timeout": timeout} if wait else {}
+        self._waiting: dict[str, Any] = {"wait": True, "timeout": timeout} if wait else {}
         self._set_up_for: int | None = None
         _share_if_possible(replay_buffer.storage)
 
@@ -112,7 +114,7 @@ class ReplayBufferDataset(IterableDataset[Any]):
             _check_usable_in_worker(buffer)
         while True:
             try:
-                batch = buffer.sample(**self._waiting)  # type: ignore[arg-type]
+                batch = buffer.sample(**self._waiting)
             except EpochOver:
                 return
             last = buffer._ran_out
@@ -131,7 +133,19 @@ class ReplayBufferDataset(IterableDataset[Any]):
             buffer._prefetcher = None
             if (generator := buffer.sampler._rng) is not None:
                 buffer.set_rng(torch.Generator(generator.device).manual_seed(worker.seed))
-        buffer.sampler._join_pass(worker.seed - worker.id, worker.id)
+        if self._waiting:
+            self._waiting["cancel_event"] = _ParentGone()
+        buffer.sampler._join_pass(
+            worker.seed - worker.id, worker.id, whole=self.num_batches is None
+        )
+
+
+class _ParentGone:
+    """Ends a worker's wait, which would otherwise outlast a loader that was killed."""
+
+    def is_set(self) -> bool:
+        parent = multiprocessing.parent_process()
+        return parent is not None and not parent.is_alive()
 
 
 def _share_if_possible(storage: Storage) -> None:

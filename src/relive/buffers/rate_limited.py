@@ -24,7 +24,7 @@ class RateLimitedReplayBuffer(ReplayBuffer):
     Args:
         samples_per_insert: the ratio, or None for no limit.
         min_size: nothing is served until the buffer holds this many records.
-        max_budget: writers sleep while the budget is this or more, and `min_size` is reached.
+        max_budget: writers sleep while the budget is this or more, and a batch can be sampled.
             By default they never do.
         options: those of `ReplayBuffer`, except `prefetch`.
 
@@ -131,12 +131,10 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         self, data: Any, step_axis: int, timeout: float | None, cancel_event: Event | None
     ) -> Any:
         def obstacle() -> str | None:
-            if (
-                self.max_budget is None
-                or len(self) < self.min_size
-                or self._budget() < self.max_budget
-            ):
+            if self.max_budget is None or self._budget() < self.max_budget:
                 return None
+            if self._obstacle(min(self._batch_size or self.max_budget, self.max_budget)):
+                return None  # the learner is waiting for records, not the other way round
             return f"samples that bring the budget of {self._budget()} under {self.max_budget}"
 
         return when_ready(

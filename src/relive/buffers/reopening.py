@@ -63,8 +63,14 @@ def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
     except Exception as error:
         cause = str(error) if type(error) is ValueError else f"it is damaged ({error!r})"
         raise CheckpointError(f"cannot open {Path(directory) / FILE_NAME}: {cause}") from error
-    if recipe is None:  # the storage was used alone
-        return ReplayBuffer(storage, **options)
+    if recipe is None:
+        warnings.warn(
+            f"no buffer has used the storage in {directory} yet; making a plain one", stacklevel=2
+        )
+        buffer = ReplayBuffer.__new__(ReplayBuffer)
+        buffer._owns_recipe = False
+        ReplayBuffer.__init__(buffer, storage, **options)
+        return buffer
     return _from_recipe(recipe, options | {"storage": storage}, storage._engine)
 
 

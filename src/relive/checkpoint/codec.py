@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import safetensors.torch
 import torch
 from tensordict import (
     LazyStackedTensorDict,
@@ -27,10 +28,12 @@ from torch import Tensor
 
 from relive.checkpoint import chunks
 from relive.checkpoint.folder import CheckpointError, FolderReader, FolderWriter
+from relive.checkpoint.tables import Pieces, StoredTable, TableWriter, describe_table
 from relive.engine.convert import dtype_name, dtype_named
 from relive.engine.structure import find_class, is_batched, remember_class
 
-PAGE_ITEMS = 64  # longer lists are cut into pages, a chunk each, so the manifest stays small
+# A longer list is cut into pages, a chunk each, so that the manifest stays small.
+_INLINE_ITEMS, _PAGE_BYTES, _MOST_PAGE_ITEMS = 64, 1 << 19, 2048
 _COLLECTIONS: dict[str, type] = {
     "tuple": tuple,
     "set": set,
@@ -45,22 +48,23 @@ class WrittenTable:
     """Stands for a list of tensors that are in chunks already."""
 
     columns: Sequence[Tensor]
-    pieces: chunks.Pieces
+    pieces: Pieces
 
 
 class Encoder:
     def __init__(
-        self, folder: FolderWriter, piece_bytes: int, on_pickle: Callable[[Any], None]
+        self, folder: FolderWriter, tables: TableWriter, on_pickle: Callable[[Any], None]
     ) -> None:
         self.used: set[str] = set()
-        self._folder, self._piece_bytes, self._on_pickle = folder, piece_bytes, on_pickle
+        self._folder, self._tables, self._on_pickle = folder, tables, on_pickle
         self._small: list[Tensor] = []  # of the page being encoded
+        self._in_page = False
 
     def page(self, value: Any, *, inline: bool = False) -> dict[str, Any]:
         """One chunk with the small tensors of `value`, and unless `inline` with its JSON too."""
-        outer, self._small = self._small, []
+        outer, self._small, self._in_page = self._small, [], not inline
         tree = self.encode(value)
-        small, self._small = self._small, outer
+        small, self._small, self._in_page = self._small, outer, False
         if not inline:
             small.append(_bytes_tensor(json.dumps(tree, separators=(",", ":")).encode()))
         name = self._folder.add(chunks.pack(small))
@@ -71,7 +75,7 @@ class Encoder:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
-        if kind is list and len(value) <= PAGE_ITEMS:
+        if kind is list and (self._in_page or len(value) <= _INLINE_ITEMS):
             return [self.encode(item) for item in value]
         tag, content = self._tagged(value) or self._pickled(value)
         return {tag: content}
@@ -79,8 +83,10 @@ class Encoder:
     def _tagged(self, value: Any) -> tuple[str, Any] | None:
         kind = type(value)
         if kind is list:
-            starts = range(0, len(value), PAGE_ITEMS)
-            return "pages", [self.page(value[start : start + PAGE_ITEMS]) for start in starts]
+            # A power of two, so that the cuts of a repeated save fall in the same places.
+            typical = sum(map(_rough_bytes, value[:_INLINE_ITEMS])) // _INLINE_ITEMS
+            step = min(1 << (_PAGE_BYTES // typical // 2).bit_length(), _MOST_PAGE_ITEMS)
+            return "pages", [self.page(value[at : at + step]) for at in range(0, len(value), step)]
         if kind in (dict, OrderedDict):
             return "dict", [[self.encode(key), self.encode(item)] for key, item in value.items()]
         if kind in _COLLECTION_TAGS:
@@ -94,14 +100,15 @@ class Encoder:
         if kind is torch.dtype:
             return "dtype", dtype_name(value)
         if kind is WrittenTable:
-            self.used.update(value.pieces.values())
-            return "table", chunks.describe_table(value.columns, value.pieces)
+            self.used.update(name for piece in value.pieces.values() for name in piece if name)
+            return "table", describe_table(value.columns, value.pieces)
         if isinstance(value, Tensor):
             dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
             return ("tensor", self._tensor(value)) if dense else None
         if (kind is np.ndarray or isinstance(value, np.generic)) and value.dtype.kind in "biufcSU":
             shape = list(value.shape) if kind is np.ndarray else None
-            return "numpy", [value.dtype.str, shape, self.encode(value.tobytes())]
+            array = np.array(value)  # which gives an empty string a size
+            return "numpy", [array.dtype.str, shape, self.encode(array.tobytes())]
         return self._tensordict(value)
 
     def _tensordict(self, value: Any) -> tuple[str, Any] | None:
@@ -124,8 +131,8 @@ class Encoder:
 
     def _tensor(self, tensor: Tensor) -> dict[str, Any]:
         device = {} if tensor.is_cpu else {"device": str(tensor.device)}
-        if tensor.ndim and tensor.nbytes > self._piece_bytes:
-            pieces = chunks.write_table(self._folder, [tensor], self._piece_bytes, {})
+        if tensor.ndim and tensor.nbytes > self._tables.piece_bytes:
+            pieces = self._tables.write([tensor], {})
             return self.encode(WrittenTable([tensor], pieces)) | device  # type: ignore[no-any-return]
         self._small.append(tensor)
         return chunks.describe_tensor(tensor) | {"number": len(self._small) - 1} | device
@@ -141,7 +148,7 @@ class Decoder:
         self._small: dict[str, Tensor] = {}
 
     def page(self, page: dict[str, Any]) -> Any:
-        outer, self._small = self._small, chunks.read_chunk(self._folder, page["chunk"])
+        outer, self._small = self._small, safetensors.torch.load(self._folder.chunk(page["chunk"]))
         if "value" in page:
             value = self.decode(page["value"])
         else:
@@ -173,7 +180,7 @@ class Decoder:
             case "dtype", name:
                 return dtype_named(name)
             case "table", description:
-                return chunks.StoredTable(self._folder, description)
+                return StoredTable(self._folder, description)
             case "tensor", description:
                 return self._tensor(description)
             case "numpy", [dtype, shape, data]:
@@ -204,11 +211,25 @@ class Decoder:
 
     def _tensor(self, description: dict[str, Any]) -> Tensor:
         if "table" in description:
-            (tensor,) = chunks.StoredTable(self._folder, description["table"]).read()
+            (tensor,) = StoredTable(self._folder, description["table"]).read()
         else:
             stored = self._small[str(description["number"])]
             tensor = chunks.unpack(stored, dtype_named(description["dtype"]), description["shape"])
         return tensor.to(description["device"]) if "device" in description else tensor
+
+
+def _rough_bytes(value: Any, depth: int = 0) -> int:
+    if isinstance(value, LazyStackedTensorDict):
+        value = value.tensordicts
+    elif isinstance(value, dict | TensorDictBase):
+        value = list(value.values())
+    if isinstance(value, list | tuple) and depth < 8:
+        return 8 + sum(_rough_bytes(item, depth + 1) for item in value)
+    if isinstance(value, np.ndarray) or (
+        isinstance(value, Tensor) and value.layout == torch.strided
+    ):
+        return 100 + value.nbytes
+    return 8 + (len(value) if isinstance(value, str | bytes) else 0)
 
 
 def _bytes_tensor(data: bytes) -> Tensor:

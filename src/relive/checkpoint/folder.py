@@ -32,11 +32,15 @@ class CheckpointError(ValueError):
     """A checkpoint or disk-backed buffer is damaged, too new, or does not fit the buffer."""
 
 
+class _OtherVersion(CheckpointError):
+    pass
+
+
 def _checksum(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 
-def _chunk_name(data: bytes) -> str:
+def chunk_name(data: bytes) -> str:
     return f"{_checksum(data)}.safetensors"
 
 
@@ -65,17 +69,30 @@ def _read_file(path: Path, limit: int) -> bytes:
         os.close(fd)
 
 
+_locking: set[int] = set()
+
+
+def _after_fork() -> None:
+    # A child that kept such a descriptor would hold the lock after its parent was killed.
+    while _locking:
+        os.close(_locking.pop())
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 @contextmanager
 def _locked(directory: Path, operation: int) -> Iterator[int]:
     fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    _locking.add(fd)
     try:
         with suppress(OSError):  # some network file systems cannot lock a folder
             fcntl.flock(fd, operation)
         yield fd
     finally:
-        with suppress(OSError):  # closing is not enough if we forked meanwhile
-            fcntl.flock(fd, fcntl.LOCK_UN)
-        os.close(fd)
+        if fd in _locking:
+            _locking.remove(fd)
+            os.close(fd)
 
 
 class FolderReader:
@@ -99,7 +116,7 @@ class FolderReader:
         if form != FORMAT:
             raise CheckpointError(f"{path} is no Relive manifest")
         if version != VERSION:
-            raise CheckpointError(
+            raise _OtherVersion(
                 f"{path} has format version {version!r}, and this Relive reads version {VERSION}; "
                 "a newer Relive may read it"
             )
@@ -123,7 +140,7 @@ class FolderReader:
     def chunk(self, name: str) -> bytes:
         path = self.directory / name
         data = _read_file(path, self.chunks[name])
-        if _chunk_name(data) != name:
+        if chunk_name(data) != name:
             raise CheckpointError(f"{path} is damaged: its checksum does not match")
         return data
 
@@ -144,6 +161,7 @@ class FolderWriter:
         self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
         self.sizes: dict[str, int] = {}  # of the chunks known to be whole
         self._fd = directory_fd
+        self._previous: FolderReader | None = None
         self._published: set[str] = set()
         self._ours = self._left_behind()
         if os.path.lexists(directory / MANIFEST):
@@ -154,12 +172,20 @@ class FolderWriter:
 
     def add(self, data: bytes) -> str:
         """Store a chunk unless it is there, and return its name."""
-        name = _chunk_name(data)
+        name = chunk_name(data)
         if name not in self.sizes and not self._holds(name, data):
             self._note(name)
             self._write(name, data)
         self.sizes[name] = len(data)
         return name
+
+    def reuse(self, name: str) -> bytes:
+        """A chunk of the previous checkpoint, checked, which the new one may then name."""
+        if self._previous is None or name not in self._published:
+            raise CheckpointError(f"{self.directory / name} is missing")
+        data = self._previous.chunk(name)
+        self.sizes[name] = len(data)
+        return data
 
     def publish(self, body: dict[str, Any], chunks: set[str]) -> None:
         body = body | {"chunks": {name: self.sizes[name] for name in sorted(chunks)}}
@@ -191,8 +217,10 @@ class FolderWriter:
     def _read_previous(self) -> None:
         path = self.directory / MANIFEST
         try:
-            reader = FolderReader(self.directory)
+            self._previous = reader = FolderReader(self.directory)
             self.previous, self._published = reader.body, set(reader.chunks)
+        except _OtherVersion:
+            raise
         except CheckpointError:
             if not any(map(_CHUNK_NAME.fullmatch, os.listdir(self.directory))):
                 message = "refusing to replace a file that is no Relive manifest"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,11 @@ class Hooks:
             return saved
         if "hooked" in saved:
             data = saved["hooked"]
+            if not self.on_load:
+                warnings.warn(
+                    "a save hook changed these records, and no load hook is registered",
+                    stacklevel=5,
+                )
         else:
             data = _as_data(
                 saved, saved[key].read() if hasattr(saved[key], "copy_into") else saved[key]

@@ -7,28 +7,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relive.checkpoint import chunks
 from relive.checkpoint.codec import Decoder, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, FolderWriter, PathLike, reading, writing
+from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.store import Store
 
 # A repeated save rewrites whole pieces, so they are a small share of the data; but each is a file.
-_PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 160, 8 << 10, 8 << 20
+_PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 128, 8 << 10, 8 << 20
 _GROWTH_BEFORE_RECUT = 16
 
 
 class Save:
-    """One save, in three steps: `copy_rows`, `encode` and `publish`. Only `encode` holds the lock."""
+    """One save: `copy_rows`, `encode`, then `publish`. Only `encode` holds the lock."""
 
     def __init__(
         self, folder: FolderWriter, store: Store | None, allow_pickle: bool | None
     ) -> None:
         self.directory = folder.directory
         self._folder, self._store, self._allow_pickle = folder, store, allow_pickle
-        self._copied: tuple[Any, Any, chunks.Pieces] | None = None
+        self._copied: tuple[Any, Any, Pieces] | None = None
         self._pickled: set[str] = set()
-        self._piece_bytes = self._choose_piece_bytes()
-        self._encoder = Encoder(folder, self._piece_bytes, self._note_pickle)
+        self._tables = TableWriter(folder, self._choose_piece_bytes())
+        self._encoder = Encoder(folder, self._tables, self._note_pickle)
 
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""
@@ -41,14 +41,14 @@ class Save:
             self._copied = (
                 ring,
                 moment,
-                chunks.write_table(self._folder, fields, self._piece_bytes, {}),
+                self._tables.write(fields, {}),
             )
 
     def with_rows_written(self, saved: dict[str, Any]) -> dict[str, Any]:
         """With the lock held, a storage's snapshot whose fields are in chunks."""
         if self._store is None or not isinstance(saved.get("fields"), list) or not saved["fields"]:
             return saved
-        unchanged: chunks.Pieces = {}
+        unchanged: Pieces = {}
         if self._copied is not None and self._copied[0] is self._store.ring:
             ring, moment, pieces = self._copied
             unchanged = {
@@ -56,12 +56,12 @@ class Save:
                 for rows, name in pieces.items()
                 if not ring.rows_changed_since(moment, *rows)
             }
-        pieces = chunks.write_table(self._folder, saved["fields"], self._piece_bytes, unchanged)
+        pieces = self._tables.write(saved["fields"], unchanged)
         return saved | {"fields": WrittenTable(saved["fields"], pieces)}
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:
         page = self._encoder.page(state, inline=True)
-        self._body = {"kind": kind, "piece_bytes": self._piece_bytes, "state": page}
+        self._body = {"kind": kind, "piece_bytes": self._tables.piece_bytes, "state": page}
 
     def publish(self) -> None:
         self._folder.publish(self._body, self._encoder.used)
@@ -90,8 +90,14 @@ class Save:
 
 
 @contextmanager
-def saving(path: PathLike, store: Store | None, allow_pickle: bool | None) -> Iterator[Save]:
+def saving(
+    path: PathLike, kind: str, store: Store | None, allow_pickle: bool | None
+) -> Iterator[Save]:
     with writing(path) as folder:
+        if (found := folder.previous.get("kind", kind)) != kind:
+            raise FileExistsError(
+                f"{folder.directory} holds the checkpoint of a {found}, not a {kind}"
+            )
         save = Save(folder, store, allow_pickle)
         yield save
         save.publish()
@@ -123,7 +129,7 @@ class Checkpointed:
         Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
         and not at all if it is false.
         """
-        with saving(path, self._saved_store(), allow_pickle) as save:
+        with saving(path, self._role, self._saved_store(), allow_pickle) as save:
             self._save(save)
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:

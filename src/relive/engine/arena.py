@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from relive import _native
-from relive.engine.memory import PAGE, Bytes, Memory
+from relive.engine.memory import PAGE, Bytes, FileMemory, Memory
 
 FORMAT_VERSION = 1
 _SIGNATURE = struct.Struct("<16sq")
@@ -79,6 +79,11 @@ class Arena:
     @property
     def held(self) -> Any:
         return self._objects.get(self.meta.get("held", 0), self.inherited)
+
+    def zero(self, name: str) -> None:
+        """Free the pages of a shared array whose values no longer matter."""
+        if isinstance(self.memory, FileMemory):
+            _native.punch_hole(self.memory.fd, self._places[name]["offset"], self[name].nbytes)
 
     def names(self, prefix: str = "") -> list[str]:
         return [name for name in self._places if name.startswith(prefix)]

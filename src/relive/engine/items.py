@@ -90,8 +90,10 @@ def detached(item: Any) -> Any:
 
 
 def _requires_grad(item: Any, depth: int = 0) -> bool:
-    if isinstance(item, Tensor) or is_batched(item):
-        return bool(item.requires_grad)
+    if isinstance(item, Tensor):
+        return item.requires_grad
+    if is_batched(item):  # a ragged lazy stack has no values of its own
+        item = list(item.tensordicts if isinstance(item, LazyStackedTensorDict) else item.values())
     values = (
         item.values() if isinstance(item, dict) else item if isinstance(item, tuple | list) else ()
     )

@@ -13,7 +13,7 @@ from relive.engine.arena import Arena
 
 _ROWS, _SLOTS = "journal/rows", "journal/slots"
 _SMALLEST_WORDS = 512
-_KEPT_WORDS = 8 << 20  # a journal larger than this 64 MB is given back after its write
+_KEPT_WORDS = 8 << 20  # the memory of a journal over this 64 MB is freed after each write
 
 
 class PrivateJournal:
@@ -34,6 +34,9 @@ class PrivateJournal:
     def record(self, rows: Any, slots: Tensor | None) -> None:
         self.entry = rows, slots
 
+    def give_back(self) -> None:
+        pass
+
     def recall(self) -> tuple[Any, Tensor | None]:
         assert self.entry is not None
         return self.entry
@@ -51,7 +54,8 @@ class SharedJournal:
         self._head = self._slots.data  # whether there are rows, and the slot count or -1
         self.entry = None  # nothing is kept in this process
         self.room = 0 if table is None else table.journal_room(self._rows.nbytes)  # in records
-        self.oversized = len(self._rows) + len(self._slots) > _KEPT_WORDS
+        # On disk its room stays reserved, or a full disk would be a bus error.
+        self.oversized = len(self._rows) > _KEPT_WORDS and not arena.memory.on_disk
 
     def fits(self, records: int, slots: Tensor | None) -> bool:
         return records <= self.room and (slots is None or 2 + slots.numel() <= len(self._slots))
@@ -70,6 +74,9 @@ class SharedJournal:
             self._slots[2 : 2 + slots.numel()] = slots.numpy().ravel()
         if rows is not None:
             self._table.save(rows, self._rows)
+
+    def give_back(self) -> None:
+        self._arena.zero(_ROWS)
 
     def recall(self) -> tuple[Any, Tensor | None]:
         rows = self._table.saved(self._rows) if self._head[0] else None

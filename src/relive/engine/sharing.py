@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
+import os
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from relive.engine.memory import FileMemory
 from relive.engine.store import Store
+
+
+class _Wrapped:
+    """Arrives as the user's tensor; torch itself cannot send one that maps a named file."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tensor, storage = self.tensor, self.tensor.untyped_storage()
+        if storage.filename is None or not os.path.isfile(storage.filename):
+            return torch.as_tensor, (tensor,)
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+        return _map_file, (storage.filename, storage.nbytes(), tensor.dtype, layout)
+
+
+def _map_file(name: str, nbytes: int, dtype: torch.dtype, layout: tuple[Any, ...]) -> Tensor:
+    return torch.from_file(name, True, nbytes // dtype.itemsize, dtype=dtype).as_strided(*layout)
 
 
 def _for_another_process(store: Store) -> Any:
@@ -15,7 +37,8 @@ def _for_another_process(store: Store) -> Any:
         memory, columns = store.arena.memory, store.columns
         if isinstance(memory, FileMemory):
             file = DupFd(memory.fd), memory.on_disk, memory.name
-            return _join, (*file, columns.blank(), store.arena.held, store.home, columns.classes())
+            held = {path: _Wrapped(tensor) for path, tensor in (store.arena.held or {}).items()}
+            return _join, (*file, columns.blank(), held, store.home, columns.classes())
     return _keep_until_started(store.__reduce_ex__(4))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -13,6 +15,8 @@ from relive.engine.arena import Arena
 from relive.engine.columns import Columns
 from relive.engine.ring import Ring
 from relive.engine.structure import Path
+
+_PACKAGES_WITH_STATES = ("relive.samplers", "relive.writers", "relive.buffers")
 
 
 class State:
@@ -104,6 +108,14 @@ class State:
             raise ValueError(f"the saved array {name} holds {array.dtype}")
         self.needs_rebuild |= fresh
         return array, fresh
+
+
+def state_type(kind: str) -> type[State]:
+    if kind not in State.kinds:  # another process uses a part that this one has not imported
+        for package in map(importlib.import_module, _PACKAGES_WITH_STATES):
+            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
+    return State.kinds[kind]
 
 
 def saved_prefix(name: str) -> str:

@@ -17,7 +17,7 @@ from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
 from relive.engine.ring import Ring
-from relive.engine.state import State, derived_prefix, saved_prefix
+from relive.engine.state import State, derived_prefix, saved_prefix, state_type
 
 MID_CALL_MESSAGE = (
     "cannot save a buffer from inside one of its own calls; in a signal handler, set a flag instead"
@@ -155,6 +155,16 @@ class Store:
                 array = self.arena.create(saved_prefix(name) + key, dtype, values.shape[0])
                 torch.from_numpy(array).copy_(values)
 
+    def drop_states_without_recipe(self) -> None:
+        """For the only process that has the file open: their owners are gone for good."""
+        with self.lock:
+            recipe = self.arena.meta.get("recipe")
+            parts = (recipe, recipe["sampler"], recipe["writer"]) if recipe else ()
+            if orphans := self.states.keys() - {part["state"] for part in parts}:
+                with self.change():
+                    for name in orphans:
+                        self._drop_state(name)
+
     def mark_indexed(self) -> None:
         """From now on records are TensorDicts, and carry their own position under "index"."""
         with self.lock:
@@ -216,7 +226,7 @@ class Store:
         self.indexed: bool = arena.meta["indexed"]
         self.columns.map(arena, ring)
         self.states = {
-            name: State.kinds[entry["kind"]](arena, name, ring, self.columns)
+            name: state_type(entry["kind"])(arena, name, ring, self.columns)
             for name, entry in arena.meta["states"].items()
         }
         self.listeners = [state for state in self.states.values() if state.follows_writes]
@@ -225,10 +235,12 @@ class Store:
     def _drop_abandoned(self) -> None:
         # In a shared arena, another process may still have their owner.
         while self.abandoned and not self.shared:
-            name = self.abandoned.pop()
-            self.arena.meta["states"].pop(name, None)
-            self.arena.drop(saved_prefix(name))
-            self.arena.drop(derived_prefix(name))
+            self._drop_state(self.abandoned.pop())
+
+    def _drop_state(self, name: str) -> None:
+        self.arena.meta["states"].pop(name, None)
+        self.arena.drop(saved_prefix(name))
+        self.arena.drop(derived_prefix(name))
 
 
 _stores: weakref.WeakSet[Store] = weakref.WeakSet()

@@ -150,6 +150,8 @@ class TensorColumns(Columns):
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
         if "schema" not in saved:
             raise ValueError("the saved storage holds Python objects, and this one holds tensors")
+        if self.wraps and arena.memory.shared:  # a kill could leave its tensors half overwritten
+            raise ValueError("a TensorStorage must be loaded before it is shared")
         arena.drop("rows/")
         arena.meta.update(schema=None, places=[])
         if saved["schema"] is None:

@@ -148,9 +148,8 @@ def _commit(store: Store, operation: int, rows: Any, slots: Tensor | None) -> No
             recover(store)
         raise
     journal.entry = None
-    if journal.oversized:
-        with store.change():
-            store.arena.drop("journal/")
+    if journal.oversized and rows is not None:
+        journal.give_back()
 
 
 def _apply(store: Store, operation: int, rows: Any, slots: Tensor | None) -> None:

@@ -87,7 +87,7 @@ class Sampler(Part, ABC):
         """With the lock held, what must come before there can be a batch."""
         return None if len(storage) else "a first record to be written"
 
-    def _join_pass(self, loader: int, worker: int) -> None:
+    def _join_pass(self, loader: int, worker: int, *, whole: bool) -> None:
         """From now on raise `EpochOver` once the epoch of this loader's current pass has ended."""
 
     def _check_priorities(self, priorities: Tensor) -> None:

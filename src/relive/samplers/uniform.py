@@ -53,10 +53,12 @@ class Epoch(State):
     def number(self) -> int:
         return int(self.words[_NUMBER])
 
-    def join_pass(self, loader: int, worker: int) -> int:
+    def join_pass(self, loader: int, worker: int, *, whole: bool) -> int:
         """The epoch that a worker's pass serves: the one under way when its first worker began."""
         joined = self._pass[2:]
         if self._pass[0] != loader or joined[worker % _MOST_WORKERS] or not joined.any():
+            if whole and joined.any() and self._pass[1] == self.number:
+                self.words[_LENGTH] = 0  # the last pass was broken off, and dropped batches
             joined[:] = 0
             self._pass[:2] = loader, self.number
         joined[worker % _MOST_WORKERS] = 1
@@ -131,7 +133,7 @@ class SamplerWithoutReplacement(BuiltinSampler):
             return f"a whole batch of {batch_size} records; there are {len(storage)}"
         return super()._obstacle(storage, batch_size)
 
-    def _join_pass(self, loader: int, worker: int) -> None:
+    def _join_pass(self, loader: int, worker: int, *, whole: bool) -> None:
         store = self._bound().store
         with store.lock:
-            self._only_epoch = self._state_in(store).join_pass(loader, worker)
+            self._only_epoch = self._state_in(store).join_pass(loader, worker, whole=whole)

@@ -202,8 +202,12 @@ class LazyMemmapStorage(LazyTensorStorage):
     def _reopen(cls, directory: FilePath) -> LazyMemmapStorage:
         memory, alone = open_buffer_file(directory)
         storage = cls.__new__(cls)
-        storage._engine = store = Store.join(memory, TensorColumns(CPU), alone=alone)
-        admit_others(memory)
+        try:
+            storage._engine = store = Store.join(memory, TensorColumns(CPU), alone=alone)
+            if alone:
+                store.drop_states_without_recipe()
+        finally:
+            admit_others(memory)
         storage._check_size(store.ring.max_size, store.ring.ndim)
         storage.scratch_dir = directory
         return storage

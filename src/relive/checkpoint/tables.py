@@ -1,0 +1,148 @@
+"""A table is tensors of one length, cut into pieces by rows.
+
+A piece is a chunk, and perhaps a patch: a chunk with the rows that differ from it, and their
+positions as its last tensor. So a save writes little even if a few rows changed everywhere.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from relive.checkpoint.chunks import describe_tensor, pack, unpack
+from relive.checkpoint.folder import CheckpointError, FolderReader, FolderWriter, chunk_name
+from relive.engine.convert import dtype_named
+
+Pieces = dict[tuple[int, int], tuple[str, str | None]]  # chunk and patch, by range of rows
+
+_LARGEST_PATCH = 1 / 8  # of a piece's rows; a patch is written again whenever it grows
+
+
+class TableWriter:
+    def __init__(self, folder: FolderWriter, piece_bytes: int) -> None:
+        self.piece_bytes = piece_bytes
+        self._folder = folder
+        # The previous checkpoint's chunks, by their rows and layout. Only a hint: bytes decide.
+        self._earlier: dict[tuple[Any, ...], list[str]] = defaultdict(list)
+        with suppress(LookupError, TypeError, ValueError, RecursionError):
+            for table in _tables_in(folder.previous):
+                begin = 0
+                for name, rows, _ in table["pieces"]:
+                    self._earlier[begin, begin + rows, _layout(table["columns"])].append(name)
+                    begin += rows
+
+    def write(self, columns: Sequence[Tensor], known: Mapping[tuple[int, int], Any]) -> Pieces:
+        """Store the ranges of rows that are not `known` already."""
+        length, layout = len(columns[0]), _layout([describe_tensor(c) for c in columns])
+        row_bytes = sum(math.prod(column.shape[1:]) * column.element_size() for column in columns)
+        step = max(1, self.piece_bytes // max(row_bytes, 1))
+        ranges = ((begin, min(begin + step, length)) for begin in range(0, length, step))
+        return {
+            (begin, end): known.get((begin, end))
+            or self._piece([c[begin:end] for c in columns], self._earlier[begin, end, layout])
+            for begin, end in ranges
+        }
+
+    def _piece(self, columns: list[Tensor], earlier: list[str]) -> tuple[str, str | None]:
+        data, rows = pack(columns), len(columns[0])
+        if earlier and chunk_name(data) not in earlier:
+            new = safetensors.torch.load(data)  # the rows may have changed again since
+            for name in earlier:
+                with suppress(CheckpointError):
+                    changed = _differing_rows(
+                        safetensors.torch.load(self._folder.reuse(name)), new, rows
+                    )
+                    if len(changed) <= rows * _LARGEST_PATCH:
+                        values = [
+                            unpack(new[str(n)], c.dtype, c.shape) for n, c in enumerate(columns)
+                        ]
+                        return name, self._folder.add(
+                            pack([*(_rows(v)[changed] for v in values), changed])
+                        )
+        return self._folder.add(data), None
+
+
+def describe_table(columns: Sequence[Tensor], pieces: Pieces) -> dict[str, Any]:
+    return {
+        "columns": [describe_tensor(column) for column in columns],
+        "pieces": [[name, end - begin, patch] for (begin, end), (name, patch) in pieces.items()],
+    }
+
+
+class StoredTable:
+    """A table on disk. Iterating gives its columns' shapes and dtypes, as meta tensors."""
+
+    def __init__(self, folder: FolderReader, description: dict[str, Any]) -> None:
+        self._folder = folder
+        self._pieces = [(name, rows, patch) for name, rows, patch in description["pieces"]]
+        self._columns = [
+            torch.empty(column["shape"], dtype=dtype_named(column["dtype"]), device="meta")
+            for column in description["columns"]
+        ]
+        lengths = [rows for _, rows, _ in self._pieces]
+        if any(len(c) != sum(lengths) for c in self._columns) or min(lengths, default=1) < 1:
+            raise ValueError("a table's pieces do not add up to its rows")
+        stored_bytes = sum(folder.chunks[name] for name, _, _ in self._pieces)
+        if sum(column.nbytes for column in self._columns) > stored_bytes:
+            raise ValueError("a table is larger than its chunks")
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self._columns)
+
+    def copy_into(self, targets: Sequence[Tensor]) -> None:
+        begin = 0
+        for name, rows, patch_name in self._pieces:
+            stored = safetensors.torch.load(self._folder.chunk(name))
+            patch = patch_name and safetensors.torch.load(self._folder.chunk(patch_name))
+            for number, target in enumerate(targets):
+                part = target[begin : begin + rows]
+                values = unpack(stored[str(number)], part.dtype, part.shape)
+                if patch:
+                    _rows(values)[patch[str(len(targets))]] = patch[str(number)]
+                part.copy_(values)
+            begin += rows
+
+    def read(self) -> list[Tensor]:
+        tensors = [torch.empty_like(column, device="cpu") for column in self._columns]
+        self.copy_into(tensors)
+        return tensors
+
+
+def _rows(tensor: Tensor, rows: int | None = None) -> Tensor:
+    """A contiguous tensor's bytes, as `[rows, bytes of a row]`."""
+    rows = rows or len(tensor)
+    if not tensor.numel():
+        return torch.empty(rows, 0, dtype=torch.uint8)
+    return tensor.view(-1).view(torch.uint8).view(rows, -1)
+
+
+def _differing_rows(old: dict[str, Tensor], new: dict[str, Tensor], rows: int) -> Tensor:
+    differs = np.zeros(rows, bool)
+    for name, values in new.items():
+        if name not in old or (old[name].shape, old[name].dtype) != (values.shape, values.dtype):
+            return torch.arange(rows)
+        differs |= (_rows(old[name], rows).numpy() != _rows(values, rows).numpy()).any(1)
+    return torch.from_numpy(np.flatnonzero(differs))
+
+
+def _layout(columns: list[dict[str, Any]]) -> str:
+    return repr([(column["dtype"], column["shape"][1:]) for column in columns])
+
+
+def _tables_in(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict) and "table" in node:
+        yield node["table"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tables_in(child)
