@@ -1,4 +1,7 @@
+import copy
 import itertools
+import multiprocessing
+import random
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +14,19 @@ from relive.training import Collector
 
 def cartpole(**options):
     return lambda: gym.make("CartPole-v1", **options)
+
+
+def with_observation_keys(key):
+    def make():
+        env = gym.make("CartPole-v1")
+        space = gym.spaces.Dict({key: env.observation_space})
+        return gym.wrappers.TransformObservation(env, lambda value: {key: value}, space)
+
+    return make
+
+
+def first_id(collector):
+    return next(iter(collector))["collector", "traj_ids"][0].item()
 
 
 def push_left(step):
@@ -53,7 +69,7 @@ def test_every_step_matches_a_replay_of_its_actions(env_id):
         assert step["next", "terminated"].item() == terminated
         assert step["next", "truncated"].item() == truncated
         assert step["next", "done"].item() == (terminated or truncated)
-        assert step["collector", "traj_ids"] == episode
+        assert step["collector", "traj_ids"] == steps["collector", "traj_ids"][0] + episode
         if terminated or truncated:
             observation, _ = env.reset()
             episode += 1
@@ -70,16 +86,17 @@ def test_an_environment_that_reuses_its_array_is_recorded_faithfully():
             return self.array
 
     def collect(make):
-        return torch.cat(list(Collector(make, frames_per_batch=9, total_frames=60, seed=0)))
+        batches = Collector(make, frames_per_batch=9, total_frames=60, seed=0)
+        return torch.cat(list(batches)).exclude("collector")
 
     assert (collect(lambda: Reusing(gym.make("CartPole-v1"))) == collect(cartpole())).all()
 
 
 def test_the_policy_takes_over_after_the_random_frames():
-    random, chosen = Collector(
+    early, chosen = Collector(
         cartpole(), push_left, frames_per_batch=30, total_frames=60, init_random_frames=30, seed=0
     )
-    assert random["action"].any()
+    assert early["action"].any()
     assert not chosen["action"].any()
 
 
@@ -103,6 +120,57 @@ def test_batches_go_into_the_replay_buffer():
     assert torch.equal(buffer[:]["next", "observation"], steps["next", "observation"])
 
 
+def test_a_single_environment_is_one_lane_of_a_two_dimensional_storage():
+    buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(100, ndim=2))
+    collector = Collector(cartpole(), frames_per_batch=8, total_frames=20, replay_buffer=buffer)
+    steps = torch.cat(list(collector))
+    assert torch.equal(buffer[:]["observation"], steps["observation"].unsqueeze(0))
+
+
+def test_trajectory_ids_ignore_every_seed_and_disturb_none():
+    def run(collect):
+        random.seed(0)
+        np.random.seed(0)
+        torch.manual_seed(0)
+        found = collect and first_id(
+            Collector(cartpole(), frames_per_batch=5, total_frames=5, seed=0)
+        )
+        return found, (random.random(), np.random.rand(), torch.rand(()).item())
+
+    (one, draws), (other, _), (_, undisturbed) = run(True), run(True), run(False)
+    assert abs(one - other) > 10**6
+    assert draws == undisturbed
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+def test_copies_and_forks_of_a_collector_get_their_own_ids():
+    collector = Collector(cartpole(), frames_per_batch=2, total_frames=-1, seed=0)
+    context = multiprocessing.get_context("fork")
+    queue = context.SimpleQueue()
+    for _ in range(2):
+        child = context.Process(target=lambda: queue.put(first_id(collector)))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+    ids = [queue.get(), queue.get(), first_id(copy.deepcopy(collector)), first_id(collector)]
+    assert np.diff(sorted(ids)).min() > 10**6
+
+
+def test_steps_after_a_failed_batch_start_a_new_trajectory():
+    calls = itertools.count()
+
+    def policy(step):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return push_left(step)
+
+    collector = Collector(cartpole(), policy, frames_per_batch=2, total_frames=-1, seed=0)
+    before = first_id(collector)
+    with pytest.raises(KeyboardInterrupt):
+        first_id(collector)
+    assert first_id(collector) != before
+
+
 def test_an_endless_collector_runs_until_shutdown():
     collector = Collector(cartpole(), frames_per_batch=5, total_frames=-1)
     assert [len(batch) for batch in itertools.islice(collector, 3)] == [5, 5, 5]
@@ -114,7 +182,8 @@ def test_an_endless_collector_runs_until_shutdown():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gym.make_vec("CartPole-v1", 2), "vector environments"),
+        (with_observation_keys("reward"), "the key 'reward'"),
+        (with_observation_keys(3), "must be strings"),
         (lambda: gym.make("Blackjack-v1"), "FlattenObservation"),
         (lambda: "CartPole-v1", "expected a Gymnasium environment"),
         ("CartPole-v1", "env_maker must be a function"),

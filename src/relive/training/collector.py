@@ -2,36 +2,56 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import InteractionType, set_interaction_type
 
+from relive.training.autoreset import VectorStepper, make_stepper
+from relive.training.backlog import Backlog
 from relive.training.checks import check_count
-from relive.training.stepping import Env, Policy, PolicyRunner, check_env, empty_rows
+from relive.training.spaces import as_tensors, empty_rows
+from relive.training.stepping import (
+    Env,
+    Policy,
+    PolicyRunner,
+    VectorEnv,
+    check_env,
+    lane_shape,
+    observation_fields,
+)
+from relive.training.storing import store_steps
+from relive.training.trajectory_ids import TrajectoryIds
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
 
 
 class Collector:
-    """An iterable of ``[frames_per_batch]`` TensorDicts of consecutive steps.
+    """An iterable of consecutive steps: ``[T]`` TensorDicts, or ``[envs, T]`` from a vector env.
 
     A step holds ``observation``, ``action``, ``("collector", "traj_ids")``, any other key that
     the policy wrote, and under ``next``: ``observation``, ``reward``, ``done``, ``terminated``
-    and ``truncated``. An episode's last step keeps its true final observation. Episodes run on
-    from one batch into the next, and every batch owns its memory.
+    and ``truncated``. The entries of a ``Dict`` observation take the place of ``observation``.
+    An episode's last step keeps its true final observation, and a reset is never a step. Episodes
+    run on from one batch into the next, and every batch owns its memory. Trajectory ids differ
+    between lanes, collectors and processes, whatever their seeds.
 
     Args:
-        env_maker: returns the Gymnasium environment. ``shutdown`` closes it.
-        policy: takes a TensorDict with ``observation`` and returns one with ``action``. It runs
-            without gradients, with exploration on. ``None`` acts at random.
-        frames_per_batch: steps in a batch. The last is shorter if ``total_frames`` requires it.
+        env_maker: returns the Gymnasium environment, or a vector environment in any autoreset
+            mode. ``shutdown`` closes it.
+        policy: takes a TensorDict with the observation, of shape ``[]`` or ``[envs]``, and returns
+            one with ``action``. It runs without gradients, with exploration on. ``None`` acts at
+            random.
+        frames_per_batch: steps in a batch, over all lanes. The last batch is shorter if
+            ``total_frames`` requires it. Both must be multiples of the number of lanes.
         total_frames: steps in all, or -1 for no end.
-        replay_buffer: is extended with each batch before the batch is yielded.
+        replay_buffer: is extended with each batch before the batch is yielded; lane after lane
+            if its storage has ``ndim=1``.
         init_random_frames: batches that start before this many steps use random actions.
         seed: seeds the environment and the random actions.
 
@@ -43,7 +63,7 @@ class Collector:
 
     def __init__(
         self,
-        env_maker: Callable[[], Env],
+        env_maker: Callable[[], Env | VectorEnv],
         policy: Policy | None = None,
         *,
         frames_per_batch: int,
@@ -67,30 +87,42 @@ class Collector:
         self.env = env_maker()
         try:
             check_env(self.env)
+            self._lane_shape = lane_shape(self.env)
+            self._lanes = math.prod(self._lane_shape)
+            _check_whole_steps("frames_per_batch", self.frames_per_batch, self._lanes)
+            if self.total_frames != -1:
+                _check_whole_steps("total_frames", self.total_frames, self._lanes)
+            self._stepper = make_stepper(self.env, seed)
             self._runner = None if policy is None else PolicyRunner(policy, self.env)
-        except TypeError:
+        except (TypeError, ValueError):
             if hasattr(self.env, "close"):
                 self.env.close()  # an async vector environment has workers to stop
             raise
         if seed is not None:
             self.env.action_space.seed(seed)
-        self._reset_seed = seed
-        self._observation: Any = None  # None between episodes
-        self._trajectory = -1
+        self._backlog = Backlog(self._lanes)
+        self._trajectory_ids = TrajectoryIds(self._lanes)
         self._closed = False
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         while self.collected_frames != self.total_frames:
             if self._closed:
                 raise RuntimeError("this collector has been shut down")
-            steps = self.frames_per_batch
+            frames = self.frames_per_batch
             if self.total_frames != -1:
-                steps = min(steps, self.total_frames - self.collected_frames)
-            with torch.no_grad(), set_interaction_type(InteractionType.RANDOM):
-                batch = self._roll_out(steps)
-            if self.replay_buffer is not None:
-                self.replay_buffer.extend(batch)
-            self.collected_frames += steps
+                frames = min(frames, self.total_frames - self.collected_frames)
+            try:
+                with torch.no_grad(), set_interaction_type(InteractionType.RANDOM):
+                    batch = self._collect(frames // self._lanes)
+                self._label(batch)
+                if self.replay_buffer is not None:
+                    store_steps(self.replay_buffer, batch)
+            except BaseException:
+                # Steps were lost, so later ones must not pass for the earlier ones' sequel.
+                self._backlog.clear()
+                self._trajectory_ids.renew()
+                raise
+            self.collected_frames += frames
             yield batch
 
     def shutdown(self) -> None:
@@ -99,57 +131,74 @@ class Collector:
             self._closed = True
             self.env.close()
 
+    def _collect(self, steps: int) -> TensorDictBase:
+        """The next ``steps`` real steps of every lane, with time last."""
+        stepper = self._stepper
+        if not isinstance(stepper, VectorStepper):
+            return self._roll_out(steps)
+        if not stepper.has_reset_steps:
+            return self._roll_out(steps).transpose(0, 1).contiguous()
+        while (missing := steps - self._backlog.shortest()) > 0:
+            ended_before = stepper.ended
+            taken = self._roll_out(missing)
+            is_reset = np.vstack([ended_before, taken["next", "done"].numpy()[:-1, :, 0]])
+            self._backlog.push(taken, keep=~is_reset)
+        return self._backlog.pop(steps)
+
     def _roll_out(self, steps: int) -> TensorDictBase:
-        env = self.env
+        """Step the environment ``steps`` times, and return what happened with time first."""
+        env, stepper = self.env, self._stepper
         runner = self._runner if self.collected_frames >= self.init_random_frames else None
+        shape = (steps, *self._lane_shape)
         # NumPy rows, turned into tensors once a batch: a tensor write costs many times more.
         observations = empty_rows(env.observation_space, steps)
         next_observations = empty_rows(env.observation_space, steps)
         actions = empty_rows(env.action_space, steps)
-        rewards = np.empty((steps, 1), np.float32)
-        terminations = np.empty((steps, 1), np.bool_)
-        truncations = np.empty((steps, 1), np.bool_)
-        trajectories = np.empty(steps, np.int64)
+        # A single environment counts as one lane here, so its reward may be a one-element array.
+        rewards = np.empty((steps, self._lanes), np.float32)
+        terminations = np.empty((steps, self._lanes), np.bool_)
+        truncations = np.empty((steps, self._lanes), np.bool_)
         policy_outputs = []
 
         for step in range(steps):
-            if self._observation is None:
-                self._start_episode()
-            observations[step] = self._observation
+            observations[step] = observation = stepper.observe()
             if runner is None:
                 action = env.action_space.sample()
             else:
-                action, output = runner(self._observation)
+                action, output = runner(observation)
                 policy_outputs.append(output)
             actions[step] = action
-            observation, reward, terminated, truncated, _ = env.step(action)
-            next_observations[step] = observation
+            reward, terminated, truncated = stepper.step(action, next_observations, step)
             rewards[step] = reward
             terminations[step] = terminated
             truncations[step] = truncated
-            trajectories[step] = self._trajectory
-            self._observation = None if terminated or truncated else observation
 
         fields = {
-            "observation": torch.from_numpy(observations),
-            "action": torch.from_numpy(actions),
+            **observation_fields(as_tensors(observations)),
+            "action": as_tensors(actions),
             "next": {
-                "observation": torch.from_numpy(next_observations),
-                "reward": torch.from_numpy(rewards),
-                "done": torch.from_numpy(terminations | truncations),
-                "terminated": torch.from_numpy(terminations),
-                "truncated": torch.from_numpy(truncations),
+                **observation_fields(as_tensors(next_observations)),
+                "reward": torch.from_numpy(rewards.reshape(*shape, 1)),
+                "done": torch.from_numpy((terminations | truncations).reshape(*shape, 1)),
+                "terminated": torch.from_numpy(terminations.reshape(*shape, 1)),
+                "truncated": torch.from_numpy(truncations.reshape(*shape, 1)),
             },
-            "collector": {"traj_ids": torch.from_numpy(trajectories)},
         }
-        batch = TensorDict(fields, batch_size=[steps])
+        batch = TensorDict(fields, batch_size=shape)
         _add_policy_keys(batch, policy_outputs)
         return batch
 
-    def _start_episode(self) -> None:
-        self._observation, _ = self.env.reset(seed=self._reset_seed)
-        self._reset_seed = None  # seeding again would replay the same episode
-        self._trajectory += 1
+    def _label(self, batch: TensorDictBase) -> None:
+        ids = self._trajectory_ids.label(batch["next", "done"].numpy().reshape(self._lanes, -1))
+        batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(batch.shape)))
+
+
+def _check_whole_steps(name: str, frames: int, lanes: int) -> None:
+    if frames % lanes:
+        raise ValueError(
+            f"{name} counts the steps of all {lanes} environments, so it must be a multiple of "
+            f"{lanes}, such as {frames + -frames % lanes}; got {frames}"
+        )
 
 
 def _add_policy_keys(batch: TensorDictBase, outputs: list[TensorDictBase]) -> None:

@@ -6,7 +6,7 @@ import torch
 from tensordict.nn import InteractionType, set_interaction_type
 
 from relive.training.checks import check_count
-from relive.training.stepping import Env, Policy, PolicyRunner, check_env
+from relive.training.stepping import Env, Policy, PolicyRunner, check_single_env
 
 
 def evaluate(
@@ -25,7 +25,7 @@ def evaluate(
         seed: seeds the first reset. Without it the environment's random stream carries on.
         exploration_type: exploration is off unless this is ``InteractionType.RANDOM``.
     """
-    check_env(env)
+    check_single_env(env)
     check_count("episodes", episodes)
     if max_steps is not None:
         check_count("max_steps", max_steps)

@@ -10,7 +10,8 @@ from tensordict.nn import InteractionType
 
 from relive.training.checks import check_choice, check_count
 from relive.training.evaluation import evaluate
-from relive.training.stepping import Env, Policy, check_env
+from relive.training.stepping import Env, Policy, check_single_env
+from relive.training.storing import store_steps
 from relive.training.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -23,7 +24,8 @@ class ReplayBufferTrainer:
     Args:
         batch_size: rows in a sample; by default the buffer's own.
         device: where samples are moved.
-        flatten_tensordicts: store a batch of several dimensions as one row a step.
+        flatten_tensordicts: whether to flatten an ``[envs, T]`` batch, lane after lane. By default
+            that is done if the storage has ``ndim=1``, so that a record is always one step.
     """
 
     def __init__(
@@ -32,7 +34,7 @@ class ReplayBufferTrainer:
         batch_size: int | None = None,
         *,
         device: torch.device | str | None = None,
-        flatten_tensordicts: bool = False,
+        flatten_tensordicts: bool | None = None,
     ) -> None:
         if batch_size is None and replay_buffer.batch_size is None:
             raise ValueError("give batch_size to ReplayBufferTrainer or to the replay buffer")
@@ -42,7 +44,10 @@ class ReplayBufferTrainer:
         self.flatten_tensordicts = flatten_tensordicts
 
     def extend(self, batch: TensorDictBase) -> TensorDictBase:
-        self.replay_buffer.extend(batch.reshape(-1) if self.flatten_tensordicts else batch)
+        if self.flatten_tensordicts is None:
+            store_steps(self.replay_buffer, batch)
+        else:
+            self.replay_buffer.extend(batch.reshape(-1) if self.flatten_tensordicts else batch)
         return batch
 
     def sample(self, batch: TensorDictBase) -> TensorDictBase:
@@ -115,7 +120,7 @@ class LogValidationReward:
     Args:
         record_interval: evaluates on the first call, then once in this many calls.
         policy_exploration: the policy. It explores only if ``exploration_type`` is ``RANDOM``.
-        environment: a Gymnasium environment other than the collector's.
+        environment: a single Gymnasium environment, other than the collector's.
         record_episodes: episodes in an evaluation.
         record_frames: the most steps in one episode.
     """
@@ -131,7 +136,7 @@ class LogValidationReward:
         exploration_type: InteractionType = InteractionType.DETERMINISTIC,
         log_pbar: bool = False,
     ) -> None:
-        check_env(environment)
+        check_single_env(environment)
         self.record_interval = check_count("record_interval", record_interval)
         self.policy_exploration = policy_exploration
         self.environment = environment

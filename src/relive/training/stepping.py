@@ -4,74 +4,64 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import gymnasium as gym
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 
+from relive.training.spaces import Converter, Tensors, check_space
+
 Env: TypeAlias = gym.Env[Any, Any]
+VectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
 Policy: TypeAlias = Callable[[TensorDictBase], TensorDictBase]
 
-_ARRAY_SPACES = (
-    gym.spaces.Box,
-    gym.spaces.Discrete,
-    gym.spaces.MultiBinary,
-    gym.spaces.MultiDiscrete,
-)
+_STEP_KEYS = ("action", "collector", "done", "next", "reward", "terminated", "truncated")
 
 
 def check_env(env: object) -> None:
-    """Refuse anything but one environment whose observations and actions are arrays."""
+    """Refuse anything but an environment, single or vector, whose steps fit in a TensorDict."""
+    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+        raise TypeError(f"expected a Gymnasium environment, got {type(env).__name__}")
+    check_space(env.observation_space, "observation_space", "FlattenObservation")
+    check_space(env.action_space, "action_space", "TransformAction")
+    if isinstance(env.observation_space, gym.spaces.Dict):
+        for key in _STEP_KEYS:
+            if key in env.observation_space.spaces:
+                raise TypeError(
+                    f"observation_space has the key {key!r}, which a step uses for something "
+                    "else; gymnasium.wrappers.TransformObservation can rename it"
+                )
+
+
+def check_single_env(env: object) -> None:
     if isinstance(env, gym.vector.VectorEnv):
         raise TypeError(
-            "vector environments are not supported: use a single one, as from gymnasium.make"
+            "evaluation takes a single environment, as from gymnasium.make, not a vector one"
         )
-    if not isinstance(env, gym.Env):
-        raise TypeError(f"expected a Gymnasium environment, got {type(env).__name__}")
-    for role, space, wrapper in (
-        ("observation", env.observation_space, "FlattenObservation"),
-        ("action", env.action_space, "TransformAction"),
-    ):
-        if not isinstance(space, _ARRAY_SPACES):
-            raise TypeError(
-                f"the {role} space must be Box, Discrete, MultiBinary or MultiDiscrete, "
-                f"got {type(space).__name__}; gymnasium.wrappers.{wrapper} can convert it"
-            )
+    check_env(env)
 
 
-def empty_rows(space: gym.Space[Any], count: int) -> NDArray[Any]:
-    return np.empty((count, *(space.shape or ())), dtype=space.dtype)
+def lane_shape(env: "Env | VectorEnv") -> tuple[int, ...]:
+    """The batch shape of one step."""
+    return (env.num_envs,) if isinstance(env, gym.vector.VectorEnv) else ()
+
+
+def observation_fields(observation: Tensors) -> dict[str, Tensors]:
+    """A ``Dict`` observation's entries are keys of the step itself, as in TorchRL."""
+    return observation if isinstance(observation, dict) else {"observation": observation}
 
 
 class PolicyRunner:
-    """Asks a policy for one environment's next action."""
+    """Asks a policy for an environment's next action."""
 
-    def __init__(self, policy: Policy, env: Env) -> None:
+    def __init__(self, policy: Policy, env: "Env | VectorEnv") -> None:
         if not callable(policy):
             raise TypeError(f"policy must be callable, got {type(policy).__name__}")
         self._policy = policy
-        self._observation_dtype = env.observation_space.dtype
-        self._action_space = env.action_space
-        self._discrete = isinstance(env.action_space, gym.spaces.Discrete)
+        self._lane_shape = lane_shape(env)
+        self._observations = Converter(env.observation_space, ("observation",))
+        self._actions = Converter(env.action_space, ("action",))
 
     def __call__(self, observation: Any) -> tuple[Any, TensorDictBase]:
         """Return the action as the environment takes it, and all that the policy wrote."""
-        # A copy, since the environment may reuse its array and the policy may edit it.
-        copy = torch.from_numpy(np.array(observation, dtype=self._observation_dtype))
-        output = self._policy(TensorDict({"observation": copy}, batch_size=()))
+        fields = observation_fields(self._observations.to_policy(observation))
+        output = self._policy(TensorDict(fields, batch_size=self._lane_shape))
         action = output.get("action", None) if isinstance(output, TensorDictBase) else None
-        if action is None:
-            raise ValueError("the policy must return a TensorDict with the key 'action'")
-        space = self._action_space
-        if action.shape != space.shape:
-            raise ValueError(
-                f"the policy's 'action' must have shape {space.shape} for {space}, "
-                f"got {tuple(action.shape)}"
-            )
-        if action.is_floating_point() and not np.issubdtype(space.dtype, np.floating):
-            raise ValueError(
-                f"the policy's 'action' must hold integers for {space}, got {action.dtype}"
-            )
-        if self._discrete:
-            return int(action), output
-        return action.numpy(force=True).astype(space.dtype), output
+        return self._actions.from_policy(action), output
