@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 
 import numpy as np
 import torch
@@ -101,6 +102,7 @@ def killed_at(line, call, files):
         status = 1
         try:
             sys.settrace(trace)
+            threading.settrace(trace)
             call()
             status = 0
         finally:

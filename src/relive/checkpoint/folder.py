@@ -8,7 +8,8 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -155,12 +156,33 @@ def reading(path: PathLike) -> Iterator[FolderReader]:
         yield reader
 
 
+class _Background(threading.Thread):
+    """Writes one chunk while the next is encoded."""
+
+    def __init__(self, write: Callable[[str, bytes], None], name: str, data: bytes) -> None:
+        super().__init__(target=write, args=(name, data), name="relive-save")
+        self._error: Exception | None = None
+        self.start()
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except Exception as error:
+            self._error = error
+
+    def finish(self) -> None:
+        self.join()
+        if self._error is not None:
+            raise self._error
+
+
 class FolderWriter:
     def __init__(self, directory: Path, directory_fd: int) -> None:
         self.directory = directory
         self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
         self.sizes: dict[str, int] = {}  # of the chunks known to be whole
         self._fd = directory_fd
+        self._writing: _Background | None = None
         self._previous: FolderReader | None = None
         self._published: set[str] = set()
         self._ours = self._left_behind()
@@ -175,7 +197,8 @@ class FolderWriter:
         name = chunk_name(data)
         if name not in self.sizes and not self._holds(name, data):
             self._note(name)
-            self._write(name, data)
+            self._finish_write()
+            self._writing = _Background(self._write, name, data)
         self.sizes[name] = len(data)
         return name
 
@@ -183,6 +206,7 @@ class FolderWriter:
         """A chunk of the previous checkpoint, checked, which the new one may then name."""
         if self._previous is None or name not in self._published:
             raise CheckpointError(f"{self.directory / name} is missing")
+        self._finish_write()
         data = self._previous.chunk(name)
         self.sizes[name] = len(data)
         return data
@@ -195,6 +219,7 @@ class FolderWriter:
         ).encode()
         if len(text) > MAX_MANIFEST_BYTES:
             raise ValueError(f"the manifest would exceed its limit of {MAX_MANIFEST_BYTES:,} bytes")
+        self._finish_write()
         self._write(_NEXT_MANIFEST, text)
         for name in [*(chunks - self._published), _NEXT_MANIFEST]:
             with self._naming(name), open(self.directory / name, "rb") as file:
@@ -206,6 +231,8 @@ class FolderWriter:
 
     def close(self) -> None:
         """Delete the files of ours that the manifest on disk, old or new, does not need."""
+        with suppress(OSError):  # either it was raised already, or another error is on its way
+            self._finish_write()
         self._log.close()
         try:
             needed = set(FolderReader(self.directory).chunks)
@@ -213,6 +240,10 @@ class FolderWriter:
             needed = self._published
         for name in [*(self._ours - needed), _NEXT_MANIFEST, _UNFINISHED]:
             (self.directory / name).unlink(missing_ok=True)
+
+    def _finish_write(self) -> None:
+        if self._writing is not None:
+            self._writing.finish()
 
     def _read_previous(self) -> None:
         path = self.directory / MANIFEST
