@@ -14,7 +14,7 @@ namespace relive {
 constexpr int64_t kFan = 8;
 
 struct Descent {
-  const double* masses;  // of the children
+  const double* masses;  // of the children; a negative one counts as zero
   const double* below;   // of the grandchildren, to be prefetched
   int64_t last_child;    // a bound that matters only if the memory was damaged
   int64_t* nodes;
@@ -36,8 +36,8 @@ struct Descent {
 // Both versions add in the same order, so that a seed gives the same draws on every processor.
 inline void descend_plainly(Descent d) {
   for (int64_t i = 0; i < d.count; ++i) {
-    const double* m = d.masses + d.nodes[i] * kFan;
-    double totals[kFan];
+    double m[kFan], totals[kFan];
+    for (int k = 0; k < kFan; ++k) m[k] = std::max(d.masses[d.nodes[i] * kFan + k], 0.0);
     for (int k : {0, 4}) {
       double before = k ? totals[3] : 0, pair = m[k] + m[k + 1];
       totals[k] = m[k] + before;
@@ -69,14 +69,15 @@ inline void descend_plainly(Descent d) {
 [[gnu::target("avx2")]] inline void descend_with_avx2(Descent d) {
   for (int64_t i = 0; i < d.count; ++i) {
     const double* m = d.masses + d.nodes[i] * kFan;
-    __m256d low = _mm256_loadu_pd(m), high = _mm256_loadu_pd(m + 4);
+    __m256d zero = _mm256_setzero_pd();
+    __m256d low = _mm256_max_pd(_mm256_loadu_pd(m), zero), high = _mm256_max_pd(_mm256_loadu_pd(m + 4), zero);
     __m256d low_totals = running_totals(low);
     __m256d high_totals = _mm256_add_pd(running_totals(high), _mm256_permute4x64_pd(low_totals, 0xff));
     alignas(32) double totals[kFan];
     _mm256_store_pd(totals, low_totals);
     _mm256_store_pd(totals + 4, high_totals);
     d.move(i, exceeding(low_totals, high_totals, _mm256_set1_pd(d.targets[i])),
-           exceeding(low, high, _mm256_setzero_pd()), totals);
+           exceeding(low, high, zero), totals);
   }
 }
 #endif

@@ -8,7 +8,7 @@ namespace dlpack {
 constexpr uint32_t kMajorVersion = 1;
 constexpr int32_t kCpu = 1;
 
-enum Code : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kComplex = 5, kBool = 6 };
+enum Code : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBfloat = 4, kComplex = 5, kBool = 6 };
 
 struct Type {
   uint8_t code;

@@ -2,6 +2,8 @@
 #include "array.hpp"
 
 namespace relive {
+void bind_episodes(nb::module_&);
+void bind_fragments(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
 void bind_slots(nb::module_&);
@@ -12,6 +14,8 @@ void bind_trees(nb::module_&);
 NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // buffers held by daemon threads outlive the module
   relive::find_array_types();
+  relive::bind_episodes(module);
+  relive::bind_fragments(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
   relive::bind_slots(module);

@@ -1,10 +1,13 @@
 // Drawing slots, and converting between slots, coordinates and generations.
 #include <nanobind/stl/vector.h>
+#include <pthread.h>
 
 #include <algorithm>
+#include <random>
 
 #include "array.hpp"
 #include "random.hpp"
+#include "ring.hpp"
 
 namespace relive {
 namespace {
@@ -92,13 +95,17 @@ nb::object ravel(nb::handle coordinate_array, const std::vector<int64_t>& shape)
   });
 }
 
-// The words of `engine/ring.py`.
-struct Counters {
-  int64_t head, written, touched, edits, clears, next_head, next_written, appended;
-};
+// Names the calling thread of this process, and no other anywhere.
+thread_local int64_t writer_name = 0;
 
-// The ring's counters, and one stamp per row of lanes: its generation plus one, so that
-// untouched memory means "never".
+int64_t this_writer() {
+  while (writer_name == 0) {
+    std::random_device device;
+    writer_name = static_cast<int64_t>((uint64_t{device()} << 32 | device()) >> 2);
+  }
+  return writer_name;
+}
+
 class Ring {
  public:
   Ring(Array<int64_t> counters, Array<int64_t> stamps, int64_t lanes, int64_t period)
@@ -115,6 +122,8 @@ class Ring {
     words_->next_head = head;
     words_->next_written = words_->written + writes;
     words_->appended = appended;
+    words_->next_writer = appended ? this_writer() : head ? words_->writer : 0;
+    words_->next_breaks = appended && words_->writer && words_->writer != words_->next_writer;
   }
 
   int64_t first_appended() const { return (words_->next_head - words_->appended) % period_; }
@@ -125,8 +134,11 @@ class Ring {
     require(count == 0 || (first >= 0 && first < rows_), "the cursor is outside the ring");
     for (int64_t run; count > 0; count -= run, first = 0) {
       run = std::min(count, rows_ - first);
-      for (int64_t row = first; row < first + run; ++row) ++stamps[row];
+      for (int64_t row = first; row < first + run; ++row) stamps[row] = (stamps[row] & ~kBreak) + 1;
     }
+    if (words_->next_breaks && words_->appended <= rows_) stamps[first_appended()] |= kBreak;
+    words_->many_writers |= words_->next_breaks;
+    words_->writer = words_->next_writer;
     words_->touched = std::max(words_->touched, std::min(words_->next_head, period_));
     words_->head = words_->next_head;
     words_->written = words_->next_written;
@@ -150,7 +162,7 @@ class Ring {
 
  private:
   int64_t generation(int64_t slot) const {
-    return slot < 0 ? -1 : stamps_.data()[lanes_ == 1 ? slot : slot / lanes_] - 1;
+    return slot < 0 ? -1 : (stamps_.data()[lanes_ == 1 ? slot : slot / lanes_] & ~kBreak) - 1;
   }
 
   Array<int64_t> counter_array_, stamps_;
@@ -161,6 +173,7 @@ class Ring {
 }  // namespace
 
 void bind_slots(nb::module_& module) {
+  pthread_atfork(nullptr, nullptr, [] { writer_name = 0; });
   module.def("draw_uniform", draw_uniform);
   module.def("draw_shuffled", draw_shuffled);
   module.def("consecutive", consecutive);

@@ -20,6 +20,11 @@ struct Span {
   int64_t stride, bytes;
 };
 
+struct Target {
+  char* output;
+  Span column;
+};
+
 class Table {
  public:
   // `lanes` is 0 when input has no lane dimension. Columns that users own are `movable`: torch
@@ -33,6 +38,7 @@ class Table {
       column.bytes = column.shape.count() * view.type.bytes();
       record_bytes_ += column.bytes;
       capacity_ = view.shape.sizes[0];
+      every_column_.push_back(columns_.size());
       columns_.push_back(std::move(column));
     }
     if (capacity_ == 0) throw std::invalid_argument("a table needs a column and a slot");
@@ -89,21 +95,26 @@ class Table {
   }
 
   // One fresh tensor per column, shaped like the slots.
-  nb::list read(nb::handle slot_array, int64_t stored) {
+  nb::list read(nb::handle slot_array, int64_t stored) { return read_some(slot_array, stored, every_column_); }
+
+  nb::list read_some(nb::handle slot_array, int64_t stored, const std::vector<size_t>& chosen) {
     Slots slots(slot_array, std::min(stored, capacity_));
     if (movable_) locate();
     prefetch(slots.values.data(), 0, std::min(slots.size(), kTile));  // arrives while we allocate
     nb::list tensors;
-    std::vector<char*> outputs;
-    outputs.reserve(columns_.size());
-    for (const Column& column : columns_) {
+    std::vector<Target> targets;
+    targets.reserve(chosen.size());
+    int64_t bytes = 0;
+    for (size_t number : chosen) {
+      const Column& column = columns_.at(number);
       Shape shape = slots.shape;
       for (int d = 0; d < column.shape.ndim; ++d) shape.push(column.shape.sizes[d]);
       Output output = new_tensor(column.type, shape);
       tensors.append(output.tensor);
-      outputs.push_back(output.data);
+      targets.push_back({output.data, {column.base, column.stride, column.bytes}});
+      bytes += slots.size() * column.bytes;
     }
-    copying(slots.size() * record_bytes_, [&] { gather(slots.values.data(), slots.size(), outputs.data()); });
+    copying(bytes, [&] { gather(slots.values.data(), slots.size(), targets); });
     return tensors;
   }
 
@@ -217,14 +228,14 @@ class Table {
     }
   }
 
-  void gather(const int64_t* slots, int64_t count, char* const* outputs) const {
+  void gather(const int64_t* slots, int64_t count, const std::vector<Target>& targets) const {
     for (int64_t begin = 0; begin < count; begin += kTile) {
       int64_t end = std::min(count, begin + kTile);
       prefetch(slots, end, std::min(count, end + kTile));
-      for (size_t c = 0; c < columns_.size(); ++c) {
-        const char* base = columns_[c].base;
-        char* output = outputs[c];
-        int64_t stride = columns_[c].stride, bytes = columns_[c].bytes;
+      for (const Target& target : targets) {
+        const char* base = target.column.base;
+        char* output = target.output;
+        int64_t stride = target.column.stride, bytes = target.column.bytes;
         with_copier(bytes, [=](auto copy) {
           for (int64_t i = begin; i < end; ++i) copy(output + i * bytes, base + slots[i] * stride);
         });
@@ -271,6 +282,7 @@ class Table {
   static inline uint64_t tables_made = 0;
   uint64_t id_ = ++tables_made;
   std::vector<Column> columns_;
+  std::vector<size_t> every_column_;
   std::vector<Span> spans_;
   Pattern pattern_;
   int64_t lanes_, capacity_ = 0, record_bytes_ = 0;
@@ -290,6 +302,7 @@ void bind_table(nb::module_& module) {
       .def("write", &Table::write)
       .def("write_at", &Table::write_at)
       .def("read", &Table::read)
+      .def("read_some", &Table::read_some)
       .def("journal_bytes", &Table::journal_bytes)
       .def("journal_room", &Table::journal_room)
       .def("save", &Table::save)

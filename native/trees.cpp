@@ -143,7 +143,7 @@ class SumTree {
     for (size_t i = 0; i < kept; ++i) {
       settings_->highest = std::max(settings_->highest, priorities[i]);
       priorities_[changed[i]] = assigned(priorities[i]);
-      sums_[changed[i]] = masses[i];
+      sums_[changed[i]] = std::copysign(masses[i], sums_[changed[i]]);
     }
     levels_.climb(changed, [this](int64_t child, int64_t parent) { return refresh_least(child, parent); });
     levels_.climb(std::move(changed), [this](int64_t child, int64_t parent) { return refresh_sum(child, parent); });
@@ -155,6 +155,17 @@ class SumTree {
     std::fill(priorities_ + begin, priorities_ + end, assigned(priority));
     std::fill(sums_ + begin, sums_ + end, mass_of(priority, settings_->alpha, settings_->eps));
     refresh_range(begin, end);
+  }
+
+  // Of the slots from `begin` on, only the `allowed` ones are drawn, until `fill` or `rebuild`.
+  // The others keep their mass, negated, and still count towards the least.
+  void allow(int64_t begin, nb::handle allowed_array) {
+    View allowed = borrow_dense(allowed_array, kBool);
+    int64_t end = begin + allowed.shape.count();
+    check_range(begin, end);
+    for (int64_t slot = begin; slot < end; ++slot)
+      sums_[slot] = std::copysign(sums_[slot], allowed.data[slot - begin] ? 1.0 : -1.0);
+    levels_.climb(begin, end, [this](int64_t child, int64_t parent) { return refresh_sum(child, parent); });
   }
 
   // Recomputes the tree from the first `stored` priorities; no slot past `touched` was ever used.
@@ -207,7 +218,8 @@ class SumTree {
   static double assigned(double priority) { return priority == 0 ? -0.0 : priority; }
 
   bool refresh_sum(int64_t child, int64_t parent) {
-    const double* m = sums_ + child;
+    double m[kFan];
+    for (int64_t k = 0; k < kFan; ++k) m[k] = sums_[child + k] > 0 ? sums_[child + k] : 0;
     sums_[parent] = ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7]));
     return true;
   }
@@ -216,7 +228,7 @@ class SumTree {
     const double* children = (child < levels_.leaves ? sums_ : least_) + child;
     // Positive doubles order like their bits, and subtracting one sends zero to the far end.
     uint64_t least = UINT64_MAX;
-    for (int64_t k = 0; k < kFan; ++k) least = std::min(least, to_bits(children[k]) - 1);
+    for (int64_t k = 0; k < kFan; ++k) least = std::min(least, (to_bits(children[k]) & INT64_MAX) - 1);
     return to_bits(std::exchange(least_[parent], from_bits(least + 1))) != least + 1;
   }
 
@@ -297,6 +309,7 @@ void bind_trees(nb::module_& module) {
       .def(nb::init<Array<double>, Array<double>, Array<double>>())
       .def_static("size", &SumTree::size)
       .def("update", &SumTree::update)
+      .def("allow", &SumTree::allow)
       .def("fill", &SumTree::fill)
       .def("rebuild", &SumTree::rebuild)
       .def("total", &SumTree::total)

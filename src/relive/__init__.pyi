@@ -1,5 +1,6 @@
 from .buffers.collate import InPlaceSampler as InPlaceSampler
 from .buffers.collate import stack_tensors as stack_tensors
+from .buffers.hindsight import HERReplayBuffer as HERReplayBuffer
 from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.prioritized import (
     TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
@@ -16,11 +17,15 @@ from .dataloader import StorageDataset as StorageDataset
 from .dataloader import tensordict_collate as tensordict_collate
 from .samplers.base import Sampler as Sampler
 from .samplers.prioritized import PrioritizedSampler as PrioritizedSampler
+from .samplers.prioritized_slices import PrioritizedSliceSampler as PrioritizedSliceSampler
 from .samplers.schedulers import LambdaScheduler as LambdaScheduler
 from .samplers.schedulers import LinearScheduler as LinearScheduler
 from .samplers.schedulers import ParameterScheduler as ParameterScheduler
 from .samplers.schedulers import SchedulerList as SchedulerList
 from .samplers.schedulers import StepScheduler as StepScheduler
+from .samplers.slice_epochs import SliceSamplerWithoutReplacement as SliceSamplerWithoutReplacement
+from .samplers.slice_epochs import StreamingSliceSampler as StreamingSliceSampler
+from .samplers.slices import SliceSampler as SliceSampler
 from .samplers.uniform import RandomSampler as RandomSampler
 from .samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
 from .storages.base import Storage as Storage
@@ -29,6 +34,11 @@ from .storages.tensors import LazyMemmapStorage as LazyMemmapStorage
 from .storages.tensors import LazyTensorStorage as LazyTensorStorage
 from .storages.tensors import TensorStorage as TensorStorage
 from .training.collector import Collector as Collector
+from .units.base import SampleUnit as SampleUnit
+from .units.base import Transition as Transition
+from .units.n_step import NStep as NStep
+from .units.sequence import Sequence as Sequence
+from .units.subgoals import SubgoalTriplet as SubgoalTriplet
 from .writers.base import ImmutableDatasetWriter as ImmutableDatasetWriter
 from .writers.base import Writer as Writer
 from .writers.max_value import TensorDictMaxValueWriter as TensorDictMaxValueWriter

@@ -47,12 +47,12 @@ def describe_part(part: object) -> str:
 class Binding:
     """Where one part's state lives. `idle` marks a store that exists only for that."""
 
-    def __init__(self, store: Store, name: str, *, idle: bool) -> None:
-        self.store, self.name, self.idle = store, name, idle
+    def __init__(self, store: Store, name: str, *, idle: bool, owns: bool = True) -> None:
+        self.store, self.name, self.idle, self.owns = store, name, idle, owns
 
     def __del__(self) -> None:
-        if store := vars(self).get("store"):
-            store.abandoned.append(self.name)
+        if vars(self).get("owns"):
+            self.store.abandoned.append(self.name)
 
 
 class Part(Checkpointed):
@@ -61,7 +61,9 @@ class Part(Checkpointed):
     The state lives in the store of the storage that the part serves, and moves with it.
     """
 
-    _state_type: ClassVar[type[State] | None] = None
+    _state_type: type[State] | None = None
+    _shares_state = False  # whether all parts with the same state configuration can use one state
+    _needs_order = False  # whether it takes consecutive slots for consecutive steps
     _signs_of_state: ClassVar[tuple[str, ...]] = ("state_dict",)  # if a subclass overrides them
     _binding: Binding | None = None
 
@@ -96,16 +98,26 @@ class Part(Checkpointed):
     def _state_config(self) -> dict[str, Any]:
         return {}
 
+    def _initial_arrays(self) -> dict[str, torch.Tensor]:
+        return {}
+
     def _bind(self, store: Store, *, idle: bool = False) -> None:
         old = self._binding
         if self._state_type is None or (old is not None and old.store is store):
             return
-        saved = None if old is None else Part.state_dict(self)
-        with store.change():
-            name = store.add_state(self._state_type, self._state_config())
-            if saved is not None:
+        kind, config = self._state_type, self._state_config()
+        if self._shares_state:
+            name = store.find_state(kind, config) or store.add_state(kind, config)
+        else:
+            saved = (
+                {"kind": kind.kind, "arrays": self._initial_arrays()}
+                if old is None
+                else Part.state_dict(self)
+            )
+            with store.change():
+                name = store.add_state(kind, config)
                 store.restore_state(name, saved)
-        self._binding = Binding(store, name, idle=idle)
+        self._binding = Binding(store, name, idle=idle, owns=not self._shares_state)
 
     def _bound(self) -> Binding:
         if self._binding is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+import numpy as np
 import torch
 
 from relive.engine.convert import dtype_name, dtype_named
@@ -16,8 +17,14 @@ def is_built_in(cls: type) -> bool:
 
 def constructor_arguments(part: object) -> dict[str, Any]:
     """Built-in parts keep each constructor argument in an attribute of the same name."""
-    parameters = inspect.signature(type(part).__init__).parameters
-    return {name: getattr(part, name) for name in list(parameters)[1:] if hasattr(part, name)}
+    names: dict[str, None] = {}
+    for cls in type(part).__mro__[:-1]:
+        if "__init__" in vars(cls):
+            parameters = list(inspect.signature(vars(cls)["__init__"]).parameters.values())[1:]
+            names |= dict.fromkeys(parameter.name for parameter in parameters)
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+                break  # and otherwise it passes the rest on
+    return {name: getattr(part, name) for name in names if hasattr(part, name)}
 
 
 def recipe_of(cls: type, arguments: dict[str, Any], state: str | None) -> dict[str, Any]:
@@ -32,7 +39,7 @@ def arguments_in(recipe: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_recipe(recipe: dict[str, Any], role: str) -> Any:
-    """Only Relive's own storages, samplers and writers are ever made."""
+    """Only Relive's own parts are ever made."""
     import relive
 
     name = recipe["class"]
@@ -51,12 +58,16 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, tuple | list):
         items = [_to_json(item) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, torch.Tensor | np.ndarray) and value.ndim:
+        return {"array": None}  # its values are part of the state
     if isinstance(value, torch.device):
         return str(value)
     return value.item() if hasattr(value, "item") else value
 
 
 def _from_json(value: Any) -> Any:
+    if value == {"array": None}:
+        return torch.zeros(0, dtype=torch.int64)
     if isinstance(value, dict):
         return (
             dtype_named(value["dtype"]) if "dtype" in value else tuple(_from_json(value["tuple"]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from relive.engine.ring import Moment
+from relive.engine.ring import Moment, Ring
 
 PENDING: Any = object()
 
@@ -20,3 +20,10 @@ class Batch:
     ran_out: bool
     chosen_at: Moment
     data: Any = PENDING
+    next_slots: Tensor | None = None  # as in the sample unit's `Expansion`
+    extra: Any = None
+
+    def is_intact(self, ring: Ring) -> bool:
+        """Whether its slots still hold the records that were chosen."""
+        sources = (self.slots,) if self.next_slots is None else (self.slots, self.next_slots)
+        return not any(ring.changed_since(self.chosen_at, slots) for slots in sources)

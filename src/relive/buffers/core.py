@@ -23,10 +23,13 @@ from relive.seeds import Seeds
 from relive.storages.base import Storage, refuse_checkpointer
 from relive.storages.builtin import BuiltinStorage
 from relive.storages.lists import ListStorage
+from relive.units.base import SampleUnit, Transition
 from relive.writers.base import Writer
 from relive.writers.round_robin import RoundRobinWriter
 
 T = TypeVar("T")
+
+ROLES = ("storage", "sampler", "sample_unit", "writer")
 
 CALLS, RETURNED, WAITS = range(3)  # words of `Usage.counts`
 
@@ -77,6 +80,7 @@ class BufferCore(Part):
         prefetch: int | None = None,
         transform: Transform | None = None,
         *,
+        sample_unit: SampleUnit | Callable[[], SampleUnit] | None = None,
         transform_factory: Callable[[], Transform] | None = None,
         batch_size: int | None = None,
         dim_extend: int | None = None,
@@ -102,6 +106,8 @@ class BufferCore(Part):
             None if dim_extend is None else whole_number("dim_extend", dim_extend, 0)
         )
         self._seeds = Seeds(generator)
+        self._unit: SampleUnit = make_part("sample_unit", sample_unit, SampleUnit, Transition)
+        self._expands = type(self._unit) is not Transition
         self._ran_out = False  # whether the batch last returned ended an epoch
         self._next_is_none = False
         self._assemble(
@@ -117,8 +123,10 @@ class BufferCore(Part):
             raise TypeError(
                 f"{type(storage).__name__}.__init__ must call super().__init__(max_size)"
             )
+        _check_combination(sampler, self._unit, writer)
         self._discard_prefetched()
         writer.register_storage(storage)
+        self._unit._bind(storage._engine)
         sampler._bind(storage._engine)
         self._bind(storage._engine)
         self._storage, self._sampler, self._writer = storage, sampler, writer
@@ -146,6 +154,10 @@ class BufferCore(Part):
     @property
     def writer(self) -> Writer:
         return self._writer
+
+    @property
+    def sample_unit(self) -> SampleUnit:
+        return self._unit
 
     @property
     def transform(self) -> Compose:
@@ -211,7 +223,7 @@ class BufferCore(Part):
         """Draw from `generator`, or with None from torch's global generator."""
         seeds = Seeds(generator)
         self._discard_prefetched()
-        self._seeds = self._sampler._seeds = self._writer._seeds = seeds
+        self._seeds = self._sampler._seeds = self._writer._seeds = self._unit._seeds = seeds
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         """Add a last transform. With `invert` it applies on write, and its `inv` on read."""
@@ -291,7 +303,7 @@ class BufferCore(Part):
             next(filter(is_built_in, type(self).__mro__)), options, self._bound().name
         )
         code = {"transform": len(self._transform), "collate_fn": self._collate_fn}
-        parts = {role: getattr(self, role)._recipe() for role in ("storage", "sampler", "writer")}
+        parts = {role: getattr(self, role)._recipe() for role in ROLES}
         return recipe | parts | {"code": [name for name, given in code.items() if given]}
 
     def _leave_recipe(self) -> None:
@@ -318,6 +330,20 @@ class BufferCore(Part):
             raise ValueError("prefetch would overwrite InPlaceSampler's output while it is in use")
         checked: Callable[[Any], Any] | None = collate_fn
         return checked
+
+
+def _check_combination(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
+    for part in (sampler, unit):
+        if part._needs_order and not writer._keeps_order:
+            raise ValueError(
+                f"{type(part).__name__} reads consecutive steps, "
+                f"which {type(writer).__name__} scatters"
+            )
+    if sampler._index_is_tuple and not unit._takes_slices(flat=sampler._is_flat):
+        raise ValueError(
+            f"{type(sampler).__name__} already gives consecutive steps; use {type(unit).__name__} "
+            "with a sampler of single records"
+        )
 
 
 def _can_pin() -> bool:

@@ -105,14 +105,15 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         return max(math.floor(self.write_count * self.samples_per_insert) - returned, 0)
 
     def _obstacle(self, size: int) -> str | None:
-        if self.max_budget is not None and size > self.max_budget:
+        cost = size * self._unit._records_per_anchor
+        if self.max_budget is not None and cost > self.max_budget:
             raise ValueError(
-                f"a batch of {size} would wait for ever with max_budget={self.max_budget}"
+                f"a batch of {cost} would wait for ever with max_budget={self.max_budget}"
             )
         if len(self) < self.min_size:
             return f"the buffer to hold {self.min_size} records; it has {len(self)}"
-        if self._budget() < size:
-            return f"writes that raise the sample budget from {self._budget()} to {size}"
+        if self._budget() < cost:
+            return f"writes that raise the sample budget from {self._budget()} to {cost}"
         return super()._obstacle(size)
 
     def _start(self, size: int) -> Any:
@@ -133,7 +134,8 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         def obstacle() -> str | None:
             if self.max_budget is None or self._budget() < self.max_budget:
                 return None
-            if self._obstacle(min(self._batch_size or self.max_budget, self.max_budget)):
+            size = self._batch_size or self._sampler._smallest_batch
+            if len(self) < self.min_size or ReplayBuffer._obstacle(self, size):
                 return None  # the learner is waiting for records, not the other way round
             return f"samples that bring the budget of {self._budget()} under {self.max_budget}"
 

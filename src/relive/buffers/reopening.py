@@ -6,6 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from relive.buffers.core import ROLES
+from relive.buffers.hindsight import HERReplayBuffer
 from relive.buffers.prioritized import PrioritizedReplayBuffer, TensorDictPrioritizedReplayBuffer
 from relive.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.buffers.replay_buffer import ReplayBuffer
@@ -23,6 +25,7 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
     kind.__name__: (kind, general)
     for kind, general in [
         (ReplayBuffer, ReplayBuffer),
+        (HERReplayBuffer, HERReplayBuffer),
         (PrioritizedReplayBuffer, ReplayBuffer),
         (RateLimitedReplayBuffer, RateLimitedReplayBuffer),
         (TensorDictReplayBuffer, TensorDictReplayBuffer),
@@ -84,14 +87,17 @@ def _from_recipe(
     arguments = {
         k: v for k, v in arguments_in(recipe).items() if k in general._saved_options
     } | options
-    for role in ("storage", "sampler", "writer"):
-        if role not in options:
+    for role in ROLES:
+        if role not in options and recipe[role] is not None:
             arguments[role] = part = from_recipe(recipe[role], role)
-            _take_up(part, recipe[role], store)
+            if not getattr(part, "_shares_state", False):
+                _take_up(part, recipe[role], store)
     for name in recipe["code"]:
         if name not in options and f"{name}_factory" not in options:
             message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
             warnings.warn(message, stacklevel=3)
+    if kind is HERReplayBuffer and "reward_fn" not in options:
+        raise ValueError("the buffer's reward_fn is not stored; pass reward_fn=")
     buffer = kind.__new__(kind)
     _take_up(buffer, recipe, store)
     buffer._owns_recipe = store is None

@@ -15,6 +15,7 @@ class ReplayBuffer(Writing, Sampling, Saving):
         sampler: chooses the records of a batch; by default `RandomSampler`.
         writer: chooses where a new record goes; by default `RoundRobinWriter`.
             Each of these three may also be a function that returns one.
+        sample_unit: expands each chosen record, as into a sequence or an n-step transition.
         collate_fn: makes a batch of what the storage returns; by default a list is stacked.
         pin_memory: return batches in pinned memory.
         prefetch: how many batches to make ahead on background threads.

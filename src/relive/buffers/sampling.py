@@ -16,9 +16,9 @@ from relive.buffers.prefetch import Job, Prefetcher
 from relive.buffers.waiting import Cancelled, Event, when_ready
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import as_path, is_key, lookup, map_tensors
+from relive.engine.structure import as_path, is_batched, is_key, lookup, map_tensors
 from relive.parts import UNBOUNDED, is_custom, whole_number
-from relive.samplers.base import GENERATION_KEY, index_of
+from relive.positions import GENERATION_KEY
 
 if TYPE_CHECKING:
     from relive.dataloader import ReplayBufferDataset
@@ -135,8 +135,8 @@ class Sampling(BufferCore):
         if self._prefetcher is not None:
             return self._take_prefetched(self._prefetcher, size)
         batch = self._choose(size)
-        if size * self._engine.columns.record_bytes < _LONG_COPY_BYTES:
-            batch.data = self._read(batch.slots)
+        if batch.slots.numel() * self._engine.columns.record_bytes < _LONG_COPY_BYTES:
+            batch.data = self._read(batch)
         self._count(batch)
         return batch
 
@@ -163,7 +163,7 @@ class Sampling(BufferCore):
 
     def _sampling_has_state(self) -> bool:
         """Whether a batch depends on those before it, or on more than the records."""
-        return self._sampler._state_type is not None
+        return self._sampler._draws_have_state
 
     def _take_prefetched(self, prefetcher: Prefetcher, size: int) -> Job:
         store, sampler = self._engine, self._sampler
@@ -201,42 +201,51 @@ class Sampling(BufferCore):
         sampler = self._sampler
         slots, info = sampler._draw(self._storage, size)
         ring = self._engine.ring
-        info[INDEX_KEY] = slots if ring.ndim == 1 else index_of(slots, ring)
         if self._writer.track_generations:
             info[GENERATION_KEY] = ring.generations(slots)
-        return Batch(size, slots, info, sampler.ran_out, ring.now())
+        batch = Batch(size, slots, info, sampler.ran_out, ring.now())
+        if self._expands:
+            expansion = self._unit._expand(self._storage, slots, info)
+            batch.slots, batch.info = expansion.slots, expansion.info
+            batch.next_slots, batch.extra = expansion.next_slots, expansion.extra
+        batch.info[INDEX_KEY] = sampler._index_of(batch.slots, ring)
+        return batch
 
-    def _read(self, slots: Tensor) -> Any:
-        return self._storage._read(slots, not self._annotates or self._collate_fn is not None)
+    def _read(self, batch: Batch) -> Any:
+        with_index = not self._annotates or self._collate_fn is not None
+        return self._storage._read(batch.slots, batch.next_slots, with_index)
 
     def _gather(self, batch: Batch) -> None:
         """With the lock held, read a batch that was chosen before the lock was last let go."""
         if batch.data is not PENDING:
             return
         ring = self._engine.ring
-        if ring.changed_since(batch.chosen_at, batch.slots):
-            if ring.cleared_since(batch.chosen_at) or not self._sampler._chooses_blindly:
+        if not batch.is_intact(ring):
+            blind = self._sampler._chooses_blindly and not self._expands
+            if not blind or ring.cleared_since(batch.chosen_at):
                 again = self._choose(batch.size)
                 batch.slots, batch.info = again.slots, again.info
+                batch.next_slots, batch.extra = again.next_slots, again.extra
                 batch.ran_out |= again.ran_out
             elif GENERATION_KEY in batch.info:
                 batch.info[GENERATION_KEY] = ring.generations(batch.slots)
-        batch.data = self._read(batch.slots)
+        batch.data = self._read(batch)
 
     def _gather_unlocked(self, batch: Batch) -> None:
         """Copy while others use the buffer; again under the lock if they wrote those records."""
         store, data = self._engine, PENDING
         try:
             with store.lock:
-                slots = batch.slots
-                wanted = batch.data is PENDING and not store.ring.changed_since(
-                    batch.chosen_at, slots
+                wanted = batch.data is PENDING and batch.is_intact(store.ring)
+                read = (
+                    self._storage._unlocked_reader(batch.slots, batch.next_slots)
+                    if wanted
+                    else None
                 )
-                read = self._storage._unlocked_reader(slots) if wanted else None
             if read is not None:
                 data = read()
             with store.lock:
-                if batch.data is PENDING and not store.ring.changed_since(batch.chosen_at, slots):
+                if batch.data is PENDING and batch.is_intact(store.ring):
                     batch.data = data
                 self._gather(batch)
         finally:
@@ -253,6 +262,10 @@ class Sampling(BufferCore):
         if self._collate_fn is not None or self._storage._lists_records:
             batch.data = self._collate(batch.data)
         batch.data = self._annotate(batch.data, batch)
+        if batch.extra is not None:
+            batch.data = self._unit._finish(batch.data, batch.extra)
+        if self._sampler._time_name is not None and is_batched(batch.data):
+            batch.data.names = [None, self._sampler._time_name, *batch.data.names[2:]]
         if self._transform._on_read:
             batch.data = self._annotate(self._transform(batch.data), batch, again=True)
         if self._pin_memory:

@@ -19,10 +19,15 @@ from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, as_path, describe, lookup
 from relive.engine.tensordicts import put_entry
 from relive.parts import is_custom
-from relive.samplers.base import GENERATION_KEY, Sampler, slots_of
+from relive.positions import GENERATION_KEY, slots_of
+from relive.samplers.base import Sampler
+from relive.samplers.prioritized import WEIGHT_KEY
 from relive.storages.base import Storage
+from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.writers.base import Writer
 from relive.writers.round_robin import TensorDictRoundRobinWriter
+
+_EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)
 
 
 class TensorDictReplayBuffer(ReplayBuffer):
@@ -75,7 +80,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> Any:
-        """`ReplayBuffer.sample`. With `include_info=False`, the batch gains only `index`."""
+        """`ReplayBuffer.sample`. With `include_info=False`, it lacks weights and generations."""
         batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
         data = batch.data
         if include_info is not None:
@@ -83,18 +88,21 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 "include_info is deprecated: batches hold their info by default", stacklevel=2
             )
             if not include_info:
-                data = data.exclude(*(key for key in batch.info if key != INDEX_KEY))
+                data = data.exclude(*(key for key in batch.info if key in _EXTRA_INFO))
         return (data, batch.info) if return_info else data
 
     def update_tensordict_priority(self, data: Any) -> None:
         """Set the priorities of a sampled batch to its `priority_key`, or else the default.
 
-        Several values for one record are reduced. Records that were overwritten since they were
-        sampled are skipped. Does nothing if the sampler has no priorities.
+        Several values for one record are reduced, and an anchor gets the highest of its valid
+        records. Records that were overwritten since they were sampled are skipped. Does nothing
+        if the sampler has no priorities.
         """
         if not self._prioritized:
             return
-        index, generations = data.get(INDEX_KEY, None), data.get(GENERATION_KEY, None)
+        anchored = self._expands and data.get(ANCHOR_KEY, None) is not None
+        keys = (ANCHOR_KEY, ANCHOR_GENERATION_KEY) if anchored else (INDEX_KEY, GENERATION_KEY)
+        index, generations = data.get(keys[0], None), data.get(keys[1], None)
         if index is None:
             raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
         if self._storage.ndim > 1 and index.ndim != data.ndim + 1:
@@ -107,7 +115,11 @@ class TensorDictReplayBuffer(ReplayBuffer):
             slots = slots_of(index, ring) if ring.ndim == 1 else self._slots_of_pairs(index)
             if generations is not None:
                 slots = ring.still_present(slots, to_slots(generations))
-            if slots.ndim > 1:
+            if anchored and values is not None:
+                slots, values = _highest_per_anchor(
+                    slots, self._priorities(values, slots.shape), data.get(VALID_KEY, None)
+                )
+            elif slots.ndim > 1:
                 slots = _one_per_record(slots)
             if values is None:
                 self._sampler.mark_update(ring.coordinates(slots), storage=self._storage)
@@ -121,7 +133,9 @@ class TensorDictReplayBuffer(ReplayBuffer):
         if hasattr(storage, "_engine"):
             storage._engine.mark_indexed()
         super()._assemble(storage, sampler, writer)
-        self._custom_info = is_custom(type(sampler), "sample")
+        self._custom_info = is_custom(type(sampler), "sample") or is_custom(
+            type(self._unit), "expand"
+        )
         self._prioritized = type(sampler).update_priority is not Sampler.update_priority
 
     def _write(self, data: Any, step_axis: int) -> Any:
@@ -181,7 +195,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             if again and key in data.keys(include_nested=True):
                 continue
             if type(value) is tuple:
-                value = torch.stack(value, -1)
+                value = torch.stack(value, -1) if len(value) > 1 else value[0].unsqueeze(-1)
             elif self._custom_info:
                 value = _for_each_record(torch.as_tensor(value), slots.shape)
             put_entry(data, key, value, slots.ndim)
@@ -192,8 +206,21 @@ def _for_each_record(value: Tensor, shape: torch.Size) -> Tensor:
     return value if value.shape[: len(shape)] == shape else value.expand(*shape, *value.shape)
 
 
+def _highest_per_anchor(
+    anchors: Tensor, priorities: Tensor, valid: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    kept = anchors >= 0 if valid is None else (anchors >= 0) & valid.cpu()
+    unique, groups = torch.unique(anchors[kept], return_inverse=True)
+    highest = priorities.new_zeros(len(unique))
+    return unique, highest.scatter_reduce_(0, groups, priorities[kept], "amax", include_self=False)
+
+
 def _one_per_record(slots: Tensor) -> Tensor:
     """Drop the trailing dimensions over which `sample` merely repeated each record's index."""
-    while slots.ndim > 1 and slots.shape[-1] and bool((slots == slots[..., :1]).all()):
+    while (
+        slots.ndim > 1
+        and slots.shape[-1]
+        and (slots.shape[-1] == 1 or (slots == slots[..., :1]).all())
+    ):
         slots = slots[..., 0]
     return slots.contiguous()

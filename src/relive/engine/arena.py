@@ -21,6 +21,7 @@ _COPY_STEP = 1 << 20
 
 # The first words of the native lock's header.
 MANIFEST, UNFINISHED = 0, 1
+APPEND, REPLACE, PATCH, CLEAR, UPDATE_STATE = range(1, 6)  # what may be unfinished
 # One word holds the manifest's page and length, so that one store publishes it.
 _LENGTH_BITS = 26
 

@@ -67,12 +67,20 @@ class Columns(ABC):
         """Let go of what the records held."""
 
     @abstractmethod
-    def read(self, slots: Tensor) -> Any:
-        """The records in `slots`; IndexError for a slot that holds none."""
+    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
+        """The records in `slots`, with the entries under "next" of those in `next_slots`."""
 
     @abstractmethod
     def read_key(self, path: Path, slots: Tensor) -> Tensor | list[Any] | None:
         """One entry of those records, or None if they lack it."""
+
+    def is_addressable(self) -> bool:
+        """Whether native code can read the entries where they are."""
+        return False
+
+    def address(self, path: Path) -> Any:
+        """If so, one entry of every slot as a tensor, or None if the records lack it."""
+        return None
 
     def view_edits(self, path: Path) -> int:
         """Changes whenever this process edits an entry through a view."""

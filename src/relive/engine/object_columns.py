@@ -44,8 +44,9 @@ class ObjectColumns(Columns):
     def clear(self) -> None:
         self.items.clear()
 
-    def read(self, slots: Tensor) -> Any:
-        return self._pick(slots.tolist())
+    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
+        items = self._pick(slots.tolist())
+        return items if next_slots is None else with_next_of(items, self.read(next_slots))
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
         return entries_of(self.read(slots), path)
@@ -90,6 +91,12 @@ def entries_of(data: Any, path: Path) -> Any:
         return lookup(data, path)
     entries = [lookup(item, path) for item in data]
     return None if any(entry is None for entry in entries) else entries
+
+
+def with_next_of(data: Any, later: Any) -> Any:
+    if isinstance(data, list):
+        return [with_next_of(*pair) for pair in zip(data, later, strict=True)]
+    return with_entry(data, ("next",), later["next"])
 
 
 def with_entry(item: Any, path: Path, value: Any) -> Any:

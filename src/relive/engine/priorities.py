@@ -48,7 +48,7 @@ class Priorities(State):
         alpha = self.settings[ALPHA] if alpha is None else alpha
         _native.check_priorities(priorities, priorities.numel(), alpha, self.settings[EPS])
 
-    def update(self, slots: Tensor, priorities: Tensor) -> None:
+    def assign(self, slots: Tensor, priorities: Tensor) -> None:
         """Changes nothing unless all is valid. Negative slots are skipped."""
         self.tree.update(slots, priorities, self.ring.stored())
         if self._negated is not None:
@@ -60,19 +60,17 @@ class Priorities(State):
         self.tree.rebuild(self.ring.stored(), self.ring.touched_slots)
 
     def appended(self, row: int, rows: int) -> None:
+        ring = self.ring
         if self._negated is not None:
-            return super().appended(row, rows)
-        ring, priority = self.ring, self.settings[HIGHEST]
-        begin, end = row * ring.lanes, (row + rows) * ring.lanes
-        if end > ring.capacity:
-            self.tree.fill(0, min(end - ring.capacity, begin), priority)
-            end = ring.capacity
-        self.tree.fill(begin, end, priority)
+            Priorities.replaced(self, ring.slots_from(row, min(rows, ring.period)))
+            return
+        for begin, end in ring.stored_ranges(row, rows):
+            self.tree.fill(begin, end, self.settings[HIGHEST])
 
     def replaced(self, slots: Tensor) -> None:
         if self._negated is not None:  # the evicted records no longer count
             self._negated.update(slots, np.array(np.nan))
-        self.update(slots, torch.tensor(self.default, dtype=torch.float64))
+        self.assign(slots, torch.tensor(self.default, dtype=torch.float64))
 
     def cleared(self) -> None:
         self.settings[HIGHEST] = 1.0  # type: ignore[call-overload]
@@ -85,7 +83,7 @@ class Priorities(State):
             self._negated.update(np.arange(stored, touched), np.array(np.nan))
             self._track(torch.arange(stored))
         if new_slots is not None:
-            self.replaced(new_slots)
+            Priorities.replaced(self, new_slots)
 
     def check(self) -> None:
         for word, value in enumerate(self.settings):

@@ -22,7 +22,12 @@ WRITTEN = 1  # the public write count
 TOUCHED = 2  # no row from here on was ever written
 EDITS = 3  # counts the changes that are not appends
 CLEARS = 4  # counts the times that all records went at once
-APPENDED = 7  # the rows that the write under way appends; `plan` keeps its other effects in between
+VIEWED = 5  # whether users ever had a writable view of the records
+WRITER = 6  # names the thread that appended last; with 0, whoever is next continues its steps
+MANY_WRITERS = 7  # whether that ever changed
+APPENDED = 8  # the rows that the write under way appends; `plan` keeps its other effects after it
+_WORDS = 13
+_NOBODY = -1
 
 Moment = tuple[int, int, int]  # HEAD, EDITS and CLEARS
 
@@ -40,10 +45,10 @@ class Ring(_native.Ring):
         self.lanes = math.prod(self.lane_shape)
         self.period = period_of(self.max_size, self.lane_shape)
         self.capacity = self.rows * self.lanes
-        counters = arena.at_least(_COUNTERS, np.int64, 8)[0]
-        self.counters = counters.data
+        self.counter_array = arena.at_least(_COUNTERS, np.int64, _WORDS)[0]
+        self.counters = self.counter_array.data
         self.stamps = arena.at_least(_STAMPS, np.int64, self.rows)[0]
-        super().__init__(counters, self.stamps, self.lanes, self.period)
+        super().__init__(self.counter_array, self.stamps, self.lanes, self.period)
 
     @property
     def length(self) -> int:
@@ -85,6 +90,16 @@ class Ring(_native.Ring):
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)
 
+    def stored_ranges(self, step: int, steps: int) -> list[tuple[int, int]]:
+        """The stored slots among `steps` rows from row `step % period`, as (begin, end) ranges."""
+        period, lanes = self.period, self.lanes
+        length, begin = self.stored() // lanes, step % period if steps < period else 0
+        end = begin + min(steps, period)
+        if end <= length:
+            return [(begin * lanes, end * lanes)]
+        ranges = ((begin, length), (0, min(end - period, length)))
+        return [(first * lanes, last * lanes) for first, last in ranges if first < last]
+
     def coordinates(self, slots: Tensor) -> Tensor:
         """Slots as users see them: unchanged with one dimension, else `[..., ndim]`."""
         return slots if self.ndim == 1 else _native.unravel(slots, self.lane_shape)
@@ -96,6 +111,7 @@ class Ring(_native.Ring):
             "lane_shape": list(self.lane_shape) if self.rows else None,
             "head": self.counters[HEAD],
             "write_count": self.counters[WRITTEN],
+            "many_writers": bool(self.counters[MANY_WRITERS]),
             "stamps": torch.from_numpy(self.stamps[: self.counters[TOUCHED]]),
         }
 
@@ -123,6 +139,10 @@ class Ring(_native.Ring):
         torch.from_numpy(ring.stamps[:touched]).copy_(stamps)
         for word, value in ((HEAD, head), (WRITTEN, saved["write_count"]), (TOUCHED, touched)):
             ring.counters[word] = value
+        # A lone writer goes on after a load. Of several, there is no telling which was last.
+        if saved["many_writers"]:
+            ring.counters[MANY_WRITERS], ring.counters[WRITER] = 1, _NOBODY
+        ring.counters[VIEWED] = arena.meta.get("wraps", False)
         for word in (EDITS, CLEARS):
             ring.counters[word] = self.counters[word] + 1
         return ring

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from relive.engine.arena import Arena
+from relive.engine.arena import UNFINISHED, UPDATE_STATE, Arena
 from relive.engine.columns import Columns
 from relive.engine.ring import Ring
 from relive.engine.structure import Path
 
-_PACKAGES_WITH_STATES = ("relive.samplers", "relive.writers", "relive.buffers")
+_PACKAGES_WITH_STATES = ("relive.samplers", "relive.units", "relive.writers", "relive.buffers")
 
 
 class State:
@@ -47,7 +47,21 @@ class State:
         self.declare()
 
     def declare(self) -> None:
-        raise NotImplementedError
+        pass
+
+    def update(self, change: Callable[..., object], *arguments: Any) -> None:
+        """Change derived arrays outside a write, so that they are rebuilt if we are killed.
+
+        `change` may raise only before it has changed anything.
+        """
+        header = self._arena.words
+        header[UNFINISHED] = UPDATE_STATE
+        try:
+            change(*arguments)
+        except Exception:
+            header[UNFINISHED] = 0
+            raise
+        header[UNFINISHED] = 0
 
     def array(self, name: str, dtype: DTypeLike, initial: Sequence[float]) -> NDArray[Any]:
         """A few saved values, such as counters and settings."""
@@ -75,7 +89,6 @@ class State:
 
     def appended(self, row: int, rows: int) -> None:
         """New records fill `rows` rows from `row` on, wrapping around."""
-        self.replaced(self.ring.slots_from(row, min(rows, self.ring.period)))
 
     def replaced(self, slots: Tensor) -> None:
         """New records fill `slots`."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from relive.engine import transaction
-from relive.engine.arena import MANIFEST, UNFINISHED, Arena
+from relive.engine.arena import MANIFEST, UNFINISHED, UPDATE_STATE, Arena
 from relive.engine.columns import Columns
 from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
@@ -125,6 +125,11 @@ class Store:
         while self.gathers:
             self.gathers.popitem()[1]()
 
+    def find_state(self, kind: type[State], config: dict[str, Any]) -> str | None:
+        with self.lock:
+            wanted, states = {"kind": kind.kind, "config": config}, self.arena.meta["states"]
+            return next((name for name, entry in states.items() if entry == wanted), None)
+
     def add_state(self, kind: type[State], config: dict[str, Any]) -> str:
         with self.change():
             meta = self.arena.meta
@@ -139,7 +144,7 @@ class Store:
         if state.watched:
             edits = sum(map(self.columns.view_edits, state.watched))
             if edits != self._view_edits.get(name, 0):
-                transaction.update_state(self, state.rebuild)
+                state.update(state.rebuild)
                 self._view_edits[name] = edits
         return state
 
@@ -208,7 +213,7 @@ class Store:
                 self.arena.meta["states"][name] = {"kind": state["kind"], "config": state["config"]}
                 self.restore_state(name, state)
         if not self.columns.readable:  # rebuild again at first use, when unpickling is over
-            self.arena.words[UNFINISHED] = transaction.UPDATE_STATE
+            self.arena.words[UNFINISHED] = UPDATE_STATE
 
     def _catch_up(self) -> None:
         if self.lock.seen_manifest != self.arena.words[MANIFEST]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from relive import _native
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY, Field
-from relive.engine.structure import MAPPING_KINDS, Branch, leaves, map_tree
+from relive.engine.structure import MAPPING_KINDS, Branch, builder, leaves, map_tree
 from relive.engine.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 
 # Fields up to this size share a row, so that a record costs few cache misses. Larger ones
@@ -66,6 +67,24 @@ def _describe(tree: Any) -> Any:
     return children if tree.kind in MAPPING_KINDS else tuple(children.values())
 
 
+class Reader:
+    """Builds batches from a table. It never changes, so it can be used without the lock."""
+
+    def __init__(self, table: Any, schema: Any, device: torch.device | None) -> None:
+        self.build = builder(schema, device)
+        self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
+        self._table = table
+        self._later = [number for path, number in self.numbers.items() if path[:1] == ("next",)]
+        self._others = [number for number in self.numbers.values() if number not in self._later]
+
+    def read(self, slots: Tensor, next_slots: Tensor | None, stored: int) -> Any:
+        if next_slots is None or not self._later:
+            return self.build(self._table.read(slots, stored), slots.shape)
+        values, at = self._table.read_some(slots, stored, self._others), self._later[0]
+        values[at:at] = self._table.read_some(next_slots, stored, self._later)
+        return self.build(values, slots.shape)
+
+
 class _TorchRows:
     def __init__(self, values: list[Tensor | None], records: int, patch: bool) -> None:
         self.values, self.records, self.patch = values, records, patch
@@ -105,11 +124,15 @@ class TorchTable:
                 target[places] = 0
 
     def read(self, slots: Tensor, stored: int) -> list[Tensor]:
+        return self.read_some(slots, stored, range(len(self._tensors)))
+
+    def read_some(self, slots: Tensor, stored: int, chosen: Iterable[int]) -> list[Tensor]:
+        tensors = [self._tensors[number] for number in chosen]
         outside = slots[(slots < 0) | (slots >= stored)]
         if len(outside):
             raise IndexError(f"index {int(outside[0])} is outside the {stored} stored records")
         places, ndim = self._places(slots.reshape(-1)), self._ring.ndim
-        return [t[places].contiguous().view((*slots.shape, *t.shape[ndim:])) for t in self._tensors]
+        return [t[places].contiguous().view((*slots.shape, *t.shape[ndim:])) for t in tensors]
 
     def _places(self, slots: Tensor) -> tuple[Tensor, ...]:
         coordinates = _native.unravel(slots, self._ring.lane_shape)

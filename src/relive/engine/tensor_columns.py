@@ -17,7 +17,7 @@ from torch.utils.dlpack import from_dlpack
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Checked, Columns, match_nothing
-from relive.engine.ring import Ring, period_of
+from relive.engine.ring import VIEWED, Ring, period_of
 from relive.engine.schema import (
     INDEX_KEY,
     Field,
@@ -31,13 +31,12 @@ from relive.engine.schema import (
 from relive.engine.structure import (
     MAPPING_KINDS,
     Path,
-    builder,
     class_names,
     describe,
     find_class,
     leaves,
 )
-from relive.engine.tables import TorchTable, column_in, make_table, pack
+from relive.engine.tables import Reader, TorchTable, column_in, make_table, pack
 from relive.engine.tensordicts import CPU
 
 
@@ -74,7 +73,7 @@ class TensorColumns(Columns):
         )
         self.match = self.table.match
         self.write = self.table.write  # type: ignore[method-assign]
-        self.build = builder(self.schema, self.device)
+        self.reader = Reader(self.table, self.schema, self.device)
 
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         drop_index = self._indexed and (INDEX_KEY,) not in self.tensors
@@ -109,19 +108,30 @@ class TensorColumns(Columns):
     def write_at(self, rows: Any, slots: Tensor) -> None:
         self.table.write_at(rows, slots)
 
-    def read(self, slots: Tensor) -> Any:
+    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
         if self.table is None:
             raise IndexError("nothing has been written to the storage yet")
-        return self.build(self.table.read(slots, self.ring.stored()), slots.shape)
+        return self.reader.read(slots, next_slots, self.ring.stored())
 
-    def read_key(self, path: Path, slots: Tensor) -> Tensor | None:
+    def read_key(self, path: Path, slots: Tensor) -> Any:
         if path not in self.tensors:
             return None
-        places = torch.unravel_index(slots, self.ring.shape) if self.ring.ndim > 1 else slots
-        return self.tensors[path][places]
+        return self.table.read_some(slots, self.ring.stored(), [self.reader.numbers[path]])[0]
+
+    def is_addressable(self) -> bool:
+        return not isinstance(self.table, TorchTable)
+
+    def address(self, path: Path) -> Tensor | None:
+        tensor = self.tensors.get(path)
+        return (
+            None
+            if tensor is None
+            else tensor.view(self.ring.capacity, *tensor.shape[self.ring.ndim :])
+        )
 
     def view(self, index: tuple[Any, ...], swap: int) -> Any:
         """Writable views of the stored records, for an index of integers and slices."""
+        self.ring.counters[VIEWED] = 1
         length, views = self.ring.length, []
         shape = torch.empty(self.ring.shape, device="meta").transpose(0, swap)[index].shape
         with torch.inference_mode(False):
@@ -134,7 +144,7 @@ class TensorColumns(Columns):
                     values, part = from_dlpack(part), self._tokens[path].detach()
                     part.data = values
                 views.append(part)
-        return self.build(views, shape)
+        return self.reader.build(views, shape)
 
     def view_edits(self, path: Path) -> int:
         token = self.outside.get(path, self._tokens.get(path))

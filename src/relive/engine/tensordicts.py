@@ -43,18 +43,37 @@ new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
     _new_unchecked if _FAST else _new_checked
 )
 # The class whose instances hold a plain dict in ENTRIES_ATTRIBUTE, if any.
-DICT_HOLDER: type | None = TensorDict if _FAST else None
+DICT_HOLDER: Any = TensorDict if _FAST else None
 
 
 def put_entry(batch: Any, key: Any, value: torch.Tensor, lead_dims: int) -> None:
     """Add a CPU value for each record to a batch of ours, repeated over its further dimensions."""
     plain = batch.__class__ is DICT_HOLDER
     size = batch._batch_size if plain else batch.batch_size
-    if len(size) > lead_dims:
+    # Flags that were read from the records have those dimensions already.
+    if len(size) > lead_dims and not (
+        value.dtype is torch.bool and value.shape[: len(size)] == size
+    ):
         lead, rest = value.shape[:lead_dims], value.shape[lead_dims:]
         padded = value.reshape((*lead, *[1] * (len(size) - lead_dims), *rest))
         value = padded.expand((*size, *rest)).contiguous()
-    if plain and type(key) is str and batch._device in (CPU, None):
-        batch._tensordict[key] = value
+    if plain and batch._device in (CPU, None):
+        if type(key) is str:
+            batch._tensordict[key] = value
+            return
+        inner = batch._tensordict.get(key[0])
+        if len(key) == 2 and inner.__class__ is DICT_HOLDER and inner._batch_size == size:
+            inner._tensordict[key[1]] = value
+            return
+    batch.set(key, value)
+
+
+def replace_entry(batch: Any, path: tuple[Any, ...], value: torch.Tensor) -> None:
+    """Replace an entry of a batch of ours, of any kind, by one of the same shape and device."""
+    for key in path:
+        holder = batch._tensordict if batch.__class__ is DICT_HOLDER else batch
+        batch = holder.get(key)
+    if isinstance(holder, dict):
+        holder[key] = value
     else:
-        batch.set(key, value)
+        holder.set(key, value)

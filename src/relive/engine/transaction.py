@@ -12,13 +12,12 @@ killed or interrupted in it. A write is therefore wholly present or wholly absen
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
 
-from relive.engine.arena import UNFINISHED
+from relive.engine.arena import APPEND, CLEAR, PATCH, REPLACE, UNFINISHED, UPDATE_STATE
 from relive.engine.columns import ONE_STEP, Checked
 from relive.engine.ring import (
     APPENDED,
@@ -32,10 +31,6 @@ from relive.engine.ring import (
 
 if TYPE_CHECKING:
     from relive.engine.store import Store
-
-APPEND, REPLACE, PATCH, CLEAR, UPDATE_STATE = range(1, 6)
-
-T = TypeVar("T")
 
 
 def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
@@ -92,19 +87,6 @@ def clear(store: Store, *, keep_write_count: bool) -> None:
     with store.lock:
         store.ring.plan(0, 0 if keep_write_count else -store.ring.counters[WRITTEN], 0)
         _commit(store, CLEAR, None, None)
-
-
-def update_state(store: Store, update: Callable[..., T], *arguments: Any) -> T:
-    """With the lock held, change a state's derived arrays. `update` may raise only beforehand."""
-    header = store.arena.words
-    header[UNFINISHED] = UPDATE_STATE
-    try:
-        result = update(*arguments)
-    except Exception:
-        header[UNFINISHED] = 0
-        raise
-    header[UNFINISHED] = 0
-    return result
 
 
 def recover(store: Store) -> None:

@@ -6,19 +6,14 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import Tensor
 
-from relive import _native
-from relive.engine.convert import to_slots
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY
 from relive.parts import Part, is_custom, whole_number
+from relive.positions import Info, index_of, slots_of
 from relive.storages.base import Storage
 
-Info = dict[Any, Any]
-
-GENERATION_KEY = "index_generation"
 EMPTY_MESSAGE = "cannot sample from an empty buffer"
 
 
@@ -37,6 +32,10 @@ class Sampler(Part, ABC):
     _role = "sampler"
     _signs_of_state = ("state_dict", "add", "extend")
     _has_epochs = False
+    _index_is_tuple = False  # even with one dimension
+    _is_flat = True
+    _smallest_batch = 1
+    _time_name: str | None = None  # of the batch's second dimension
     # Whether the choice holds whichever records are in the slots.
     _chooses_blindly = False
 
@@ -90,6 +89,13 @@ class Sampler(Part, ABC):
     def _join_pass(self, loader: int, worker: int, *, whole: bool) -> None:
         """From now on raise `EpochOver` once the epoch of this loader's current pass has ended."""
 
+    @property
+    def _draws_have_state(self) -> bool:
+        return self._has_epochs or type(self).update_priority is not Sampler.update_priority
+
+    def _index_of(self, slots: Tensor, ring: Ring) -> Any:
+        return (slots,) if self._index_is_tuple and ring.ndim == 1 else index_of(slots, ring)
+
     def _check_priorities(self, priorities: Tensor) -> None:
         """With the lock held, raise if `update_priority` would refuse these values."""
 
@@ -115,7 +121,7 @@ class BuiltinSampler(Sampler):
         self._bind(storage._engine)
         with storage._engine.lock:
             slots, info = self._draw_stored(storage, batch_size)
-            return index_of(slots, storage._ring()), info
+            return self._index_of(slots, storage._ring()), info
 
     def _draw(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
         if self._custom_sample:
@@ -131,23 +137,3 @@ class BuiltinSampler(Sampler):
     @abstractmethod
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         """With the lock held, choose among the first `stored` slots; there is at least one."""
-
-
-def index_of(slots: Tensor, ring: Ring) -> Any:
-    """Slots as samplers return them: a tensor, or one tensor for each dimension."""
-    return slots if ring.ndim == 1 else ring.coordinates(slots).unbind(-1)
-
-
-def slots_of(index: Any, ring: Ring, shape: tuple[int, ...] | None = None) -> Tensor:
-    """The slots of an index as `sample` or `extend` returned it. Negative ones stay negative."""
-    if isinstance(index, tuple) and len(index) == ring.ndim:
-        index = np.stack(np.broadcast_arrays(*(to_slots(part).numpy() for part in index)), -1)
-    elif ring.ndim == 1:
-        return to_slots(list(index) if isinstance(index, tuple) else index)
-    coordinates = to_slots(index)
-    if coordinates.shape[-1:] != (ring.ndim,):
-        raise ValueError(
-            f"an index into {ring.ndim} dimensions is a tuple of {ring.ndim} tensors, or one of "
-            f"shape [..., {ring.ndim}]; got shape {list(coordinates.shape)}"
-        )
-    return _native.ravel(coordinates, shape or ring.shape)

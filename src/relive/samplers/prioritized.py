@@ -12,7 +12,8 @@ from relive.engine.convert import check_reduction, reduce_scores, to_scores
 from relive.engine.priorities import ALPHA, BETA, EPS, Priorities, check_setting
 from relive.engine.store import Store
 from relive.parts import whole_number
-from relive.samplers.base import GENERATION_KEY, BuiltinSampler, Info, slots_of
+from relive.positions import GENERATION_KEY, Info, slots_of
+from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
 
 WEIGHT_KEY = "priority_weight"
@@ -79,7 +80,8 @@ class PrioritizedSampler(BuiltinSampler):
         value, store = check_setting(ALPHA, value), self._bound().store
         with store.lock:
             if value != self.alpha:
-                transaction.update_state(store, self._state_in(store).set_alpha, value)
+                priorities = self._state_in(store)
+                priorities.update(priorities.set_alpha, value)
 
     @property
     def beta(self) -> float:
@@ -119,7 +121,8 @@ class PrioritizedSampler(BuiltinSampler):
                 scores = reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
             if storage is None and self._bound().idle:
                 self._stand_in_for_storage(store, slots, scores)
-            transaction.update_state(store, self._state_in(store).update, slots, scores)
+            priorities = self._state_in(store)
+            priorities.update(priorities.assign, slots, scores)
             store.lock.wake()
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:

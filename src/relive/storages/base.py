@@ -17,7 +17,7 @@ from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns
 from relive.engine.convert import to_slots
 from relive.engine.items import count_records
-from relive.engine.object_columns import entries_of
+from relive.engine.object_columns import entries_of, with_next_of
 from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import Store
 from relive.engine.structure import Path, map_tensors, take
@@ -144,11 +144,17 @@ class Storage(Checkpointed, ABC):
         """Account for records that `set` put in `slots` without the store's knowledge."""
         transaction.replace(self._engine, slots, len(slots), writes)
 
-    def _read(self, slots: Tensor, with_index: bool = True) -> Any:
+    def _read(
+        self, slots: Tensor, next_slots: Tensor | None = None, with_index: bool = True
+    ) -> Any:
+        """The records in `slots`, with the entries under "next" of those in `next_slots`."""
         coordinates = self._engine.ring.coordinates(slots)
-        return self.get(coordinates if self.ndim == 1 else coordinates.unbind(-1))
+        data = self.get(coordinates if self.ndim == 1 else coordinates.unbind(-1))
+        return data if next_slots is None else with_next_of(data, self._read(next_slots))
 
-    def _unlocked_reader(self, slots: Tensor) -> Callable[[], Any] | None:
+    def _unlocked_reader(
+        self, slots: Tensor, next_slots: Tensor | None
+    ) -> Callable[[], Any] | None:
         """With the lock held, a `_read` that is safe to run without it, though it may tear."""
         return None
 
@@ -233,11 +239,11 @@ class _ForeignColumns(Columns):
     def write_at(self, rows: Any, slots: Tensor) -> None:
         pass
 
-    def read(self, slots: Tensor) -> Any:
-        return self._storage.get(slots)
+    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
+        return self._storage._read(slots, next_slots)
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
-        return entries_of(self.read(slots), path) if self.readable else None
+        return entries_of(self._storage.get(slots), path) if self.readable else None
 
     def snapshot(self) -> dict[str, Any]:
         return {}

@@ -103,11 +103,13 @@ class BuiltinStorage(Storage):
             return super()._replace(slots, data, writes)
         transaction.replace(self._engine, slots, data, writes)
 
-    def _read(self, slots: Tensor, with_index: bool = True) -> Any:
+    def _read(
+        self, slots: Tensor, next_slots: Tensor | None = None, with_index: bool = True
+    ) -> Any:
         if self._custom_get:
-            return super()._read(slots)
+            return super()._read(slots, next_slots)
         store = self._engine
-        data = store.columns.read(slots)
+        data = store.columns.read(slots, next_slots)
         return self._with_index(data, slots) if with_index and store.indexed else data
 
     def _get(self, index: Any, swap: int) -> Any:

@@ -15,7 +15,7 @@ from torch import Tensor
 from relive.engine.convert import to_tensor
 from relive.engine.files import admit_others, create_buffer_file, open_buffer_file
 from relive.engine.memory import FileMemory
-from relive.engine.ring import HEAD, TOUCHED, allocate_rows
+from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.schema import split_records
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
@@ -71,6 +71,7 @@ class TensorStorage(BuiltinStorage):
             allocate_rows(store.arena, tuple(lane_shape), rows, grows=False)
             columns.wrap(store.arena, records.schema, tensors)
             store.ring.counters[HEAD] = store.ring.counters[TOUCHED] = rows
+            store.ring.counters[VIEWED] = 1
 
     @property
     def _columns(self) -> TensorColumns:
@@ -96,19 +97,15 @@ class TensorStorage(BuiltinStorage):
     def _view(self, index: tuple[Any, ...], swap: int) -> Any:
         return self._columns.view(index, swap) if self.initialized else None
 
-    def _unlocked_reader(self, slots: Tensor) -> Callable[[], Any] | None:
-        columns = self._columns
-        if self._custom_get or columns.wraps:
+    def _unlocked_reader(
+        self, slots: Tensor, next_slots: Tensor | None
+    ) -> Callable[[], Any] | None:
+        if self._custom_get or self._columns.wraps:
             return None
-        table, build, stored, indexed = (
-            columns.table,
-            columns.build,
-            len(self),
-            self._engine.indexed,
-        )
+        reader, stored, indexed = self._columns.reader, len(self), self._engine.indexed
 
         def read() -> Any:
-            data = build(table.read(slots, stored), slots.shape)
+            data = reader.read(slots, next_slots, stored)
             return self._with_index(data, slots) if indexed else data
 
         return read

@@ -21,6 +21,7 @@ class Writer(Part, ABC):
     """
 
     _role = "writer"
+    _keeps_order = True  # whether consecutive records go to consecutive slots
     track_generations = False
 
     def __init__(self, compilable: bool = False) -> None:

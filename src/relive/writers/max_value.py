@@ -31,6 +31,9 @@ class Ranks(State):
         nodes = self.derived("tree", np.uint64, _native.MinTree.size(self.ring.capacity))
         self.tree = _native.MinTree(nodes, self.ring.capacity)
 
+    def appended(self, row: int, rows: int) -> None:
+        self.replaced(self.ring.slots_from(row, min(rows, self.ring.period)))
+
     def replaced(self, slots: Tensor) -> None:
         if not slots.numel():
             return
@@ -63,6 +66,7 @@ class TensorDictMaxValueWriter(Writer):
     """
 
     _state_type = Ranks
+    _keeps_order = False
 
     def __init__(
         self, rank_key: NestedKey | None = None, reduction: str = "sum", compilable: bool = False

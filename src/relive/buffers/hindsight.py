@@ -1,0 +1,59 @@
+"""The buffer that relabels goals in hindsight."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.engine.structure import NestedKey
+from relive.units.hindsight import Hindsight
+
+
+class HERReplayBuffer(TensorDictReplayBuffer):
+    """Gives the first `int(batch_size * her_ratio)` records of a batch a goal that was achieved.
+
+    The goal is replaced under "next" too, and `reward_fn` gives the new rewards from those
+    records. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
+
+    Args:
+        strategy: the goal is what was achieved at a step from this one to the episode's end
+            ("future"), at its last step ("final"), at any of its steps ("episode"), or at any
+            stored step ("random").
+        achieved_goal_key: `("next", "achieved_goal")` takes what a step achieved, rather than
+            what had been achieved before it.
+        end_key: ends an episode, as do `terminated` and `truncated` beside it, and a change of a
+            stored trajectory id.
+    """
+
+    _saved_options = (
+        *TensorDictReplayBuffer._saved_options,
+        *("her_ratio", "strategy", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
+    )
+
+    def __init__(
+        self,
+        reward_fn: Callable[[Any], Tensor],
+        *,
+        her_ratio: float = 0.8,
+        strategy: str = "future",
+        goal_key: NestedKey = "desired_goal",
+        achieved_goal_key: NestedKey = "achieved_goal",
+        reward_key: NestedKey = ("next", "reward"),
+        end_key: NestedKey = ("next", "done"),
+        **options: Any,
+    ) -> None:
+        if options.pop("sample_unit", None) is not None:
+            raise ValueError("hindsight relabels single steps, so it takes no sample_unit")
+        self.reward_fn, self.her_ratio, self.strategy = reward_fn, her_ratio, strategy
+        self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
+        self.reward_key, self.end_key = reward_key, end_key
+        unit = Hindsight(
+            reward_fn, her_ratio, strategy, (goal_key, achieved_goal_key, reward_key, end_key)
+        )
+        super().__init__(sample_unit=unit, **options)
+
+    def _recipe(self) -> dict[str, Any]:
+        return super()._recipe() | {"sample_unit": None}

@@ -1,0 +1,111 @@
+"""Slice samplers that remember what they have served."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from relive import _native
+from relive.engine.episodes import Episodes
+from relive.engine.ring import HEAD
+from relive.positions import Info
+from relive.samplers.epochs import Epoch, ServesEpochs
+from relive.samplers.slices import SliceSampler
+from relive.storages.base import Storage
+
+
+class EpisodeEpoch(Episodes, Epoch):
+    kind = "episode-epoch"
+    follows_writes = True
+
+    def appended(self, row: int, rows: int) -> None:
+        super().appended(row, rows)
+        self.restart()  # episodes are known by their rank, which a write can shift
+
+    def replaced(self, slots: Tensor) -> None:
+        super().replaced(slots)
+        self.restart()
+
+    def cleared(self) -> None:
+        self.restart()
+        self.rebuild()
+
+
+class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
+    """Serves one slice of each episode per epoch. Any write starts a new epoch.
+
+    The last batch of an epoch has fewer slices, or with `drop_last` is left out. The other
+    arguments are those of `SliceSampler`, except `fragmented`.
+    """
+
+    _state_type = EpisodeEpoch
+
+    def __init__(self, *, drop_last: bool = False, shuffle: bool = True, **options: Any) -> None:
+        if options.get("fragmented"):
+            raise ValueError("fragmented=True samples only with replacement")
+        self.drop_last, self.shuffle = drop_last, shuffle
+        super().__init__(**options)
+
+    def _slices(self, index: EpisodeEpoch, count: int, steps: int) -> tuple[_native.Slices, Info]:
+        ranks = self._next_of_epoch(index, self._long_runs(index, steps), count, "episodes")
+        return self._cut(index, ranks, steps), {}
+
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        awaited, (count, steps) = super()._obstacle(storage, batch_size), self._shape(batch_size)
+        if (
+            awaited is None
+            and self.drop_last
+            and self._state_in(storage._engine).runs.count() < count
+        ):
+            return f"{count} episodes of {steps} steps"
+        return awaited
+
+
+class Stream(Episodes):
+    """For each lane, the step at which its next fresh window starts."""
+
+    kind = "stream"
+
+    def declare(self) -> None:
+        super().declare()
+        self.cursors = self.array("cursors", np.int64, [0] * self.ring.lanes)
+
+    def take(self, count: int) -> _native.Slices:
+        return self.runs.take_windows(self.cursors, self.config["steps"], count)
+
+    def appended(self, row: int, rows: int) -> None:
+        super().appended(row, rows)
+        self.take(0)  # now, while the index still knows where the evicted episode began
+
+    def cleared(self) -> None:
+        self.cursors[:] = self.ring.counters[HEAD]
+        self.rebuild()
+
+
+class StreamingSliceSampler(SliceSampler):
+    """Serves each newly completed window of `slice_len` steps once, oldest first.
+
+    Windows do not overlap. Where there are too few for a batch, uniform slices fill it. The other
+    arguments are those of `SliceSampler`, except `fragmented`; by default both ids and `done`
+    end a window.
+    """
+
+    _state_type = Stream
+    _ids_suffice = False
+    _has_epochs = True  # in that a batch which is dropped is not served again
+
+    def __init__(self, *, slice_len: int, **options: Any) -> None:
+        if options.get("fragmented"):
+            raise ValueError("a stream's steps must be written in order, not fragmented")
+        super().__init__(slice_len=slice_len, **options)
+
+    def _state_config(self) -> dict[str, Any]:
+        return super()._state_config() | {"steps": self.slice_len}
+
+    def _slices(self, index: Stream, count: int, steps: int) -> tuple[_native.Slices, Info]:
+        fresh = index.take(count)
+        if len(fresh) == count:
+            return fresh, {}
+        return fresh + super()._slices(index, count - len(fresh), steps)[0], {}

@@ -1,0 +1,276 @@
+"""Batches of consecutive steps: an episode is chosen, then a slice of it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine import boundaries
+from relive.engine.convert import to_slots
+from relive.engine.episodes import Episodes, Fragments, RunIndex
+from relive.engine.items import stack
+from relive.engine.state import State
+from relive.engine.structure import NestedKey, Path, as_path
+from relive.parts import whole_number
+from relive.positions import Info
+from relive.samplers.base import BuiltinSampler
+from relive.storages.base import Storage
+
+MASK_KEY = ("collector", "mask")
+Span = bool | int | tuple[bool | int, bool | int]
+Layout = tuple[Tensor, Tensor, Tensor, Tensor]  # slots; which are first, last and real steps
+
+
+class SliceSampler(BuiltinSampler):
+    """Draws an episode uniformly, then a slice of it uniformly. The batch size counts steps.
+
+    No slice crosses the end of an episode, a lane, the write head, or a change of writer.
+
+    Args:
+        num_slices, slice_len: give one; the batch size decides the other.
+        traj_key: an id that changes between episodes.
+        end_key, end_keys: flags set at an episode's last step. Without any of these three, the
+            first stored of `("collector", "traj_ids")`, `"episode"` and `("next", "done")` counts.
+        ends, trajectories: the flags or ids themselves, one per slot, for a fixed dataset.
+        fragmented: join steps by their id and `step_key`, wherever they lie.
+        strict_length: skip episodes that are too short. Otherwise they give a shorter slice.
+        pad_output: repeat the last step of a short slice, and add `("collector", "mask")`.
+        span: let slices hang over an episode's (start, end) and be cut short. True allows any
+            overhang; an integer k allows k steps at the start, and keeps k + 1 at the end.
+        output_layout: "flat", or "batch_time" for `[slices, steps]` with `time_dim_name`.
+        truncated_key: in a flat batch, is replaced by the slices' ends, which `done` also gets.
+        slice_end_key: marks the slices' ends in a "batch_time" batch.
+        init_key: if stored, is also set at the slices' starts.
+        replacement: False makes a `SliceSamplerWithoutReplacement`.
+
+    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+    >>> sampler = SliceSampler(slice_len=3, output_layout="batch_time")
+    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+    >>> _ = buffer.extend({"episode": torch.tensor([0, 0, 1, 1, 1]), "x": torch.arange(5)})
+    >>> buffer.sample(6)["x"]
+    tensor([[2, 3, 4],
+            [2, 3, 4]])
+    """
+
+    _state_type: type[State] = Episodes
+    _index_is_tuple = _needs_order = True
+    _ids_suffice: ClassVar[bool] = True
+
+    def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
+        if replacement or cls is not SliceSampler:
+            return super().__new__(cls)
+        from relive.samplers.slice_epochs import SliceSamplerWithoutReplacement
+
+        return SliceSamplerWithoutReplacement(*args, **options)
+
+    def __init__(
+        self,
+        *,
+        num_slices: int | None = None,
+        slice_len: int | None = None,
+        end_key: NestedKey | None = None,
+        end_keys: Sequence[NestedKey] | None = None,
+        traj_key: NestedKey | None = None,
+        step_key: NestedKey = "step_count",
+        fragmented: bool = False,
+        ends: Tensor | None = None,
+        trajectories: Tensor | None = None,
+        truncated_key: NestedKey | None = ("next", "truncated"),
+        init_key: NestedKey | None = "is_init",
+        strict_length: bool = True,
+        pad_output: bool = False,
+        span: Span = False,
+        output_layout: str = "flat",
+        slice_end_key: NestedKey = ("collector", "slice_end"),
+        time_dim_name: str | None = "time",
+        cache_values: bool = False,
+        compile: Any = False,
+        use_gpu: Any = False,
+        replacement: bool = True,
+    ) -> None:
+        if (num_slices is None) == (slice_len is None):
+            raise TypeError("give exactly one of num_slices and slice_len")
+        self.num_slices = None if num_slices is None else whole_number("num_slices", num_slices)
+        self.slice_len = None if slice_len is None else whole_number("slice_len", slice_len)
+        self.end_key, self.end_keys, self.traj_key = end_key, end_keys, traj_key
+        self.step_key, self.fragmented = step_key, fragmented
+        self.ends, self.trajectories = ends, trajectories
+        self.truncated_key, self.init_key = truncated_key, init_key
+        self.strict_length, self.pad_output = strict_length, pad_output
+        self.span = (span[0], span[1]) if isinstance(span, tuple | list) else (span, span)
+        self.output_layout, self.slice_end_key = output_layout, slice_end_key
+        self.time_dim_name = time_dim_name
+        self._check_options(replacement)
+        self._truncated = None if truncated_key is None else as_path(truncated_key)
+        self._init = None if init_key is None else as_path(init_key)
+        self._smallest_batch = self.slice_len or self.num_slices or 1
+        self._is_flat = output_layout == "flat"
+        self._time_name = None if self._is_flat else time_dim_name
+        if fragmented:
+            self._state_type, self._needs_order = Fragments, False
+
+    def _check_options(self, replacement: bool) -> None:
+        given = [tensor for tensor in (self.ends, self.trajectories) if tensor is not None]
+        flags = self.end_key is not None or self.end_keys is not None
+        faults = {
+            "to sample without replacement, use SliceSamplerWithoutReplacement": not replacement,
+            "give end_key or end_keys, not both": self.end_key is not None
+            and self.end_keys is not None,
+            "end_keys must be a list of keys": isinstance(self.end_keys, str)
+            or self.end_keys in ([], ()),
+            "ends and trajectories each replace every other way to find episodes": (
+                len(given) > 1 or (given and (flags or self.traj_key or self.fragmented))
+            ),
+            "fragmented=True uses traj_key and step_key, not end flags": self.fragmented and flags,
+            "pad_output=True needs strict_length=False": self.pad_output and self.strict_length,
+            "output_layout must be 'flat' or 'batch_time'": self.output_layout
+            not in ("flat", "batch_time"),
+            "span must be booleans or integers from 0": not all(
+                isinstance(s, int) and s >= 0 for s in self.span
+            ),
+        }
+        for message, applies in faults.items():
+            if applies:
+                raise ValueError(message)
+        self._state_config()  # which checks the keys
+        if self.slice_len is not None:
+            self._overhang(self.slice_len)
+
+    def _state_config(self) -> dict[str, Any]:
+        ids = [] if self.traj_key is None else [self.traj_key]
+        ends = [self.end_key] if self.end_key is not None else list(self.end_keys or ())
+        given = (
+            "ids" if self.trajectories is not None else "ends" if self.ends is not None else None
+        )
+        explicit = bool(ids or ends or given)
+        if not explicit:
+            ids, ends = [*boundaries.USUAL_IDS], [] if self.fragmented else [boundaries.DONE]
+        suffice = self._ids_suffice and not explicit
+        rule = boundaries.rule(ids, ends, ids_suffice=suffice, hint="set traj_key or end_key")
+        return rule | {"given": given, "step": list(as_path(self.step_key))}
+
+    def _initial_arrays(self) -> dict[str, Tensor]:
+        given = self.trajectories if self.ends is None else torch.as_tensor(self.ends).long()
+        return {} if given is None else {"given": to_slots(given).reshape(-1)}
+
+    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
+        count, steps = self._shape(batch_size)
+        index: Any = self._state_in(storage._engine)
+        padded = steps if self.pad_output or not self._is_flat else 0
+
+        def choose() -> tuple[Layout, Info, int]:
+            slices, info = self._slices(index, count, steps)
+            return index.runs.lay_out(slices, padded), info, len(slices)
+
+        layout, info, count = index.verified(choose, lambda chosen: chosen[0][0])
+        slots, starts = layout[:2]
+        if len(slots) < count * steps:
+            warnings.warn(
+                "some slices were cut short, so the batch is smaller than asked", stacklevel=1
+            )
+        if info:  # one value per slice
+            numbers = starts.view(-1).cumsum(0) - 1 if len(slots) < count * steps else None
+            info = {
+                k: v.repeat_interleave(steps) if numbers is None else v[numbers]
+                for k, v in info.items()
+            }
+        info |= self._marks(index, layout)
+        if self._is_flat:
+            return slots, info
+        shape = (count, steps)
+        return slots.view(shape), {
+            key: torch.unflatten(value, 0, shape) for key, value in info.items()
+        }
+
+    def _slices(self, index: Any, count: int, steps: int) -> tuple[_native.Slices, Info]:
+        """`count` slices, or fewer at an epoch's end; and values that belong to each."""
+        ranks = _native.draw_uniform(count, self._long_runs(index, steps), self._seeds.next())
+        return self._cut(index, ranks, steps), {}
+
+    def _cut(self, index: RunIndex, ranks: Tensor, steps: int) -> _native.Slices:
+        return index.runs.draw(ranks, steps, *self._overhang(steps), self._seeds.next())
+
+    def _long_runs(self, index: RunIndex, steps: int) -> int:
+        if not (found := index.long_runs(steps if self.strict_length else 1)):
+            raise self._none_long_enough(index, steps)
+        return found
+
+    @staticmethod
+    def _none_long_enough(index: RunIndex, steps: int) -> RuntimeError:
+        return RuntimeError(
+            f"no stored episode has {steps} steps; the longest has {index.longest_run()}. "
+            "Wait for more data, ask for shorter slices, or pass strict_length=False"
+        )
+
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        _, steps = self._shape(batch_size)
+        if not storage._ring().stored():
+            return super()._obstacle(storage, batch_size)
+        index: RunIndex = self._state_in(storage._engine)
+        index.require_keys()
+        if not index.long_runs(steps if self.strict_length else 1):
+            return f"an episode of {steps} steps"
+        return None
+
+    def _shape(self, batch_size: int) -> tuple[int, int]:
+        """How many slices a batch has, and how many steps each."""
+        name, given = (
+            ("slice_len", self.slice_len) if self.slice_len else ("num_slices", self.num_slices)
+        )
+        assert given is not None
+        if batch_size % given or not batch_size:
+            raise RuntimeError(
+                f"the batch size {batch_size} counts steps: make it a multiple of {name}={given}"
+            )
+        return (batch_size // given, given) if self.slice_len else (given, batch_size // given)
+
+    def _overhang(self, steps: int) -> tuple[int, int]:
+        """How many steps a slice may lose at an episode's start, and must keep at its end."""
+        left, right = self.span
+        if any(side is not True and side >= steps for side in self.span):
+            raise ValueError(f"span must be less than the slices' {steps} steps; got {self.span}")
+        return steps - 1 if left is True else int(
+            left
+        ), 1 if right is True else right + 1 if right else steps
+
+    def _marks(self, index: RunIndex, layout: Layout) -> Info:
+        slots, starts, ends, real = layout
+        marks: Info = {}
+        if not self._is_flat:
+            marks[self.slice_end_key] = ends
+        elif (truncated := self._truncated) is not None:
+            done, terminated = (
+                boundaries.sibling(truncated, name) for name in ("done", "terminated")
+            )
+            stored = _flags(index, terminated, slots)
+            marks[_key(truncated)] = ends
+            marks[_key(done)] = _either(_flags(index, done, slots), ends)
+            marks[_key(terminated)] = torch.zeros_like(ends) if stored is None else stored
+        if self._init is not None and (stored := _flags(index, self._init, slots)) is not None:
+            marks[_key(self._init)] = _either(stored, starts)
+        may_be_short = not self.strict_length or any(self.span)
+        if self.pad_output or (may_be_short and not self._is_flat):
+            marks[MASK_KEY] = real
+        return marks
+
+
+def _key(path: Path) -> Any:
+    return path if len(path) > 1 else path[0]
+
+
+def _flags(index: RunIndex, path: Path, slots: Tensor) -> Tensor | None:
+    values = index.columns.read_key(path, slots)
+    if values is None or (type(values) is Tensor and values.dtype is torch.bool and values.is_cpu):
+        return values
+    return torch.as_tensor(stack(values) if isinstance(values, list) else values).cpu().bool()
+
+
+def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
+    if stored is None:
+        return marks.clone()
+    return stored | (marks if stored.ndim == 2 else marks.view(-1, *[1] * (stored.ndim - 1)))

@@ -1,0 +1,1 @@
+"""Sample units: what each record that a sampler chose expands into."""

@@ -1,0 +1,90 @@
+"""N-step returns, computed when sampled."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.engine import boundaries
+from relive.engine.episodes import Episodes
+from relive.engine.items import stack
+from relive.engine.tensordicts import replace_entry
+from relive.parts import whole_number
+from relive.positions import Info
+from relive.units.base import EpisodeUnit, Expansion
+
+_REWARD = ("next", "reward")
+_MOST_STEPS = 10_000
+
+
+class NStep(EpisodeUnit):
+    """Turns each sampled step into a transition over up to `n` steps of its episode.
+
+    All under "next" is that of the last step taken, except that its reward is the discounted sum.
+    `steps_to_next_obs` counts the steps, and `gamma` is the discount to that power, so the target
+    is `reward + gamma * ~terminated * value(next observation)`. Fewer steps are taken at the end
+    of an episode or of what is written.
+
+    >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
+    >>> buffer = TensorDictReplayBuffer(
+    ...     storage=LazyTensorStorage(9),
+    ...     sampler=SamplerWithoutReplacement(shuffle=False),
+    ...     sample_unit=NStep(2, gamma=0.5),
+    ... )
+    >>> _ = buffer.extend({"next": {"reward": torch.ones(3), "done": torch.zeros(3) > 0}})
+    >>> batch = buffer.sample(3)
+    >>> batch["next", "reward"], batch["gamma"]
+    (tensor([1.5000, 1.5000, 1.0000]), tensor([0.2500, 0.2500, 0.5000]))
+    """
+
+    def __init__(self, n: int, gamma: float) -> None:
+        self.n, self.gamma = whole_number("n", n), float(gamma)
+        if not 0 <= self.gamma <= 1 or self.n > _MOST_STEPS:
+            raise ValueError(
+                f"gamma must be from 0 to 1, and n at most {_MOST_STEPS}; got {gamma}, {n}"
+            )
+        self._powers = self.gamma ** np.arange(self.n + 1.0)
+
+    def _state_config(self) -> dict[str, Any]:
+        return boundaries.unit_rule(boundaries.DONE)
+
+    def _within(self, episodes: Episodes, anchors: Tensor, info: Info) -> Expansion:
+        runs = episodes.runs
+        slots, _, _, real = runs.lay_out(runs.starting_at(anchors, self.n), self.n)
+        rewards = episodes.columns.read_key(_REWARD, slots)
+        if rewards is None:
+            raise boundaries.MissingKey(f"NStep needs the rewards under {_REWARD}")
+        taken = real.numpy().reshape(-1, self.n)
+        returns = self._discounted(stack(rewards) if isinstance(rewards, list) else rewards, taken)
+        steps = taken.astype(np.int64) @ np.ones(self.n, np.int64)
+        gamma = self._powers[steps].astype(
+            np.float64 if returns.dtype is torch.float64 else np.float32
+        )
+        more = {"steps_to_next_obs": torch.from_numpy(steps), "gamma": torch.from_numpy(gamma)}
+        last = torch.from_numpy(slots.numpy()[self.n - 1 :: self.n].copy())
+        return Expansion(anchors, info | more, slots, last, returns)
+
+    def _discounted(self, rewards: Any, taken: Any) -> Tensor:
+        rewards = torch.as_tensor(rewards)
+        dtype = rewards.dtype if rewards.is_floating_point() else torch.get_default_dtype()
+        plain = (
+            rewards
+            if rewards.is_cpu and dtype is rewards.dtype is torch.float32
+            else rewards.cpu().double()
+        )
+        values = plain.numpy().reshape(*taken.shape, math.prod(rewards.shape[1:]))
+        sums = (
+            np.where(taken[..., None], values, 0).swapaxes(1, 2).reshape(-1, self.n)
+            @ self._powers[:-1]
+        )
+        return torch.from_numpy(sums.reshape(len(taken), *rewards.shape[1:])).to(
+            rewards.device, dtype
+        )
+
+    def _finish(self, data: Any, extra: Tensor) -> Any:
+        replace_entry(data, _REWARD, extra)
+        return data
