@@ -225,6 +225,13 @@ def test_the_trainer_counts_and_stores_every_lanes_steps(ndim):
     assert len(sample["priority_weight"].unique()) > 1
 
 
+@pytest.mark.parametrize(("flatten", "shape"), [(True, (21, 4)), (False, (LANES, 7, 4))])
+def test_the_trainers_buffer_may_be_told_whether_to_flatten(flatten, shape):
+    buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(100), batch_size=1)
+    training.ReplayBufferTrainer(buffer, flatten_tensordicts=flatten).extend(collect(vector())[0])
+    assert buffer[:]["observation"].shape == shape
+
+
 @pytest.mark.parametrize("name", ["frames_per_batch", "total_frames"])
 def test_a_count_that_the_lanes_do_not_divide_is_refused(name):
     env = vector()()

@@ -154,10 +154,9 @@ class Collector:
         observations = empty_rows(env.observation_space, steps)
         next_observations = empty_rows(env.observation_space, steps)
         actions = empty_rows(env.action_space, steps)
-        # A single environment counts as one lane here, so its reward may be a one-element array.
-        rewards = np.empty((steps, self._lanes), np.float32)
-        terminations = np.empty((steps, self._lanes), np.bool_)
-        truncations = np.empty((steps, self._lanes), np.bool_)
+        rewards = np.empty((steps, self._lanes), np.float32)  # takes a one-element array too
+        terminations = np.empty(shape, np.bool_)
+        truncations = np.empty(shape, np.bool_)
         policy_outputs = []
 
         for step in range(steps):
@@ -189,8 +188,9 @@ class Collector:
         return batch
 
     def _label(self, batch: TensorDictBase) -> None:
-        ids = self._trajectory_ids.label(batch["next", "done"].numpy().reshape(self._lanes, -1))
-        batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(batch.shape)))
+        done = batch.get(("next", "done")).numpy()
+        ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
+        batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(done.shape[:-1])))
 
 
 def _check_whole_steps(name: str, frames: int, lanes: int) -> None:
