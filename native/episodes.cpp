@@ -91,8 +91,11 @@ class Episodes : public Runs {
   }
 
   std::vector<Slice> starting_at(nb::handle slot_array, int64_t steps) const {
+    Slots slots = stored(slot_array);
     std::vector<Slice> slices;
-    for (int64_t slot : stored(slot_array).values) {
+    slices.reserve(slots.size());
+    for (int64_t slot : slots.values) __builtin_prefetch(ages_ + slot);
+    for (int64_t slot : slots.values) {
       slices.push_back(rest_from(slot));
       slices.back().steps = std::clamp<int64_t>(steps, 1, slices.back().steps);
     }

@@ -6,6 +6,7 @@ void bind_episodes(nb::module_&);
 void bind_fragments(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
+void bind_returns(nb::module_&);
 void bind_slots(nb::module_&);
 void bind_table(nb::module_&);
 void bind_trees(nb::module_&);
@@ -18,6 +19,7 @@ NB_MODULE(_native, module) {
   relive::bind_fragments(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
+  relive::bind_returns(module);
   relive::bind_slots(module);
   relive::bind_table(module);
   relive::bind_trees(module);

@@ -59,7 +59,7 @@ def assert_distributed(draws, weights):
     assert len(counts) == len(weights)
     assert not counts[weights == 0].any()
     expected = weights[weights > 0] / weights.sum() * counts.sum()
-    assert stats.chisquare(counts[weights > 0], expected).pvalue > 1e-4
+    assert len(expected) == 1 or stats.chisquare(counts[weights > 0], expected).pvalue > 1e-4
 
 
 def priorities_of(buffer):
@@ -110,3 +110,11 @@ def killed_at(line, call, files):
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     assert status in (0, -signal.SIGKILL)
     return status != 0
+
+
+def episodes(*lengths, first=0):
+    """Steps numbered by `id`, in episodes of these lengths that end in a termination."""
+    data = steps(sum(lengths), first)
+    done = torch.zeros(len(data), 1, dtype=torch.bool)
+    done[torch.tensor(lengths).cumsum(0) - 1] = True
+    return data.update({"next": {"done": done, "terminated": done.clone(), "id": data["id"]}})

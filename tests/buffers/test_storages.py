@@ -274,3 +274,15 @@ def test_cuda_storage_and_pinned_batches():
             for v in batch.values(True, True)
         )
         assert_whole(batch.cpu())
+
+
+def test_a_batch_of_unlike_records_shares_nothing_with_the_list():
+    buffer = TensorDictPrioritizedReplayBuffer(1, 1, storage=ListStorage(5))
+    buffer.extend([{"tokens": torch.ones(length)} for length in (1, 2)])
+    batch = buffer.sample(30)
+    batch.zero_()
+    assert [record.exclude("index").to_dict()["tokens"].sum() for record in buffer.storage] == [
+        1,
+        2,
+    ]
+    assert set(buffer[0].keys()) == {"tokens", "index"}

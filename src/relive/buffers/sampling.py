@@ -260,7 +260,7 @@ class Sampling(BufferCore):
         if batch.data is PENDING:
             self._gather_unlocked(batch)
         if self._collate_fn is not None or self._storage._lists_records:
-            batch.data = self._collate(batch.data)
+            batch.data = self._collate(batch.data, batch.slots.ndim)
         batch.data = self._annotate(batch.data, batch)
         if batch.extra is not None:
             batch.data = self._unit._finish(batch.data, batch.extra)
@@ -271,10 +271,12 @@ class Sampling(BufferCore):
         if self._pin_memory:
             batch.data = map_tensors(batch.data, _pinned)
 
-    def _collate(self, data: Any) -> Any:
+    def _collate(self, data: Any, dims: int = 1) -> Any:
         if self._collate_fn is not None:
             return self._collate_fn(data)
-        return stack(data) if type(data) is list and self._storage._lists_records else data
+        if type(data) is not list or not self._storage._lists_records:
+            return data
+        return stack(data if dims == 1 else [self._collate(part, dims - 1) for part in data])
 
     def _annotate(self, data: Any, batch: Batch, *, again: bool = False) -> Any:
         """Copy the batch's info into `data`; `again`, only what a transform dropped."""

@@ -49,7 +49,9 @@ def stack(items: Sequence[Any]) -> Any:
         return items
     first = items[0]
     if all(isinstance(item, TensorDictBase) for item in items):
-        return LazyStackedTensorDict.maybe_dense_stack(list(items))
+        stacked = LazyStackedTensorDict.maybe_dense_stack(list(items))
+        # A lazy stack holds the records themselves, which a batch must not let anyone change.
+        return stacked.clone() if _holds_lazy(stacked) else stacked
     if all(isinstance(item, Tensor | np.ndarray | np.number | np.bool_ | Number) for item in items):
         tensors = [torch.as_tensor(item) for item in items]
         if odd := [tensor for tensor in tensors if tensor.shape != tensors[0].shape]:
@@ -67,6 +69,12 @@ def stack(items: Sequence[Any]) -> Any:
     if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
         return _like(first, [stack(parts) for parts in zip(*items, strict=True)])
     return list(items)
+
+
+def _holds_lazy(value: Any) -> bool:
+    if isinstance(value, LazyStackedTensorDict):
+        return True
+    return isinstance(value, TensorDictBase) and any(map(_holds_lazy, value.values()))
 
 
 def _like(model: Any, values: Sequence[Any]) -> Any:

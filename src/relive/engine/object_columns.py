@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Checked, Columns
 from relive.engine.items import detached, private_copy, unstack
 from relive.engine.ring import Ring
+from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import Path, is_batched, lookup, map_tensors
 
 
@@ -76,6 +77,8 @@ class ObjectColumns(Columns):
             if not isinstance(item, Mapping):
                 raise ValueError(f"this buffer holds TensorDicts; got {type(item).__name__}")
             item = TensorDict(dict(item))
+        if self._indexed and isinstance(item, TensorDictBase) and INDEX_KEY in item.keys():  # noqa: SIM118
+            item = item.exclude(INDEX_KEY)  # it is computed when read
         item = detached(item)
         if self.device is None:
             return item

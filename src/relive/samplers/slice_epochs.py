@@ -45,6 +45,8 @@ class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
     def __init__(self, *, drop_last: bool = False, shuffle: bool = True, **options: Any) -> None:
         if options.get("fragmented"):
             raise ValueError("fragmented=True samples only with replacement")
+        if options.pop("replacement", False):
+            raise ValueError("to sample with replacement, use SliceSampler")
         self.drop_last, self.shuffle = drop_last, shuffle
         super().__init__(**options)
 

@@ -66,7 +66,7 @@ class SliceSampler(BuiltinSampler):
             return super().__new__(cls)
         from relive.samplers.slice_epochs import SliceSamplerWithoutReplacement
 
-        return SliceSamplerWithoutReplacement(*args, **options)
+        return super().__new__(SliceSamplerWithoutReplacement)  # which Python then initialises
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class SliceSampler(BuiltinSampler):
         self.output_layout, self.slice_end_key = output_layout, slice_end_key
         self.time_dim_name = time_dim_name
         self._check_options(replacement)
-        self._truncated = None if truncated_key is None else as_path(truncated_key)
+        self._end_paths = None if truncated_key is None else _end_paths(as_path(truncated_key))
         self._init = None if init_key is None else as_path(init_key)
         self._smallest_batch = self.slice_len or self.num_slices or 1
         self._is_flat = output_layout == "flat"
@@ -169,12 +169,13 @@ class SliceSampler(BuiltinSampler):
 
         layout, info, count = index.verified(choose, lambda chosen: chosen[0][0])
         slots, starts = layout[:2]
-        if len(slots) < count * steps:
+        short = slots.numel() < count * steps
+        if short:
             warnings.warn(
                 "some slices were cut short, so the batch is smaller than asked", stacklevel=1
             )
         if info:  # one value per slice
-            numbers = starts.view(-1).cumsum(0) - 1 if len(slots) < count * steps else None
+            numbers = starts.view(-1).cumsum(0) - 1 if short else None
             info = {
                 k: v.repeat_interleave(steps) if numbers is None else v[numbers]
                 for k, v in info.items()
@@ -232,7 +233,7 @@ class SliceSampler(BuiltinSampler):
     def _overhang(self, steps: int) -> tuple[int, int]:
         """How many steps a slice may lose at an episode's start, and must keep at its end."""
         left, right = self.span
-        if any(side is not True and side >= steps for side in self.span):
+        if (left is not True and left >= steps) or (right is not True and right >= steps):
             raise ValueError(f"span must be less than the slices' {steps} steps; got {self.span}")
         return steps - 1 if left is True else int(
             left
@@ -243,10 +244,8 @@ class SliceSampler(BuiltinSampler):
         marks: Info = {}
         if not self._is_flat:
             marks[self.slice_end_key] = ends
-        elif (truncated := self._truncated) is not None:
-            done, terminated = (
-                boundaries.sibling(truncated, name) for name in ("done", "terminated")
-            )
+        elif self._end_paths is not None:
+            truncated, done, terminated = self._end_paths
             stored = _flags(index, terminated, slots)
             marks[_key(truncated)] = ends
             marks[_key(done)] = _either(_flags(index, done, slots), ends)
@@ -257,6 +256,14 @@ class SliceSampler(BuiltinSampler):
         if self.pad_output or (may_be_short and not self._is_flat):
             marks[MASK_KEY] = real
         return marks
+
+
+def _end_paths(truncated: Path) -> tuple[Path, Path, Path]:
+    return (
+        truncated,
+        boundaries.sibling(truncated, "done"),
+        boundaries.sibling(truncated, "terminated"),
+    )
 
 
 def _key(path: Path) -> Any:

@@ -148,6 +148,8 @@ class Storage(Checkpointed, ABC):
         self, slots: Tensor, next_slots: Tensor | None = None, with_index: bool = True
     ) -> Any:
         """The records in `slots`, with the entries under "next" of those in `next_slots`."""
+        if slots.ndim > 1 and self._lists_records:  # a user's `get` need not know such an index
+            return [self._read(row) for row in slots]
         coordinates = self._engine.ring.coordinates(slots)
         data = self.get(coordinates if self.ndim == 1 else coordinates.unbind(-1))
         return data if next_slots is None else with_next_of(data, self._read(next_slots))

@@ -14,6 +14,7 @@ from relive.engine.convert import cast
 from relive.engine.episodes import Episodes
 from relive.engine.items import stack
 from relive.engine.structure import NestedKey, Path, as_path, describe, lookup
+from relive.engine.tensordicts import replace_entry
 from relive.positions import Info
 from relive.units.base import EpisodeUnit, Expansion, moved, steps_around
 
@@ -77,19 +78,23 @@ class Hindsight(EpisodeUnit):
                 f"{describe(self._goal)} has shape {[*goals.shape[1:]]}, "
                 f"but {describe(self._achieved)} has {[*extra.shape[1:]]}"
             )
-        for target in (goals, lookup(data, ("next", *self._goal))):
-            if target is not None:
-                target[:count] = extra
+        for path in (self._goal, ("next", *self._goal)):
+            _overwrite_first(data, path, extra)
         new_rewards = torch.as_tensor(self._reward_fn(data[:count])).detach()
         if new_rewards.numel() != rewards[:count].numel():
             raise ValueError(
                 f"reward_fn must return one reward for each of {count} records; "
                 f"got shape {list(new_rewards.shape)}"
             )
-        rewards[:count] = cast(new_rewards, rewards.dtype, self._reward).reshape(
-            rewards[:count].shape
-        )
+        new_rewards = cast(new_rewards, rewards.dtype, self._reward).reshape(rewards[:count].shape)
+        _overwrite_first(data, self._reward, new_rewards)
         return data
+
+
+def _overwrite_first(data: Any, path: Path, values: Tensor) -> None:
+    if (entry := lookup(data, path)) is not None:
+        entry[: len(values)] = values
+        replace_entry(data, path, entry)  # of a lazy stack, we changed a copy
 
 
 def _lacking(path: Path, option: str) -> boundaries.MissingKey:

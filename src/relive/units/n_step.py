@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from relive import _native
 from relive.engine import boundaries
+from relive.engine.convert import to_scores
 from relive.engine.episodes import Episodes
 from relive.engine.items import stack
 from relive.engine.tensordicts import replace_entry
@@ -47,7 +47,6 @@ class NStep(EpisodeUnit):
             raise ValueError(
                 f"gamma must be from 0 to 1, and n at most {_MOST_STEPS}; got {gamma}, {n}"
             )
-        self._powers = self.gamma ** np.arange(self.n + 1.0)
 
     def _state_config(self) -> dict[str, Any]:
         return boundaries.unit_rule(boundaries.DONE)
@@ -58,31 +57,16 @@ class NStep(EpisodeUnit):
         rewards = episodes.columns.read_key(_REWARD, slots)
         if rewards is None:
             raise boundaries.MissingKey(f"NStep needs the rewards under {_REWARD}")
-        taken = real.numpy().reshape(-1, self.n)
-        returns = self._discounted(stack(rewards) if isinstance(rewards, list) else rewards, taken)
-        steps = taken.astype(np.int64) @ np.ones(self.n, np.int64)
-        gamma = self._powers[steps].astype(
-            np.float64 if returns.dtype is torch.float64 else np.float32
+        if type(rewards) is not Tensor:
+            rewards = torch.as_tensor(stack(rewards) if isinstance(rewards, list) else rewards)
+        returns, gamma, steps, last = _native.discount(
+            to_scores(rewards, _REWARD), slots, real, self.n, self.gamma
         )
-        more = {"steps_to_next_obs": torch.from_numpy(steps), "gamma": torch.from_numpy(gamma)}
-        last = torch.from_numpy(slots.numpy()[self.n - 1 :: self.n].copy())
-        return Expansion(anchors, info | more, slots, last, returns)
-
-    def _discounted(self, rewards: Any, taken: Any) -> Tensor:
-        rewards = torch.as_tensor(rewards)
-        dtype = rewards.dtype if rewards.is_floating_point() else torch.get_default_dtype()
-        plain = (
-            rewards
-            if rewards.is_cpu and dtype is rewards.dtype is torch.float32
-            else rewards.cpu().double()
-        )
-        values = plain.numpy().reshape(*taken.shape, math.prod(rewards.shape[1:]))
-        sums = (
-            np.where(taken[..., None], values, 0).swapaxes(1, 2).reshape(-1, self.n)
-            @ self._powers[:-1]
-        )
-        return torch.from_numpy(sums.reshape(len(taken), *rewards.shape[1:])).to(
-            rewards.device, dtype
+        if returns.dtype is not rewards.dtype or not rewards.is_cpu:
+            dtype = rewards.dtype if rewards.is_floating_point() else torch.get_default_dtype()
+            returns, gamma = returns.to(rewards.device, dtype), gamma.to(dtype)
+        return Expansion(
+            anchors, info | {"steps_to_next_obs": steps, "gamma": gamma}, slots, last, returns
         )
 
     def _finish(self, data: Any, extra: Tensor) -> Any:

@@ -1,0 +1,58 @@
+"""Slices beside TorchRL, and n-step targets beside Stable-Baselines3."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import ModuleType
+
+import torch
+
+import relive
+from benchmarks.core import LIBRARIES
+from benchmarks.race import OURS, Race
+from benchmarks.workloads import ALPHA, BETA, EPISODE, Settings, control_rows, full_buffer, full_sb3
+
+WRITTEN, SLICE = 16, 32
+
+
+def races(settings: Settings) -> Iterator[Race]:
+    rows = control_rows(settings.rows)
+    for work, prioritized, target in (
+        ("write 16, sample slices of 32", False, 50),
+        ("the same, prioritized, with the update", True, 150),
+    ):
+        turns = {
+            name: slice_turn(library, rows, settings.batch, prioritized)
+            for name, library in LIBRARIES.items()
+        }
+        yield Race(work, turns, {"TorchRL": target})
+    theirs = full_sb3(rows, "NStepReplayBuffer", n_steps=3, gamma=0.99)
+    contenders = {
+        OURS: n_step_turn(rows, settings.batch),
+        "SB3": partial(theirs.sample, settings.batch),
+    }
+    yield Race("3-step sample", contenders, {"SB3": 3})
+
+
+def slice_turn(library: ModuleType, rows, batch: int, prioritized: bool) -> Callable[[], None]:
+    options = {"slice_len": SLICE, "end_key": ("next", "done")}
+    if prioritized:
+        sampler = library.PrioritizedSliceSampler(len(rows), ALPHA, BETA, **options)
+    else:
+        sampler = library.SliceSampler(**options)
+    buffer, errors = full_buffer(library, rows, sampler=sampler), torch.rand(batch)
+    chunks = itertools.cycle([chunk.clone() for chunk in rows[: 2 * EPISODE].split(WRITTEN)])
+
+    def turn() -> None:
+        buffer.extend(next(chunks))
+        sampled = buffer.sample(batch)
+        if prioritized:
+            buffer.update_priority(sampled["index"].view(-1), errors)
+
+    return turn
+
+
+def n_step_turn(rows, batch: int) -> Callable[[], object]:
+    return partial(full_buffer(relive, rows, sample_unit=relive.NStep(3, 0.99)).sample, batch)
