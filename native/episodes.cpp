@@ -77,6 +77,13 @@ class Episodes : public Runs {
     return true;
   }
 
+  // Whether these slots were stored when the index was last brought up to date.
+  bool covers(nb::handle slot_array) const {
+    for (int64_t slot : stored(slot_array).values)
+      if (Slice rest = rest_from(slot); lengths_[rest.first] <= rest.offset) return false;
+    return true;
+  }
+
   // How many stored steps of its episode come before each slot's, and how many after.
   nb::tuple around(nb::handle slot_array) const {
     Slots slots = stored(slot_array);
@@ -230,6 +237,7 @@ void bind_episodes(nb::module_& module) {
       .def("rebuild", &Episodes::rebuild)
       .def("appended", &Episodes::appended)
       .def("agrees", &Episodes::agrees)
+      .def("covers", &Episodes::covers)
       .def("around", &Episodes::around)
       .def("starting_at", &Episodes::starting_at)
       .def("may_start", &Episodes::may_start)

@@ -14,6 +14,7 @@ from relive.engine.ring import Ring
 Info = dict[Any, Any]  # facts about the records of a batch
 
 GENERATION_KEY = "index_generation"
+MASK_KEY = ("collector", "mask")  # unset where a slice is padded
 
 
 def index_of(slots: Tensor, ring: Ring) -> Any:

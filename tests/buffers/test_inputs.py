@@ -8,7 +8,7 @@ import torch
 from helpers import assert_same, assert_whole, steps
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensordict import LazyStackedTensorDict, TensorDict, tensorclass
+from tensordict import LazyStackedTensorDict, NonTensorStack, TensorDict, tensorclass
 
 from relive import (
     LazyMemmapStorage,
@@ -184,6 +184,7 @@ GOOD = {
         ({"x": torch.zeros(2, 3, dtype=torch.complex64)}, "'x' holds float32; got complex64"),
         ({"x": torch.zeros(2, 3).to_sparse()}, "'x' must be a dense"),
         ({"x": torch.zeros(2, 3, device="meta")}, "'x' must be a dense"),
+        ({"new": NonTensorStack("a", "b")}, "'new' must be a tensor"),
         ({"x": "text"}, "'x' must be a tensor.*got str"),
         ({"x": np.array([[None] * 3] * 2)}, "'x' is not an array of numbers"),
         ({"count": torch.tensor([1, 0.75])}, "'count' holds uint8.*0.75"),

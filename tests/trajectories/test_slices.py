@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 from helpers import assert_distributed, episodes, priorities_of
@@ -256,3 +258,41 @@ def test_a_stream_of_several_lanes():
     )
     buffer.extend(episodes(4, 1, 3).reshape(2, 4))
     assert slices_in(buffer.sample(6)) == [(0, 1), (5, 6), (2, 3)]
+
+
+def test_an_epoch_ends_though_the_loop_writes():
+    buffer = filled(
+        episodes(*[5] * 20), SliceSamplerWithoutReplacement(slice_len=5), 100, batch_size=5
+    )
+    assert len([buffer.extend(episodes(5)) for _ in itertools.islice(buffer, 50)]) == 20
+
+
+def test_padding_sets_no_priority():
+    sampler = PrioritizedSliceSampler(
+        9, 1, 1, slice_len=4, strict_length=False, output_layout="batch_time"
+    )
+    buffer = filled(episodes(2), sampler)
+    batch = buffer.sample(8)
+    buffer.update_tensordict_priority(batch.set("td_error", 5.0 * batch["collector", "mask"]))
+    assert priorities_of(buffer) == [5, 5]
+
+
+def test_setting_records_keeps_the_write_head_and_the_index():
+    buffer = filled(episodes(9)[:4], SliceSampler(slice_len=3), 6)
+    buffer.storage.set([5, 4], episodes(9)[[5, 4]])
+    buffer.storage.set(0, episodes(9)[0])
+    assert set(slices_in(buffer.sample(300))) == {(n, n + 1, n + 2) for n in range(4)}
+
+
+def test_odd_ids_never_break_a_write_and_too_few_given_ids_are_refused():
+    buffer = ReplayBuffer(sampler=SliceSampler(slice_len=2, fragmented=True))
+    buffer.extend([{"episode": ("w", (1, 2)), "step_count": step} for step in (1, 0)])
+    assert buffer.sample(2)["step_count"].tolist() == [0, 1]
+    with pytest.raises(ValueError, match="6 values for 9 records"):
+        filled(episodes(9), SliceSampler(slice_len=2, trajectories=IDS)).sample(2)
+
+
+def test_a_stream_loses_no_window_to_an_edit_that_torch_cannot_see():
+    buffer = filled(episodes(20), StreamingSliceSampler(slice_len=3))
+    buffer["next", "done"].numpy()[0] = True
+    assert slices_in(buffer.sample(6)) == [(1, 2, 3), (4, 5, 6)]

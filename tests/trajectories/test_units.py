@@ -4,6 +4,7 @@ import torch
 from gymnasium.spaces import Box
 from helpers import assert_distributed, episodes, priorities_of, steps
 from stable_baselines3.common.buffers import NStepReplayBuffer
+from tensordict import TensorDict
 
 from relive import (
     HERReplayBuffer,
@@ -254,3 +255,27 @@ def test_a_rate_limit_counts_every_record_of_a_sequence():
     )
     buffer.extend(episodes(5))
     assert (buffer.can_sample(1), buffer.can_sample(2)) == (True, False)
+
+
+def test_a_flag_that_only_some_records_of_a_list_have_still_counts():
+    buffer = ReplayBuffer(
+        sampler=SamplerWithoutReplacement(shuffle=False), sample_unit=NStep(3, 1.0)
+    )
+    buffer.extend(
+        [
+            TensorDict(next={"reward": 1.0} | ({"truncated": True} if n == 1 else {}))
+            for n in range(4)
+        ]
+    )
+    assert buffer.sample(4)["next", "reward"].tolist() == [2, 1, 2, 1]
+    assert [float(record["next", "reward"]) for record in buffer.storage] == [1] * 4
+
+
+def test_a_collate_fn_gets_the_n_step_rewards():
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(9),
+        sample_unit=NStep(2, 1.0),
+        collate_fn=lambda batch: batch["next", "reward"],
+    )
+    buffer.extend(episodes(2, first=3))
+    assert set(buffer.sample(50).flatten().tolist()) == {7, 4}

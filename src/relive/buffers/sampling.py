@@ -259,11 +259,17 @@ class Sampling(BufferCore):
     def _complete(self, batch: Batch) -> None:
         if batch.data is PENDING:
             self._gather_unlocked(batch)
-        if self._collate_fn is not None or self._storage._lists_records:
+        if self._collate_fn is None and self._storage._lists_records:
             batch.data = self._collate(batch.data, batch.slots.ndim)
-        batch.data = self._annotate(batch.data, batch)
         if batch.extra is not None:
+            if type(batch.data) is list:
+                raise TypeError(
+                    "n-step and hindsight change a stacked batch; use a transform, not a collate_fn"
+                )
             batch.data = self._unit._finish(batch.data, batch.extra)
+        if self._collate_fn is not None:
+            batch.data = self._collate_fn(batch.data)
+        batch.data = self._annotate(batch.data, batch)
         if self._sampler._time_name is not None and is_batched(batch.data):
             batch.data.names = [None, self._sampler._time_name, *batch.data.names[2:]]
         if self._transform._on_read:

@@ -19,7 +19,7 @@ from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, as_path, describe, lookup
 from relive.engine.tensordicts import put_entry
 from relive.parts import is_custom
-from relive.positions import GENERATION_KEY, slots_of
+from relive.positions import GENERATION_KEY, MASK_KEY, slots_of
 from relive.samplers.base import Sampler
 from relive.samplers.prioritized import WEIGHT_KEY
 from relive.storages.base import Storage
@@ -115,6 +115,10 @@ class TensorDictReplayBuffer(ReplayBuffer):
             slots = slots_of(index, ring) if ring.ndim == 1 else self._slots_of_pairs(index)
             if generations is not None:
                 slots = ring.still_present(slots, to_slots(generations))
+            if self._sampler._index_is_tuple and (real := data.get(MASK_KEY, None)) is not None:
+                slots = slots.masked_fill(
+                    ~real.cpu().view(*real.shape, *[1] * (slots.ndim - real.ndim)), -1
+                )
             if anchored and values is not None:
                 slots, values = _highest_per_anchor(
                     slots, self._priorities(values, slots.shape), data.get(VALID_KEY, None)

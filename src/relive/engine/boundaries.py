@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
+from tensordict import is_non_tensor
 from torch import Tensor
 
 from relive.engine.structure import NestedKey, Path, as_path, describe
@@ -69,12 +70,32 @@ def missing(config: dict[str, Any]) -> MissingKey:
     return MissingKey(f"to tell episodes apart the records need {wanted}; {config['hint']}")
 
 
-def as_flags(values: Any) -> Tensor:
-    """Whether any of each record's values is set."""
+def signs(
+    config: dict[str, Any], entries: dict[Path, Any], count: int
+) -> tuple[Tensor, Tensor, bool]:
+    """Each record's id and end flag, and whether any had either. Records in a list may differ."""
+    ids, has_id = torch.zeros(count, dtype=torch.int64), torch.zeros(count, dtype=torch.bool)
+    for path in map(tuple, config["ids"]):
+        if (values := entries[path]) is not None:
+            first = _present(values, count) & ~has_id
+            ids, has_id = torch.where(first, as_ids(values), ids), has_id | first
+    ends, known = torch.zeros(count, dtype=torch.bool), bool(has_id.any())
+    for path in map(tuple, config["ends"]):
+        if (values := entries[path]) is not None:
+            ends |= _as_flags(values)
+            known |= bool(_present(values, count).any())
+    return ids, ends & ~has_id if config["ids_suffice"] else ends, known
+
+
+def _present(values: Any, count: int) -> Tensor:
+    return torch.tensor(
+        [value is not None for value in values] if isinstance(values, list) else [True] * count
+    )
+
+
+def _as_flags(values: Any) -> Tensor:
     if isinstance(values, list):
-        return torch.tensor(
-            [bool(torch.as_tensor(value).any()) for value in values], dtype=torch.bool
-        )
+        return torch.tensor([any(_plain(value)) for value in values], dtype=torch.bool)
     return (torch.as_tensor(values) != 0).reshape(len(values), -1).any(1).cpu()
 
 
@@ -86,11 +107,19 @@ def as_ids(values: Any) -> Tensor:
         and not values.is_floating_point()
     ):
         return values.reshape(-1).to("cpu", torch.int64).contiguous()
-    return torch.from_numpy(np.array([_as_id(value) for value in values], np.int64))
+    return torch.from_numpy(np.array([_as_id(_plain(value)) for value in values], np.int64))
 
 
-def _as_id(value: Any) -> int:
-    plain = np.asarray(value.tolist() if hasattr(value, "tolist") else value).ravel().tolist()
+def _as_id(plain: list[Any]) -> int:
     if len(plain) == 1 and isinstance(plain[0], int) and abs(plain[0]) < 2**62:
         return plain[0]
-    return xxhash.xxh3_64_intdigest(repr(plain).encode()) >> 2
+    return xxhash.xxh3_64_intdigest(repr(plain).encode(errors="replace")) >> 2
+
+
+def _plain(value: Any) -> list[Any]:
+    """The Python values within `value`, flattened."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return list(value.reshape(-1).tolist())
+    if isinstance(value, list | tuple):
+        return [part for item in value for part in _plain(item)]
+    return [value.data if is_non_tensor(value) else value]

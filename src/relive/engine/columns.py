@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -73,6 +73,10 @@ class Columns(ABC):
     @abstractmethod
     def read_key(self, path: Path, slots: Tensor) -> Tensor | list[Any] | None:
         """One entry of those records, or None if they lack it."""
+
+    def entries(self, paths: Sequence[Path], slots: Tensor) -> dict[Path, Any]:
+        """`read_key` for each path, but a list has None only for the records that lack it."""
+        return {path: self.read_key(path, slots) for path in paths}
 
     def is_addressable(self) -> bool:
         """Whether native code can read the entries where they are."""

@@ -16,7 +16,6 @@ from relive import _native
 from relive.engine import boundaries
 from relive.engine.ring import VIEWED
 from relive.engine.state import State
-from relive.engine.structure import Path
 
 T = TypeVar("T")
 
@@ -70,6 +69,7 @@ class Episodes(RunIndex):
         self._copies: tuple[Tensor, Tensor] | None = None
         edition = ""
         if given := self.config.get("given"):
+            self._given = self.array("given_count", np.int64, [0])
             values = [torch.from_numpy(self.per_slot("given", np.int64))]
             ids, ends = (values, []) if given == "ids" else ([], values)
         elif columns.is_addressable():
@@ -93,6 +93,10 @@ class Episodes(RunIndex):
     def require_keys(self) -> None:
         if not (self._has_keys if self._copies is None else self._found[0] or not self.watched):
             raise boundaries.missing(self.config)
+        if self.config.get("given") and self._given[0] < self.ring.stored():
+            raise ValueError(
+                f"ends or trajectories has {self._given[0]} values for {self.ring.stored()} records"
+            )
 
     def verified(self, choose: Callable[[], T], slots_of: Callable[[T], Tensor]) -> T:
         # An edit through a view that another process or NumPy holds shows only in the records.
@@ -111,15 +115,11 @@ class Episodes(RunIndex):
 
     def replaced(self, slots: Tensor) -> None:
         super().replaced(slots)
-        self._copy(slots)
-        self._reindex()
+        self._follow(slots)
 
     def patched(self, slots: Tensor) -> None:
         super().patched(slots)
-        self._copy(slots)
-        following = (slots + self.ring.lanes) % max(self.ring.stored(), 1)
-        if not (self.runs.agrees(slots) and self.runs.agrees(following)):
-            self._reindex()
+        self._follow(slots)
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
         super().rebuild(new_slots)
@@ -131,25 +131,23 @@ class Episodes(RunIndex):
     def _reindex(self) -> None:
         self.runs.rebuild()
 
+    def _follow(self, slots: Tensor) -> None:
+        """Rebuild only if new values in `slots` moved an episode's end, or lengthened the ring."""
+        self._copy(slots)
+        following = (slots + self.ring.lanes) % max(self.ring.stored(), 1)
+        if not (
+            self.runs.covers(slots) and self.runs.agrees(slots) and self.runs.agrees(following)
+        ):
+            self._reindex()
+
     def _copy(self, slots: Tensor) -> None:
         if self._copies is None or not slots.numel():
             return
-        values: dict[Path, Any] = {
-            path: self.columns.read_key(path, slots) for path in self.watched
-        }
-        id_paths, end_paths = boundaries.resolve(self.config, lambda path: values[path] is not None)
         ids, ends = self._copies
-        try:
-            ids[slots] = boundaries.as_ids(values[id_paths[0]]) if id_paths else 0
-            ends[slots] = False
-            for path in end_paths:
-                ends[slots] |= boundaries.as_flags(values[path])
-            known = bool(id_paths or end_paths or not self.watched)
-        except (TypeError, ValueError, RuntimeError):
-            known = False
+        ids[slots], ends[slots], known = boundaries.signs(
+            self.config, self.columns.entries(self.watched, slots), len(slots)
+        )
         self._found[0] |= known
-        if not known:  # such records join nothing
-            ends[slots] = True
 
 
 class Fragments(RunIndex):
@@ -185,7 +183,7 @@ class Fragments(RunIndex):
         if slots.numel():
             try:
                 ids, steps = self._positions(slots)
-            except boundaries.MissingKey:  # counts as a duplicate, so that sampling looks again
+            except Exception:  # counts as a duplicate, so that sampling looks again
                 ids = steps = torch.full_like(slots, -1)
             self.runs.put(slots, ids, steps.clamp_max(2**62))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -51,6 +51,10 @@ class ObjectColumns(Columns):
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
         return entries_of(self.read(slots), path)
+
+    def entries(self, paths: Sequence[Path], slots: Tensor) -> dict[Path, Any]:
+        items = self.read(slots)
+        return {path: [lookup(item, path) for item in items] for path in paths}
 
     def snapshot(self) -> dict[str, Any]:
         return {"items": self.items[: self.ring.length]}

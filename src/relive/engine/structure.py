@@ -62,7 +62,7 @@ def is_key(index: object) -> bool:
 
 def is_batched(data: object) -> bool:
     """Whether `data` has a batch size of its own."""
-    return isinstance(data, TensorDictBase) or (is_tensorclass(data) and not is_non_tensor(data))
+    return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)
 
 
 def _holds_numbers(value: object, depth: int = 0) -> bool:
@@ -73,7 +73,7 @@ def _holds_numbers(value: object, depth: int = 0) -> bool:
 
 def take_apart(data: Any, path: Path = ()) -> Any:
     """The tree of `data`. A list of numbers counts as one array."""
-    if isinstance(data, Tensor | np.ndarray):
+    if isinstance(data, Tensor | np.ndarray) or is_non_tensor(data):
         return data
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")

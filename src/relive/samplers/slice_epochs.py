@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from relive import _native
-from relive.engine.episodes import Episodes
+from relive.engine.episodes import Episodes, T
 from relive.engine.ring import HEAD
 from relive.positions import Info
 from relive.samplers.epochs import Epoch, ServesEpochs
@@ -20,21 +21,13 @@ class EpisodeEpoch(Episodes, Epoch):
     kind = "episode-epoch"
     follows_writes = True
 
-    def appended(self, row: int, rows: int) -> None:
-        super().appended(row, rows)
-        self.restart()  # episodes are known by their rank, which a write can shift
-
-    def replaced(self, slots: Tensor) -> None:
-        super().replaced(slots)
-        self.restart()
-
     def cleared(self) -> None:
         self.restart()
         self.rebuild()
 
 
 class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
-    """Serves one slice of each episode per epoch. Any write starts a new epoch.
+    """Serves one slice of each episode per epoch. A change in their number starts a new epoch.
 
     The last batch of an epoch has fewer slices, or with `drop_last` is left out. The other
     arguments are those of `SliceSampler`, except `fragmented`.
@@ -80,6 +73,15 @@ class Stream(Episodes):
     def appended(self, row: int, rows: int) -> None:
         super().appended(row, rows)
         self.take(0)  # now, while the index still knows where the evicted episode began
+
+    def verified(self, choose: Callable[[], T], slots_of: Callable[[T], Tensor]) -> T:
+        before = self.cursors.copy()
+
+        def choose_afresh() -> T:
+            self.cursors[:] = before
+            return choose()
+
+        return super().verified(choose_afresh, slots_of)
 
     def cleared(self) -> None:
         self.cursors[:] = self.ring.counters[HEAD]

@@ -14,14 +14,14 @@ from relive.engine import boundaries
 from relive.engine.convert import to_slots
 from relive.engine.episodes import Episodes, Fragments, RunIndex
 from relive.engine.items import stack
+from relive.engine.ring import MANY_WRITERS
 from relive.engine.state import State
 from relive.engine.structure import NestedKey, Path, as_path
 from relive.parts import whole_number
-from relive.positions import Info
+from relive.positions import MASK_KEY, Info
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
 
-MASK_KEY = ("collector", "mask")
 Span = bool | int | tuple[bool | int, bool | int]
 Layout = tuple[Tensor, Tensor, Tensor, Tensor]  # slots; which are first, last and real steps
 
@@ -156,7 +156,10 @@ class SliceSampler(BuiltinSampler):
 
     def _initial_arrays(self) -> dict[str, Tensor]:
         given = self.trajectories if self.ends is None else torch.as_tensor(self.ends).long()
-        return {} if given is None else {"given": to_slots(given).reshape(-1)}
+        if given is None:
+            return {}
+        values = to_slots(given).reshape(-1)
+        return {"given": values, "given_count": torch.tensor([len(values)])}
 
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         count, steps = self._shape(batch_size)
@@ -203,9 +206,12 @@ class SliceSampler(BuiltinSampler):
 
     @staticmethod
     def _none_long_enough(index: RunIndex, steps: int) -> RuntimeError:
+        split = " Each change of writing thread or process ends an episode, unless fragmented=True."
         return RuntimeError(
             f"no stored episode has {steps} steps; the longest has {index.longest_run()}. "
-            "Wait for more data, ask for shorter slices, or pass strict_length=False"
+            "Wait for more data, ask for shorter slices, or pass strict_length=False."
+            + split
+            * bool(index.ring.counters[MANY_WRITERS])
         )
 
     def _obstacle(self, storage: Storage, batch_size: int) -> str | None:

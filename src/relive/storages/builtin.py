@@ -64,10 +64,16 @@ class BuiltinStorage(Storage):
         if not set_cursor:
             return self._edit(cursor, data, 0)
         index = indexing.normalise(cursor)
+        by_writer = self._engine.lock.held()  # otherwise, a full ring's cursor stays where it is
         with self._engine.lock:
             ring = self._engine.ring
             rows = self._rows_at(index)
-            if rows is not None and rows.ndim <= 1 and rows.numel():
+            if (
+                rows is not None
+                and rows.ndim <= 1
+                and rows.numel()
+                and (by_writer or ring.length < ring.period)
+            ):
                 upcoming = (ring.cursor + torch.arange(rows.numel())) % ring.period
                 if torch.equal(rows.view(-1), upcoming):
                     transaction.append(self._engine, data, 0 if rows.ndim else ONE_STEP)

@@ -79,7 +79,7 @@ class Hindsight(EpisodeUnit):
                 f"but {describe(self._achieved)} has {[*extra.shape[1:]]}"
             )
         for path in (self._goal, ("next", *self._goal)):
-            _overwrite_first(data, path, extra)
+            _overwrite_first(data, path, cast(extra, goals.dtype, path))
         new_rewards = torch.as_tensor(self._reward_fn(data[:count])).detach()
         if new_rewards.numel() != rewards[:count].numel():
             raise ValueError(
@@ -98,4 +98,6 @@ def _overwrite_first(data: Any, path: Path, values: Tensor) -> None:
 
 
 def _lacking(path: Path, option: str) -> boundaries.MissingKey:
-    return boundaries.MissingKey(f"the records lack {describe(path)}; store it, or set {option}")
+    return boundaries.MissingKey(
+        f"the records have no tensor under {describe(path)}; store it, or set {option}"
+    )
