@@ -1,0 +1,1 @@
+"""Offline data: loading it, and mixing it with online experience."""

@@ -1,0 +1,356 @@
+"""Learning from a fixed dataset together with new experience."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from tensordict import NonTensorStack, TensorDict, TensorDictBase
+from tensordict.utils import is_non_tensor
+from torch import Tensor
+
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.transforms import Compose, Transform
+from relive.checkpoint.saves import Checkpointed, Save
+from relive.datasets.minari import load_minari
+from relive.engine.items import count_records, private_copy
+from relive.engine.schema import INDEX_KEY
+from relive.engine.state import State
+from relive.engine.store import Store
+from relive.engine.structure import Path, describe
+from relive.parts import Part, whole_number
+from relive.seeds import Seeds
+from relive.storages.base import Storage
+from relive.storages.tensors import LazyTensorStorage
+
+_SECTIONS = ("offline", "online", "fractions", "batch_size", "transforms")
+
+
+class _FractionState(State):
+    kind = "offline_fractions"
+    follows_writes = False
+
+    def declare(self) -> None:
+        self.values = self.array("values", np.float64, [0.0, 0.0])
+
+
+class _Fractions(Part):
+    """The initial and the current offline fraction, in a store that can be shared."""
+
+    _state_type = _FractionState
+
+    def __init__(self, initial: float) -> None:
+        self.store = LazyTensorStorage(1)._engine
+        self._bind(self.store)
+        self.write(initial, initial)
+
+    def read(self) -> list[float]:
+        with self.store.lock:
+            values: list[float] = self._state_in(self.store).values.tolist()
+        return values
+
+    def write(self, initial: float, current: float) -> None:
+        with self.store.lock:
+            self._state_in(self.store).values[:] = initial, current
+
+
+class OfflineToOnlineReplayBuffer(Checkpointed):
+    """Serves batches with a set share of offline records; the rest are online ones.
+
+    Args:
+        offline_dataset: a buffer, or `"minari:ID"` for a local Minari dataset.
+        online_storage: keeps what `extend` writes.
+        online_capacity: instead, the size of a `LazyTensorStorage` that does.
+        offline_fraction: the offline share of a batch, strictly between 0 and 1.
+        batch_size: the default for `sample`.
+        transform: applied to each whole batch.
+        generator: the source of randomness; see `set_rng`.
+        shared: call `share`, so that other processes can use the buffer.
+        dataset_kwargs: options of `load_minari`, if `offline_dataset` is a string.
+
+    >>> demonstrations = ReplayBuffer(storage=LazyTensorStorage(100))
+    >>> _ = demonstrations.extend(torch.ones(100))
+    >>> buffer = OfflineToOnlineReplayBuffer(demonstrations, online_capacity=100)
+    >>> _ = buffer.extend(torch.zeros(10))
+    >>> buffer.sample(4)
+    tensor([1., 1., 0., 0.])
+    """
+
+    _role = "mixed buffer"
+
+    def __init__(
+        self,
+        offline_dataset: ReplayBuffer | str,
+        *,
+        online_storage: Storage | None = None,
+        online_capacity: int | None = None,
+        offline_fraction: float = 0.5,
+        batch_size: int | None = None,
+        transform: Transform | None = None,
+        generator: torch.Generator | None = None,
+        shared: bool = False,
+        **dataset_kwargs: Any,
+    ) -> None:
+        if (online_storage is None) == (online_capacity is None):
+            raise ValueError("pass exactly one of online_storage and online_capacity")
+        if not 0 < offline_fraction < 1:
+            raise ValueError(
+                f"offline_fraction must lie strictly between 0 and 1; got {offline_fraction!r}"
+            )
+        if online_storage is None:
+            online_storage = LazyTensorStorage(whole_number("online_capacity", online_capacity))
+        self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        self._transform = Compose() if transform is None else Compose(transform)
+        self._fractions = _Fractions(float(offline_fraction))
+        self._offline = _as_buffer(offline_dataset, dataset_kwargs)
+        if online_storage is self._offline.storage:
+            raise ValueError("online_storage is the dataset's own, which writes would overwrite")
+        self._online = ReplayBuffer(storage=online_storage)
+        if generator is not None:
+            self.set_rng(generator)
+        if shared:
+            self.share()
+
+    @property
+    def offline_buffer(self) -> ReplayBuffer:
+        return self._offline
+
+    @property
+    def online_buffer(self) -> ReplayBuffer:
+        return self._online
+
+    @property
+    def offline_fraction(self) -> float:
+        """The offline share of a batch, as `anneal` last left it."""
+        return self._fractions.read()[1]
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._batch_size
+
+    def add(self, data: Any) -> Any:
+        """Write one online record and return its index in `online_buffer`."""
+        return self._online.add(data)
+
+    def extend(self, data: Any) -> Tensor:
+        """Write online records and return their indices in `online_buffer`."""
+        return self._online.extend(data)
+
+    def sample(self, batch_size: int | None = None) -> Any:
+        """`round(offline_fraction * batch_size)` offline records, and then online ones.
+
+        All are offline until there are online ones. A batch of both has the keys that both have.
+        """
+        if batch_size is None and self._batch_size is None:
+            raise ValueError("no batch size: pass batch_size to the buffer or to sample")
+        size = whole_number("batch_size", self._batch_size if batch_size is None else batch_size)
+        offline_size = round(self.offline_fraction * size) if len(self._online) else size
+        if offline_size == 0:
+            batch = self._online.sample(size)
+        else:
+            batch = self._sample_offline(offline_size)
+            if offline_size < size:
+                batch = _joined(batch, self._online.sample(size - offline_size))
+        return self._transform(batch)
+
+    def anneal(self, step: int, total_steps: int) -> None:
+        """Set the fraction on a line from its initial value at step 0 to 0 at `total_steps`."""
+        done = whole_number("step", step, 0) / whole_number("total_steps", total_steps)
+        initial = self._fractions.read()[0]
+        self._fractions.write(initial, initial * max(0.0, 1.0 - done))
+
+    def set_rng(self, generator: torch.Generator | None) -> None:
+        """Draw online records from `generator`, and give the dataset one that is seeded from it.
+
+        With None, both draw from torch's global generator.
+        """
+        # Not one for both: each buffer saves and pickles its own, so a copy would have two.
+        seed = None if generator is None else Seeds(generator).next()
+        self._offline.set_rng(None if seed is None else torch.Generator().manual_seed(seed))
+        self._online.set_rng(generator)
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes that get this buffer use the same records and fraction."""
+        return self._fractions.store.shared
+
+    def share(self, shared: bool = True) -> Self:
+        """Move both buffers and the fraction to shared memory; see `ReplayBuffer.share`."""
+        self._online.share(shared)
+        if shared:
+            self._offline.share()
+            self._fractions.store.share()
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that decides the next batches, the dataset's records included."""
+        return self._state(self._offline.state_dict(), self._online.state_dict())
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a saved state. One that does not fit raises and changes nothing."""
+        self._restore(state_dict, lambda buffer, state: buffer.load_state_dict(state))
+
+    def __len__(self) -> int:
+        return len(self._offline) + len(self._online)
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(offline_size={len(self._offline)}, "
+            f"online_size={len(self._online)}, offline_fraction={self.offline_fraction:g}, "
+            f"batch_size={self._batch_size})"
+        )
+
+    def _sample_offline(self, size: int) -> Any:
+        batch = self._offline.sample(size)
+        # An epoch's last batch may be short; the next epoch makes up the share.
+        while self._offline._ran_out and (missing := size - count_records(batch)) > 0:
+            batch = _joined(batch, self._offline.sample(missing))
+        return batch
+
+    def _state(self, offline: dict[str, Any], online: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "offline": offline,
+            "online": online,
+            "fractions": self._fractions.read(),
+            "batch_size": self._batch_size,
+            "transforms": copy.deepcopy(self._transform.state_dict()),
+        }
+
+    def _saved_store(self) -> Store | None:
+        return self._online._saved_store()
+
+    def _save(self, save: Save) -> None:
+        offline, online = self._offline, self._online
+        with offline._still() as prefetched:
+            # Before `copy_rows`, whose pieces would be mistaken for the dataset's.
+            dataset = offline._snapshot_all(offline.storage._snapshot_for(save), prefetched)
+            save.copy_rows()
+            with online._still() as prefetched:
+                recent = online._snapshot_all(online.storage._snapshot_for(save), prefetched)
+                save.encode(self._role, self._state(dataset, recent))
+
+    def _load(self, state: dict[str, Any]) -> None:
+        self._restore(state, lambda buffer, saved: buffer._load(saved))
+
+    def _restore(
+        self, state: dict[str, Any], load: Callable[[ReplayBuffer, dict[str, Any]], None]
+    ) -> None:
+        if missing := [name for name in _SECTIONS if name not in state]:
+            raise ValueError(
+                f"this is not the state of an {type(self).__name__}: it lacks {missing[0]!r}"
+            )
+        initial, current = map(float, state["fractions"])
+        if not 0 <= current <= initial < 1:
+            raise ValueError(f"the saved offline fractions are invalid: {state['fractions']}")
+        batch_size = state["batch_size"]
+        batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        transforms, generator = copy.deepcopy(self._transform.state_dict()), self._online._rng
+        # Locked, so that going back loses nobody's write; in the same order as a save locks.
+        with self._offline._engine.lock, self._online._still() as prefetched:
+            snapshot = self._online._snapshot_all(self._online.storage._snapshot(), prefetched)
+            online = private_copy(snapshot)
+            try:
+                self._transform.load_state_dict(state["transforms"])
+                load(self._online, state["online"])
+                load(self._offline, state["offline"])
+            except BaseException:
+                self._transform.load_state_dict(transforms)
+                self._online.set_rng(generator)
+                self._online.load_state_dict(online)
+                raise
+            self._fractions.write(initial, current)
+            self._batch_size = batch_size
+
+
+def prefill_replay_buffer(
+    rb: ReplayBuffer,
+    dataset: ReplayBuffer | str,
+    n_samples: int | None = None,
+    chunk_size: int = 1000,
+) -> ReplayBuffer:
+    """Copy a dataset's records into `rb`, each at most once, and return `rb`.
+
+    Args:
+        rb: the buffer to write to.
+        dataset: a buffer, whose transform applies, or `"minari:ID"` for a local Minari dataset.
+        n_samples: copy only this many, chosen at random. By default all are copied, oldest first
+            and lane after lane, which keeps trajectories whole.
+        chunk_size: how many records one write copies.
+    """
+    chunk_size = whole_number("chunk_size", chunk_size)
+    wanted = None if n_samples is None else whole_number("n_samples", n_samples, 0)
+    source = _as_buffer(dataset, {})
+    if rb.storage is source.storage:
+        raise ValueError("cannot prefill a buffer from its own storage")
+    if rb.storage.ndim != 1:
+        raise ValueError(f"rb takes flat records, so it needs ndim=1; got {rb.storage.ndim}")
+    with source._engine.lock:
+        ring = source.storage._ring()
+        total, rows, lane_shape = ring.stored(), ring.length, ring.lane_shape
+        oldest = ring.cursor if ring.length == ring.period else 0
+    if wanted is None or wanted >= total:
+        positions = torch.arange(total)
+    else:
+        generator = torch.Generator().manual_seed(source._seeds.next())
+        positions = torch.randperm(total, generator=generator)[:wanted]
+    for start in range(0, len(positions), chunk_size):
+        *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
+        index, dim = [(oldest + age) % rows, *lane], source.dim_extend
+        if lane:
+            index[0], index[dim] = index[dim], index[0]
+        chunk = source[tuple(index) if lane else index[0]]
+        if source._engine.indexed and isinstance(chunk, TensorDictBase):
+            chunk = chunk.exclude(INDEX_KEY)  # stored, it would be required of every later write
+        rb.extend(chunk)
+    return rb
+
+
+def _as_buffer(dataset: ReplayBuffer | str, options: dict[str, Any]) -> ReplayBuffer:
+    if isinstance(dataset, str):
+        if not dataset.startswith("minari:"):
+            raise ValueError(f'a dataset\'s name must have the form "minari:ID"; got {dataset!r}')
+        loaded: ReplayBuffer = load_minari(dataset.removeprefix("minari:"), **options)
+        return loaded
+    if not isinstance(dataset, ReplayBuffer):
+        raise TypeError(
+            f'the dataset must be a ReplayBuffer or "minari:ID"; got {type(dataset).__name__}'
+        )
+    if options:
+        raise ValueError(f"the options {sorted(options)} are only for a dataset given by name")
+    return dataset
+
+
+def _joined(offline: Any, online: Any, path: Path = ()) -> Any:
+    """The records of two batches in one, with the keys that both have."""
+    if isinstance(offline, Tensor) and isinstance(online, Tensor):
+        if offline.shape[1:] != online.shape[1:]:
+            raise ValueError(
+                f"{describe(path)} has shape {[*offline.shape[1:]]} offline, "
+                f"but {[*online.shape[1:]]} online"
+            )
+        return torch.cat([offline.to(online.device), online])
+    if is_non_tensor(offline) and is_non_tensor(online):
+        return NonTensorStack(*offline.tolist(), *online.tolist())
+    if isinstance(offline, Mapping) and isinstance(online, Mapping):
+        ours, theirs = dict(offline.items()), dict(online.items())
+        entries = {k: _joined(v, theirs[k], (*path, k)) for k, v in ours.items() if k in theirs}
+        if not entries and not path:
+            raise KeyError(f"no key is both offline ({[*ours]}) and online ({[*theirs]})")
+        model: Any = online if isinstance(online, TensorDictBase) else offline
+        if not isinstance(model, TensorDictBase):
+            return entries
+        size = count_records(offline) + count_records(online)
+        return TensorDict(entries, [size, *model.batch_size[1:]], device=model.device)
+    if type(offline) is not type(online):
+        raise TypeError(
+            f"{describe(path)} is a {type(offline).__name__} offline, "
+            f"but a {type(online).__name__} online"
+        )
+    if isinstance(offline, tuple):
+        pairs = enumerate(zip(offline, online, strict=True))
+        parts = [_joined(*pair, (*path, position)) for position, pair in pairs]
+        return getattr(offline, "_make", tuple)(parts)
+    return offline + online if isinstance(offline, list) else torch.cat([offline, online])
