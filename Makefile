@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-bench
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 
-.PHONY: setup demo test lint bench soak
+.PHONY: setup demo test lint bench parity soak
 
 setup: $(VENV)/installed
 
@@ -35,3 +35,6 @@ $(PEERS)/installed: benchmarks/requirements.txt $(NATIVE)
 
 bench: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks $(ARGS)
+
+parity: $(PEERS)/installed
+	$(PEERS)/bin/python -m benchmarks.parity

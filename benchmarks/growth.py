@@ -35,3 +35,37 @@ def races(settings: Settings) -> Iterator[Race]:
     for work, make in turns.items():
         contenders = {OURS: make(large), "a tenth": make(large[: settings.rows])}
         yield Race(f"{work}, {len(large):,} rows", contenders, {"a tenth": 1 / MOST_COST})
+
+    samplers = {
+        "consuming": relive.ConsumingSampler,
+        "staleness": partial(relive.StalenessAwareSampler, max_staleness=8),
+        "prompt groups": partial(relive.PromptGroupSampler, samples_per_group=4),
+    }
+    for work, sampler in samplers.items():
+        sizes = {OURS: settings.rows, "a tenth": settings.rows // 10}
+        contenders = {
+            name: rollout_turn(large[:size], batch, sampler()) for name, size in sizes.items()
+        }
+        yield Race(
+            f"{work}, write and sample, {settings.rows:,} rows",
+            contenders,
+            {"a tenth": 1 / MOST_COST},
+        )
+
+
+def rollout_turn(rows, batch: int, sampler: relive.Sampler) -> Callable[[], None]:
+    """Writes a batch of one policy version, in groups of 8 with scattered keys, and samples."""
+
+    def labelled(data, first: int):
+        numbers = torch.arange(first, first + len(data))
+        labels = {"policy_version": numbers // batch, "query": numbers // 8 * 2_654_435_761 % 2**32}
+        return data.copy().update(labels)
+
+    buffer, chunk = full_buffer(relive, labelled(rows, 0), sampler=sampler), rows[:batch].clone()
+
+    def turn() -> None:
+        buffer.extend(labelled(chunk, buffer.write_count))
+        sampler.consumer_version = buffer.write_count // batch
+        buffer.sample(batch)
+
+    return turn

@@ -229,6 +229,7 @@ void bind_episodes(nb::module_& module) {
       .def("least", &Runs::least)
       .def("set_least", &Runs::set_least)
       .def("count", &Runs::count)
+      .def("windows", &Runs::windows)
       .def("draw", &Runs::draw)
       .def("lay_out", &Runs::lay_out);
   nb::class_<Episodes, Runs>(module, "Episodes")

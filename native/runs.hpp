@@ -56,24 +56,25 @@ struct Slice {
 class Runs {
  public:
   // `lengths` is non-zero at each run's first slot. `words` holds the least length that counts
-  // as long enough, then the set of such runs.
+  // as long enough, the number of windows of that length, then the set of such runs.
   Runs(Array<int32_t> lengths, Array<uint64_t> words)
       : length_array_(lengths), word_array_(words), capacity_(lengths.size()), lengths_(lengths.data()),
-        least_(words.data()), long_runs_(words.data() + 1, capacity_) {
+        least_(words.data()), windows_(words.data() + 1), long_runs_(words.data() + 2, capacity_) {
     if (static_cast<int64_t>(words.size()) != size(capacity_) || capacity_ > INT32_MAX)
       throw std::invalid_argument("an episode index holds at most 2^31 - 1 records");
   }
   virtual ~Runs() = default;
-  static int64_t size(int64_t slots) { return 1 + SlotSet::size(slots); }
+  static int64_t size(int64_t slots) { return 2 + SlotSet::size(slots); }
 
   int64_t least() const { return *least_; }
   int64_t count() const { return long_runs_.count(); }
+  int64_t windows() const { return *windows_; }
 
   void set_least(int64_t least, int64_t stored) {
     *least_ = least;
-    long_runs_.clear();
+    clear(0);
     for (int64_t slot = 0; slot < std::min(stored, capacity_); ++slot)
-      if (lengths_[slot]) set_length(slot, lengths_[slot]);
+      if (lengths_[slot]) set_length(slot, std::exchange(lengths_[slot], 0));
   }
 
   // A slice of each long run of the given ranks, starting anywhere that leaves at most `lost`
@@ -118,12 +119,13 @@ class Runs {
   virtual void walk(const Slice& slice, int64_t* slots) const = 0;
 
   void set_length(int64_t first, int32_t length) {
-    lengths_[first] = length;
+    *windows_ += windows_in(length) - windows_in(std::exchange(lengths_[first], length));
     long_runs_.set(first, *least_ && static_cast<uint64_t>(length) >= *least_);
   }
 
   void clear(int64_t touched) {
     std::fill_n(lengths_, std::clamp<int64_t>(touched, 0, capacity_), 0);
+    *windows_ = 0;
     long_runs_.clear();
   }
 
@@ -133,7 +135,10 @@ class Runs {
   int32_t* lengths_;
 
  private:
+  uint64_t windows_in(uint64_t length) const { return *least_ && length >= *least_ ? length - *least_ + 1 : 0; }
+
   uint64_t* least_;  // 0 until somebody asks for long runs
+  uint64_t* windows_;
   SlotSet long_runs_;
 };
 

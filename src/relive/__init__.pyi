@@ -6,18 +6,28 @@ from .buffers.prioritized import (
     TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
 )
 from .buffers.rate_limited import RateLimitedReplayBuffer as RateLimitedReplayBuffer
-from .buffers.reopening import attach as attach
-from .buffers.reopening import load as load
 from .buffers.replay_buffer import ReplayBuffer as ReplayBuffer
 from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictReplayBuffer
 from .buffers.transforms import Compose as Compose
+from .buffers.updates import ConditionalUpdateResult as ConditionalUpdateResult
 from .checkpoint.folder import CheckpointError as CheckpointError
 from .dataloader import ReplayBufferDataset as ReplayBufferDataset
 from .dataloader import StorageDataset as StorageDataset
 from .dataloader import tensordict_collate as tensordict_collate
+from .datasets.minari import load_minari as load_minari
+from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
+from .datasets.offline import prefill_replay_buffer as prefill_replay_buffer
+from .ensembles.buffer import ReplayBufferEnsemble as ReplayBufferEnsemble
+from .ensembles.parts import SamplerEnsemble as SamplerEnsemble
+from .ensembles.parts import StorageEnsemble as StorageEnsemble
+from .ensembles.parts import WriterEnsemble as WriterEnsemble
+from .reopening import attach as attach
+from .reopening import load as load
 from .samplers.base import Sampler as Sampler
+from .samplers.consuming import ConsumingSampler as ConsumingSampler
 from .samplers.prioritized import PrioritizedSampler as PrioritizedSampler
 from .samplers.prioritized_slices import PrioritizedSliceSampler as PrioritizedSliceSampler
+from .samplers.prompt_groups import PromptGroupSampler as PromptGroupSampler
 from .samplers.schedulers import LambdaScheduler as LambdaScheduler
 from .samplers.schedulers import LinearScheduler as LinearScheduler
 from .samplers.schedulers import ParameterScheduler as ParameterScheduler
@@ -26,10 +36,13 @@ from .samplers.schedulers import StepScheduler as StepScheduler
 from .samplers.slice_epochs import SliceSamplerWithoutReplacement as SliceSamplerWithoutReplacement
 from .samplers.slice_epochs import StreamingSliceSampler as StreamingSliceSampler
 from .samplers.slices import SliceSampler as SliceSampler
+from .samplers.staleness import StalenessAwareSampler as StalenessAwareSampler
 from .samplers.uniform import RandomSampler as RandomSampler
 from .samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
 from .storages.base import Storage as Storage
+from .storages.compressed import CompressedListStorage as CompressedListStorage
 from .storages.lists import ListStorage as ListStorage
+from .storages.ragged import LazyStackStorage as LazyStackStorage
 from .storages.tensors import LazyMemmapStorage as LazyMemmapStorage
 from .storages.tensors import LazyTensorStorage as LazyTensorStorage
 from .storages.tensors import TensorStorage as TensorStorage

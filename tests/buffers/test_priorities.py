@@ -239,3 +239,14 @@ def test_schedulers_and_their_saved_state(make, expected):
 def test_a_scheduler_needs_the_attribute():
     with pytest.raises(ValueError, match=r"RandomSampler.*beta"):
         LinearScheduler(ReplayBuffer(), "beta", 1.0, 10)
+
+
+def test_records_that_are_trajectories_of_different_lengths():
+    buffer = TensorDictPrioritizedReplayBuffer(1, 1, storage=ListStorage(5), reduction="sum")
+    buffer.extend([steps(2), steps(4)])
+    batch = buffer.sample(30)
+    for record in batch.tensordicts:
+        assert record["index"].tolist() == [len(record) // 4] * len(record)
+        record["td_error"] = record["id"].float()
+    buffer.update_tensordict_priority(batch)
+    assert priorities_of(buffer) == [1, 6]

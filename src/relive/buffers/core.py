@@ -18,6 +18,7 @@ from relive.engine.state import State
 from relive.parts import Part, is_custom, whole_number
 from relive.recipes import is_built_in, recipe_of
 from relive.samplers.base import Sampler
+from relive.samplers.consuming import ConsumingSampler
 from relive.samplers.uniform import RandomSampler
 from relive.seeds import Seeds
 from relive.storages.base import Storage, refuse_checkpointer
@@ -86,11 +87,16 @@ class BufferCore(Part):
         dim_extend: int | None = None,
         checkpointer: None = None,
         generator: torch.Generator | None = None,
+        consume_after_n_samples: int | None = None,
         shared: bool = False,
         compilable: bool | None = None,
         delayed_init: bool | None = None,
     ) -> None:
         refuse_checkpointer(checkpointer)
+        if consume_after_n_samples is not None:
+            if type(make_part("sampler", sampler, Sampler, RandomSampler)) is not RandomSampler:
+                raise ValueError("consume_after_n_samples makes the sampler, so give no other")
+            sampler = ConsumingSampler(consume_after_n_samples)
         if transform is not None and transform_factory is not None:
             raise TypeError("pass transform or transform_factory, not both")
         if transform_factory is not None:
@@ -124,6 +130,8 @@ class BufferCore(Part):
                 f"{type(storage).__name__}.__init__ must call super().__init__(max_size)"
             )
         _check_combination(sampler, self._unit, writer)
+        if sampler._consumes:
+            self._check_consuming(storage, writer)
         self._discard_prefetched()
         writer.register_storage(storage)
         self._unit._bind(storage._engine)
@@ -194,6 +202,8 @@ class BufferCore(Part):
 
     def __len__(self) -> int:
         with self._engine.lock:
+            if self._sampler._consumes:
+                return self._sampler._available(self._storage, 1)
             return len(self._storage)
 
     def set_storage(
@@ -223,7 +233,7 @@ class BufferCore(Part):
         """Draw from `generator`, or with None from torch's global generator."""
         seeds = Seeds(generator)
         self._discard_prefetched()
-        self._seeds = self._sampler._seeds = self._writer._seeds = self._unit._seeds = seeds
+        self._use_seeds(seeds)
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         """Add a last transform. With `invert` it applies on write, and its `inv` on read."""
@@ -260,7 +270,7 @@ class BufferCore(Part):
             counts, capacity = self._state_in(self._engine).counts, ring.period * ring.lanes
             return {
                 "size": size,
-                "storage_size": size,
+                "storage_size": len(self._storage),
                 "sampleable_size": size,
                 "write_count": self.write_count,
                 "sample_calls": counts[CALLS],
@@ -270,7 +280,7 @@ class BufferCore(Part):
                 else len(self._prefetcher.jobs),
                 "initialized": self.initialized,
                 "capacity": capacity,
-                "utilization": size / capacity,
+                "utilization": len(self._storage) / capacity,
             }
 
     def __repr__(self) -> str:
@@ -283,6 +293,22 @@ class BufferCore(Part):
         ]
         lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)
         return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
+
+    def _check_consuming(self, storage: Storage, writer: Writer) -> None:
+        faults = {
+            "prefetch": self._prefetcher is not None,
+            "a sample unit": self._expands,
+            "more than one dimension": storage.ndim > 1 or self._given_dim_extend,
+            "a storage of your own": not isinstance(storage, BuiltinStorage) or storage._custom_set,
+            "another writer than round-robin": not isinstance(writer, RoundRobinWriter)
+            or is_custom(type(writer), "add", "extend"),
+        }
+        for fault, applies in faults.items():
+            if applies:
+                raise ValueError(f"a consuming buffer cannot have {fault}")
+
+    def _use_seeds(self, seeds: Seeds) -> None:
+        self._seeds = self._sampler._seeds = self._writer._seeds = self._unit._seeds = seeds
 
     def _check_own_parts_shareable(self) -> None:
         for part in (self._sampler, self._writer):

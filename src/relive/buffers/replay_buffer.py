@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from relive.buffers.sampling import Sampling
 from relive.buffers.saving import Saving
-from relive.buffers.writing import Writing
+from relive.buffers.updates import Updating
 
 
-class ReplayBuffer(Writing, Sampling, Saving):
+class ReplayBuffer(Updating, Saving):
     """Keeps records and serves batches of them. Safe to use from several threads.
 
     Args:
@@ -24,6 +23,7 @@ class ReplayBuffer(Writing, Sampling, Saving):
         batch_size: the default for `sample`; iteration needs it.
         dim_extend: the dimension of `extend`'s input that counts steps.
         generator: the source of randomness; by default torch's global generator.
+        consume_after_n_samples: short for `sampler=ConsumingSampler(n)`.
         shared: call `share`, so that other processes can use the buffer.
 
     >>> import torch

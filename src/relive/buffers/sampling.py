@@ -116,6 +116,9 @@ class Sampling(BufferCore):
             or self._batch_size not in (None, size)
         ):
             size = self._size_of_batch(size)
+        return self._sample_exactly(size, wait)
+
+    def _sample_exactly(self, size: int, wait: tuple[float | None, Event | None] | None) -> Batch:
         if wait is None:
             with self._engine.lock:
                 started = self._start(size)
@@ -135,7 +138,8 @@ class Sampling(BufferCore):
         if self._prefetcher is not None:
             return self._take_prefetched(self._prefetcher, size)
         batch = self._choose(size)
-        if batch.slots.numel() * self._engine.columns.record_bytes < _LONG_COPY_BYTES:
+        is_short = batch.slots.numel() * self._engine.columns.record_bytes < _LONG_COPY_BYTES
+        if is_short or self._sampler._consumes:  # whose slots the next write would take
             batch.data = self._read(batch)
         self._count(batch)
         return batch

@@ -45,6 +45,12 @@ class Saving(BufferCore):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a saved state. One that does not fit raises and changes nothing."""
+        with self._loading(state_dict):
+            pass
+
+    @contextmanager
+    def _loading(self, state_dict: dict[str, Any]) -> Iterator[None]:
+        """The state is drafted on entry, and takes effect unless the block raises."""
         if missing := [name for name in _SECTIONS if name not in state_dict]:
             raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
         saved_rng = state_dict["_rng"]
@@ -54,12 +60,13 @@ class Saving(BufferCore):
         prefetched = [_checked_batch(batch) for batch in state_dict["_prefetched"]]
         with self._engine.lock:
             self._engine.settle()
-            with self._undoing_outside_state(), self._engine.change():
-                self._transform.load_state_dict(state_dict["_transforms"])
+            transforms = self._transform._loading(state_dict["_transforms"])
+            with transforms, self._undoing_own_parts(), self._engine.change():
                 Part.load_state_dict(self, state_dict["_usage"])
                 self._sampler.load_state_dict(state_dict["_sampler"])
                 self._writer.load_state_dict(state_dict["_writer"])
                 self._storage._restore(state_dict["_storage"])
+                yield
             self._batch_size = batch_size
             self._next_is_none = state_dict["_next_is_none"] is True
             if generator is not None:
@@ -87,9 +94,10 @@ class Saving(BufferCore):
             save.encode(self._role, state | {"_recipe": self._recipe()})
 
     def _load(self, state: dict[str, Any]) -> None:
-        self.load_state_dict(
-            state | {"_storage": self._storage._hooks.after_load(state["_storage"])}
-        )
+        self.load_state_dict(self._after_hooks(state))
+
+    def _after_hooks(self, state: dict[str, Any]) -> dict[str, Any]:
+        return state | {"_storage": self._storage._hooks.after_load(state["_storage"])}
 
     def __getstate__(self) -> dict[str, Any]:
         with self._still() as prefetched:
@@ -103,10 +111,10 @@ class Saving(BufferCore):
                 self._resume_prefetch(prefetched)
 
     @contextmanager
-    def _still(self) -> Iterator[list[dict[str, Any]]]:
+    def _still(self, *, nested: bool = False) -> Iterator[list[dict[str, Any]]]:
         """Hold the lock at an instant when every prefetched batch is complete; give those."""
         store = self._engine
-        if store.lock.held():
+        if store.lock.held() and not nested:
             raise RuntimeError(MID_CALL_MESSAGE)
         done: dict[Job, bool] = {}
         while True:
@@ -123,11 +131,10 @@ class Saving(BufferCore):
             done = {job: job.run() for job in jobs}
 
     @contextmanager
-    def _undoing_outside_state(self) -> Iterator[None]:
-        """On failure, put back the state that the arena's draft does not cover."""
+    def _undoing_own_parts(self) -> Iterator[None]:
+        """On failure, put back the state of users' parts, which the draft does not cover."""
         own_parts = [p for p in (self._sampler, self._writer) if is_custom(type(p), "state_dict")]
-        holders: list[Any] = [self._transform, *own_parts]
-        before = [(holder, copy.deepcopy(holder.state_dict())) for holder in holders]
+        before = [(holder, copy.deepcopy(holder.state_dict())) for holder in own_parts]
         try:
             yield
         except BaseException:

@@ -100,6 +100,10 @@ class TensorDictReplayBuffer(ReplayBuffer):
         """
         if not self._prioritized:
             return
+        if -1 in data.batch_size:  # a lazy stack of whole episodes, of unlike lengths
+            for record in data.tensordicts:
+                self.update_tensordict_priority(record.unsqueeze(0))
+            return
         anchored = self._expands and data.get(ANCHOR_KEY, None) is not None
         keys = (ANCHOR_KEY, ANCHOR_GENERATION_KEY) if anchored else (INDEX_KEY, GENERATION_KEY)
         index, generations = data.get(keys[0], None), data.get(keys[1], None)
@@ -140,22 +144,31 @@ class TensorDictReplayBuffer(ReplayBuffer):
         self._custom_info = is_custom(type(sampler), "sample") or is_custom(
             type(self._unit), "expand"
         )
-        self._prioritized = type(sampler).update_priority is not Sampler.update_priority
+        self._prioritized = sampler._has_priorities
 
     def _write(self, data: Any, step_axis: int) -> Any:
         values = self._given_priorities(data) if self._prioritized else None
         if values is None:
             return ReplayBuffer._write(self, data, step_axis)
         with self._engine.lock:
-            priorities = self._written_priorities(values, step_axis)
-            try:
-                self._sampler._check_priorities(priorities)
-            except ValueError as error:
-                raise ValueError(f"{describe(self._priority_path)}: {error}") from None
+            priorities = self._checked_priorities(values, step_axis)
             index = ReplayBuffer._write(self, data, step_axis)
             if index is not None:
                 self._sampler.update_priority(index, priorities.view(-1), storage=self._storage)
             return index
+
+    def _check_write(self, data: Any) -> None:
+        super()._check_write(data)
+        if self._prioritized and (values := self._given_priorities(data)) is not None:
+            self._checked_priorities(values, 0)
+
+    def _checked_priorities(self, values: Any, step_axis: int) -> Tensor:
+        priorities = self._written_priorities(values, step_axis)
+        try:
+            self._sampler._check_priorities(priorities)
+        except ValueError as error:
+            raise ValueError(f"{describe(self._priority_path)}: {error}") from None
+        return priorities
 
     def _given_priorities(self, data: Any) -> Any:
         if not isinstance(data, list):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 Transform = Callable[[Any], Any]
@@ -53,6 +55,17 @@ class Compose:
             raise ValueError(f"the saved transform at position {unknown[0]} has no counterpart")
         for name, module in stateful.items():
             module.load_state_dict(state_dict.get(name, {}))
+
+    @contextmanager
+    def _loading(self, state_dict: dict[str, Any]) -> Iterator[None]:
+        """Load a state, and go back to the present one if that or the block raises."""
+        before = copy.deepcopy(self.state_dict())
+        try:
+            self.load_state_dict(state_dict)
+            yield
+        except BaseException:
+            self.load_state_dict(before)
+            raise
 
     def _stateful(self) -> dict[str, Any]:
         plain = (t.transform if isinstance(t, Inverted) else t for t in self.transforms)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from relive.buffers.core import BufferCore
+from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
 from relive.engine.convert import to_slots
-from relive.engine.items import private_copy, stack
+from relive.engine.items import count_records, private_copy, stack
 from relive.engine.ring import WRITTEN
 from relive.engine.structure import as_path, is_batched, is_key
+from relive.positions import slots_of
 from relive.writers.base import Writer
 
 
@@ -85,9 +88,40 @@ class Writing(BufferCore):
 
     def _write(self, data: Any, step_axis: int) -> Any:
         """Write a batch, or one record if `step_axis` is ONE_STEP."""
+        if self._sampler._consumes:
+            return self._write_over_consumed(data, step_axis)
         if self._has_own_parts:
             return self._write_with_own_parts(data, step_axis)
         return self._writer._place(data, step_axis)
+
+    def _check_write(self, data: Any) -> None:
+        """With the lock held, raise if `_write` would refuse this batch."""
+        self._writer._check(data)
+
+    def _check_priority_update(self, index: Any, priorities: Tensor) -> None:
+        slots = slots_of(index, self._storage._ring())
+        if slots.numel() and int(slots.max()) >= len(self._storage):
+            raise IndexError(
+                f"index {int(slots.max())} is outside the {len(self._storage)} stored records"
+            )
+        self._sampler._check_priorities(priorities.contiguous())
+
+    def _write_over_consumed(self, data: Any, step_axis: int) -> Any:
+        """Fill the slots of consumed records first, and then go on from the cursor."""
+        store, single = self._engine, step_axis == ONE_STEP
+        with store.lock:
+            count = 1 if single else count_records(data)
+            if not (slots := self._sampler._state_in(store).free_slots(count)):
+                return self._writer._place(data, step_axis)
+            ring, reused, advance = store.ring, set(slots), 0
+            while len(slots) < count:
+                slot = (ring.cursor + advance) % ring.period
+                if slot not in reused or advance >= ring.period:
+                    slots.append(slot)
+                advance += 1
+            index = torch.tensor(slots[0] if single else slots)
+            transaction.replace(store, index, data, count, advance)
+            return slots[0] if single else index
 
     def _write_with_own_parts(self, data: Any, step_axis: int) -> Any:
         """Call the public methods of users' own parts, which the store cannot keep up to date."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,12 @@ class Save:
         self._pickled: set[str] = set()
         self._tables = TableWriter(folder, self._choose_piece_bytes())
         self._encoder = Encoder(folder, self._tables, self._note_pickle)
+
+    def of(self, store: Store | None) -> Save:
+        """The same save, for the rows of one of several stores."""
+        part = copy.copy(self)
+        part._store = store
+        return part
 
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Compose, Transform
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.datasets.minari import load_minari
-from relive.engine.items import count_records, private_copy
+from relive.engine.items import count_records
 from relive.engine.schema import INDEX_KEY
 from relive.engine.state import State
 from relive.engine.store import Store
@@ -79,7 +79,7 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
     tensor([1., 1., 0., 0.])
     """
 
-    _role = "mixed buffer"
+    _role = "buffer"
 
     def __init__(
         self,
@@ -189,10 +189,6 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         """A copy of all that decides the next batches, the dataset's records included."""
         return self._state(self._offline.state_dict(), self._online.state_dict())
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from a saved state. One that does not fit raises and changes nothing."""
-        self._restore(state_dict, lambda buffer, state: buffer.load_state_dict(state))
-
     def __len__(self) -> int:
         return len(self._offline) + len(self._online)
 
@@ -224,45 +220,41 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
 
     def _save(self, save: Save) -> None:
         offline, online = self._offline, self._online
-        with offline._still() as prefetched:
-            # Before `copy_rows`, whose pieces would be mistaken for the dataset's.
-            dataset = offline._snapshot_all(offline.storage._snapshot_for(save), prefetched)
-            save.copy_rows()
-            with online._still() as prefetched:
-                recent = online._snapshot_all(online.storage._snapshot_for(save), prefetched)
-                save.encode(self._role, self._state(dataset, recent))
+        saves = [save.of(buffer._saved_store()) for buffer in (offline, online)]
+        for each in saves:
+            each.copy_rows()
+        with offline._still() as early, online._still() as late:
+            dataset = offline._snapshot_all(offline.storage._snapshot_for(saves[0]), early)
+            recent = online._snapshot_all(online.storage._snapshot_for(saves[1]), late)
+            code = ["transform"] * bool(self._transform)
+            recipe = {"offline": offline._recipe(), "online": online._recipe(), "code": code}
+            save.encode(self._role, self._state(dataset, recent) | {"_recipe": recipe})
 
     def _load(self, state: dict[str, Any]) -> None:
-        self._restore(state, lambda buffer, saved: buffer._load(saved))
+        for name, buffer in (("offline", self._offline), ("online", self._online)):
+            if name in state:
+                state[name] = buffer._after_hooks(state[name])
+        self.load_state_dict(state)
 
-    def _restore(
-        self, state: dict[str, Any], load: Callable[[ReplayBuffer, dict[str, Any]], None]
-    ) -> None:
-        if missing := [name for name in _SECTIONS if name not in state]:
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a saved state. One that does not fit raises and changes nothing."""
+        if missing := [name for name in _SECTIONS if name not in state_dict]:
             raise ValueError(
                 f"this is not the state of an {type(self).__name__}: it lacks {missing[0]!r}"
             )
-        initial, current = map(float, state["fractions"])
+        initial, current = map(float, state_dict["fractions"])
         if not 0 <= current <= initial < 1:
-            raise ValueError(f"the saved offline fractions are invalid: {state['fractions']}")
-        batch_size = state["batch_size"]
+            raise ValueError(f"the saved offline fractions are invalid: {state_dict['fractions']}")
+        batch_size = state_dict["batch_size"]
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        transforms, generator = copy.deepcopy(self._transform.state_dict()), self._online._rng
-        # Locked, so that going back loses nobody's write; in the same order as a save locks.
-        with self._offline._engine.lock, self._online._still() as prefetched:
-            snapshot = self._online._snapshot_all(self._online.storage._snapshot(), prefetched)
-            online = private_copy(snapshot)
-            try:
-                self._transform.load_state_dict(state["transforms"])
-                load(self._online, state["online"])
-                load(self._offline, state["offline"])
-            except BaseException:
-                self._transform.load_state_dict(transforms)
-                self._online.set_rng(generator)
-                self._online.load_state_dict(online)
-                raise
-            self._fractions.write(initial, current)
-            self._batch_size = batch_size
+        with (
+            self._transform._loading(state_dict["transforms"]),
+            self._offline._loading(state_dict["offline"]),
+            self._online._loading(state_dict["online"]),
+        ):
+            pass
+        self._fractions.write(initial, current)
+        self._batch_size = batch_size
 
 
 def prefill_replay_buffer(

@@ -61,7 +61,9 @@ class ObjectColumns(Columns):
 
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> None:
         if "items" not in saved:
-            raise ValueError("the saved storage holds tensors, and this one holds Python objects")
+            raise ValueError(
+                "the saved storage is of another kind than this list of Python objects"
+            )
         if len(saved["items"]) != ring.length:
             raise ValueError("the saved records do not match their count")
         arena.hold([self._storable(private_copy(item)) for item in saved["items"]])

@@ -27,7 +27,7 @@ WRITER = 6  # names the thread that appended last; with 0, whoever is next conti
 MANY_WRITERS = 7  # whether that ever changed
 APPENDED = 8  # the rows that the write under way appends; `plan` keeps its other effects after it
 _WORDS = 13
-_NOBODY = -1
+NOBODY = -1
 
 Moment = tuple[int, int, int]  # HEAD, EDITS and CLEARS
 
@@ -111,7 +111,7 @@ class Ring(_native.Ring):
             "lane_shape": list(self.lane_shape) if self.rows else None,
             "head": self.counters[HEAD],
             "write_count": self.counters[WRITTEN],
-            "many_writers": bool(self.counters[MANY_WRITERS]),
+            "many_writers": bool(self.counters[MANY_WRITERS] or self.counters[WRITER] == NOBODY),
             "stamps": torch.from_numpy(self.stamps[: self.counters[TOUCHED]]),
         }
 
@@ -141,7 +141,7 @@ class Ring(_native.Ring):
             ring.counters[word] = value
         # A lone writer goes on after a load. Of several, there is no telling which was last.
         if saved["many_writers"]:
-            ring.counters[MANY_WRITERS], ring.counters[WRITER] = 1, _NOBODY
+            ring.counters[MANY_WRITERS], ring.counters[WRITER] = 1, NOBODY
         ring.counters[VIEWED] = arena.meta.get("wraps", False)
         for word in (EDITS, CLEARS):
             ring.counters[word] = self.counters[word] + 1

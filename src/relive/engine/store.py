@@ -64,6 +64,12 @@ class Store:
     def shared(self) -> bool:
         return self.arena.memory.shared
 
+    @property
+    def lock_rank(self) -> tuple[int, int]:
+        """Orders stores alike in every process that has them."""
+        memory = self.arena.memory
+        return (1, os.fstat(memory.fd).st_ino) if isinstance(memory, FileMemory) else (0, id(self))
+
     def share(self) -> None:
         """Move to memory that other processes can map, unless it is there."""
         with self.lock:

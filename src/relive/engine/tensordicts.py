@@ -46,10 +46,14 @@ new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
 DICT_HOLDER: Any = TensorDict if _FAST else None
 
 
-def put_entry(batch: Any, key: Any, value: torch.Tensor, lead_dims: int) -> None:
+def put_entry(batch: Any, key: Any, value: Any, lead_dims: int) -> None:
     """Add a CPU value for each record to a batch of ours, repeated over its further dimensions."""
     plain = batch.__class__ is DICT_HOLDER
     size = batch._batch_size if plain else batch.batch_size
+    if not plain and -1 in size and batch.stack_dim < lead_dims:  # records of unlike batch sizes
+        for member, own in zip(batch.tensordicts, value.unbind(batch.stack_dim), strict=True):
+            put_entry(member, key, own, lead_dims - 1)
+        return
     # Flags that were read from the records have those dimensions already.
     if len(size) > lead_dims and not (
         value.dtype is torch.bool and value.shape[: len(size)] == size
@@ -66,6 +70,12 @@ def put_entry(batch: Any, key: Any, value: torch.Tensor, lead_dims: int) -> None
             inner._tensordict[key[1]] = value
             return
     batch.set(key, value)
+
+
+def entries_of_tensordict(batch: Any) -> Entries:
+    """The entries of an instance of DICT_HOLDER, which must not be changed."""
+    entries: Entries = batch._tensordict
+    return entries
 
 
 def replace_entry(batch: Any, path: tuple[Any, ...], value: torch.Tensor) -> None:

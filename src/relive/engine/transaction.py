@@ -24,7 +24,9 @@ from relive.engine.ring import (
     CLEARS,
     EDITS,
     HEAD,
+    NOBODY,
     TOUCHED,
+    WRITER,
     WRITTEN,
     allocate_rows,
 )
@@ -54,8 +56,13 @@ def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
         return head % ring.period, count
 
 
-def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -> None:
-    """Put new records in stored slots, or in the free ones right after. -1 skips a record."""
+def replace(
+    store: Store, slots: Tensor, data: Any, writes: int | None = None, advance: int | None = None
+) -> None:
+    """Put new records in stored slots, or in the free ones right after. -1 skips a record.
+
+    The cursor moves past the free slots that were filled, or by `advance`.
+    """
     with store.lock:
         store.settle()
         ring = store.ring
@@ -66,7 +73,7 @@ def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -
                 f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
                 f"{ring.max_size} records, and fills up in order"
             )
-        head = ring.counters[HEAD] + len(free)
+        head = ring.counters[HEAD] + (len(free) if advance is None else advance)
         writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
         rows = _stage_at(store, slots, data, head, partial=False)
         store.ring.plan(head, writes, 0)
@@ -81,6 +88,11 @@ def patch(store: Store, slots: Tensor, data: Any) -> None:
         rows = _stage_at(store, slots, data, head, partial=True)
         store.ring.plan(head, 0, 0)
         _commit(store, PATCH, rows, slots)
+
+
+def end_stream(store: Store) -> None:
+    """With the lock held: the next steps do not continue the stored ones."""
+    store.ring.counters[WRITER] = NOBODY
 
 
 def clear(store: Store, *, keep_write_count: bool) -> None:

@@ -34,6 +34,7 @@ class Sampler(Part, ABC):
     _has_epochs = False
     _index_is_tuple = False  # even with one dimension
     _is_flat = True
+    _consumes = False  # whether sampling frees slots for new records
     _smallest_batch = 1
     _time_name: str | None = None  # of the batch's second dimension
     # Whether the choice holds whichever records are in the slots.
@@ -90,8 +91,21 @@ class Sampler(Part, ABC):
         """From now on raise `EpochOver` once the epoch of this loader's current pass has ended."""
 
     @property
+    def _has_priorities(self) -> bool:
+        return type(self).update_priority is not Sampler.update_priority
+
+    @property
     def _draws_have_state(self) -> bool:
-        return self._has_epochs or type(self).update_priority is not Sampler.update_priority
+        return self._has_epochs or self._has_priorities or self._consumes
+
+    def _available(self, storage: Storage, batch_size: int) -> int:
+        """With the lock held, among how many records or slices a batch would be drawn."""
+        return 0 if self._obstacle(storage, batch_size) else len(storage)
+
+    def _available_now(self, storage: Storage, batch_size: int) -> int:
+        self._bind(storage._engine)
+        with storage._engine.lock:
+            return self._available(storage, batch_size)
 
     def _index_of(self, slots: Tensor, ring: Ring) -> Any:
         return (slots,) if self._index_is_tuple and ring.ndim == 1 else index_of(slots, ring)

@@ -224,6 +224,13 @@ class SliceSampler(BuiltinSampler):
             return f"an episode of {steps} steps"
         return None
 
+    def _available(self, storage: Storage, batch_size: int) -> int:
+        return (
+            0
+            if self._obstacle(storage, batch_size)
+            else int(self._state_in(storage._engine).runs.windows())
+        )
+
     def _shape(self, batch_size: int) -> tuple[int, int]:
         """How many slices a batch has, and how many steps each."""
         name, given = (

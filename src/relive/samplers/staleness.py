@@ -10,11 +10,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_scores
-from relive.engine.structure import NestedKey, as_path, describe
-from relive.parts import UNBOUNDED, whole_number
-from relive.positions import Info
-from relive.samplers.base import BuiltinSampler
-from relive.samplers.prompt_groups import (
+from relive.engine.groups import (
     UNREADABLE,
     Floats,
     Grouped,
@@ -24,6 +20,10 @@ from relive.samplers.prompt_groups import (
     pack,
     to_sortable,
 )
+from relive.engine.structure import NestedKey, as_path, describe
+from relive.parts import UNBOUNDED, whole_number
+from relive.positions import Info
+from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
 
 STALENESS_KEY = "staleness"

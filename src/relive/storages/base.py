@@ -15,13 +15,14 @@ from relive.checkpoint.saves import Checkpointed, Save
 from relive.engine import sharing, transaction  # noqa: F401  (importing `sharing` enables it)
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns
-from relive.engine.convert import to_slots
+from relive.engine.convert import to_slots, to_tensor
 from relive.engine.items import count_records
-from relive.engine.object_columns import entries_of, with_next_of
+from relive.engine.object_columns import entries_of, with_entry, with_next_of
 from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import Store
-from relive.engine.structure import Path, map_tensors, take
+from relive.engine.structure import Path, describe, map_tensors, take
 from relive.parts import describe_part, whole_number
+from relive.positions import index_of
 from relive.recipes import constructor_arguments, recipe_of
 
 if TYPE_CHECKING:
@@ -174,6 +175,44 @@ class Storage(Checkpointed, ABC):
         data = self.get(index)
         data[path if len(path) > 1 else path[0]] = value
         self.set(index, data)
+
+    def _plan_entries(self, slots: Tensor, entries: dict[Path, Any]) -> Callable[[], None]:
+        """With the lock held, check new values for stored entries; -1 skips a record.
+
+        Returns what writes them.
+        """
+        flat, store = slots.reshape(-1), self._engine
+        kept = (flat >= 0).nonzero()[:, 0]
+        rows = {}
+        for path, values in entries.items():
+            if store.columns.read_key(path, flat[kept] if len(kept) else kept.new_zeros(1)) is None:
+                raise KeyError(f"the records have no {describe(path)}")
+            tensor = to_tensor(values, path)
+            if tensor.shape[: slots.ndim] != slots.shape:
+                raise ValueError(
+                    f"{describe(path)} has shape {[*tensor.shape]} for {[*slots.shape]} records"
+                )
+            rows[path] = tensor.reshape(len(flat), *tensor.shape[slots.ndim :])
+        edited = self._edited(flat[kept], {path: values[kept] for path, values in rows.items()})
+
+        def write() -> None:
+            if len(kept) and rows:
+                store.settle()
+                self._patch(index_of(flat[kept], store.ring), edited)
+
+        return write
+
+    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
+        """What `_patch` needs to give these records these entries."""
+        data = self._read(slots, None, False) if len(slots) else []
+        for path, values in rows.items():
+            if isinstance(data, list):
+                data = [
+                    with_entry(item, path, v.clone()) for item, v in zip(data, values, strict=True)
+                ]
+            else:
+                data = with_entry(data, path, values)
+        return data
 
     def _clear(self, *, keep_write_count: bool) -> None:
         self._empty()

@@ -15,6 +15,7 @@ from torch import Tensor
 from relive.engine.convert import to_tensor
 from relive.engine.files import admit_others, create_buffer_file, open_buffer_file
 from relive.engine.memory import FileMemory
+from relive.engine.object_columns import with_entry
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.schema import split_records
 from relive.engine.store import Store
@@ -109,6 +110,14 @@ class TensorStorage(BuiltinStorage):
             return self._with_index(data, slots) if indexed else data
 
         return read
+
+    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
+        patch: dict[Any, Any] = {}
+        for path, values in rows.items():
+            patch = with_entry(patch, path, values)
+        if patch:
+            self._columns.check(patch, 1, partial=True)
+        return patch
 
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
         self._patch(index, nest(path, value), swap)

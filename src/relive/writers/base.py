@@ -9,8 +9,11 @@ from typing import Any
 from torch import Tensor
 
 from relive.engine.columns import ONE_STEP
+from relive.engine.ring import WRITTEN
 from relive.parts import Part
+from relive.positions import slots_of
 from relive.storages.base import Storage, swap_dims
+from relive.storages.builtin import BuiltinStorage
 
 
 class Writer(Part, ABC):
@@ -46,6 +49,30 @@ class Writer(Part, ABC):
     def _empty(self, empty_write_count: bool = True) -> None:
         """The storage was emptied."""
 
+    @property
+    def write_count(self) -> int:
+        """The steps written to the storage so far."""
+        with self._storage._engine.lock:
+            return int(self._storage._ring().counters[WRITTEN])
+
+    @property
+    def tracks_generations(self) -> bool:
+        return self.track_generations
+
+    def generations_of(self, index: Any) -> Tensor:
+        """How often each slot was overwritten or emptied; -1 if it was never written, or if the
+        writer does not track generations. The counts belong to the storage."""
+        with self._storage._engine.lock:
+            ring = self._storage._ring()
+            slots = slots_of(index, ring, (ring.period, *ring.lane_shape))
+            unknown = slots >= ring.capacity if self.tracks_generations else slots >= 0
+            return ring.generations(slots.masked_fill(unknown, -1))
+
+    def _check(self, data: Any) -> None:
+        """With the lock held, raise if `extend` would refuse this batch."""
+        if isinstance(self._storage, BuiltinStorage):
+            self._storage._engine.columns.check(data, self._storage.ndim)
+
     def _place(self, data: Any, step_axis: int) -> Any:
         """`add` if `step_axis` is ONE_STEP, else `extend` along that dimension."""
         return self.add(data) if step_axis == ONE_STEP else self.extend(swap_dims(data, step_axis))
@@ -59,3 +86,6 @@ class ImmutableDatasetWriter(Writer):
 
     def extend(self, data: Any) -> Tensor:
         return self.add(data)  # type: ignore[no-any-return]
+
+    def _check(self, data: Any) -> None:
+        self.add(data)

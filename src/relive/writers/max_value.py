@@ -89,12 +89,7 @@ class TensorDictMaxValueWriter(Writer):
         return None if slot < 0 else slot
 
     def extend(self, data: Any) -> Tensor:
-        values = entries_of(data, self._path)
-        if values is None:
-            raise ValueError(f"the data lacks {describe(self._path)}, by which records are ranked")
-        ranks = reduce_scores(values, (count_records(data),), self.reduction, self._path)
-        if ranks.isnan().any():
-            raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
+        ranks = self._ranks(data)
         storage = self._storage
         with storage._engine.lock:
             written = storage._ring().counters[WRITTEN]
@@ -103,6 +98,19 @@ class TensorDictMaxValueWriter(Writer):
             if accepted and storage._engine.ring.counters[WRITTEN] == written:
                 storage._note_written(slots, accepted)
         return slots
+
+    def _check(self, data: Any) -> None:
+        super()._check(data)
+        self._ranks(data)
+
+    def _ranks(self, data: Any) -> Tensor:
+        values = entries_of(data, self._path)
+        if values is None:
+            raise ValueError(f"the data lacks {describe(self._path)}, by which records are ranked")
+        ranks = reduce_scores(values, (count_records(data),), self.reduction, self._path)
+        if ranks.isnan().any():
+            raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
+        return ranks
 
     def _choose_slots(self, storage: Storage, ranks: list[float]) -> tuple[Tensor, int]:
         """Each record's slot as if they came one by one, and how many were let in."""

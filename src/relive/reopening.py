@@ -14,8 +14,10 @@ from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.folder import CheckpointError, PathLike
 from relive.checkpoint.saves import loading
+from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.engine.files import FILE_NAME
 from relive.engine.store import Store
+from relive.ensembles.buffer import ReplayBufferEnsemble
 from relive.parts import Binding
 from relive.recipes import arguments_in, from_recipe
 from relive.storages.tensors import LazyMemmapStorage
@@ -34,13 +36,17 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
 }
 
 
-def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> ReplayBuffer:
+def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
     """Rebuild a buffer from the checkpoint that its `dumps` wrote to `path`.
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
     again in `options`, which are arguments of `ReplayBuffer`.
     """
     with loading(path, ReplayBuffer._role, allow_pickle=allow_pickle) as state:
+        if "_members" in state:
+            return _load_ensemble(state, options)
+        if "offline" in state:
+            return _load_mixed(state, options)
         buffer = _from_recipe(state["_recipe"], options, None)
         if "transform" not in options and "transform_factory" not in options:
             state["_transforms"] = {}
@@ -92,10 +98,7 @@ def _from_recipe(
             arguments[role] = part = from_recipe(recipe[role], role)
             if not getattr(part, "_shares_state", False):
                 _take_up(part, recipe[role], store)
-    for name in recipe["code"]:
-        if name not in options and f"{name}_factory" not in options:
-            message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
-            warnings.warn(message, stacklevel=3)
+    _warn_of_missing_code(recipe, options)
     if kind is HERReplayBuffer and "reward_fn" not in options:
         raise ValueError("the buffer's reward_fn is not stored; pass reward_fn=")
     buffer = kind.__new__(kind)
@@ -103,6 +106,36 @@ def _from_recipe(
     buffer._owns_recipe = store is None
     general.__init__(buffer, **arguments)
     return buffer
+
+
+def _load_ensemble(state: dict[str, Any], options: dict[str, Any]) -> ReplayBufferEnsemble:
+    members = [_from_recipe(recipe, {}, None) for recipe in state["_recipe"]["members"]]
+    _warn_of_missing_code(state["_recipe"], options)
+    state["_settings"] |= {name: options[name] for name in state["_settings"] if name in options}
+    ensemble = ReplayBufferEnsemble(*members, **state["_settings"] | options)
+    for saved in (*state["_members"], *[state] * ("transform" not in options)):
+        saved["_transforms"] = {}
+    ensemble._load(state)
+    return ensemble
+
+
+def _load_mixed(state: dict[str, Any], options: dict[str, Any]) -> OfflineToOnlineReplayBuffer:
+    recipe = state["_recipe"]
+    _warn_of_missing_code(recipe, options)
+    dataset = _from_recipe(recipe["offline"], {}, None)
+    storage = from_recipe(recipe["online"]["storage"], "storage")
+    mixed = OfflineToOnlineReplayBuffer(dataset, **{"online_storage": storage} | options)
+    state["offline"]["_transforms"] = {}
+    state["batch_size"] = options.get("batch_size", state["batch_size"])
+    mixed._load(state if "transform" in options else state | {"transforms": {}})
+    return mixed
+
+
+def _warn_of_missing_code(recipe: dict[str, Any], options: dict[str, Any]) -> None:
+    for name in recipe["code"]:
+        if name not in options and f"{name}_factory" not in options:
+            message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
+            warnings.warn(message, stacklevel=4)
 
 
 def _take_up(part: Any, recipe: dict[str, Any], store: Store | None) -> None:

@@ -1,0 +1,1 @@
+"""Several buffers that are sampled and written as one."""

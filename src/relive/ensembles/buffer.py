@@ -1,0 +1,306 @@
+"""Several buffers, sampled as one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+
+from relive.buffers.batch import Batch
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.checkpoint.saves import Save
+from relive.engine.items import private_copy, stack
+from relive.engine.schema import INDEX_KEY
+from relive.engine.structure import NestedKey
+from relive.engine.tensordicts import new_tensordict, put_entry
+from relive.ensembles.members import IDS_KEY, stack_batches
+from relive.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
+from relive.ensembles.routing import Routing
+from relive.parts import whole_number
+from relive.seeds import Seeds, generator_from
+
+Collate = Callable[[Any], Any]
+
+
+class ReplayBufferEnsemble(Routing):
+    """Samples `[K, batch_size / K]` records: a sub-batch from each of K members.
+
+    A batch's "index" holds each record's `buffer_ids` and its `index` there. Members' own
+    transforms apply before `transform`. `len` counts the members, and indexing gives some of them.
+
+    Args:
+        buffers: the members. Or else give their `storages`, `samplers` and `writers` as
+            ensembles, and perhaps `collate_fns`, one for each.
+        p, sample_from_all, num_buffer_sampled: see `SamplerEnsemble`.
+        collate_fn: makes one batch of the list of sub-batches; by default they are stacked.
+        routing_key: for writes, the entry that holds each record's member.
+        routing_dim: for writes, the batch dimension that has one position for each member.
+        generator: the source of randomness, of the members too.
+
+    >>> from relive import TensorStorage
+    >>> members = [ReplayBuffer(TensorStorage(torch.tensor([n]))) for n in (3, 7)]
+    >>> ReplayBufferEnsemble(*members, sample_from_all=True).sample(4)
+    tensor([[3, 3],
+            [7, 7]])
+    """
+
+    _role = "buffer"
+
+    def __init__(
+        self,
+        *buffers: ReplayBuffer,
+        storages: StorageEnsemble | None = None,
+        samplers: SamplerEnsemble | None = None,
+        writers: WriterEnsemble | None = None,
+        transform: Transform | None = None,
+        batch_size: int | None = None,
+        collate_fn: Collate | None = None,
+        collate_fns: Sequence[Collate | None] | None = None,
+        p: Any = None,
+        sample_from_all: bool = False,
+        num_buffer_sampled: int | None = None,
+        routing_key: NestedKey | None = None,
+        routing_dim: int | None = None,
+        generator: torch.Generator | None = None,
+        shared: bool = False,
+    ) -> None:
+        if routing_key is not None and routing_dim is not None:
+            raise ValueError("give routing_key or routing_dim, not both")
+        chooses = p is not None or sample_from_all or num_buffer_sampled is not None
+        if buffers and any(part is not None for part in (storages, samplers, writers, collate_fns)):
+            raise ValueError("give the members, or their storages, samplers and writers; not both")
+        if samplers is not None and chooses:
+            raise ValueError(
+                "give p, sample_from_all and num_buffer_sampled to the SamplerEnsemble"
+            )
+        super().__init__(
+            buffers or _assembled(storages, samplers, writers, collate_fns), ReplayBuffer
+        )
+        options = {
+            "p": p,
+            "sample_from_all": sample_from_all,
+            "num_buffer_sampled": num_buffer_sampled,
+        }
+        self.sampler = samplers or SamplerEnsemble(*(m.sampler for m in self._members), **options)
+        self.storage = storages or StorageEnsemble(*(m.storage for m in self._members))
+        self.writer = writers or WriterEnsemble(*(m.writer for m in self._members))
+        self.transform = (
+            transform
+            if isinstance(transform, Compose)
+            else Compose(*([] if transform is None else [transform]))
+        )
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        self.routing_key, self.routing_dim = routing_key, routing_dim
+        self._collate_fn = collate_fn
+        if (routing_key is not None or routing_dim is not None) and any(
+            member.storage.ndim > 1 or member.dim_extend or getattr(member, "max_budget", None)
+            for member in self._members
+        ):
+            raise ValueError("routed writes need members of one dimension whose writers never wait")
+        if generator is not None:
+            self.set_rng(generator)
+        if shared:
+            self.share()
+
+    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
+        """A batch; with `return_info`, also a TensorDict with its routed `index` and more."""
+        size = self._sub_batch(batch_size)
+        chosen = self.sampler._draw_members(lambda: self._available(size))
+        batches = [(number, self._members[number]._sample_exactly(size, None)) for number in chosen]
+        infos = [_routed_info(number, batch) for number, batch in batches]
+        parts = [_annotated(batch, info) for (_, batch), info in zip(batches, infos, strict=True)]
+        data = self.transform((self._collate_fn or stack_batches)(parts))
+        if not return_info:
+            return data
+        return data, stack([TensorDict(info, info[INDEX_KEY].shape) for info in infos])
+
+    def can_sample(self, batch_size: int | None = None) -> bool:
+        """Whether every member that may be drawn can serve its sub-batch."""
+        available, p = (
+            torch.tensor(self._available(self._sub_batch(batch_size))) > 0,
+            self.sampler.p,
+        )
+        return bool(
+            available.any()
+            if isinstance(p, str)
+            else (available if p is None else available[p > 0]).all()
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        while True:
+            yield self.sample()
+
+    @property
+    def write_count(self) -> int:
+        return self.writer.write_count
+
+    def stats(self) -> dict[str, Any]:
+        """The sums of the members' sizes and counters."""
+        each = [member.stats() for member in self._members]
+        total = {key: sum(s[key] for s in each) for key in ReplayBuffer.stats(self._members[0])}
+        return total | {"initialized": True, "utilization": total["size"] / total["capacity"]}
+
+    def empty(self, empty_write_count: bool = True) -> None:
+        with self._all_locked():
+            for member in self._members:
+                member.empty(empty_write_count)
+
+    def set_rng(self, generator: torch.Generator | None) -> None:
+        seeds = Seeds(generator)
+        for member in self._members:
+            member._discard_prefetched()
+        self._use_seeds(seeds)
+
+    def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
+        return self.insert_transform(len(self.transform), transform, invert=invert)
+
+    def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
+        self.transform.insert(index, Inverted(transform) if invert else transform)
+        return self
+
+    @property
+    def shared(self) -> bool:
+        return all(member.shared for member in self._members)
+
+    def share(self, shared: bool = True) -> Self:
+        """Share every member."""
+        for member in self._members:
+            member.share(shared)
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of every member's state, at one instant."""
+        with self._snapshot(lambda member, _: member.storage._snapshot()) as state:
+            copied: dict[str, Any] = private_copy(state)
+        return copied
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a saved state. If any member's does not fit, none changes."""
+        if len(saved := state_dict.get("_members", ())) != len(self):
+            raise ValueError(
+                f"expected the state of an ensemble of {len(self)}; it has {len(saved)} members"
+            )
+        settings, rng = state_dict["_settings"], state_dict["_rng"]
+        batch_size = settings["batch_size"] and whole_number("batch_size", settings["batch_size"])
+        choice = {name: settings[name] for name in ("p", "sample_from_all", "num_buffer_sampled")}
+        sampler = SamplerEnsemble(*self.sampler._members, **choice)
+        generator = None if rng is None else generator_from(rng)
+        with self.transform._loading(state_dict["_transforms"]), ExitStack() as loads:
+            for number, member in self._in_lock_order():
+                loads.enter_context(member._loading(saved[number]))
+        sampler._seeds = self.sampler._seeds
+        self.sampler, self.batch_size = sampler, batch_size
+        if generator is not None:
+            self._use_seeds(Seeds(generator))
+
+    def _use_seeds(self, seeds: Seeds) -> None:
+        """One stream for all, also in a pickled copy."""
+        self.sampler._seeds = seeds
+        for member in self._members:
+            member._use_seeds(seeds)
+
+    def _save(self, save: Save) -> None:
+        saves = [save.of(member._saved_store()) for member in self._members]
+        for each in saves:
+            each.copy_rows()
+        with self._snapshot(
+            lambda member, number: member.storage._snapshot_for(saves[number])
+        ) as state:
+            code = {"transform": len(self.transform), "collate_fn": self._collate_fn}
+            recipe = {
+                "members": [m._recipe() for m in self._members],
+                "code": [n for n in code if code[n]],
+            }
+            save.encode(self._role, state | {"_recipe": recipe})
+
+    def _load(self, state: dict[str, Any]) -> None:
+        members = state.get("_members", [])
+        for member, saved in zip(self._members, members, strict=False):
+            saved.update(member._after_hooks(saved))
+        self.load_state_dict(state)
+
+    @contextmanager
+    def _snapshot(
+        self, storage_of: Callable[[Any, int], dict[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
+        with ExitStack() as locks:
+            members: list[Any] = [None] * len(self)
+            for place, (number, member) in enumerate(self._in_lock_order()):
+                prefetched = locks.enter_context(member._still(nested=place > 0))
+                members[number] = member._snapshot_all(storage_of(member, number), prefetched)
+            yield {
+                "_members": members,
+                "_settings": self._settings(list(range(len(self)))),
+                "_transforms": self.transform.state_dict(),
+                "_rng": self.sampler._seeds.snapshot(),
+            }
+
+    def _settings(self, positions: list[int]) -> dict[str, Any]:
+        routing = {"routing_key": self.routing_key, "routing_dim": self.routing_dim}
+        return self.sampler._options_for(positions) | routing | {"batch_size": self.batch_size}
+
+    def _of(self, positions: list[int]) -> ReplayBufferEnsemble:
+        members = (self._members[number] for number in positions)
+        part = ReplayBufferEnsemble(
+            *members,
+            transform=self.transform,
+            collate_fn=self._collate_fn,
+            **self._settings(positions),
+        )
+        part.sampler._seeds = self.sampler._seeds
+        return part
+
+    def _sub_batch(self, batch_size: int | None) -> int:
+        if (size := self.batch_size if batch_size is None else batch_size) is None:
+            raise RuntimeError("no batch size: pass batch_size to the ensemble or to sample")
+        return self.sampler._sub_batch(size)
+
+    def _available(self, size: int) -> list[int]:
+        return [
+            m.sampler._available_now(m.storage, size) if m.can_sample(size) else 0
+            for m in self._members
+        ]
+
+
+def _assembled(
+    storages: StorageEnsemble | None,
+    samplers: SamplerEnsemble | None,
+    writers: WriterEnsemble | None,
+    collate_fns: Sequence[Collate | None] | None,
+) -> list[ReplayBuffer]:
+    if not isinstance(storages, StorageEnsemble):
+        raise TypeError("give the members, or a StorageEnsemble as storages")
+    given: tuple[Any, ...] = (samplers, writers, collate_fns)
+    columns: list[Any] = [[None] * len(storages) if part is None else list(part) for part in given]
+    if any(len(column) != len(storages) for column in columns):
+        raise ValueError(f"{len(storages)} storages need as many samplers, writers and collate_fns")
+    rows = zip(storages._members, *columns, storages.transforms, strict=True)
+    return [
+        ReplayBuffer(storage, sampler, writer, collate_fn, transform=transform)
+        for storage, sampler, writer, collate_fn, transform in rows
+    ]
+
+
+def _routed_info(number: int, batch: Batch) -> dict[Any, Any]:
+    index, shape = batch.info[INDEX_KEY], batch.slots.shape
+    index = torch.stack(index, -1) if isinstance(index, tuple) else index
+    routed = new_tensordict({IDS_KEY: torch.full(shape, number), INDEX_KEY: index}, shape, None)
+    return batch.info | {INDEX_KEY: routed}
+
+
+def _annotated(batch: Batch, info: dict[Any, Any]) -> Any:
+    data, shape = batch.data, batch.slots.shape
+    if not isinstance(data, TensorDictBase) or data.batch_size[: len(shape)] != shape:
+        return data
+    for key, value in info.items():
+        if key != INDEX_KEY and isinstance(value, torch.Tensor) and data.get(key, None) is None:
+            put_entry(data, key, value, len(shape))
+    routed = info[INDEX_KEY]
+    if data.ndim > len(shape):  # records with batch dimensions of their own
+        routed = routed.view(*shape, *[1] * (data.ndim - len(shape))).expand(data.shape)
+    put_entry(data, INDEX_KEY, routed, data.ndim)
+    return data

@@ -1,0 +1,121 @@
+"""What all ensembles share: indexing their members, and routing an index to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from relive.checkpoint.saves import Checkpointed
+from relive.engine.convert import to_slots
+from relive.engine.items import stack
+from relive.engine.schema import INDEX_KEY
+from relive.engine.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
+
+IDS_KEY = "buffer_ids"
+
+Member = TypeVar("Member")
+
+
+class Members(Checkpointed, Generic[Member]):
+    """An integer gives a member; a slice, list, range, array or tensor gives an ensemble."""
+
+    def __init__(self, members: Sequence[Member], kind: type) -> None:
+        if not members:
+            raise ValueError(f"{type(self).__name__} needs at least one member")
+        for member in members:
+            if not isinstance(member, kind):
+                raise TypeError(
+                    f"each member must be a {kind.__name__}; got {type(member).__name__}"
+                )
+        self._members: tuple[Any, ...] = tuple(members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            if len(index) != 1:
+                raise IndexError("an ensemble takes one index; for a record, use ensemble[i][j]")
+            (index,) = index
+        if index is Ellipsis or isinstance(index, slice):
+            return self._of(list(range(len(self))[slice(None) if index is Ellipsis else index]))
+        positions = to_slots(index)
+        if positions.ndim > 1:
+            raise IndexError(f"members take an index of one dimension; got {positions.ndim}")
+        if ((positions < -len(self)) | (positions >= len(self))).any():
+            raise IndexError(f"index {positions.tolist()} is outside the {len(self)} members")
+        return self._of(positions.tolist()) if positions.ndim else self._members[int(positions)]
+
+    def __repr__(self) -> str:
+        lines = "".join(f"{member!r},\n" for member in self._members).splitlines()
+        return "\n    ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+
+    def state_dict(self) -> dict[Any, Any]:
+        """Each member's state, by its position."""
+        return {number: member.state_dict() for number, member in enumerate(self._members)}
+
+    def load_state_dict(self, state_dict: dict[Any, Any]) -> None:
+        if set(state_dict) != set(range(len(self))):
+            raise ValueError(f"expected the states of {len(self)} members; got {len(state_dict)}")
+        before = self.state_dict()
+        try:
+            for number, member in enumerate(self._members):
+                member.load_state_dict(state_dict[number])
+        except Exception:
+            for number, member in enumerate(self._members):
+                member.load_state_dict(before[number])
+            raise
+
+    def _of(self, positions: list[int]) -> Self:
+        """The ensemble of these members."""
+        raise NotImplementedError
+
+    def _checked_ids(self, ids: Any) -> Tensor:
+        ids = to_slots(ids)
+        if ids.numel() and not 0 <= int(ids.min()) <= int(ids.max()) < len(self):
+            raise IndexError(
+                f"member ids must be from 0 to {len(self) - 1}; got {ids.unique().tolist()}"
+            )
+        checked: Tensor = ids
+        return checked
+
+    def _routes(self, routed: Any) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        """For each member that a routed index names: it, its rows as a mask, and their index."""
+        ids, index = self._checked_ids(routed[IDS_KEY]), to_slots(routed[INDEX_KEY])
+        if index.shape[: ids.ndim] != ids.shape:
+            raise ValueError(
+                f"expected one member id per row of {[*index.shape]}; got {[*ids.shape]}"
+            )
+        for number in np.unique(ids.numpy()).tolist():
+            yield self._members[number], (mask := ids == number), index[mask]
+
+
+def stack_batches(batches: list[Any]) -> Any:
+    """`stack`, several times as fast on TensorDicts that are alike."""
+    first = batches[0]
+    if type(first) is Tensor and all(type(b) is Tensor and b.shape == first.shape for b in batches):
+        return torch.stack(batches)
+    if all(type(batch) is DICT_HOLDER for batch in batches):
+        rows = [entries_of_tensordict(batch) for batch in batches]
+        outline = (rows[0].keys(), first.batch_size, first.device)
+        if all(
+            (r.keys(), b.batch_size, b.device) == outline
+            for r, b in zip(rows, batches, strict=True)
+        ):
+            try:
+                entries = {key: stack_batches([row[key] for row in rows]) for key in rows[0]}
+            except ValueError:  # tensors of different shapes
+                return stack(batches)
+            if all(type(entry) in (Tensor, TensorDict) for entry in entries.values()):
+                stacked = new_tensordict(
+                    entries, torch.Size((len(rows), *first.batch_size)), first.device
+                )
+                if first.ndim > 1 and any(first.names):
+                    stacked.names = [None, *first.names]
+                return stacked
+    return stack(batches)

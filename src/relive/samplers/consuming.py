@@ -1,0 +1,117 @@
+"""Records that are used up by being sampled."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.state import State
+from relive.parts import whole_number
+from relive.positions import Info
+from relive.samplers.base import EMPTY_MESSAGE, BuiltinSampler
+from relive.seeds import Seeds
+from relive.storages.base import Storage
+
+_NO, _YES, _ABSENT = np.array(0.0), np.array(1.0), np.array(np.nan)
+
+
+class Uses(State):
+    """How often each record was served; a tree of those that are left, and one of the others."""
+
+    kind = "uses"
+
+    def declare(self) -> None:
+        capacity = self.ring.capacity
+        self._uses = self.per_slot("uses", np.int32)
+        self._left = _native.SumTree(
+            self.derived("weights", np.float64, capacity),
+            self.derived("sums", np.float64, _native.SumTree.size(capacity)),
+            np.array([1.0, 0.0, 0.0, 1.0]),  # so that a weight is its own mass
+        )
+        self._used_up = _native.MinTree(
+            self.derived("free", np.uint64, _native.MinTree.size(capacity)), capacity
+        )
+
+    @property
+    def left(self) -> int:
+        return int(self._left.total())
+
+    def free_slots(self, count: int) -> list[int]:
+        return [slot for _, slot in self._used_up.lowest(count)]
+
+    def take(self, count: int, seeds: Seeds) -> Tensor:
+        """Up to `count` different records, each as likely as any other."""
+        chosen: list[int] = []
+
+        def draw() -> None:
+            while len(chosen) < count and self.left:
+                slots, _ = self._left.draw(min(count - len(chosen), self.left), seeds.next(), False)
+                chosen.extend(dict.fromkeys(slots.tolist()))
+                self._left.update(slots, _NO, self.ring.stored())
+            self._uses[chosen] += 1
+            self._file(np.array(chosen, np.int64))
+
+        self.update(draw)
+        return torch.tensor(chosen, dtype=torch.int64)
+
+    def appended(self, row: int, rows: int) -> None:
+        self.replaced(self.ring.slots_from(row, min(rows, self.ring.period)))
+
+    def replaced(self, slots: Tensor) -> None:
+        self._uses[slots.numpy()] = 0
+        self._file(slots.numpy())
+
+    def rebuild(self, new_slots: Tensor | None = None) -> None:
+        if new_slots is not None:
+            self._uses[new_slots.numpy()] = 0
+        stored, touched = self.ring.stored(), self.ring.touched_slots
+        self._left.rebuild(0, touched)
+        self._used_up.update(np.arange(touched), _ABSENT)
+        self._file(np.arange(stored))
+
+    def _file(self, slots: np.ndarray) -> None:
+        if len(slots):
+            left = self._uses[slots] < self.config["most"]
+            self._left.update(slots, np.where(left, _YES, _NO), self.ring.stored())
+            self._used_up.update(slots, np.where(left, _ABSENT, slots))
+
+
+class ConsumingSampler(BuiltinSampler):
+    """Serves each record `max_sample_count` times, and at most once in a batch.
+
+    A batch is short if too few records are left. The buffer's length counts those that are, and
+    its writes go to the slots of the others first. It needs `ndim=1` and a round-robin writer.
+
+    >>> from relive import ReplayBuffer
+    >>> buffer = ReplayBuffer(sampler=ConsumingSampler())
+    >>> _ = buffer.extend([1, 2, 3])
+    >>> len(buffer.sample(2)), len(buffer), len(buffer.sample(2))
+    (2, 1, 1)
+    """
+
+    _state_type = Uses
+    _consumes = True
+
+    def __init__(self, max_sample_count: int = 1) -> None:
+        self.max_sample_count = whole_number("max_sample_count", max_sample_count)
+        if self.max_sample_count >= 2**31:
+            raise ValueError(f"max_sample_count must be below 2**31; got {max_sample_count}")
+
+    def _state_config(self) -> dict[str, int]:
+        return {"most": self.max_sample_count}
+
+    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
+        uses: Uses = self._state_in(storage._engine)
+        if not uses.left:
+            raise RuntimeError(f"{EMPTY_MESSAGE}: every record has been consumed")
+        return uses.take(batch_size, self._seeds), {}
+
+    def _available(self, storage: Storage, batch_size: int) -> int:
+        storage._ring()
+        left: int = self._state_in(storage._engine).left
+        return left
+
+    def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
+        return None if self._available(storage, batch_size) else "a record that is not consumed"
