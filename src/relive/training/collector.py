@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import InteractionType, set_interaction_type
+from torch import nn
 
 from relive.training.autoreset import VectorStepper, make_stepper
 from relive.training.backlog import Backlog
 from relive.training.checks import check_count
+from relive.training.seeding import derived_seed, root_seed
 from relive.training.spaces import as_tensors, empty_rows
 from relive.training.stepping import (
     Env,
@@ -82,7 +84,9 @@ class Collector:
         self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
         self.replay_buffer = replay_buffer
         self.collected_frames = 0
-        seed = None if seed is None else check_count("seed", seed, minimum=0)
+        self.policy = policy
+        self._root_seed = root_seed(seed)
+        seed = None if seed is None else self._root_seed
 
         self.env = env_maker()
         try:
@@ -105,7 +109,7 @@ class Collector:
         self._closed = False
 
     def __iter__(self) -> Iterator[TensorDictBase]:
-        while self.collected_frames != self.total_frames:
+        while self.total_frames == -1 or self.collected_frames < self.total_frames:
             if self._closed:
                 raise RuntimeError("this collector has been shut down")
             frames = self.frames_per_batch
@@ -124,6 +128,39 @@ class Collector:
                 raise
             self.collected_frames += frames
             yield batch
+
+    def update_policy_weights_(
+        self, policy_or_weights: nn.Module | Mapping[str, Any] | None = None
+    ) -> None:
+        """Load a module's weights, or a state dict, into the policy.
+
+        With neither there is nothing to do: the collector runs the very policy that it was given.
+        """
+        if policy_or_weights is not None:
+            load_weights(self.policy, policy_or_weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The frames collected, and the seed from which a resumed run's random streams follow."""
+        return {"collected_frames": self.collected_frames, "seed": self._root_seed}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Carry on from a saved count, with new episodes that the state alone decides.
+
+        An environment cannot be saved in mid-episode, so every lane is reset and gets a new
+        trajectory id. The policy is not part of the state.
+        """
+        frames = check_count("collected_frames", state_dict["collected_frames"], minimum=0)
+        root = check_count("seed", state_dict["seed"], minimum=0)
+        _check_whole_steps("collected_frames", frames, self._lanes)
+        self.collected_frames, self._root_seed = frames, root
+        seed = derived_seed(root, frames)
+        before, self._stepper = self._stepper, make_stepper(self.env, seed)
+        if isinstance(before, VectorStepper) and before.has_reset_steps:
+            assert isinstance(self._stepper, VectorStepper)
+            self._stepper.ended = before.ended  # in some, a reset leaves the reset step due
+        self.env.action_space.seed(seed)
+        self._backlog.clear()
+        self._trajectory_ids.renew()
 
     def shutdown(self) -> None:
         """Close the environment. Calling it again does nothing."""
@@ -191,6 +228,14 @@ class Collector:
         done = batch.get(("next", "done")).numpy()
         ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
         batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(done.shape[:-1])))
+
+
+def load_weights(policy: Policy | None, source: nn.Module | Mapping[str, Any]) -> None:
+    if not isinstance(policy, nn.Module):
+        raise TypeError(
+            f"only a policy that is an nn.Module can be given weights, not {type(policy).__name__}"
+        )
+    policy.load_state_dict(source.state_dict() if isinstance(source, nn.Module) else source)
 
 
 def _check_whole_steps(name: str, frames: int, lanes: int) -> None:

@@ -1,0 +1,73 @@
+"""Hooks that do a chore once in so many batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from relive.training.checks import check_count
+
+if TYPE_CHECKING:
+    from relive.training.trainer import Trainer
+
+
+class CountsCalls:
+    """A hook whose state is the number of times that it was called."""
+
+    _calls = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"calls": self._calls}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._calls = check_count("calls", state_dict["calls"], minimum=0)
+
+
+class UpdateWeights(CountsCalls):
+    """Calls ``collector.update_policy_weights_`` after every ``update_weights_interval`` batches.
+
+    Args:
+        policy_weights_getter: returns the weights to send; by default the collector's policy's.
+    """
+
+    def __init__(
+        self,
+        collector: Any,
+        update_weights_interval: int,
+        policy_weights_getter: Callable[[], Any] | None = None,
+    ) -> None:
+        if not hasattr(collector, "update_policy_weights_"):
+            raise TypeError(f"{type(collector).__name__} has no method update_policy_weights_")
+        self.collector = collector
+        self.update_weights_interval = check_count(
+            "update_weights_interval", update_weights_interval
+        )
+        self.policy_weights_getter = policy_weights_getter
+
+    def __call__(self) -> None:
+        self._calls += 1
+        if self._calls % self.update_weights_interval == 0:
+            getter = self.policy_weights_getter
+            self.collector.update_policy_weights_(*(() if getter is None else (getter(),)))
+
+    def register(self, trainer: Trainer, name: str = "update_weights") -> None:
+        trainer.register_module(name, self)
+        trainer.register_op("post_steps", self)
+
+
+class ClearCudaCache(CountsCalls):
+    """Hands torch's unused GPU memory back to the driver, once in ``interval`` calls."""
+
+    def __init__(self, interval: int) -> None:
+        self.interval = check_count("interval", interval)
+
+    def __call__(self, *_: object) -> None:
+        self._calls += 1
+        if self._calls % self.interval == 0:
+            torch.cuda.empty_cache()
+
+    def register(self, trainer: Trainer, name: str = "clear_cuda_cache") -> None:
+        trainer.register_module(name, self)
+        trainer.register_op("pre_optim_steps", self)
