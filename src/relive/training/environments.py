@@ -3,12 +3,13 @@
 import warnings
 
 import gymnasium as gym
+import numpy as np
 
 from relive.training.stepping import Env
 
 
-def make_flat_env(env_id: str) -> Env:
-    """The environment, with its observations as vectors (one-hot where they are discrete)."""
+def make_env(env_id: str) -> Env:
+    """The environment, with observations that are images, or else vectors (one-hot if discrete)."""
     try:
         with warnings.catch_warnings():
             # Gymnasium warns of an old version, then says the same in its error if it is gone.
@@ -17,11 +18,21 @@ def make_flat_env(env_id: str) -> Env:
     except (gym.error.Error, ImportError, TypeError, ValueError) as error:
         raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
     space = env.observation_space
-    if isinstance(space, gym.spaces.Box) and len(space.shape) == 1:
+    dims = len(space.shape) if isinstance(space, gym.spaces.Box) else 0
+    if dims == 1 or has_images(env):
         return env
-    is_image = isinstance(space, gym.spaces.Box) and len(space.shape) > 2
-    if is_image or not space.is_np_flattenable:
+    if dims > 3 or not space.is_np_flattenable:
         env.close()
-        found = f"images of shape {space.shape}" if is_image else str(space)
-        raise ValueError(f"observations must flatten to a vector, but {env_id} gives {found}")
+        found = f"arrays of shape {space.shape}" if dims else str(space)
+        raise ValueError(
+            f"observations must be images or flatten to a vector, but {env_id} gives {found}"
+        )
     return gym.wrappers.FlattenObservation(env)
+
+
+def has_images(env: Env) -> bool:
+    """Whether observations have three dimensions, or are two-dimensional uint8."""
+    space = env.observation_space
+    if not isinstance(space, gym.spaces.Box):
+        return False
+    return len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8)

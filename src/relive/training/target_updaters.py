@@ -3,6 +3,8 @@
 A child module named ``target_<name>`` follows the child named ``<name>``.
 """
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -27,6 +29,12 @@ class HardUpdate:
             for online, target in self._networks:
                 target.load_state_dict(online.state_dict())
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self._steps}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._steps = check_count("steps", state_dict["steps"], minimum=0)
+
 
 class SoftUpdate:
     """On each ``step``, sets ``target = (1 - tau) * target + tau * online``.
@@ -44,15 +52,31 @@ class SoftUpdate:
             self.tau = 1 - check_fraction("eps", eps)
         else:
             raise ValueError(f"give exactly one of eps and tau, got eps={eps} and tau={tau}")
-        self._networks = _online_and_target_networks(loss_module)
+        networks = _online_and_target_networks(loss_module)
+        # Listed once, since walking the modules costs more than the update. Buffers go by
+        # name, since a module replaces them when it moves to another device.
+        self._online: list[torch.Tensor] = [p for net, _ in networks for p in net.parameters()]
+        self._target: list[torch.Tensor] = [p for _, net in networks for p in net.parameters()]
+        self._buffers = [
+            (source, copy, name)
+            for online, target in networks
+            for source, copy in zip(online.modules(), target.modules(), strict=True)
+            for name, _ in source.named_buffers(recurse=False)
+        ]
 
     def step(self) -> None:
         with torch.no_grad():
-            for online, target in self._networks:
-                for new, old in zip(online.parameters(), target.parameters(), strict=True):
-                    old.lerp_(new, self.tau)
-                for buffer, stale in zip(online.buffers(), target.buffers(), strict=True):
-                    stale.copy_(buffer)
+            torch._foreach_lerp_(self._target, self._online, self.tau)
+            for source, copy, name in self._buffers:
+                getattr(copy, name).copy_(getattr(source, name))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Empty: the targets belong to the loss module."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict:
+            raise ValueError(f"a SoftUpdate has no state, got the keys {list(state_dict)}")
 
 
 def _online_and_target_networks(loss_module: nn.Module) -> list[tuple[nn.Module, nn.Module]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from relive.training.algorithms import dqn
+from relive.training.algorithms import ddpg, dqn, ppo, sac, td3
 from relive.training.checks import check_choice
 from relive.training.config import RunConfig
 from relive.training.stepping import Env
@@ -23,6 +23,10 @@ class Algorithm(NamedTuple):
 
 ALGORITHMS = {
     "dqn": Algorithm(dqn.DQNConfig, dqn.describe_policy, dqn.make_policy, dqn.make_trainer),
+    "ddpg": Algorithm(ddpg.DDPGConfig, ddpg.describe_policy, ddpg.make_policy, ddpg.make_trainer),
+    "td3": Algorithm(td3.TD3Config, td3.describe_policy, ddpg.make_policy, td3.make_trainer),
+    "sac": Algorithm(sac.SACConfig, sac.describe_policy, sac.make_policy, sac.make_trainer),
+    "ppo": Algorithm(ppo.PPOConfig, ppo.describe_policy, ppo.make_policy, ppo.make_trainer),
 }
 
 

@@ -1,20 +1,13 @@
 """The loss of DQN (Mnih et al. 2015) and double DQN (van Hasselt et al. 2016)."""
 
-import copy
-
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torch import nn
-from torch.nn import functional
+from torch import Tensor, nn
 
-from relive.training.checks import check_choice, check_fraction
+from relive.training.checks import check_fraction
+from relive.training.losses.parts import target_of
+from relive.training.losses.rows import find_distance, per_row, td_target, value_loss
 from relive.training.networks import QValueActor
-
-DISTANCES = {
-    "l1": functional.l1_loss,
-    "l2": functional.mse_loss,
-    "smooth_l1": functional.smooth_l1_loss,
-}
 
 
 class DQNLoss(nn.Module):
@@ -43,48 +36,26 @@ class DQNLoss(nn.Module):
         priority_key: str = "td_error",
     ) -> None:
         super().__init__()
-        self._distance = DISTANCES[check_choice("loss_function", loss_function, DISTANCES)]
+        self._distance = find_distance(loss_function)
         self.double_dqn = double_dqn
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
         if isinstance(value_network, QValueActor):
             value_network = value_network.module
         self.value_network = value_network
-        self.target_value_network = copy.deepcopy(value_network).requires_grad_(False)
+        self.target_value_network = target_of(value_network)
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
-        action = _per_row(batch, "action").long().unsqueeze(-1)
+        action = per_row(batch, "action").long().unsqueeze(-1)
         value = self.value_network(batch["observation"]).gather(-1, action).squeeze(-1)
         with torch.no_grad():
-            target = self._target(batch).to(value.dtype)
-            batch.set(self.priority_key, (value - target).abs_())
-        loss = self._distance(value, target, reduction="none")
-        if batch.get("priority_weight", None) is not None:
-            loss = loss * _per_row(batch, "priority_weight")
-        return TensorDict({"loss": loss.mean()}, batch_size=())
+            target = td_target(batch, self._next_value(batch["next", "observation"]), self.gamma)
+        loss = value_loss(batch, value, target, self._distance, self.priority_key)
+        return TensorDict({"loss": loss}, batch_size=())
 
-    def _target(self, batch: TensorDictBase) -> torch.Tensor:
-        next_observation = batch["next", "observation"]
-        next_values = self.target_value_network(next_observation)
-        if self.double_dqn:
-            best = self.value_network(next_observation).argmax(-1, keepdim=True)
-            next_value = next_values.gather(-1, best).squeeze(-1)
-        else:
-            next_value = next_values.amax(-1)
-        next_value = next_value.masked_fill(_per_row(batch, ("next", "terminated")).bool(), 0.0)
-        gamma = self.gamma if batch.get("gamma", None) is None else _per_row(batch, "gamma")
-        target: torch.Tensor = _per_row(batch, ("next", "reward")) + gamma * next_value
-        return target
-
-
-def _per_row(batch: TensorDictBase, key: str | tuple[str, ...]) -> torch.Tensor:
-    """One number a row, so that ``[B]`` and ``[B, 1]`` never broadcast to ``[B, B]``."""
-    value: torch.Tensor = batch[key]
-    if value.ndim == batch.ndim:
-        return value
-    if value.shape[batch.ndim :] != (1,):
-        raise ValueError(
-            f"{key!r} must hold one number a row for a batch of shape {tuple(batch.shape)}, "
-            f"got shape {tuple(value.shape)}"
-        )
-    return value.squeeze(-1)
+    def _next_value(self, observation: Tensor) -> Tensor:
+        values: Tensor = self.target_value_network(observation)
+        if not self.double_dqn:
+            return values.amax(-1)
+        best = self.value_network(observation).argmax(-1, keepdim=True)
+        return values.gather(-1, best).squeeze(-1)

@@ -1,0 +1,35 @@
+from .async_collector import AsyncCollector as AsyncCollector
+from .collector import Collector as Collector
+from .evaluation import evaluate as evaluate
+from .exploration import AdditiveGaussianModule as AdditiveGaussianModule
+from .exploration import EGreedyModule as EGreedyModule
+from .helpers import ReplayArgsConfig as ReplayArgsConfig
+from .helpers import TrainerConfig as TrainerConfig
+from .helpers import make_replay_buffer as make_replay_buffer
+from .helpers import make_trainer as make_trainer
+from .hooks.batches import BatchSubSampler as BatchSubSampler
+from .hooks.batches import ReplayBufferTrainer as ReplayBufferTrainer
+from .hooks.batches import RewardNormalizer as RewardNormalizer
+from .hooks.batches import SelectKeys as SelectKeys
+from .hooks.logs import CountFramesLog as CountFramesLog
+from .hooks.logs import LogScalar as LogScalar
+from .hooks.logs import LogValidationReward as LogValidationReward
+from .hooks.upkeep import ClearCudaCache as ClearCudaCache
+from .hooks.upkeep import UpdateWeights as UpdateWeights
+from .loggers import CSVLogger as CSVLogger
+from .loggers import TensorboardLogger as TensorboardLogger
+from .losses.ddpg import DDPGLoss as DDPGLoss
+from .losses.dqn import DQNLoss as DQNLoss
+from .losses.ppo import ClipPPOLoss as ClipPPOLoss
+from .losses.ppo import GAE as GAE
+from .losses.sac import SACLoss as SACLoss
+from .losses.td3 import TD3Loss as TD3Loss
+from .networks import NoisyLinear as NoisyLinear
+from .networks import reset_noise as reset_noise
+from .networks import QValueActor as QValueActor
+from .policy_file import load_policy as load_policy
+from .target_updaters import HardUpdate as HardUpdate
+from .target_updaters import SoftUpdate as SoftUpdate
+from .trainer import Trainer as Trainer
+
+__all__: list[str]

@@ -1,0 +1,104 @@
+"""The settings and the wiring that all algorithms with a replay buffer share."""
+
+import dataclasses
+
+import torch
+from tensordict import TensorDictBase
+from torch import nn
+
+import relive
+from relive.training.algorithms.learning import LearningConfig, make_base_trainer
+from relive.training.checks import check_count, check_fraction, check_positive
+from relive.training.exploration import Exploration
+from relive.training.hooks.batches import ReplayBufferTrainer
+from relive.training.stepping import Env, Policy
+from relive.training.target_updaters import HardUpdate, SoftUpdate
+from relive.training.trainer import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class OffPolicyConfig(LearningConfig):
+    optim_steps_per_batch: int = 125
+    init_random_frames: int = 1_000
+    buffer_size: int = 100_000
+    n_step: int = 1
+    prioritized: bool = False
+    alpha: float = 0.6
+    beta: float = 0.4
+    priority_eps: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("optim_steps_per_batch", "buffer_size", "n_step"):
+            check_count(name, getattr(self, name))
+        check_count("init_random_frames", self.init_random_frames, minimum=0)
+        check_fraction("alpha", self.alpha)
+        check_fraction("beta", self.beta)
+        check_positive("priority_eps", self.priority_eps)
+
+
+def make_storage(env: Env, config: OffPolicyConfig) -> relive.Storage:
+    """Where ``env``'s steps are kept, each field in its own dtype."""
+    return relive.LazyTensorStorage(min(config.buffer_size, config.total_frames))
+
+
+def make_buffer(env: Env, config: OffPolicyConfig) -> relive.TensorDictReplayBuffer:
+    storage = make_storage(env, config)
+    return relive.TensorDictReplayBuffer(
+        storage=storage,
+        sampler=(
+            relive.PrioritizedSampler(
+                storage.max_size, config.alpha, config.beta, config.priority_eps
+            )
+            if config.prioritized
+            else relive.RandomSampler()
+        ),
+        sample_unit=relive.NStep(config.n_step, config.gamma) if config.n_step > 1 else None,
+        batch_size=config.batch_size,
+        generator=torch.Generator().manual_seed(config.seed),
+    )
+
+
+def make_off_policy_trainer(
+    env: Env,
+    policy: Policy,
+    loss: nn.Module,
+    config: OffPolicyConfig,
+    *,
+    target_updater: HardUpdate | SoftUpdate,
+    target_interval: int = 1,
+    exploration: Exploration | None = None,
+) -> Trainer:
+    """Acts with ``policy`` and then ``exploration``, and learns from replayed steps.
+
+    ``target_updater`` steps once in ``target_interval`` optimizer steps.
+    """
+    buffer = make_buffer(env, config)
+    trainer = make_base_trainer(
+        env,
+        policy if exploration is None else lambda step: exploration(policy(step)),
+        loss,
+        config,
+        optim_steps_per_batch=config.optim_steps_per_batch,
+        init_random_frames=config.init_random_frames,
+    )
+    ReplayBufferTrainer(buffer).register(trainer)
+
+    def update_targets() -> None:
+        if trainer.optim_steps % target_interval == 0:
+            target_updater.step()
+
+    trainer.register_module("target_updater", target_updater)
+    trainer.register_op("post_optim", update_targets)
+    if exploration is not None:
+
+        def anneal_exploration(batch: TensorDictBase) -> None:
+            exploration.step(batch.numel())
+
+        trainer.register_module("exploration", exploration)
+        trainer.register_op("batch_process", anneal_exploration)
+    if config.prioritized:
+        beta = relive.LinearScheduler(buffer, "beta", final_value=1.0, num_steps=config.batches)
+        trainer.register_module("beta_schedule", beta)
+        trainer.register_op("post_steps", beta.step)
+    return trainer

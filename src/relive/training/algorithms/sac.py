@@ -1,0 +1,56 @@
+"""Soft actor-critic, with a learnt temperature."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from relive.training.actors import Actor, TanhNormalHead
+from relive.training.algorithms.actor_critic import ActorCriticConfig, make_critics
+from relive.training.algorithms.architecture import describe
+from relive.training.algorithms.off_policy import make_off_policy_trainer
+from relive.training.bounds import ActionBounds
+from relive.training.checks import check_positive
+from relive.training.losses.sac import SACLoss
+from relive.training.networks import make_network
+from relive.training.stepping import Env
+from relive.training.target_updaters import SoftUpdate
+from relive.training.trainer import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class SACConfig(ActorCriticConfig):
+    temperature: float = 1.0
+    learn_temperature: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("temperature", self.temperature)
+
+
+def describe_policy(env: Env, config: SACConfig) -> dict[str, Any]:
+    return describe("sac", env, config)
+
+
+def make_policy(
+    observation_shape: Sequence[int], hidden_sizes: Sequence[int], low: ArrayLike, high: ArrayLike
+) -> Actor:
+    bounds = ActionBounds(low, high)
+    body = make_network(observation_shape, hidden_sizes, 2 * bounds.size)
+    return Actor(TanhNormalHead(body, bounds))
+
+
+def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: SACConfig) -> Trainer:
+    env = env_maker()
+    loss = SACLoss(
+        policy.module,
+        make_critics(env, config, count=2),
+        alpha_init=config.temperature,
+        fixed_alpha=not config.learn_temperature,
+        gamma=config.gamma,
+    )
+    updater = SoftUpdate(loss, tau=config.tau)
+    trainer = make_off_policy_trainer(env, policy, loss, config, target_updater=updater)
+    trainer.register_op("post_steps_log", lambda _: {"temperature": loss.log_alpha.exp().item()})
+    return trainer
