@@ -212,3 +212,37 @@ def test_a_bad_count_is_named(bad):
 def test_an_unfit_action_is_refused(policy, message):
     with pytest.raises(ValueError, match=message):
         list(Collector(cartpole(), policy, frames_per_batch=1, total_frames=1))
+
+
+@pytest.mark.parametrize("seed", [0, None])
+@pytest.mark.parametrize("mode", [None, "sync", "vector_entry_point"])
+def test_a_loaded_collector_starts_new_episodes_that_the_state_decides(mode, seed):
+    def build():
+        def make():
+            return gym.make_vec("CartPole-v1", 2, mode) if mode else gym.make("CartPole-v1")
+
+        return Collector(make, frames_per_batch=6, total_frames=12, seed=seed)
+
+    used, fresh = build(), build()
+    before = next(iter(used))
+    state = used.state_dict()
+    resumed = []
+    for collector in (used, fresh):
+        collector.load_state_dict(state)
+        (after,) = collector
+        resumed.append(after.exclude("collector"))
+        old_ids = before["collector", "traj_ids"]
+        assert not torch.isin(after["collector", "traj_ids"], old_ids).any()
+    assert (resumed[0] == resumed[1]).all()
+    starts = resumed[0]["observation"][..., 0, :]
+    assert (starts.abs() <= 0.05).all()
+    assert not torch.isin(starts, before["observation"]).any()
+
+
+def test_a_state_past_the_end_yields_nothing_and_a_bad_one_changes_nothing():
+    collector = Collector(cartpole(), frames_per_batch=5, total_frames=10)
+    with pytest.raises(ValueError, match="seed"):
+        collector.load_state_dict({"collected_frames": 5, "seed": "x"})
+    assert collector.collected_frames == 0
+    collector.load_state_dict({"collected_frames": 15, "seed": 0})
+    assert list(collector) == []

@@ -74,11 +74,7 @@ class Collector:
         init_random_frames: int = 0,
         seed: int | None = None,
     ) -> None:
-        if not callable(env_maker):
-            raise TypeError(
-                "env_maker must be a function that returns an environment, such as "
-                f"lambda: gymnasium.make(...), got {type(env_maker).__name__}"
-            )
+        check_env_maker(env_maker)
         self.frames_per_batch = check_count("frames_per_batch", frames_per_batch)
         self.total_frames = -1 if total_frames == -1 else check_count("total_frames", total_frames)
         self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
@@ -228,6 +224,15 @@ class Collector:
         done = batch.get(("next", "done")).numpy()
         ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
         batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(done.shape[:-1])))
+
+
+def check_env_maker(env_maker: Callable[[], Env | VectorEnv]) -> Callable[[], Env | VectorEnv]:
+    if not callable(env_maker):
+        raise TypeError(
+            "env_maker must be a function that returns an environment, such as "
+            f"lambda: gymnasium.make(...), got {type(env_maker).__name__}"
+        )
+    return env_maker
 
 
 def load_weights(policy: Policy | None, source: nn.Module | Mapping[str, Any]) -> None:

@@ -147,7 +147,7 @@ class TensorboardLogger:
             for name, value in _flat_settings(cfg).items()
         }
         # `add_hparams` would open a second event file, and TensorBoard follows only the newest.
-        for summary in hparams(settings, {}):
+        for summary in hparams(settings, {}):  # type: ignore[no-untyped-call]
             self.experiment.file_writer.add_summary(summary, self._step)
         self.experiment.flush()
 

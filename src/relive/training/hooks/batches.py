@@ -83,6 +83,9 @@ class BatchSubSampler:
             long as the longest one. Below this length that raises ``RuntimeError`` instead.
     """
 
+    _starts: torch.Tensor  # of every possible run, in the flattened batch
+    _undrawn: torch.Tensor
+
     def __init__(self, batch_size: int, sub_traj_len: int = 0, min_sub_traj_len: int = 0) -> None:
         self.batch_size = check_count("batch_size", batch_size)
         self.sub_traj_len = check_count("sub_traj_len", sub_traj_len, minimum=-1)

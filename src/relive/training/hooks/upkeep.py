@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from relive.training.checks import check_count
+from relive.training.checks import check_choice, check_count
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
+
+_STAGE_OF_UNIT = {"batches": "post_steps", "optim_steps": "post_optim"}
 
 
 class CountsCalls:
@@ -26,17 +28,20 @@ class CountsCalls:
 
 
 class UpdateWeights(CountsCalls):
-    """Calls ``collector.update_policy_weights_`` after every ``update_weights_interval`` batches.
+    """Calls ``collector.update_policy_weights_`` once in ``update_weights_interval`` batches.
 
     Args:
         policy_weights_getter: returns the weights to send; by default the collector's policy's.
+        interval_unit: ``"batches"``, or ``"optim_steps"`` to count those instead.
     """
 
     def __init__(
         self,
         collector: Any,
-        update_weights_interval: int,
+        update_weights_interval: int = 1,
         policy_weights_getter: Callable[[], Any] | None = None,
+        *,
+        interval_unit: str = "batches",
     ) -> None:
         if not hasattr(collector, "update_policy_weights_"):
             raise TypeError(f"{type(collector).__name__} has no method update_policy_weights_")
@@ -45,6 +50,7 @@ class UpdateWeights(CountsCalls):
             "update_weights_interval", update_weights_interval
         )
         self.policy_weights_getter = policy_weights_getter
+        self.interval_unit = check_choice("interval_unit", interval_unit, _STAGE_OF_UNIT)
 
     def __call__(self) -> None:
         self._calls += 1
@@ -54,7 +60,7 @@ class UpdateWeights(CountsCalls):
 
     def register(self, trainer: Trainer, name: str = "update_weights") -> None:
         trainer.register_module(name, self)
-        trainer.register_op("post_steps", self)
+        trainer.register_op(_STAGE_OF_UNIT[self.interval_unit], self)
 
 
 class ClearCudaCache(CountsCalls):

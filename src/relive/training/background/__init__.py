@@ -1,0 +1,1 @@
+"""The parts of collectors whose workers write to a buffer while the learner trains."""

@@ -1,0 +1,78 @@
+"""The learner's account of a run's frames, however orders and reports travel."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import torch
+from numpy.typing import NDArray
+from tensordict import TensorDict, TensorDictBase
+
+from relive.training.checks import check_count
+from relive.training.seeding import root_seed
+
+# NumPy, since torch would send each tensor through a shared-memory file of its own.
+Report: TypeAlias = dict[str, NDArray[Any]]
+
+_REPORTED = ("reward", "done", "terminated", "truncated")
+_MOST_UNREAD = 4096  # a learner that never iterates must not fill its memory with reports
+
+
+def report_of(batch: TensorDictBase) -> Report:
+    return {name: batch.get(("next", name)).numpy() for name in _REPORTED}
+
+
+def light_batch(report: Report) -> TensorDictBase:
+    """The rewards and end flags of a batch, in its shape."""
+    fields = {name: torch.tensor(values) for name, values in report.items()}
+    return TensorDict({"next": fields}, batch_size=report["done"].shape[:-1])
+
+
+class Ledger:
+    """Hands out the run's frames a batch at a time, so a slow worker holds up no other.
+
+    Attributes:
+        written: the frames that workers have reported.
+        underway: the number of batches ordered and not yet reported.
+        unread: the reports that the learner has yet to take, oldest first.
+    """
+
+    def __init__(self, frames_per_batch: int, total_frames: int, seed: int | None) -> None:
+        self.frames_per_batch = check_count("frames_per_batch", frames_per_batch)
+        self.total_frames = -1 if total_frames == -1 else check_count("total_frames", total_frames)
+        self.seed = root_seed(seed)
+        self.written = self.underway = self._ordered = 0
+        self.unread: deque[Report] = deque(maxlen=_MOST_UNREAD)
+
+    @property
+    def complete(self) -> bool:
+        return 0 <= self.total_frames <= self.written
+
+    def order(self, most_ahead: int | None) -> int | None:
+        """The frame at which the next batch starts, or None if there is none to collect now."""
+        if 0 <= self.total_frames <= self._ordered:
+            return None
+        if most_ahead is not None and self.underway + len(self.unread) >= most_ahead:
+            return None
+        first_frame = self._ordered
+        self._ordered += self.frames_per_batch
+        self.underway += 1
+        return first_frame
+
+    def record(self, report: Report) -> None:
+        self.underway -= 1
+        self.written += report["done"].size
+        self.unread.append(report)
+
+    def state_dict(self) -> dict[str, Any]:
+        unread = [{name: torch.tensor(r[name]) for name in _REPORTED} for r in self.unread]
+        return {"collected_frames": self.written, "seed": self.seed, "unread": unread}
+
+    def resumed(self, state: Mapping[str, Any]) -> "Ledger":
+        """A ledger for the rest of the run. It takes a ``Collector``'s state too."""
+        ledger = Ledger(self.frames_per_batch, self.total_frames, state["seed"])
+        frames = check_count("collected_frames", state["collected_frames"], minimum=0)
+        ledger.written = ledger._ordered = frames
+        for saved in state.get("unread", ()):
+            ledger.unread.append({name: saved[name].numpy().copy() for name in _REPORTED})
+        return ledger

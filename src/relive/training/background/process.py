@@ -1,0 +1,109 @@
+"""A worker in a process of its own: how it starts, and how it lives."""
+
+from __future__ import annotations
+
+import io
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle  # type: ignore[import-untyped]
+import torch
+
+from relive.training.background.noticeboard import Noticeboard
+from relive.training.background.work import Worker, pack_error
+
+if TYPE_CHECKING:
+    from relive import ReplayBuffer
+
+
+def start_worker(
+    job: bytes, buffer: ReplayBuffer, weights: Noticeboard, start_method: str, threads: int
+) -> tuple[BaseProcess, Connection]:
+    """Start a process that takes first frames, answers each with a report, and ends on None."""
+    context: Any = multiprocessing.get_context(start_method)
+    ours, theirs = context.Pipe()
+    # Large arguments would fill a pipe, and hang `start` for good if the child died importing.
+    with closing(theirs), closing(Noticeboard()) as luggage:
+        packer = _Packer(luggage, job, buffer)
+        # No daemon, since those cannot have the children that an async vector environment needs.
+        process = context.Process(
+            target=_serve, args=(theirs, packer, weights, threads), name="relive-collector"
+        )
+        with _deaf_to_ctrl_c(start_method):
+            process.start()
+    return process, ours
+
+
+class _Packer:
+    """Arrives as a noticeboard with the job and the buffer.
+
+    multiprocessing passes the buffer's files along only if it is pickled as the process starts.
+    """
+
+    def __init__(self, board: Noticeboard, job: bytes, buffer: ReplayBuffer) -> None:
+        self._board, self._content = board, (job, buffer)
+
+    def __reduce__(self) -> Any:
+        file = io.BytesIO()
+        # multiprocessing's rules for shared memory, and cloudpickle's for a lambda transform.
+        rules = {**cloudpickle.Pickler.dispatch_table, **ForkingPickler(file).dispatch_table}
+
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            dispatch_table = rules
+
+        Pickler(file).dump(self._content)
+        self._board.post(file.getvalue())
+        return self._board.__reduce__()
+
+
+@contextmanager
+def _deaf_to_ctrl_c(start_method: str) -> Iterator[None]:
+    """A process spawned within this inherits a blocked SIGINT, which covers its long imports."""
+    if start_method != "spawn":  # the fork server would pass it on to others' processes too
+        yield
+        return
+    resource_tracker.ensure_running()  # starting that unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The learner knows of this process's death by the connection's end, so nothing may inherit it.
+    os.set_inheritable(learner.fileno(), False)
+    os.register_at_fork(after_in_child=learner.close)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    torch.set_num_threads(threads)
+    try:
+        with closing(luggage):
+            job, buffer = pickle.loads(luggage.read_new() or b"")
+        with closing(Worker(job, buffer)) as worker:
+            while (first_frame := learner.recv()) is not None:
+                learner.send(worker.collect(first_frame, weights.read_new()))
+    except BaseException as error:
+        with suppress(OSError):  # the learner is gone
+            learner.send(pack_error(error, traceback.format_exc()))
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None and parent.pid is not None
+    # A fork of the parent that outlives it keeps the sentinel open, so look at the id as well.
+    with suppress(OSError):
+        while not wait([parent.sentinel], timeout=0.5):
+            os.kill(parent.pid, 0)
+    os._exit(1)

@@ -1,0 +1,276 @@
+"""A buffer and a wired trainer, each from one call."""
+
+import dataclasses
+import inspect
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from tensordict.nn import InteractionType
+from torch import nn
+
+from relive import LazyMemmapStorage, PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
+from relive.training.helper_configs import OPTIMIZERS, read_config
+from relive.training.helper_configs import ReplayArgsConfig as ReplayArgsConfig
+from relive.training.helper_configs import TrainerConfig as TrainerConfig
+from relive.training.hooks.batches import (
+    BatchSubSampler,
+    ReplayBufferTrainer,
+    RewardNormalizer,
+    SelectKeys,
+)
+from relive.training.hooks.logs import CountFramesLog, LogScalar, LogValidationReward
+from relive.training.hooks.upkeep import UpdateWeights
+from relive.training.loggers import Logger
+from relive.training.stepping import Policy
+from relive.training.trainer import Trainer
+
+_FRAMES_WITHOUT_END = 1_000_000
+
+
+def make_replay_buffer(
+    device: torch.device | str | int | None = "cpu", cfg: Any = None
+) -> TensorDictReplayBuffer:
+    """A prefetching buffer on a ``LazyMemmapStorage``, uniform or prioritized.
+
+    Args:
+        device: where the learner computes. Unless that is the CPU, batches are in pinned memory.
+        cfg: a ``ReplayArgsConfig``, or a mapping or object with any of its settings.
+
+    >>> make_replay_buffer("cpu", {"buffer_size": 1000, "prb": True}).sampler.alpha
+    0.7
+    """
+    config = read_config(ReplayArgsConfig, cfg)
+    try:
+        on_cpu = device is None or torch.device(device).type == "cpu"
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}") from None
+    size = config.buffer_size
+    return TensorDictReplayBuffer(
+        storage=LazyMemmapStorage(size, scratch_dir=config.buffer_scratch_dir),
+        sampler=PrioritizedSampler(size, alpha=0.7, beta=0.5) if config.prb else RandomSampler(),
+        pin_memory=not on_cpu,
+        prefetch=config.buffer_prefetch,
+        batch_size=config.batch_size,
+    )
+
+
+def make_trainer(
+    collector: Iterable[TensorDictBase],
+    loss_module: nn.Module,
+    recorder: Any = None,
+    target_net_updater: Any = None,
+    policy_exploration: Policy | None = None,
+    replay_buffer: TensorDictReplayBuffer | None = None,
+    logger: Logger | None = None,
+    cfg: Any = None,
+) -> Trainer:
+    """A ``Trainer`` with an optimizer for the loss's parameters, and the usual hooks.
+
+    The parts may be Relive's or TorchRL's.
+
+    Args:
+        recorder: an environment in which the policy is evaluated, greedy and exploring.
+        target_net_updater: its ``step`` follows each optimizer step.
+        policy_exploration: the policy with its exploration modules, whose ``step(frames)`` follows
+            each batch. Without it nothing is annealed, and the collector's policy is evaluated.
+        replay_buffer: by default the collector's. With none, minibatches come from the latest
+            collected batch.
+        logger: also gets the settings, if it has ``log_hparams``.
+        cfg: a ``TrainerConfig``, or a mapping or object with any of its settings.
+    """
+    if cfg is None:
+        warnings.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults", stacklevel=2)
+    buffer = _buffer_of(collector, replay_buffer)
+    batch_size = getattr(buffer, "batch_size", None) or TrainerConfig.batch_size
+    config = _with_frames(read_config(TrainerConfig, cfg, batch_size=batch_size), collector)
+    if target_net_updater is not None and not hasattr(target_net_updater, "step"):
+        raise TypeError(f"target_net_updater, {type(target_net_updater).__name__}, has no step")
+    assert config.total_frames is not None
+    trainer = Trainer(
+        collector=collector,
+        total_frames=config.total_frames,
+        optim_steps_per_batch=config.optim_steps_per_batch,
+        loss_module=loss_module,
+        optimizer=_make_optimizer(loss_module, config),
+        frame_skip=config.frame_skip,
+        logger=logger,
+        clip_grad_norm=config.clip_grad_norm,
+        clip_norm=config.clip_norm,
+        progress_bar=config.progress_bar,
+        log_interval=config.log_interval,
+        save_trainer_file=config.save_trainer_file,
+        save_trainer_interval=config.save_trainer_interval,
+    )
+    _wire_batches(trainer, buffer, config)
+    if config.noisy:
+        _wire_noise(trainer, _modules_of(loss_module, policy_exploration))
+    if config.lr_scheduler:
+        _wire_cosine_schedule(trainer, config)
+    if target_net_updater is not None:
+        trainer.register_op("post_optim", target_net_updater.step)
+        if hasattr(target_net_updater, "state_dict"):
+            trainer.register_module("target_net_updater", target_net_updater)
+    if isinstance(policy_exploration, nn.Module):
+        _wire_annealing(trainer, policy_exploration)
+    if hasattr(collector, "update_policy_weights_"):
+        UpdateWeights(collector).register(trainer)
+    if recorder is not None:
+        _wire_evaluations(trainer, recorder, policy_exploration, config)
+    _wire_logs(trainer, config)
+    if logger is not None and hasattr(logger, "log_hparams"):
+        logger.log_hparams(dataclasses.asdict(config))
+    return trainer
+
+
+def _buffer_of(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
+    written = getattr(collector, "replay_buffer", None)
+    if written is not None and given is not None and written is not given:
+        raise ValueError("the collector writes to another buffer than replay_buffer; use one")
+    is_torchrls = any(kind.__module__.startswith("torchrl.") for kind in type(collector).__mro__)
+    if written is not None and is_torchrls:
+        raise ValueError(
+            "a TorchRL collector with a replay_buffer yields no batches; "
+            "give the buffer to make_trainer alone"
+        )
+    return written if given is None else given
+
+
+def _with_frames(config: TrainerConfig, collector: Any) -> TrainerConfig:
+    """Fill in the frame counts from the collector, whose end is also the run's."""
+
+    def frames(name: str) -> int | None:
+        steps = getattr(collector, name, None)
+        known = isinstance(steps, int | float) and 0 < steps < math.inf
+        return int(steps) * config.frame_skip if steps and known else None
+
+    limits = [limit for limit in (config.total_frames, frames("total_frames")) if limit]
+    per_batch = frames("requested_frames_per_batch") or frames("frames_per_batch")
+    return dataclasses.replace(
+        config,
+        total_frames=min(limits, default=_FRAMES_WITHOUT_END),
+        frames_per_batch=per_batch or config.frames_per_batch or 1000,
+    )
+
+
+def _make_optimizer(loss_module: nn.Module, config: TrainerConfig) -> torch.optim.Optimizer:
+    if not isinstance(loss_module, nn.Module):
+        raise TypeError(f"loss_module must be an nn.Module, got {type(loss_module).__name__}")
+    parameters = [parameter for parameter in loss_module.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise ValueError(f"{type(loss_module).__name__} has no parameter that requires grad")
+    options: dict[str, Any] = {"lr": config.lr, "weight_decay": config.weight_decay}
+    if config.betas is not None or config.optimizer == "adam":
+        options["betas"] = tuple(config.betas or (0.0, 0.9))
+    optimizer: torch.optim.Optimizer = OPTIMIZERS[config.optimizer](parameters, **options)
+    return optimizer
+
+
+def _wire_batches(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
+    if config.selected_keys is not None:
+        if getattr(trainer.collector, "replay_buffer", None) is not None:
+            raise ValueError(
+                "selected_keys cannot apply, since the collector writes the buffer itself; "
+                "select the keys in a transform of the buffer"
+            )
+        SelectKeys(config.selected_keys).register(trainer)
+    if buffer is None:
+        BatchSubSampler(config.batch_size, config.sub_traj_len).register(trainer)
+    elif config.sub_traj_len > 0:
+        raise ValueError("sub_traj_len is for training without a buffer; use a SliceSampler")
+    else:
+        ReplayBufferTrainer(buffer, config.batch_size).register(trainer)
+    device = trainer.optimizer.param_groups[0]["params"][0].device
+    if device.type != "cpu":
+        trainer.register_op("process_optim_batch", lambda batch: batch.to(device))
+    if config.normalize_rewards_online:
+        RewardNormalizer(
+            config.normalize_rewards_online_decay, config.normalize_rewards_online_scale
+        ).register(trainer)
+
+
+def _modules_of(*parts: object) -> list[Any]:
+    found = (module for part in parts if isinstance(part, nn.Module) for module in part.modules())
+    return list(dict.fromkeys(found))
+
+
+def _wire_noise(trainer: Trainer, modules: list[Any]) -> None:
+    layers = [module for module in modules if hasattr(module, "reset_noise")]
+    if not layers:
+        raise ValueError("noisy is set, but neither the loss nor the policy has a noisy layer")
+
+    def reset_noise(batch: TensorDictBase) -> None:
+        for layer in layers:
+            layer.reset_noise()
+
+    trainer.register_op("process_optim_batch", reset_noise)
+
+
+def _wire_cosine_schedule(trainer: Trainer, config: TrainerConfig) -> None:
+    assert config.frames_per_batch is not None
+    batches = math.ceil(trainer.total_frames / config.frames_per_batch)
+    random_frames = getattr(trainer.collector, "init_random_frames", 0) or 0
+    idle_batches = max(math.ceil(random_frames / config.frames_per_batch) - 1, 0)
+    steps = max(batches - idle_batches, 1) * config.optim_steps_per_batch
+    # Unlike CosineAnnealingLR, this never climbs again, and it follows a resumed run's new length.
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        trainer.optimizer, lambda step: (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+    )
+    trainer.register_module("lr_scheduler", schedule)
+    trainer.register_op("post_optim", schedule.step)
+
+
+def _wire_annealing(trainer: Trainer, policy: nn.Module) -> None:
+    annealed = list(dict.fromkeys(_annealed_modules(policy)))
+
+    def anneal(batch: TensorDictBase) -> None:
+        for module in annealed:
+            module.step(frames=batch.numel())
+
+    trainer.register_module("policy_exploration", policy)
+    trainer.register_op("batch_process", anneal)
+
+
+def _annealed_modules(module: nn.Module) -> Iterator[Any]:
+    """The outermost modules with a method ``step(frames)``."""
+    step = getattr(type(module), "step", None)  # not the instance's: wrappers forward attributes
+    if callable(step) and "frames" in inspect.signature(step).parameters:
+        yield module
+    else:
+        for child in module.children():
+            yield from _annealed_modules(child)
+
+
+def _wire_evaluations(
+    trainer: Trainer, environment: Any, policy: Policy | None, config: TrainerConfig
+) -> None:
+    if policy is None and (policy := getattr(trainer.collector, "policy", None)) is None:
+        raise ValueError("a recorder needs policy_exploration, the policy to evaluate")
+    if environment is getattr(trainer.collector, "env", None):
+        raise ValueError("the recorder must be another environment than the collector's")
+    for kind, suffix in (
+        (InteractionType.DETERMINISTIC, None),
+        (InteractionType.RANDOM, "exploring"),
+    ):
+        LogValidationReward(
+            record_interval=config.record_interval,
+            record_frames=config.record_frames,
+            record_episodes=config.record_episodes,
+            frame_skip=config.frame_skip,
+            policy_exploration=policy,
+            environment=environment,
+            exploration_type=kind,
+            log_keys=config.recorder_log_keys,
+            suffix=suffix,
+            log_pbar=suffix is None,
+        ).register(trainer)
+
+
+def _wire_logs(trainer: Trainer, config: TrainerConfig) -> None:
+    LogScalar(logname="train_reward").register(trainer)
+    CountFramesLog(config.frame_skip).register(trainer)
+    optimizer = trainer.optimizer
+    trainer.register_op("pre_steps_log", lambda batch: {"lr": optimizer.param_groups[0]["lr"]})
