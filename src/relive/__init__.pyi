@@ -11,6 +11,7 @@ from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictRepla
 from .buffers.transforms import Compose as Compose
 from .buffers.updates import ConditionalUpdateResult as ConditionalUpdateResult
 from .checkpoint.folder import CheckpointError as CheckpointError
+from .checkpoint.group import CheckpointGroup as CheckpointGroup
 from .dataloader import ReplayBufferDataset as ReplayBufferDataset
 from .dataloader import StorageDataset as StorageDataset
 from .dataloader import tensordict_collate as tensordict_collate

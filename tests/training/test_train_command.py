@@ -1,10 +1,16 @@
 import csv
+import json
+import os
+import re
+import signal
 import subprocess
 import sys
+import time
 
 import gymnasium as gym
 import pytest
 import torch
+from helpers import start_process
 from omegaconf import OmegaConf
 from tensordict import TensorDict
 
@@ -54,7 +60,7 @@ def test_a_run_writes_its_files(tmp_path, capsys):
     assert train() == 0
     folder = tmp_path / "runs" / "dqn-CartPole-v1-1"
     names = {path.name for path in folder.iterdir()}
-    assert names == {"config.yaml", "metrics.csv", "curve.png", "policy.safetensors"}
+    assert names == {"config.yaml", "metrics.csv", "curve.png", "policy.safetensors", "checkpoint"}
     assert read_column(folder, "frames") == [100, 200, 250]
     assert all(1 <= score <= 30 for score in read_column(folder, "eval_return"))
     assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
@@ -123,9 +129,11 @@ def test_a_folder_in_use_is_left_alone(tmp_path, capsys):
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_best_policy(capsys):
-    assert train("--out", "run", "init_random_frames=150", "lr=1e30") == 1
+    assert train("--out", "run", "init_random_frames=150", "lr=1e30", "checkpoint_interval=50") == 1
     assert "training stopped: 'loss' is" in capsys.readouterr().err.splitlines()[-1]
     assert all(weight.abs().max() < 10 for weight in load_policy("run").parameters())
+    assert main(["train", "--resume", "run"]) == 1
+    assert "from frame 100" in capsys.readouterr().out
 
 
 def test_loading_something_else_says_so(tmp_path):
@@ -141,3 +149,115 @@ def test_help_does_not_wait_for_torch():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "key=value" in result.stdout
     assert "torch" not in {line.split()[-1] for line in result.stderr.splitlines()}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"buffer_size: 1e6\ndouble_dqn: True\nlr: 1e-4\nhidden_sizes: [8, 4]\nseed: 1",
+        b"\xef\xbb\xbf---\r\n# mine\r\nbuffer_size:\t1_000_000  # rows\r\ndouble_dqn: yes\r\n"
+        b"lr: '0.0001'\r\nhidden_sizes:\r\n  - 8\r\n  - 4\r\n\r\n",
+        "{buffer_size: 1.0E+6, lr: .0001, hidden_sizes: '8,4'}".encode("utf-16"),
+    ],
+)
+def test_config_files_are_read_as_people_save_them(data, tmp_path):
+    (tmp_path / "mine.yaml").write_bytes(data)
+    assert train("seed=7", "--config", "mine.yaml", "--out", "run") == 0
+    config = OmegaConf.load("run/config.yaml")
+    assert (config.buffer_size, config.double_dqn, config.lr) == (10**6, True, 1e-4)
+    assert (config.hidden_sizes, config.seed) == ([8, 4], 7)
+
+
+def test_the_config_of_a_run_repeats_it(tmp_path):
+    assert train("--out", "first", "hidden_sizes=[]") == 0
+    assert main(["train", "--config", "first/config.yaml", "--out", "again"]) == 0
+    assert read_column(tmp_path / "first", "loss") == read_column(tmp_path / "again", "loss")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"#" * 70_000, "larger than the 65,536 bytes"),
+        (b"a: " + b"[" * 60_000, "nest"),
+        (b"a: [[1]]", "line 1: too deeply nested"),
+        (b"a: &a " + b"x" * 30_000 + b"\nb: [" + b"*a," * 9000 + b"]", "too long"),
+        (b"a: &a [1]\nb: [*a, *a]", "line 2: settings are not nested"),
+        (b"seed: 1\ntrainer:\n  lr: 1", "line 2: settings are not nested"),
+        (b"seed: 1\nseed: 2", "line 2: 'seed' is set twice"),
+        (b"seed=1", "key: value"),
+        (b"seed: [1", "mine.yaml, line"),
+        (b"lr: \xff", "not UTF-8"),
+        (b"lr: 0,001", "lr must be a number"),
+        (b"lr:", "lr must be a number"),
+        (b"batchsize: 3", "did you mean 'batch_size'"),
+        (b"loss_function: ${oc.env:HOME}", "unknown loss_function '${oc.env:HOME}'"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_config_file_gets_one_line(data, message, tmp_path, capsys):
+    (tmp_path / "mine.yaml").write_bytes(data)
+    assert train("--config", "mine.yaml") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_run_resumes_and_finishes(number, tmp_path, capsys):
+    words = ("--out", "run", "total_frames=3000", "checkpoint_interval=300", "hidden_sizes=8")
+    metrics = tmp_path / "run" / "metrics.csv"
+    process = start_process(lambda: sys.exit(train(*words)))
+    while not metrics.exists() or "\n500," not in metrics.read_text():
+        assert process.is_alive()
+        time.sleep(0.002)
+    os.kill(process.pid, signal.SIGSTOP)
+    assert main(["train", "--resume", "run"]) == 2
+    assert "still going" in capsys.readouterr().err
+    os.kill(process.pid, number)
+    os.kill(process.pid, signal.SIGCONT)
+    process.join(100)
+    assert process.exitcode == (-number if number == signal.SIGKILL else 128 + number)
+
+    assert train(*words, "--resume", "eval_episodes=1") == 0
+    start = int(re.search(r"from frame ([\d,]+)", capsys.readouterr().out)[1].replace(",", ""))
+    assert (300 if number == signal.SIGKILL else 500) <= start < 3000
+    assert read_column(metrics.parent, "frames") == list(range(100, 3001, 100))
+    assert read_column(metrics.parent, "optim_steps") == list(range(4, 121, 4))
+    assert (
+        max(read_column(metrics.parent, "eval_return"))
+        == read_column(metrics.parent, "best_return")[-1]
+    )
+
+
+def test_a_resume_that_cannot_be_changes_nothing(tmp_path, capsys):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+    assert train("--out", "run") == 0
+    (tmp_path / "run" / "checkpoint" / "manifest.json").write_text("{")
+    before = files()
+    for words, message in [
+        ("--resume run", "manifest.json is damaged"),
+        ("--resume run lr=1", "the run has lr="),
+        ("dqn Acrobot-v1 --resume run", "has env CartPole-v1, not Acrobot-v1"),
+        ("--resume nowhere", "not the folder of a run"),
+        ("--resume", "needs the run's folder"),
+        ("--resume run --out other", "its own folder"),
+    ]:
+        capsys.readouterr()
+        assert main(["train", *words.split()]) == 2
+        assert message in capsys.readouterr().err
+    assert files() == before
+
+
+def test_eval_scores_the_saved_policy(capsys):
+    assert train("--out", "run") == 0
+    capsys.readouterr()
+    assert main(["eval", "run", "--episodes", "3", "--seed", "5", "--json"]) == 0
+    expected = evaluate(
+        load_policy("run"), gym.make("CartPole-v1"), episodes=3, max_steps=30, seed=5
+    )
+    assert json.loads(capsys.readouterr().out)["returns"] == expected.tolist()
+    assert main(["eval", "run"]) == 0
+    assert "over 20 episodes" in capsys.readouterr().out
+    assert main(["eval", "nowhere"]) == main(["eval", "run", "--episodes", "0"]) == 2

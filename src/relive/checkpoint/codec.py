@@ -51,6 +51,13 @@ class WrittenTable:
     pieces: Pieces
 
 
+@dataclass(frozen=True)
+class WrittenPage:
+    """Stands for a value that is encoded already."""
+
+    page: dict[str, Any]
+
+
 class Encoder:
     def __init__(
         self, folder: FolderWriter, tables: TableWriter, on_pickle: Callable[[Any], None]
@@ -99,6 +106,8 @@ class Encoder:
             return "bytes", self.encode(_bytes_tensor(value))
         if kind is torch.dtype:
             return "dtype", dtype_name(value)
+        if kind is WrittenPage:
+            return "page", value.page
         if kind is WrittenTable:
             self.used.update(name for piece in value.pieces.values() for name in piece if name)
             return "table", describe_table(value.columns, value.pieces)
@@ -169,6 +178,8 @@ class Decoder:
         match tag, content:
             case "pages", pages:
                 return [item for page in pages for item in self.page(page)]
+            case "page", page:
+                return self.page(page)
             case "dict", pairs:
                 return {self.decode(key): self.decode(item) for key, item in pairs}
             case "namedtuple", [name, items]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from relive.checkpoint.codec import Decoder, Encoder, WrittenTable
+from relive.checkpoint.codec import Decoder, Encoder, WrittenPage, WrittenTable
 from relive.checkpoint.folder import CheckpointError, FolderWriter, PathLike, reading, writing
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.store import Store
@@ -36,6 +36,12 @@ class Save:
         part = copy.copy(self)
         part._store = store
         return part
+
+    def nested(self, member: Checkpointed) -> WrittenPage:
+        """Save `member` as its own `dumps` would, to be a value within this save's state."""
+        part = self.of(member._saved_store())
+        member._save(part)
+        return WrittenPage(part._body["state"])
 
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""
@@ -68,7 +74,11 @@ class Save:
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:
         page = self._encoder.page(state, inline=True)
-        self._body = {"kind": kind, "piece_bytes": self._tables.piece_bytes, "state": page}
+        self._body: dict[str, Any] = {
+            "kind": kind,
+            "piece_bytes": self._tables.piece_bytes,
+            "state": page,
+        }
 
     def publish(self) -> None:
         self._folder.publish(self._body, self._encoder.used)

@@ -1,8 +1,10 @@
 """How a command fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 FAILED = 1
 MISTAKE = 2
-INTERRUPTED = 130
 
 
 class CommandError(Exception):
@@ -11,3 +13,16 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+
+
+def status_of_signal(number: int) -> int:
+    return 128 + number
+
+
+@contextmanager
+def mistakes() -> Iterator[None]:
+    """In this block, a bad value or a missing file is the user's mistake."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise CommandError(str(error), MISTAKE) from error

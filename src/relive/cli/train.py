@@ -1,25 +1,38 @@
 """``relive train``."""
 
 import argparse
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
-from relive.cli.errors import FAILED, MISTAKE, CommandError
+from relive.cli.errors import FAILED, MISTAKE, CommandError, mistakes, status_of_signal
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = (
-        "Train an agent. The run folder gets config.yaml (every setting), metrics.csv, "
-        "curve.png and policy.safetensors (the best policy)."
+    parser.usage = (
+        "%(prog)s ALGORITHM ENV [key=value ...] [--config FILE] [--out DIR] [--resume [DIR]]"
     )
-    parser.epilog = "example: relive train dqn CartPole-v1 seed=1 total_frames=2e4"
-    parser.add_argument("algorithm", metavar="ALGORITHM", help="dqn")
-    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, such as CartPole-v1")
+    parser.description = (
+        "Train an agent. The run folder gets config.yaml (every setting), metrics.csv, curve.png, "
+        "policy.safetensors (the best policy) and a checkpoint. Ctrl-C and SIGTERM save first."
+    )
+    parser.epilog = "example: relive train sac Pendulum-v1 seed=1 total_frames=2e4"
     parser.add_argument(
-        "overrides",
-        metavar="key=value",
+        "words",
+        metavar="ALGORITHM ENV key=value",
         nargs="*",
         default=[],
-        help="settings to change, such as seed, total_frames, lr, batch_size or hidden_sizes",
+        help="dqn, ddpg, td3, sac or ppo; a Gymnasium id, such as CartPole-v1; and settings to "
+        "change, such as seed, total_frames, lr, batch_size or hidden_sizes",
+    )
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        type=Path,
+        help="a YAML file of settings, which may name the algorithm and env; key=value wins",
     )
     parser.add_argument(
         "--out",
@@ -27,22 +40,36 @@ def declare(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="the run folder, new or empty (default: runs/ALGORITHM-ENV-N, the first free N)",
     )
+    parser.add_argument(
+        "--resume",
+        metavar="DIR",
+        nargs="?",
+        const="",
+        help="go on from the checkpoint of the run in DIR, or in --out",
+    )
     parser.set_defaults(execute=execute)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from relive.training.run import Run
+    with mistakes():
+        out, resume = _folder(arguments), arguments.resume is not None
+        settings = _settings(arguments.words, arguments.config, complete=not resume)
+        from relive.training.run import Run
 
-    try:
-        run = Run(arguments.algorithm, arguments.env, arguments.overrides, arguments.out)
-    except (ValueError, OSError) as error:
-        raise CommandError(str(error), MISTAKE) from error
-    except (MemoryError, RuntimeError) as error:  # torch reports a failed allocation as the latter
-        raise CommandError(f"cannot set up the run: {error}", MISTAKE) from error
+        try:
+            run = Run(settings, out, resume=resume)
+        except (MemoryError, RuntimeError) as error:  # as torch reports a failed allocation
+            raise CommandError(f"cannot set up the run: {error}", MISTAKE) from error
 
-    print(f"Training {arguments.algorithm} on {arguments.env} into {run.folder}", flush=True)
+    trainer = run.trainer
+    start = f", from frame {trainer.collected_frames:,}" if resume else ""
     try:
-        run.train()
+        with _stopping_on_signals(trainer.request_stop) as received:
+            print(
+                f"Training {run.algorithm_name} on {run.env_id} into {run.folder}{start}",
+                flush=True,
+            )
+            run.train()
     except (FloatingPointError, MemoryError, OSError) as error:
         raise CommandError(f"training stopped: {error}", FAILED) from error
     finally:
@@ -51,3 +78,56 @@ def execute(arguments: argparse.Namespace) -> None:
                 f"Best policy: mean return {run.best.mean:.1f} over {run.config.eval_episodes} "
                 f"episodes at frame {run.best.frames:,}, saved in {run.folder}"
             )
+    if received and trainer.collected_frames < trainer.total_frames:
+        raise CommandError(
+            f"stopped and saved at frame {trainer.collected_frames:,}; "
+            f"to go on: relive train --resume {shlex.quote(str(run.folder))}",
+            status_of_signal(received[0]),
+        )
+
+
+def _folder(arguments: argparse.Namespace) -> Path | None:
+    out: Path | None = arguments.out
+    if out is not None and arguments.resume and not Path(arguments.resume).exists():
+        arguments.words.append(arguments.resume)  # the next word, which argparse took for DIR
+    elif arguments.resume:
+        if out is not None and out.resolve() != Path(arguments.resume).resolve():
+            raise ValueError("a run resumes in its own folder, so --out must not name another")
+        return Path(arguments.resume)
+    if out is None and arguments.resume is not None:
+        raise ValueError("--resume needs the run's folder, after it or in --out")
+    return out
+
+
+def _settings(words: list[str], config: Path | None, *, complete: bool) -> dict[str, str]:
+    from relive.training.config_file import read_settings
+
+    settings = {} if config is None else read_settings(config)
+    positions = ["algorithm", "env"]
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not (equals or positions):
+            raise ValueError(f"expected key=value, got {word!r}")
+        settings |= {key: text} if equals else {positions.pop(0): word}
+    if complete and (missing := [key.upper() for key in positions if key not in settings]):
+        raise ValueError(f"required: {' and '.join(missing)} (see 'relive train --help')")
+    return settings
+
+
+@contextmanager
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
+    """The first Ctrl-C or SIGTERM asks to stop; a second Ctrl-C does not wait."""
+    received: list[int] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if received and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        received.append(number)
+        stop()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -3,13 +3,23 @@
 import dataclasses
 import decimal
 import os
+import reprlib
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from relive.training.checks import check_choice, check_count
+from relive.training.stepping import Env
 
 _LARGEST_INTEGER = 2**63 - 1
+# These leave learning alone. The schedules span total_frames, so that is not one of them.
+_FREE_ON_RESUME = (
+    "eval_interval",
+    "eval_episodes",
+    "eval_max_steps",
+    "checkpoint_interval",
+    "threads",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,11 +31,17 @@ class RunConfig:
     eval_interval: int = 2_500
     eval_episodes: int = 20
     eval_max_steps: int = 2_000
+    checkpoint_interval: int = 10_000
     threads: int = 1
+
+    @classmethod
+    def defaults_for(cls, env: Env) -> dict[str, Any]:
+        """The defaults that differ for this kind of environment."""
+        return {}
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, minimum=0)
-        for name in ("total_frames", "eval_interval", "eval_episodes", "eval_max_steps", "threads"):
+        for name in ("total_frames", *_FREE_ON_RESUME):
             check_count(name, getattr(self, name))
         cpus = os.cpu_count() or 1
         if self.threads > cpus:
@@ -35,20 +51,28 @@ class RunConfig:
 Config = TypeVar("Config", bound=RunConfig)
 
 
-def parse_config(config_class: type[Config], overrides: Iterable[str]) -> Config:
-    """The defaults with ``key=value`` overrides applied; of two for one key, the later wins."""
+def parse_config(
+    config_class: type[Config], defaults: Mapping[str, Any], texts: Mapping[str, str]
+) -> Config:
+    """The class's defaults, under ``defaults``, under the settings in ``texts``."""
     types = typing.get_type_hints(config_class)
-    values = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise ValueError(f"expected key=value, got {override!r}")
+    types = {field.name: types[field.name] for field in dataclasses.fields(config_class)}
+    values = dict(defaults)
+    for key, text in texts.items():
         parse, expected = _PARSERS[types[check_choice("key", key, types)]]
         try:
             values[key] = parse(text.strip())
         except (ValueError, ArithmeticError):
-            raise ValueError(f"{key} must be {expected}, got {text!r}") from None
+            raise ValueError(f"{key} must be {expected}, got {reprlib.repr(text)}") from None
     return config_class(**values)
+
+
+def check_resumable(saved: RunConfig, wanted: RunConfig) -> None:
+    for key, value in dataclasses.asdict(saved).items():
+        if getattr(wanted, key) != value and key not in _FREE_ON_RESUME:
+            raise ValueError(
+                f"the run has {key}={value}; a resume can change only {', '.join(_FREE_ON_RESUME)}"
+            )
 
 
 def _parse_integer(text: str) -> int:

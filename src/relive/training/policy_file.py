@@ -17,12 +17,12 @@ _METADATA_KEY = "relive.policy"
 
 
 def save_policy(
-    path: Path, policy: nn.Module, algorithm: str, architecture: dict[str, Any]
+    path: Path, weights: dict[str, Any], algorithm: str, architecture: dict[str, Any]
 ) -> None:
     """Replace ``path`` in one step, so that a killed run leaves a whole policy."""
     recipe = json.dumps({"algorithm": algorithm, "architecture": architecture})
     draft = path.with_suffix(".tmp")
-    draft.write_bytes(safetensors.torch.save(policy.state_dict(), {_METADATA_KEY: recipe}))
+    draft.write_bytes(safetensors.torch.save(weights, {_METADATA_KEY: recipe}))
     draft.replace(path)
 
 

@@ -1,24 +1,32 @@
 """One run of ``relive train``: an algorithm, an environment and a folder of results."""
 
+import copy
 import dataclasses
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import torch
-from omegaconf import OmegaConf
 from tensordict import TensorDictBase
 
 from relive.training.algorithms import find_algorithm
-from relive.training.config import parse_config
+from relive.training.config import check_resumable, parse_config
+from relive.training.config_file import write_settings
 from relive.training.curve import Score, draw_curve
-from relive.training.environments import make_flat_env
+from relive.training.environments import make_env
 from relive.training.evaluation import evaluate
 from relive.training.loggers import CSVLogger
 from relive.training.policy_file import POLICY_FILE, save_policy
-from relive.training.run_folder import claim_folder, claim_numbered_folder
+from relive.training.run_folder import (
+    CHECKPOINT_FOLDER,
+    claim_folder,
+    claim_numbered_folder,
+    occupy,
+    saved_settings,
+)
 from relive.training.trainer import interval_passed
 
 
@@ -26,48 +34,100 @@ class Run:
     """Checks and builds everything first and claims its folder last, so a mistake leaves no files.
 
     It takes over the process's torch seed and thread count.
+
+    Args:
+        settings: the text of ``algorithm``, ``env`` and any keys of the algorithm's config.
+        resume: go on with the run in ``out``, whose own settings are the defaults.
     """
 
-    def __init__(
-        self, algorithm_name: str, env_id: str, overrides: Iterable[str], out: Path | None
-    ) -> None:
-        algorithm = find_algorithm(algorithm_name)
-        self.config = config = parse_config(algorithm.config_class, overrides)
-        self._algorithm_name = algorithm_name
-        self._env_id = env_id
-        self._eval_env = make_flat_env(env_id)
+    def __init__(self, settings: Mapping[str, str], out: Path | None, *, resume: bool) -> None:
+        saved = saved_settings(out) if resume and out is not None else {}
+        given = saved | dict(settings)
+        self.algorithm_name, self.env_id = given.pop("algorithm"), given.pop("env")
+        for key, value in (("algorithm", self.algorithm_name), ("env", self.env_id)):
+            if (before := saved.pop(key, value)) != value:
+                raise ValueError(f"the run in {out} has {key} {before}, not {value}")
+        algorithm = find_algorithm(self.algorithm_name)
+        self._eval_env = make_env(self.env_id)
+        defaults = algorithm.config_class.defaults_for(self._eval_env)
+        self.config = config = parse_config(algorithm.config_class, defaults, given)
+        if resume:
+            check_resumable(parse_config(algorithm.config_class, defaults, saved), config)
+
         self._architecture = algorithm.describe_policy(self._eval_env, config)
         torch.set_num_threads(config.threads)
         torch.manual_seed(config.seed)
         self._policy = algorithm.make_policy(**self._architecture)
-        self._trainer = algorithm.make_trainer(lambda: make_flat_env(env_id), self._policy, config)
+        self.trainer = algorithm.make_trainer(lambda: make_env(self.env_id), self._policy, config)
+        self.trainer.register_module("run", self)
         self._scores: list[Score] = []
         self.best: Score | None = None
+        self._best_weights: dict[str, Any] = {}
+        self._started = time.perf_counter()
 
-        settings = {"algorithm": algorithm_name, "env": env_id, **dataclasses.asdict(config)}
-        text = OmegaConf.to_yaml(settings)
-        if out is None:
-            self.folder = claim_numbered_folder(Path("runs"), f"{algorithm_name}-{env_id}", text)
-        else:
-            self.folder = claim_folder(out, text)
+        self.folder = out if resume and out is not None else self._claim(out)
+        self._occupation = occupy(self.folder)
+        try:
+            self._open_files(resume)
+        except BaseException:
+            self._occupation.close()
+            raise
 
     def train(self) -> None:
         """Train. However it ends, the folder keeps the results up to the last evaluation."""
-        trainer = self._trainer
-        trainer.logger = CSVLogger(self.folder.name, self.folder.parent)
+        trainer = self.trainer
         trainer.log_interval = self.config.eval_interval  # one line for each evaluation
+        trainer.save_trainer_interval = self.config.checkpoint_interval
         trainer.register_op("post_steps_log", self._evaluate_if_due)
-        trainer.register_op("post_steps_log", self._report_pace, started=time.perf_counter())
-        try:
-            with closing(self._eval_env):
+        trainer.register_op("post_steps_log", self._report_pace)
+        with self._occupation, closing(self._eval_env):
+            try:
                 trainer.train()
-        finally:
-            if self.best is not None:
-                title = f"{self._algorithm_name} on {self._env_id}, seed {self.config.seed}"
-                draw_curve(self.folder / "curve.png", title, self._scores, self.best)
+            finally:
+                if self.best is not None:
+                    title = f"{self.algorithm_name} on {self.env_id}, seed {self.config.seed}"
+                    draw_curve(self.folder / "curve.png", title, self._scores, self.best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "scores": [list(score) for score in self._scores],
+            "best": None if self.best is None else list(self.best),
+            "best_weights": self._best_weights,
+            "seconds": time.perf_counter() - self._started,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._scores = [Score(*score) for score in state["scores"]]
+        self.best = None if state["best"] is None else Score(*state["best"])
+        self._best_weights = state["best_weights"]
+        self._started = time.perf_counter() - state["seconds"]
+
+    def _claim(self, out: Path | None) -> Path:
+        names = {"algorithm": self.algorithm_name, "env": self.env_id}
+        text = write_settings(names | dataclasses.asdict(self.config))
+        if out is None:
+            return claim_numbered_folder(Path("runs"), "-".join(names.values()), text)
+        return claim_folder(out, text)
+
+    def _open_files(self, resume: bool) -> None:
+        """A killed run's metrics and policy may be ahead of its checkpoint, and are put back."""
+        trainer = self.trainer
+        trainer.save_trainer_file = checkpoint = self.folder / CHECKPOINT_FOLDER
+        if resume and checkpoint.exists():
+            trainer.load_from_file(checkpoint)
+        else:
+            # Made whole before it gets its name, so that one that does not load is damaged.
+            trainer.save_trainer_file = draft = checkpoint.with_suffix(".tmp")
+            trainer.save_trainer(force_save=True)
+            trainer.save_trainer_file = draft.rename(checkpoint)
+        folder = self.folder.resolve()
+        logged = trainer.collected_frames if (folder / "metrics.csv").exists() else None
+        trainer.logger = CSVLogger(folder.name, folder.parent, resume_at=logged)
+        if self.best is not None:
+            self._save_best()
 
     def _evaluate_if_due(self, batch: TensorDictBase) -> dict[str, float] | None:
-        config, frames = self.config, self._trainer.collected_frames
+        config, frames = self.config, self.trainer.collected_frames
         previous = self._scores[-1].frames if self._scores else 0
         finished = frames >= config.total_frames
         if not (finished or interval_passed(previous, frames, config.eval_interval)):
@@ -85,11 +145,15 @@ class Run:
         self._scores.append(score)
         # Of equal scores the later wins: it has trained for longer.
         if self.best is None or score.mean >= self.best.mean:
-            path = self.folder / POLICY_FILE
-            save_policy(path, self._policy, self._algorithm_name, self._architecture)
-            self.best = score
+            self.trainer.check_weights()
+            self.best, self._best_weights = score, copy.deepcopy(self._policy.state_dict())
+            self._save_best()
         return {"eval_return": score.mean, "best_return": self.best.mean, "log_pbar": True}
 
-    def _report_pace(self, batch: TensorDictBase, started: float) -> dict[str, float]:
-        seconds = round(time.perf_counter() - started, 2)
-        return {"optim_steps": self._trainer.optim_steps, "seconds": seconds}
+    def _save_best(self) -> None:
+        path = self.folder / POLICY_FILE
+        save_policy(path, self._best_weights, self.algorithm_name, self._architecture)
+
+    def _report_pace(self, batch: TensorDictBase) -> dict[str, float]:
+        seconds = round(time.perf_counter() - self._started, 2)
+        return {"optim_steps": self.trainer.optim_steps, "seconds": seconds}

@@ -1,15 +1,21 @@
-"""Claims the folder that a run writes to."""
+"""The folder that a run writes to."""
 
+import fcntl
 import re
 from pathlib import Path
+from typing import IO
+
+from relive.training.config_file import read_settings
 
 CONFIG_FILE = "config.yaml"
+CHECKPOINT_FOLDER = "checkpoint"
 
 
 def claim_folder(folder: Path, config_text: str) -> Path:
     """Take a new or empty folder by writing the run's config into it."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise FileExistsError(f"{folder} already exists and is not an empty folder")
+        hint = "; --resume goes on with its run" if (folder / CONFIG_FILE).exists() else ""
+        raise FileExistsError(f"{folder} already exists and is not an empty folder{hint}")
     folder.mkdir(parents=True, exist_ok=True)
     # Exclusive creation: of two runs started together, only one gets the folder.
     with (folder / CONFIG_FILE).open("x", encoding="utf-8") as file:
@@ -27,3 +33,25 @@ def claim_numbered_folder(parent: Path, name: str, config_text: str) -> Path:
             return claim_folder(parent / f"{stem}-{number}", config_text)
         except FileExistsError:
             number += 1
+
+
+def saved_settings(folder: Path) -> dict[str, str]:
+    if not (folder / CONFIG_FILE).is_file():
+        raise FileNotFoundError(f"{folder} is not the folder of a run: it has no {CONFIG_FILE}")
+    settings = read_settings(folder / CONFIG_FILE)
+    if not {"algorithm", "env"} <= settings.keys():
+        raise ValueError(f"{folder / CONFIG_FILE} must name the run's algorithm and env")
+    return settings
+
+
+def occupy(folder: Path) -> IO[bytes]:
+    """Keep other runs out until the result is closed, or this process ends."""
+    file = (folder / CONFIG_FILE).open("rb")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise FileExistsError(f"the run in {folder} is still going") from None
+    except OSError:  # some network file systems have no such locks
+        pass
+    return file

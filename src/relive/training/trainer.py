@@ -1,16 +1,22 @@
 """The training loop. All that is specific to an algorithm is hooked into it."""
 
+import dataclasses
 import functools
+import itertools
 import math
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
 
+from relive import CheckpointGroup
 from relive.training.checks import check_choice, check_count, check_positive
 from relive.training.loggers import Logger
 from relive.training.progress import frame_progress
+from relive.training.random_state import GlobalRandomState
 
 STAGES = (
     "batch_process",
@@ -22,6 +28,22 @@ STAGES = (
     "post_steps",
     "post_steps_log",
 )
+_OWN_NAMES = ("progress", "collector", "loss_module", "optimizer", "random")
+
+
+@dataclasses.dataclass
+class _Progress:
+    frames: int = 0
+    optim_steps: int = 0
+    logged_frames: int = 0
+    unlogged: dict[str, float] = dataclasses.field(default_factory=dict)
+    on_bar: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(dataclasses.asdict(_Progress(**state)))
 
 
 class Trainer:
@@ -40,6 +62,8 @@ class Trainer:
         clip_norm: the limit on gradients, or ``None`` for no clipping.
         clip_grad_norm: limit the gradients' joint norm if true, each value if false.
         progress_bar: show progress on stderr.
+        save_trainer_file: a folder for the checkpoint, which is saved every
+            ``save_trainer_interval`` frames and when training ends without an error.
     """
 
     def __init__(
@@ -56,6 +80,8 @@ class Trainer:
         clip_norm: float | None = None,
         progress_bar: bool = True,
         log_interval: int = 10_000,
+        save_trainer_file: str | os.PathLike[str] | None = None,
+        save_trainer_interval: int = 10_000,
     ) -> None:
         self.collector = collector
         self.total_frames = check_count("total_frames", total_frames)
@@ -68,12 +94,36 @@ class Trainer:
         self.clip_norm = None if clip_norm is None else check_positive("clip_norm", clip_norm)
         self.progress_bar = progress_bar
         self.log_interval = check_count("log_interval", log_interval, minimum=0)
-        self.collected_frames = 0
-        self.optim_steps = 0
+        self.save_trainer_file = save_trainer_file
+        self.save_trainer_interval = check_count(
+            "save_trainer_interval", save_trainer_interval, minimum=0
+        )
         self._ops: dict[str, list[Callable[..., Any]]] = {stage: [] for stage in STAGES}
-        self._unlogged: dict[str, float] = {}
-        self._logged_frames = 0
-        self._on_bar: dict[str, float] = {}
+        self._modules: dict[str, Any] = {}
+        self._progress = _Progress()
+        self._saved_frames = 0
+        self._stopping = False
+
+    @property
+    def collected_frames(self) -> int:
+        return self._progress.frames
+
+    @property
+    def optim_steps(self) -> int:
+        return self._progress.optim_steps
+
+    def register_module(self, module_name: str, module: Any) -> None:
+        """Include in checkpoints a buffer, or anything with ``state_dict`` and ``load_state_dict``.
+
+        The collector, the loss module, the optimizer and the global random state always are. A
+        name that is taken gets a number.
+        """
+        CheckpointGroup({module_name: module})  # which refuses it now, and not at the first save
+        if any(module is other for other in self._modules.values()):
+            return
+        names = (f"{module_name}_{n}" if n > 1 else module_name for n in itertools.count(1))
+        name = next(name for name in names if name not in self._modules and name not in _OWN_NAMES)
+        self._modules[name] = module
 
     def register_op(self, dest: str, op: Callable[..., Any], **kwargs: Any) -> None:
         """Call ``op``, with ``kwargs``, at the stage ``dest``, after the ops already there.
@@ -89,54 +139,109 @@ class Trainer:
         self._ops[dest].append(functools.partial(op, **kwargs) if kwargs else op)
 
     def train(self) -> None:
-        """Run until ``total_frames`` or the collector's end.
+        """Run until ``total_frames``, the collector's end or ``request_stop``.
 
         Raises:
-            FloatingPointError: a loss was NaN or infinite. It has not reached the weights.
+            FloatingPointError: a loss or a weight was NaN or infinite. The last checkpoint stays.
         """
         try:
             with frame_progress(self.total_frames, visible=self.progress_bar) as show:
-                for batch in self.collector:
+                show(self.collected_frames, self._progress.on_bar)
+                for batch in self.collector if self.collected_frames < self.total_frames else ():
                     self._train_on(batch)
-                    show(self.collected_frames, self._on_bar)
-                    if self.collected_frames >= self.total_frames:
+                    show(self.collected_frames, self._progress.on_bar)
+                    if self._stopping or self.collected_frames >= self.total_frames:
                         break
-            self._flush_metrics()
+                    self.save_trainer()
+            # A run that will be resumed logs when its interval is over, as if it had not stopped.
+            paused = self._stopping and self.collected_frames < self.total_frames
+            if not (paused and self.save_trainer_file is not None):
+                self._flush_metrics()
+            self.save_trainer(force_save=True)
         finally:
+            self._stopping = False
             if hasattr(self.collector, "shutdown"):
                 self.collector.shutdown()
 
+    def request_stop(self) -> None:
+        """Make ``train`` save and return after the current batch. Safe in a signal handler."""
+        self._stopping = True
+
+    def save_trainer(self, force_save: bool = False) -> None:
+        """Write the checkpoint to ``save_trainer_file``, if there is one and a save is due."""
+        frames = self.collected_frames
+        due = interval_passed(self._saved_frames, frames, self.save_trainer_interval)
+        if self.save_trainer_file is not None and (due or force_save):
+            self.check_weights()
+            self._group().dumps(self.save_trainer_file)
+            self._saved_frames = frames
+
+    def load_from_file(self, file: str | os.PathLike[str], *, allow_pickle: bool = False) -> Self:
+        """Go on from a checkpoint of a trainer that was set up like this one."""
+        self._group().loads(file, allow_pickle=allow_pickle)
+        self._saved_frames = self.collected_frames
+        return self
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that a checkpoint holds."""
+        return self._group().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._group().load_state_dict(state_dict)
+
+    def check_weights(self) -> None:
+        """Raise ``FloatingPointError`` unless every optimized weight is finite."""
+        if not all(weight.isfinite().all() for weight in self._parameters()):
+            raise FloatingPointError(
+                f"a weight is not finite at frame {self.collected_frames:,}; "
+                "lower the learning rate"
+            )
+
+    def _group(self) -> CheckpointGroup:
+        own = (
+            self._progress,
+            self.collector,
+            self.loss_module,
+            self.optimizer,
+            GlobalRandomState(),
+        )
+        members = {n: m for n, m in zip(_OWN_NAMES, own, strict=True) if hasattr(m, "state_dict")}
+        return CheckpointGroup(members | self._modules)
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [weight for group in self.optimizer.param_groups for weight in group["params"]]
+
     def _train_on(self, batch: TensorDictBase) -> None:
-        self.collected_frames += batch.numel() * self.frame_skip
+        self._progress.frames += batch.numel() * self.frame_skip
         batch = self._process("batch_process", batch)
         self._gather_metrics("pre_steps_log", batch)
         if self.collected_frames >= getattr(self.collector, "init_random_frames", 0):
             self._optimize(batch)
         self._notify("post_steps")
         self._gather_metrics("post_steps_log", batch)
-        if interval_passed(self._logged_frames, self.collected_frames, self.log_interval):
+        if interval_passed(self._progress.logged_frames, self.collected_frames, self.log_interval):
             self._flush_metrics()
 
     def _optimize(self, collected: TensorDictBase) -> None:
         self._notify("pre_optim_steps")
-        parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        sums: dict[str, float] = {}
+        parameters = self._parameters()
+        values: dict[str, list[float]] = defaultdict(list)
         for _ in range(self.optim_steps_per_batch):
             batch = self._process("process_optim_batch", collected)
-            loss = self._total_loss(self.loss_module(batch), sums)
+            loss = self._total_loss(self.loss_module(batch), values)
             self._process("post_loss", batch)
             for parameter in parameters:
                 parameter.grad = None  # zero_grad, without its profiler scope
             torch.autograd.backward(loss)
             self._clip_gradients(parameters)
             self.optimizer.step()
-            self.optim_steps += 1
+            self._progress.optim_steps += 1
             self._notify("post_optim")
-        for name, total in sums.items():
-            self._unlogged[name] = total / self.optim_steps_per_batch
+        for name, seen in values.items():
+            self._progress.unlogged[name] = sum(seen) / len(seen)
 
-    def _total_loss(self, outputs: TensorDictBase, sums: dict[str, float]) -> torch.Tensor:
-        """Add up the loss terms, and each one's value into ``sums``."""
+    def _total_loss(self, outputs: TensorDictBase, values: dict[str, list[float]]) -> torch.Tensor:
+        """Add up the loss terms, and note each one's value in ``values``."""
         total: torch.Tensor | None = None
         for name, term in outputs.items():
             if not name.startswith("loss"):
@@ -149,7 +254,7 @@ class Trainer:
                     f"{name!r} is {value} at frame {self.collected_frames:,}; "
                     "lower the learning rate, or check the rewards and observations"
                 )
-            sums[name] = sums.get(name, 0.0) + value
+            values[name].append(value)
             total = term if total is None else total + term
         if total is None:
             raise ValueError(
@@ -186,16 +291,16 @@ class Trainer:
                 for name, value in result.items()
                 if name != "log_pbar"
             }
-            self._unlogged.update(metrics)
+            self._progress.unlogged.update(metrics)
             if result.get("log_pbar", False):
-                self._on_bar.update(metrics)
+                self._progress.on_bar.update(metrics)
 
     def _flush_metrics(self) -> None:
         if self.logger is not None:
-            for name, value in self._unlogged.items():
+            for name, value in self._progress.unlogged.items():
                 self.logger.log_scalar(name, value, step=self.collected_frames)
-        self._unlogged.clear()
-        self._logged_frames = self.collected_frames
+        self._progress.unlogged.clear()
+        self._progress.logged_frames = self.collected_frames
 
 
 def interval_passed(before: int, now: int, interval: int) -> bool:

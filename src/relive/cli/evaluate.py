@@ -1,0 +1,55 @@
+"""``relive eval``."""
+
+import argparse
+import json
+import statistics
+from contextlib import closing
+from pathlib import Path
+
+from relive.cli.errors import mistakes
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Play greedy episodes with the best policy of a run, and print its return."
+    parser.add_argument("run", metavar="RUN", type=Path, help="the folder of a relive train run")
+    parser.add_argument("--episodes", metavar="N", type=int, default=20, help="default: 20")
+    parser.add_argument(
+        "--seed", metavar="N", type=int, default=10**9, help="default: one far from a run's own"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, with every return")
+    parser.set_defaults(execute=execute)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    with mistakes():
+        from relive.training.run_folder import saved_settings
+
+        settings = saved_settings(arguments.run)
+        from rich.console import Console
+        from rich.progress import track
+
+        from relive.training import evaluate, load_policy
+        from relive.training.checks import check_count
+        from relive.training.config import RunConfig, parse_config
+        from relive.training.environments import make_env
+
+        episodes = range(check_count("--episodes", arguments.episodes))
+        seed = check_count("--seed", arguments.seed, minimum=0)
+        limit = {key: text for key, text in settings.items() if key == "eval_max_steps"}
+        max_steps = parse_config(RunConfig, {}, limit).eval_max_steps
+        policy, env = load_policy(arguments.run), make_env(settings["env"])
+
+    console = Console(stderr=True)
+    with closing(env):
+        returns = [
+            evaluate(policy, env, episodes=1, max_steps=max_steps, seed=None if n else seed).item()
+            for n in track(episodes, "playing", console=console, disable=not console.is_terminal)
+        ]
+    mean, std = statistics.fmean(returns), statistics.pstdev(returns)
+    if arguments.json:
+        print(json.dumps({"env": settings["env"], "mean": mean, "std": std, "returns": returns}))
+    else:
+        print(
+            f"{settings['env']}: mean return {mean:.1f} ± {std:.1f} over {len(returns)} episodes "
+            f"(from {min(returns):.1f} to {max(returns):.1f})"
+        )

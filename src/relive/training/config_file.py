@@ -1,0 +1,65 @@
+"""Reads a YAML file of settings as text, so that its values parse like those of ``key=value``."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MAX_BYTES = 64 << 10
+_MAX_DEPTH = 2  # a mapping whose values may be lists
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+def read_settings(path: Path) -> dict[str, str]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
+    try:
+        _check_depth(data)
+        return _settings_in(yaml.compose(data, _LOADER))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ValueError(f"{path}{line}: {error.problem}") from error
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"{path} is not UTF-8 or UTF-16 text: {error.reason}") from error
+
+
+def write_settings(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+
+
+def _check_depth(data: bytes) -> None:
+    depth = 0
+    for event in yaml.parse(data, _LOADER):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            raise _fault("too deeply nested; a value is a number, a word or a list of them", event)
+
+
+def _settings_in(root: yaml.Node | None) -> dict[str, str]:
+    if root is None or root.value == "":
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise _fault("expected lines of the form 'key: value'", root)
+    settings: dict[str, str] = {}
+    for key, value in root.value:
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
+            raise _fault("settings are not nested; a value is a number, a word or a list", key)
+        if key.value in settings:
+            raise _fault(f"{key.value!r} is set twice", key)
+        # An alias repeats its text for the price of a few bytes.
+        if sum(len(item.value) for item in items) > MAX_BYTES:
+            raise _fault(f"the value of {key.value!r} is too long", key)
+        text = ",".join(item.value for item in items)
+        settings[key.value] = f"[{text}]" if isinstance(value, yaml.SequenceNode) else text
+    return settings
+
+
+def _fault(problem: str, place: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
