@@ -11,6 +11,7 @@ from relive import (
     LazyTensorStorage,
     ListStorage,
     ReplayBuffer,
+    RoundRobinWriter,
     SamplerWithoutReplacement,
     Sequence,
 )
@@ -45,7 +46,9 @@ def test_against_a_model(kind, capacity, most, operations):
             index = (
                 [buffer.add(records[0])] if operation == "add" else buffer.extend(records).tolist()
             )
-            assert index[: len(free)] == free[: len(index)]
+            oldest = sorted((slot for slot in slots if slots[slot] in left), key=slots.get)
+            order = [*free, *range(len(slots), capacity), *oldest]
+            assert index == (order * len(index))[: len(index)]
             assert len(set(index)) == min(len(index), capacity)
             slots.update(zip(index, records, strict=True))
             made += len(records)
@@ -53,6 +56,13 @@ def test_against_a_model(kind, capacity, most, operations):
                 [r for _, r in sorted(slots.items())],
                 made,
             )
+
+
+def test_every_write_to_a_slot_is_a_generation():
+    writer = RoundRobinWriter(track_generations=True)
+    buffer = ReplayBuffer(LazyTensorStorage(3), writer=writer, consume_after_n_samples=1)
+    assert buffer.extend(torch.arange(4)).tolist() == [0, 1, 2, 0]
+    assert writer.generations_of(torch.arange(3)).tolist() == [1, 0, 0]
 
 
 def test_each_record_that_is_left_is_equally_likely():

@@ -243,3 +243,79 @@ def test_a_checkpoint_that_does_not_fit_one_member_changes_none(tmp_path):
 def test_impossible_options_are_refused(options):
     with pytest.raises((ValueError, RuntimeError)):
         three(**{"batch_size": 3} | options).sample()
+
+
+def test_no_record_is_consumed_for_a_batch_that_cannot_be_made():
+    queue, short = (member(n, consume_after_n_samples=1) for n in (6, 1))
+    for other in (short, member(0)):
+        ensemble = ReplayBufferEnsemble(queue, other, sample_from_all=True)
+        assert not ensemble.can_sample(4)
+        with pytest.raises(RuntimeError):
+            ensemble.sample(4)
+    twice = ReplayBufferEnsemble(queue, num_buffer_sampled=2)
+    with pytest.raises(RuntimeError, match="this batch takes 8"):
+        twice.sample(8)
+    assert sorted(twice.sample(6)["id"].flatten().tolist()) == list(range(6))
+
+
+def test_a_record_overwritten_by_its_own_batch_is_stale():
+    ensemble = ReplayBufferEnsemble(member(0, capacity=2), routing_key="to")
+    routed = ensemble.extend(steps(5).set("to", torch.zeros(5, dtype=torch.int64)))
+    assert routed["index_generation"].tolist() == [0, 0, 1, 1, 2]
+
+
+def test_members_whose_indices_differ_in_shape_are_updated():
+    slices, flat = member(0, sampler=SliceSampler(slice_len=2)), member(1, 50, True)
+    slices.extend(episodes(2))
+    writer = TensorDictRoundRobinWriter(track_generations=True)
+    lanes = TensorDictPrioritizedReplayBuffer(
+        1, 1, storage=LazyTensorStorage(8, ndim=2), writer=writer
+    )
+    lanes.extend(steps(1, 70).reshape(1, 1))
+    ensemble = ReplayBufferEnsemble(slices, flat, lanes, sample_from_all=True)
+    batch = ensemble.sample(6)
+    index, generation = batch["index"], batch["index_generation"]
+    assert torch.equal(ensemble.writer.generations_of(index), generation)
+    ensemble.update_if_present(index=index, generation=generation, patch={"id": batch["id"] + 1})
+    assert [m["id"].flatten().tolist() for m in (slices, flat, lanes)] == [[1, 2], [51], [71]]
+    ensemble.update_tensordict_priority(batch.set("td_error", batch["id"] / 10))
+    assert priorities_of(flat) + priorities_of(lanes) == [5, 7]
+
+
+def test_late_or_misplaced_priorities_change_no_member():
+    plain = PrioritizedReplayBuffer(1, 1, storage=LazyTensorStorage(1))
+    plain.extend(steps(1))
+    ensemble = ReplayBufferEnsemble(member(1, prioritized=True), plain, sample_from_all=True)
+    batch = ensemble.sample(2).set("td_error", torch.full((2, 1), 9.0))
+    misplaced = batch.exclude("index_generation").clone()
+    misplaced["index", "index"][1] = 5
+    with pytest.raises(IndexError):
+        ensemble.update_tensordict_priority(misplaced)
+    assert priorities_of(ensemble[0]) == [1]
+    plain.extend(steps(1))
+    ensemble.update_tensordict_priority(batch)
+    assert priorities_of(ensemble[0]) + priorities_of(plain) == [9, 1]
+
+
+def test_a_version_does_not_go_back_through_members_on_one_storage():
+    first = member(1)
+    second = TensorDictReplayBuffer(storage=first.storage, writer=first.writer)
+    result = ReplayBufferEnsemble(first, second).update_if_present(
+        index={"buffer_ids": torch.tensor([0, 1]), "index": torch.tensor([0, 0])},
+        generation=[0, 0],
+        patch={},
+        version_key="id",
+        version=torch.tensor([5, 3]),
+    )
+    assert (result.updated.tolist(), first["id"].tolist()) == ([True, False], [5])
+
+
+@pytest.mark.parametrize("wrap", [lambda buffer: buffer, ReplayBufferEnsemble])
+def test_records_with_batch_dimensions_take_their_own_index(wrap):
+    buffer = member(0)
+    buffer.extend(steps(6).reshape(2, 3))
+    batch = wrap(buffer).sample(40)
+    result = wrap(buffer).update_if_present(
+        index=batch["index"], generation=batch["index_generation"], patch={"id": -batch["id"]}
+    )
+    assert (result.updated_count, buffer["id"].tolist()) == (40, [[0, -1, -2], [-3, -4, -5]])

@@ -77,6 +77,8 @@ class Updating(Writing, Sampling):
         `require_newer`), and replaces it. Of duplicates the highest version wins, then the last.
         The writer must have `track_generations`. An invalid patch raises and changes nothing.
         """
+        if pick := self._without_record_dims(generation, index):
+            index, generation, version = map(pick, (index, generation, version))
         with self._engine.lock:
             apply, result = self._plan_update(
                 index, generation, entries_in(patch), version_key, version, require_newer
@@ -85,7 +87,10 @@ class Updating(Writing, Sampling):
         return result
 
     def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
-        """`update_if_present` as a future. It is done at once, so every later draw sees it."""
+        """`update_if_present` as a future. It is done when this returns.
+
+        Batches that were prefetched by then may still hold the old values.
+        """
         return as_future(lambda: self.update_if_present(**arguments))
 
     def set_(self, key: NestedKey, value: Any) -> Self:
@@ -125,6 +130,20 @@ class Updating(Writing, Sampling):
     def write_all(self, data: Any, end: int | None = None) -> None:
         """`buffer[:end] = data`, by default for as many records as `data` has."""
         self[: count_records(data) if end is None else end] = data
+
+    def _without_record_dims(self, generation: Any, index: Any) -> Callable[[Any], Any] | None:
+        """If a batch repeats these over its records' own batch dimensions, what undoes that."""
+        with self._engine.lock:
+            own = getattr(getattr(self._engine.columns, "schema", None), "batch", ())
+        shape = tuple(getattr(generation, "shape", ()))
+        lead = len(shape) - len(own)
+        if not own or lead < 1 or shape[lead:] != own or isinstance(index, tuple):
+            return None
+        first = (*[slice(None)] * lead, *[slice(1)] * len(own))
+        if not all((value == value[first]).all() for _, value in leaves(take_apart(index))):
+            return None
+        only = (*[slice(None)] * lead, *[0] * len(own))
+        return lambda v: v[only] if tuple(getattr(v, "shape", ()))[: len(shape)] == shape else v
 
     def _plan_update(
         self,

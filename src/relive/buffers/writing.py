@@ -98,30 +98,27 @@ class Writing(BufferCore):
         """With the lock held, raise if `_write` would refuse this batch."""
         self._writer._check(data)
 
-    def _check_priority_update(self, index: Any, priorities: Tensor) -> None:
+    def _check_priority_update(self, index: Any, priorities: Tensor | None) -> None:
         slots = slots_of(index, self._storage._ring())
         if slots.numel() and int(slots.max()) >= len(self._storage):
             raise IndexError(
                 f"index {int(slots.max())} is outside the {len(self._storage)} stored records"
             )
-        self._sampler._check_priorities(priorities.contiguous())
+        if priorities is not None:
+            self._sampler._check_priorities(priorities.contiguous())
 
     def _write_over_consumed(self, data: Any, step_axis: int) -> Any:
-        """Fill the slots of consumed records first, and then go on from the cursor."""
         store, single = self._engine, step_axis == ONE_STEP
         with store.lock:
-            count = 1 if single else count_records(data)
-            if not (slots := self._sampler._state_in(store).free_slots(count)):
+            count, stored = 1 if single else count_records(data), store.ring.stored()
+            uses = self._sampler._state_in(store)
+            if uses.left == stored and stored + count <= store.ring.period:
                 return self._writer._place(data, step_axis)
-            ring, reused, advance = store.ring, set(slots), 0
-            while len(slots) < count:
-                slot = (ring.cursor + advance) % ring.period
-                if slot not in reused or advance >= ring.period:
-                    slots.append(slot)
-                advance += 1
-            index = torch.tensor(slots[0] if single else slots)
-            transaction.replace(store, index, data, count, advance)
-            return slots[0] if single else index
+            slots = uses.slots_for(count)
+            transaction.replace(
+                store, torch.tensor(slots[0] if single else slots, dtype=torch.int64), data, count
+            )
+            return slots[0] if single else torch.tensor(slots)
 
     def _write_with_own_parts(self, data: Any, step_axis: int) -> Any:
         """Call the public methods of users' own parts, which the store cannot keep up to date."""

@@ -161,7 +161,9 @@ def _apply(store: Store, operation: int, rows: Any, slots: Tensor | None) -> Non
         ring.counters[EDITS] += 1
         store.columns.write_at(rows, slots)
         if operation == REPLACE:
-            ring.stamps[np.unique(slots[slots >= 0].numpy() // ring.lanes)] += 1
+            written = slots[slots >= 0].numpy()
+            steps = written if ring.lanes == 1 else np.unique(written // ring.lanes)
+            np.add.at(ring.stamps, steps, 1)
     ring.publish()
 
 

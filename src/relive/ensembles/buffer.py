@@ -110,7 +110,7 @@ class ReplayBufferEnsemble(Routing):
         """A batch; with `return_info`, also a TensorDict with its routed `index` and more."""
         size = self._sub_batch(batch_size)
         chosen = self.sampler._draw_members(lambda: self._available(size))
-        batches = [(number, self._members[number]._sample_exactly(size, None)) for number in chosen]
+        batches = list(zip(chosen, self._sub_batches(chosen, size), strict=True))
         infos = [_routed_info(number, batch) for number, batch in batches]
         parts = [_annotated(batch, info) for (_, batch), info in zip(batches, infos, strict=True)]
         data = self.transform((self._collate_fn or stack_batches)(parts))
@@ -259,9 +259,29 @@ class ReplayBufferEnsemble(Routing):
             raise RuntimeError("no batch size: pass batch_size to the ensemble or to sample")
         return self.sampler._sub_batch(size)
 
+    def _sub_batches(self, chosen: list[int], size: int) -> list[Batch]:
+        """Records are consumed last, and only once it is certain that the batch can be made."""
+        members = [self._members[number] for number in chosen]
+        batches = [None if m._sampler._consumes else m._sample_exactly(size, None) for m in members]
+        if all(batches):
+            return batches  # type: ignore[return-value]
+        with self._all_locked(lambda member: member._sampler._consumes):
+            for number, member in zip(chosen, members, strict=True):
+                needed = size * members.count(member)
+                if member._sampler._consumes and len(member) < needed:
+                    raise RuntimeError(
+                        f"member {number} has {len(member)} records that are not consumed, "
+                        f"and this batch takes {needed}"
+                    )
+            pairs = zip(batches, members, strict=True)
+            return [batch or member._sample_exactly(size, None) for batch, member in pairs]
+
     def _available(self, size: int) -> list[int]:
+        most = size * (1 if self.sampler.sample_from_all else self.sampler.num_buffer_sampled)
         return [
-            m.sampler._available_now(m.storage, size) if m.can_sample(size) else 0
+            m.sampler._available_now(m.storage, size)
+            if m.can_sample(size) and not (m.sampler._consumes and len(m) < most)
+            else 0
             for m in self._members
         ]
 
@@ -287,7 +307,8 @@ def _assembled(
 
 def _routed_info(number: int, batch: Batch) -> dict[Any, Any]:
     index, shape = batch.info[INDEX_KEY], batch.slots.shape
-    index = torch.stack(index, -1) if isinstance(index, tuple) else index
+    if isinstance(index, tuple):
+        index = torch.stack(index, -1) if len(index) > 1 else index[0]
     routed = new_tensordict({IDS_KEY: torch.full(shape, number), INDEX_KEY: index}, shape, None)
     return batch.info | {INDEX_KEY: routed}
 

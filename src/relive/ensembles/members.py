@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from tensordict import TensorDict
+from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
 from relive.checkpoint.saves import Checkpointed
@@ -84,15 +84,27 @@ class Members(Checkpointed, Generic[Member]):
         checked: Tensor = ids
         return checked
 
-    def _routes(self, routed: Any) -> Iterator[tuple[Any, Tensor, Tensor]]:
-        """For each member that a routed index names: it, its rows as a mask, and their index."""
-        ids, index = self._checked_ids(routed[IDS_KEY]), to_slots(routed[INDEX_KEY])
-        if index.shape[: ids.ndim] != ids.shape:
-            raise ValueError(
-                f"expected one member id per row of {[*index.shape]}; got {[*ids.shape]}"
-            )
+    def _routes(
+        self, routed: Any, stand_ins: Sequence[int] | None = None
+    ) -> Iterator[tuple[Any, Tensor, Tensor]]:
+        """For each member that a routed index names: it, its rows as a mask, and their index.
+
+        Member n's rows go to member `stand_ins[n]`.
+        """
+        ids = self._checked_ids(routed[IDS_KEY])
+        ids = ids if stand_ins is None else torch.tensor(stand_ins)[ids]
+        if isinstance(routed, LazyStackedTensorDict):  # members whose indices differ in shape
+            pieces = list(zip(ids, (row[INDEX_KEY] for row in routed.unbind(0)), strict=True))
+        else:
+            pieces = [(ids, to_slots(routed[INDEX_KEY]))]
+        for own, index in pieces:
+            if index.shape[: own.ndim] != own.shape:
+                raise ValueError(
+                    f"expected one member id per row of {[*index.shape]}; got {[*own.shape]}"
+                )
         for number in np.unique(ids.numpy()).tolist():
-            yield self._members[number], (mask := ids == number), index[mask]
+            rows = [index[own == number] for own, index in pieces if (own == number).any()]
+            yield self._members[number], ids == number, to_slots(torch.cat(rows))
 
 
 def stack_batches(batches: list[Any]) -> Any:

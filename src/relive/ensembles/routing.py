@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -20,7 +20,7 @@ from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, as_path, describe, is_batched, lookup
 from relive.ensembles.members import IDS_KEY, Members
-from relive.positions import GENERATION_KEY
+from relive.positions import GENERATION_KEY, slots_of
 
 _END_FLAGS = (("next", "done"), ("next", "truncated"))
 
@@ -76,9 +76,9 @@ class Routing(Members[ReplayBuffer]):
                 member._check_write(records)
             for member, mask, records in parts:
                 routed[INDEX_KEY][mask] = index = member._write(records, 0)
-                generations[mask] = member.writer.generations_of(index)
+                generations[mask] = member.writer.generations_of(index) - _later_writes(index)
         tracked = all(member.writer.tracks_generations for member in self._members)
-        return routed.set(GENERATION_KEY, generations) if tracked else routed
+        return routed.set(GENERATION_KEY, generations.clamp_(min=-1)) if tracked else routed
 
     def update_priority(self, index: Any, priority: Any) -> None:
         """Set priorities at a routed index, such as `batch["index"]`."""
@@ -103,20 +103,9 @@ class Routing(Members[ReplayBuffer]):
             if member.sampler._has_priorities
         ]
         with self._all_locked():
-            for member, part in parts:
-                if (
-                    values := part.get(getattr(member, "priority_key", "td_error"), None)
-                ) is not None:
-                    member.sampler._check_priorities(to_scores(values, ("priority",)))
-            for member, part in parts:
-                if hasattr(member, "update_tensordict_priority"):
-                    member.update_tensordict_priority(part)
-                elif (values := part.get("td_error", None)) is None:
-                    member.mark_update(part[INDEX_KEY])
-                else:
-                    member.update_priority(
-                        part[INDEX_KEY], reduce_scores(values, part.shape, "max", ("td_error",))
-                    )
+            steps = [_plan_priorities(member, part) for member, part in parts]
+            for step in steps:
+                step()
 
     def update_if_present(
         self,
@@ -129,6 +118,9 @@ class Routing(Members[ReplayBuffer]):
         require_newer: bool = False,
     ) -> ConditionalUpdateResult:
         """`ReplayBuffer.update_if_present` at a routed index."""
+        if pick := self._members[0]._without_record_dims(generation, index):
+            index, generation, version = map(pick, (index, generation, version))
+        stores = [member._engine for member in self._members]
         shape = to_slots(index[IDS_KEY]).shape
         entries = {path: to_tensor(value, path) for path, value in entries_in(patch).items()}
         generations, versions = (
@@ -144,7 +136,8 @@ class Routing(Members[ReplayBuffer]):
         rejected = None if versions is None else torch.zeros_like(updated)
         with self._all_locked():
             steps = []
-            for member, mask, rows in self._routes(index):
+            # Members on one storage are judged together, or a version could go backwards.
+            for member, mask, rows in self._routes(index, [stores.index(s) for s in stores]):
                 own = {path: values[mask] for path, values in entries.items()}
                 own_versions = (
                     versions[mask] if versions is not None and versions.ndim else versions
@@ -161,7 +154,7 @@ class Routing(Members[ReplayBuffer]):
         return ConditionalUpdateResult(updated, rejected)
 
     def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
-        """`update_if_present` as a future. It is done at once, so every later draw sees it."""
+        """`update_if_present` as a future. It is done when this returns."""
         return as_future(lambda: self.update_if_present(**arguments))
 
     def end_streams(self) -> None:
@@ -218,8 +211,35 @@ class Routing(Members[ReplayBuffer]):
         return sorted(enumerate(self._members), key=lambda pair: pair[1]._engine.lock_rank)
 
     @contextmanager
-    def _all_locked(self) -> Iterator[None]:
+    def _all_locked(self, wanted: Callable[[Any], bool] = lambda _: True) -> Iterator[None]:
         with ExitStack() as locks:
             for _, member in self._in_lock_order():
-                locks.enter_context(member._engine.lock)
+                if wanted(member):
+                    locks.enter_context(member._engine.lock)
             yield
+
+
+def _later_writes(index: Tensor) -> Tensor:
+    """For each write of a batch, how many later ones went to the same slot."""
+    ordered, order = index.sort(stable=True)
+    ends = torch.searchsorted(ordered, ordered, right=True)
+    return torch.empty_like(index).scatter_(0, order, ends - 1 - torch.arange(len(index)))
+
+
+def _plan_priorities(member: ReplayBuffer, part: Any) -> Callable[[], None]:
+    """With the lock held, check one member's share of a batch. Returns what applies it."""
+    key = getattr(member, "priority_key", "td_error")
+    values, ring = part.get(key, None), member.storage._ring()
+    slots = slots_of(part[INDEX_KEY], ring, (ring.rows, *ring.lane_shape))
+    if (generations := part.get(GENERATION_KEY, None)) is not None:
+        slots = ring.still_present(slots, to_slots(generations))
+    index = ring.coordinates(slots)
+    member._check_priority_update(
+        index, None if values is None else to_scores(values, as_path(key))
+    )
+    if hasattr(member, "update_tensordict_priority"):
+        return lambda: member.update_tensordict_priority(part)
+    if values is None:
+        return lambda: member.mark_update(index)
+    priorities = reduce_scores(values, part.shape, "max", as_path(key))
+    return lambda: member.update_priority(index, priorities)

@@ -18,28 +18,34 @@ _NO, _YES, _ABSENT = np.array(0.0), np.array(1.0), np.array(np.nan)
 
 
 class Uses(State):
-    """How often each record was served; a tree of those that are left, and one of the others."""
+    """How often each record was served; a tree of those that are left, and one of who goes next."""
 
     kind = "uses"
 
     def declare(self) -> None:
         capacity = self.ring.capacity
         self._uses = self.per_slot("uses", np.int32)
+        self._arrivals = self.per_slot("arrivals", np.int64)
+        self._arrived = self.array("arrived", np.int64, [0])
         self._left = _native.SumTree(
             self.derived("weights", np.float64, capacity),
             self.derived("sums", np.float64, _native.SumTree.size(capacity)),
             np.array([1.0, 0.0, 0.0, 1.0]),  # so that a weight is its own mass
         )
-        self._used_up = _native.MinTree(
-            self.derived("free", np.uint64, _native.MinTree.size(capacity)), capacity
+        self._next_to_go = _native.MinTree(
+            self.derived("turns", np.uint64, _native.MinTree.size(capacity)), capacity
         )
 
     @property
     def left(self) -> int:
         return int(self._left.total())
 
-    def free_slots(self, count: int) -> list[int]:
-        return [slot for _, slot in self._used_up.lowest(count)]
+    def slots_for(self, count: int) -> list[int]:
+        """Where new records go: over consumed ones, to unused slots, then over the oldest."""
+        queue = self._next_to_go.lowest(count)
+        unused = range(self.ring.stored(), self.ring.period)[:count]
+        slots = [s for key, s in queue if key < 0] + [*unused] + [s for key, s in queue if key >= 0]
+        return [slots[number % len(slots)] for number in range(count)]
 
     def take(self, count: int, seeds: Seeds) -> Tensor:
         """Up to `count` different records, each as likely as any other."""
@@ -57,32 +63,40 @@ class Uses(State):
         return torch.tensor(chosen, dtype=torch.int64)
 
     def appended(self, row: int, rows: int) -> None:
-        self.replaced(self.ring.slots_from(row, min(rows, self.ring.period)))
+        kept = min(rows, self.ring.period)
+        self.replaced(self.ring.slots_from((row + rows - kept) % self.ring.period, kept))
 
     def replaced(self, slots: Tensor) -> None:
-        self._uses[slots.numpy()] = 0
+        self._admit(slots.numpy())
         self._file(slots.numpy())
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
         if new_slots is not None:
-            self._uses[new_slots.numpy()] = 0
+            self._admit(new_slots.numpy())
         stored, touched = self.ring.stored(), self.ring.touched_slots
         self._left.rebuild(0, touched)
-        self._used_up.update(np.arange(touched), _ABSENT)
+        self._next_to_go.update(np.arange(touched), _ABSENT)
         self._file(np.arange(stored))
+
+    def _admit(self, slots: np.ndarray) -> None:
+        self._arrived += len(slots)
+        self._arrivals[slots] = np.arange(self._arrived[0] - len(slots), self._arrived[0])
+        self._uses[slots] = 0
 
     def _file(self, slots: np.ndarray) -> None:
         if len(slots):
             left = self._uses[slots] < self.config["most"]
             self._left.update(slots, np.where(left, _YES, _NO), self.ring.stored())
-            self._used_up.update(slots, np.where(left, _ABSENT, slots))
+            turns = np.where(left, self._arrivals[slots], slots - self.ring.capacity)
+            self._next_to_go.update(slots, turns.astype(np.float64))
 
 
 class ConsumingSampler(BuiltinSampler):
     """Serves each record `max_sample_count` times, and at most once in a batch.
 
     A batch is short if too few records are left. The buffer's length counts those that are, and
-    its writes go to the slots of the others first. It needs `ndim=1` and a round-robin writer.
+    its writes go to the slots of the others first; only a full buffer evicts its oldest. It needs
+    `ndim=1` and a round-robin writer.
 
     >>> from relive import ReplayBuffer
     >>> buffer = ReplayBuffer(sampler=ConsumingSampler())
