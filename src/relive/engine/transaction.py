@@ -56,12 +56,10 @@ def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
         return head % ring.period, count
 
 
-def replace(
-    store: Store, slots: Tensor, data: Any, writes: int | None = None, advance: int | None = None
-) -> None:
+def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -> None:
     """Put new records in stored slots, or in the free ones right after. -1 skips a record.
 
-    The cursor moves past the free slots that were filled, or by `advance`.
+    The cursor moves past the free slots that were filled.
     """
     with store.lock:
         store.settle()
@@ -73,7 +71,7 @@ def replace(
                 f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
                 f"{ring.max_size} records, and fills up in order"
             )
-        head = ring.counters[HEAD] + (len(free) if advance is None else advance)
+        head = ring.counters[HEAD] + len(free)
         writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
         rows = _stage_at(store, slots, data, head, partial=False)
         store.ring.plan(head, writes, 0)
