@@ -82,3 +82,12 @@ def test_updaters_refuse_what_they_cannot_do():
         SoftUpdate(make_loss())
     with pytest.raises(ValueError, match="no target network"):
         HardUpdate(nn.Linear(1, 1))
+
+
+def test_a_hard_update_keeps_its_count_across_a_save():
+    loss = make_loss()
+    updater, resumed = (HardUpdate(loss, value_network_update_interval=2) for _ in range(2))
+    updater.step()
+    resumed.load_state_dict(updater.state_dict())
+    resumed.step()
+    assert torch.equal(loss.target_value_network.weight, torch.eye(2))

@@ -21,7 +21,7 @@ from relive.training.trainer import Trainer
 
 @dataclasses.dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
-    temperature: float = 1.0
+    temperature: float = 0.2
     learn_temperature: bool = True
 
     def __post_init__(self) -> None:
