@@ -1,16 +1,19 @@
-"""Does ``relive train dqn CartPole-v1`` learn? Trains on each seed and scores the saved policy.
+"""Do the algorithms of ``relive train`` learn with their defaults?
 
-    python benchmarks/learning.py [key=value ...] [--seeds 1 2 3]
-
-Exits with 1 unless four seeds in five average 475 over 100 fresh episodes.
+Trains each on five seeds and scores the saved policies on 100 fresh episodes. Exits with 1 unless
+four seeds in five reach the target. With --picture, it also trains Stable-Baselines3 with the same
+hyper-parameters and draws both sets of curves.
 """
 
 import argparse
+import contextlib
 import csv
-import subprocess
+import io
+import json
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,101 +23,146 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.learning_curves import Panel, draw_panels
+from relive.cli import main as relive
 from relive.training import evaluate, load_policy
+from relive.training.algorithms import find_algorithm
 
-ENV_ID = "CartPole-v1"
-TARGET_RETURN = 475
-FRAME_LIMIT = 50_000
 SECONDS_LIMIT = 300
 FRESH_EPISODES = 100
 FRESH_SEED = 10**9  # far from the seeds that a run trains and evaluates with
 
 
+class Task(NamedTuple):
+    env_id: str
+    target: float
+    frame_limit: int
+    has_peer: bool = True
+
+
+TASKS = {
+    "sac": Task("Pendulum-v1", -200, 10_000),
+    "td3": Task("Pendulum-v1", -200, 20_000),
+    "ddpg": Task("Pendulum-v1", -200, 20_000),
+    "ppo": Task("CartPole-v1", 475, 50_000),
+    # Stable-Baselines3's DQN is neither double nor prioritized.
+    "dqn": Task("CartPole-v1", 475, 50_000, has_peer=False),
+}
+
+
 class Result(NamedTuple):
-    seed: int
+    curve: list[tuple[int, float]]  # frames, and the evaluation's mean return
     seconds: float
-    first_solved_frames: int | None
-    saved_frames: int
-    final_return: float
-    fresh_returns: torch.Tensor
+    fresh_return: float | None = None
 
     @property
-    def passed(self) -> bool:
+    def saved_frames(self) -> int:
+        return max(self.curve, key=lambda point: point[::-1])[0]
+
+    def passes(self, task: Task) -> bool:
         return (
-            self.fresh_returns.mean().item() >= TARGET_RETURN
-            and self.saved_frames <= FRAME_LIMIT
+            self.fresh_return >= task.target
+            and self.saved_frames <= task.frame_limit
             and self.seconds < SECONDS_LIMIT
         )
 
 
-def measure(seed: int, overrides: list[str], folder: Path) -> Result:
-    command = [sys.executable, "-m", "relive", "train", "dqn", ENV_ID, *overrides, f"seed={seed}"]
-    started = time.perf_counter()
-    subprocess.run([*command, "--out", str(folder)], check=True, stdout=subprocess.DEVNULL)
-    seconds = time.perf_counter() - started
-
-    with (folder / "metrics.csv").open(newline="") as file:
-        curve = {int(row["frames"]): float(row["eval_return"]) for row in csv.DictReader(file)}
-    solved = (frames for frames, score in curve.items() if score >= TARGET_RETURN)
-    with gym.make(ENV_ID) as env:
+def train_relive(algorithm: str, seed: int) -> Result:
+    env_id = TASKS[algorithm].env_id
+    with tempfile.TemporaryDirectory() as folder, gym.make(env_id) as env:
+        started = time.perf_counter()
+        with contextlib.redirect_stdout(io.StringIO()):
+            status = relive(["train", algorithm, env_id, f"seed={seed}", "--out", folder])
+        seconds = time.perf_counter() - started
+        if status:
+            sys.exit(status)
+        with Path(folder, "metrics.csv").open(newline="") as file:
+            curve = [
+                (int(row["frames"]), float(row["eval_return"])) for row in csv.DictReader(file)
+            ]
         fresh = evaluate(load_policy(folder), env, episodes=FRESH_EPISODES, seed=FRESH_SEED + seed)
-    return Result(
-        seed=seed,
-        seconds=seconds,
-        first_solved_frames=next(solved, None),
-        saved_frames=max(curve, key=lambda frames: (curve[frames], frames)),
-        final_return=curve[max(curve)],
-        fresh_returns=fresh,
-    )
+    return Result(curve, seconds, fresh.mean().item())
 
 
-def tabulate(results: list[Result]) -> Table:
-    table = Table(box=box.MARKDOWN)
-    for heading in (
-        "seed",
-        "seconds",
-        f"first {TARGET_RETURN} at",
-        "last eval",
-        "saved at",
-        "fresh mean",
-        "fresh min",
-        "passed",
-    ):
-        table.add_column(heading, justify="right")
-    for result in results:
-        table.add_row(
-            str(result.seed),
-            f"{result.seconds:.0f}",
-            "never" if result.first_solved_frames is None else f"{result.first_solved_frames:,}",
-            f"{result.final_return:.1f}",
-            f"{result.saved_frames:,}",
-            f"{result.fresh_returns.mean():.1f}",
-            f"{result.fresh_returns.min():.0f}",
-            "yes" if result.passed else "no",
-        )
+def train_sb3(algorithm: str, seed: int) -> Result:
+    from benchmarks.sb3_agents import learn_with_evaluations
+
+    config = find_algorithm(algorithm).config_class(seed=seed)
+    started = time.perf_counter()
+    curve = learn_with_evaluations(algorithm, TASKS[algorithm].env_id, config)
+    return Result(curve, time.perf_counter() - started)
+
+
+def remembered(folder: Path, train: Callable[[str, int], Result], name: str, seed: int) -> Result:
+    file = folder / f"{train.__name__}-{name}-{seed}.json"
+    if not file.exists():
+        file.write_text(json.dumps(train(name, seed)))
+    return Result(*json.loads(file.read_text()))
+
+
+def tabulate(results: dict[str, list[Result]], seeds: list[int]) -> Table:
+    headings = ("Algorithm", "Seed", "Seconds", "Target first met at", "Last evaluation")
+    table = Table(*headings, "Saved at", "Fresh mean", "Passed", box=box.MARKDOWN)
+    for name, runs in results.items():
+        task = TASKS[name]
+        for seed, run in zip(seeds, runs, strict=True):
+            met = (f"{frames:,}" for frames, score in run.curve if score >= task.target)
+            table.add_row(
+                name,
+                str(seed),
+                f"{run.seconds:.0f}",
+                next(met, "never"),
+                f"{run.curve[-1][1]:.1f}",
+                f"{run.saved_frames:,}",
+                f"{run.fresh_return:.1f}",
+                "yes" if run.passes(task) else "NO",
+            )
     return table
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("overrides", metavar="key=value", nargs="*", help="passed to relive train")
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
+    parser.add_argument("algorithms", nargs="*", help=f"any of {', '.join(TASKS)}; all by default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--picture", type=Path, help="where to draw the curves")
+    parser.add_argument("--keep", type=Path, help="a folder for results; those in it are reused")
     arguments = parser.parse_args()
+    if unknown := set(arguments.algorithms) - set(TASKS):
+        parser.error(f"unknown algorithm {unknown.pop()!r}; choose from {', '.join(TASKS)}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        results = [
-            measure(seed, arguments.overrides, Path(scratch, str(number)))
-            for number, seed in enumerate(arguments.seeds)
-        ]
-    passed = sum(result.passed for result in results)
-    Console(width=100).print(tabulate(results))
-    print(
-        f"{passed} of {len(results)} seeds average {TARGET_RETURN} or more over {FRESH_EPISODES} "
-        f"fresh episodes, within {FRAME_LIMIT:,} frames and {SECONDS_LIMIT} seconds"
-    )
-    return 0 if 5 * passed >= 4 * len(results) else 1
+        folder = arguments.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+
+        def on_each_seed(train: Callable[[str, int], Result], name: str) -> list[Result]:
+            return [remembered(folder, train, name, seed) for seed in arguments.seeds]
+
+        results = {name: on_each_seed(train_relive, name) for name in arguments.algorithms or TASKS}
+        if arguments.picture:
+            panels = []
+            for name, runs in results.items():
+                task, curves = TASKS[name], {"Relive": [run.curve for run in runs]}
+                if task.has_peer:
+                    curves["Stable-Baselines3"] = [r.curve for r in on_each_seed(train_sb3, name)]
+                panels.append(Panel(f"{name.upper()} on {task.env_id}", task.target, curves))
+            draw_panels(arguments.picture, panels)
+
+    Console(width=120).print(tabulate(results, arguments.seeds))
+    all_met = True
+    for name, runs in results.items():
+        task = TASKS[name]
+        passed = sum(run.passes(task) for run in runs)
+        all_met &= 5 * passed >= 4 * len(runs)
+        print(
+            f"{name}: {passed} of {len(runs)} seeds average {task.target} or more on "
+            f"{task.env_id}, within {task.frame_limit:,} frames and {SECONDS_LIMIT} seconds"
+        )
+    return 0 if all_met else 1
 
 
 if __name__ == "__main__":
