@@ -2,10 +2,9 @@ import gc
 import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import gymnasium as gym
@@ -165,6 +164,10 @@ def test_an_exception_arrives_with_its_type_and_traceback_and_stops_the_others()
         with pytest.raises(OutOfFuelError):
             collector.update_policy_weights_()
         eventually(lambda: not workers())
+    buffer = weakref.ref(collector.replay_buffer)
+    del collector
+    gc.collect()
+    assert buffer() is None
 
 
 def test_a_failure_cancels_a_wait_for_samples_and_is_never_silent():
@@ -188,21 +191,23 @@ def test_a_forgotten_collector_takes_its_workers_along():
     eventually(lambda: is_gone(pid) and not workers())
 
 
-def test_a_spawned_worker_outlives_an_early_ctrl_c_but_not_its_parent():
-    script = (
-        "import multiprocessing, os, signal, gymnasium as gym, relive.training as training\n"
-        "buffer = training.make_replay_buffer('cpu', {'buffer_size': 100})\n"
-        "collector = training.AsyncCollector(lambda: gym.make('CartPole-v1'),\n"
-        "    replay_buffer=buffer, frames_per_batch=10**7, total_frames=-1)\n"
-        "collector.policy = lambda step: (print(os.getpid(), flush=True), signal.pause())\n"
-        "collector.start()\n"
-        "os.kill(multiprocessing.active_children()[0].pid, signal.SIGINT)\n"
-        "collector.wait(1)"
-    )
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
-        pid = int(parent.stdout.readline())
-        parent.kill()
-    eventually(lambda: is_gone(pid))
+def test_a_spawned_worker_outlives_an_early_ctrl_c_but_not_its_parent(tmp_path):
+    def stuck_policy(step):
+        (tmp_path / str(os.getpid())).touch()
+        signal.pause()
+
+    def learn():
+        collector = collect(policy=stuck_policy, start_method="spawn")
+        collector.start()
+        os.kill(workers()[0].pid, signal.SIGINT)
+        collector.wait(1, timeout=100)
+
+    parent = multiprocessing.get_context("fork").Process(target=learn)
+    parent.start()
+    eventually(lambda: any(tmp_path.iterdir()) or not parent.is_alive())
+    parent.kill()
+    (marker,) = tmp_path.iterdir()
+    eventually(lambda: is_gone(marker.name))
 
 
 def test_a_trainer_resumes_with_exactly_the_frames_that_its_checkpoint_holds(tmp_path):

@@ -14,7 +14,7 @@ from torch import nn
 from relive import ReplayBuffer
 from relive.training.background.ledger import Ledger, light_batch
 from relive.training.background.noticeboard import Noticeboard
-from relive.training.background.pool import Pool
+from relive.training.background.pool import Pool, kill_all
 from relive.training.background.process import start_worker
 from relive.training.background.work import PolicyWeights, pack_jobs
 from relive.training.checks import check_choice, check_count
@@ -188,7 +188,8 @@ class AsyncCollector:
             self._env_makers, self.policy, pool.ledger, self.init_random_frames
         )
         # Runs when this object is freed, and at exit before multiprocessing waits for children.
-        multiprocessing.util.Finalize(self, pool.kill, exitpriority=0)
+        # It must not hold the pool, whose failure's traceback would keep this object alive.
+        multiprocessing.util.Finalize(self, kill_all, (pool.processes,), exitpriority=0)
         try:
             for job in jobs:
                 pool.add(

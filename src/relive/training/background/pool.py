@@ -66,10 +66,8 @@ class Pool:
             self._thread.join()
 
     def kill(self) -> None:
-        """Takes no lock, since the garbage collector may call it in any thread."""
-        self.dismissed = True
-        for process in self.processes:
-            process.kill()
+        self._dismiss()
+        kill_all(self.processes)
 
     def _dismiss(self) -> None:
         with self.changed:
@@ -112,6 +110,12 @@ class Pool:
                 self._dismiss()
             self.changed.notify_all()
         return None
+
+
+def kill_all(processes: list[BaseProcess]) -> None:
+    """Takes no lock, since the garbage collector may call it in any thread."""
+    for process in processes:
+        process.kill()
 
 
 def _send(connection: Connection, order: int | None) -> None:
