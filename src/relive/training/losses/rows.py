@@ -19,8 +19,8 @@ DISTANCES: dict[str, Distance] = {
 }
 
 
-def find_distance(name: str) -> Distance:
-    return DISTANCES[check_choice("loss_function", name, DISTANCES)]
+def find_distance(name: str, argument: str = "loss_function") -> Distance:
+    return DISTANCES[check_choice(argument, name, DISTANCES)]
 
 
 def as_rows(value: Tensor, batch: TensorDictBase, label: str) -> Tensor:
