@@ -16,7 +16,7 @@ demo: setup
 	$(VENV)/bin/relive train dqn CartPole-v1
 
 test: setup
-	$(VENV)/bin/python -m pytest -q -n 2
+	$(VENV)/bin/python -m pytest -q -n 2 --dist loadgroup
 
 lint: setup
 	$(VENV)/bin/ruff check .

@@ -15,7 +15,7 @@ from rich.console import Console
 from benchmarks import race
 from benchmarks.workloads import Settings
 
-SUITES = ("core", "trajectories", "ensembles", "growth", "sharing", "checkpoints")
+SUITES = ("core", "trajectories", "ensembles", "growth", "sharing", "checkpoints", "distributed")
 
 
 def main() -> None:

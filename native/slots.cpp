@@ -173,6 +173,7 @@ class Ring {
 }  // namespace
 
 void bind_slots(nb::module_& module) {
+  module.def("name_writer", [](int64_t name) { writer_name = name; });
   pthread_atfork(nullptr, nullptr, [] { writer_name = 0; });
   module.def("draw_uniform", draw_uniform);
   module.def("draw_shuffled", draw_shuffled);

@@ -181,6 +181,7 @@ class SumTree {
   }
 
   double total() const { return sums_[levels_.starts.back()]; }
+  double least() const { return least_[levels_.starts.back()]; }  // 0 if no mass is positive
 
   // Slots and their importance weights. The whole batch descends together, so that the cache
   // misses of one level overlap.
@@ -199,9 +200,8 @@ class SumTree {
       int64_t last = level ? (masses - below) / kFan - 1 : levels_.leaves - 1;
       descend({masses, below, last, nodes, targets.data(), count});
     }
-    double least = least_[levels_.starts.back()];
     for (int64_t i = 0; i < count; ++i) {
-      double ratio = least / sums_[nodes[i]], beta = settings_->beta;
+      double ratio = least() / sums_[nodes[i]], beta = settings_->beta;
       if (double_weights) weights.as<double>()[i] = std::pow(ratio, beta);
       else if (ratio < std::numeric_limits<float>::min()) weights.as<float>()[i] = std::pow(ratio, beta);
       else weights.as<float>()[i] = std::pow(static_cast<float>(ratio), static_cast<float>(beta));
@@ -313,6 +313,7 @@ void bind_trees(nb::module_& module) {
       .def("fill", &SumTree::fill)
       .def("rebuild", &SumTree::rebuild)
       .def("total", &SumTree::total)
+      .def("least", &SumTree::least)
       .def("draw", &SumTree::draw);
   nb::class_<MinTree>(module, "MinTree")
       .def(nb::init<Array<uint64_t>, int64_t>())

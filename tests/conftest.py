@@ -31,3 +31,10 @@ def any_storage(request):
 @pytest.fixture(params=["LazyTensorStorage", "LazyMemmapStorage"])
 def tensor_storage(request):
     return getattr(relive, request.param)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from ray_cluster import start_cluster
+
+    yield from start_cluster()

@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import torch
 from scipy import stats
-from tensordict import TensorDict
+from tensordict import TensorDict, is_tensorclass
 
 
 def steps(count, first=0):
@@ -39,6 +39,8 @@ def assert_same(left, right):
     assert type(left) is type(right)
     if isinstance(left, torch.Tensor):
         torch.testing.assert_close(left, right, rtol=0, atol=0, equal_nan=True)
+    elif is_tensorclass(left):
+        assert_same(left.to_tensordict(), right.to_tensordict())
     elif hasattr(left, "keys"):
         assert set(left.keys()) == set(right.keys())
         for key, value in left.items():

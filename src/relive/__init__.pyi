@@ -18,6 +18,10 @@ from .dataloader import tensordict_collate as tensordict_collate
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
 from .datasets.offline import prefill_replay_buffer as prefill_replay_buffer
+from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
+from .distributed.collector import RayCollector as RayCollector
+from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
+from .distributed.shard import ShardError as ShardError
 from .ensembles.buffer import ReplayBufferEnsemble as ReplayBufferEnsemble
 from .ensembles.parts import SamplerEnsemble as SamplerEnsemble
 from .ensembles.parts import StorageEnsemble as StorageEnsemble

@@ -43,6 +43,10 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
     again in `options`, which are arguments of `ReplayBuffer`.
     """
     with loading(path, ReplayBuffer._role, allow_pickle=allow_pickle) as state:
+        if "_shards" in state:
+            raise ValueError(
+                f"it has {len(state['_shards'])} shards; make a RayReplayBuffer and call its loads"
+            )
         if "_members" in state:
             return _load_ensemble(state, options)
         if "offline" in state:

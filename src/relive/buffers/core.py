@@ -91,7 +91,15 @@ class BufferCore(Part):
         shared: bool = False,
         compilable: bool | None = None,
         delayed_init: bool | None = None,
+        service_backend: str = "direct",
+        service_backend_options: dict[str, Any] | None = None,
+        transport: str = "auto",
+        transport_options: None = None,
     ) -> None:
+        if service_backend != "direct":
+            raise ValueError(f"service_backend must be 'direct' or 'ray'; got {service_backend!r}")
+        if service_backend_options or transport_options or transport not in ("auto", "direct"):
+            raise ValueError("a transport, and options for it, need service_backend='ray'")
         refuse_checkpointer(checkpointer)
         if consume_after_n_samples is not None:
             if type(make_part("sampler", sampler, Sampler, RandomSampler)) is not RandomSampler:
@@ -107,7 +115,7 @@ class BufferCore(Part):
         depth = whole_number("prefetch", prefetch or 0, 0)
         self._prefetcher = Prefetcher(depth) if depth else None
         self._collate_fn = self._checked_collate(collate_fn)
-        self._pin_memory = pin_memory and _can_pin()
+        self._pin_memory = pin_memory and can_pin()
         self._given_dim_extend = (
             None if dim_extend is None else whole_number("dim_extend", dim_extend, 0)
         )
@@ -372,7 +380,7 @@ def _check_combination(sampler: Sampler, unit: SampleUnit, writer: Writer) -> No
         )
 
 
-def _can_pin() -> bool:
+def can_pin() -> bool:
     if not (available := torch.accelerator.is_available()):
         warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
     return available

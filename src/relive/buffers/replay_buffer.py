@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
 from relive.buffers.saving import Saving
 from relive.buffers.updates import Updating
 
@@ -25,6 +29,8 @@ class ReplayBuffer(Updating, Saving):
         generator: the source of randomness; by default torch's global generator.
         consume_after_n_samples: short for `sampler=ConsumingSampler(n)`.
         shared: call `share`, so that other processes can use the buffer.
+        service_backend: `"ray"` makes a `RayReplayBuffer` of this class, with
+            `service_backend_options` as its further arguments.
 
     >>> import torch
     >>> from relive import LazyTensorStorage
@@ -34,3 +40,22 @@ class ReplayBuffer(Updating, Saving):
     >>> buffer.sample()["observation"].shape
     torch.Size([32, 4])
     """
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Self:
+        if options.get("service_backend") != "ray":
+            return super().__new__(cls)
+        del options["service_backend"]
+        options |= options.pop("service_backend_options", None) or {}
+        remote: Self = cls.as_remote(options.pop("remote_config", None))(*arguments, **options)
+        return remote
+
+    @classmethod
+    def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> Callable[..., Any]:
+        """What makes a `RayReplayBuffer` of this class, when it or its `remote` is called."""
+        from relive.distributed.buffer import RayReplayBuffer
+
+        make = functools.partial(
+            RayReplayBuffer, replay_buffer_cls=cls, remote_config=remote_config
+        )
+        vars(make)["remote"] = functools.partial(make)
+        return make

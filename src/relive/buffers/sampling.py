@@ -279,7 +279,7 @@ class Sampling(BufferCore):
         if self._transform._on_read:
             batch.data = self._annotate(self._transform(batch.data), batch, again=True)
         if self._pin_memory:
-            batch.data = map_tensors(batch.data, _pinned)
+            batch.data = map_tensors(batch.data, pinned)
 
     def _collate(self, data: Any, dims: int = 1) -> Any:
         if self._collate_fn is not None:
@@ -304,5 +304,5 @@ class Sampling(BufferCore):
         return asked
 
 
-def _pinned(tensor: Tensor) -> Tensor:
+def pinned(tensor: Tensor) -> Tensor:
     return tensor.pin_memory() if tensor.is_cpu else tensor

@@ -49,15 +49,17 @@ def as_future(call: Callable[[], ConditionalUpdateResult]) -> Future[Conditional
     return future
 
 
-def entries_in(patch: Any) -> dict[Path, Any]:
+def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Path, Any]:
     """The leaves of a TensorDict, or of a mapping whose keys may be nested."""
     if not isinstance(patch, Mapping):
         raise TypeError(f"expected a TensorDict or a mapping; got {type(patch).__name__}")
-    return {
+    entries = {
         (*as_path(key), *rest): value
         for key, entry in patch.items()
         for rest, value in leaves(take_apart(entry))
     }
+    wanted = [()] if under is None else [as_path(key) for key in under]
+    return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 
 class Updating(Writing, Sampling):
@@ -77,11 +79,9 @@ class Updating(Writing, Sampling):
         `require_newer`), and replaces it. Of duplicates the highest version wins, then the last.
         The writer must have `track_generations`. An invalid patch raises and changes nothing.
         """
-        if pick := self._without_record_dims(generation, index):
-            index, generation, version = map(pick, (index, generation, version))
         with self._engine.lock:
-            apply, result = self._plan_update(
-                index, generation, entries_in(patch), version_key, version, require_newer
+            apply, result = self._plan_update_of_patch(
+                index, generation, patch, version_key, version, require_newer
             )
             apply()
         return result
@@ -113,10 +113,7 @@ class Updating(Writing, Sampling):
         keys_to_update: Iterable[NestedKey] | None = None,
     ) -> Self:
         """Set several keys of every stored record, all or none. Values are always copied."""
-        entries = entries_in(input_dict_or_td)
-        if keys_to_update is not None:
-            wanted = [as_path(key) for key in keys_to_update]
-            entries = {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
+        entries = entries_in(input_dict_or_td, keys_to_update)
         with self._engine.lock:
             swap = self._dim_extend if self._dim_extend < self._storage.ndim else 0
             slots = indexing.select((slice(None),), self._storage._ring().shape, swap)
@@ -130,6 +127,21 @@ class Updating(Writing, Sampling):
     def write_all(self, data: Any, end: int | None = None) -> None:
         """`buffer[:end] = data`, by default for as many records as `data` has."""
         self[: count_records(data) if end is None else end] = data
+
+    def _plan_update_of_patch(
+        self,
+        index: Any,
+        generation: Any,
+        patch: Any,
+        version_key: NestedKey | None = None,
+        version: Any = None,
+        require_newer: bool = False,
+    ) -> tuple[Callable[[], None], ConditionalUpdateResult]:
+        if pick := self._without_record_dims(generation, index):
+            index, generation, version = map(pick, (index, generation, version))
+        return self._plan_update(
+            index, generation, entries_in(patch), version_key, version, require_newer
+        )
 
     def _without_record_dims(self, generation: Any, index: Any) -> Callable[[Any], Any] | None:
         """If a batch repeats these over its records' own batch dimensions, what undoes that."""

@@ -43,6 +43,10 @@ class Save:
         member._save(part)
         return WrittenPage(part._body["state"])
 
+    def written(self, state: Any) -> WrittenPage:
+        """Encode a value of this save's state now, so that its memory can go."""
+        return WrittenPage(self._encoder.page(state, inline=True))
+
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""
         if self._store is None:

@@ -4,11 +4,30 @@ from __future__ import annotations
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from relive.engine.memory import FileMemory
 
 FILE_NAME = "buffer.relive"
+
+_subfolder: ContextVar[str] = ContextVar("subfolder", default="")
+
+
+@contextmanager
+def in_subfolder(name: str) -> Iterator[None]:
+    """Storages made in this block go one folder deeper, so that shards can share a factory."""
+    token = _subfolder.set(name)
+    try:
+        yield
+    finally:
+        _subfolder.reset(token)
+
+
+def buffer_folder(scratch_dir: str | os.PathLike[str]) -> Path:
+    return Path(scratch_dir, _subfolder.get()).absolute()
 
 
 def create_buffer_file(directory: Path, *, replace: bool) -> FileMemory:

@@ -85,7 +85,7 @@ class ReplayBufferEnsemble(Routing):
             "sample_from_all": sample_from_all,
             "num_buffer_sampled": num_buffer_sampled,
         }
-        self.sampler = samplers or SamplerEnsemble(*(m.sampler for m in self._members), **options)
+        self.sampler = samplers or SamplerEnsemble(*(m._sampler for m in self._members), **options)
         self.storage = storages or StorageEnsemble(*(m.storage for m in self._members))
         self.writer = writers or WriterEnsemble(*(m.writer for m in self._members))
         self.transform = (

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_tensor
-from relive.engine.files import admit_others, create_buffer_file, open_buffer_file
+from relive.engine.files import admit_others, buffer_folder, create_buffer_file, open_buffer_file
 from relive.engine.memory import FileMemory
 from relive.engine.object_columns import with_entry
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
@@ -195,7 +195,7 @@ class LazyMemmapStorage(LazyTensorStorage):
         if scratch_dir is None and auto_cleanup is False:
             raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
         self._check_size(max_size, ndim)
-        self.scratch_dir = None if scratch_dir is None else FilePath(scratch_dir).absolute()
+        self.scratch_dir = None if scratch_dir is None else buffer_folder(scratch_dir)
         if self.scratch_dir is not None:
             self.scratch_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.scratch_dir is None or auto_cleanup:

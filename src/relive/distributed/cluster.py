@@ -1,0 +1,100 @@
+"""Finding or starting a Ray cluster, and choosing nodes in it."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import shutil
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+_PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
+
+
+def load_ray() -> Any:
+    try:
+        import ray
+    except ModuleNotFoundError as error:
+        if error.name != "ray":
+            raise
+        raise ModuleNotFoundError("this needs Ray: pip install 'relive[ray]'", name="ray") from None
+    return ray
+
+
+def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
+    """Ray, joined to the cluster that is in use or named, or else to a new one on loopback."""
+    ray, config = load_ray(), dict(ray_init_config or {})
+    if ray.is_initialized():
+        return ray
+    if (config.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local":
+        ray.init(**config)
+        return ray
+    runtime = dict(config.get("runtime_env") or {})
+    runtime["env_vars"] = {"HOME": str(Path.home()), **runtime.get("env_vars", {})}
+    with loopback_only():
+        ray.init(
+            **{"address": "local", "include_dashboard": False} | config | {"runtime_env": runtime}
+        )
+    return ray
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """A cluster that is started in this block stays on this machine.
+
+    By default Ray binds the outward address and, even without usage statistics, asks cloud
+    metadata services where it runs.
+    """
+    settings = {
+        "HOME": _home_without_probe(),
+        "PYTHONUSERBASE": site.getuserbase(),  # which would otherwise follow HOME
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",  # no URL, so not even the opt-out is sent
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node is 127.0.0.1
+    }
+    # Ray read the last of those when it was imported.
+    constants = load_ray()._private.ray_constants
+    with (
+        mock.patch.dict(os.environ, settings),
+        mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        yield
+
+
+@functools.cache
+def _home_without_probe() -> str:
+    home, process = tempfile.mkdtemp(prefix="relive-ray-"), os.getpid()
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")  # with this file Ray does not ask
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == process:
+            load_ray().shutdown()  # first, since its processes may have yet to look
+            shutil.rmtree(home, ignore_errors=True)
+
+    return home
+
+
+def spread(options: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Give actors the nodes in turn, unless their options place them.
+
+    An actor restarts on its node, where its files are, for as long as that node lives.
+    """
+    ray = load_ray()
+    alive = [node for node in ray.nodes() if node["Alive"]]
+    working = [node for node in alive if node["Resources"].get("CPU")] or alive
+    here = ray.get_runtime_context().get_node_id()
+    nodes = sorted((node["NodeID"] for node in working), key=lambda node: (node != here, node))
+    affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    return [
+        given
+        if given.keys() & _PLACING_OPTIONS
+        else given | {"scheduling_strategy": affinity(nodes[number % len(nodes)], soft=True)}
+        for number, given in enumerate(options)
+    ]

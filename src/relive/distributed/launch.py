@@ -1,0 +1,61 @@
+"""Starting a buffer's shards."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from relive.distributed.cluster import spread
+from relive.distributed.link import Link, replies
+from relive.distributed.many import own_generator
+from relive.distributed.shard import Shard
+from relive.seeds import Seeds
+from relive.storages.tensors import LazyMemmapStorage
+
+RemoteConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+# No CPU is reserved, or a small machine would have none left for collectors. Ray may resend a
+# call to a restarted shard, since a shard applies none twice.
+_DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+
+
+def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any]]:
+    given = remote_config if isinstance(remote_config, Sequence) else [remote_config or {}] * count
+    if len(given) != count:
+        raise ValueError(f"remote_config has {len(given)} entries, and num_shards is {count}")
+    if any(options.get("max_concurrency", 1) != 1 for options in given):
+        raise ValueError("a shard serves one call at a time, so max_concurrency must be 1")
+    return [_DEFAULTS | dict(options) for options in given]
+
+
+def portable(value: Any) -> Any:
+    """A copy of a storage would be in a nameless file, so a named one is made again there."""
+    if not isinstance(value, LazyMemmapStorage) or value.scratch_dir is None:
+        return value
+    if len(value) or type(value) is not LazyMemmapStorage:
+        raise ValueError("give a storage that has a scratch_dir as a function that makes it")
+    return functools.partial(
+        LazyMemmapStorage, value.max_size, scratch_dir=value.scratch_dir, ndim=value.ndim
+    )
+
+
+def launch(
+    ray: Any, make: Callable[..., Any], options: list[dict[str, Any]], seeds: Seeds, timeout: float
+) -> list[Link]:
+    count, kind = len(options), ray.remote(Shard)
+    links: list[Link] = []
+    try:
+        for number, own in enumerate(spread(options)):
+            links.append(Link(kind.options(**own).remote(), number, count, timeout))
+        starts = {}
+        for link in links:
+            generator = seeds.generator if count == 1 else own_generator(seeds)
+            seeded = make if generator is None else functools.partial(make, generator=generator)
+            starts[link.number] = link.send("start", link.number, count, Seeds().next(), seeded)
+        replies(starts)
+    except BaseException:
+        for link in links:
+            ray.kill(link.actor)
+        raise
+    return links

@@ -1,0 +1,81 @@
+"""What a shard leaves beside the file of a disk-backed buffer, to go on after a kill."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import torch
+from torch import Tensor
+
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.distributed.receipts import Ticket, replace_file
+from relive.engine.files import FILE_NAME
+from relive.engine.memory import FileMemory
+from relive.engine.ring import Moment
+from relive.storages.tensors import LazyMemmapStorage
+
+SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
+
+
+class Home(NamedTuple):
+    """Where a shard's files are, and a random name that tells them from an earlier run's."""
+
+    directory: Path
+    name: bytes
+
+
+def directory_of(buffer: ReplayBuffer) -> Path | None:
+    memory = buffer._engine.arena.memory
+    named = isinstance(memory, FileMemory) and Path(memory.name).name == FILE_NAME
+    return Path(memory.name).parent if named else None  # type: ignore[union-attr]
+
+
+def save_settings(home: Home, buffer: ReplayBuffer, ticket: Ticket | None, reply: Any) -> None:
+    """The buffer without its store, and the request that made it so."""
+
+    class WithoutStore(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> str | None:
+            return "store" if value is buffer._engine else None
+
+    file = io.BytesIO()
+    WithoutStore(file).dump((buffer, ticket, reply))
+    replace_file(home.directory / SETTINGS_FILE, home.name + file.getvalue())
+
+
+def reopen(home: Home) -> tuple[ReplayBuffer, Ticket | None, Any]:
+    with (home.directory / SETTINGS_FILE).open("rb") as file:
+        if file.read(len(home.name)) != home.name:
+            raise ValueError(f"{home.directory} now holds another buffer")
+        store = LazyMemmapStorage._reopen(home.directory)._engine
+
+        class WithStore(pickle.Unpickler):
+            def persistent_load(self, name: Any) -> Any:
+                return store
+
+        buffer, ticket, reply = WithStore(file).load()
+    buffer._check_own_parts_shareable()  # the file does not hold their state
+    if buffer._seeds.generator is not None:
+        buffer._seeds.generator.seed()  # or it would repeat its draws since the settings were saved
+    return buffer, ticket, reply
+
+
+def written_since(buffer: ReplayBuffer, moment: Moment) -> Tensor | None:
+    """The index of the one write that a kill interrupted after `moment`, if it took effect."""
+    store = buffer._engine
+    with store.lock:
+        ring, (head, edits, _) = store.ring, store.ring.now()
+        if edits != moment[1]:
+            slots = store.journal.recall()[1]
+            return None if slots is None else ring.coordinates(slots)
+        if head == moment[0]:
+            return None
+        return ring.coordinates(ring.slots_from(moment[0] % ring.period, head - moment[0]))
+
+
+def as_added(index: Tensor, ndim: int) -> Any:
+    """What `add` returns for this index."""
+    return index if ndim > 1 else int(index) if torch.all(index >= 0) else None

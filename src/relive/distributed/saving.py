@@ -1,0 +1,55 @@
+"""A remote buffer's state. It passes through the caller, a shard at a time, so the checkpoint is on
+the caller's disk and the nodes need share none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from relive.checkpoint.hooks import Hooks
+from relive.checkpoint.saves import Save
+from relive.checkpoint.tables import StoredTable
+from relive.distributed.backends import OneShard
+from relive.distributed.many import ManyShards
+from relive.seeds import Seeds, generator_from
+
+SHARDS_KEY = "_shards"
+
+
+def whole_state(backend: OneShard, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """That of one shard is a local buffer's."""
+    states = [change(link.call("saved_state")) for link in backend.links]
+    if isinstance(backend, ManyShards):
+        return {SHARDS_KEY: states, "_rng": backend.seeds.snapshot()}
+    return states[0]
+
+
+def save_to(save: Save, backend: OneShard, hooks: Hooks) -> None:
+    def written(state: dict[str, Any]) -> Any:
+        if hooks.on_save:
+            state["_storage"] = hooks.before_save(state["_storage"], save.directory)
+        return state if len(backend.links) == 1 else save.written(state)
+
+    save.encode("buffer", whole_state(backend, written))
+
+
+def load_into(backend: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:
+    """If any shard's state does not fit, none changes."""
+    states = state.get(SHARDS_KEY, [state])
+    if len(states) != len(backend.links):
+        raise ValueError(
+            f"the saved buffer has {len(states)} shards, and this one {len(backend.links)}"
+        )
+    for step in ("check_state", "load_state_dict")[len(states) == 1 :]:
+        for link, own in zip(backend.links, states, strict=True):
+            link.call(step, _in_memory(own, hooks))
+    if isinstance(backend, ManyShards) and state["_rng"] is not None:
+        backend.seeds = Seeds(generator_from(state["_rng"]))
+
+
+def _in_memory(state: dict[str, Any], hooks: Hooks | None) -> dict[str, Any]:
+    if "_storage" not in state:  # the shard says what is wrong
+        return state
+    storage = state["_storage"] if hooks is None else hooks.after_load(state["_storage"])
+    read = {key: value.read() for key, value in storage.items() if isinstance(value, StoredTable)}
+    return state | {"_storage": storage | read}

@@ -1,0 +1,199 @@
+"""What a shard can do with its buffer. Any other call goes to the buffer itself."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from relive.buffers.core import make_part
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.distributed import draws
+from relive.distributed.placement import EpisodeKeys, episode_keys
+from relive.engine.convert import to_scores
+from relive.engine.object_columns import ObjectColumns
+from relive.engine.priorities import HIGHEST
+from relive.engine.schema import INDEX_KEY
+from relive.engine.store import Store
+from relive.engine.structure import Path, is_batched, lookup
+from relive.parts import UNBOUNDED, Part
+from relive.samplers.base import Sampler
+from relive.samplers.prioritized import PrioritizedSampler
+from relive.storages.base import Storage
+from relive.writers.base import Writer
+
+P = TypeVar("P", bound=Part)
+
+
+class Facts(NamedTuple):
+    """What a handle needs at every call, and only a setting changes."""
+
+    batch_size: int | None
+    max_size: int
+    ndim: int
+    dim_extend: int
+    writers_wait: bool
+    sampling_uses_up: bool  # records, or a budget
+    has_epochs: bool
+    priority_key: Any  # None unless the buffer can take priorities from a batch
+    episode_keys: EpisodeKeys
+
+
+class Method:
+    """Stands for an attribute that must be called where it is."""
+
+
+class _DryRun(Exception):
+    pass
+
+
+class Service:
+    def __init__(self, buffer: ReplayBuffer, *, one_of_many: bool) -> None:
+        self.buffer, self._one_of_many, self._writers_met = buffer, one_of_many, 0
+        self._check(buffer.sampler, buffer.writer)
+
+    def facts(self) -> Facts:
+        buffer = self.buffer
+        return Facts(
+            buffer.batch_size,
+            buffer.storage.max_size,
+            buffer.storage.ndim,
+            buffer.dim_extend,
+            getattr(buffer, "max_budget", None) is not None,
+            buffer.sampler._consumes or hasattr(buffer, "samples_per_insert"),
+            buffer.sampler._has_epochs,
+            getattr(buffer, "priority_key", None) if buffer.sampler._has_priorities else None,
+            episode_keys(buffer.sampler),
+        )
+
+    def attribute(self, path: tuple[str, ...]) -> Any:
+        value = reduce(getattr, path, self.buffer)
+        return Method() if hasattr(value, "__self__") else value
+
+    def describe(self, role: str, function: Callable[[Any], Any]) -> Any:
+        return function(getattr(self.buffer, role))
+
+    def set_attribute(self, path: tuple[str, ...], value: Any) -> None:
+        setattr(reduce(getattr, path[:-1], self.buffer), path[-1], value)
+
+    def call_attribute(self, path: tuple[str, ...], /, *arguments: Any, **options: Any) -> Any:
+        method: Any = reduce(getattr, path, self.buffer)
+        return method(*arguments, **options)
+
+    def batches(self, count: int, size: int, with_info: bool, options: dict[str, Any]) -> list[Any]:
+        """Up to `count` samples, each with whether it ended an epoch."""
+        buffer, made = self.buffer, []
+        options |= {"return_info": with_info}
+        warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so
+        for _ in range(count):
+            made.append((buffer.sample(size, **options), buffer._ran_out))
+            if buffer._ran_out:
+                break
+        return made
+
+    def set_sampler(self, sampler: Any) -> Sampler:
+        made: Sampler = make_part("sampler", sampler, Sampler)
+        self._check(made, self.buffer.writer)
+        return _without_records(self.buffer.set_sampler(made), made)
+
+    def set_writer(self, writer: Any) -> Writer:
+        made: Writer = make_part("writer", writer, Writer)
+        self._check(self.buffer.sampler, made)
+        return _without_records(self.buffer.set_writer(made), made)
+
+    def set_storage(self, storage: Any, collate_fn: Any = None) -> Storage:
+        made: Storage = make_part("storage", storage, Storage)
+        if self._one_of_many:
+            draws.check_empty(made)
+        return self.buffer.set_storage(made, collate_fn)
+
+    def saved_state(self) -> dict[str, Any]:
+        return self.buffer.state_dict() | {"_recipe": self.buffer._recipe()}
+
+    def check_state(self, state: dict[str, Any]) -> None:
+        with suppress(_DryRun), self.buffer._loading(state):
+            raise _DryRun
+
+    # The rest serves one of many shards.
+
+    def turn(self) -> int:
+        """Counts up, so that writers start at different shards."""
+        self._writers_met += 1
+        return self._writers_met - 1
+
+    def weigh(self, size: int) -> draws.Weight:
+        return draws.weigh(self.buffer, size)
+
+    def draw(self, shares: list[draws.Share]) -> list[draws.Drawn]:
+        return [draws.draw(self.buffer, share) for share in shares]
+
+    def check_write(self, data: Any, update_priority: bool | None) -> None:
+        buffer = self.buffer
+        data = buffer._inverted_batch(data) if buffer.transform._on_write else data
+        with buffer._engine.lock:
+            (buffer.writer._check if update_priority is False else buffer._check_write)(data)
+
+    def check_priorities(self, values: Any) -> None:
+        with self.buffer._engine.lock:
+            self.buffer.sampler._check_priorities(to_scores(values, ("priority",)))
+
+    def check_update(self, index: Tensor, **update: Any) -> None:
+        with self.buffer._engine.lock:
+            self.buffer._plan_update_of_patch(index=index, **update)
+
+    def highest_priority(self) -> float:
+        sampler = self.buffer.sampler
+        return sampler.default_priority if isinstance(sampler, PrioritizedSampler) else 0.0
+
+    def raise_highest_priority(self, value: float) -> None:
+        with self.buffer._engine.lock:
+            settings = self.buffer.sampler._state_in(self.buffer._engine).settings
+            settings[HIGHEST] = max(settings[HIGHEST], value)
+
+    def read(self, slots: Tensor, offset: int) -> Any:
+        data = self.buffer[slots if slots.ndim else int(slots)]
+        if (
+            is_batched(data)
+            and self.buffer._engine.indexed
+            and lookup(data, (INDEX_KEY,)) is not None
+        ):
+            data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
+        return data
+
+    def check_edit(self, slots: Tensor, value: Any) -> None:
+        buffer = self.buffer
+        value = buffer._inverted_record(value) if buffer.transform._on_write else value
+        with buffer._engine.lock:
+            buffer._engine.columns.check(value, slots.ndim, partial=True)
+
+    def write_entries(self, slots: Tensor, entries: dict[Path, Any], *, dry: bool) -> None:
+        with self.buffer._engine.lock:
+            apply = self.buffer.storage._plan_entries(slots, entries)
+            if not dry:
+                apply()
+
+    def finish_write(self, index: Any, data: Any, step_axis: int) -> None:
+        """A kill may have come between the records and the priorities that they brought."""
+        buffer: Any = self.buffer
+        if self.facts().priority_key is not None and index is not None:
+            with buffer._engine.lock:
+                if (values := buffer._given_priorities(data)) is not None:
+                    priorities = buffer._written_priorities(values, step_axis)
+                    buffer.update_priority(torch.as_tensor(index), priorities.view(-1))
+
+    def _check(self, sampler: Sampler, writer: Writer) -> None:
+        if self._one_of_many:
+            draws.check_shardable(self.buffer, sampler, writer)
+
+
+def _without_records(part: P, successor: P) -> P:
+    """A part that was replaced, with its own state but not its storage's."""
+    if part is not successor:
+        part._bind(Store(UNBOUNDED, 1, ObjectColumns(None)), idle=True)
+        vars(part).pop("_storage", None)
+    return part

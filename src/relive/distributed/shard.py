@@ -1,0 +1,167 @@
+"""The actor that holds one buffer, and answers each request once."""
+
+from __future__ import annotations
+
+import secrets
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from relive import _native
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.distributed import draws, recovery
+from relive.distributed.methods import EFFECTS, Effect
+from relive.distributed.receipts import Receipts, Ticket
+from relive.distributed.recovery import RECEIPTS_FILE, SETTINGS_FILE, Home
+from relive.distributed.service import Service
+from relive.distributed.wire import Message, pack, unpack
+from relive.engine.columns import ONE_STEP
+from relive.engine.files import in_subfolder
+from relive.engine.ring import Moment
+from relive.failures import PackedError, pack_error
+
+RESTARTED = b""  # the answer of a shard that has yet to be told where its files are
+_SETS_PRIORITIES = ("add", "extend", "update_priority", "update_tensordict_priority")
+
+
+class ShardError(RuntimeError):
+    """A shard of a `RayReplayBuffer` is gone, has lost its records, or does not answer."""
+
+
+class Reply(NamedTuple):
+    value: Any = None
+    error: PackedError | None = None
+    warnings: tuple[tuple[str, type[Warning]], ...] = ()
+    highest_priority: float | None = None  # if the call raised it, for the other shards
+    home: Home | None = None  # after a setting
+
+
+class _Begun(NamedTuple):
+    moment: Moment
+
+
+class _Landed(NamedTuple):
+    slots: Any
+
+
+class Shard:
+    """It starts empty, also when Ray restarts it, and then gets `start` or `recover`."""
+
+    def __init__(self) -> None:
+        self._service: Service | None = None
+        self._home: Home | None = None
+        self._receipts = Receipts(None)
+        self._number, self._count = 0, 1
+
+    def call(self, message: Message) -> Message:
+        try:
+            name, arguments, options, ticket = unpack(message)
+            if name in ("start", "recover"):
+                getattr(self, f"_{name}")(*arguments)
+                return pack(tuple(Reply(home=self._home)))
+            if self._service is None:
+                return RESTARTED
+            if ticket is None:
+                return pack(tuple(self._run(self._service, name, arguments, options)))
+            return self._run_once(self._service, name, arguments, options, Ticket(*ticket))
+        except Exception as error:
+            return pack(tuple(Reply(error=pack_error(error))))
+
+    def _start(self, number: int, count: int, seed: int, make: Any) -> None:
+        self._number, self._count = number, count
+        torch.manual_seed(seed)
+        with in_subfolder(f"shard-{number}"):
+            buffer = make()
+        if not isinstance(buffer, ReplayBuffer):
+            raise TypeError(
+                f"replay_buffer_cls must make a ReplayBuffer; got {type(buffer).__name__}"
+            )
+        if count > 1:
+            draws.check_empty(buffer.storage)
+        self._service = Service(buffer, one_of_many=count > 1)
+        self._save_settings(buffer, None, None)
+
+    def _recover(self, number: int, count: int, home: Home | None) -> None:
+        if self._service is not None:  # another caller was first
+            return
+        if home is None:
+            raise ShardError(
+                f"shard {number} was killed, and its records were only in its memory; "
+                "with a LazyMemmapStorage that has a scratch_dir, it would have recovered"
+            )
+        try:
+            buffer, ticket, answer = recovery.reopen(home)
+            receipts = Receipts.reopen(home.directory / RECEIPTS_FILE)
+        except Exception as error:
+            raise ShardError(
+                f"shard {number} was killed, and cannot recover from {home.directory}: {error}"
+            ) from error
+        if (latest := receipts.latest()) is not None and isinstance(latest[1], _Begun):
+            slots = recovery.written_since(buffer, latest[1].moment)
+            landed = None if slots is None else _Landed(slots)
+            receipts.note(latest[0], answer if latest[0] == ticket else landed)
+        self._number, self._count, self._home, self._receipts = number, count, home, receipts
+        self._service = Service(buffer, one_of_many=count > 1)
+
+    def _run_once(
+        self, service: Service, name: str, arguments: Any, options: Any, ticket: Ticket
+    ) -> Message:
+        buffer, effect = service.buffer, EFFECTS[name]
+        earlier = self._receipts.find(ticket)
+        if isinstance(earlier, _Landed) and effect is Effect.WRITE:
+            return self._finish_write(service, name, earlier.slots, arguments[0], options)
+        if earlier is not None and not isinstance(earlier, _Landed | _Begun):
+            return earlier  # type: ignore[no-any-return]
+        with buffer._engine.lock:
+            self._receipts.note(ticket, _Begun(buffer._engine.ring.now()))
+        _native.name_writer(ticket.caller)  # so that two callers' steps are never one episode
+        if effect is Effect.SETTING:
+            with in_subfolder(f"shard-{self._number}"):
+                reply = self._run(service, name, arguments, options)
+            self._follow_storage(recovery.directory_of(buffer))
+            answer = pack(tuple(reply._replace(home=self._home)))
+            self._save_settings(buffer, ticket, answer)
+        else:
+            answer = pack(tuple(self._run(service, name, arguments, options)))
+        self._receipts.note(ticket, answer)
+        return answer
+
+    def _run(self, service: Service, name: str, arguments: Any, options: Any) -> Reply:
+        method = getattr(service if name in vars(Service) else service.buffer, name)
+        watched = self._count > 1 and name in _SETS_PRIORITIES
+        before = service.highest_priority() if watched else 0.0
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            value = method(*arguments, **options)
+        after = service.highest_priority() if watched else 0.0
+        return Reply(
+            ITSELF if value is service.buffer else value,
+            warnings=tuple((str(warning.message), warning.category) for warning in caught),
+            highest_priority=after if after > before else None,
+        )
+
+    def _finish_write(
+        self, service: Service, name: str, slots: Any, data: Any, options: Any
+    ) -> Message:
+        buffer = service.buffer
+        index = recovery.as_added(slots, buffer.storage.ndim) if name == "add" else slots
+        if options.get("update_priority") is not False and not buffer.transform._on_write:
+            service.finish_write(index, data, ONE_STEP if name == "add" else buffer.dim_extend)
+        return pack(tuple(Reply(index)))
+
+    def _follow_storage(self, directory: Path | None) -> None:
+        if directory != (self._home and self._home.directory):
+            if self._home is not None:  # nobody may recover the storage that was replaced
+                (self._home.directory / SETTINGS_FILE).unlink(missing_ok=True)
+            self._home = None if directory is None else Home(directory, secrets.token_bytes(16))
+            self._receipts = self._receipts.moved_to(directory and directory / RECEIPTS_FILE)
+
+    def _save_settings(self, buffer: ReplayBuffer, ticket: Ticket | None, answer: Any) -> None:
+        self._follow_storage(recovery.directory_of(buffer))
+        if self._home is not None:
+            recovery.save_settings(self._home, buffer, ticket, answer)
+
+
+ITSELF = ...  # as a reply's value: the method returned its buffer

@@ -1,0 +1,31 @@
+"""Exceptions on their way from another process."""
+
+from __future__ import annotations
+
+import pickle
+import traceback
+
+import cloudpickle
+
+PackedError = tuple[bytes, str]
+
+
+def pack_error(error: BaseException) -> PackedError:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        return cloudpickle.dumps(error), trace
+    except Exception:
+        return b"", trace
+
+
+def unpack_error(packed: PackedError, place: str) -> Exception:
+    """The exception if it can be rebuilt, else a RuntimeError; both with its traceback."""
+    pickled, trace = packed
+    try:
+        error = pickle.loads(pickled)
+    except Exception:
+        error = None
+    # Another process's SystemExit must not end this one as if it had asked to.
+    rebuilt = error if isinstance(error, Exception) else RuntimeError(trace.splitlines()[-1])
+    rebuilt.add_note(f"Raised in {place}:\n{trace}")
+    return rebuilt
