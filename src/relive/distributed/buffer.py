@@ -243,7 +243,7 @@ class RayReplayBuffer(ReplayBuffer):
     def _engine(self) -> NoReturn:  # type: ignore[override]
         raise TypeError("an ensemble or a DataLoader needs a local buffer, not a RayReplayBuffer")
 
-    _sampler = _storage = _engine  # type: ignore[assignment]
+    _sampler = _storage = _engine
 
     def _call(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         backend, effect = self._backend, METHODS[name]

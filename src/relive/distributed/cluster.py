@@ -36,7 +36,10 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
         ray.init(**config)
         return ray
     runtime = dict(config.get("runtime_env") or {})
-    runtime["env_vars"] = {"HOME": str(Path.home()), **runtime.get("env_vars", {})}
+    for_workers = {"HOME": str(Path.home())}  # users' code must see the real one
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        for_workers["RAY_AUTH_TOKEN_PATH"] = str(Path(_home_without_probe(), ".ray", "auth_token"))
+    runtime["env_vars"] = for_workers | runtime.get("env_vars", {})
     with loopback_only():
         ray.init(
             **{"address": "local", "include_dashboard": False} | config | {"runtime_env": runtime}
