@@ -15,7 +15,16 @@ from rich.console import Console
 from benchmarks import race
 from benchmarks.workloads import Settings
 
-SUITES = ("core", "trajectories", "ensembles", "growth", "sharing", "checkpoints", "distributed")
+SUITES = (
+    "core",
+    "trajectories",
+    "ensembles",
+    "growth",
+    "sharing",
+    "checkpoints",
+    "pixels",
+    "distributed",
+)
 
 
 def main() -> None:

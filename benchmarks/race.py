@@ -25,11 +25,12 @@ class Race:
 
 @dataclass
 class Share:
-    """A measured fraction, and the most that it may be."""
+    """A measured fraction or other figure, and the most that it may be."""
 
     work: str
     value: float
     limit: float | None = None
+    style: str = ".1%"
 
 
 @dataclass
@@ -71,10 +72,18 @@ def tabulate(results: list[Result | Share]) -> Table:
         if isinstance(result, Share):
             met = result.limit is not None and result.value <= result.limit
             verdict = (
-                [] if result.limit is None else [f"{result.limit:.0%}", "yes" if met else "NO"]
+                []
+                if result.limit is None
+                else [f"{result.limit:{result.style}}", "yes" if met else "NO"]
             )
             table.add_row(
-                result.work, "", "", "", f"{result.value:.1%}", *verdict, end_section=True
+                result.work,
+                "",
+                "",
+                "",
+                f"{result.value:{result.style}}",
+                *verdict,
+                end_section=True,
             )
             continue
         first_cells = [result.work, microseconds(result.seconds[OURS])]

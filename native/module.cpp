@@ -4,6 +4,7 @@
 namespace relive {
 void bind_episodes(nb::module_&);
 void bind_fragments(nb::module_&);
+void bind_frames(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
 void bind_returns(nb::module_&);
@@ -17,6 +18,7 @@ NB_MODULE(_native, module) {
   relive::find_array_types();
   relive::bind_episodes(module);
   relive::bind_fragments(module);
+  relive::bind_frames(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
   relive::bind_returns(module);

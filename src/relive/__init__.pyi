@@ -46,6 +46,7 @@ from .samplers.uniform import RandomSampler as RandomSampler
 from .samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
 from .storages.base import Storage as Storage
 from .storages.compressed import CompressedListStorage as CompressedListStorage
+from .storages.frames import FrameStorage as FrameStorage
 from .storages.lists import ListStorage as ListStorage
 from .storages.ragged import LazyStackStorage as LazyStackStorage
 from .storages.tensors import LazyMemmapStorage as LazyMemmapStorage

@@ -152,3 +152,39 @@ class Fragments(Runs):
 def discount(
     rewards: _Dense, slots: _Dense, real: _Dense, n: int, gamma: float, /
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]: ...
+
+class Zstd:
+    def __init__(self, library: str, /) -> None: ...
+
+class Heap:
+    def __init__(
+        self,
+        words: NDArray[np.int64],
+        counts: NDArray[np.uint32],
+        chunks: list[NDArray[np.uint8]],
+        line: int,
+        /,
+    ) -> None: ...
+
+class Encoded:
+    new_bytes: int
+
+class Frames:
+    def __init__(
+        self,
+        heap: Heap,
+        frame_bytes: int,
+        recent: NDArray[np.uint64],
+        dictionary: NDArray[np.uint8],
+        zstd: Zstd | None,
+        /,
+    ) -> None: ...
+    @staticmethod
+    def dictionary_bytes(frame_bytes: int, /) -> int: ...
+    def encode(self, arrays: list[Tensor], /) -> Encoded: ...
+    def store(self, encoded: Encoded, cannot_grow: bool, /) -> Tensor | None: ...
+    def count(self, references: Tensor, change: int, /) -> None: ...
+    def reset(self) -> None: ...
+    def decode(
+        self, references: list[Tensor], model: Tensor, run: int, threads: int, /
+    ) -> list[Tensor]: ...

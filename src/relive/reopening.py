@@ -20,7 +20,7 @@ from relive.engine.store import Store
 from relive.ensembles.buffer import ReplayBufferEnsemble
 from relive.parts import Binding
 from relive.recipes import arguments_in, from_recipe
-from relive.storages.tensors import LazyMemmapStorage
+from relive.storages.reopen import reopen_storage
 
 # Each class, and the one whose constructor takes ready-made parts.
 _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
@@ -61,14 +61,14 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
 
 
 def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
-    """Join the buffer whose `LazyMemmapStorage` has this `scratch_dir`, in use or not.
+    """Join the buffer whose storage has this `scratch_dir`, in use or not.
 
     All who attach share its records, priorities and counters. `options` are as for `load`.
     """
     if "storage" in options:
         raise TypeError("attach uses the storage in the directory")
     try:
-        storage = LazyMemmapStorage._reopen(Path(directory).absolute())
+        storage = reopen_storage(Path(directory).absolute())
         with storage._engine.lock:
             recipe = storage._engine.arena.meta.get("recipe")
     except (OSError, MemoryError):

@@ -289,7 +289,7 @@ class BufferCore(Part):
                 "initialized": self.initialized,
                 "capacity": capacity,
                 "utilization": len(self._storage) / capacity,
-            }
+            } | self._storage._stats()
 
     def __repr__(self) -> str:
         names = [
@@ -364,6 +364,16 @@ class BufferCore(Part):
             raise ValueError("prefetch would overwrite InPlaceSampler's output while it is in use")
         checked: Callable[[Any], Any] | None = collate_fn
         return checked
+
+
+def summed_stats(each: list[dict[str, Any]]) -> dict[str, Any]:
+    """The `stats` of several buffers as one's, for the keys that they all have."""
+    keys = [key for key in each[0] if all(stats.get(key) is not None for stats in each)]
+    total = {key: sum(stats[key] for stats in each) for key in keys if "per_insert" not in key}
+    total |= {"initialized": True, "utilization": total["size"] / total["capacity"]}
+    if "saving" in total:
+        total["saving"] = total["bytes_plain"] / max(total["bytes_held"], 1)
+    return total
 
 
 def _check_combination(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:

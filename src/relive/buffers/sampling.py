@@ -98,7 +98,12 @@ class Sampling(BufferCore):
         Slices and keys give writable views, unless a transform applies; all else gives copies.
         """
         if is_key(index):
-            if (entry := lookup(self[:], as_path(index))) is None:
+            with self._engine.lock:
+                plain = not self._transform._on_read and self._collate_fn is None
+                entry = (
+                    self._storage._view_of_key(as_path(index), self._dim_extend) if plain else None
+                )
+            if entry is None and (entry := lookup(self[:], as_path(index))) is None:
                 raise KeyError(f"the records have no key {index!r}")
             return entry
         with self._engine.lock:
@@ -247,7 +252,8 @@ class Sampling(BufferCore):
                     else None
                 )
             if read is not None:
-                data = read()
+                with suppress(ValueError):  # a frame that was evicted meanwhile may not decode
+                    data = read()
             with store.lock:
                 if batch.data is PENDING and batch.is_intact(store.ring):
                     batch.data = data

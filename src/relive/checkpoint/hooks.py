@@ -16,6 +16,7 @@ from relive.engine.structure import builder, leaves, map_tree
 from relive.engine.tensordicts import CPU
 
 Hook = Callable[..., Any]
+NO_HOOKS_MESSAGE = "a FrameStorage takes no hooks, which would need every stack in memory"
 
 
 class Hooks:
@@ -63,6 +64,8 @@ class Hooks:
 
 
 def _records_key(saved: dict[str, Any]) -> str | None:
+    if "frames" in saved:
+        raise TypeError(NO_HOOKS_MESSAGE)
     if saved.get("schema") is not None:
         return "fields"
     return next((key for key in ("items", "records") if key in saved), None)

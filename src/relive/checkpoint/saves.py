@@ -74,6 +74,8 @@ class Save:
                 if not ring.rows_changed_since(moment, *rows)
             }
         pieces = self._tables.write(saved["fields"], unchanged)
+        for pool in saved.get("pools", ()):  # as tables too, so that they load without a copy
+            pool["tables"] = [WrittenTable(t, self._tables.write(t, {})) for t in pool["tables"]]
         return saved | {"fields": WrittenTable(saved["fields"], pieces)}
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:

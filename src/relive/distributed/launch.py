@@ -10,8 +10,9 @@ from relive.distributed.cluster import spread
 from relive.distributed.link import Link, replies
 from relive.distributed.many import own_generator
 from relive.distributed.shard import Shard
+from relive.recipes import arguments_in, is_built_in
 from relive.seeds import Seeds
-from relive.storages.tensors import LazyMemmapStorage
+from relive.storages.base import Storage
 
 RemoteConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
@@ -31,13 +32,11 @@ def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any
 
 def portable(value: Any) -> Any:
     """A copy of a storage would be in a nameless file, so a named one is made again there."""
-    if not isinstance(value, LazyMemmapStorage) or value.scratch_dir is None:
+    if not isinstance(value, Storage) or (folder := getattr(value, "scratch_dir", None)) is None:
         return value
-    if len(value) or type(value) is not LazyMemmapStorage:
+    if len(value) or not is_built_in(type(value)):
         raise ValueError("give a storage that has a scratch_dir as a function that makes it")
-    return functools.partial(
-        LazyMemmapStorage, value.max_size, scratch_dir=value.scratch_dir, ndim=value.ndim
-    )
+    return functools.partial(type(value), **arguments_in(value._recipe()) | {"scratch_dir": folder})
 
 
 def launch(

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.buffers.core import summed_stats
 from relive.buffers.updates import ConditionalUpdateResult, entries_in
 from relive.distributed import draws
 from relive.distributed.backends import Batches, OneShard
@@ -101,9 +102,7 @@ class ManyShards(OneShard):
         return any(self.everywhere("can_sample", batch_size))
 
     def stats(self) -> dict[str, Any]:
-        each = self.everywhere("stats")
-        total = {key: sum(stats[key] for stats in each) for key in each[0]}
-        return total | {"initialized": True, "utilization": total["size"] / total["capacity"]}
+        return summed_stats(self.everywhere("stats"))
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         self.seeds = Seeds(generator)

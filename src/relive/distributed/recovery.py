@@ -16,7 +16,7 @@ from relive.distributed.receipts import Ticket, replace_file
 from relive.engine.files import FILE_NAME
 from relive.engine.memory import FileMemory
 from relive.engine.ring import Moment
-from relive.storages.tensors import LazyMemmapStorage
+from relive.storages.reopen import reopen_storage
 
 SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
 
@@ -50,7 +50,7 @@ def reopen(home: Home) -> tuple[ReplayBuffer, Ticket | None, Any]:
     with (home.directory / SETTINGS_FILE).open("rb") as file:
         if file.read(len(home.name)) != home.name:
             raise ValueError(f"{home.directory} now holds another buffer")
-        store = LazyMemmapStorage._reopen(home.directory)._engine
+        store = reopen_storage(home.directory)._engine
 
         class WithStore(pickle.Unpickler):
             def persistent_load(self, name: Any) -> Any:

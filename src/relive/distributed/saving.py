@@ -51,5 +51,12 @@ def _in_memory(state: dict[str, Any], hooks: Hooks | None) -> dict[str, Any]:
     if "_storage" not in state:  # the shard says what is wrong
         return state
     storage = state["_storage"] if hooks is None else hooks.after_load(state["_storage"])
-    read = {key: value.read() for key, value in storage.items() if isinstance(value, StoredTable)}
-    return state | {"_storage": storage | read}
+    return state | {"_storage": _with_tables_read(storage)}
+
+
+def _with_tables_read(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _with_tables_read(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_tables_read(item) for item in value]
+    return value.read() if isinstance(value, StoredTable) else value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from relive.engine.ring import Ring
 from relive.engine.structure import Path
 
 ONE_STEP = -1  # in place of a step axis: the data is a single step
+Change = Callable[[], AbstractContextManager[None]]  # `Store.change`
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,8 @@ class Columns(ABC):
         """Draft the columns that `checked.schema` adds."""
         raise NotImplementedError
 
-    def stage(self, checked: Checked, *, partial: bool = False) -> Sized:
+    def stage(self, checked: Checked, change: Change, *, partial: bool = False) -> Sized:
+        """Rows ready to write. Within `change`, it may add arrays that they need."""
         values: Sized = checked.values
         return values
 

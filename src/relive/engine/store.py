@@ -22,6 +22,7 @@ from relive.engine.state import State, derived_prefix, saved_prefix, state_type
 MID_CALL_MESSAGE = (
     "cannot save a buffer from inside one of its own calls; in a signal handler, set a flag instead"
 )
+ColumnsFor = Callable[[dict[str, Any]], Columns]  # from a manifest
 _DRAFT = -1  # as the lock's `seen_manifest`: what we hold is not what is published
 
 
@@ -29,6 +30,7 @@ class Store:
     """`ring`, `states` and what `columns` holds are valid only while `lock` is held."""
 
     ring: Ring
+    columns: Columns
     states: dict[str, State]
     listeners: list[State]
     journal: PrivateJournal | SharedJournal
@@ -45,7 +47,12 @@ class Store:
 
     @classmethod
     def join(
-        cls, memory: FileMemory, columns: Columns, held: Any = None, *, alone: bool = False
+        cls,
+        memory: FileMemory,
+        columns: Columns | ColumnsFor,
+        held: Any = None,
+        *,
+        alone: bool = False,
     ) -> Store:
         """The store that is in `memory`. One who is `alone` with it distrusts its lock.
 
@@ -83,8 +90,8 @@ class Store:
             with self.change():  # which adds the journal
                 pass
 
-    def _open(self, columns: Columns, memory: Memory, *, create: bool) -> None:
-        self.columns = columns
+    def _open(self, columns: Columns | ColumnsFor, memory: Memory, *, create: bool) -> None:
+        self._columns_for = columns if callable(columns) else lambda meta: columns
         self.home = os.getpid()  # the process that has the state of users' own parts
         self.abandoned: list[str] = []  # states whose owner is gone
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
@@ -235,6 +242,8 @@ class Store:
         arena = self.arena
         self.ring = ring = Ring(arena)
         self.indexed: bool = arena.meta["indexed"]
+        if "columns" not in vars(self):
+            self.columns = self._columns_for(arena.meta)
         self.columns.map(arena, ring)
         self.states = {
             name: state_type(entry["kind"])(arena, name, ring, self.columns)

@@ -39,6 +39,15 @@ def column_in(block: Any, offset: int, field: Field, ring: Ring) -> Tensor:
     return rows.view(field.dtype).view(ring.rows, *ring.lane_shape, *field.shape)
 
 
+def copy_fields(fields: Any, targets: list[Tensor]) -> None:
+    """`fields` is a list of tensors, or a checkpoint's table that streams itself."""
+    if not isinstance(fields, list):
+        fields.copy_into(targets)
+        return
+    for target, values in zip(targets, fields, strict=True):
+        target.copy_(values)
+
+
 def make_table(
     schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, indexed: bool
 ) -> Any:

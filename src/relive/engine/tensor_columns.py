@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from relive.engine.arena import Arena
-from relive.engine.columns import Checked, Columns, match_nothing
+from relive.engine.columns import Change, Checked, Columns, match_nothing
 from relive.engine.ring import VIEWED, Ring, period_of
 from relive.engine.schema import (
     INDEX_KEY,
@@ -36,7 +36,7 @@ from relive.engine.structure import (
     find_class,
     leaves,
 )
-from relive.engine.tables import Reader, TorchTable, column_in, make_table, pack
+from relive.engine.tables import Reader, TorchTable, column_in, copy_fields, make_table, pack
 from relive.engine.tensordicts import CPU
 
 
@@ -68,9 +68,7 @@ class TensorColumns(Columns):
         self.schema = self._buildable(from_json(arena.meta["schema"]))
         self.tensors = self._find_tensors(arena, ring, self.schema)
         self.record_bytes = sum(field.nbytes for _, field in leaves(self.schema))
-        self.table = make_table(
-            self.schema, [*self.tensors.values()], ring, movable=self.wraps, indexed=self._indexed
-        )
+        self.table = self._make_table(ring)
         self.match = self.table.match
         self.write = self.table.write  # type: ignore[method-assign]
         self.reader = Reader(self.table, self.schema, self.device)
@@ -94,7 +92,7 @@ class TensorColumns(Columns):
         arena.hold(tensors)
         arena.meta.update(schema=to_json(self._buildable(schema)), places=[], wraps=True)
 
-    def stage(self, checked: Checked, *, partial: bool = False) -> Sized:
+    def stage(self, checked: Checked, change: Change, *, partial: bool = False) -> Sized:
         records = math.prod(checked.lead)
         rows: Sized | None = self.table.match_fields(checked.values, records, partial)
         if rows is None:  # strided, on another device, or a view of these very columns
@@ -131,20 +129,21 @@ class TensorColumns(Columns):
 
     def view(self, index: tuple[Any, ...], swap: int) -> Any:
         """Writable views of the stored records, for an index of integers and slices."""
-        self.ring.counters[VIEWED] = 1
-        length, views = self.ring.length, []
         shape = torch.empty(self.ring.shape, device="meta").transpose(0, swap)[index].shape
+        return self.reader.build([self.view_of(path, index, swap) for path in self.tensors], shape)
+
+    def view_of(self, path: Path, index: tuple[Any, ...], swap: int) -> Tensor:
+        self.ring.counters[VIEWED] = 1
+        tensor = self.tensors[path]
         with torch.inference_mode(False):
-            for path, tensor in self.tensors.items():
-                within = (slice(None),) * (tensor.ndim - self.ring.ndim) if ... in index else ()
-                part = tensor[:length].transpose(0, swap)[index + within]
-                if path not in self.outside:
-                    # A storage of its own: torch may move that one, as when it sends it to
-                    # another process, and saves no more than it spans.
-                    values, part = from_dlpack(part), self._tokens[path].detach()
-                    part.data = values
-                views.append(part)
-        return self.reader.build(views, shape)
+            within = (slice(None),) * (tensor.ndim - self.ring.ndim) if ... in index else ()
+            part = tensor[: self.ring.length].transpose(0, swap)[index + within]
+            if path not in self.outside:
+                # A storage of its own: torch may move that one, as when it sends it to
+                # another process, and saves no more than it spans.
+                values, part = from_dlpack(part), self._tokens[path].detach()
+                part.data = values
+        return part
 
     def view_edits(self, path: Path) -> int:
         token = self.outside.get(path, self._tokens.get(path))
@@ -160,6 +159,11 @@ class TensorColumns(Columns):
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
         if "schema" not in saved:
             raise ValueError("the saved storage holds Python objects, and this one holds tensors")
+        if (theirs := saved.get("frames")) != (ours := self._frame_layout()):
+            there, here = (
+                f"frames with {layout}" if layout else "plain tensors" for layout in (theirs, ours)
+            )
+            raise ValueError(f"the saved storage holds {there}, and this one {here}")
         if self.wraps and arena.memory.shared:  # a kill could leave its tensors half overwritten
             raise ValueError("a TensorStorage must be loaded before it is shared")
         arena.drop("rows/")
@@ -177,8 +181,8 @@ class TensorColumns(Columns):
         targets = {path: tensor.data[: ring.length] for path, tensor in targets.items()}
         # No failure may leave the user's own tensors half changed, so they are written last.
         staged = {path: torch.empty_like(targets[path]) for path in kept}
-        _copy_fields(saved["fields"], [*(targets | staged).values()])
-        return lambda: _copy_fields([*staged.values()], [targets[path] for path in staged])
+        copy_fields(saved["fields"], [*(targets | staged).values()])
+        return lambda: copy_fields([*staged.values()], [targets[path] for path in staged])
 
     def why_unshareable(self) -> str | None:
         if self.device not in (None, CPU):
@@ -201,11 +205,22 @@ class TensorColumns(Columns):
     def blank(self) -> TensorColumns:
         return TensorColumns(self.device)
 
+    def _stored(self, schema: Any) -> Any:
+        """The schema of what the tensors hold."""
+        return schema
+
+    def _frame_layout(self) -> dict[str, Any] | None:
+        return None
+
+    def _make_table(self, ring: Ring) -> Any:
+        tensors = [*self.tensors.values()]
+        return make_table(self.schema, tensors, ring, movable=self.wraps, indexed=self._indexed)
+
     def _check_saved(self, schema: Any, fields: list[Any], ring: Ring) -> None:
         saved = dict(leaves(schema))
         if len(saved) != len(fields):
             raise ValueError("the saved fields do not match their description")
-        for (path, field), values in zip(saved.items(), fields, strict=True):
+        for (path, field), values in zip(leaves(self._stored(schema)), fields, strict=True):
             if (values.dtype, values.shape) != (field.dtype, (*ring.shape, *field.shape)):
                 raise ValueError(f"the saved values of {describe(path)} do not match their schema")
         if self.schema is None:
@@ -228,7 +243,7 @@ class TensorColumns(Columns):
         return buildable(schema, () if self._indexed else None)
 
     def _allocate(self, arena: Arena, schema: Any, known: set[Path]) -> None:
-        new = [(path, field) for path, field in leaves(schema) if path not in known]
+        new = [(path, field) for path, field in leaves(self._stored(schema)) if path not in known]
         lane_shape = tuple(arena.meta["lane_shape"])
         shape = (period_of(arena.meta["max_size"], lane_shape), *lane_shape)
         places = arena.meta.setdefault("places", [])
@@ -253,17 +268,8 @@ class TensorColumns(Columns):
             path: column_in(arena[places[path][0]], places[path][1], field, ring)
             if path in places
             else arena.held[path]
-            for path, field in leaves(schema)
+            for path, field in leaves(self._stored(schema))
         }
-
-
-def _copy_fields(fields: Any, targets: list[Tensor]) -> None:
-    """`fields` is a list of tensors, or a checkpoint's table that streams itself."""
-    if not isinstance(fields, list):
-        fields.copy_into(targets)
-        return
-    for target, values in zip(targets, fields, strict=True):
-        target.copy_(values)
 
 
 def _summary(field: Field | None) -> str:

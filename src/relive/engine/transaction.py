@@ -180,7 +180,7 @@ def _stage_steps(store: Store, data: Any, step_axis: int) -> Any:
     _make_room(store, checked, tuple(lane_shape), head)
     if head > store.ring.period:
         _make_journal_room(store, checked, None)
-    return store.columns.stage(checked)
+    return store.columns.stage(checked, store.change)
 
 
 def _stage_at(store: Store, slots: Tensor, data: Any, head: int, *, partial: bool) -> Any:
@@ -189,7 +189,7 @@ def _stage_at(store: Store, slots: Tensor, data: Any, head: int, *, partial: boo
         raise ValueError(f"the index selects {list(slots.shape)} records; got {list(checked.lead)}")
     _make_room(store, checked, store.ring.lane_shape, head)
     _make_journal_room(store, checked, slots)
-    return store.columns.stage(checked, partial=partial)
+    return store.columns.stage(checked, store.change, partial=partial)
 
 
 def _make_room(store: Store, checked: Checked, lane_shape: tuple[int, ...], head: int) -> None:

@@ -10,6 +10,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from relive.buffers.batch import Batch
+from relive.buffers.core import summed_stats
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Compose, Inverted, Transform
 from relive.checkpoint.saves import Save
@@ -140,9 +141,7 @@ class ReplayBufferEnsemble(Routing):
 
     def stats(self) -> dict[str, Any]:
         """The sums of the members' sizes and counters."""
-        each = [member.stats() for member in self._members]
-        total = {key: sum(s[key] for s in each) for key in ReplayBuffer.stats(self._members[0])}
-        return total | {"initialized": True, "utilization": total["size"] / total["capacity"]}
+        return summed_stats([member.stats() for member in self._members])
 
     def empty(self, empty_write_count: bool = True) -> None:
         with self._all_locked():

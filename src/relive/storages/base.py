@@ -218,6 +218,13 @@ class Storage(Checkpointed, ABC):
         self._empty()
         transaction.clear(self._engine, keep_write_count=keep_write_count)
 
+    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        """With the lock held, one entry of every record, if that needs no other to be read."""
+        return None
+
+    def _stats(self) -> dict[str, Any]:
+        return {}
+
     def _records_store(self) -> Store:
         return self._engine
 

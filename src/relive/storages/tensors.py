@@ -13,12 +13,11 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_tensor
-from relive.engine.files import admit_others, buffer_folder, create_buffer_file, open_buffer_file
+from relive.engine.files import buffer_folder, create_buffer_file
 from relive.engine.memory import FileMemory
 from relive.engine.object_columns import with_entry
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
-from relive.engine.schema import split_records
-from relive.engine.store import Store
+from relive.engine.schema import INDEX_KEY, split_records
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
 from relive.engine.tensordicts import CPU
@@ -97,6 +96,12 @@ class TensorStorage(BuiltinStorage):
 
     def _view(self, index: tuple[Any, ...], swap: int) -> Any:
         return self._columns.view(index, swap) if self.initialized else None
+
+    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        stored = path in self._columns.tensors and path != (INDEX_KEY,)
+        if self._custom_get or swap >= self.ndim or not stored:
+            return None
+        return self._columns.view_of(path, (), swap)
 
     def _unlocked_reader(
         self, slots: Tensor, next_slots: Tensor | None
@@ -195,25 +200,17 @@ class LazyMemmapStorage(LazyTensorStorage):
         if scratch_dir is None and auto_cleanup is False:
             raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
         self._check_size(max_size, ndim)
-        self.scratch_dir = None if scratch_dir is None else buffer_folder(scratch_dir)
-        if self.scratch_dir is not None:
-            self.scratch_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if self.scratch_dir is None or auto_cleanup:
-            memory = FileMemory.scratch(self.scratch_dir)
-        else:
-            memory = create_buffer_file(self.scratch_dir, replace=existsok)
+        self.scratch_dir, memory = open_file(scratch_dir, existsok, named=not auto_cleanup)
         self._start(max_size, ndim, TensorColumns(_resolve("cpu")), memory)
 
-    @classmethod
-    def _reopen(cls, directory: FilePath) -> LazyMemmapStorage:
-        memory, alone = open_buffer_file(directory)
-        storage = cls.__new__(cls)
-        try:
-            storage._engine = store = Store.join(memory, TensorColumns(CPU), alone=alone)
-            if alone:
-                store.drop_states_without_recipe()
-        finally:
-            admit_others(memory)
-        storage._check_size(store.ring.max_size, store.ring.ndim)
-        storage.scratch_dir = directory
-        return storage
+
+def open_file(
+    scratch_dir: str | os.PathLike[str] | None, existsok: bool, *, named: bool = True
+) -> tuple[FilePath | None, FileMemory]:
+    if scratch_dir is None:
+        return None, FileMemory.scratch(None)
+    folder = buffer_folder(scratch_dir)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder, create_buffer_file(folder, replace=existsok) if named else FileMemory.scratch(
+        folder
+    )

@@ -14,7 +14,7 @@ def make_env(env_id: str) -> Env:
         with warnings.catch_warnings():
             # Gymnasium warns of an old version, then says the same in its error if it is gone.
             warnings.filterwarnings("ignore", ".*is out of date", DeprecationWarning)
-            env = gym.make(env_id)
+            env = _make_atari(env_id) if env_id.startswith("ALE/") else gym.make(env_id)
     except (gym.error.Error, ImportError, TypeError, ValueError) as error:
         raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
     space = env.observation_space
@@ -28,6 +28,22 @@ def make_env(env_id: str) -> Env:
             f"observations must be images or flatten to a vector, but {env_id} gives {found}"
         )
     return gym.wrappers.FlattenObservation(env)
+
+
+def _make_atari(env_id: str) -> Env:
+    """As in Mnih et al. 2015: every fourth frame, in grey at 84 by 84, in stacks of four."""
+    try:
+        import ale_py
+        import cv2  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise ImportError(f"it needs {error.name}: pip install 'relive[atari]'") from None
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Warning)  # no banner
+    env = gym.wrappers.AtariPreprocessing(gym.make(env_id, frameskip=1))
+    return gym.wrappers.FrameStackObservation(env, 4)
+
+
+def is_atari(env: Env) -> bool:
+    return env.spec is not None and env.spec.namespace == "ALE"
 
 
 def has_images(env: Env) -> bool:

@@ -10,7 +10,7 @@ from torch import nn
 from relive.training.algorithms.architecture import describe
 from relive.training.algorithms.off_policy import OffPolicyConfig, make_off_policy_trainer
 from relive.training.checks import check_count, check_fraction
-from relive.training.environments import has_images
+from relive.training.environments import has_images, is_atari
 from relive.training.exploration import EGreedyModule
 from relive.training.losses.dqn import DQNLoss
 from relive.training.losses.rows import find_distance
@@ -69,6 +69,8 @@ class DQNConfig(OffPolicyConfig):
 
     @classmethod
     def defaults_for(cls, env: Env) -> dict[str, Any]:
+        if is_atari(env):
+            return _IMAGE_DEFAULTS | {"buffer_size": 1_000_000, "clip_rewards": True}
         return dict(_IMAGE_DEFAULTS) if has_images(env) else {}
 
 

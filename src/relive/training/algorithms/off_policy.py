@@ -9,6 +9,7 @@ from torch import nn
 import relive
 from relive.training.algorithms.learning import LearningConfig, make_base_trainer
 from relive.training.checks import check_count, check_fraction, check_positive
+from relive.training.environments import is_atari
 from relive.training.exploration import Exploration
 from relive.training.hooks.batches import ReplayBufferTrainer
 from relive.training.stepping import Env, Policy
@@ -22,6 +23,7 @@ class OffPolicyConfig(LearningConfig):
     init_random_frames: int = 1_000
     buffer_size: int = 100_000
     n_step: int = 1
+    clip_rewards: bool = False
     prioritized: bool = False
     alpha: float = 0.6
     beta: float = 0.4
@@ -39,7 +41,8 @@ class OffPolicyConfig(LearningConfig):
 
 def make_storage(env: Env, config: OffPolicyConfig) -> relive.Storage:
     """Where ``env``'s steps are kept, each field in its own dtype."""
-    return relive.LazyTensorStorage(min(config.buffer_size, config.total_frames))
+    size = min(config.buffer_size, config.total_frames)
+    return relive.FrameStorage(size) if is_atari(env) else relive.LazyTensorStorage(size)
 
 
 def make_buffer(env: Env, config: OffPolicyConfig) -> relive.TensorDictReplayBuffer:
@@ -82,6 +85,8 @@ def make_off_policy_trainer(
         optim_steps_per_batch=config.optim_steps_per_batch,
         init_random_frames=config.init_random_frames,
     )
+    if config.clip_rewards:
+        trainer.register_op("batch_process", _with_clipped_rewards)
     ReplayBufferTrainer(buffer).register(trainer)
 
     def update_targets() -> None:
@@ -102,3 +107,7 @@ def make_off_policy_trainer(
         trainer.register_module("beta_schedule", beta)
         trainer.register_op("post_steps", beta.step)
     return trainer
+
+
+def _with_clipped_rewards(batch: TensorDictBase) -> TensorDictBase:
+    return batch.set(("next", "reward"), batch["next", "reward"].clamp(-1, 1))
