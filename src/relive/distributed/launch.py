@@ -17,8 +17,9 @@ from relive.storages.base import Storage
 RemoteConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 # No CPU is reserved, or a small machine would have none left for collectors. Ray may resend a
-# call to a restarted shard, since a shard applies none twice.
-_DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1}
+# call to a restarted shard, since a shard applies none twice. Ray's record of each
+# call would cost a good part of the call.
+_DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
 
 
 def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any]]:

@@ -13,11 +13,15 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
-from relive.engine.convert import dtype_name, dtype_named
-from relive.engine.tensordicts import CPU, new_tensordict
+from relive.engine.tensordicts import (
+    CPU,
+    DICT_HOLDER,
+    entries_of_tensordict,
+    names_of_tensordict,
+    new_tensordict,
+)
 
 Message = bytes | tuple[bytes, list[Any]]
 
@@ -48,48 +52,39 @@ def unpack(message: Message) -> Any:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is TensorDict:
-            names = value.names if value._has_names() else None
+        if kind is Tensor:
+            try:
+                array = value.numpy()
+            except (RuntimeError, TypeError):  # it needs grad, is elsewhere, or is torch's own
+                return _reduce_unusual(value)
+            dense = array if array.flags.c_contiguous else array.copy()
+            return _tensor, (pickle.PickleBuffer(dense.data), dense.dtype.char, dense.shape)
+        if kind is DICT_HOLDER:
             device = None if value.device is None else str(value.device)
-            return _tensordict, (dict(value.items()), tuple(value.batch_size), device, names)
-        if kind is Tensor or (
-            isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter)
-        ):
-            if (
-                value.layout != torch.strided
-                or value.is_nested
-                or value.is_quantized
-                or value.is_meta
-            ):
-                return (value if value.is_meta else value.detach().cpu()).__reduce_ex__(5)
-            return _tensor, (
-                _bytes_of(value),
-                dtype_name(value.dtype),
-                tuple(value.shape),
-                str(value.device),
-            )
+            entries, names = entries_of_tensordict(value), names_of_tensordict(value)
+            return _tensordict, (entries, tuple(value.batch_size), device, names)
         if value is _tensor or value is _tensordict:  # cloudpickle is slow to find them importable
             return NotImplemented
+        if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
+            return _reduce_unusual(value)  # one that maps a file would travel as that file's name
         return super().reducer_override(value)
 
 
-def _bytes_of(tensor: Tensor) -> pickle.PickleBuffer:
-    try:
-        array = tensor.numpy()
-    except (RuntimeError, TypeError):  # it needs grad, is elsewhere, or has a dtype of torch's own
-        plain = tensor.detach().resolve_conj().resolve_neg().cpu().reshape(-1)
-        array = plain.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
-    return pickle.PickleBuffer(np.ascontiguousarray(array).reshape(-1).data)
+def _reduce_unusual(tensor: Tensor) -> Any:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
+        return (tensor if tensor.is_meta else tensor.detach().cpu()).__reduce_ex__(5)
+    values = torch.empty(tensor.numel(), dtype=tensor.dtype, device=CPU)
+    values.view(tensor.shape).copy_(tensor.detach())
+    return _unusual, (values.view(torch.uint8), tensor.dtype, tensor.shape, str(tensor.device))
 
 
-def _tensor(data: Any, dtype: str, shape: tuple[int, ...], device: str) -> Tensor:
-    kind = dtype_named(dtype)
-    tensor = (
-        torch.frombuffer(data, dtype=kind).view(shape)
-        if len(data)
-        else torch.empty(shape, dtype=kind)
-    )
-    return tensor if device == "cpu" else tensor.to(_here(device))
+def _tensor(data: Any, dtype: str, shape: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, data))
+
+
+def _unusual(data: Tensor, dtype: torch.dtype, shape: torch.Size, device: str) -> Tensor:
+    values = data.view(dtype).view(shape) if len(data) else torch.empty(shape, dtype=dtype)
+    return values.to(_here(device))
 
 
 def _tensordict(entries: Any, batch: tuple[int, ...], device: str | None, names: Any) -> Any:

@@ -78,6 +78,11 @@ def entries_of_tensordict(batch: Any) -> Entries:
     return entries
 
 
+def names_of_tensordict(batch: Any) -> list[str | None] | None:
+    """The dimension names of an instance of DICT_HOLDER, if it has any."""
+    return None if batch._td_dim_names is None else list(batch._td_dim_names)
+
+
 def replace_entry(batch: Any, path: tuple[Any, ...], value: torch.Tensor) -> None:
     """Replace an entry of a batch of ours, of any kind, by one of the same shape and device."""
     for key in path:
