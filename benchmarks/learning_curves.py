@@ -15,9 +15,9 @@ class Panel(NamedTuple):
 
 
 def draw_panels(path: Path, panels: list[Panel]) -> None:
-    columns = min(len(panels), 3)
+    columns = math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
-    figure = Figure(figsize=(3.6 * columns, 2.8 * rows + 0.4), dpi=120, layout="constrained")
+    figure = Figure(figsize=(4 * columns, 2.8 * rows + 0.4), dpi=120, layout="constrained")
     for number, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, number + 1)
         for color, (library, curves) in enumerate(panel.curves.items()):
