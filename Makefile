@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-bench
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 
-.PHONY: setup demo test lint bench parity soak
+.PHONY: setup demo test lint bench parity sanitize soak
 
 setup: $(VENV)/installed
 
@@ -23,6 +23,19 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
 	$(VENV)/bin/lint-imports
+
+# A bare interpreter, since an editable install would override the instrumented copy.
+SANITIZED := build/sanitized
+sanitize: setup
+	$(PYTHON) -m venv --clear --without-pip $(SANITIZED)
+	$(VENV)/bin/python -m pip install --quiet --no-deps --target $(SANITIZED)/package . \
+		--config-settings=install.strip=false \
+		--config-settings=cmake.define.CMAKE_CXX_FLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
+	PYTHONPATH=$(abspath $(SANITIZED)/package $(wildcard $(VENV)/lib/*/site-packages)) \
+	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
+		$(or $(ARGS),tests/buffers tests/frames tests/processes tests/rollouts tests/trajectories)
 
 soak: setup
 	$(VENV)/bin/python -m benchmarks.soak
