@@ -32,3 +32,15 @@ def check_choice(kind: str, value: str, choices: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(value).lower(), known, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
     raise ValueError(f"unknown {kind} {value!r}; {hint}")
+
+
+def check_finite(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ValueError(f"{name} must be a finite number, got {value!r}")
+    return float(value)
+
+
+def check_not_negative(name: str, value: float) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number of at least 0, got {value!r}")
+    return float(value)

@@ -9,8 +9,7 @@ from tensordict.nn import InteractionType, interaction_type
 from torch import Tensor, nn
 
 from relive.training.bounds import bounds_of, is_real_box
-from relive.training.checks import check_count, check_fraction
-from relive.training.ranges import check_finite, check_not_negative
+from relive.training.checks import check_count, check_finite, check_fraction, check_not_negative
 
 
 def is_exploring(by_default: bool = True) -> bool:

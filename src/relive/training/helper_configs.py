@@ -9,9 +9,14 @@ from typing import Any, TypeVar
 
 import torch
 
-from relive.training.checks import check_choice, check_count, check_fraction, check_positive
+from relive.training.checks import (
+    check_choice,
+    check_count,
+    check_fraction,
+    check_not_negative,
+    check_positive,
+)
 from relive.training.keys import check_keys
-from relive.training.ranges import check_not_negative
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamax": torch.optim.Adamax, "sgd": torch.optim.SGD}
 

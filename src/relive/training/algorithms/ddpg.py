@@ -11,11 +11,10 @@ from relive.training.algorithms.actor_critic import ActorCriticConfig, make_crit
 from relive.training.algorithms.architecture import describe
 from relive.training.algorithms.off_policy import make_off_policy_trainer
 from relive.training.bounds import ActionBounds, bounds_of
-from relive.training.checks import check_count
+from relive.training.checks import check_count, check_not_negative
 from relive.training.exploration import AdditiveGaussianModule
 from relive.training.losses.ddpg import DDPGLoss
 from relive.training.networks import make_network
-from relive.training.ranges import check_not_negative
 from relive.training.stepping import Env
 from relive.training.target_updaters import SoftUpdate
 from relive.training.trainer import Trainer

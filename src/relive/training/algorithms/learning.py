@@ -6,10 +6,9 @@ import math
 import torch
 from torch import nn
 
-from relive.training.checks import check_count, check_fraction, check_positive
+from relive.training.checks import check_count, check_fraction, check_not_negative, check_positive
 from relive.training.collector import Collector
 from relive.training.config import RunConfig
-from relive.training.ranges import check_not_negative
 from relive.training.stepping import Env, Policy
 from relive.training.trainer import Trainer
 

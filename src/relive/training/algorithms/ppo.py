@@ -14,11 +14,10 @@ from relive.training.actors import Actor, CategoricalHead, ClippedNormalHead
 from relive.training.algorithms import architecture
 from relive.training.algorithms.learning import LearningConfig, make_base_trainer
 from relive.training.bounds import ActionBounds
-from relive.training.checks import check_count, check_fraction, check_positive
+from relive.training.checks import check_count, check_fraction, check_not_negative, check_positive
 from relive.training.environments import has_images
 from relive.training.losses.ppo import GAE, ClipPPOLoss
 from relive.training.networks import make_network
-from relive.training.ranges import check_not_negative
 from relive.training.stepping import Env
 from relive.training.trainer import Trainer
 

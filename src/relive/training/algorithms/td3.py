@@ -9,9 +9,8 @@ from relive.training.algorithms.actor_critic import make_critics
 from relive.training.algorithms.architecture import describe
 from relive.training.algorithms.ddpg import DDPGConfig, make_exploration
 from relive.training.algorithms.off_policy import make_off_policy_trainer
-from relive.training.checks import check_count
+from relive.training.checks import check_count, check_not_negative
 from relive.training.losses.td3 import TD3Loss
-from relive.training.ranges import check_not_negative
 from relive.training.stepping import Env
 from relive.training.target_updaters import SoftUpdate
 from relive.training.trainer import Trainer

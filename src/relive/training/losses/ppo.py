@@ -4,7 +4,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from relive.training.checks import check_fraction, check_positive
+from relive.training.checks import check_fraction, check_not_negative, check_positive
 from relive.training.losses.parts import distribution_of, log_prob_of
 from relive.training.losses.rows import (
     as_rows,
@@ -15,7 +15,6 @@ from relive.training.losses.rows import (
     value_loss,
     weighted_mean,
 )
-from relive.training.ranges import check_not_negative
 
 
 class GAE(nn.Module):

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from relive.training.checks import check_fraction, check_positive
+from relive.training.checks import check_finite, check_fraction, check_positive
 from relive.training.losses.parts import (
     as_ensemble,
     distribution_of,
@@ -18,7 +18,6 @@ from relive.training.losses.parts import (
     target_of,
 )
 from relive.training.losses.rows import find_distance, td_target, value_loss, weighted_mean
-from relive.training.ranges import check_finite
 
 
 class SACLoss(nn.Module):

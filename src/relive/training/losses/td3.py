@@ -9,10 +9,9 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from relive.training.bounds import bounds_of, is_bounded_box
-from relive.training.checks import check_count, check_fraction
+from relive.training.checks import check_count, check_fraction, check_not_negative
 from relive.training.losses.parts import as_ensemble, ensemble_values, frozen, target_of
 from relive.training.losses.rows import find_distance, td_target, value_loss, weighted_mean
-from relive.training.ranges import check_not_negative
 
 
 class TD3Loss(nn.Module):
