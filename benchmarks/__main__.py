@@ -20,6 +20,7 @@ SUITES = (
     "trajectories",
     "ensembles",
     "growth",
+    "shapes",
     "sharing",
     "checkpoints",
     "pixels",

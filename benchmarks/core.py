@@ -9,7 +9,8 @@ import torch
 import torchrl.data
 
 import relive
-from benchmarks.race import OURS, Race
+from benchmarks import floors
+from benchmarks.race import FLOOR, OURS, Race
 from benchmarks.workloads import (
     BETA,
     Settings,
@@ -18,6 +19,8 @@ from benchmarks.workloads import (
     full_buffer,
     full_cpprb,
     full_sb3,
+    full_tianshou,
+    tianshou_batch,
 )
 
 LIBRARIES = {OURS: relive, "TorchRL": torchrl.data}
@@ -31,12 +34,14 @@ def races(settings: Settings) -> Iterator[Race]:
 def uniform(settings: Settings) -> Iterator[Race]:
     rows, batch = control_rows(settings.rows), settings.batch
     buffers = {name: full_buffer(library, rows) for name, library in LIBRARIES.items()}
-    cpprb, sb3 = full_cpprb(rows), full_sb3(rows)
+    cpprb, sb3, tianshou = full_cpprb(rows), full_sb3(rows), full_tianshou(rows)
+    bare = full_buffer(relive, rows)
 
-    samplers = buffers | {"cpprb": cpprb, "SB3": sb3}
+    samplers = buffers | {"cpprb": cpprb, "SB3": sb3, "Tianshou": tianshou}
     yield Race(
         "sample",
-        {name: partial(buffer.sample, batch) for name, buffer in samplers.items()},
+        {name: partial(buffer.sample, batch) for name, buffer in samplers.items()}
+        | {FLOOR: floors.sample(bare, batch)},
         {"TorchRL": 9, "cpprb": 3.5, "SB3": 6},
     )
 
@@ -45,7 +50,11 @@ def uniform(settings: Settings) -> Iterator[Race]:
     yield Race(
         "add, one TensorDict",
         {name: partial(buffer.add, step.clone()) for name, buffer in buffers.items()}
-        | {"cpprb": partial(cpprb.add, **arrays)},
+        | {
+            "cpprb": partial(cpprb.add, **arrays),
+            "Tianshou": partial(tianshou.add, tianshou_batch(rows[:1])[0]),
+            FLOOR: floors.write(bare, step),
+        },
         {"TorchRL": 15, "cpprb": 3},
     )
 
@@ -62,7 +71,7 @@ def uniform(settings: Settings) -> Iterator[Race]:
     yield Race(
         "extend, 64 rows",
         {name: partial(buffer.extend, chunk.clone()) for name, buffer in buffers.items()}
-        | {"cpprb": partial(cpprb.add, **as_arrays(chunk))},
+        | {"cpprb": partial(cpprb.add, **as_arrays(chunk)), FLOOR: floors.write(bare, chunk)},
         {"TorchRL": 20, "cpprb": 3},
     )
 
@@ -72,6 +81,11 @@ def prioritized(settings: Settings) -> Iterator[Race]:
     errors = torch.rand(batch)
     error_array = errors.double().numpy()
     cpprb = full_cpprb(rows, prioritized=True)
+
+    tianshou = full_tianshou(rows, prioritized=True)
+
+    def learn_tianshou():
+        tianshou.update_weight(tianshou.sample(batch)[1], error_array)
 
     def learn(buffer):
         buffer.update_priority(buffer.sample(batch)["index"], errors)
@@ -85,6 +99,7 @@ def prioritized(settings: Settings) -> Iterator[Race]:
             name: partial(learn, full_buffer(library, rows, prioritized=True))
             for name, library in LIBRARIES.items()
         }
-        | {"cpprb": learn_cpprb},
+        | {"cpprb": learn_cpprb, "Tianshou": learn_tianshou}
+        | {FLOOR: floors.learn(full_buffer(relive, rows, prioritized=True), errors)},
         {"TorchRL": 10, "cpprb": 7},
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from rich.table import Table
 
-OURS = "Relive"
+OURS, FLOOR = "Relive", "its floor"
 TURN_SECONDS = 0.1
 
 

@@ -89,3 +89,29 @@ def full_sb3(rows: TensorDict, kind: str = "ReplayBuffer", **options: Any) -> An
     buffer.timeouts[:] = 0
     buffer.full = True
     return buffer
+
+
+def tianshou_batch(rows: TensorDict) -> Any:
+    from tianshou.data import Batch
+
+    arrays = as_arrays(rows)
+    return Batch(
+        obs=arrays["observation"],
+        act=arrays["action"],
+        rew=arrays["next_reward"][:, 0],
+        terminated=arrays["next_terminated"][:, 0],
+        truncated=np.zeros(len(rows), bool),
+        done=arrays["next_done"][:, 0],
+        obs_next=arrays["next_observation"],
+    )
+
+
+def full_tianshou(rows: TensorDict, *, prioritized: bool = False) -> Any:
+    from tianshou.data import PrioritizedReplayBuffer, ReplayBuffer
+
+    full = ReplayBuffer.from_data(**tianshou_batch(rows.clone()))
+    if not prioritized:
+        return full
+    buffer = PrioritizedReplayBuffer(len(rows), alpha=ALPHA, beta=BETA)
+    buffer.update_weight(buffer.update(full), np.random.default_rng(0).random(len(rows)))
+    return buffer
