@@ -1,0 +1,124 @@
+"""A buffer that other processes call through `torch.distributed.rpc`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import xxhash
+from torch import Tensor
+from torch.distributed import rpc
+from torch.utils.data import Dataset
+
+from relive import _native
+from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.checkpoint.saves import Checkpointed
+
+_METHODS = (
+    "__getitem__",
+    "__len__",
+    "__setitem__",
+    *(
+        name
+        for name, _ in inspect.getmembers_static(TensorDictReplayBuffer, inspect.isfunction)
+        if not name.startswith("_")
+    ),
+)
+
+
+class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
+    """A `TensorDictReplayBuffer` whose methods also serve `torch.distributed.rpc`.
+
+    With `rref = rpc.remote(owner, RemoteTensorDictReplayBuffer, kwargs=...)`, call either
+    `rref.rpc_sync().sample(3)` or
+    `rpc.rpc_sync(owner, RemoteTensorDictReplayBuffer.sample, args=(rref, 3))`. Where a local call
+    returns the buffer, one of its parts or a dataset, a remote one returns a reference to that.
+
+    RPC does not say who is calling, so an episode ends with every remote write, unless the next
+    write names the same `caller`.
+
+    >>> import torch
+    >>> from relive import LazyTensorStorage
+    >>> buffer = RemoteTensorDictReplayBuffer(storage=LazyTensorStorage(100))
+    >>> buffer.extend({"reward": torch.ones(3)}, caller="actor 1")
+    tensor([0, 1, 2])
+    """
+
+    def add(self, data: Any, *, caller: str | None = None) -> Any:
+        """`ReplayBuffer.add`. It continues the last write's episode if `caller` made that too."""
+        with _writing_as(caller):
+            return super().add(data)
+
+    def extend(
+        self, data: Any, *, update_priority: bool | None = None, caller: str | None = None
+    ) -> Tensor:
+        """`TensorDictReplayBuffer.extend`, with `caller` as in `add`."""
+        with _writing_as(caller):
+            return super().extend(data, update_priority=update_priority)
+
+    def _recipe(self) -> dict[str, Any]:
+        # What `relive.load` and `relive.attach` make of it.
+        return super()._recipe() | {"class": TensorDictReplayBuffer.__name__}
+
+
+@contextmanager
+def _writing_as(caller: str | None) -> Iterator[None]:
+    if caller is None:
+        # RPC's threads, which Python did not start, each serve any number of callers.
+        if not isinstance(threading.current_thread(), threading._DummyThread):
+            yield
+            return
+        name = 0
+    elif isinstance(caller, str):
+        name = xxhash.xxh3_64_intdigest(caller.encode()) >> 2 or 1
+    else:
+        raise TypeError(f"caller must be a string, such as the RPC worker's name; got {caller!r}")
+    _native.name_writer(name)
+    try:
+        yield
+    finally:
+        _native.name_writer(0)
+
+
+def _serving(name: str) -> Callable[..., Any]:
+    method = getattr(RemoteTensorDictReplayBuffer, name)
+
+    @functools.wraps(method)
+    def serve(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self, RemoteTensorDictReplayBuffer):
+            result = method(self, *args, **kwargs)
+        else:
+            result = getattr(_buffer_behind(self), name)(*args, **kwargs)
+        # By the frame and not the thread: a function that RPC runs makes ordinary local calls.
+        called_from = sys._getframe(1).f_globals.get("__name__", "")
+        return _reply(result) if called_from.startswith(rpc.__name__) else result
+
+    # RPC pickles a function as these names.
+    serve.__module__, serve.__qualname__ = __name__, f"RemoteTensorDictReplayBuffer.{name}"
+    return serve
+
+
+def _buffer_behind(reference: Any) -> RemoteTensorDictReplayBuffer:
+    buffer = reference.local_value() if hasattr(reference, "local_value") else reference
+    if not isinstance(buffer, RemoteTensorDictReplayBuffer):
+        raise TypeError(
+            "the first argument must be a RemoteTensorDictReplayBuffer or an RRef to one; "
+            f"got {type(buffer).__name__}"
+        )
+    return buffer
+
+
+def _reply(result: Any) -> Any:
+    if isinstance(result, Checkpointed | Dataset):  # a copy would bring the records along
+        return rpc.RRef(result)
+    return result.result() if isinstance(result, Future) else result
+
+
+for _name in _METHODS:
+    setattr(RemoteTensorDictReplayBuffer, _name, _serving(_name))
