@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
-from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 
 from relive.training.checks import check_count
 from relive.training.seeding import root_seed
 
-# NumPy, since torch would send each tensor through a shared-memory file of its own.
-Report: TypeAlias = dict[str, NDArray[Any]]
+# Of NumPy arrays, since torch would send each tensor through a shared-memory file of its own.
+Report: TypeAlias = dict[str, Any]
 
+STEPS = "steps"  # the entry in which a worker with no buffer sends its whole batch
 _REPORTED = ("reward", "done", "terminated", "truncated")
 _MOST_UNREAD = 4096  # a learner that never iterates must not fill its memory with reports
 
@@ -42,7 +42,8 @@ class Ledger:
         self.total_frames = -1 if total_frames == -1 else check_count("total_frames", total_frames)
         self.seed = root_seed(seed)
         self.written = self.underway = self._ordered = 0
-        self.unread: deque[Report] = deque(maxlen=_MOST_UNREAD)
+        self.unread: deque[Report] = deque()
+        self._lost: list[int] = []
 
     @property
     def complete(self) -> bool:
@@ -50,23 +51,35 @@ class Ledger:
 
     def order(self, most_ahead: int | None) -> int | None:
         """The frame at which the next batch starts, or None if there is none to collect now."""
-        if 0 <= self.total_frames <= self._ordered:
+        if 0 <= self.total_frames <= self._ordered and not self._lost:
             return None
         if most_ahead is not None and self.underway + len(self.unread) >= most_ahead:
             return None
+        self.underway += 1
+        if self._lost:
+            return self._lost.pop()
         first_frame = self._ordered
         self._ordered += self.frames_per_batch
-        self.underway += 1
         return first_frame
+
+    def take_back(self, first_frame: int) -> None:
+        """This batch will not be reported, so it is to be ordered again."""
+        self.underway -= 1
+        self._lost.append(first_frame)
 
     def record(self, report: Report) -> None:
         self.underway -= 1
         self.written += report["done"].size
         self.unread.append(report)
+        if len(self.unread) > _MOST_UNREAD and STEPS not in report:
+            self.unread.popleft()
 
     def state_dict(self) -> dict[str, Any]:
-        unread = [{name: torch.tensor(r[name]) for name in _REPORTED} for r in self.unread]
-        return {"collected_frames": self.written, "seed": self.seed, "unread": unread}
+        """Steps that lie only in unread reports are not saved, and so do not count."""
+        light = [report for report in self.unread if STEPS not in report]
+        unsaved = sum(report["done"].size for report in self.unread if STEPS in report)
+        unread = [{name: torch.tensor(report[name]) for name in _REPORTED} for report in light]
+        return {"collected_frames": self.written - unsaved, "seed": self.seed, "unread": unread}
 
     def resumed(self, state: Mapping[str, Any]) -> "Ledger":
         """A ledger for the rest of the run. It takes a ``Collector``'s state too."""

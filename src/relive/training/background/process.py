@@ -8,7 +8,6 @@ import os
 import pickle
 import signal
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -20,22 +19,28 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import torch
 
+from relive.failures import pack_error
 from relive.training.background.noticeboard import Noticeboard
-from relive.training.background.work import Worker, pack_error
+from relive.training.background.work import Worker
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
 
 
 def start_worker(
-    job: bytes, buffer: ReplayBuffer, weights: Noticeboard, start_method: str, threads: int
+    job: bytes,
+    seed: int,
+    buffer: ReplayBuffer,
+    weights: Noticeboard,
+    start_method: str,
+    threads: int,
 ) -> tuple[BaseProcess, Connection]:
     """Start a process that takes first frames, answers each with a report, and ends on None."""
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe()
     # Large arguments would fill a pipe, and hang `start` for good if the child died importing.
     with closing(theirs), closing(Noticeboard()) as luggage:
-        packer = _Packer(luggage, job, buffer)
+        packer = _Packer(luggage, job, seed, buffer)
         # No daemon, since those cannot have the children that an async vector environment needs.
         process = context.Process(
             target=_serve, args=(theirs, packer, weights, threads), name="relive-collector"
@@ -46,13 +51,13 @@ def start_worker(
 
 
 class _Packer:
-    """Arrives as a noticeboard with the job and the buffer.
+    """Arrives as a noticeboard with the job, the seed and the buffer.
 
     multiprocessing passes the buffer's files along only if it is pickled as the process starts.
     """
 
-    def __init__(self, board: Noticeboard, job: bytes, buffer: ReplayBuffer) -> None:
-        self._board, self._content = board, (job, buffer)
+    def __init__(self, board: Noticeboard, job: bytes, seed: int, buffer: ReplayBuffer) -> None:
+        self._board, self._content = board, (job, seed, buffer)
 
     def __reduce__(self) -> Any:
         file = io.BytesIO()
@@ -90,13 +95,14 @@ def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, thre
     torch.set_num_threads(threads)
     try:
         with closing(luggage):
-            job, buffer = pickle.loads(luggage.read_new() or b"")
-        with closing(Worker(job, buffer)) as worker:
+            job, seed, buffer = pickle.loads(luggage.read_new() or b"")
+        with closing(Worker(job, seed, buffer)) as worker:
             while (first_frame := learner.recv()) is not None:
-                learner.send(worker.collect(first_frame, weights.read_new()))
+                report, _ = worker.collect(first_frame, weights.read_new())
+                learner.send(report)
     except BaseException as error:
         with suppress(OSError):  # the learner is gone
-            learner.send(pack_error(error, traceback.format_exc()))
+            learner.send(pack_error(error))
 
 
 def _die_with_parent() -> None:

@@ -7,47 +7,56 @@ import io
 import pickle
 import random
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import cloudpickle
 import numpy as np
 import torch
+from tensordict import TensorDictBase
 from torch import nn
 
 from relive.training.background.ledger import Ledger, Report, report_of
 from relive.training.collector import Collector
-from relive.training.seeding import derived_seed
 from relive.training.stepping import Env, Policy, VectorEnv
+from relive.training.storing import store_steps
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
 
+Postproc: TypeAlias = Callable[[TensorDictBase], TensorDictBase]
+
 
 class PolicyWeights:
-    """A policy and the modules within it, even if it is a function that closes over them.
+    """A worker's policy and postproc, and the modules within them or their closures.
 
     Pickled together, the copy's modules are those of the copy's policy.
     """
 
-    def __init__(self, policy: Policy | None) -> None:
-        self.policy = policy
+    def __init__(self, worker: int, policy: Policy | None, postproc: Postproc | None) -> None:
+        self._worker, self.policy, self.postproc = worker, policy, postproc
         finder = _ModuleFinder()
-        finder.dump(policy)
+        finder.dump((policy, postproc))
         found = finder.modules.values()
         children = {id(child) for module in found for child in module.children()}
         self._modules = [module for module in found if id(module) not in children]
 
-    def snapshot(self) -> bytes:
+    def states(self) -> list[dict[str, Any]]:
         """The modules' state dicts: weights, buffers and extra state such as epsilon."""
-        file = io.BytesIO()
-        torch.save([module.state_dict() for module in self._modules], file)
-        return file.getvalue()
+        return [module.state_dict() for module in self._modules]
 
     def load(self, snapshot: bytes) -> None:
         # Extra state may be any object, and comes from the learner, whose code this process runs.
         states = torch.load(io.BytesIO(snapshot), map_location="cpu", weights_only=False)
-        for module, state in zip(self._modules, states, strict=True):
+        for module, state in zip(self._modules, states[self._worker], strict=True):
             module.load_state_dict(state)
+
+
+def snapshot_of(weights: list[PolicyWeights]) -> bytes:
+    """The states of all workers' modules. Tensors that several have are in it once."""
+    states = {one: one.states() for one in dict.fromkeys(weights)}
+    file = io.BytesIO()
+    torch.save([states[one] for one in weights], file)
+    return file.getvalue()
 
 
 class _ModuleFinder(cloudpickle.Pickler):  # type: ignore[misc]
@@ -63,32 +72,32 @@ class _ModuleFinder(cloudpickle.Pickler):  # type: ignore[misc]
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """All that one worker needs, except the buffer."""
+    """All that one worker needs, except its seed and the buffer."""
 
     env_maker: Callable[[], Env | VectorEnv]
     weights: PolicyWeights
     frames_per_batch: int
     total_frames: int
     init_random_frames: int
-    seed: int
 
 
 def pack_jobs(
     env_makers: list[Callable[[], Env | VectorEnv]],
-    policy: Policy | None,
+    policies: list[Policy | None],
+    postproc: Postproc | None,
     ledger: Ledger,
     init_random_frames: int,
-) -> tuple[PolicyWeights, list[bytes]]:
-    """The learner's handle on the weights, and a pickled ``Job`` for each worker."""
+) -> tuple[list[PolicyWeights], list[bytes]]:
+    """For each worker, the learner's handle on its weights, and its pickled ``Job``."""
     sizes = ledger.frames_per_batch, ledger.total_frames, init_random_frames
     try:
-        weights = PolicyWeights(policy)
-        return weights, [
-            cloudpickle.dumps(
-                Job(env_maker, weights, *sizes, derived_seed(ledger.seed, ledger.written, index))
-            )
-            for index, env_maker in enumerate(env_makers)
-        ]
+        distinct: dict[int, PolicyWeights] = {}
+        for worker, policy in enumerate(policies):
+            if id(policy) not in distinct:
+                distinct[id(policy)] = PolicyWeights(worker, policy, postproc)
+        weights = [distinct[id(policy)] for policy in policies]
+        jobs = [Job(*own, *sizes) for own in zip(env_makers, weights, strict=True)]
+        return weights, [cloudpickle.dumps(job) for job in jobs]
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise TypeError(
             f"workers need copies of the policy and env_makers, and of all they refer to: {error}"
@@ -98,49 +107,36 @@ def pack_jobs(
 class Worker:
     """Collects the batches that a ``Ledger`` orders. It takes over its process's random streams."""
 
-    def __init__(self, packed_job: bytes, replay_buffer: ReplayBuffer) -> None:
+    def __init__(self, packed_job: bytes, seed: int, replay_buffer: ReplayBuffer | None) -> None:
         job: Job = pickle.loads(packed_job)
-        random.seed(job.seed)
-        np.random.seed(job.seed)
-        torch.manual_seed(job.seed)
-        self._weights = job.weights
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+        self._weights, self._buffer = job.weights, replay_buffer
         self._collector = Collector(
             job.env_maker,
             job.weights.policy,
             frames_per_batch=job.frames_per_batch,
             total_frames=job.total_frames,
-            replay_buffer=replay_buffer,
             init_random_frames=job.init_random_frames,
-            seed=job.seed,
+            seed=seed,
         )
 
-    def collect(self, first_frame: int, new_weights: bytes | None) -> Report:
-        """Write the batch that starts at this frame of the whole run."""
+    def collect(self, first_frame: int, new_weights: bytes | None) -> tuple[Report, TensorDictBase]:
+        """Collect the batch that starts at this frame of the whole run, and write it if it can."""
         if new_weights is not None:
             self._weights.load(new_weights)
         self._collector.collected_frames = first_frame  # decides the random phase and the last size
-        return report_of(next(iter(self._collector)))
+        batch = next(iter(self._collector))
+        report = report_of(batch)
+        if self._weights.postproc is not None:
+            with torch.no_grad():
+                batch = self._weights.postproc(batch)
+            if not isinstance(batch, TensorDictBase):
+                raise TypeError(f"postproc must return a TensorDict, got {type(batch).__name__}")
+        if self._buffer is not None:
+            store_steps(self._buffer, batch)
+        return report, batch
 
     def close(self) -> None:
         self._collector.shutdown()
-
-
-def pack_error(error: BaseException, trace: str) -> tuple[bytes, str]:
-    try:
-        return cloudpickle.dumps(error), trace
-    except Exception:
-        return b"", trace
-
-
-def unpack_error(packed: tuple[bytes, str], worker: int) -> Exception:
-    """The worker's exception if it can be rebuilt, else a RuntimeError; both with its traceback."""
-    pickled, trace = packed
-    error: Any
-    try:
-        error = pickle.loads(pickled)
-    except Exception:
-        error = None
-    # A worker's SystemExit must not end the learner as if that had asked to.
-    rebuilt = error if isinstance(error, Exception) else RuntimeError(trace.splitlines()[-1])
-    rebuilt.add_note(f"Raised in collector worker {worker}:\n{trace}")
-    return rebuilt

@@ -1,0 +1,205 @@
+"""What a learner does with background workers, wherever they run."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+from tensordict import TensorDictBase
+from torch import nn
+
+from relive.training.background.ledger import Ledger, Report, light_batch
+from relive.training.background.pool import Pool
+from relive.training.background.work import PolicyWeights, Postproc, pack_jobs, snapshot_of
+from relive.training.checks import check_count
+from relive.training.collector import check_env_maker, load_weights
+from relive.training.stepping import Env, Policy, VectorEnv
+
+EnvMakers: TypeAlias = Callable[[], Env | VectorEnv] | Iterable[Callable[[], Env | VectorEnv]]
+
+_SETTLE_SECONDS = 30.0
+
+
+class BackgroundCollector(ABC):
+    """Iteration, waiting, weights and state. A subclass supplies the ``Pool`` of workers."""
+
+    _pool: Pool  # which the subclass's constructor sets
+
+    def __init__(
+        self,
+        env_makers: EnvMakers,
+        policy: Policy | Sequence[Policy] | None,
+        ledger: Ledger,
+        *,
+        init_random_frames: int,
+        max_batches_ahead: int | None,
+        postproc: Postproc | None = None,
+    ) -> None:
+        makers = env_makers if isinstance(env_makers, Iterable) else [env_makers]
+        self._env_makers = [check_env_maker(maker) for maker in makers]
+        if not (workers := len(self._env_makers)):
+            raise ValueError("env_makers is empty; give a function for each worker")
+        self._policies = for_each_worker("policy", policy, workers)
+        for name, function in [("postproc", postproc), *(("policy", p) for p in self._policies)]:
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be callable, got {type(function).__name__}")
+        self.policy: Policy | None = self._policies[0]
+        self.frames_per_batch = ledger.frames_per_batch
+        self.total_frames = ledger.total_frames
+        self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
+        if max_batches_ahead is None:
+            max_batches_ahead = 2 * workers
+        self.max_batches_ahead = check_count("max_batches_ahead", max_batches_ahead)
+        self.failed = threading.Event()
+        self._postproc = postproc
+        self._weights: list[PolicyWeights] | None = None  # while there are workers
+        self._failure_was_raised = self._closed = False
+
+    @property
+    def collected_frames(self) -> int:
+        """The frames that the workers have written, yielded or not."""
+        return self._pool.ledger.written
+
+    def start(self) -> None:
+        """Collect in the background as fast as the workers can, until the learner iterates."""
+        self._run(most_ahead=None)
+
+    def __iter__(self) -> Iterator[TensorDictBase]:
+        while True:
+            self._run(self.max_batches_ahead)
+            if (batch := self._next_batch()) is None:
+                return
+            yield batch
+
+    def wait(self, frames: int | None = None, timeout: float | None = None) -> None:
+        """``start``, and sleep until ``frames`` frames are written; by default all of them."""
+        if frames is None and self.total_frames == -1:
+            raise ValueError("this collector has no end; say how many frames to wait for")
+        wanted = self.total_frames if frames is None else check_count("frames", frames, minimum=0)
+        if 0 <= self.total_frames < wanted:
+            raise ValueError(f"frames must be at most total_frames, {self.total_frames}")
+        self.start()
+        if not self._sleep_until(lambda: self.collected_frames >= wanted, timeout):
+            raise TimeoutError(
+                f"waited {timeout} s for {wanted} frames; {self.collected_frames} are written"
+            )
+
+    def update_policy_weights_(
+        self, policy_or_weights: nn.Module | Mapping[str, Any] | None = None
+    ) -> None:
+        """Every batch begun from now on uses the present state of the policy's modules.
+
+        It never waits for a worker. A module or state dict is first loaded into the policy.
+        """
+        self._raise_failure()
+        if policy_or_weights is not None:
+            for policy in {id(policy): policy for policy in self._policies}.values():
+                load_weights(policy, policy_or_weights)
+        if self._weights is not None:
+            self._pool.post(snapshot_of(self._weights))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The frames written, the batches not yet yielded, and the seed.
+
+        If the learner iterates, this waits for the batches under way, and no other begins until
+        it asks for the next. So a buffer saved after this call holds exactly the frames counted.
+        """
+        pool = self._pool
+        with pool.changed:
+            if pool.most_ahead is not None:
+                pool.pace(0)
+                pool.changed.wait_for(
+                    lambda: pool.dismissed or not pool.ledger.underway, _SETTLE_SECONDS
+                )
+            return pool.ledger.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Stop any workers. The next ones carry on from the saved count, with new episodes."""
+        ledger = self._pool.ledger.resumed(state_dict)
+        self._stop_workers(_SETTLE_SECONDS)
+        self._pool = self._new_pool(ledger)
+        self._failure_was_raised = False
+        self.failed.clear()
+
+    def shutdown(self, timeout: float = 5.0) -> None:
+        """Stop the workers, killing those still busy after ``timeout`` seconds.
+
+        It warns of a failure that no other call has raised. Calling it again does nothing.
+        """
+        self._closed = True
+        self._stop_workers(timeout)
+        if (failure := self._pool.failure) is not None and not self._failure_was_raised:
+            self._failure_was_raised = True
+            details = "\n".join([repr(failure), *getattr(failure, "__notes__", ())])
+            warnings.warn(f"a collector worker failed: {details}", RuntimeWarning, stacklevel=2)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def _run(self, most_ahead: int | None) -> None:
+        self._raise_failure()
+        if self._pool.ledger.complete:
+            return
+        if self._closed:
+            raise RuntimeError("this collector has been shut down")
+        if self._weights is None:
+            self._start_workers()
+        self._pool.pace(most_ahead)
+
+    @abstractmethod
+    def _new_pool(self, ledger: Ledger) -> Pool:
+        """A pool that has no workers yet."""
+
+    def _batch_of(self, report: Report) -> TensorDictBase:
+        return light_batch(report)
+
+    def _start_workers(self) -> None:
+        pool = self._new_pool(self._pool.ledger)
+        weights, jobs = pack_jobs(
+            self._env_makers, self._policies, self._postproc, pool.ledger, self.init_random_frames
+        )
+        pool.start(jobs, owner=self)
+        self._pool, self._weights = pool, weights
+
+    def _stop_workers(self, timeout: float) -> None:
+        self._pool.stop(timeout)
+        self._weights = None
+
+    def _next_batch(self) -> TensorDictBase | None:
+        pool, ledger = self._pool, self._pool.ledger
+        self._sleep_until(lambda: bool(ledger.unread) or ledger.complete)
+        with pool.changed:
+            if not ledger.unread:
+                return None
+            report = ledger.unread.popleft()
+            pool.pace(self.max_batches_ahead)
+        return self._batch_of(report)
+
+    def _sleep_until(self, ready: Callable[[], bool], timeout: float | None = None) -> bool:
+        pool = self._pool
+        with pool.changed:
+            pool.changed.wait_for(lambda: ready() or pool.dismissed, timeout)
+            self._raise_failure()
+            if pool.dismissed and not ready():
+                raise RuntimeError("this collector has been shut down")
+            return ready()
+
+    def _raise_failure(self) -> None:
+        if self._pool.failure is not None:
+            self._failure_was_raised = True
+            raise self._pool.failure
+
+
+def for_each_worker(name: str, given: Any, workers: int) -> list[Any]:
+    """A list or tuple has a value for each worker; anything else serves them all."""
+    if not isinstance(given, list | tuple):
+        return [given] * workers
+    if len(given) != workers:
+        raise ValueError(f"{name} has {len(given)} entries, but env_makers has {workers}")
+    return list(given)
