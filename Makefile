@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-bench
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
 
-.PHONY: setup demo test lint bench parity sanitize soak
+.PHONY: setup demo test lint bench parity sanitize soak packages
 
 setup: $(VENV)/installed
 
@@ -36,6 +36,9 @@ sanitize: setup
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
 		$(or $(ARGS),tests/buffers tests/frames tests/processes tests/rollouts tests/trajectories)
+
+packages:
+	$(PYTHON) scripts/check_packages.py $(ARGS)
 
 soak: setup
 	$(VENV)/bin/python -m benchmarks.soak
