@@ -13,14 +13,19 @@ from relive.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.folder import CheckpointError, PathLike
-from relive.checkpoint.saves import loading
+from relive.checkpoint.saves import blaming, loading
+from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.engine.files import FILE_NAME
 from relive.engine.store import Store
 from relive.ensembles.buffer import ReplayBufferEnsemble
 from relive.parts import Binding
 from relive.recipes import arguments_in, from_recipe
+from relive.samplers.prioritized import PrioritizedSampler
 from relive.storages.reopen import reopen_storage
+from relive.storages.tensors import LazyTensorStorage
+from relive.writers.max_value import TensorDictMaxValueWriter
+from relive.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
 
 # Each class, and the one whose constructor takes ready-made parts.
 _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
@@ -41,7 +46,13 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
     again in `options`, which are arguments of `ReplayBuffer`.
+
+    A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
+    uniformly, or by priority if it has priorities.
     """
+    if is_torchrl_checkpoint(path):
+        with blaming(path):
+            return _load_torchrl(TorchRLCheckpoint(path), options)
     with loading(path, ReplayBuffer._role, allow_pickle=allow_pickle) as state:
         if "_shards" in state:
             raise ValueError(
@@ -109,6 +120,26 @@ def _from_recipe(
     _take_up(buffer, recipe, store)
     buffer._owns_recipe = store is None
     general.__init__(buffer, **arguments)
+    return buffer
+
+
+def _load_torchrl(saved: TorchRLCheckpoint, options: dict[str, Any]) -> ReplayBuffer:
+    max_size, ndim = saved.layout()
+    parts: dict[str, Any] = {"storage": LazyTensorStorage(max_size, ndim=ndim)}
+    if saved.prioritized:
+        parts["sampler"] = PrioritizedSampler(
+            max_size, saved.sampler["_alpha"], saved.sampler["_beta"], saved.sampler["_eps"]
+        )
+    if "rank_key" in saved.writer:
+        key = saved.writer["rank_key"]
+        parts["writer"] = TensorDictMaxValueWriter(tuple(key) if isinstance(key, list) else key)
+    elif "generation_shape" in saved.writer:
+        writer = TensorDictRoundRobinWriter if saved.indexed else RoundRobinWriter
+        parts["writer"] = writer(track_generations=True)
+    if "batch_size" in options:
+        saved.settings["batch_size"] = options["batch_size"]
+    buffer = (TensorDictReplayBuffer if saved.indexed else ReplayBuffer)(**parts | options)
+    buffer._load_torchrl(saved)
     return buffer
 
 

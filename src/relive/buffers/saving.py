@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from relive.buffers.batch import Batch
-from relive.buffers.core import BufferCore
+from relive.buffers.core import CALLS, RETURNED, BufferCore
 from relive.buffers.prefetch import Job
+from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
-from relive.checkpoint.saves import Save
+from relive.checkpoint.saves import Save, blaming
+from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.engine.items import private_copy
 from relive.engine.store import MID_CALL_MESSAGE, Store
 from relive.parts import Part, is_custom, whole_number
@@ -75,6 +78,41 @@ class Saving(BufferCore):
                     generator = ours.set_state(generator.get_state())
                 self.set_rng(generator)
             self._resume_prefetch(prefetched)
+
+    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
+        """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
+
+        One that is damaged or does not fit changes nothing.
+        """
+        if not is_torchrl_checkpoint(path):
+            return super().loads(path, allow_pickle=allow_pickle)
+        with blaming(path):
+            self._load_torchrl(TorchRLCheckpoint(path))
+
+    def _load_torchrl(self, saved: TorchRLCheckpoint) -> None:
+        if "_engine" not in vars(self) or self._sampler._consumes:
+            raise ValueError(
+                "a remote or consuming buffer cannot read TorchRL's format; use relive.load"
+            )
+        storage = self._storage
+        rows = saved.storage_state(storage.max_size, storage.ndim, indexed=self._engine.indexed)
+        with self._engine.lock:
+            state = private_copy(self._snapshot_all({}, []))
+        state["_usage"]["arrays"]["counts"][[CALLS, RETURNED]] = torch.tensor(saved.usage_counts())
+        if "arrays" in (sampler := state["_sampler"]):
+            arrays = self._sampler._initial_arrays()
+            if self._sampler._has_priorities:
+                arrays |= {"settings": sampler["arrays"]["settings"]} | saved.priority_arrays()
+            sampler["arrays"] = arrays
+        self._load(
+            state
+            | {
+                "_storage": rows,
+                "_batch_size": saved.settings.get("batch_size") or self._batch_size,
+                "_rng": saved.generator_state(),
+                "_next_is_none": False,
+            }
+        )
 
     def register_save_hook(self, hook: Hook) -> None:
         """See `Storage.register_save_hook`."""

@@ -129,16 +129,22 @@ def saving(
 @contextmanager
 def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
     """The saved state, whose records stay on disk. Errors in the block name the manifest."""
-    with reading(path) as folder:
-        try:
-            if folder.body["kind"] != kind:
-                raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
-            yield Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
-        except (CheckpointError, OSError, MemoryError):
-            raise
-        except Exception as error:
-            cause = str(error) if type(error) in (ValueError, LookupError) else repr(error)
-            raise CheckpointError(f"cannot load {folder.manifest}: {cause}") from error
+    with reading(path) as folder, blaming(folder.manifest):
+        if folder.body["kind"] != kind:
+            raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
+        yield Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Errors in the block become a `CheckpointError` that names `path`."""
+    try:
+        yield
+    except (CheckpointError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error) if type(error) in (ValueError, LookupError) else repr(error)
+        raise CheckpointError(f"cannot load {path}: {cause}") from error
 
 
 class Checkpointed:
