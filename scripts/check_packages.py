@@ -51,6 +51,16 @@ def environment(folder: Path, *requirements: str) -> Path:
     return python
 
 
+def check_contents(clone: Path, wheel: Path, sdist: Path) -> None:
+    with zipfile.ZipFile(wheel) as zipped, tarfile.open(sdist) as tarred:
+        in_wheel, in_sdist = zipped.namelist(), tarred.getnames()
+    if packed := [name for name in in_wheel + in_sdist if "stray" in name]:
+        sys.exit(f"stray files were packed: {packed}")
+    tracked = subprocess.check_output(["git", "ls-files"], cwd=clone / "src", text=True)
+    if missing := set(tracked.splitlines()) - set(in_wheel):
+        sys.exit(f"the wheel lacks {sorted(missing)}; see sdist.include in pyproject.toml")
+
+
 def build(clone: Path, tools: Path) -> tuple[Path, Path]:
     """A wheel and an sdist, built among stray files that must stay out of both."""
     for stray in STRAYS:
@@ -58,10 +68,7 @@ def build(clone: Path, tools: Path) -> tuple[Path, Path]:
         (clone / stray).touch()
     run(tools, "-m", "build", "--quiet", "--sdist", "--wheel", cwd=clone)
     [wheel], [sdist] = clone.glob("dist/*.whl"), clone.glob("dist/*.tar.gz")
-    with zipfile.ZipFile(wheel) as zipped, tarfile.open(sdist) as tarred:
-        names = zipped.namelist() + tarred.getnames()
-    if packed := [name for name in names if "stray" in name]:
-        sys.exit(f"stray files were packed: {packed}")
+    check_contents(clone, wheel, sdist)
     run(tools, "-m", "auditwheel", "show", wheel, cwd=clone)
     return wheel, sdist
 
@@ -93,10 +100,11 @@ def main() -> None:
         clone = scratch / "clone"
         run("git", "clone", "--quiet", ROOT, clone, cwd=scratch)
         wheel, sdist = build(clone, environment(home / "tools", "build", "auditwheel"))
-        for torch, sources in {
+        installs: dict[str, list[str | Path]] = {
             NEWEST_TORCH: [wheel],
             OLDEST_TORCH: [wheel, sdist, f"git+{clone.as_uri()}"],
-        }.items():
+        }
+        for torch, sources in installs.items():
             python = environment(home / f"torch-{torch}", f"torch=={torch}")
             for source in sources:
                 check(python, torch, source)
