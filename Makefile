@@ -54,3 +54,4 @@ bench: $(PEERS)/installed
 
 parity: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks.parity
+	RELIVE_PARITY=1 $(PEERS)/bin/python -m pytest -q tests/torchrl_interop

@@ -63,8 +63,8 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """`ReplayBuffer.extend`. With `update_priority=False`, `priority_key` is only stored."""
-        if self._transform._on_write:
-            data = self._inverted_batch(data)
+        if self._transform._on_write and (data := self._inverted_batch(data)) is None:
+            return self._no_index()
         prioritize = self._prioritized and update_priority is not False
         write = TensorDictReplayBuffer._write if prioritize else ReplayBuffer._write
         index: Tensor = write(self, data, self._dim_extend)

@@ -113,5 +113,13 @@ def _run(steps: Iterable[Transform], data: Any) -> Any:
     for step in steps:
         data = step(data)
         if data is None:
+            if _may_hold_back(step):
+                return None
             raise TypeError(f"the transform {step!r} returned None; it must return the data")
     return data
+
+
+def _may_hold_back(step: Transform) -> bool:
+    """A TorchRL transform's `inv` returns None while it waits for later steps."""
+    owner = type(getattr(step, "__self__", None))
+    return any(kind.__module__.startswith("torchrl.") for kind in owner.__mro__)

@@ -36,8 +36,8 @@ class Writing(BufferCore):
         """
         if update_priority:
             raise NotImplementedError("only TensorDict buffers read priorities from their data")
-        if self._transform._on_write:
-            data = self._inverted_batch(data)
+        if self._transform._on_write and (data := self._inverted_batch(data)) is None:
+            return self._no_index()
         index: Tensor = self._write(data, self._dim_extend)
         return index
 
@@ -74,6 +74,9 @@ class Writing(BufferCore):
             self._sampler._empty()
             self._writer._empty(empty_write_count)
             self._sampler._ran_out = self._next_is_none = False
+
+    def _no_index(self) -> Tensor:
+        return self._engine.ring.coordinates(torch.empty(0, dtype=torch.int64))
 
     def _inverted_record(self, data: Any) -> Any:
         return self._transform.inv(private_copy(data))
