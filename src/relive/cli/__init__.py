@@ -1,13 +1,14 @@
 """The ``relive`` command. Commands import torch only when they run, so that help is instant."""
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from relive.cli import evaluate, train
-from relive.cli.errors import MISTAKE, CommandError, status_of_signal
+from relive.cli import convert, evaluate, train, verify
+from relive.cli.errors import MISTAKE, CommandError, printable, status_of_signal
 
 
 class _Parser(argparse.ArgumentParser):
@@ -21,6 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     train.declare(commands.add_parser("train", help="train an agent on a Gymnasium environment"))
     evaluate.declare(commands.add_parser("eval", help="score the policy that a run saved"))
+    verify.declare(commands.add_parser("verify", help="check every checksum of a checkpoint"))
+    convert.declare(commands.add_parser("convert", help="import TorchRL or Minari data"))
     try:
         # argparse stops filling a list of positionals at the first option; it leaves the rest.
         arguments, rest = parser.parse_known_args(argv)
@@ -29,8 +32,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if rest:
             arguments.words = [*arguments.words, *rest]
         arguments.execute(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return status_of_signal(signal.SIGPIPE)
     except CommandError as error:
-        print("relive:", *str(error).split(), file=sys.stderr)
+        print("relive:", *map(printable, str(error).split()), file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         print("relive: interrupted", file=sys.stderr)

@@ -26,3 +26,8 @@ def mistakes() -> Iterator[None]:
         yield
     except (ValueError, OSError) as error:
         raise CommandError(str(error), MISTAKE) from error
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a file cannot steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,33 @@
+"""``relive verify``."""
+
+import argparse
+from pathlib import Path
+
+from relive.cli.errors import FAILED, CommandError, mistakes, printable
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.description = "Check every checksum of a checkpoint, and name each damaged file."
+    parser.add_argument("path", metavar="PATH", type=Path, help="a checkpoint or a run folder")
+    parser.set_defaults(execute=execute)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    from rich.console import Console
+    from rich.progress import track
+
+    from relive.inspection.damage import find_damage
+
+    console = Console(stderr=True)
+    with mistakes():
+        files, damage = find_damage(
+            arguments.path,
+            lambda names: track(
+                names, "checking", console=console, disable=not console.is_terminal
+            ),
+        )
+    for line in damage:
+        print(printable(line))
+    if damage:
+        raise CommandError(f"{len(damage):,} of {files:,} files failed the check", FAILED)
+    print(printable(f"{arguments.path}: all {files:,} files are intact"))

@@ -1,0 +1,41 @@
+"""Finding every damaged file of a checkpoint."""
+
+import fcntl
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from relive.checkpoint.folder import MANIFEST, CheckpointError, FolderReader, _locked
+from relive.engine.files import FILE_NAME
+
+
+def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tuple[int, list[str]]:
+    """The number of files checked, and a line for each damaged one. Holds one chunk at a time."""
+    folder = _checkpoint_in(path)
+    with _locked(folder, fcntl.LOCK_SH):  # `reading` would stop at the first wrong size
+        try:
+            reader = FolderReader(folder)
+        except CheckpointError as error:
+            return 1, [f"{error}; without it the chunks cannot be checked"]
+        damage = []
+        for name in track(list(reader.chunks)):
+            try:
+                reader.chunk(name)
+            except CheckpointError as error:
+                damage.append(str(error))
+            except OSError as error:
+                damage.append(f"{folder / name} cannot be read: {error.strerror}")
+        return len(reader.chunks) + 1, damage
+
+
+def _checkpoint_in(path: Path) -> Path:
+    if not path.exists():
+        raise ValueError(f"{path} does not exist")
+    for folder in (path, path / "checkpoint"):
+        if (folder / MANIFEST).exists() or any(folder.glob("[0-9a-f]" * 32 + ".safetensors")):
+            return folder
+    if path.name == FILE_NAME or (path / FILE_NAME).exists():
+        raise ValueError(
+            f"{path} is a disk-backed buffer, whose file has no checksums; "
+            "save it with dumps to get a checkpoint that can be verified"
+        )
+    raise ValueError(f"{path} is not the folder of a Relive checkpoint or run")
