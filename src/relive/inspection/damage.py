@@ -10,7 +10,7 @@ from relive.engine.files import FILE_NAME
 
 def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tuple[int, list[str]]:
     """The number of files checked, and a line for each damaged one. Holds one chunk at a time."""
-    folder = _checkpoint_in(path)
+    folder = checkpoint_in(path)
     with _locked(folder, fcntl.LOCK_SH):  # `reading` would stop at the first wrong size
         try:
             reader = FolderReader(folder)
@@ -27,7 +27,7 @@ def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tupl
         return len(reader.chunks) + 1, damage
 
 
-def _checkpoint_in(path: Path) -> Path:
+def checkpoint_in(path: Path) -> Path:
     if not path.exists():
         raise ValueError(f"{path} does not exist")
     for folder in (path, path / "checkpoint"):
@@ -36,6 +36,6 @@ def _checkpoint_in(path: Path) -> Path:
     if path.name == FILE_NAME or (path / FILE_NAME).exists():
         raise ValueError(
             f"{path} is a disk-backed buffer, whose file has no checksums; "
-            "save it with dumps to get a checkpoint that can be verified"
+            "save it with dumps to get a checkpoint"
         )
     raise ValueError(f"{path} is not the folder of a Relive checkpoint or run")
