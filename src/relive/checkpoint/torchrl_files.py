@@ -34,7 +34,7 @@ class ArrayFile:
             return
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         with self.path.open("rb") as file:
-            for piece in target.split(max(_PIECE_BYTES // row_bytes, 1)):
+            for piece in torch.split(target, max(_PIECE_BYTES // row_bytes, 1)):
                 raw = torch.empty(len(piece) * row_bytes, dtype=torch.uint8)
                 if file.readinto(raw.numpy().data) != len(raw):
                     raise ValueError(f"{self.path} was cut short while it was read")
