@@ -12,6 +12,7 @@ import test_contract
 import torch
 from helpers import assert_distributed, assert_same, assert_whole, episodes, seeded, steps
 from ray_cluster import kill, on_the_cluster
+from tensordict import NonTensorStack
 
 import relive
 from relive import RayReplayBuffer
@@ -102,6 +103,36 @@ def test_an_episode_written_in_chunks_stays_in_one_shard(using, labelled):
     ids = buffer.sample(4500)["id"].view(-1, 3)
     assert (ids.diff() == 1).all() and (episode[ids[:, 0]] == episode[ids[:, 2]]).all()
     assert_distributed(episode[ids[:, 0]], [1, 1, 1, 0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "label"),
+    [
+        ({"end_key": "last"}, lambda data: data.set("last", data["id"] % 6 == 5)),
+        (
+            {"traj_key": "name"},
+            lambda data: data.set("name", NonTensorStack(*"aaaaaabbbbbbcccccc")),
+        ),
+    ],
+)
+def test_episodes_are_found_by_the_samplers_own_keys(using, options, label):
+    buffer = using()
+    buffer.set_storage(partial(relive.ListStorage, SIZE))
+    buffer.set_sampler(partial(relive.SliceSampler, slice_len=6, **options))
+    buffer.extend(label(steps(18)))
+    assert all(len(shard) % 6 == 0 for shard in buffer.shards)
+    assert (buffer.sample(60)["id"].view(-1, 6).diff() == 1).all()
+
+
+def test_a_handle_learns_of_settings_made_through_another(using):
+    buffer = using()
+    other = buffer.client()
+    buffer.set_storage(partial(relive.LazyTensorStorage, 100))
+    buffer.set_sampler(prioritized())
+    index = other.extend(steps(90).exclude("next"))
+    assert buffer[index]["id"].tolist() == list(range(90))
+    other.update_tensordict_priority(other[index].set("td_error", (index == index[7]).float()))
+    assert set(buffer.sample()["id"].tolist()) == {7}
 
 
 def test_prioritized_slices(using):
@@ -215,9 +246,11 @@ def dying_once(fuse):
 
 
 def test_a_killed_shard_has_every_acknowledged_write_once(tmp_path):
-    storage = relive.LazyMemmapStorage(100_000, scratch_dir=tmp_path)
+    storage = relive.LazyMemmapStorage(100_000, scratch_dir=tmp_path / "former")
     options = {"storage": storage, "sampler": prioritized(), "num_shards": 2}
     with RayReplayBuffer(replay_buffer_cls=dying_once(tmp_path / "fuse"), **options) as buffer:
+        unaware = buffer.client()
+        buffer.set_storage(partial(relive.LazyMemmapStorage, 100_000, scratch_dir=tmp_path))
         buffer.append_transform(lambda batch: batch.set("seen", batch["id"]))
         (tmp_path / "fuse").touch()
         first = steps(5).set("td_error", torch.arange(5.0) + 1)
@@ -240,7 +273,7 @@ def test_a_killed_shard_has_every_acknowledged_write_once(tmp_path):
         while len(acknowledged) < 500:
             assert_whole(buffer.sample(8))
         kill(buffer._actors[1])
-        wanted = len(buffer) + 200
+        wanted = len(unaware) + 200
         while len(acknowledged) < wanted and all(writer.is_alive() for writer in writers):
             assert_whole(buffer.sample(8))
         assert all(writer.is_alive() for writer in writers)

@@ -1,5 +1,6 @@
 import copy
 import functools
+import sys
 import threading
 from functools import partial
 
@@ -330,3 +331,21 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
             target.load_state_dict(state)
         target.extend(film([9]))
         assert_films(target[:])
+
+
+def test_a_snapshot_in_the_middle_of_a_write_is_whole_and_harms_nothing():
+    buffer, other = (TensorDictReplayBuffer(storage=FrameStorage(8, codec=None)) for _ in range(2))
+    buffer.extend(film(range(8)))
+
+    def interrupt(frame, event, argument):  # as a signal handler would
+        if frame.f_code.co_name == "_commit":
+            other.storage.load_state_dict(buffer.storage.state_dict())
+
+    for first in range(100, 2000, 100):
+        sys.settrace(interrupt)
+        try:
+            buffer.extend(film(range(first, first + 3)))
+        finally:
+            sys.settrace(None)
+        assert_films(buffer[:])
+        assert_films(other[:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from relive.distributed.link import Link, replies
@@ -12,8 +13,25 @@ Batches = list[tuple[Any, bool]]  # samples, each with whether it ended an epoch
 
 
 class OneShard:
-    def __init__(self, links: list[Link], facts: Facts) -> None:
-        self.links, self.facts = links, facts
+    def __init__(self, links: list[Link], facts: Facts | None = None) -> None:
+        """`facts` are those that `links` have seen, if they have."""
+        self.links = [replace(link) for link in links]
+        if facts is None:
+            self.refresh()
+        else:
+            self.facts = facts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneShard, (self.links, self.facts)
+
+    def refresh(self) -> None:
+        """Learn the shards' settings, and forget what was asked under the former ones."""
+        first, *others = self.everywhere("facts")
+        if any((other.max_size, other.ndim) != (first.max_size, first.ndim) for other in others):
+            for link in self.links:
+                link.edition = 0
+            raise ValueError("the shards' storages differ in size, so their indices do not add up")
+        self.facts = first
 
     def call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         return self.links[0].call(name, *arguments, **options)
@@ -27,6 +45,3 @@ class OneShard:
     ) -> Callable[[], Batches]:
         """Ask now, and return what waits for the answer. `ahead` says that more will follow."""
         return self.links[0].send("batches", count, size, with_info, options).result
-
-    def forget_weights(self) -> None:
-        """The records or settings changed in a way that requests under way must not outlast."""

@@ -7,7 +7,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 from relive.buffers.core import can_pin
 from relive.buffers.replay_buffer import ReplayBuffer
@@ -24,18 +24,33 @@ from relive.distributed.launch import RemoteConfig, actor_options, launch, porta
 from relive.distributed.many import ManyShards
 from relive.distributed.methods import METHODS, Effect
 from relive.distributed.remote_parts import RemotePart
-from relive.distributed.shard import ITSELF
+from relive.distributed.shard import ITSELF, Outdated
 from relive.engine.structure import map_tensors
 from relive.parts import whole_number
 from relive.seeds import Seeds
 
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 
 
 def _part(role: str) -> Any:
     return property(lambda self: RemotePart(self, role), doc=f"The shards' {role}, from afar.")
+
+
+def _up_to_date(method: Method) -> Method:
+    """Repeat a call that was refused because another handle had changed a setting."""
+
+    @functools.wraps(method)
+    def call(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:
+        while True:
+            try:
+                return method(self, *arguments, **options)
+            except Outdated:
+                self._start_afresh()
+
+    return cast(Method, call)
 
 
 class RayReplayBuffer(ReplayBuffer):
@@ -81,15 +96,12 @@ class RayReplayBuffer(ReplayBuffer):
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
         )
         links = launch(connect(ray_init_config), make, placing, seeds, call_timeout)
-        facts = links[0].call("facts")
         many = len(links) > 1
-        self._shards: OneShard | None = (
-            ManyShards(links, facts, seeds) if many else OneShard(links, facts)
-        )
+        self._shards: OneShard | None = ManyShards(links, None, seeds) if many else OneShard(links)
         self._ahead = Ahead(depth) if depth else None
         self._hooks, self._owner = Hooks(), True
         self._ran_out = self._next_is_none = False
-        if depth and facts.sampling_uses_up:
+        if depth and self._backend.facts.sampling_uses_up:
             self.close()
             raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
 
@@ -140,6 +152,7 @@ class RayReplayBuffer(ReplayBuffer):
             raise ValueError("a remote buffer is always shared")
         return self
 
+    @_up_to_date
     def sample(
         self,
         batch_size: int | None = None,
@@ -245,7 +258,8 @@ class RayReplayBuffer(ReplayBuffer):
 
     _sampler = _storage = _engine
 
-    def _call(self, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    @_up_to_date
+    def _call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         backend, effect = self._backend, METHODS[name]
         if effect is Effect.WRITE and not arguments and "data" in options:
             arguments = (options.pop("data"),)
@@ -270,9 +284,7 @@ class RayReplayBuffer(ReplayBuffer):
             self._start_afresh()
 
     def _start_afresh(self) -> None:
-        backend = self._backend
-        backend.facts = backend.links[0].call("facts")
-        backend.forget_weights()
+        self._backend.refresh()
         self._next_is_none = False
         if self._ahead is not None:
             self._ahead.discard()
@@ -294,7 +306,7 @@ class RayReplayBuffer(ReplayBuffer):
 def _forwarding(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(TensorDictReplayBuffer, name))
     def forward(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:
-        return self._call(name, arguments, options)
+        return self._call(name, *arguments, **options)
 
     return forward
 

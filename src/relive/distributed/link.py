@@ -66,13 +66,15 @@ class Link:
     count: int
     timeout: float
     home: Home | None = None
+    edition: int = 0  # of the facts that the handle has
 
     def call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         return self.send(name, *arguments, **options).result()
 
     def send(self, name: str, /, *arguments: Any, **options: Any) -> Request:
         once = EFFECTS.get(name, Effect.REPEATABLE) is not Effect.REPEATABLE
-        message = pack((name, arguments, options, _caller.next_ticket() if once else None))
+        ticket = _caller.next_ticket() if once else None
+        message = pack((name, arguments, options, ticket, self.edition))
         return Request(self, name, message, self.actor.call.remote(message))
 
     def fetch(self, name: str, answer: Any, deadline: float) -> Any:
@@ -98,8 +100,8 @@ class Link:
         reply = Reply(*unpack(answer))
         if reply.error is not None:
             raise unpack_error(reply.error, f"shard {self.number}")
-        if name == "start" or EFFECTS.get(name) is Effect.SETTING:
-            self.home = reply.home
+        if name == "facts":
+            self.home, self.edition = reply.home, reply.edition
         for text, category in reply.warnings:
             warnings.warn(text, category, stacklevel=5)
         return reply

@@ -49,7 +49,7 @@ _EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)
 
 
 class ManyShards(OneShard):
-    def __init__(self, links: list[Link], facts: Facts, seeds: Seeds) -> None:
+    def __init__(self, links: list[Link], facts: Facts | None, seeds: Seeds) -> None:
         super().__init__(links, facts)
         self.seeds = seeds
         self._writer = threading.local()
@@ -91,7 +91,8 @@ class ManyShards(OneShard):
 
         return finish
 
-    def forget_weights(self) -> None:
+    def refresh(self) -> None:
+        super().refresh()
         self._weighing, self._lengths = None, [0] * len(self.links)
 
     def __len__(self) -> int:

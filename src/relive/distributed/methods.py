@@ -43,3 +43,10 @@ EFFECTS = METHODS | {
     "set_attribute": Effect.SETTING,
     "call_attribute": Effect.SETTING,
 }
+
+# Calls that mean the same whatever a handle believes of the buffer's settings.
+_ABOUT_SETTINGS = ("facts", "attribute", "describe", "saved_state", "check_state")
+
+
+def relies_on_facts(name: str) -> bool:
+    return name not in _ABOUT_SETTINGS and EFFECTS.get(name) is not Effect.SETTING

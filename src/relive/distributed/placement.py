@@ -5,31 +5,35 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from relive.engine.boundaries import DONE, USUAL_IDS
-from relive.engine.structure import Path, as_path, lookup
-from relive.samplers.base import Sampler
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.engine import boundaries
+from relive.engine.structure import Path, lookup
 
 _MOST_RUN = 1024  # records in a row for one shard, so that most writes need only one
 _RUNS_PER_SHARD = 64  # and few enough that the shards fill evenly
 _REMEMBERED_IDS = 1 << 16
+_NO_SIGNS: tuple[Any, Any, bool] = None, None, False
 
 
 class EpisodeKeys(NamedTuple):
-    ids: tuple[Path, ...]  # the first of these that the records have
-    ends: tuple[Path, ...]  # or else any of these
+    rule: dict[str, Any]  # as in `engine.boundaries`
+    needed: bool  # whether sampling reads consecutive steps
+    hidden: bool  # whether a transform may change the keys on their way in
     fragmented: bool
 
 
-def episode_keys(sampler: Sampler) -> EpisodeKeys:
-    ids, end = getattr(sampler, "traj_key", None), getattr(sampler, "end_key", None)
-    ends = tuple(map(as_path, [end] if end else getattr(sampler, "end_keys", None) or ()))
+def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
+    configs = (part._state_config() for part in (buffer.sampler, buffer.sample_unit))
+    rule = next((config for config in configs if "ends" in config), None)
+    needed = rule is not None or buffer._expands
     return EpisodeKeys(
-        (as_path(ids),) if ids else () if ends else USUAL_IDS,
-        ends or (DONE,),
-        getattr(sampler, "fragmented", False),
+        rule or boundaries.unit_rule(boundaries.DONE),
+        needed,
+        needed and bool(buffer.transform._on_write),
+        getattr(buffer.sampler, "fragmented", False),
     )
 
 
@@ -48,21 +52,17 @@ class Placement:
         """Call `commit` once the records are written."""
         turns = (self._written + np.arange(count)) // self._run % self._shards
         self._draft: tuple[int, int | None, dict[Any, int]] = count, None, {}
-        ids = next((v for path in keys.ids if (v := _column(data, path, count)) is not None), None)
+        ids, ends, known = _NO_SIGNS if keys.hidden else _signs(data, count, keys.rule)
+        if not known:  # without a sign of where episodes start, a writer cannot move on
+            return np.full(count, self.home) if keys.needed else turns
         if ids is not None:
             if keys.fragmented:  # whichever writer brings its steps
-                return ids[:, 0].astype(np.int64) % self._shards
-            unique, firsts, groups = np.unique(ids[:, 0], return_index=True, return_inverse=True)
+                return np.asarray(ids % self._shards)
+            unique, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
             pairs = zip(unique.tolist(), turns[firsts].tolist(), strict=True)
             chosen = {name: self._by_id.get(name, turn) for name, turn in pairs}
             self._draft = count, None, chosen
             return np.array(list(chosen.values()))[groups]
-        flags = [
-            v[:, -1] != 0 for path in keys.ends if (v := _column(data, path, count)) is not None
-        ]
-        if not flags:
-            return turns
-        ends = np.any(flags, 0)
         if self._open is not None:
             turns[0] = self._open
         starts = np.concatenate([[True], ends[:-1]])
@@ -80,14 +80,25 @@ class Placement:
             self._by_id = dict(list(self._by_id.items())[-_REMEMBERED_IDS:])
 
 
-def _column(data: Any, path: Path, count: int) -> NDArray[Any] | None:
-    """One entry as `[count, values]`. Bad data is for the shard to explain."""
+def _signs(data: Any, count: int, rule: dict[str, Any]) -> tuple[Any, Any, bool]:
+    """Each record's id, if they have any, its end flag, and whether there is either."""
     try:
-        if isinstance(data, list):
-            values = torch.stack([torch.as_tensor(lookup(r, path)).reshape(-1)[-1] for r in data])
-        elif (values := lookup(data, path)) is None:
-            return None
-        column: NDArray[Any] = torch.as_tensor(values).numpy(force=True).reshape(count, -1)
-    except (IndexError, RuntimeError, TypeError, ValueError):
-        return None
-    return column if column.size else None
+        entries = {path: _column(data, path) for path in boundaries.candidates(rule)}
+        ids, ends, known = boundaries.signs(rule, entries, count)
+    except (
+        IndexError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ):  # bad data is for the shard to explain
+        return _NO_SIGNS
+    has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
+    return ids.numpy() if has_ids else None, ends.numpy(), known
+
+
+def _column(data: Any, path: Path) -> Any:
+    if isinstance(data, list):
+        values = [lookup(record, path) for record in data]
+        return None if all(value is None for value in values) else values
+    found = lookup(data, path)
+    return found if found is None or isinstance(found, Tensor | list) else found.tolist()

@@ -19,6 +19,7 @@ from relive.engine.ring import Moment
 from relive.storages.reopen import reopen_storage
 
 SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
+_HERE, _MOVED = b"=", b">"
 
 
 class Home(NamedTuple):
@@ -43,13 +44,22 @@ def save_settings(home: Home, buffer: ReplayBuffer, ticket: Ticket | None, reply
 
     file = io.BytesIO()
     WithoutStore(file).dump((buffer, ticket, reply))
-    replace_file(home.directory / SETTINGS_FILE, home.name + file.getvalue())
+    replace_file(home.directory / SETTINGS_FILE, home.name + _HERE + file.getvalue())
 
 
-def reopen(home: Home) -> tuple[ReplayBuffer, Ticket | None, Any]:
+def leave(former: Home, new: Home | None) -> None:
+    """Handles that know only the former folder must not recover the storage that was replaced."""
+    replace_file(former.directory / SETTINGS_FILE, former.name + _MOVED + pickle.dumps(new))
+
+
+def reopen(home: Home) -> tuple[Home, ReplayBuffer, Ticket | None, Any]:
     with (home.directory / SETTINGS_FILE).open("rb") as file:
         if file.read(len(home.name)) != home.name:
             raise ValueError(f"{home.directory} now holds another buffer")
+        if file.read(1) == _MOVED:
+            if (new := pickle.load(file)) is None:
+                raise ValueError("its storage was replaced by one in memory")
+            return reopen(new)
         store = reopen_storage(home.directory)._engine
 
         class WithStore(pickle.Unpickler):
@@ -60,7 +70,7 @@ def reopen(home: Home) -> tuple[ReplayBuffer, Ticket | None, Any]:
     buffer._check_own_parts_shareable()  # the file does not hold their state
     if buffer._seeds.generator is not None:
         buffer._seeds.generator.seed()  # or it would repeat its draws since the settings were saved
-    return buffer, ticket, reply
+    return home, buffer, ticket, reply
 
 
 def written_since(buffer: ReplayBuffer, moment: Moment) -> Tensor | None:

@@ -68,7 +68,7 @@ class Service:
             buffer.sampler._consumes or hasattr(buffer, "samples_per_insert"),
             buffer.sampler._has_epochs,
             getattr(buffer, "priority_key", None) if buffer.sampler._has_priorities else None,
-            episode_keys(buffer.sampler),
+            episode_keys(buffer),
         )
 
     def attribute(self, path: tuple[str, ...]) -> Any:

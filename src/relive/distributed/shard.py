@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import secrets
 import warnings
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+import xxhash
 
 from relive import _native
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.distributed import draws, recovery
-from relive.distributed.methods import EFFECTS, Effect
+from relive.distributed.methods import EFFECTS, Effect, relies_on_facts
 from relive.distributed.receipts import Receipts, Ticket
-from relive.distributed.recovery import RECEIPTS_FILE, SETTINGS_FILE, Home
+from relive.distributed.recovery import RECEIPTS_FILE, Home
 from relive.distributed.service import Service
 from relive.distributed.wire import Message, pack, unpack
 from relive.engine.columns import ONE_STEP
@@ -30,12 +30,17 @@ class ShardError(RuntimeError):
     """A shard of a `RayReplayBuffer` is gone, has lost its records, or does not answer."""
 
 
+class Outdated(Exception):
+    """Another handle changed the settings that this request was made for. It was not run."""
+
+
 class Reply(NamedTuple):
     value: Any = None
     error: PackedError | None = None
     warnings: tuple[tuple[str, type[Warning]], ...] = ()
     highest_priority: float | None = None  # if the call raised it, for the other shards
-    home: Home | None = None  # after a setting
+    home: Home | None = None  # these two come with the facts
+    edition: int = 0
 
 
 class _Begun(NamedTuple):
@@ -53,16 +58,24 @@ class Shard:
         self._service: Service | None = None
         self._home: Home | None = None
         self._receipts = Receipts(None)
-        self._number, self._count = 0, 1
+        self._number, self._count, self._edition = 0, 1, 0
 
     def call(self, message: Message) -> Message:
         try:
-            name, arguments, options, ticket = unpack(message)
+            name, arguments, options, ticket, edition = unpack(message)
             if name in ("start", "recover"):
                 getattr(self, f"_{name}")(*arguments)
+                self._renew_edition()
                 return pack(tuple(Reply(home=self._home)))
             if self._service is None:
                 return RESTARTED
+            if name == "facts":
+                return pack(
+                    tuple(Reply(self._service.facts(), home=self._home, edition=self._edition))
+                )
+            repeated = ticket is not None and self._receipts.find(Ticket(*ticket)) is not None
+            if edition != self._edition and relies_on_facts(name) and not repeated:
+                raise Outdated
             if ticket is None:
                 return pack(tuple(self._run(self._service, name, arguments, options)))
             return self._run_once(self._service, name, arguments, options, Ticket(*ticket))
@@ -92,7 +105,7 @@ class Shard:
                 "with a LazyMemmapStorage that has a scratch_dir, it would have recovered"
             )
         try:
-            buffer, ticket, answer = recovery.reopen(home)
+            home, buffer, ticket, answer = recovery.reopen(home)
             receipts = Receipts.reopen(home.directory / RECEIPTS_FILE)
         except Exception as error:
             raise ShardError(
@@ -119,10 +132,9 @@ class Shard:
         _native.name_writer(ticket.caller)  # so that two callers' steps are never one episode
         if effect is Effect.SETTING:
             with in_subfolder(f"shard-{self._number}"):
-                reply = self._run(service, name, arguments, options)
-            self._follow_storage(recovery.directory_of(buffer))
-            answer = pack(tuple(reply._replace(home=self._home)))
+                answer = pack(tuple(self._run(service, name, arguments, options)))
             self._save_settings(buffer, ticket, answer)
+            self._renew_edition()
         else:
             answer = pack(tuple(self._run(service, name, arguments, options)))
         self._receipts.note(ticket, answer)
@@ -151,17 +163,20 @@ class Shard:
             service.finish_write(index, data, ONE_STEP if name == "add" else buffer.dim_extend)
         return pack(tuple(Reply(index)))
 
-    def _follow_storage(self, directory: Path | None) -> None:
-        if directory != (self._home and self._home.directory):
-            if self._home is not None:  # nobody may recover the storage that was replaced
-                (self._home.directory / SETTINGS_FILE).unlink(missing_ok=True)
+    def _save_settings(self, buffer: ReplayBuffer, ticket: Ticket | None, answer: Any) -> None:
+        directory, former = recovery.directory_of(buffer), self._home
+        if directory != (former and former.directory):
             self._home = None if directory is None else Home(directory, secrets.token_bytes(16))
             self._receipts = self._receipts.moved_to(directory and directory / RECEIPTS_FILE)
-
-    def _save_settings(self, buffer: ReplayBuffer, ticket: Ticket | None, answer: Any) -> None:
-        self._follow_storage(recovery.directory_of(buffer))
         if self._home is not None:
             recovery.save_settings(self._home, buffer, ticket, answer)
+        if former is not None and former != self._home:
+            recovery.leave(former, self._home)
+
+    def _renew_edition(self) -> None:
+        """A checksum, so that it is the same after a restart."""
+        assert self._service is not None
+        self._edition = xxhash.xxh3_64_intdigest(repr((self._service.facts(), self._home)).encode())
 
 
 ITSELF = ...  # as a reply's value: the method returned its buffer

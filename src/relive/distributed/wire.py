@@ -72,7 +72,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _reduce_unusual(tensor: Tensor) -> Any:
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized or tensor.is_meta:
-        return (tensor if tensor.is_meta else tensor.detach().cpu()).__reduce_ex__(5)
+        return (tensor if tensor.is_meta else tensor.detach().cpu()).__reduce_ex__(5)  # type: ignore[no-untyped-call]
     values = torch.empty(tensor.numel(), dtype=tensor.dtype, device=CPU)
     values.view(tensor.shape).copy_(tensor.detach())
     return _unusual, (values.view(torch.uint8), tensor.dtype, tensor.shape, str(tensor.device))

@@ -81,8 +81,10 @@ class FrameColumns(TensorColumns):
     def snapshot(self) -> dict[str, Any]:
         pools = []
         if self.schema is not None:
-            self.table.settle_counts()
-            pools = [pool.snapshot() for pool, _ in self.table.pools]
+            # No recount here: a signal handler may have interrupted the write that is counting.
+            pools = [
+                pool.snapshot(counted=not self.table.miscounted) for pool, _ in self.table.pools
+            ]
         return super().snapshot() | {OPTIONS_KEY: self._frame_layout(), "pools": pools}
 
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:

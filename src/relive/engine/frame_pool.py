@@ -118,9 +118,9 @@ class FramePool:
         memory.require(nbytes if memory.on_disk else self.capacity + nbytes)
         self._arena.create(f"{self._prefix}chunk/{len(self._chunks)}", np.uint8, nbytes)
 
-    def snapshot(self) -> dict[str, Any]:
-        """The chunks up to the last line in use, each a table of lines. Counts must be right."""
-        used = np.flatnonzero(self._counts[: self._words[_END]])
+    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+        """The chunks up to the last line in use, or else ever used, each a table of lines."""
+        used = np.flatnonzero(self._counts[: self._words[_END]] | (not counted))
         left, tables = (int(used[-1]) + 1) * self.line if len(used) else 0, []
         for chunk in self._chunks:
             if left > 0:

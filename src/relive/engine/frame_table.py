@@ -53,9 +53,13 @@ class FrameTable:
                     values[place] = stacks
         return values
 
+    @property
+    def miscounted(self) -> bool:
+        return bool(self._words[MISCOUNTED])
+
     def settle_counts(self) -> None:
         """Count the references again, if a write was cut short."""
-        if not self._words[MISCOUNTED]:
+        if not self.miscounted:
             return
         self._staged = None
         for pool, _ in self.pools:
