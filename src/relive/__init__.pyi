@@ -1,3 +1,5 @@
+from . import sb3 as sb3
+from . import training as training
 from .buffers.collate import InPlaceSampler as InPlaceSampler
 from .buffers.collate import stack_tensors as stack_tensors
 from .buffers.hindsight import HERReplayBuffer as HERReplayBuffer

@@ -1,5 +1,6 @@
 """Two shards on two nodes: one buffer to their user, also through kills."""
 
+import json
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from tensordict import NonTensorStack
 
 import relive
 from relive import RayReplayBuffer
+from relive.cli import main
 
 pytestmark = [*on_the_cluster, pytest.mark.filterwarnings("ignore:sampling .* records from")]
 
@@ -211,6 +213,21 @@ def test_the_contract_of_every_buffer(using, shard, tmp_path):
         load(other := fresh(3))
         assert_same([other.sample() for _ in range(3)], expected)
         assert other.write_count == 56
+
+
+def test_frames_in_shards_are_sampled_saved_and_inspected(using, tmp_path, capsys):
+    buffer = using()
+    buffer.set_storage(partial(relive.FrameStorage, SIZE, frame_key="pixels", stack_dim=None))
+    buffer.extend(data := episodes(5, 6))
+    buffer.dumps(tmp_path)
+    buffer.empty()
+    buffer.loads(tmp_path)
+    batch = buffer.sample(50)
+    assert torch.equal(batch["pixels"], data["pixels"][batch["id"]])
+    assert buffer.stats()["bytes_plain"] == data.bytes()
+    assert main(["inspect", str(tmp_path), "--json"]) == 0
+    shards = json.loads(capsys.readouterr().out)["buffers"]
+    assert sorted(shard["episodes"]["lengths"]["max"] for shard in shards) == [5, 6]
 
 
 def test_sequences_with_prefetch():

@@ -13,6 +13,7 @@ from helpers import assert_same
 from minari.data_collector import EpisodeBuffer
 
 import relive
+from relive.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
@@ -209,3 +210,9 @@ def test_a_malformed_episode_is_named_and_those_before_it_stay(data_format, root
     with pytest.raises(ValueError, match=f"episode 2 .*{cause}"):
         relive.load_minari(NAME, buffer)
     assert len(buffer) == 5
+
+
+def test_the_convert_command(data_format, root):
+    write(data_format)
+    assert main(["convert", NAME, str(root / "converted")]) == 0
+    assert_same(relive.load(root / "converted")[:], relive.load_minari(NAME)[:])

@@ -83,7 +83,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 @contextmanager
-def _locked(directory: Path, operation: int) -> Iterator[int]:
+def locked(directory: Path, operation: int) -> Iterator[int]:
     fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
     _locking.add(fd)
     try:
@@ -150,7 +150,7 @@ class FolderReader:
 def reading(path: PathLike) -> Iterator[FolderReader]:
     """No save changes the folder inside this block."""
     directory = Path(path)
-    with _locked(directory, fcntl.LOCK_SH):
+    with locked(directory, fcntl.LOCK_SH):
         reader = FolderReader(directory)
         reader.check_sizes()
         yield reader
@@ -306,7 +306,7 @@ def writing(path: PathLike) -> Iterator[FolderWriter]:
             os.fsync(fd)
         finally:
             os.close(fd)
-    with _locked(directory, fcntl.LOCK_EX) as fd:
+    with locked(directory, fcntl.LOCK_EX) as fd:
         writer = FolderWriter(directory, fd)
         try:
             yield writer

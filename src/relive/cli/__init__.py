@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     train.declare(commands.add_parser("train", help="train an agent on a Gymnasium environment"))
     evaluate.declare(commands.add_parser("eval", help="score the policy that a run saved"))
-    inspect.declare(commands.add_parser("inspect", help="show what a checkpoint holds"))
+    inspect.declare(commands.add_parser("inspect", help="show what a buffer holds"))
     verify.declare(commands.add_parser("verify", help="check every checksum of a checkpoint"))
     convert.declare(commands.add_parser("convert", help="import TorchRL or Minari data"))
     try:

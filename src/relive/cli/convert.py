@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from relive.cli.errors import MISTAKE, CommandError, mistakes, printable
+from relive.cli.progress import busy
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
     try:
         with mistakes():
-            records = convert(arguments.source, arguments.destination)
+            records = convert(arguments.source, arguments.destination, busy)
     except (ImportError, MemoryError, TypeError) as error:
         raise CommandError(f"cannot convert {arguments.source}: {error}", MISTAKE) from error
     print(printable(f"Wrote {records:,} records to {arguments.destination}"))

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from relive.cli.errors import mistakes
+from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +26,6 @@ def execute(arguments: argparse.Namespace) -> None:
         from relive.training.run_folder import saved_settings
 
         settings = saved_settings(arguments.run)
-        from rich.console import Console
-        from rich.progress import track
-
         from relive.training import evaluate, load_policy
         from relive.training.checks import check_count
         from relive.training.config import RunConfig, parse_config
@@ -39,11 +37,10 @@ def execute(arguments: argparse.Namespace) -> None:
         max_steps = parse_config(RunConfig, {}, limit).eval_max_steps
         policy, env = load_policy(arguments.run), make_env(settings["env"])
 
-    console = Console(stderr=True)
     with closing(env):
         returns = [
             evaluate(policy, env, episodes=1, max_steps=max_steps, seed=None if n else seed).item()
-            for n in track(episodes, "playing", console=console, disable=not console.is_terminal)
+            for n in tracked(episodes, "playing")
         ]
     mean, std = statistics.fmean(returns), statistics.pstdev(returns)
     if arguments.json:

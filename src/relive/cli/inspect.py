@@ -3,38 +3,70 @@
 import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from relive.cli.errors import mistakes, printable
+from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Show the fields of each buffer in a checkpoint, without loading it all."
-    parser.add_argument("path", metavar="PATH", type=Path, help="a checkpoint or a run folder")
+    parser.description = "Show what a buffer holds, without loading it all."
+    parser.add_argument(
+        "path",
+        metavar="PATH",
+        type=Path,
+        help="a checkpoint, a run folder, or the scratch_dir of a buffer, which may be in use",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--html", metavar="FILE", type=Path, help="also write a page with histograms and frames"
+    )
     parser.set_defaults(execute=execute)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from rich.console import Console
-    from rich.progress import track
+    from relive.inspection.summary import PICTURES, summarize
 
-    from relive.inspection.summary import summarize
-
-    console = Console(stderr=True)
+    page: Path | None = arguments.html
     with mistakes():
-        buffers = summarize(
-            arguments.path,
-            lambda parts: track(parts, "reading", console=console, disable=not console.is_terminal),
-        )
-        if not buffers:
+        if page is not None and page.exists() and page.suffix.lower() not in (".html", ".htm"):
+            raise ValueError(f"{page} exists, and only an .html file is replaced")
+        if page is not None and not page.parent.is_dir():
+            raise ValueError(f"there is no folder {page.parent} for the page")
+        if not (buffers := summarize(arguments.path, tracked)):
             raise ValueError(f"{arguments.path} holds no buffer")
+        if page is not None:
+            from relive.inspection.page import render
+
+            page.write_text(render(str(arguments.path), buffers), "utf-8", "replace")
+    for buffer in buffers:
+        for field in buffer["fields"]:
+            del field[PICTURES]
+        if not arguments.json:
+            _print(buffer)
     if arguments.json:
         print(json.dumps({"buffers": buffers}, allow_nan=False))
-        return
-    for buffer in buffers:
-        print(printable(f"{buffer['name']}: capacity {buffer['capacity']}"))
-        if buffer["fields"] is None:
-            print("  empty, or not a storage of plain tensors")
-        for field in buffer["fields"] or []:
-            line = "  {key}: {dtype} {shape}, {bytes:,} bytes, {min} to {max}, {nan} NaN, {inf} inf"
-            print(printable(line.format(**field)))
+
+
+def _print(buffer: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from relive.inspection import phrases
+
+    spreads = {name: phrases.spread_line(s) for name, s in phrases.spreads(buffer).items()}
+    print(printable(buffer["name"]))
+    for name, text in (phrases.facts(buffer) | spreads).items():
+        print(f"  {name:<11}{printable(str(text))}")
+    columns = (
+        Column(name, justify="left" if place < 3 else "right", overflow="fold")
+        for place, name in enumerate(phrases.FIELD_HEADINGS)
+    )
+    table = Table(*columns, box=box.SIMPLE_HEAD)
+    for field in buffer["fields"]:
+        table.add_row(*map(printable, phrases.field_cells(field)))
+    if buffer["fields"]:
+        console = Console(markup=False, emoji=False, highlight=False)
+        console.width = console.width if console.is_terminal else 200
+        console.print(table)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from relive.cli.errors import FAILED, CommandError, mistakes, printable
+from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -13,19 +14,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from rich.console import Console
-    from rich.progress import track
-
     from relive.inspection.damage import find_damage
 
-    console = Console(stderr=True)
     with mistakes():
-        files, damage = find_damage(
-            arguments.path,
-            lambda names: track(
-                names, "checking", console=console, disable=not console.is_terminal
-            ),
-        )
+        files, damage = find_damage(arguments.path, lambda names: tracked(names, "checking"))
     for line in damage:
         print(printable(line))
     if damage:

@@ -8,7 +8,11 @@ from typing import Any
 
 from relive.distributed.link import Link, replies
 from relive.distributed.service import Facts
+from relive.engine.schema import INDEX_KEY
+from relive.positions import GENERATION_KEY, MASK_KEY
+from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 
+_PLACES = INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY, MASK_KEY
 Batches = list[tuple[Any, bool]]  # samples, each with whether it ended an epoch
 
 
@@ -34,6 +38,8 @@ class OneShard:
         self.facts = first
 
     def call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
+        if name == "update_tensordict_priority" and arguments:
+            arguments = (self._for_priorities(arguments[0]), *arguments[1:])
         return self.links[0].call(name, *arguments, **options)
 
     def everywhere(self, name: str, /, *arguments: Any, **options: Any) -> list[Any]:
@@ -45,3 +51,9 @@ class OneShard:
     ) -> Callable[[], Batches]:
         """Ask now, and return what waits for the answer. `ahead` says that more will follow."""
         return self.links[0].send("batches", count, size, with_info, options).result
+
+    def _for_priorities(self, batch: Any) -> Any:
+        """Only what an update reads, so that observations do not travel back."""
+        if self.facts.priority_key is None or self.facts.own_priority_update:
+            return batch.copy()
+        return batch.select(self.facts.priority_key, *_PLACES, strict=False)

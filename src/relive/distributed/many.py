@@ -38,11 +38,11 @@ from relive.engine.structure import (
     take,
     take_apart,
 )
-from relive.positions import GENERATION_KEY, MASK_KEY
+from relive.positions import GENERATION_KEY
 from relive.samplers.base import EMPTY_MESSAGE
 from relive.samplers.prioritized import WEIGHT_KEY
 from relive.seeds import Seeds
-from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
+from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 
 _LONGEST_STRIDE = 1 << 40  # for storages without a limit
 _EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)
@@ -175,7 +175,7 @@ class ManyShards(OneShard):
         )
         if (index := data.get(place, None)) is None:
             raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
-        part = data.select(key, stamp, VALID_KEY, MASK_KEY, strict=False)
+        part = self._for_priorities(data)
         routes = self._routes(index, stored=part.get(stamp, None) is None)
         if anchored and len(routes) > 1 and (values := part.get(key, None)) is not None:
             self.links[0].call("check_priorities", values)  # a shard sees only its own anchors'

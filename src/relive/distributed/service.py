@@ -21,12 +21,13 @@ from relive.engine.priorities import HIGHEST
 from relive.engine.schema import INDEX_KEY
 from relive.engine.store import Store
 from relive.engine.structure import Path, is_batched, lookup
-from relive.parts import UNBOUNDED, Part
+from relive.parts import UNBOUNDED, Part, is_custom
 from relive.samplers.base import Sampler
 from relive.samplers.prioritized import PrioritizedSampler
 from relive.storages.base import Storage
 from relive.writers.base import Writer
 
+_UPDATE = "update_tensordict_priority"
 P = TypeVar("P", bound=Part)
 
 
@@ -42,6 +43,7 @@ class Facts(NamedTuple):
     has_epochs: bool
     priority_key: Any  # None unless the buffer can take priorities from a batch
     episode_keys: EpisodeKeys
+    own_priority_update: bool  # which may read any key of a batch
 
 
 class Method:
@@ -69,6 +71,7 @@ class Service:
             buffer.sampler._has_epochs,
             getattr(buffer, "priority_key", None) if buffer.sampler._has_priorities else None,
             episode_keys(buffer),
+            hasattr(buffer, _UPDATE) and is_custom(type(buffer), _UPDATE),
         )
 
     def attribute(self, path: tuple[str, ...]) -> Any:

@@ -56,8 +56,13 @@ class Stacks:
         return 1 if self.dim is None else self.shape[self.dim]
 
     @property
+    def frame_shape(self) -> tuple[int, ...]:
+        stacked = None if self.dim is None else self.dim % len(self.shape)
+        return tuple(size for dim, size in enumerate(self.shape) if dim != stacked)
+
+    @property
     def frame_bytes(self) -> int:
-        return math.prod(self.shape) * self.field.dtype.itemsize // max(self.depth, 1)
+        return math.prod(self.frame_shape) * self.field.dtype.itemsize if self.depth else 0
 
     @property
     def references(self) -> Field:

@@ -4,14 +4,14 @@ import fcntl
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from relive.checkpoint.folder import MANIFEST, CheckpointError, FolderReader, _locked
+from relive.checkpoint.folder import MANIFEST, CheckpointError, FolderReader, locked
 from relive.engine.files import FILE_NAME
 
 
 def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tuple[int, list[str]]:
     """The number of files checked, and a line for each damaged one. Holds one chunk at a time."""
     folder = checkpoint_in(path)
-    with _locked(folder, fcntl.LOCK_SH):  # `reading` would stop at the first wrong size
+    with locked(folder, fcntl.LOCK_SH):  # `reading` would stop at the first wrong size
         try:
             reader = FolderReader(folder)
         except CheckpointError as error:

@@ -1,0 +1,52 @@
+"""A summary's figures as text, for the terminal and the page alike."""
+
+from typing import Any
+
+from rich.filesize import decimal
+
+FIELD_HEADINGS = ("field", "dtype", "shape", "bytes", "min", "max", "NaN", "inf")
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) and abs(value) < 10**10 else f"{value:.4g}"
+
+
+def facts(buffer: dict[str, Any]) -> dict[str, str]:
+    found = {"storage": buffer["storage"], "records": f"{buffer['records']:,}"}
+    if buffer["capacity"] < 2**62:
+        found["records"] += f" of {buffer['capacity']:,} ({buffer['fill']:.1%})"
+    found["written"] = f"{buffer['write_count']:,}"
+    if buffer["bytes"] is not None:
+        found["bytes"] = decimal(buffer["bytes"])
+        if buffer["bytes"] < buffer["bytes_plain"]:
+            found["bytes"] += (
+                f", {buffer['bytes_plain'] / buffer['bytes']:,.1f} times less than plain"
+            )
+    if episodes := buffer["episodes"]:
+        found["episodes"] = f"{episodes['whole']:,} whole, {episodes['partial']:,} partial"
+    return found
+
+
+def spreads(buffer: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    episodes = buffer["episodes"] or {}
+    named = {
+        "returns": episodes.get("returns"),
+        "lengths": episodes.get("lengths"),
+        "priorities": buffer["priorities"],
+    }
+    return {name: spread for name, spread in named.items() if spread}
+
+
+def spread_line(spread: dict[str, Any]) -> str:
+    names = ("mean", "min", "p10", "median", "p90", "max")
+    return ", ".join(f"{name} {number(spread[name])}" for name in names)
+
+
+def field_cells(field: dict[str, Any]) -> list[str]:
+    figures = [
+        number(None if field["frames"] else field[key]) for key in ("min", "max", "nan", "inf")
+    ]
+    size = "frames" if field["frames"] else decimal(field["bytes"])
+    return [field["key"], field["dtype"], str(field["shape"]), size, *figures]

@@ -1,0 +1,66 @@
+"""The public names and signatures, which every later version must keep.
+
+After adding to them, run this file as a script to rewrite the list.
+"""
+
+import contextlib
+import inspect
+import io
+import re
+from pathlib import Path
+
+import relive
+from relive.cli import main
+
+LIST = Path(__file__).parent / "fixtures" / "public_api.txt"
+
+
+def is_ours(thing):
+    return getattr(thing, "__module__", "").startswith("relive")
+
+
+def signature(function):
+    full = inspect.signature(function)
+    bare = [p.replace(annotation=p.empty) for p in full.parameters.values()]
+    return re.sub(
+        r" at 0x\w+", "", str(full.replace(parameters=bare, return_annotation=full.empty))
+    )
+
+
+def members(name, cls, public):
+    """Those that `cls` does not get from another public class."""
+    bases = [base for base in cls.__mro__[1:] if base in public]
+    yield f"class {name}({', '.join(base.__name__ for base in bases)})"
+    for member in dir(cls):
+        owner = next((base for base in cls.__mro__ if member in vars(base)), object)
+        hidden = member.startswith("_") and member not in ("__init__", "__call__")
+        if is_ours(owner) and not hidden and not any(issubclass(base, owner) for base in bases):
+            value = getattr(cls, member)
+            yield f"{name}.{member}{signature(value) if inspect.isroutine(value) else ''}"
+
+
+def help_of(*command):
+    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+    return text.getvalue()
+
+
+def public_api():
+    modules = (relive, relive.training, relive.sb3)
+    things = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in m.__all__}
+    for name, thing in things.items():
+        if inspect.isclass(thing):
+            yield from members(name, thing, things.values())
+        else:
+            yield name + signature(thing)
+    for command in re.findall(r"^    (\w+) ", help_of(), re.M):
+        flags = sorted(set(re.findall(r"^  (--[\w-]+)", help_of(command), re.M)))
+        yield " ".join(["relive", command, *flags])
+
+
+def test_the_public_api_is_the_listed_one():
+    assert list(public_api()) == LIST.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    LIST.write_text("".join(f"{line}\n" for line in public_api()))
