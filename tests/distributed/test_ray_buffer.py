@@ -58,7 +58,7 @@ def test_it_has_the_whole_surface_of_a_buffer():
     assert inherited - vars(RayReplayBuffer).keys() == {  # which are made of the others
         *("dump", "dumps", "load", "loads", "save", "next", "set_", "submit_update_if_present"),
         *("read_all_in_order", "write_all", "as_remote", "as_dataset", "initialized"),
-        "requires_shared_state",
+        *("requires_shared_state", "start"),
     }
 
 

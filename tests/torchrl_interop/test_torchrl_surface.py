@@ -1,8 +1,8 @@
-"""TorchRL's public replay classes and their members, against the known exceptions."""
+"""TorchRL's public replay classes, members and signatures, against the known exceptions."""
 
 import inspect
+from inspect import Parameter
 
-import pytest
 from torchrl import data
 
 import relive
@@ -13,26 +13,97 @@ THEIRS = {
     for name, kind in inspect.getmembers(module, inspect.isclass)
     if "replay_buffers" in kind.__module__ and not name.startswith("_")
 }
+# The result of a conditional update is no tensorclass here.
+SHARED = [name for name in THEIRS if hasattr(relive, name) and name != "ConditionalUpdateResult"]
+
 ABSENT_CLASSES = {
     *("Flat2TED", "Nested2TED", "TED2Flat", "TED2Nested", "H5Combine", "H5Split"),
     *("HindsightStrategy", "StoreStorage", "Trajectory", "TrajectoryPredicate"),
 }
+# By a part of the class's name.
 ABSENT_MEMBERS = {
-    "Buffer": {"query", "export", "synchronize", "shutdown", "start", "client", "clients"}
-    | {"is_alive", "service_backend", "transport_kind", "prioritized_sampler"},
+    "Buffer": {"query", "export"},
+    "RayReplayBuffer": {"clients", "transport_kind"},
     "Storage": {"attach", "checkpointer", "cleanup", "supports_conditional_update"},
     "Writer": {"write_at", "get_insert_index", "WRITING_ERR"},
     # All but the first two are attributes of instances in Relive.
     "Sampler": {"device", "max_size", "fragmented", "output_layout", "slice_end_key", "step_key"}
     | {"time_dim_name"},
     "SubgoalTriplet": {"num_records"},
+    # Ensembles are no subclasses of their members' classes here. The first five are attributes
+    # of instances.
+    "BufferEnsemble": {"batch_size", "sampler", "storage", "transform", "writer"}
+    | {"as_dataset", "as_remote", "dim_extend", "initialized", "mark_update", "read_all_in_order"}
+    | {"register_load_hook", "register_save_hook", "set_", "set_at_", "update_", "write_all"}
+    | {"set_sampler", "set_storage", "set_writer"},
+    "SamplerEnsemble": {"num_buffer_sampled", "add", "can_sample", "default_priority", "extend"}
+    | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
+    "StorageEnsemble": {"add", "as_dataset", "contains", "extend", "flatten", "ndim", "set"}
+    | {"shape", "register_load_hook", "register_save_hook"},
 }
-# Ensembles are no subclasses of their members' classes here, and the result is no tensorclass.
-COMPARED = [
-    name
-    for name in THEIRS
-    if hasattr(relive, name) and not name.endswith(("Ensemble", "ConditionalUpdateResult"))
-]
+# A method, TorchRL's name for its argument, and how Relive differs.
+DIFFERENCES = {
+    ("extend", "tensordicts", "renamed"),
+    ("contains", "item", "renamed"),
+    ("get", "indices", "renamed"),
+    ("get", "item", "renamed"),
+    ("RemoteTensorDictReplayBuffer.sample", "include_info", "moved"),
+    ("RemoteTensorDictReplayBuffer.sample", "return_info", "moved"),
+    ("RayReplayBuffer.__init__", "delayed_init", "default"),  # a hint, without effect
+    ("RayReplayBuffer.__init__", "replay_buffer_cls", "default"),  # each library's own
+    ("PrioritizedReplayBuffer.__init__", "delayed_init", "default"),
+    ("TensorDictPrioritizedReplayBuffer.__init__", "compilable", "default"),
+}
+# Methods whose `**options` go to another.
+PASSED_ON = {"submit_update_if_present": "update_if_present"}
+
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def public(kind):
+    return {member for member in dir(kind) if not member.startswith("_")}
+
+
+def parameters(function):
+    return [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+
+
+def keywords(kind, method):
+    """What a method takes by name, following its `**options` to where they end."""
+    functions = [vars(base)[method] for base in kind.__mro__[:-1] if method in vars(base)]
+    if method in PASSED_ON:
+        functions = [getattr(kind, PASSED_ON[method])]
+    found = {}
+    for function in functions:
+        own = parameters(getattr(function, "__func__", function))
+        found = {p.name: p for p in own if p.kind not in VARIADIC} | found
+        if all(p.kind is not Parameter.VAR_KEYWORD for p in own):
+            break
+    return found
+
+
+def differences(name, method):
+    """The ways in which a call that is right for TorchRL would fail or differ in Relive."""
+    kind = getattr(relive, name)
+    theirs, ours = parameters(getattr(THEIRS[name], method)), keywords(kind, method)
+    order = [p.name for p in parameters(getattr(kind, method)) if p.kind in POSITIONAL]
+    for place, parameter in enumerate(theirs):
+        if parameter.kind in VARIADIC:
+            continue
+        positional = parameter.kind in POSITIONAL
+        if parameter.name not in ours:
+            yield parameter.name, "renamed" if positional and place < len(order) else "absent"
+        elif positional and order[place : place + 1] != [parameter.name]:
+            yield parameter.name, "moved"
+        elif parameter.default not in (Parameter.empty, ours[parameter.name].default):
+            yield parameter.name, "default"
+    if all(p.kind not in VARIADIC for p in theirs):
+        named = {p.name for p in theirs} | set(order[: len(theirs)])
+        for parameter in parameters(getattr(kind, method)):
+            optional = parameter.kind in VARIADIC or parameter.default is not Parameter.empty
+            if not optional and parameter.name not in named and name != "WriterEnsemble":
+                yield parameter.name, "required"
 
 
 def test_only_the_known_classes_are_absent():
@@ -40,8 +111,22 @@ def test_only_the_known_classes_are_absent():
     assert absent == ABSENT_CLASSES
 
 
-@pytest.mark.parametrize("name", COMPARED)
-def test_only_the_known_members_are_absent(name):
-    known = {member for role, names in ABSENT_MEMBERS.items() if role in name for member in names}
-    public = {member for member in dir(THEIRS[name]) if not member.startswith("_")}
-    assert public - set(dir(getattr(relive, name))) - known == set()
+def test_only_the_known_members_are_absent():
+    known = {(role, member) for role, members in ABSENT_MEMBERS.items() for member in members}
+    found = {
+        (next((role for role, m in known if role in name and m == member), name), member)
+        for name in SHARED
+        for member in public(THEIRS[name]) - public(getattr(relive, name))
+    }
+    assert found == known
+
+
+def test_only_the_known_signatures_differ():
+    found = {
+        (method if (method, *difference) in DIFFERENCES else f"{name}.{method}", *difference)
+        for name in SHARED
+        for method in ["__init__", *public(THEIRS[name]) & public(getattr(relive, name))]
+        if inspect.isroutine(getattr(THEIRS[name], method))
+        for difference in differences(name, method)
+    }
+    assert found == DIFFERENCES

@@ -69,6 +69,7 @@ class BufferCore(Part):
     _state_type = Usage
     _saved_options: ClassVar[tuple[str, ...]] = ("batch_size", "dim_extend", "prefetch")
     _owns_recipe = True  # false of a buffer that attached to another's storage
+    _alive = True
     _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
 
     def __init__(
@@ -155,6 +156,7 @@ class BufferCore(Part):
             or is_custom(type(sampler), "add", "extend", "mark_update", "default_priority")
         )
         self._has_local_state = sampler.requires_shared_state or writer.requires_shared_state
+        self._guards_sampling = self._has_local_state or not self._alive
         if self._seeds.generator is not None:
             self.set_rng(self._seeds.generator)
         self._leave_recipe()

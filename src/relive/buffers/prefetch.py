@@ -8,8 +8,10 @@ waiting by a Ctrl-C or a fork.
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -75,6 +77,16 @@ class Prefetcher:
         if self._work is None:
             self._work = self._start_threads()
         self._work.put(weakref.ref(job))  # a job that was discarded is not worth running
+
+    def stop(self, deadline: float) -> bool:
+        """End the threads once they have run the queued jobs, and tell whether that was in time."""
+        if self._process != os.getpid() or self._work is None:
+            return True
+        self._work.put(None)
+        threads = [thread for thread, work in list(_running.items()) if work is self._work]
+        for thread in threads:
+            thread.join(None if deadline == math.inf else max(deadline - time.monotonic(), 0))
+        return not any(thread.is_alive() for thread in threads)
 
     def _start_threads(self) -> _Work:
         work: _Work = SimpleQueue()

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from relive.buffers.core import default_storage, make_part
+from relive.buffers.core import BufferCore, default_storage, make_part
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.buffers.transforms import Transform
@@ -17,7 +17,16 @@ from relive.samplers.prioritized import PrioritizedSampler
 from relive.storages.base import Storage
 
 
-class PrioritizedReplayBuffer(ReplayBuffer):
+class _Prioritized(BufferCore):
+    @property
+    def prioritized_sampler(self) -> PrioritizedSampler:
+        """The buffer's `sampler`, which holds the priorities."""
+        if not isinstance(self._sampler, PrioritizedSampler):
+            raise AttributeError(f"the sampler is now a {type(self._sampler).__name__}")
+        return self._sampler
+
+
+class PrioritizedReplayBuffer(ReplayBuffer, _Prioritized):
     """A `ReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
 
     >>> from relive import LazyTensorStorage
@@ -56,12 +65,18 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         )
         if sampler is not None and (chosen.alpha, chosen.beta) != (alpha, beta):
             warnings.warn("the sampler's alpha and beta apply, not the buffer's", stacklevel=2)
+        if sampler is not None and (
+            eps not in (1e-8, chosen.eps)
+            or dtype not in (torch.float32, chosen.dtype)
+            or torch.device(sampler_device or "cpu").type != "cpu"
+        ):
+            raise ValueError("with a sampler, give eps, dtype and the device to that")
         super().__init__(
             made, chosen, writer, collate_fn, pin_memory, prefetch, transform, **options
         )
 
 
-class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer):
+class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer, _Prioritized):
     """A `TensorDictReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
 
     >>> from relive import LazyTensorStorage

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+from relive.buffers.lifetime import Lifetime
 from relive.buffers.saving import Saving
 from relive.buffers.updates import Updating
 
 
-class ReplayBuffer(Updating, Saving):
+class ReplayBuffer(Updating, Saving, Lifetime):
     """Keeps records and serves batches of them. Safe to use from several threads.
 
     Args:

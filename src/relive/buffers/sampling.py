@@ -50,7 +50,7 @@ class Sampling(BufferCore):
         """Whether `sample` would give a batch now."""
         size = self._size_of_batch(batch_size, warn=False)
         with self._engine.lock:
-            return self._obstacle(size) is None
+            return self._alive and self._obstacle(size) is None
 
     def wait_until_sampleable(
         self,
@@ -60,10 +60,13 @@ class Sampling(BufferCore):
     ) -> bool:
         """Sleep until `can_sample(min_items)`. False after `timeout` seconds, or once cancelled."""
         size = self._size_of_batch(min_items, warn=False)
+
+        def obstacle() -> str | None:
+            self._check_alive()
+            return self._obstacle(size)
+
         try:
-            return when_ready(
-                self._engine, lambda: self._obstacle(size), lambda: True, timeout, cancel_event
-            )
+            return when_ready(self._engine, obstacle, lambda: True, timeout, cancel_event)
         except (TimeoutError, Cancelled):
             return False
 
@@ -138,7 +141,8 @@ class Sampling(BufferCore):
 
     def _start(self, size: int) -> Batch | Job:
         """The part of sampling that needs the lock."""
-        if self._has_local_state:
+        if self._guards_sampling:
+            self._check_alive()
             self._check_process()
         if self._prefetcher is not None:
             return self._take_prefetched(self._prefetcher, size)
@@ -156,12 +160,17 @@ class Sampling(BufferCore):
 
         def obstacle() -> str | None:
             nonlocal first_look
-            awaited = self._obstacle(size)
+            if (awaited := self._obstacle(size)) is not None:
+                self._check_alive()
             self._state_in(self._engine).counts[WAITS] += first_look and awaited is not None
             first_look = False
             return awaited
 
         return when_ready(self._engine, obstacle, lambda: self._start(size), timeout, cancel_event)
+
+    def _check_alive(self) -> None:
+        if not self._alive:
+            raise Cancelled("this buffer was shut down, and cannot be sampled")
 
     def _obstacle(self, size: int) -> str | None:
         """With the lock held, what must come before there can be a batch."""

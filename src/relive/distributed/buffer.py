@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar, cast
 
@@ -13,7 +12,7 @@ from relive.buffers.core import can_pin
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.sampling import pinned
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.buffers.waiting import Cancelled, Event
+from relive.buffers.waiting import Cancelled, Event, deadline_after, retried
 from relive.checkpoint.hooks import Hook, Hooks
 from relive.checkpoint.saves import Save
 from relive.distributed import saving
@@ -29,10 +28,7 @@ from relive.engine.structure import map_tensors
 from relive.parts import whole_number
 from relive.seeds import Seeds
 
-T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
-
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 
 
 def _part(role: str) -> Any:
@@ -139,6 +135,12 @@ class RayReplayBuffer(ReplayBuffer):
         return self._backend.links[0].call("attribute", ("priority_key",))
 
     @property
+    def prioritized_sampler(self) -> Any:
+        """The `sampler`, if the shards are prioritized buffers."""
+        self._backend.links[0].call("attribute", ("prioritized_sampler", "alpha"))
+        return self.sampler
+
+    @property
     def write_count(self) -> int:
         return sum(self._backend.everywhere("attribute", ("write_count",)))
 
@@ -174,7 +176,7 @@ class RayReplayBuffer(ReplayBuffer):
             own = options if include_info is None else options | {"include_info": include_info}
             return backend.request_batches(1, size, return_info, own, ahead=False)()[0]
 
-        sample, self._ran_out = _retried(attempt, timeout, cancel_event) if wait else attempt()
+        sample, self._ran_out = retried(attempt, timeout, cancel_event) if wait else attempt()
         return map_tensors(sample, pinned) if self._pin_memory else sample
 
     def wait_until_sampleable(
@@ -189,7 +191,7 @@ class RayReplayBuffer(ReplayBuffer):
             return True
 
         try:
-            return _retried(attempt, timeout, cancel_event)
+            return retried(attempt, timeout, cancel_event)
         except (TimeoutError, Cancelled):
             return False
 
@@ -214,9 +216,27 @@ class RayReplayBuffer(ReplayBuffer):
             for link in shards.links:
                 load_ray().kill(link.actor)
 
-    def shutdown(self) -> None:
-        """An alias of `close`."""
+    def shutdown(self, timeout: float | None = None) -> None:
+        """`close`, which waits for nothing and so meets any `timeout`."""
+        deadline_after(timeout)
         self.close()
+
+    def synchronize(self) -> None:
+        """Wait until the shards have served this handle's requests, prefetch included."""
+        len(self)  # each shard answers in the order asked
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether this handle is open and every shard answers."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+    @property
+    def service_backend(self) -> str:
+        return "ray"
 
     def client(self) -> Self:
         """A handle that cannot end the shards, as any copy is."""
@@ -265,7 +285,8 @@ class RayReplayBuffer(ReplayBuffer):
             arguments = (options.pop("data"),)
         if effect is Effect.WRITE and backend.facts.writers_wait:
             limits = options.pop("timeout", None), options.pop("cancel_event", None)
-            return _retried(lambda: backend.call(name, *arguments, **options, timeout=0), *limits)
+            # A shard serves one call at a time and must not sleep, so the caller asks again.
+            return retried(lambda: backend.call(name, *arguments, **options, timeout=0), *limits)
         if name == "set_storage":
             arguments, options = (
                 tuple(map(portable, arguments)),
@@ -313,21 +334,3 @@ def _forwarding(name: str) -> Callable[..., Any]:
 
 for _name in METHODS.keys() - vars(RayReplayBuffer).keys():
     setattr(RayReplayBuffer, _name, _forwarding(_name))
-
-
-def _retried(attempt: Callable[[], T], timeout: float | None, cancel_event: Event | None) -> T:
-    """A shard serves one call at a time and must not sleep, so the caller asks again."""
-    if timeout is not None and not timeout >= 0:
-        raise ValueError(f"timeout must be zero or more seconds; got {timeout}")
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
-    pause = _FIRST_PAUSE
-    while cancel_event is None or not cancel_event.is_set():
-        try:
-            return attempt()
-        except TimeoutError as error:
-            if (remaining := deadline - time.monotonic()) <= 0:
-                awaited = str(error).partition(", ")[2]
-                raise TimeoutError(f"timed out after {timeout:g} s, {awaited}") from None
-        time.sleep(min(pause, remaining))
-        pause = min(2 * pause, _LONGEST_PAUSE)
-    raise Cancelled("the wait was cancelled")

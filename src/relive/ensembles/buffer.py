@@ -13,11 +13,13 @@ from relive.buffers.batch import Batch
 from relive.buffers.core import summed_stats
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.buffers.waiting import Event
 from relive.checkpoint.saves import Save
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey
 from relive.engine.tensordicts import new_tensordict, put_entry
+from relive.ensembles.lifetime import EnsembleLifetime
 from relive.ensembles.members import IDS_KEY, stack_batches
 from relive.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.ensembles.routing import Routing
@@ -27,7 +29,7 @@ from relive.seeds import Seeds, generator_from
 Collate = Callable[[Any], Any]
 
 
-class ReplayBufferEnsemble(Routing):
+class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     """Samples `[K, batch_size / K]` records: a sub-batch from each of K members.
 
     A batch's "index" holds each record's `buffer_ids` and its `index` there. Members' own
@@ -68,6 +70,8 @@ class ReplayBufferEnsemble(Routing):
         routing_dim: int | None = None,
         generator: torch.Generator | None = None,
         shared: bool = False,
+        compilable: bool | None = None,
+        delayed_init: bool | None = None,
     ) -> None:
         if routing_key is not None and routing_dim is not None:
             raise ValueError("give routing_key or routing_dim, not both")
@@ -107,9 +111,23 @@ class ReplayBufferEnsemble(Routing):
         if shared:
             self.share()
 
-    def sample(self, batch_size: int | None = None, return_info: bool = False) -> Any:
-        """A batch; with `return_info`, also a TensorDict with its routed `index` and more."""
+    def sample(
+        self,
+        batch_size: int | None = None,
+        return_info: bool = False,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> Any:
+        """A batch; with `return_info`, also a TensorDict with its routed `index` and more.
+
+        `wait` first waits until `can_sample`, and reserves nothing: it raises if another consumer
+        then takes the last records.
+        """
         size = self._sub_batch(batch_size)
+        if wait:
+            self._wait(batch_size, timeout, cancel_event)
         chosen = self.sampler._draw_members(lambda: self._available(size))
         batches = list(zip(chosen, self._sub_batches(chosen, size), strict=True))
         infos = [_routed_info(number, batch) for number, batch in batches]
@@ -130,6 +148,9 @@ class ReplayBufferEnsemble(Routing):
             if isinstance(p, str)
             else (available if p is None else available[p > 0]).all()
         )
+
+    def next(self) -> Any:
+        return self.sample()
 
     def __iter__(self) -> Iterator[Any]:
         while True:

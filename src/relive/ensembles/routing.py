@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,11 +19,11 @@ from relive.engine import transaction
 from relive.engine.convert import reduce_scores, to_scores, to_slots, to_tensor
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import NestedKey, as_path, describe, is_batched, lookup
+from relive.engine.structure import NestedKey, Path, as_path, describe, is_batched, lookup
 from relive.ensembles.members import IDS_KEY, Members
 from relive.positions import GENERATION_KEY, slots_of
 
-_END_FLAGS = (("next", "done"), ("next", "truncated"))
+_DONE = ("next", "done")
 
 
 class Routing(Members[ReplayBuffer]):
@@ -39,11 +40,12 @@ class Routing(Members[ReplayBuffer]):
             raise ValueError(f"add takes one record; got batch size {list(record.batch_size)}")
         return self.extend(record.unsqueeze(0))[0]
 
-    def extend(self, data: Any) -> Any:
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
         """Write each record to its member. If any part is refused, no member changes.
 
         Returns their `buffer_ids` and `index`, flat and in the order given, and their
-        `index_generation` if all members track it.
+        `index_generation` if all members track it. With `update_priority=False`, a member's
+        `priority_key` is only stored.
         """
         if self.routing_key is None and self.routing_dim is None:
             raise RuntimeError(
@@ -70,12 +72,13 @@ class Routing(Members[ReplayBuffer]):
                 )
             )
         routed = TensorDict({IDS_KEY: ids, INDEX_KEY: torch.empty_like(ids)}, ids.shape)
-        generations = torch.empty_like(ids)
+        generations, plain = torch.empty_like(ids), update_priority is False
         with self._all_locked():
             for member, _, records in parts:
-                member._check_write(records)
+                (ReplayBuffer if plain else type(member))._check_write(member, records)
             for member, mask, records in parts:
-                routed[INDEX_KEY][mask] = index = member._write(records, 0)
+                write = (ReplayBuffer if plain else type(member))._write
+                routed[INDEX_KEY][mask] = index = write(member, records, 0)
                 generations[mask] = member.writer.generations_of(index) - _later_writes(index)
         tracked = all(member.writer.tracks_generations for member in self._members)
         return routed.set(GENERATION_KEY, generations.clamp_(min=-1)) if tracked else routed
@@ -157,32 +160,26 @@ class Routing(Members[ReplayBuffer]):
         """`update_if_present` as a future. It is done when this returns."""
         return as_future(lambda: self.update_if_present(**arguments))
 
-    def end_streams(self) -> None:
-        """End each member's newest episode; one that was open gets `done` and `truncated` set."""
+    def end_streams(
+        self,
+        *,
+        end_key: NestedKey = _DONE,
+        terminated_key: NestedKey | None = ("next", "terminated"),
+        truncated_key: NestedKey | None = ("next", "truncated"),
+    ) -> None:
+        """End each member's newest episode.
+
+        One that was open gets `end_key` set, and `truncated_key` too unless it has terminated.
+        """
         with self._all_locked():
-            for member in self._members:
-                store, ring = member._engine, member.storage._ring()
-                if not ring.stored():
-                    continue
-                newest = ring.slots_from((ring.cursor - 1) % ring.period, 1)
-                stored = {path: store.columns.read_key(path, newest) for path in _END_FLAGS}
-                flags = {
-                    p: torch.as_tensor(stack(v) if isinstance(v, list) else v)
-                    for p, v in stored.items()
-                    if v is not None
-                }
-                ended = (
-                    flags.get(_END_FLAGS[0], torch.zeros(len(newest)))
-                    .reshape(len(newest), -1)
-                    .any(1)
-                    .cpu()
-                )
-                if flags:
-                    slots = newest.masked_fill(ended.bool(), -1)
-                    member.storage._plan_entries(
-                        slots, {p: torch.ones_like(v) for p, v in flags.items()}
-                    )()
-                transaction.end_stream(store)
+            filled = [member for member in self._members if member.storage._ring().stored()]
+            steps = [
+                step
+                for member in filled
+                for step in _plan_end(member, end_key, terminated_key, truncated_key)
+            ]
+            for step in steps:
+                step()
 
     def _member_ids(self, data: Any) -> Tensor:
         if self.routing_key is not None:
@@ -217,6 +214,35 @@ class Routing(Members[ReplayBuffer]):
                 if wanted(member):
                     locks.enter_context(member._engine.lock)
             yield
+
+
+def _plan_end(
+    member: ReplayBuffer, end: NestedKey, terminated: NestedKey | None, truncated: NestedKey | None
+) -> Iterator[Callable[[], None]]:
+    """With the lock held, the steps that end a member's newest episode."""
+    store, ring = member._engine, member.storage._ring()
+    newest = ring.slots_from((ring.cursor - 1) % ring.period, 1)
+
+    def read(key: NestedKey | None) -> Tensor | None:
+        values = None if key is None else store.columns.read_key(as_path(key), newest)
+        if values is None:
+            return None
+        return torch.as_tensor(stack(values) if isinstance(values, list) else values)
+
+    if read(end) is None and as_path(end) != _DONE:
+        raise KeyError(f"the records have no {describe(as_path(end))}")
+    slots = newest
+    for key, unless in ((end, end), (truncated, terminated)):
+        if (flags := read(unless)) is not None:
+            slots = slots.masked_fill(flags.reshape(len(newest), -1).any(1).bool().cpu(), -1)
+        if key is not None and (flags := read(key)) is not None:
+            yield partial(_set_entries, member, slots, {as_path(key): torch.ones_like(flags)})
+    yield lambda: transaction.end_stream(store)
+
+
+def _set_entries(member: ReplayBuffer, slots: Tensor, entries: dict[Path, Any]) -> None:
+    # Planned only now: a list storage's plan holds whole records, and would undo the last edit.
+    member.storage._plan_entries(slots, entries)()
 
 
 def _later_writes(index: Tensor) -> Tensor:
