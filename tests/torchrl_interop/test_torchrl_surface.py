@@ -13,8 +13,8 @@ THEIRS = {
     for name, kind in inspect.getmembers(module, inspect.isclass)
     if "replay_buffers" in kind.__module__ and not name.startswith("_")
 }
-# The result of a conditional update is no tensorclass here.
-SHARED = [name for name in THEIRS if hasattr(relive, name) and name != "ConditionalUpdateResult"]
+NO_TENSORCLASSES_HERE = {"ConditionalUpdateResult", "Trajectory"}
+SHARED = [name for name in THEIRS.keys() - NO_TENSORCLASSES_HERE if hasattr(relive, name)]
 
 ABSENT_CLASSES = {
     *("Flat2TED", "Nested2TED", "TED2Flat", "TED2Nested", "H5Combine", "H5Split"),
@@ -22,7 +22,6 @@ ABSENT_CLASSES = {
 }
 # By a part of the class's name.
 ABSENT_MEMBERS = {
-    "Buffer": {"query", "export"},
     "RayReplayBuffer": {"clients", "transport_kind"},
     "Storage": {"attach", "checkpointer", "cleanup", "supports_conditional_update"},
     "Writer": {"write_at", "get_insert_index", "WRITING_ERR"},
@@ -35,7 +34,7 @@ ABSENT_MEMBERS = {
     "BufferEnsemble": {"batch_size", "sampler", "storage", "transform", "writer"}
     | {"as_dataset", "as_remote", "dim_extend", "initialized", "mark_update", "read_all_in_order"}
     | {"register_load_hook", "register_save_hook", "set_", "set_at_", "update_", "write_all"}
-    | {"set_sampler", "set_storage", "set_writer"},
+    | {"set_sampler", "set_storage", "set_writer", "query", "export"},
     "SamplerEnsemble": {"num_buffer_sampled", "add", "can_sample", "default_priority", "extend"}
     | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
     "StorageEnsemble": {"add", "as_dataset", "contains", "extend", "flatten", "ndim", "set"}

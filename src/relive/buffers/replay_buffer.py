@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
+from relive.buffers.exporting import Exporting
 from relive.buffers.lifetime import Lifetime
+from relive.buffers.querying import Querying
 from relive.buffers.saving import Saving
 from relive.buffers.updates import Updating
 
 
-class ReplayBuffer(Updating, Saving, Lifetime):
+class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
     """Keeps records and serves batches of them. Safe to use from several threads.
 
     Args:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar, cast
 
 from relive.buffers.core import can_pin
+from relive.buffers.exporting import Exporter
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.sampling import pinned
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.buffers.trajectory import Trajectory
 from relive.buffers.waiting import Cancelled, Event, deadline_after, retried
 from relive.checkpoint.hooks import Hook, Hooks
 from relive.checkpoint.saves import Save
@@ -24,11 +26,15 @@ from relive.distributed.many import ManyShards
 from relive.distributed.methods import METHODS, Effect
 from relive.distributed.remote_parts import RemotePart
 from relive.distributed.shard import ITSELF, Outdated
-from relive.engine.structure import map_tensors
+from relive.engine.schema import INDEX_KEY
+from relive.engine.structure import NestedKey, lookup, map_tensors
 from relive.parts import whole_number
 from relive.seeds import Seeds
 
+T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+_INDEXED = ("_engine", "indexed")
 
 
 def _part(role: str) -> Any:
@@ -194,6 +200,39 @@ class RayReplayBuffer(ReplayBuffer):
             return retried(attempt, timeout, cancel_event)
         except (TimeoutError, Cancelled):
             return False
+
+    @_up_to_date
+    def query(
+        self,
+        predicate: Callable[[Trajectory], bool] | None = None,
+        *,
+        trajectory_key: NestedKey | None = None,
+    ) -> list[Trajectory]:
+        """Each shard's matches in turn. `predicate` runs there, and sees the shard's `index`."""
+        backend = self._backend
+        each = backend.everywhere("query", predicate, trajectory_key=trajectory_key)
+        if isinstance(backend, ManyShards) and backend.links[0].call("attribute", _INDEXED):
+            for number, found in enumerate(each):
+                for data in (trajectory.data for trajectory in found):
+                    if (index := lookup(data, (INDEX_KEY,))) is not None:
+                        data.set(INDEX_KEY, index + number * backend._stride)
+        return [trajectory for found in each for trajectory in found]
+
+    @_up_to_date
+    def export(
+        self,
+        exporter: Exporter[T],
+        /,
+        *,
+        trajectory_key: NestedKey | None = None,
+        step_key: NestedKey | None = None,
+    ) -> T:
+        """A copy of `exporter` runs in the shard, and again if that restarts meanwhile."""
+        link, *others = self._backend.links
+        if others:
+            raise TypeError("each shard exports its own records; use buffer.shards[k].export")
+        made: T = link.call("export", exporter, trajectory_key=trajectory_key, step_key=step_key)
+        return made
 
     def state_dict(self) -> dict[str, Any]:
         state: dict[str, Any] = saving.whole_state(self._backend, lambda own: own)
