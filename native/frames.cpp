@@ -244,10 +244,14 @@ class Frames {
     const char* frame = nullptr;
     for (const Task* task = begin; task != end; ++task) {
       if (task + 1 != end) __builtin_prefetch(heap_.find(task[1].frame));
-      if (task == begin || task[-1].frame.bits != task->frame.bits)
-        frame = bytes_of(task->frame, run == bytes_ ? task->output : scratch.data());
+      bool first = task == begin || task[-1].frame.bits != task->frame.bits;
+      if (first) frame = bytes_of(task->frame, run == bytes_ ? task->output : scratch.data());
       if (!frame) return false;
       if (frame == task->output) continue;
+      if (first && run == bytes_) {
+        copy_cold(task->output, frame, bytes_);
+        continue;
+      }
       with_copier(run, [frame, run, stack, bytes = bytes_, output = task->output](auto copy) {
         for (int64_t at = 0; at < bytes; at += run) copy(output + at * stack, frame + at);
       });

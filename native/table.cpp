@@ -236,9 +236,11 @@ class Table {
         const char* base = target.column.base;
         char* output = target.output;
         int64_t stride = target.column.stride, bytes = target.column.bytes;
-        with_copier(bytes, [=](auto copy) {
+        auto loop = [=](auto copy) {
           for (int64_t i = begin; i < end; ++i) copy(output + i * bytes, base + slots[i] * stride);
-        });
+        };
+        if (bytes < kColdCopyBytes) with_copier(bytes, loop);
+        else loop([bytes](char* to, const char* from) { copy_cold(to, from, bytes); });
       }
     }
   }

@@ -36,7 +36,7 @@ def members(name, cls, public):
         hidden = member.startswith("_") and member not in ("__init__", "__call__")
         if is_ours(owner) and not hidden and not any(issubclass(base, owner) for base in bases):
             value = getattr(cls, member)
-            yield f"{name}.{member}{signature(value) if inspect.isroutine(value) else ''}"
+            yield f"{name}.{member}{signature(value) if callable(value) else ''}"
 
 
 def help_of(*command):

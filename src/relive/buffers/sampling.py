@@ -23,7 +23,7 @@ from relive.positions import GENERATION_KEY
 if TYPE_CHECKING:
     from relive.dataloader import ReplayBufferDataset
 
-_LONG_COPY_BYTES = 1 << 20  # from here on, a copy is worth taking the lock two more times
+_LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 
 
 class Sampling(BufferCore):
