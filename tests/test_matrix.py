@@ -7,7 +7,6 @@ import itertools
 from functools import partial
 
 import pytest
-import torch
 from helpers import assert_same, episodes, run_in_process, seeded
 
 import relive

@@ -52,7 +52,7 @@ def public_api():
         if inspect.isclass(thing):
             yield from members(name, thing, things.values())
         else:
-            yield name + signature(thing)
+            yield name + (signature(thing) if inspect.isfunction(thing) else "")
     for command in re.findall(r"^    (\w+) ", help_of(), re.M):
         flags = sorted(set(re.findall(r"^  (--[\w-]+)", help_of(command), re.M)))
         yield " ".join(["relive", command, *flags])

@@ -3,6 +3,8 @@ from . import training as training
 from .buffers.collate import InPlaceSampler as InPlaceSampler
 from .buffers.collate import stack_tensors as stack_tensors
 from .buffers.hindsight import HERReplayBuffer as HERReplayBuffer
+from .buffers.predicates import TrajectoryPredicate as TrajectoryPredicate
+from .buffers.predicates import traj as traj
 from .buffers.prioritized import PrioritizedReplayBuffer as PrioritizedReplayBuffer
 from .buffers.prioritized import (
     TensorDictPrioritizedReplayBuffer as TensorDictPrioritizedReplayBuffer,
@@ -10,6 +12,7 @@ from .buffers.prioritized import (
 from .buffers.rate_limited import RateLimitedReplayBuffer as RateLimitedReplayBuffer
 from .buffers.replay_buffer import ReplayBuffer as ReplayBuffer
 from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictReplayBuffer
+from .buffers.trajectory import Trajectory as Trajectory
 from .buffers.transforms import Compose as Compose
 from .buffers.updates import ConditionalUpdateResult as ConditionalUpdateResult
 from .checkpoint.folder import CheckpointError as CheckpointError

@@ -116,7 +116,7 @@ def test_large_batches_are_whole_while_another_process_overwrites_them(prefetch)
     writer = start_process(keep_writing, buffer)
     try:
         while buffer.write_count < 200_000:
-            batch = buffer.sample(3000, wait=True, timeout=60)
+            batch = buffer.sample(5000, wait=True, timeout=60)  # copied outside the lock
             assert_whole(batch)
             assert torch.equal(batch["id"], batch["index_generation"] * 900 + batch["index"])
     finally:

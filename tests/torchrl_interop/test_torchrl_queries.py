@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torchrl import data
 
 import relive
-from relive.buffers.predicates import traj
+from relive import traj
 
 pytestmark = pytest.mark.filterwarnings("ignore:No trajectory id entry")
 

@@ -18,7 +18,7 @@ SHARED = [name for name in THEIRS.keys() - NO_TENSORCLASSES_HERE if hasattr(reli
 
 ABSENT_CLASSES = {
     *("Flat2TED", "Nested2TED", "TED2Flat", "TED2Nested", "H5Combine", "H5Split"),
-    *("HindsightStrategy", "StoreStorage", "Trajectory", "TrajectoryPredicate"),
+    *("HindsightStrategy", "StoreStorage"),
 }
 # By a part of the class's name.
 ABSENT_MEMBERS = {

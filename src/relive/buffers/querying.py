@@ -15,9 +15,8 @@ from relive.buffers.predicates import TrajectoryPredicate
 from relive.buffers.trajectory import Trajectory, places_of
 from relive.engine import boundaries
 from relive.engine.items import private_copy, stack
+from relive.engine.ring import NEW_WRITER
 from relive.engine.structure import NestedKey, is_batched
-
-_NEW_WRITER = 1 << 62  # in a row's stamp
 
 
 class Querying(BufferCore):
@@ -61,7 +60,7 @@ class Querying(BufferCore):
         ids, ends, known = boundaries.signs(rule, entries, slots.numel())
         if not known:
             raise boundaries.missing(rule)
-        breaks = torch.from_numpy(ring.stamps[rows.numpy()] & _NEW_WRITER != 0)
+        breaks = torch.from_numpy(ring.stamps[rows.numpy()] & NEW_WRITER != 0)
         for lane, id_, end in zip(
             slots, ids.view(slots.shape), ends.view(slots.shape), strict=True
         ):

@@ -28,6 +28,7 @@ MANY_WRITERS = 7  # whether that ever changed
 APPENDED = 8  # the rows that the write under way appends; `plan` keeps its other effects after it
 _WORDS = 13
 NOBODY = -1
+NEW_WRITER = 1 << 62  # in a row's stamp: another writer appended the row before it
 
 Moment = tuple[int, int, int]  # HEAD, EDITS and CLEARS
 

@@ -91,6 +91,6 @@ def _image(pixels: Any) -> str:
         pixels = np.nan_to_num(pixels, posinf=0, neginf=0).astype(np.float64)
         pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
     file = io.BytesIO()
-    imsave(file, pixels, format="png", cmap="gray", vmin=0, vmax=255, metadata={"Software": None})
+    imsave(file, pixels, format="png", cmap="gray", vmin=0, vmax=255)
     text = base64.b64encode(file.getvalue()).decode()
     return f'<img alt="a stored frame" src="data:image/png;base64,{text}">'

@@ -161,7 +161,9 @@ def _saved(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
     source.schema = from_json(storage["schema"])
     # Rows that passed through Ray were saved a field at a time.
     tables = [fields] if isinstance(fields, dict) else fields
-    longest = max((t["pieces"] for t in tables if isinstance(t, dict)), key=len, default=[])
+    longest: list[Any] = max(
+        (t["pieces"] for t in tables if isinstance(t, dict)), key=len, default=[]
+    )
     source.cuts = list(itertools.accumulate(rows for _, rows, _ in longest))
     source.read = lambda begin, end: [part for t in tables for part in _rows(folder, t, begin, end)]
     if OPTIONS_KEY in storage:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.engine.convert import dtype_name
+from relive.engine.ring import NEW_WRITER
 from relive.engine.schema import Field
 from relive.engine.structure import Path, leaves
 from relive.inspection.episodes import REWARD, Episodes
@@ -23,7 +24,6 @@ Track = Callable[[list[Any], str], Iterable[Any]]
 
 PICTURES = "pictures"  # a field's sample frames, which only the page shows
 _BINS, _SAMPLED_VALUES, _PICTURES, _SMALLEST_SIDE = 32, 100_000, 8, 16
-_NEW_WRITER = 1 << 62  # the bit of a row's stamp
 
 
 class _Values:
@@ -90,7 +90,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
         values = dict(zip(fields, columns, strict=True))
         row_bytes = sum(column[0].nbytes for column in values.values())
-        episodes.add(values, source.ring["stamps"][begin:end].numpy() & _NEW_WRITER != 0)
+        episodes.add(values, source.ring["stamps"][begin:end].numpy() & NEW_WRITER != 0)
         for path, column in values.items():
             if path not in source.decoders:
                 seen[path].add(column)

@@ -20,13 +20,13 @@ from .loggers import CSVLogger as CSVLogger
 from .loggers import TensorboardLogger as TensorboardLogger
 from .losses.ddpg import DDPGLoss as DDPGLoss
 from .losses.dqn import DQNLoss as DQNLoss
-from .losses.ppo import ClipPPOLoss as ClipPPOLoss
 from .losses.ppo import GAE as GAE
+from .losses.ppo import ClipPPOLoss as ClipPPOLoss
 from .losses.sac import SACLoss as SACLoss
 from .losses.td3 import TD3Loss as TD3Loss
 from .networks import NoisyLinear as NoisyLinear
-from .networks import reset_noise as reset_noise
 from .networks import QValueActor as QValueActor
+from .networks import reset_noise as reset_noise
 from .policy_file import load_policy as load_policy
 from .target_updaters import HardUpdate as HardUpdate
 from .target_updaters import SoftUpdate as SoftUpdate
