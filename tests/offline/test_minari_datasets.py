@@ -215,4 +215,5 @@ def test_a_malformed_episode_is_named_and_those_before_it_stay(data_format, root
 def test_the_convert_command(data_format, root):
     write(data_format)
     assert main(["convert", NAME, str(root / "converted")]) == 0
-    assert_same(relive.load(root / "converted")[:], relive.load_minari(NAME)[:])
+    converted, loaded = relive.load(root / "converted"), relive.load_minari(NAME)
+    assert_same(converted[:].exclude("collector"), loaded[:].exclude("collector"))  # ids are random
