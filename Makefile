@@ -16,6 +16,7 @@ demo: setup
 	$(VENV)/bin/relive train dqn CartPole-v1
 
 test: setup
+	$(VENV)/bin/python -m compileall -q src  # once, for the many processes that tests start
 	$(VENV)/bin/python -m pytest -q -n 2 --dist loadgroup
 
 lint: setup

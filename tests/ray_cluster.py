@@ -2,7 +2,6 @@
 
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ on_the_cluster = [pytest.mark.xdist_group("ray"), pytest.mark.usefixtures("clust
 def start_cluster():
     import ray
     from ray.cluster_utils import Cluster
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     with loopback_only():
         os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": f"{TESTS}:{TESTS / 'distributed'}"}
@@ -26,13 +24,6 @@ def start_cluster():
         nodes.add_node(**node)
         ray.init(address=nodes.address, log_to_driver=False)
     assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
-    for node in ray.nodes():  # a node hears of another only some time after that has joined
-        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        visit = ray.remote(scheduling_strategy=there)(lambda: None)
-        while True:
-            with suppress(ray.exceptions.TaskUnschedulableError):
-                ray.get(visit.remote())
-                break
     yield nodes
     ray.shutdown()
     nodes.shutdown()

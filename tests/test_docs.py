@@ -1,11 +1,16 @@
 """Each page's Python examples run, in order, as one program."""
 
+import multiprocessing
+import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from relive.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -16,10 +21,24 @@ EXAMPLES = {
 }
 
 
+def run_page(folder, code):
+    os.chdir(folder)
+    if run := re.search(r'load_policy\("(runs/[^"/]+)', code):
+        assert main(["train", "dqn", "CartPole-v1", "total_frames=250", "--out", run[1]]) == 0
+    runpy.run_path(str(folder / "example.py"), run_name="__main__")
+
+
 @pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, tmp_path):
-    if run := re.search(r'load_policy\("(runs/[^"/]+)', EXAMPLES[page]):
-        train = ["train", "dqn", "CartPole-v1", "total_frames=250", "--out", run[1]]
-        subprocess.run([sys.executable, "-m", "relive", *train], cwd=tmp_path, check=True)
-    (tmp_path / "example.py").write_text(EXAMPLES[page])
-    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True, timeout=150)
+    (tmp_path / "example.py").write_text(code := EXAMPLES[page])
+    if "import ray" in code:  # its cluster ends with the interpreter
+        subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True, timeout=150)
+        return
+    # The fork server has imported torch already.
+    process = multiprocessing.get_context("forkserver").Process(
+        target=run_page, args=(tmp_path, code)
+    )
+    process.start()
+    process.join(150)
+    process.kill()
+    assert process.exitcode == 0

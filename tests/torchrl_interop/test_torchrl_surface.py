@@ -44,6 +44,9 @@ ABSENT_MEMBERS = {
 DIFFERENCES = {
     ("extend", "tensordicts", "renamed"),
     ("contains", "item", "renamed"),
+    ("TrajectoryPredicate.__init__", "fn", "renamed"),  # predicates are made from `traj`
+    ("TrajectoryPredicate.__init__", "keys", "absent"),
+    ("TrajectoryPredicate.__init__", "description", "absent"),
     ("get", "indices", "renamed"),
     ("get", "item", "renamed"),
     ("RemoteTensorDictReplayBuffer.sample", "include_info", "moved"),

@@ -94,10 +94,11 @@ def spread(options: list[dict[str, Any]]) -> list[dict[str, Any]]:
     working = [node for node in alive if node["Resources"].get("CPU")] or alive
     here = ray.get_runtime_context().get_node_id()
     nodes = sorted((node["NodeID"] for node in working), key=lambda node: (node != here, node))
-    affinity = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
+    # By label: Ray ignores a soft node affinity for an actor that reserves nothing.
+    anywhere: dict[str, Any] = {"fallback_strategy": [{"label_selector": {}}]}
     return [
         given
         if given.keys() & _PLACING_OPTIONS
-        else given | {"scheduling_strategy": affinity(nodes[number % len(nodes)], soft=True)}
+        else anywhere | given | {"label_selector": {"ray.io/node-id": nodes[number % len(nodes)]}}
         for number, given in enumerate(options)
     ]
