@@ -18,7 +18,7 @@ from rich.table import Table
 
 from benchmarks.sb3_agents import make_agent
 from relive.training.algorithms import find_algorithm
-from relive.training.environments import make_env
+from relive.training.algorithms.environments import make_env
 
 TARGET = 1.3
 

@@ -57,7 +57,7 @@ from .storages.ragged import LazyStackStorage as LazyStackStorage
 from .storages.tensors import LazyMemmapStorage as LazyMemmapStorage
 from .storages.tensors import LazyTensorStorage as LazyTensorStorage
 from .storages.tensors import TensorStorage as TensorStorage
-from .training.collector import Collector as Collector
+from .training.collecting.collector import Collector as Collector
 from .units.base import SampleUnit as SampleUnit
 from .units.base import Transition as Transition
 from .units.n_step import NStep as NStep

@@ -5,9 +5,9 @@ from scipy.stats import norm
 from torch import distributions
 from torch.testing import assert_close
 
-from relive.training.bounds import ActionBounds
-from relive.training.critics import Critics
-from relive.training.distributions import ClippedNormal, TanhNormal
+from relive.training.models.bounds import ActionBounds
+from relive.training.models.critics import Critics
+from relive.training.models.distributions import ClippedNormal, TanhNormal
 
 BOUNDS = ActionBounds([0.0, -8.0], [4.0, 0.0])
 

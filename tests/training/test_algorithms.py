@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from relive.cli import main
 from relive.training import evaluate, load_policy
 from relive.training.algorithms import find_algorithm
-from relive.training.environments import make_env
+from relive.training.algorithms.environments import make_env
 
 VECTOR = Box(-1, 1, (2,))
 LOPSIDED = Box(np.array([[10.1, -0.3]]), np.array([[20.3, -0.1]]), dtype=np.float64)

@@ -23,13 +23,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
-        from relive.training.run_folder import saved_settings
+        from relive.training.command.folder import saved_settings
 
         settings = saved_settings(arguments.run)
         from relive.training import evaluate, load_policy
+        from relive.training.algorithms.config import RunConfig
+        from relive.training.algorithms.environments import make_env
         from relive.training.checks import check_count
-        from relive.training.config import RunConfig, parse_config
-        from relive.training.environments import make_env
+        from relive.training.command.settings import parse_config
 
         episodes = range(check_count("--episodes", arguments.episodes))
         seed = check_count("--seed", arguments.seed, minimum=0)

@@ -54,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
         out, resume = _folder(arguments), arguments.resume is not None
         settings = _settings(arguments.words, arguments.config, complete=not resume)
-        from relive.training.run import Run
+        from relive.training.command.run import Run
 
         try:
             run = Run(settings, out, resume=resume)
@@ -100,7 +100,7 @@ def _folder(arguments: argparse.Namespace) -> Path | None:
 
 
 def _settings(words: list[str], config: Path | None, *, complete: bool) -> dict[str, str]:
-    from relive.training.config_file import read_settings
+    from relive.training.command.config_file import read_settings
 
     settings = {} if config is None else read_settings(config)
     positions = ["algorithm", "env"]

@@ -16,7 +16,7 @@ from relive.training.background.collector import BackgroundCollector, EnvMakers,
 from relive.training.background.ledger import STEPS, Ledger, Report
 from relive.training.background.work import Postproc
 from relive.training.checks import check_count, check_positive
-from relive.training.stepping import Policy
+from relive.training.collecting.stepping import Policy
 
 if TYPE_CHECKING:
     from relive import RayReplayBuffer

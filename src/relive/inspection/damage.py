@@ -4,8 +4,8 @@ import fcntl
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from relive.checkpoint.folder import MANIFEST, CheckpointError, FolderReader, locked
-from relive.engine.files import FILE_NAME
+from relive.checkpoint.folder import CheckpointError, FolderReader, locked
+from relive.inspection.paths import checkpoint_in
 
 
 def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tuple[int, list[str]]:
@@ -25,17 +25,3 @@ def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tupl
             except OSError as error:
                 damage.append(f"{folder / name} cannot be read: {error.strerror}")
         return len(reader.chunks) + 1, damage
-
-
-def checkpoint_in(path: Path) -> Path:
-    if not path.exists():
-        raise ValueError(f"{path} does not exist")
-    for folder in (path, path / "checkpoint"):
-        if (folder / MANIFEST).exists() or any(folder.glob("[0-9a-f]" * 32 + ".safetensors")):
-            return folder
-    if path.name == FILE_NAME or (path / FILE_NAME).exists():
-        raise ValueError(
-            f"{path} is a disk-backed buffer, whose file has no checksums; "
-            "save it with dumps to get a checkpoint"
-        )
-    raise ValueError(f"{path} is not the folder of a Relive checkpoint or run")

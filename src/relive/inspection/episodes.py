@@ -46,11 +46,9 @@ class Episodes:
         if not self.known:
             return
         has_ids = any(path in values for path in boundaries.USUAL_IDS)
-        rewards = (
-            values[REWARD].double().reshape(*shape, -1).sum(-1).numpy()
-            if REWARD in values
-            else np.zeros(shape)
-        )
+        rewards = np.zeros(shape)
+        if REWARD in values:
+            rewards = values[REWARD].double().reshape(*shape, -1).sum(-1).numpy()
         by_lane = zip(ids.view(shape).T.numpy(), ends.view(shape).T.numpy(), rewards.T, strict=True)
         for lane, steps in enumerate(by_lane):
             self._add_lane(lane, *steps, new_writer & (not has_ids), has_ids)
@@ -60,16 +58,10 @@ class Episodes:
     ) -> None:
         starts = np.flatnonzero(np.append(True, ends[:-1] | (ids[1:] != ids[:-1])) | breaks)
         stops = np.append(starts[1:], len(ids))
-        runs = (
-            ids[starts],
-            breaks[starts],
-            ends[stops - 1],
-            stops - starts,
-            np.add.reduceat(rewards, starts),
-        )
-        for name, broken, ended, steps, total in zip(
-            *(part.tolist() for part in runs), strict=True
-        ):
+        totals = np.add.reduceat(rewards, starts)
+        columns = ids[starts], breaks[starts], ends[stops - 1], stops - starts, totals
+        runs = zip(*(column.tolist() for column in columns), strict=True)
+        for name, broken, ended, steps, total in runs:
             if broken and self._open.pop((lane, name), None) is not None:
                 self._cut += 1
             # After a change of writer, the steps may go on with an episode from further back.

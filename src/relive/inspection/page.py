@@ -11,6 +11,7 @@ from matplotlib.image import imsave
 from relive.inspection import phrases
 from relive.inspection.summary import PICTURES
 
+_LOWEST_BAR = 3  # percent, so that none is too thin to see
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; --faint: #8884; --accent: #3b82c4 }
@@ -67,17 +68,12 @@ def _row(field: dict[str, Any]) -> str:
     marks = [""] * 6 + [" class=bad" if field[key] else "" for key in ("nan", "inf")]
     cells = zip(marks, phrases.field_cells(field), strict=True)
     bars = _bars(field["histogram"], 8) if field["histogram"] else ""
-    return (
-        "<tr>"
-        + "".join(f"<td{mark}>{escape(text)}</td>" for mark, text in cells)
-        + f"<td>{bars}</td></tr>"
-    )
+    texts = "".join(f"<td{mark}>{escape(text)}</td>" for mark, text in cells)
+    return f"<tr>{texts}<td>{bars}</td></tr>"
 
 
 def _bars(counts: list[int], least_width: int) -> str:
-    heights = [
-        max(100 * count / max(counts), 3) if count else 0 for count in counts
-    ]  # none too thin to see
+    heights = [max(100 * count / max(counts), _LOWEST_BAR) if count else 0 for count in counts]
     bars = "".join(
         f'<rect x="{place}" y="{100 - height:.1f}" width=".88" height="{height:.1f}"/>'
         for place, height in enumerate(heights)

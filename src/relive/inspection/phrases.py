@@ -21,9 +21,8 @@ def facts(buffer: dict[str, Any]) -> dict[str, str]:
     if buffer["bytes"] is not None:
         found["bytes"] = decimal(buffer["bytes"])
         if buffer["bytes"] < buffer["bytes_plain"]:
-            found["bytes"] += (
-                f", {buffer['bytes_plain'] / buffer['bytes']:,.1f} times less than plain"
-            )
+            saving = buffer["bytes_plain"] / buffer["bytes"]
+            found["bytes"] += f", {saving:,.1f} times less than plain"
     if episodes := buffer["episodes"]:
         found["episodes"] = f"{episodes['whole']:,} whole, {episodes['partial']:,} partial"
     return found
@@ -45,8 +44,8 @@ def spread_line(spread: dict[str, Any]) -> str:
 
 
 def field_cells(field: dict[str, Any]) -> list[str]:
-    figures = [
-        number(None if field["frames"] else field[key]) for key in ("min", "max", "nan", "inf")
-    ]
-    size = "frames" if field["frames"] else decimal(field["bytes"])
-    return [field["key"], field["dtype"], str(field["shape"]), size, *figures]
+    cells = [field["key"], field["dtype"], str(field["shape"])]
+    if field["frames"]:
+        return [*cells, "frames", "", "", "", ""]
+    figures = (number(field[key]) for key in ("min", "max", "nan", "inf"))
+    return [*cells, decimal(field["bytes"]), *figures]

@@ -12,6 +12,11 @@ def check_count(name: str, value: int, minimum: int = 1) -> int:
     return int(value)
 
 
+def check_total_frames(total_frames: int) -> int:
+    """A collector's, where -1 means no end."""
+    return -1 if total_frames == -1 else check_count("total_frames", total_frames)
+
+
 def check_fraction(name: str, value: float) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"{name} must be between 0 and 1, got {value!r}")

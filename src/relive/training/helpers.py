@@ -13,19 +13,15 @@ from tensordict.nn import InteractionType
 from torch import nn
 
 from relive import LazyMemmapStorage, PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
-from relive.training.helper_configs import OPTIMIZERS, read_config
-from relive.training.helper_configs import ReplayArgsConfig as ReplayArgsConfig
-from relive.training.helper_configs import TrainerConfig as TrainerConfig
-from relive.training.hooks.batches import (
-    BatchSubSampler,
-    ReplayBufferTrainer,
-    RewardNormalizer,
-    SelectKeys,
-)
-from relive.training.hooks.logs import CountFramesLog, LogScalar, LogValidationReward
+from relive.training.collecting.stepping import Policy
+from relive.training.helper_configs import OPTIMIZERS, ReplayArgsConfig, TrainerConfig, read_config
+from relive.training.hooks.logs import CountFramesLog, LogScalar
+from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys
+from relive.training.hooks.rewards import RewardNormalizer
+from relive.training.hooks.subsampler import BatchSubSampler
 from relive.training.hooks.upkeep import UpdateWeights
+from relive.training.hooks.validation import LogValidationReward
 from relive.training.loggers import Logger
-from relive.training.stepping import Policy
 from relive.training.trainer import Trainer
 
 _FRAMES_WITHOUT_END = 1_000_000

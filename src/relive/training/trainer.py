@@ -1,6 +1,5 @@
 """The training loop. All that is specific to an algorithm is hooked into it."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -16,7 +15,7 @@ from relive import CheckpointGroup
 from relive.training.checks import check_choice, check_count, check_positive
 from relive.training.loggers import Logger
 from relive.training.progress import frame_progress
-from relive.training.random_state import GlobalRandomState
+from relive.training.trainer_state import GlobalRandomState, Tally
 
 STAGES = (
     "batch_process",
@@ -28,22 +27,6 @@ STAGES = (
     "post_steps",
     "post_steps_log",
 )
-_OWN_NAMES = ("progress", "collector", "loss_module", "optimizer", "random")
-
-
-@dataclasses.dataclass
-class _Progress:
-    frames: int = 0
-    optim_steps: int = 0
-    logged_frames: int = 0
-    unlogged: dict[str, float] = dataclasses.field(default_factory=dict)
-    on_bar: dict[str, float] = dataclasses.field(default_factory=dict)
-
-    def state_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(dataclasses.asdict(_Progress(**state)))
 
 
 class Trainer:
@@ -100,17 +83,17 @@ class Trainer:
         )
         self._ops: dict[str, list[Callable[..., Any]]] = {stage: [] for stage in STAGES}
         self._modules: dict[str, Any] = {}
-        self._progress = _Progress()
+        self._tally = Tally()
         self._saved_frames = 0
         self._stopping = False
 
     @property
     def collected_frames(self) -> int:
-        return self._progress.frames
+        return self._tally.frames
 
     @property
     def optim_steps(self) -> int:
-        return self._progress.optim_steps
+        return self._tally.optim_steps
 
     def register_module(self, module_name: str, module: Any) -> None:
         """Include in checkpoints a buffer, or anything with ``state_dict`` and ``load_state_dict``.
@@ -122,8 +105,8 @@ class Trainer:
         if any(module is other for other in self._modules.values()):
             return
         names = (f"{module_name}_{n}" if n > 1 else module_name for n in itertools.count(1))
-        name = next(name for name in names if name not in self._modules and name not in _OWN_NAMES)
-        self._modules[name] = module
+        taken = self._own_parts() | self._modules
+        self._modules[next(name for name in names if name not in taken)] = module
 
     def register_op(self, dest: str, op: Callable[..., Any], **kwargs: Any) -> None:
         """Call ``op``, with ``kwargs``, at the stage ``dest``, after the ops already there.
@@ -146,10 +129,10 @@ class Trainer:
         """
         try:
             with frame_progress(self.total_frames, visible=self.progress_bar) as show:
-                show(self.collected_frames, self._progress.on_bar)
+                show(self.collected_frames, self._tally.on_bar)
                 for batch in self.collector if self.collected_frames < self.total_frames else ():
                     self._train_on(batch)
-                    show(self.collected_frames, self._progress.on_bar)
+                    show(self.collected_frames, self._tally.on_bar)
                     if self._stopping or self.collected_frames >= self.total_frames:
                         break
                     self.save_trainer()
@@ -172,7 +155,7 @@ class Trainer:
         frames = self.collected_frames
         due = interval_passed(self._saved_frames, frames, self.save_trainer_interval)
         if self.save_trainer_file is not None and (due or force_save):
-            self.check_weights()
+            check_weights(self)
             self._group().dumps(self.save_trainer_file)
             self._saved_frames = frames
 
@@ -189,42 +172,33 @@ class Trainer:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._group().load_state_dict(state_dict)
 
-    def check_weights(self) -> None:
-        """Raise ``FloatingPointError`` unless every optimized weight is finite."""
-        if not all(weight.isfinite().all() for weight in self._parameters()):
-            raise FloatingPointError(
-                f"a weight is not finite at frame {self.collected_frames:,}; "
-                "lower the learning rate"
-            )
+    def _own_parts(self) -> dict[str, Any]:
+        return {
+            "progress": self._tally,
+            "collector": self.collector,
+            "loss_module": self.loss_module,
+            "optimizer": self.optimizer,
+            "random": GlobalRandomState(),
+        }
 
     def _group(self) -> CheckpointGroup:
-        own = (
-            self._progress,
-            self.collector,
-            self.loss_module,
-            self.optimizer,
-            GlobalRandomState(),
-        )
-        members = {n: m for n, m in zip(_OWN_NAMES, own, strict=True) if hasattr(m, "state_dict")}
-        return CheckpointGroup(members | self._modules)
-
-    def _parameters(self) -> list[torch.Tensor]:
-        return [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        own = {n: part for n, part in self._own_parts().items() if hasattr(part, "state_dict")}
+        return CheckpointGroup(own | self._modules)
 
     def _train_on(self, batch: TensorDictBase) -> None:
-        self._progress.frames += batch.numel() * self.frame_skip
+        self._tally.frames += batch.numel() * self.frame_skip
         batch = self._process("batch_process", batch)
         self._gather_metrics("pre_steps_log", batch)
         if self.collected_frames >= getattr(self.collector, "init_random_frames", 0):
             self._optimize(batch)
         self._notify("post_steps")
         self._gather_metrics("post_steps_log", batch)
-        if interval_passed(self._progress.logged_frames, self.collected_frames, self.log_interval):
+        if interval_passed(self._tally.logged_frames, self.collected_frames, self.log_interval):
             self._flush_metrics()
 
     def _optimize(self, collected: TensorDictBase) -> None:
         self._notify("pre_optim_steps")
-        parameters = self._parameters()
+        parameters = _parameters_of(self.optimizer)
         values: dict[str, list[float]] = defaultdict(list)
         for _ in range(self.optim_steps_per_batch):
             batch = self._process("process_optim_batch", collected)
@@ -235,10 +209,10 @@ class Trainer:
             torch.autograd.backward(loss)
             self._clip_gradients(parameters)
             self.optimizer.step()
-            self._progress.optim_steps += 1
+            self._tally.optim_steps += 1
             self._notify("post_optim")
         for name, seen in values.items():
-            self._progress.unlogged[name] = sum(seen) / len(seen)
+            self._tally.unlogged[name] = sum(seen) / len(seen)
 
     def _total_loss(self, outputs: TensorDictBase, values: dict[str, list[float]]) -> torch.Tensor:
         """Add up the loss terms, and note each one's value in ``values``."""
@@ -291,16 +265,28 @@ class Trainer:
                 for name, value in result.items()
                 if name != "log_pbar"
             }
-            self._progress.unlogged.update(metrics)
+            self._tally.unlogged.update(metrics)
             if result.get("log_pbar", False):
-                self._progress.on_bar.update(metrics)
+                self._tally.on_bar.update(metrics)
 
     def _flush_metrics(self) -> None:
         if self.logger is not None:
-            for name, value in self._progress.unlogged.items():
+            for name, value in self._tally.unlogged.items():
                 self.logger.log_scalar(name, value, step=self.collected_frames)
-        self._progress.unlogged.clear()
-        self._progress.logged_frames = self.collected_frames
+        self._tally.unlogged.clear()
+        self._tally.logged_frames = self.collected_frames
+
+
+def check_weights(trainer: Trainer) -> None:
+    """Raise ``FloatingPointError`` unless every optimized weight is finite."""
+    if not all(weight.isfinite().all() for weight in _parameters_of(trainer.optimizer)):
+        raise FloatingPointError(
+            f"a weight is not finite at frame {trainer.collected_frames:,}; lower the learning rate"
+        )
+
+
+def _parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def interval_passed(before: int, now: int, interval: int) -> bool:

@@ -1,15 +1,13 @@
 """What DDPG, TD3 and SAC share: their settings and their critics."""
 
 import dataclasses
-from typing import Any
 
-from relive.training.algorithms.architecture import observation_shape
+from relive.training.algorithms.config import Count, Fraction, Positive
+from relive.training.algorithms.environments import observation_shape
 from relive.training.algorithms.off_policy import OffPolicyConfig
-from relive.training.bounds import bounds_of
-from relive.training.checks import check_fraction
-from relive.training.critics import Critics
-from relive.training.environments import has_images
-from relive.training.stepping import Env
+from relive.training.collecting.stepping import Env
+from relive.training.models.bounds import bounds_of
+from relive.training.models.critics import Critics
 
 _IMAGE_DEFAULTS = {
     "total_frames": 500_000,
@@ -25,25 +23,19 @@ _IMAGE_DEFAULTS = {
 
 @dataclasses.dataclass(frozen=True)
 class ActorCriticConfig(OffPolicyConfig):
-    total_frames: int = 10_000
-    eval_interval: int = 1_000
-    eval_episodes: int = 10
-    frames_per_batch: int = 50
-    batch_size: int = 128
-    lr: float = 3e-3
-    gamma: float = 0.98
-    optim_steps_per_batch: int = 25
-    buffer_size: int = 1_000_000
-    n_step: int = 3
-    tau: float = 0.02
+    image_defaults = _IMAGE_DEFAULTS
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_fraction("tau", self.tau)
-
-    @classmethod
-    def defaults_for(cls, env: Env) -> dict[str, Any]:
-        return dict(_IMAGE_DEFAULTS) if has_images(env) else {}
+    total_frames: Count = 10_000
+    eval_interval: Count = 1_000
+    eval_episodes: Count = 10
+    frames_per_batch: Count = 50
+    batch_size: Count = 128
+    lr: Positive = 3e-3
+    gamma: Fraction = 0.98
+    optim_steps_per_batch: Count = 25
+    buffer_size: Count = 1_000_000
+    n_step: Count = 3
+    tau: Fraction = 0.02
 
 
 def make_critics(env: Env, config: ActorCriticConfig, count: int) -> Critics:

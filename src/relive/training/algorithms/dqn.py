@@ -2,27 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from tensordict import TensorDictBase
 from torch import nn
 
-from relive.training.algorithms.architecture import describe
+from relive.training.algorithms.config import Count, Counts, Fraction, NotNegative
+from relive.training.algorithms.environments import is_atari
 from relive.training.algorithms.off_policy import OffPolicyConfig, make_off_policy_trainer
-from relive.training.checks import check_count, check_fraction
-from relive.training.environments import has_images, is_atari
-from relive.training.exploration import EGreedyModule
+from relive.training.collecting.stepping import Env
 from relive.training.losses.dqn import DQNLoss
 from relive.training.losses.rows import find_distance
-from relive.training.networks import (
-    MLP,
-    Dueling,
-    NoisyLinear,
-    QValueActor,
-    reset_noise,
-    with_encoder,
-)
-from relive.training.stepping import Env
+from relive.training.models.actors import QValueActor
+from relive.training.models.exploration import EGreedyModule
+from relive.training.models.networks import MLP, Dueling, NoisyLinear, reset_noise, with_encoder
 from relive.training.target_updaters import HardUpdate
 from relive.training.trainer import Trainer
 
@@ -47,35 +40,25 @@ _IMAGE_DEFAULTS = {
 
 @dataclasses.dataclass(frozen=True)
 class DQNConfig(OffPolicyConfig):
-    hidden_sizes: tuple[int, ...] = (128, 128)
-    clip_norm: float = 10.0
+    image_defaults = _IMAGE_DEFAULTS
+    policy_keys = ("hidden_sizes", "dueling", "noisy")
+
+    hidden_sizes: Counts = (128, 128)
+    clip_norm: NotNegative = 10.0
     prioritized: bool = True
     double_dqn: bool = True
     dueling: bool = False
     noisy: bool = False
-    loss_function: str = "smooth_l1"
-    target_update_interval: int = 125
-    eps_init: float = 1.0
-    eps_end: float = 0.04
-    annealing_frames: int = 8_000
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        find_distance(self.loss_function)
-        check_count("target_update_interval", self.target_update_interval)
-        check_fraction("eps_init", self.eps_init)
-        check_fraction("eps_end", self.eps_end)
-        check_count("annealing_frames", self.annealing_frames)
+    loss_function: Annotated[str, find_distance] = "smooth_l1"
+    target_update_interval: Count = 125
+    eps_init: Fraction = 1.0
+    eps_end: Fraction = 0.04
+    annealing_frames: Count = 8_000
 
     @classmethod
     def defaults_for(cls, env: Env) -> dict[str, Any]:
-        if is_atari(env):
-            return _IMAGE_DEFAULTS | {"buffer_size": 1_000_000, "clip_rewards": True}
-        return dict(_IMAGE_DEFAULTS) if has_images(env) else {}
-
-
-def describe_policy(env: Env, config: DQNConfig) -> dict[str, Any]:
-    return {**describe("dqn", env, config), "dueling": config.dueling, "noisy": config.noisy}
+        atari = {"buffer_size": 1_000_000, "clip_rewards": True} if is_atari(env) else {}
+        return super().defaults_for(env) | atari
 
 
 def make_policy(

@@ -7,36 +7,27 @@ from tensordict import TensorDictBase
 from torch import nn
 
 import relive
-from relive.training.algorithms.learning import LearningConfig, make_base_trainer
-from relive.training.checks import check_count, check_fraction, check_positive
-from relive.training.environments import is_atari
-from relive.training.exploration import Exploration
-from relive.training.hooks.batches import ReplayBufferTrainer
-from relive.training.stepping import Env, Policy
+from relive.training.algorithms.config import Count, CountOrZero, Fraction, Positive, RunConfig
+from relive.training.algorithms.environments import is_atari
+from relive.training.algorithms.learning import make_base_trainer
+from relive.training.collecting.stepping import Env, Policy
+from relive.training.hooks.replay import ReplayBufferTrainer
+from relive.training.models.exploration import Exploration
 from relive.training.target_updaters import HardUpdate, SoftUpdate
 from relive.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
-class OffPolicyConfig(LearningConfig):
-    optim_steps_per_batch: int = 125
-    init_random_frames: int = 1_000
-    buffer_size: int = 100_000
-    n_step: int = 1
+class OffPolicyConfig(RunConfig):
+    optim_steps_per_batch: Count = 125
+    init_random_frames: CountOrZero = 1_000
+    buffer_size: Count = 100_000
+    n_step: Count = 1
     clip_rewards: bool = False
     prioritized: bool = False
-    alpha: float = 0.6
-    beta: float = 0.4
-    priority_eps: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("optim_steps_per_batch", "buffer_size", "n_step"):
-            check_count(name, getattr(self, name))
-        check_count("init_random_frames", self.init_random_frames, minimum=0)
-        check_fraction("alpha", self.alpha)
-        check_fraction("beta", self.beta)
-        check_positive("priority_eps", self.priority_eps)
+    alpha: Fraction = 0.6
+    beta: Fraction = 0.4
+    priority_eps: Positive = 0.01
 
 
 def make_storage(env: Env, config: OffPolicyConfig) -> relive.Storage:

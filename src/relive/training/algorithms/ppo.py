@@ -3,22 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
 from tensordict import TensorDictBase
 from torch import nn
 
-from relive.training.actors import Actor, CategoricalHead, ClippedNormalHead
-from relive.training.algorithms import architecture
-from relive.training.algorithms.learning import LearningConfig, make_base_trainer
-from relive.training.bounds import ActionBounds
-from relive.training.checks import check_count, check_fraction, check_not_negative, check_positive
-from relive.training.environments import has_images
+from relive.training.algorithms.config import Count, Fraction, NotNegative, Positive, RunConfig
+from relive.training.algorithms.environments import observation_shape
+from relive.training.algorithms.learning import make_base_trainer
+from relive.training.collecting.stepping import Env
 from relive.training.losses.ppo import GAE, ClipPPOLoss
-from relive.training.networks import make_network
-from relive.training.stepping import Env
+from relive.training.models.actors import Actor, CategoricalHead, ClippedNormalHead
+from relive.training.models.bounds import ActionBounds
+from relive.training.models.networks import make_network
 from relive.training.trainer import Trainer
 
 _LOSS_KEYS = ("observation", "action", "action_log_prob", "advantage", "value_target")
@@ -41,34 +39,20 @@ _IMAGE_DEFAULTS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class PPOConfig(LearningConfig):
-    total_frames: int = 25_000
-    eval_episodes: int = 10
-    frames_per_batch: int = 500
-    batch_size: int = 125
-    clip_norm: float = 0.5
-    gamma: float = 0.98
-    epochs: int = 10
-    gae_lambda: float = 0.9
-    clip_epsilon: float = 0.2
-    entropy_coeff: float = 0.0
-    critic_coeff: float = 0.5
+class PPOConfig(RunConfig):
+    image_defaults = _IMAGE_DEFAULTS
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("epochs", self.epochs)
-        check_fraction("gae_lambda", self.gae_lambda)
-        check_positive("clip_epsilon", self.clip_epsilon)
-        check_not_negative("entropy_coeff", self.entropy_coeff)
-        check_not_negative("critic_coeff", self.critic_coeff)
-
-    @classmethod
-    def defaults_for(cls, env: Env) -> dict[str, Any]:
-        return dict(_IMAGE_DEFAULTS) if has_images(env) else {}
-
-
-def describe_policy(env: Env, config: PPOConfig) -> dict[str, Any]:
-    return architecture.describe("ppo", env, config)
+    total_frames: Count = 25_000
+    eval_episodes: Count = 10
+    frames_per_batch: Count = 500
+    batch_size: Count = 125
+    clip_norm: NotNegative = 0.5
+    gamma: Fraction = 0.98
+    epochs: Count = 10
+    gae_lambda: Fraction = 0.9
+    clip_epsilon: Positive = 0.2
+    entropy_coeff: NotNegative = 0.0
+    critic_coeff: NotNegative = 0.5
 
 
 def make_policy(
@@ -87,7 +71,7 @@ def make_policy(
 
 def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: PPOConfig) -> Trainer:
     env = env_maker()
-    critic = _make_body(architecture.observation_shape(env), config.hidden_sizes, 1)
+    critic = _make_body(observation_shape(env), config.hidden_sizes, 1)
     loss = ClipPPOLoss(
         policy.module,
         critic,
@@ -133,6 +117,5 @@ class Minibatches:
 
 
 def _make_body(shape: Sequence[int], hidden_sizes: Sequence[int], outputs: int) -> nn.Module:
-    return make_network(
-        shape, hidden_sizes, outputs, torch.tanh if len(shape) == 1 else torch.relu_
-    )
+    activation = torch.tanh if len(shape) == 1 else torch.relu_
+    return make_network(shape, hidden_sizes, outputs, activation)

@@ -2,35 +2,25 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from numpy.typing import ArrayLike
 
-from relive.training.actors import Actor, TanhNormalHead
 from relive.training.algorithms.actor_critic import ActorCriticConfig, make_critics
-from relive.training.algorithms.architecture import describe
+from relive.training.algorithms.config import Positive
 from relive.training.algorithms.off_policy import make_off_policy_trainer
-from relive.training.bounds import ActionBounds
-from relive.training.checks import check_positive
+from relive.training.collecting.stepping import Env
 from relive.training.losses.sac import SACLoss
-from relive.training.networks import make_network
-from relive.training.stepping import Env
+from relive.training.models.actors import Actor, TanhNormalHead
+from relive.training.models.bounds import ActionBounds
+from relive.training.models.networks import make_network
 from relive.training.target_updaters import SoftUpdate
 from relive.training.trainer import Trainer
 
 
 @dataclasses.dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
-    temperature: float = 0.2
+    temperature: Positive = 0.2
     learn_temperature: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive("temperature", self.temperature)
-
-
-def describe_policy(env: Env, config: SACConfig) -> dict[str, Any]:
-    return describe("sac", env, config)
 
 
 def make_policy(

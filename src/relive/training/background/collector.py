@@ -15,8 +15,8 @@ from relive.training.background.ledger import Ledger, Report, light_batch
 from relive.training.background.pool import Pool
 from relive.training.background.work import PolicyWeights, Postproc, pack_jobs, snapshot_of
 from relive.training.checks import check_count
-from relive.training.collector import check_env_maker, load_weights
-from relive.training.stepping import Env, Policy, VectorEnv
+from relive.training.collecting.collector import check_env_maker, load_weights
+from relive.training.collecting.stepping import Env, Policy, VectorEnv
 
 EnvMakers: TypeAlias = Callable[[], Env | VectorEnv] | Iterable[Callable[[], Env | VectorEnv]]
 

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import torch
 from tensordict import TensorDict, TensorDictBase
 
-from relive.training.checks import check_count
-from relive.training.seeding import root_seed
+from relive.training.checks import check_count, check_total_frames
+from relive.training.collecting.seeding import root_seed
 
 # Of NumPy arrays, since torch would send each tensor through a shared-memory file of its own.
 Report: TypeAlias = dict[str, Any]
@@ -39,7 +39,7 @@ class Ledger:
 
     def __init__(self, frames_per_batch: int, total_frames: int, seed: int | None) -> None:
         self.frames_per_batch = check_count("frames_per_batch", frames_per_batch)
-        self.total_frames = -1 if total_frames == -1 else check_count("total_frames", total_frames)
+        self.total_frames = check_total_frames(total_frames)
         self.seed = root_seed(seed)
         self.written = self.underway = self._ordered = 0
         self.unread: deque[Report] = deque()

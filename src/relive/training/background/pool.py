@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 
 from relive.training.background.ledger import Ledger, Report
-from relive.training.seeding import derived_seed
+from relive.training.collecting.seeding import derived_seed
 
 
 class Pool(ABC):

@@ -16,9 +16,9 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from relive.training.background.ledger import Ledger, Report, report_of
-from relive.training.collector import Collector
-from relive.training.stepping import Env, Policy, VectorEnv
-from relive.training.storing import store_steps
+from relive.training.collecting.collector import Collector
+from relive.training.collecting.stepping import Env, Policy, VectorEnv
+from relive.training.collecting.storing import store_steps
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer

@@ -1,20 +1,14 @@
-"""Hooks that return metrics."""
+"""Metrics of the collected batch."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import torch
 from tensordict import TensorDictBase
-from tensordict.nn import InteractionType, set_interaction_type
 
 from relive.training.checks import check_choice, check_count
-from relive.training.evaluation import evaluate
-from relive.training.hooks.upkeep import CountsCalls
-from relive.training.keys import REWARD, Key, check_key, check_keys, metric_name, read_key
-from relive.training.stepping import Policy, check_single_env
+from relive.training.keys import REWARD, Key, check_key, metric_name, read_key
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
@@ -77,113 +71,3 @@ class CountFramesLog:
     def register(self, trainer: Trainer, name: str = "count_frames_log") -> None:
         trainer.register_module(name, self)
         trainer.register_op("pre_steps_log", self)
-
-
-class LogValidationReward(CountsCalls):
-    """Logs ``eval_return`` and ``eval_return_std``, from episodes played apart from training.
-
-    Args:
-        record_interval: evaluates on the first call, then once in this many calls.
-        policy_exploration: the policy. It explores only if ``exploration_type`` is ``RANDOM``.
-        environment: a single environment, Gymnasium's or TorchRL's, other than the collector's.
-        record_episodes: episodes in an evaluation.
-        record_frames: the most frames in one episode.
-        frame_skip: frames that one step stands for.
-        log_keys: by default ``("next", "reward")``, which gives the returns. A key that the policy
-            reads or writes gives its mean over all steps, as ``eval_<key>``.
-        out_keys: maps some of ``log_keys`` to other names for their metrics.
-        suffix: is added to those names, after ``_``, to tell two evaluations apart.
-    """
-
-    def __init__(
-        self,
-        *,
-        record_interval: int,
-        policy_exploration: Policy,
-        environment: Any,
-        record_episodes: int = 1,
-        record_frames: int | None = None,
-        frame_skip: int = 1,
-        exploration_type: InteractionType = InteractionType.DETERMINISTIC,
-        log_keys: Iterable[Key] | None = None,
-        out_keys: Mapping[Key, str] | None = None,
-        suffix: str | None = None,
-        log_pbar: bool = False,
-    ) -> None:
-        if not hasattr(environment, "rollout"):
-            check_single_env(environment)
-        elif math.prod(environment.batch_size) != 1:
-            raise TypeError("evaluation takes a single environment, not a batch of them")
-        elif record_frames is None:
-            raise ValueError("a TorchRL environment needs record_frames")
-        if not callable(policy_exploration):
-            raise TypeError(
-                f"policy_exploration must be callable, got {type(policy_exploration).__name__}"
-            )
-        self.record_interval = check_count("record_interval", record_interval)
-        self.policy_exploration = policy_exploration
-        self.environment = environment
-        self.record_episodes = check_count("record_episodes", record_episodes)
-        self.record_frames = (
-            None if record_frames is None else check_count("record_frames", record_frames)
-        )
-        self.frame_skip = check_count("frame_skip", frame_skip)
-        self.exploration_type = exploration_type
-        self.log_keys = check_keys("log_keys", [REWARD] if log_keys is None else log_keys)
-        self.log_pbar = log_pbar
-        self._names = _metric_names(self.log_keys, out_keys or {}, suffix)
-
-    def __call__(self, batch: TensorDictBase) -> dict[str, float] | None:
-        due = self._calls % self.record_interval == 0
-        self._calls += 1
-        if not due:
-            return None
-        returns, steps = self._play()
-        metrics: dict[str, float] = {"log_pbar": self.log_pbar}
-        for key, name in self._names.items():
-            if key == REWARD:
-                metrics[name] = returns.mean().item()
-                metrics[f"{name}_std"] = returns.std(correction=0).item()
-            else:
-                values = torch.cat([read_key(part, key).flatten() for part in steps])
-                metrics[name] = values.float().mean().item()
-        return metrics
-
-    def register(self, trainer: Trainer, name: str = "recorder") -> None:
-        trainer.register_module(name, self)
-        trainer.register_op("post_steps_log", self)
-
-    def _play(self) -> tuple[torch.Tensor, list[TensorDictBase]]:
-        """The episodes' returns, and TensorDicts that hold the other ``log_keys`` of all steps."""
-        policy, env, frames = self.policy_exploration, self.environment, self.record_frames
-        max_steps = None if frames is None else math.ceil(frames / self.frame_skip)
-        if hasattr(env, "rollout"):
-            with torch.no_grad(), set_interaction_type(self.exploration_type):
-                episodes = [env.rollout(max_steps, policy) for _ in range(self.record_episodes)]
-            return torch.stack([episode[REWARD].sum() for episode in episodes]), episodes
-
-        steps = []
-
-        def watched_policy(step: TensorDictBase) -> TensorDictBase:
-            steps.append(policy(step))
-            return steps[-1]
-
-        returns = evaluate(
-            policy if self.log_keys == [REWARD] else watched_policy,
-            env,
-            episodes=self.record_episodes,
-            max_steps=max_steps,
-            exploration_type=self.exploration_type,
-        )
-        return returns, steps
-
-
-def _metric_names(
-    log_keys: list[Key], out_keys: Mapping[Key, str], suffix: str | None
-) -> dict[Key, str]:
-    names = {key: f"eval_{'return' if key == REWARD else metric_name(key)}" for key in log_keys}
-    for key, name in out_keys.items():
-        if key not in names:
-            raise ValueError(f"out_keys has {key!r}, which is not in log_keys, {log_keys}")
-        names[key] = name
-    return {key: f"{name}_{suffix}" if suffix else name for key, name in names.items()}

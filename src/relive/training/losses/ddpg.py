@@ -34,7 +34,7 @@ class DDPGLoss(nn.Module):
         priority_key: str = "td_error",
     ) -> None:
         super().__init__()
-        self._distance = find_distance(loss_function)
+        self._distance = find_distance("loss_function", loss_function)
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
         self.actor_network = actor_network

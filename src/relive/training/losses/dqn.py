@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from relive.training.checks import check_fraction
 from relive.training.losses.parts import target_of
 from relive.training.losses.rows import find_distance, per_row, td_target, value_loss
-from relive.training.networks import QValueActor
+from relive.training.models.actors import QValueActor
 
 
 class DQNLoss(nn.Module):
@@ -36,7 +36,7 @@ class DQNLoss(nn.Module):
         priority_key: str = "td_error",
     ) -> None:
         super().__init__()
-        self._distance = find_distance(loss_function)
+        self._distance = find_distance("loss_function", loss_function)
         self.double_dqn = double_dqn
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key

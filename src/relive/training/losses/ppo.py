@@ -87,7 +87,7 @@ class ClipPPOLoss(nn.Module):
         self.entropy_coeff = check_not_negative("entropy_coeff", entropy_coeff)
         self.critic_coeff = check_not_negative("critic_coeff", critic_coeff)
         self.normalize_advantage = normalize_advantage
-        self._distance = find_distance(loss_critic_type, "loss_critic_type")
+        self._distance = find_distance("loss_critic_type", loss_critic_type)
         self.priority_key = priority_key
         self.actor_network = actor_network
         self.critic_network = critic_network

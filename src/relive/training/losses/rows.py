@@ -19,7 +19,7 @@ DISTANCES: dict[str, Distance] = {
 }
 
 
-def find_distance(name: str, argument: str = "loss_function") -> Distance:
+def find_distance(argument: str, name: str) -> Distance:
     return DISTANCES[check_choice(argument, name, DISTANCES)]
 
 

@@ -58,7 +58,7 @@ class SACLoss(nn.Module):
         self.target_entropy = (
             None if target_entropy == "auto" else check_finite("target_entropy", target_entropy)
         )
-        self._distance = find_distance(loss_function)
+        self._distance = find_distance("loss_function", loss_function)
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
         self.actor_network = actor_network

@@ -8,10 +8,10 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from relive.training.bounds import bounds_of, is_bounded_box
 from relive.training.checks import check_count, check_fraction, check_not_negative
 from relive.training.losses.parts import as_ensemble, ensemble_values, frozen, target_of
 from relive.training.losses.rows import find_distance, td_target, value_loss, weighted_mean
+from relive.training.models.bounds import bounds_of, is_bounded_box
 
 
 class TD3Loss(nn.Module):
@@ -52,7 +52,7 @@ class TD3Loss(nn.Module):
         self.policy_noise = check_not_negative("policy_noise", policy_noise)
         self.noise_clip = check_not_negative("noise_clip", noise_clip)
         self.policy_delay = check_count("policy_delay", policy_delay)
-        self._distance = find_distance(loss_function)
+        self._distance = find_distance("loss_function", loss_function)
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
         self.actor_network = actor_network

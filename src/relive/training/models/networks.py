@@ -1,15 +1,14 @@
-"""Networks from observations to numbers, and the greedy policy of a Q-network."""
+"""Networks from observations to numbers."""
 
 import math
 from collections.abc import Callable, Sequence
 
 import torch
-from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.nn import functional
 
 from relive.training.checks import check_count, check_positive
-from relive.training.exploration import is_exploring
+from relive.training.models.exploration import is_exploring
 
 _LARGE_IMAGE = 36  # the least side that the large convolutions fit
 # Filters, kernel, stride and padding. The large ones are those of Mnih et al. 2015.
@@ -39,9 +38,8 @@ class NoisyLinear(nn.Linear):
         dtype: torch.dtype | None = None,
         std_init: float = 0.5,
     ) -> None:
-        sigma = (
-            check_positive("std_init", std_init) / check_count("in_features", in_features) ** 0.5
-        )
+        check_count("in_features", in_features)
+        sigma = check_positive("std_init", std_init) / in_features**0.5
         super().__init__(in_features, out_features, bias, device, dtype)
         self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma))
         self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma)) if bias else None
@@ -165,18 +163,3 @@ class Dueling(nn.Module):
         advantages = self.advantage(features)
         values: Tensor = advantages + (self.value(features) - advantages.mean(-1, keepdim=True))
         return values
-
-
-class QValueActor(nn.Module):
-    """The greedy policy of a Q-network: writes the index of the best action to ``action``.
-
-    Args:
-        module: maps observations ``[..., *observation_shape]`` to values ``[..., actions]``.
-    """
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, step: TensorDictBase) -> TensorDictBase:
-        return step.set("action", self.module(step["observation"]).argmax(-1))

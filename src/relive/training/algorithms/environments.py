@@ -5,7 +5,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 
-from relive.training.stepping import Env
+from relive.training.collecting.stepping import Env
 
 
 def make_env(env_id: str) -> Env:
@@ -52,3 +52,7 @@ def has_images(env: Env) -> bool:
     if not isinstance(space, gym.spaces.Box):
         return False
     return len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8)
+
+
+def observation_shape(env: Env) -> list[int]:
+    return [int(side) for side in env.observation_space.shape or ()]

@@ -1,15 +1,14 @@
-"""The settings that every run has, and ``key=value`` overrides of a config dataclass."""
+"""Turns the text of ``key=value`` settings into an algorithm's config."""
 
 import dataclasses
 import decimal
-import os
 import reprlib
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from relive.training.checks import check_choice, check_count
-from relive.training.stepping import Env
+from relive.training.algorithms.config import RunConfig
+from relive.training.checks import check_choice
 
 _LARGEST_INTEGER = 2**63 - 1
 # These leave learning alone. The schedules span total_frames, so that is not one of them.
@@ -20,32 +19,6 @@ _FREE_ON_RESUME = (
     "checkpoint_interval",
     "threads",
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class RunConfig:
-    """Each algorithm's config extends this one. ``docs/training.md`` explains the keys."""
-
-    seed: int = 0
-    total_frames: int = 50_000
-    eval_interval: int = 2_500
-    eval_episodes: int = 20
-    eval_max_steps: int = 2_000
-    checkpoint_interval: int = 10_000
-    threads: int = 1
-
-    @classmethod
-    def defaults_for(cls, env: Env) -> dict[str, Any]:
-        """The defaults that differ for this kind of environment."""
-        return {}
-
-    def __post_init__(self) -> None:
-        check_count("seed", self.seed, minimum=0)
-        for name in ("total_frames", *_FREE_ON_RESUME):
-            check_count(name, getattr(self, name))
-        cpus = os.cpu_count() or 1
-        if self.threads > cpus:
-            raise ValueError(f"threads must be at most the {cpus} CPUs here, got {self.threads}")
 
 
 Config = TypeVar("Config", bound=RunConfig)

@@ -8,8 +8,8 @@ from tensordict import TensorDictBase
 from tensordict.nn import InteractionType, interaction_type
 from torch import Tensor, nn
 
-from relive.training.bounds import bounds_of, is_real_box
 from relive.training.checks import check_count, check_finite, check_fraction, check_not_negative
+from relive.training.models.bounds import bounds_of, is_real_box
 
 
 def is_exploring(by_default: bool = True) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from tensordict import TensorDict, TensorDictBase
 
-from relive.training.spaces import Converter, Tensors, check_space
+from relive.training.collecting.spaces import Converter, Tensors, check_space
 
 Env: TypeAlias = gym.Env[Any, Any]
 VectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"

@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from relive.training.spaces import Rows
-from relive.training.stepping import Env, VectorEnv
+from relive.training.collecting.spaces import Rows
+from relive.training.collecting.stepping import Env, VectorEnv
 
 
 class SingleStepper:
@@ -17,6 +17,10 @@ class SingleStepper:
 
     def __init__(self, env: Env, seed: int | None) -> None:
         self._env = env
+        self.restart(seed)
+
+    def restart(self, seed: int | None) -> None:
+        """Abandon the episode under way. The next one starts from ``seed``."""
         self._seed = seed
         self._observation: Any = None  # None between episodes
 
@@ -45,13 +49,18 @@ class VectorStepper:
 
     def __init__(self, env: VectorEnv, seed: int | None) -> None:
         self._env = env
-        self._seed = seed
-        self._observation: Any = None
         self._mode = _autoreset_mode(env)
         if self._mode is AutoresetMode.NEXT_STEP and _can_reset_early(env):
             self._mode = AutoresetMode.DISABLED  # no reset steps, so the lanes stay level
         self.has_reset_steps = self._mode is AutoresetMode.NEXT_STEP
         self.ended = np.zeros(env.num_envs, np.bool_)
+        self.restart(seed)
+
+    def restart(self, seed: int | None) -> None:
+        self._seed = seed
+        self._observation: Any = None
+        if not self.has_reset_steps:  # in some that have them, a reset leaves that step due
+            self.ended = np.zeros_like(self.ended)
 
     def observe(self) -> Any:
         if self._observation is None:

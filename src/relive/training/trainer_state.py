@@ -1,10 +1,28 @@
-"""The global random streams, as something that a checkpoint can hold."""
+"""What a trainer's checkpoint holds besides the parts that it was given."""
 
+import dataclasses
 import random
 from typing import Any
 
 import numpy as np
 import torch
+
+
+@dataclasses.dataclass
+class Tally:
+    """A run's counters, and the latest metrics. The field names are stored."""
+
+    frames: int = 0
+    optim_steps: int = 0
+    logged_frames: int = 0
+    unlogged: dict[str, float] = dataclasses.field(default_factory=dict)
+    on_bar: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def state_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(dataclasses.asdict(Tally(**state)))
 
 
 class GlobalRandomState:

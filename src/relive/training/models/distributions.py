@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn import functional
 
-from relive.training.bounds import ActionBounds
+from relive.training.models.bounds import ActionBounds
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 

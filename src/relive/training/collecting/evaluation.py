@@ -6,7 +6,7 @@ import torch
 from tensordict.nn import InteractionType, set_interaction_type
 
 from relive.training.checks import check_count
-from relive.training.stepping import Env, Policy, PolicyRunner, check_single_env
+from relive.training.collecting.stepping import Env, Policy, PolicyRunner, check_single_env
 
 
 def evaluate(

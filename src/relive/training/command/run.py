@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import os
 import time
 from collections.abc import Mapping
 from contextlib import closing
@@ -13,21 +14,21 @@ import torch
 from tensordict import TensorDictBase
 
 from relive.training.algorithms import find_algorithm
-from relive.training.config import check_resumable, parse_config
-from relive.training.config_file import write_settings
-from relive.training.curve import Score, draw_curve
-from relive.training.environments import make_env
-from relive.training.evaluation import evaluate
-from relive.training.loggers import CSVLogger
-from relive.training.policy_file import POLICY_FILE, save_policy
-from relive.training.run_folder import (
+from relive.training.algorithms.environments import make_env
+from relive.training.collecting.evaluation import evaluate
+from relive.training.command.config_file import write_settings
+from relive.training.command.curve import Score, draw_curve
+from relive.training.command.folder import (
     CHECKPOINT_FOLDER,
     claim_folder,
     claim_numbered_folder,
     occupy,
     saved_settings,
 )
-from relive.training.trainer import interval_passed
+from relive.training.command.policy_file import POLICY_FILE, save_policy
+from relive.training.command.settings import check_resumable, parse_config
+from relive.training.loggers import CSVLogger
+from relive.training.trainer import check_weights, interval_passed
 
 
 class Run:
@@ -55,7 +56,7 @@ class Run:
             check_resumable(parse_config(algorithm.config_class, defaults, saved), config)
 
         self._architecture = algorithm.describe_policy(self._eval_env, config)
-        torch.set_num_threads(config.threads)
+        _use_threads(config.threads)
         torch.manual_seed(config.seed)
         self._policy = algorithm.make_policy(**self._architecture)
         self.trainer = algorithm.make_trainer(lambda: make_env(self.env_id), self._policy, config)
@@ -145,7 +146,7 @@ class Run:
         self._scores.append(score)
         # Of equal scores the later wins: it has trained for longer.
         if self.best is None or score.mean >= self.best.mean:
-            self.trainer.check_weights()
+            check_weights(self.trainer)
             self.best, self._best_weights = score, copy.deepcopy(self._policy.state_dict())
             self._save_best()
         return {"eval_return": score.mean, "best_return": self.best.mean, "log_pbar": True}
@@ -157,3 +158,10 @@ class Run:
     def _report_pace(self, batch: TensorDictBase) -> dict[str, float]:
         seconds = round(time.perf_counter() - self._started, 2)
         return {"optim_steps": self.trainer.optim_steps, "seconds": seconds}
+
+
+def _use_threads(threads: int) -> None:
+    # Not the config's own check, so that a run can resume on a machine with fewer CPUs.
+    if threads > (cpus := os.cpu_count() or 1):
+        raise ValueError(f"threads must be at most the {cpus} CPUs here, got {threads}")
+    torch.set_num_threads(threads)

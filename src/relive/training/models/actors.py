@@ -1,13 +1,13 @@
-"""Networks from observations to actions or their distributions, and the policy around them."""
+"""Networks from observations to actions or their distributions, and the policies around them."""
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
-from relive.training.bounds import ActionBounds
-from relive.training.distributions import ClippedNormal, TanhNormal
-from relive.training.exploration import is_exploring
+from relive.training.models.bounds import ActionBounds
+from relive.training.models.distributions import ClippedNormal, TanhNormal
+from relive.training.models.exploration import is_exploring
 
 _LOG_SCALE_RANGE = (-20.0, 2.0)
 
@@ -28,6 +28,21 @@ class Actor(nn.Module):
         if isinstance(action, Distribution):
             action = action.sample() if is_exploring(by_default=self.training) else action.mode
         return step.set("action", action)
+
+
+class QValueActor(nn.Module):
+    """The greedy policy of a Q-network: writes the index of the best action to ``action``.
+
+    Args:
+        module: maps observations ``[..., *observation_shape]`` to values ``[..., actions]``.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, step: TensorDictBase) -> TensorDictBase:
+        return step.set("action", self.module(step["observation"]).argmax(-1))
 
 
 class CategoricalHead(nn.Module):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from relive.training.bounds import ActionBounds
-from relive.training.networks import CNN
+from relive.training.models.bounds import ActionBounds
+from relive.training.models.networks import CNN
 
 
 class Critics(nn.Module):

@@ -12,12 +12,12 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import InteractionType, set_interaction_type
 from torch import nn
 
-from relive.training.autoreset import VectorStepper, make_stepper
-from relive.training.backlog import Backlog
-from relive.training.checks import check_count
-from relive.training.seeding import derived_seed, root_seed
-from relive.training.spaces import as_tensors, empty_rows
-from relive.training.stepping import (
+from relive.training.checks import check_count, check_total_frames
+from relive.training.collecting.autoreset import VectorStepper, make_stepper
+from relive.training.collecting.backlog import Backlog
+from relive.training.collecting.seeding import derived_seed, root_seed
+from relive.training.collecting.spaces import as_tensors, empty_rows
+from relive.training.collecting.stepping import (
     Env,
     Policy,
     PolicyRunner,
@@ -26,8 +26,8 @@ from relive.training.stepping import (
     lane_shape,
     observation_fields,
 )
-from relive.training.storing import store_steps
-from relive.training.trajectory_ids import TrajectoryIds
+from relive.training.collecting.storing import store_steps
+from relive.training.collecting.trajectory_ids import TrajectoryIds
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
@@ -76,7 +76,7 @@ class Collector:
     ) -> None:
         check_env_maker(env_maker)
         self.frames_per_batch = check_count("frames_per_batch", frames_per_batch)
-        self.total_frames = -1 if total_frames == -1 else check_count("total_frames", total_frames)
+        self.total_frames = check_total_frames(total_frames)
         self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
         self.replay_buffer = replay_buffer
         self.collected_frames = 0
@@ -118,9 +118,7 @@ class Collector:
                 if self.replay_buffer is not None:
                     store_steps(self.replay_buffer, batch)
             except BaseException:
-                # Steps were lost, so later ones must not pass for the earlier ones' sequel.
-                self._backlog.clear()
-                self._trajectory_ids.renew()
+                self._break_trajectories()
                 raise
             self.collected_frames += frames
             yield batch
@@ -150,19 +148,20 @@ class Collector:
         _check_whole_steps("collected_frames", frames, self._lanes)
         self.collected_frames, self._root_seed = frames, root
         seed = derived_seed(root, frames)
-        before, self._stepper = self._stepper, make_stepper(self.env, seed)
-        if isinstance(before, VectorStepper) and before.has_reset_steps:
-            assert isinstance(self._stepper, VectorStepper)
-            self._stepper.ended = before.ended  # in some, a reset leaves the reset step due
+        self._stepper.restart(seed)
         self.env.action_space.seed(seed)
-        self._backlog.clear()
-        self._trajectory_ids.renew()
+        self._break_trajectories()
 
     def shutdown(self) -> None:
         """Close the environment. Calling it again does nothing."""
         if not self._closed:
             self._closed = True
             self.env.close()
+
+    def _break_trajectories(self) -> None:
+        """Steps were lost, so later ones must not pass for the earlier ones' sequel."""
+        self._backlog.clear()
+        self._trajectory_ids.renew()
 
     def _collect(self, steps: int) -> TensorDictBase:
         """The next ``steps`` real steps of every lane, with time last."""

@@ -7,7 +7,7 @@ from relive.training.background.collector import BackgroundCollector, EnvMakers
 from relive.training.background.ledger import Ledger
 from relive.training.background.process_pool import ProcessPool
 from relive.training.checks import check_choice, check_count
-from relive.training.stepping import Policy
+from relive.training.collecting.stepping import Policy
 
 
 class AsyncCollector(BackgroundCollector):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import IO
 
-from relive.training.config_file import read_settings
+from relive.training.command.config_file import read_settings
 
 CONFIG_FILE = "config.yaml"
 CHECKPOINT_FOLDER = "checkpoint"

@@ -1,0 +1,49 @@
+"""Reads the file of a disk-backed buffer, which may be in use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.engine.frame_columns import FrameColumns
+from relive.engine.frame_pool import Stacks
+from relive.engine.priorities import Priorities
+from relive.inspection.source import Source, one_frame
+from relive.storages.reopen import reopen_storage
+
+_PIECE_BYTES = 4 << 20  # what is copied while writers wait
+
+
+def live_source(directory: Path) -> Source:
+    storage = reopen_storage(directory.absolute())
+    store, columns = storage._engine, storage._columns
+    with store.lock:
+        ring = store.ring.snapshot()
+        states = (state for state in store.states.values() if isinstance(state, Priorities))
+        priorities = next((torch.from_numpy(s.raw[: len(storage)]) for s in states), None)
+        source = Source("buffer", type(storage).__name__, ring, priorities, columns.schema)
+        tensors = [*columns.tensors.values()]
+        if isinstance(columns, FrameColumns) and columns.schema is not None:
+            source.frame_bytes = sum(pool.held_bytes for pool, _ in columns.table.pools)
+            for number, (stacks, paths) in enumerate(columns._cameras(columns.schema)):
+                source.decoders |= dict.fromkeys(paths, _frame_decoder(store, number, stacks))
+
+    def read(begin: int, end: int) -> list[Tensor]:
+        with store.lock:
+            return [tensor[begin:end].clone() for tensor in tensors]
+
+    step = max(_PIECE_BYTES // max(sum(tensor[0].nbytes for tensor in tensors), 1), 1)
+    source.cuts, source.read = list(range(0, source.rows, step)), read
+    return source
+
+
+def _frame_decoder(store: Any, number: int, stacks: Stacks) -> Callable[[int], Tensor]:
+    def decode(reference: int) -> Tensor:
+        with store.lock:
+            return one_frame(store.columns.table.pools[number][0].frames, stacks, reference)
+
+    return decode

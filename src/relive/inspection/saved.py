@@ -1,0 +1,139 @@
+"""Reads the buffers in a checkpoint, leaving their records on disk."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from relive import _native
+from relive.checkpoint.codec import Decoder
+from relive.checkpoint.folder import FolderReader
+from relive.checkpoint.tables import StoredTable
+from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns
+from relive.engine.frame_pool import Stacks, load_zstd
+from relive.engine.schema import from_json
+from relive.engine.structure import leaves
+from relive.inspection.source import Source, one_frame
+
+_LENGTH_BITS = 24  # of a frame's reference
+
+
+def saved_sources(folder: FolderReader) -> list[Source]:
+    state = _Outline(folder, allow_pickle=False).page(folder.body["state"])
+    return [_source(folder, name, buffer) for name, buffer in _buffers(state, "")]
+
+
+class _Outline(Decoder):
+    """Leaves large values on disk, and needs neither pickles nor the records' classes."""
+
+    def decode(self, node: Any) -> Any:
+        match node:
+            case {"table": table} | {"tensor": {"table": table}}:
+                return table
+            case {"tensor": tensor}:
+                return super().decode({"tensor": tensor | {"device": "cpu"}})
+            case dict() if not node.keys() & {"dict", "page", "tuple", "size", "float"}:
+                return None
+        return super().decode(node)
+
+
+def _buffers(state: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(state, dict) and {"max_size", "head"} <= state.keys():
+        yield name or "storage", {"_storage": state}
+    elif isinstance(state, dict) and "_storage" in state:
+        yield name or "buffer", state
+    elif isinstance(state, dict | list):
+        for key, child in state.items() if isinstance(state, dict) else enumerate(state):
+            yield from _buffers(child, f"{name}/{key}" if name else str(key).lstrip("_"))
+
+
+def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
+    storage = state["_storage"]
+    ring = storage.get("ring", storage)
+    ring = ring | {"stamps": _whole(folder, ring["stamps"])}
+    priorities = _whole(folder, state.get("_sampler", {}).get("arrays", {}).get("priorities"))
+    source = Source(name, _storage_name(state), ring, priorities)
+    if not (fields := storage.get("fields")):
+        return source
+    source.schema = from_json(storage["schema"])
+    # Rows that passed through Ray were saved a field at a time.
+    tables = [fields] if isinstance(fields, dict) else fields
+    columns = sum(len(table["columns"]) if isinstance(table, dict) else 1 for table in tables)
+    if columns != len(list(leaves(source.schema))):
+        raise ValueError("the saved fields do not match their description")
+    pieces = [table["pieces"] for table in tables if isinstance(table, dict)]
+    source.cuts = list(
+        itertools.accumulate(rows for _, rows, _ in max(pieces, key=len, default=()))
+    )
+    source.read = lambda begin, end: [part for t in tables for part in _rows(folder, t, begin, end)]
+    if OPTIONS_KEY in storage:
+        _add_frames(source, folder, storage)
+    return source
+
+
+def _storage_name(state: dict[str, Any]) -> str:
+    name: str | None = state.get("_recipe", {}).get("storage", {}).get("class")
+    if name is not None:
+        return name
+    if OPTIONS_KEY in state["_storage"]:
+        return "FrameStorage"
+    return "tensors" if "schema" in state["_storage"] else "objects"
+
+
+def _add_frames(source: Source, folder: FolderReader, storage: dict[str, Any]) -> None:
+    options = storage[OPTIONS_KEY]
+    cameras = FrameColumns(options)._cameras(source.schema)
+    for (stacks, paths), pool in zip(cameras, storage["pools"], strict=True):
+        heap = [table if isinstance(table, dict) else table[0] for table in pool["tables"]]
+        source.frame_bytes += sum(math.prod(_shape(table)) for table in heap)
+        dictionary = _whole(folder, pool["dictionary"])
+        decoder = _frame_decoder(folder, heap, dictionary, stacks, options["codec"])
+        source.decoders |= dict.fromkeys(paths, decoder)
+
+
+def _frame_decoder(
+    folder: FolderReader, heap: list[Any], dictionary: Tensor, stacks: Stacks, codec: str | None
+) -> Callable[[int], Tensor]:
+    def decode(reference: int) -> Tensor:
+        """Through a heap that holds only this frame."""
+        offset, length = divmod(reference, 1 << _LENGTH_BITS)
+        stored = np.zeros(length, np.uint8)
+        for table in heap if length else ():
+            lines, line = _shape(table)
+            if 0 <= offset < lines * line:
+                (part,) = _rows(folder, table, offset // line, -(-(offset + length) // line))
+                stored[:] = part.numpy().ravel()[offset % line :][:length]
+            offset -= lines * line
+        own = _native.Heap(np.zeros(4, np.int64), np.zeros(length, np.uint32), [stored], 1)
+        zstd = load_zstd() if codec else None
+        frames = _native.Frames(
+            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), zstd
+        )
+        return one_frame(frames, stacks, length)
+
+    return decode
+
+
+def _whole(folder: FolderReader, value: Any) -> Any:
+    return StoredTable(folder, value).read()[0] if isinstance(value, dict) else value
+
+
+def _shape(table: Any) -> list[int]:
+    return list(table["columns"][0]["shape"] if isinstance(table, dict) else table.shape)
+
+
+def _rows(folder: FolderReader, table: Any, begin: int, end: int) -> list[Tensor]:
+    """Rows [begin, end) of a table's columns, from only the pieces that hold them."""
+    if isinstance(table, Tensor):
+        return [table[begin:end]]
+    starts = np.cumsum([0, *(rows for _, rows, _ in table["pieces"])])
+    first, last = np.searchsorted(starts, begin, "right") - 1, np.searchsorted(starts, end)
+    rows, skipped = int(starts[last] - starts[first]), int(starts[first])
+    columns = [column | {"shape": [rows, *column["shape"][1:]]} for column in table["columns"]]
+    part = StoredTable(folder, {"columns": columns, "pieces": table["pieces"][first:last]})
+    return [column[begin - skipped : end - skipped] for column in part.read()]

@@ -1,0 +1,55 @@
+"""A buffer, saved or live, as something that can be read a piece at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.frame_pool import Stacks
+from relive.engine.ring import period_of
+from relive.engine.structure import Path
+
+
+@dataclass
+class Source:
+    """One buffer. `schema` is None unless it holds tensors."""
+
+    name: str
+    storage: str
+    ring: dict[str, Any]  # as `Ring.snapshot` gives it
+    priorities: Tensor | None
+    schema: Any = None
+    cuts: list[int] = field(default_factory=list)  # the rows at which pieces start
+    # Rows [begin, end) of each field; of one with frames, their references.
+    read: Callable[[int, int], list[Tensor]] = lambda begin, end: []
+    # For each field with frames, what decodes one record's last frame from its references.
+    decoders: dict[Path, Callable[[int], Tensor]] = field(default_factory=dict)
+    frame_bytes: int = 0
+
+    @property
+    def lane_shape(self) -> tuple[int, ...]:
+        return tuple(self.ring["lane_shape"] or ())
+
+    @property
+    def period(self) -> int:
+        return period_of(self.ring["max_size"], self.lane_shape)
+
+    @property
+    def rows(self) -> int:
+        return int(min(self.ring["head"], self.period))
+
+    def oldest_first(self) -> list[tuple[int, int]]:
+        oldest = self.ring["head"] % self.period if self.ring["head"] > self.period else 0
+        ranges = itertools.pairwise(sorted({*self.cuts, 0, oldest, self.rows}))
+        return sorted(ranges, key=lambda rows: (rows[0] - oldest) % self.period)
+
+
+def one_frame(frames: _native.Frames, stacks: Stacks, reference: int) -> Tensor:
+    model = torch.empty(stacks.frame_shape, dtype=stacks.field.dtype)
+    return frames.decode([torch.tensor([reference])], model, stacks.frame_bytes, 1)[0]

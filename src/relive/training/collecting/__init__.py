@@ -1,0 +1,1 @@
+"""Plays a policy in Gymnasium environments, in this process."""

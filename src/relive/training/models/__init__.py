@@ -1,0 +1,1 @@
+"""The networks and modules that policies and critics are made of."""
