@@ -177,8 +177,11 @@ Output new_tensor(Type type, const Shape& shape) {
 Slots::Slots(nb::handle array, int64_t limit, bool skipped) {
   View view = borrow_dense(array, kInt64);
   shape = view.shape;
-  const int64_t* first = reinterpret_cast<const int64_t*>(view.data);
+  const int64_t* first = view.as<int64_t>();
   values.assign(first, first + shape.count());
+  int64_t signs = 0;  // a pass without branches, which the compiler vectorises
+  for (int64_t slot : values) signs |= (skipped ? 0 : slot) | (~slot & static_cast<int64_t>(uint64_t(limit) - 1 - slot));
+  if (signs >= 0) return;
   for (int64_t slot : values)
     if (slot >= limit || (slot < 0 && !skipped))
       throw std::out_of_range("index " + std::to_string(slot) + " is outside the " +

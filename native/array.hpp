@@ -48,6 +48,8 @@ struct View {
   int64_t strides[kMaxDims];  // in bytes
 
   bool is_dense_from(int first_dim) const;
+  template <class T>
+  T* as() const { return reinterpret_cast<T*>(data); }
 };
 
 // False unless `object` is a plain CPU tensor or NumPy array whose bytes are its values.

@@ -71,9 +71,9 @@ class Episodes : public Runs {
   // Whether the index still says what the records do about where these slots' episodes start.
   bool agrees(nb::handle slot_array) const {
     Boundaries boundaries = look();
-    int64_t oldest = tail() % std::max<int64_t>(rows_, 1);
+    int64_t oldest = oldest_row();
     for (int64_t slot : stored(slot_array).values)
-      if (int64_t row = slot / lanes_; row != oldest && starts(boundaries, row, slot) != (ages_[slot] == 0)) return false;
+      if (int64_t row = quotient(slot, lanes_); row != oldest && starts(boundaries, row, slot) != (ages_[slot] == 0)) return false;
     return true;
   }
 
@@ -142,6 +142,7 @@ class Episodes : public Runs {
 
  private:
   int64_t tail() const { return std::max<int64_t>(ring_->head - rows_, 0); }
+  int64_t oldest_row() const { return ring_->head > rows_ ? ring_->head - quotient(ring_->head, rows_) * rows_ : 0; }
   int64_t slot_of(int64_t step, int64_t lane) const { return step % rows_ * lanes_ + lane; }
   // The slot `steps` steps on in the same lane, for less than a lap either way.
   int64_t moved(int64_t slot, int64_t steps) const {
@@ -163,7 +164,7 @@ class Episodes : public Runs {
 
   // From `slot` to the end of its episode.
   Slice rest_from(int64_t slot) const {
-    int64_t older = (lanes_ == 1 ? slot : slot / lanes_) - (ring_->head > rows_ ? ring_->head % rows_ : 0);
+    int64_t older = quotient(slot, lanes_) - oldest_row();
     int64_t offset = std::clamp<int64_t>(ages_[slot], 0, older < 0 ? older + rows_ : older);
     int64_t first = moved(slot, -offset);
     return {first, offset, std::clamp<int64_t>(lengths_[first] - offset, 1, rows_ - offset)};

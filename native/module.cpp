@@ -7,10 +7,10 @@ void bind_fragments(nb::module_&);
 void bind_frames(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
-void bind_returns(nb::module_&);
 void bind_slots(nb::module_&);
 void bind_table(nb::module_&);
 void bind_trees(nb::module_&);
+void bind_windows(nb::module_&);
 }  // namespace relive
 
 NB_MODULE(_native, module) {
@@ -21,8 +21,8 @@ NB_MODULE(_native, module) {
   relive::bind_frames(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
-  relive::bind_returns(module);
   relive::bind_slots(module);
   relive::bind_table(module);
   relive::bind_trees(module);
+  relive::bind_windows(module);
 }

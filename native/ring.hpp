@@ -14,4 +14,10 @@ struct Counters {
 // bit says that the row does not continue the one before, because another writer appended it.
 constexpr int64_t kBreak = int64_t{1} << 62;
 
+// Many processors divide 32-bit numbers several times as fast as 64-bit ones.
+inline int64_t quotient(int64_t number, int64_t divisor) {
+  if (divisor == 1) return number;
+  return (number | divisor) >> 32 ? number / divisor : static_cast<uint32_t>(number) / static_cast<uint32_t>(divisor);
+}
+
 }  // namespace relive

@@ -81,7 +81,7 @@ class Runs {
   // steps hanging over the run's start, and at least `kept` inside its end.
   std::vector<Slice> draw(nb::handle rank_array, int64_t steps, int64_t lost, int64_t kept, uint64_t seed) const {
     if (steps < 1 || lost < 0 || kept < 1) throw std::invalid_argument("a slice needs a step");
-    Random random(seed);
+    Random random(mix(seed));  // the ranks may have come from the same seed
     std::vector<Slice> slices;
     for (int64_t rank : Slots(rank_array, count()).values) {
       int64_t first = long_runs_.member(rank), length = lengths_[first], fitting = std::min(steps, length);

@@ -56,26 +56,64 @@ nb::object consecutive(int64_t first, int64_t count, int64_t capacity) {
   return tabulate(Shape(count), [=](int64_t i) { return (first + i) % capacity; });
 }
 
-// [...] slots to [..., 1 + len(lane_shape)] coordinates. A negative slot gives -1 throughout.
-nb::object unravel(nb::handle slot_array, const std::vector<int64_t>& lane_shape) {
+// Calls `put(i, dimension, coordinate)` for every slot. A negative one gives -1 throughout.
+template <class Put>
+void each_coordinate(const Slots& slots, const std::vector<int64_t>& lane_shape, Put put) {
   for (int64_t size : lane_shape) require(size > 0, "a lane dimension is empty");
+  for (int64_t i = 0; i < slots.size(); ++i) {
+    int64_t slot = slots.values[i], rest = slot;
+    for (size_t d = lane_shape.size(); d > 0; --d) {
+      int64_t size = lane_shape[d - 1], outer = quotient(rest, size);
+      put(i, d, slot < 0 ? -1 : rest - outer * size);
+      rest = outer;
+    }
+    put(i, 0, slot < 0 ? -1 : rest);
+  }
+}
+
+// [...] slots to [..., 1 + len(lane_shape)] coordinates.
+nb::object unravel(nb::handle slot_array, const std::vector<int64_t>& lane_shape) {
   Slots slots(slot_array, INT64_MAX, /*skipped=*/true);
-  int64_t dims = 1 + static_cast<int64_t>(lane_shape.size());
+  size_t dims = 1 + lane_shape.size();
   Shape shape = slots.shape;
   shape.push(dims);
   Output output = new_tensor(kInt64, shape);
-  int64_t* coordinates = output.as<int64_t>();
-  for (int64_t slot : slots.values) {
-    int64_t rest = slot;
-    for (int64_t d = dims - 1; d > 0; rest /= lane_shape[--d]) coordinates[d] = rest % lane_shape[d - 1];
-    coordinates[0] = rest;
-    if (slot < 0) std::fill_n(coordinates, dims, -1);
-    coordinates += dims;
+  int64_t* values = output.as<int64_t>();
+  each_coordinate(slots, lane_shape, [=](int64_t i, size_t d, int64_t value) { values[i * dims + d] = value; });
+  return output.tensor;
+}
+
+// The same as a tuple, with one tensor for each dimension.
+nb::tuple unravel_apart(nb::handle slot_array, const std::vector<int64_t>& lane_shape) {
+  Slots slots(slot_array, INT64_MAX, /*skipped=*/true);
+  nb::list tensors;
+  std::vector<int64_t*> values;
+  while (values.size() <= lane_shape.size()) {
+    Output output = new_tensor(kInt64, slots.shape);
+    tensors.append(output.tensor);
+    values.push_back(output.as<int64_t>());
+  }
+  each_coordinate(slots, lane_shape, [&](int64_t i, size_t d, int64_t value) { values[d][i] = value; });
+  return nb::tuple(tensors);
+}
+
+// Such a tuple as one tensor, with the coordinates last.
+nb::object side_by_side(nb::tuple arrays) {
+  size_t dims = arrays.size();
+  require(dims > 0, "expected a coordinate");
+  Shape shape = borrow_dense(arrays[0], kInt64).shape;
+  int64_t count = shape.count();
+  shape.push(dims);
+  Output output = new_tensor(kInt64, shape);
+  for (size_t d = 0; d < dims; ++d) {
+    View view = borrow_dense(arrays[d], kInt64);
+    require(view.shape.count() == count, "expected as many coordinates in each dimension");
+    for (int64_t i = 0; i < count; ++i) output.as<int64_t>()[i * dims + d] = view.as<int64_t>()[i];
   }
   return output.tensor;
 }
 
-// The inverse, for an array of `shape`. Any negative coordinate gives -1.
+// The inverse of `unravel`, for an array of `shape`. Any negative coordinate gives -1.
 nb::object ravel(nb::handle coordinate_array, const std::vector<int64_t>& shape) {
   Slots coordinates(coordinate_array, INT64_MAX, /*skipped=*/true);
   Shape result = coordinates.shape;
@@ -154,7 +192,7 @@ class Ring {
     Slots slots(slot_array, rows_ * lanes_, /*skipped=*/true);
     View expected = borrow_dense(generation_array, kInt64);
     require(expected.shape.count() == slots.size(), "expected one generation per index");
-    const int64_t* generations = reinterpret_cast<const int64_t*>(expected.data);
+    const int64_t* generations = expected.as<int64_t>();
     return tabulate(slots.shape, [&](int64_t i) {
       return generation(slots.values[i]) == generations[i] ? slots.values[i] : -1;
     });
@@ -162,7 +200,7 @@ class Ring {
 
  private:
   int64_t generation(int64_t slot) const {
-    return slot < 0 ? -1 : (stamps_.data()[lanes_ == 1 ? slot : slot / lanes_] & ~kBreak) - 1;
+    return slot < 0 ? -1 : (stamps_.data()[quotient(slot, lanes_)] & ~kBreak) - 1;
   }
 
   Array<int64_t> counter_array_, stamps_;
@@ -179,6 +217,8 @@ void bind_slots(nb::module_& module) {
   module.def("draw_shuffled", draw_shuffled);
   module.def("consecutive", consecutive);
   module.def("unravel", unravel);
+  module.def("unravel_apart", unravel_apart);
+  module.def("side_by_side", side_by_side);
   module.def("ravel", ravel);
   nb::class_<Ring>(module, "Ring")
       .def(nb::init<Array<int64_t>, Array<int64_t>, int64_t, int64_t>())

@@ -19,15 +19,18 @@ MASK_KEY = ("collector", "mask")  # unset where a slice is padded
 
 def index_of(slots: Tensor, ring: Ring) -> Any:
     """Slots as samplers return them: a tensor, or one tensor for each dimension."""
-    return slots if ring.ndim == 1 else ring.coordinates(slots).unbind(-1)
+    return slots if ring.ndim == 1 else _native.unravel_apart(slots, ring.lane_shape)
 
 
 def slots_of(index: Any, ring: Ring, shape: tuple[int, ...] | None = None) -> Tensor:
     """The slots of an index as `sample` or `extend` returned it. Negative ones stay negative."""
-    if isinstance(index, tuple) and len(index) == ring.ndim:
+    if not isinstance(index, tuple):
+        if ring.ndim == 1:
+            return to_slots(index)
+    elif len(index) == ring.ndim:
         index = np.stack(np.broadcast_arrays(*(to_slots(part).numpy() for part in index)), -1)
     elif ring.ndim == 1:
-        return to_slots(list(index) if isinstance(index, tuple) else index)
+        return to_slots(list(index))
     coordinates = to_slots(index)
     if coordinates.shape[-1:] != (ring.ndim,):
         raise ValueError(

@@ -16,11 +16,13 @@ class Seeds:
         self.generator = generator
         with torch.inference_mode(False):
             device = "cpu" if generator is None else generator.device
-            self._cell = torch.zeros((), dtype=torch.int64, device=device)
+            self._cell = torch.zeros(1, dtype=torch.int64, device=device)
+        self._value = self._cell.numpy().data if generator is None else None  # quicker than `item`
 
     def next(self) -> Any:
-        if self.generator is None:
-            return self._cell.random_().item()
+        if self._value is not None:
+            self._cell.random_()
+            return self._value[0]
         return self._cell.random_(generator=self.generator).item()
 
     def snapshot(self) -> dict[str, Any] | None:

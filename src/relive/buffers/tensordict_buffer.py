@@ -9,6 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
+from relive import _native
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.waiting import Event
@@ -17,7 +18,7 @@ from relive.engine.convert import reduce_scores, to_slots
 from relive.engine.items import count_records
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, as_path, describe, lookup
-from relive.engine.tensordicts import put_entry
+from relive.engine.tensordicts import put_entries
 from relive.parts import is_custom
 from relive.positions import GENERATION_KEY, MASK_KEY, slots_of
 from relive.samplers.base import Sampler
@@ -104,9 +105,9 @@ class TensorDictReplayBuffer(ReplayBuffer):
             for record in data.tensordicts:
                 self.update_tensordict_priority(record.unsqueeze(0))
             return
-        anchored = self._expands and data.get(ANCHOR_KEY, None) is not None
+        anchored = self._expands and lookup(data, (ANCHOR_KEY,)) is not None
         keys = (ANCHOR_KEY, ANCHOR_GENERATION_KEY) if anchored else (INDEX_KEY, GENERATION_KEY)
-        index, generations = data.get(keys[0], None), data.get(keys[1], None)
+        index, generations = lookup(data, keys[:1]), lookup(data, keys[1:])
         if index is None:
             raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
         if self._storage.ndim > 1 and index.ndim != data.ndim + 1:
@@ -119,7 +120,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             slots = slots_of(index, ring) if ring.ndim == 1 else self._slots_of_pairs(index)
             if generations is not None:
                 slots = ring.still_present(slots, to_slots(generations))
-            if self._sampler._index_is_tuple and (real := data.get(MASK_KEY, None)) is not None:
+            if self._sampler._index_is_tuple and (real := lookup(data, MASK_KEY)) is not None:
                 slots = slots.masked_fill(
                     ~real.cpu().view(*real.shape, *[1] * (slots.ndim - real.ndim)), -1
                 )
@@ -205,22 +206,23 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 data = TensorDict(data, batch_size=batch.slots.shape)  # from a user's storage
             elif not isinstance(data, TensorDictBase):
                 return data
-        slots = batch.slots
+        slots, info = batch.slots, batch.info
         if (again or self._collate_fn) and data.batch_size[: slots.ndim] != slots.shape:
             return data
-        for key, value in batch.info.items():
-            if again and key in data.keys(include_nested=True):
-                continue
-            if type(value) is tuple:
-                value = torch.stack(value, -1) if len(value) > 1 else value[0].unsqueeze(-1)
-            elif self._custom_info:
-                value = _for_each_record(torch.as_tensor(value), slots.shape)
-            put_entry(data, key, value, slots.ndim)
+        if self._custom_info:
+            info = {key: _for_each_record(value, slots.shape) for key, value in info.items()}
+        elif type(info[INDEX_KEY]) is tuple:
+            info = info | {INDEX_KEY: _native.side_by_side(info[INDEX_KEY])}
+        if again:
+            present = data.keys(include_nested=True)
+            info = {key: value for key, value in info.items() if key not in present}
+        put_entries(data, info, slots.ndim)
         return data
 
 
-def _for_each_record(value: Tensor, shape: torch.Size) -> Tensor:
-    return value if value.shape[: len(shape)] == shape else value.expand(*shape, *value.shape)
+def _for_each_record(value: Any, shape: torch.Size) -> Tensor:
+    tensor = torch.stack(value, -1) if type(value) is tuple else torch.as_tensor(value)
+    return tensor if tensor.shape[: len(shape)] == shape else tensor.expand(*shape, *tensor.shape)
 
 
 def _highest_per_anchor(

@@ -16,7 +16,7 @@ from relive.engine.columns import Columns
 from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
-from relive.engine.ring import Ring
+from relive.engine.ring import VIEWED, Ring
 from relive.engine.state import State, derived_prefix, saved_prefix, state_type
 
 MID_CALL_MESSAGE = (
@@ -154,7 +154,7 @@ class Store:
     def state(self, name: str) -> Any:
         """With the lock held, a state that has seen this process's edits through views."""
         state = self.states[name]
-        if state.watched:
+        if state.watched and self.ring.counters[VIEWED]:
             edits = sum(map(self.columns.view_edits, state.watched))
             if edits != self._view_edits.get(name, 0):
                 state.update(state.rebuild)

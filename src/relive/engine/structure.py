@@ -15,7 +15,7 @@ import torch
 from tensordict import TensorDictBase, is_non_tensor, is_tensorclass
 from torch import Tensor
 
-from relive.engine.tensordicts import new_tensordict
+from relive.engine.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
 
 Key = str | int
 Path = tuple[Key, ...]
@@ -186,9 +186,12 @@ def find_class(name: str) -> Any:
 def lookup(data: Any, path: Path) -> Any:
     """The entry of `data` at `path`, or None."""
     for key in path:
-        if not (isinstance(data, Mapping) or is_batched(data)):
+        if data.__class__ is DICT_HOLDER:
+            data = entries_of_tensordict(data).get(key)
+        elif isinstance(data, Mapping) or is_batched(data):
+            data = data.get(key, None)
+        else:
             return None
-        data = data.get(key, None)
     return data
 
 

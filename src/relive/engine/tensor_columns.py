@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -115,6 +115,13 @@ class TensorColumns(Columns):
         if path not in self.tensors:
             return None
         return self.table.read_some(slots, self.ring.stored(), [self.reader.numbers[path]])[0]
+
+    def entries(self, paths: Sequence[Path], slots: Tensor) -> dict[Path, Any]:
+        entries, numbers = dict.fromkeys(paths), self.reader.numbers
+        stored = [path for path in entries if path in numbers]
+        values = self.table.read_some(slots, self.ring.stored(), [numbers[p] for p in stored])
+        entries.update(zip(stored, values, strict=True))
+        return entries
 
     def is_addressable(self) -> bool:
         return not isinstance(self.table, TorchTable)

@@ -46,11 +46,32 @@ new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
 DICT_HOLDER: Any = TensorDict if _FAST else None
 
 
+def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:
+    """`put_entry` for each key and value."""
+    if batch.__class__ is not DICT_HOLDER or batch._device is not CPU:
+        own = None
+    else:
+        size = batch._batch_size
+        own = batch._tensordict if len(size) == lead_dims else None
+    for key, value in entries.items():
+        if own is None:
+            put_entry(batch, key, value, lead_dims)
+        elif type(key) is str:
+            own[key] = value
+        elif (
+            len(key) == 2
+            and (inner := own.get(key[0])).__class__ is DICT_HOLDER
+            and inner._batch_size == size
+        ):
+            inner._tensordict[key[1]] = value
+        else:
+            batch.set(key, value)
+
+
 def put_entry(batch: Any, key: Any, value: Any, lead_dims: int) -> None:
-    """Add a CPU value for each record to a batch of ours, repeated over its further dimensions."""
-    plain = batch.__class__ is DICT_HOLDER
-    size = batch._batch_size if plain else batch.batch_size
-    if not plain and -1 in size and batch.stack_dim < lead_dims:  # records of unlike batch sizes
+    """Add a value for each record to a batch of ours, repeated over its further dimensions."""
+    size = batch.batch_size
+    if -1 in size and batch.stack_dim < lead_dims:  # records of unlike batch sizes
         for member, own in zip(batch.tensordicts, value.unbind(batch.stack_dim), strict=True):
             put_entry(member, key, own, lead_dims - 1)
         return
@@ -61,14 +82,6 @@ def put_entry(batch: Any, key: Any, value: Any, lead_dims: int) -> None:
         lead, rest = value.shape[:lead_dims], value.shape[lead_dims:]
         padded = value.reshape((*lead, *[1] * (len(size) - lead_dims), *rest))
         value = padded.expand((*size, *rest)).contiguous()
-    if plain and batch._device in (CPU, None):
-        if type(key) is str:
-            batch._tensordict[key] = value
-            return
-        inner = batch._tensordict.get(key[0])
-        if len(key) == 2 and inner.__class__ is DICT_HOLDER and inner._batch_size == size:
-            inner._tensordict[key[1]] = value
-            return
     batch.set(key, value)
 
 

@@ -45,7 +45,7 @@ class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
 
     def _slices(self, index: EpisodeEpoch, count: int, steps: int) -> tuple[_native.Slices, Info]:
         ranks = self._next_of_epoch(index, self._long_runs(index, steps), count, "episodes")
-        return self._cut(index, ranks, steps), {}
+        return self._cut(index, ranks, steps, self._seeds.next()), {}
 
     def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
         awaited, (count, steps) = super()._obstacle(storage, batch_size), self._shape(batch_size)

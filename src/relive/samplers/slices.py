@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from relive import _native
-from relive.engine import boundaries
+from relive.engine import boundaries, devices
 from relive.engine.convert import to_slots
 from relive.engine.episodes import Episodes, Fragments, RunIndex
 from relive.engine.items import stack
@@ -111,6 +111,8 @@ class SliceSampler(BuiltinSampler):
         self._smallest_batch = self.slice_len or self.num_slices or 1
         self._is_flat = output_layout == "flat"
         self._time_name = None if self._is_flat else time_dim_name
+        self._flag_paths = [*self._end_paths[1:]] if self._is_flat and self._end_paths else []
+        self._flag_paths += [self._init] if self._init else []
         if fragmented:
             self._state_type, self._needs_order = Fragments, False
 
@@ -170,19 +172,14 @@ class SliceSampler(BuiltinSampler):
             slices, info = self._slices(index, count, steps)
             return index.runs.lay_out(slices, padded), info, len(slices)
 
-        layout, info, count = index.verified(choose, lambda chosen: chosen[0][0])
-        slots, starts = layout[:2]
-        short = slots.numel() < count * steps
-        if short:
+        layout, info, count = index.verified(choose, _slots_of_choice)
+        slots, starts, _, _ = layout
+        if slots.numel() < count * steps:
             warnings.warn(
                 "some slices were cut short, so the batch is smaller than asked", stacklevel=1
             )
-        if info:  # one value per slice
-            numbers = starts.view(-1).cumsum(0) - 1 if short else None
-            info = {
-                k: v.repeat_interleave(steps) if numbers is None else v[numbers]
-                for k, v in info.items()
-            }
+        for key, per_slice in info.items():
+            info[key] = _native.repeat_over(per_slice, starts)
         info |= self._marks(index, layout)
         if self._is_flat:
             return slots, info
@@ -193,11 +190,13 @@ class SliceSampler(BuiltinSampler):
 
     def _slices(self, index: Any, count: int, steps: int) -> tuple[_native.Slices, Info]:
         """`count` slices, or fewer at an epoch's end; and values that belong to each."""
-        ranks = _native.draw_uniform(count, self._long_runs(index, steps), self._seeds.next())
-        return self._cut(index, ranks, steps), {}
+        seed = self._seeds.next()
+        ranks = _native.draw_uniform(count, self._long_runs(index, steps), seed)
+        return self._cut(index, ranks, steps, seed), {}
 
-    def _cut(self, index: RunIndex, ranks: Tensor, steps: int) -> _native.Slices:
-        return index.runs.draw(ranks, steps, *self._overhang(steps), self._seeds.next())
+    def _cut(self, index: RunIndex, ranks: Tensor, steps: int, seed: int) -> _native.Slices:
+        lost, kept = self._overhang(steps)
+        return index.runs.draw(ranks, steps, lost, kept, seed)
 
     def _long_runs(self, index: RunIndex, steps: int) -> int:
         if not (found := index.long_runs(steps if self.strict_length else 1)):
@@ -248,27 +247,32 @@ class SliceSampler(BuiltinSampler):
         left, right = self.span
         if (left is not True and left >= steps) or (right is not True and right >= steps):
             raise ValueError(f"span must be less than the slices' {steps} steps; got {self.span}")
-        return steps - 1 if left is True else int(
-            left
-        ), 1 if right is True else right + 1 if right else steps
+        lost = steps - 1 if left is True else int(left)
+        if right is True:
+            return lost, 1
+        return lost, right + 1 if right else steps
 
     def _marks(self, index: RunIndex, layout: Layout) -> Info:
         slots, starts, ends, real = layout
+        stored = index.columns.entries(self._flag_paths, slots)
         marks: Info = {}
         if not self._is_flat:
             marks[self.slice_end_key] = ends
         elif self._end_paths is not None:
             truncated, done, terminated = self._end_paths
-            stored = _flags(index, terminated, slots)
             marks[_key(truncated)] = ends
-            marks[_key(done)] = _either(_flags(index, done, slots), ends)
-            marks[_key(terminated)] = torch.zeros_like(ends) if stored is None else stored
-        if self._init is not None and (stored := _flags(index, self._init, slots)) is not None:
-            marks[_key(self._init)] = _either(stored, starts)
-        may_be_short = not self.strict_length or any(self.span)
-        if self.pad_output or (may_be_short and not self._is_flat):
+            marks[_key(done)] = _either(_flags(stored[done]), ends)
+            flags = _flags(stored[terminated])
+            marks[_key(terminated)] = torch.zeros_like(ends) if flags is None else flags
+        if self._init is not None and (flags := _flags(stored[self._init])) is not None:
+            marks[_key(self._init)] = _either(flags, starts)
+        if self.pad_output or (not self._is_flat and (not self.strict_length or any(self.span))):
             marks[MASK_KEY] = real
         return marks
+
+
+def _slots_of_choice(chosen: tuple[Layout, Info, int]) -> Tensor:
+    return chosen[0][0]
 
 
 def _end_paths(truncated: Path) -> tuple[Path, Path, Path]:
@@ -283,14 +287,18 @@ def _key(path: Path) -> Any:
     return path if len(path) > 1 else path[0]
 
 
-def _flags(index: RunIndex, path: Path, slots: Tensor) -> Tensor | None:
-    values = index.columns.read_key(path, slots)
-    if values is None or (type(values) is Tensor and values.dtype is torch.bool and values.is_cpu):
+def _flags(values: Any) -> Tensor | None:
+    """The entries as booleans, unless a record lacks its own."""
+    if values is None or (type(values) is Tensor and values.dtype is torch.bool):
         return values
-    return torch.as_tensor(stack(values) if isinstance(values, list) else values).cpu().bool()
+    if isinstance(values, list):
+        return None if any(value is None for value in values) else _flags(stack(values))
+    return torch.as_tensor(values).bool()
 
 
 def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
     if stored is None:
         return marks.clone()
-    return stored | (marks if stored.ndim == 2 else marks.view(-1, *[1] * (stored.ndim - 1)))
+    if stored.is_cpu:
+        return _native.either(stored.contiguous(), marks)
+    return stored | devices.send(marks, stored.device).view(-1, *[1] * (stored.ndim - 1))

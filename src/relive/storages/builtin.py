@@ -16,7 +16,7 @@ from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY
 from relive.engine.store import Store
 from relive.engine.structure import take
-from relive.engine.tensordicts import put_entry
+from relive.engine.tensordicts import put_entries
 from relive.parts import is_custom, whole_number
 from relive.storages import indexing
 from relive.storages.base import Storage
@@ -192,5 +192,5 @@ class BuiltinStorage(Storage):
         """Records that carry their row under "index", which is computed rather than stored."""
         if isinstance(data, TensorDictBase):
             lanes = self._engine.ring.lanes
-            put_entry(data, INDEX_KEY, slots if lanes == 1 else slots // lanes, slots.ndim)
+            put_entries(data, {INDEX_KEY: slots if lanes == 1 else slots // lanes}, slots.ndim)
         return data

@@ -1,4 +1,6 @@
-// Discounted sums over windows of rewards.
+// Arithmetic over windows of steps, laid end to end.
+#include <algorithm>
+
 #include "array.hpp"
 
 namespace relive {
@@ -41,8 +43,40 @@ nb::tuple discount(nb::handle reward_array, nb::handle slot_array, nb::handle re
   return (single ? discount_as<float> : discount_as<double>)(rewards, slots, real.data, n, gamma);
 }
 
+// A copy of `flags` in which all those of each marked step are set.
+nb::object either(nb::handle flag_array, nb::handle mark_array) {
+  View flags = borrow_dense(flag_array, kBool), marks = borrow_dense(mark_array, kBool);
+  int64_t steps = marks.shape.count(), width = steps ? flags.shape.count() / steps : 0;
+  if (flags.shape.ndim < 1 || flags.shape.sizes[0] != steps) throw std::invalid_argument("expected flags for each step");
+  Output output = new_tensor(kBool, flags.shape);
+  std::copy_n(flags.data, steps * width, output.data);
+  for (int64_t step = 0; step < steps; ++step)
+    if (marks.data[step]) std::fill_n(output.data + step * width, width, 1);
+  return output.tensor;
+}
+
+// Each window's value, once for each of its steps. `starts` marks their first steps.
+nb::object repeat_over(nb::handle value_array, nb::handle start_array) {
+  View values, starts = borrow_dense(start_array, kBool);
+  bool single = borrow(value_array, values) && values.type == kFloat32;
+  values = borrow_dense(value_array, single ? kFloat32 : kFloat64);
+  int64_t steps = starts.shape.count(), windows = values.shape.count();
+  Output output = new_tensor(values.type, Shape(steps));
+  for (int64_t step = 0, window = -1; step < steps; ++step) {
+    window += starts.data[step] != 0;
+    if (window < 0 || window >= windows) throw std::invalid_argument("expected a value for each window");
+    if (single) output.as<float>()[step] = values.as<float>()[window];
+    else output.as<double>()[step] = values.as<double>()[window];
+  }
+  return output.tensor;
+}
+
 }  // namespace
 
-void bind_returns(nb::module_& module) { module.def("discount", discount); }
+void bind_windows(nb::module_& module) {
+  module.def("discount", discount);
+  module.def("either", either);
+  module.def("repeat_over", repeat_over);
+}
 
 }  // namespace relive
