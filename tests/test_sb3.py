@@ -1,6 +1,7 @@
 """`relive.sb3.ReplayBuffer` against Stable-Baselines3's own buffers and algorithms."""
 
 import importlib
+import pickle
 import sys
 
 import gymnasium as gym
@@ -172,6 +173,29 @@ def test_a_saved_buffer_goes_on_and_follows_the_models_device(policy, space, tmp
     loaded.device = torch.device("meta")
     loaded.load_replay_buffer(tmp_path / "buffer")
     assert all(part.is_meta for part in loaded.replay_buffer.sample(2))
+
+
+@pytest.mark.parametrize("name", ["vector", "dict"])
+def test_a_saved_buffer_names_no_internal_class_and_has_a_version(name, tmp_path):
+    modules = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    policy = "MlpPolicy" if name == "vector" else "MultiInputPolicy"
+    model = model_of(TD3, policy, noise(OBSERVATIONS[name]), replay_buffer_kwargs=N_STEP)
+    for steps in (0, 20):
+        feed(model.env, steps, model.replay_buffer)
+        model.save_replay_buffer(tmp_path / "buffer.pkl")
+        with (tmp_path / "buffer.pkl").open("rb") as file:
+            loaded = Recorder(file).load()
+        assert len(loaded.buffer) == len(model.replay_buffer.buffer)
+    assert_agree(loaded, model.replay_buffer)
+    assert {name for name in modules if name.startswith("relive")} == {"relive.sb3.ReplayBuffer"}
+    with pytest.raises(ValueError, match="format version 2"):
+        loaded.__setstate__(loaded.__getstate__() | {"version": 2})
 
 
 @pytest.mark.filterwarnings("ignore:The last trajectory")

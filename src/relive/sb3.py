@@ -25,6 +25,8 @@ except ModuleNotFoundError as error:
 __all__ = ["ReplayBuffer"]
 
 _MOST_STACKED_PLANES = 32
+_FORMAT_VERSION = 1  # of what `save_replay_buffer` pickles
+_BUILT = ("_n_step", "_observation", "_action", "_reward", "_done", "buffer")
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -72,26 +74,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination
-        self._n_step = None if gamma is None else relive.NStep(n_steps, gamma)
-
-        entries: dict[tuple[str, ...], spaces.Space[Any]] = {("observation",): observation_space}
-        self._observation: _Field | dict[str, _Field]
-        if isinstance(observation_space, spaces.Dict):
-            entries = {("observation", key): space for key, space in observation_space.items()}
-            self._observation = {
-                key: _Field.observed(f"observation {key!r}", space, n_envs)
-                for key, space in observation_space.items()
-            }
-        else:
-            self._observation = _Field.observed("observation", observation_space, n_envs)
-        dtype = np.float32 if action_space.dtype == np.float64 else action_space.dtype
-        self._action = _Field("action", (n_envs, self.action_dim), dtype, any_shape=True)
-        self._reward = _Field("reward", (n_envs, 1), np.float32, any_shape=True)
-        self._done = _Field("done", (n_envs, 1), np.bool_, any_shape=True)
-        self.buffer = relive.ReplayBuffer(
-            _storage(self.buffer_size * n_envs, entries if compress_images else {}),
-            sample_unit=self._n_step,
-        )
+        self._options = {"n_steps": n_steps, "gamma": gamma, "compress_images": compress_images}
+        self._build(n_steps, gamma, compress_images)
 
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
@@ -149,6 +133,50 @@ class ReplayBuffer(buffers.ReplayBuffer):
         """A `[steps, envs]` view of the episodes' ends, which `learn` may set when it restarts."""
         ends: Tensor = self.buffer["next", "done"]
         return ends[..., 0].T
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values only, so that a saved file names none of Relive's internal classes."""
+        attributes = {name: value for name, value in vars(self).items() if name not in _BUILT}
+        return {
+            "version": _FORMAT_VERSION,
+            "options": attributes.pop("_options"),
+            "attributes": attributes,
+            "buffer": self.buffer.state_dict(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (version := state.get("version")) != _FORMAT_VERSION:
+            raise ValueError(
+                f"the saved buffer has format version {version!r}, but this Relive reads only "
+                f"{_FORMAT_VERSION}; upgrade it"
+            )
+        vars(self).update(state["attributes"], _options=state["options"])
+        self._build(**state["options"])
+        self.buffer.load_state_dict(state["buffer"])
+
+    def _build(self, n_steps: int, gamma: float | None, compress_images: bool) -> None:
+        """Sets the attributes in `_BUILT`."""
+        observation_space, action_space = self.observation_space, self.action_space
+        n_envs = self.n_envs
+        self._n_step = None if gamma is None else relive.NStep(n_steps, gamma)
+        entries: dict[tuple[str, ...], spaces.Space[Any]] = {("observation",): observation_space}
+        self._observation: _Field | dict[str, _Field]
+        if isinstance(observation_space, spaces.Dict):
+            entries = {("observation", key): space for key, space in observation_space.items()}
+            self._observation = {
+                key: _Field.observed(f"observation {key!r}", space, n_envs)
+                for key, space in observation_space.items()
+            }
+        else:
+            self._observation = _Field.observed("observation", observation_space, n_envs)
+        dtype = np.float32 if action_space.dtype == np.float64 else action_space.dtype
+        self._action = _Field("action", (n_envs, self.action_dim), dtype, any_shape=True)
+        self._reward = _Field("reward", (n_envs, 1), np.float32, any_shape=True)
+        self._done = _Field("done", (n_envs, 1), np.bool_, any_shape=True)
+        self.buffer = relive.ReplayBuffer(
+            _storage(self.buffer_size * n_envs, entries if compress_images else {}),
+            sample_unit=self._n_step,
+        )
 
     def _fit_observation(self, observation: Any) -> Any:
         if isinstance(self._observation, dict):
@@ -209,12 +237,13 @@ def _storage(
     }
     if not images:
         return relive.LazyTensorStorage(size, ndim=2)
-    # Each channel counts as a frame, so stacks need no telling apart from colours.
-    channel_dims = (
-        dim
-        for dim in (0, -1)
-        if all(shape[dim] <= min(*shape, _MOST_STACKED_PLANES) for shape in images.values())
-    )
-    return relive.FrameStorage(
-        size, frame_key=list(images), stack_dim=next(channel_dims, None), ndim=2
-    )
+    stack_dim = _channel_dim(list(images.values()))
+    return relive.FrameStorage(size, frame_key=list(images), stack_dim=stack_dim, ndim=2)
+
+
+def _channel_dim(shapes: list[tuple[int, ...]]) -> int | None:
+    """Each channel counts as a frame, so stacks need no telling apart from colours."""
+    for dim in (0, -1):
+        if all(shape[dim] <= min(*shape, _MOST_STACKED_PLANES) for shape in shapes):
+            return dim
+    return None

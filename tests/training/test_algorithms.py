@@ -176,6 +176,29 @@ def test_a_checkpoint_holds_all_of_an_algorithms_state(register, name, actions, 
     torch.testing.assert_close(*weights, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("buffer_size", "kept"), [(2000, 2000), (10**6, 2400)])
+def test_an_extended_run_keeps_its_steps_and_its_buffer_grows(register, buffer_size, kept):
+    def run(total_frames):
+        sizes = {"total_frames": total_frames, "frames_per_batch": 400, "buffer_size": buffer_size}
+        trainer, _ = build("dqn", "CartPole-v1", n_step=3, **sizes)
+        trainer.save_trainer_file = "checkpoint"
+        trainer.register_op("batch_process", collected.append)
+        return trainer
+
+    collected = []
+    run(1200).train()
+    stopped = run(2400).load_from_file("checkpoint")
+    stopped.register_op("post_steps", stopped.request_stop)
+    stopped.train()
+    extended = run(2400).load_from_file("checkpoint")
+    extended.train()
+    buffer = extended._modules["replay_buffer"]
+    expected = torch.cat(collected)[-kept:]["observation"].roll(2400 - kept, 0)
+    assert torch.equal(buffer["observation"], expected)
+    assert buffer.sampler.beta == 1
+    assert extended.optimizer.param_groups[0]["lr"] == pytest.approx(1e-3 * (1 - 3**0.5 / 2))
+
+
 @pytest.mark.parametrize(
     ("name", "actions", "advice"),
     [

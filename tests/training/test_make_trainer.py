@@ -154,6 +154,49 @@ def test_the_collectors_buffer_and_its_batch_size_are_the_defaults():
     assert (len(buffer), trainer.collected_frames) == (60, 240)
 
 
+def test_the_random_frames_count_steps_whatever_the_frame_skip():
+    trainer = make_trainer(**parts(init_random_frames=40), cfg={**QUICK, "frame_skip": 4})
+    trainer.train()
+    assert (trainer.optim_steps, trainer.optimizer.param_groups[0]["lr"]) == (4, 0)
+
+
+def test_padding_is_not_counted_as_frames():
+    given = parts(total_frames=20)
+    (batch,) = given.pop("collector")
+    batch["collector", "mask"] = torch.arange(20) < 15
+    trainer = make_trainer([batch] * 5, **given, cfg={**QUICK, "total_frames": 40})
+    trainer.train()
+    assert (trainer.collected_frames, trainer.optim_steps) == (45, 6)
+    assert given["policy_exploration"][1].eps == pytest.approx(0.55)
+
+
+@pytest.mark.filterwarnings("ignore:::torchrl", "ignore::DeprecationWarning")
+def test_a_torchrl_collector_may_write_the_buffer_itself(tmp_path):
+    from torchrl import collectors, envs
+
+    def build(**settings):
+        given, buffer = parts(), small_buffer(prb=True)
+        given["collector"] = collectors.Collector(
+            envs.GymEnv("CartPole-v1", categorical_action_encoding=True),
+            frames_per_batch=20,
+            total_frames=60,
+            replay_buffer=buffer,
+        )
+        cfg = {**QUICK, "save_trainer_file": tmp_path, **settings}
+        return make_trainer(**given, cfg=cfg), buffer, given["policy_exploration"][1]
+
+    first, buffer, _ = build()
+    first.register_op("post_steps", first.request_stop)
+    first.train()
+    assert (first.collected_frames, first.optim_steps, len(buffer)) == (20, 2, 20)
+    second, buffer, explore = build()
+    second.load_from_file(tmp_path).train()
+    assert (second.collected_frames, second.optim_steps, len(buffer)) == (60, 6, 60)
+    assert explore.eps == pytest.approx(0.4)
+    with pytest.raises(ValueError, match="needs the rewards"):
+        build(normalize_rewards_online=True)
+
+
 def test_any_iterable_and_any_loss_module_serve():
     class Loss(nn.Linear):
         def forward(self, batch):

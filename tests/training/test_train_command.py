@@ -229,6 +229,24 @@ def test_a_stopped_run_resumes_and_finishes(number, tmp_path, capsys):
     )
 
 
+def test_a_finished_run_is_extended_and_remembers_its_new_settings(tmp_path):
+    assert train("--out", "run") == 0
+    assert main(["train", "--resume", "run", "total_frames=400", "eval_episodes=1"]) == 0
+    assert read_column(tmp_path / "run", "frames") == [100, 200, 250, 300, 400]
+    assert read_column(tmp_path / "run", "optim_steps") == [4, 8, 10, 12, 16]
+    config = OmegaConf.load("run/config.yaml")
+    assert (config.total_frames, config.eval_episodes) == (400, 1)
+    assert main(["train", "--out", "run", "--resume", "dqn", "CartPole-v1"]) == 0
+
+
+def test_a_run_resumes_on_a_machine_with_fewer_cpus(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    assert train("--out", "run", "threads=2", "total_frames=50") == 0
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    assert main(["train", "--resume", "run"]) == 2
+    assert main(["train", "--resume", "run", "threads=1"]) == 0
+
+
 def test_a_resume_that_cannot_be_changes_nothing(tmp_path, capsys):
     def files():
         return {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
@@ -239,6 +257,8 @@ def test_a_resume_that_cannot_be_changes_nothing(tmp_path, capsys):
     for words, message in [
         ("--resume run", "manifest.json is damaged"),
         ("--resume run lr=1", "the run has lr="),
+        ("--resume run total_frames=200", "can only raise total_frames"),
+        ("--resume run total_frames=500", "manifest.json is damaged"),
         ("dqn Acrobot-v1 --resume run", "has env CartPole-v1, not Acrobot-v1"),
         ("--resume nowhere", "not the folder of a run"),
         ("--resume", "needs the run's folder"),

@@ -201,3 +201,15 @@ def test_a_collector_explores_and_an_evaluation_does_not():
     returns = evaluate(policy, env, episodes=10, seed=0)
     assert torch.equal(returns, evaluate(push_left, env, episodes=10, seed=0))
     assert len(returns.unique()) > 1
+
+
+def test_saves_follow_a_state_that_is_loaded_back(tmp_path):
+    trainer, _ = make_trainer(save_trainer_file=tmp_path, save_trainer_interval=10)
+    trainer.collector = [TensorDict(batch_size=[10])] * 3
+    start, saved = trainer.state_dict(), []
+    trainer.train()
+    trainer.load_state_dict(start)
+    manifest = tmp_path / "manifest.json"
+    trainer.register_op("post_steps", lambda: saved.append(manifest.read_bytes()))
+    trainer.train()
+    assert len(set(saved)) == 3

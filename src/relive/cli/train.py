@@ -45,7 +45,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         nargs="?",
         const="",
-        help="go on from the checkpoint of the run in DIR, or in --out",
+        help="go on from the checkpoint of the run in DIR, or in --out; a larger total_frames "
+        "extends it",
     )
     parser.set_defaults(execute=execute)
 
@@ -89,7 +90,11 @@ def execute(arguments: argparse.Namespace) -> None:
 def _folder(arguments: argparse.Namespace) -> Path | None:
     out: Path | None = arguments.out
     if out is not None and arguments.resume and not Path(arguments.resume).exists():
-        arguments.words.append(arguments.resume)  # the next word, which argparse took for DIR
+        from relive.training.algorithms import ALGORITHMS
+
+        # It is the command's next word, which argparse took for DIR.
+        word, words = arguments.resume, arguments.words
+        arguments.words = [word, *words] if word in ALGORITHMS else [*words, word]
     elif arguments.resume:
         if out is not None and out.resolve() != Path(arguments.resume).resolve():
             raise ValueError("a run resumes in its own folder, so --out must not name another")

@@ -13,18 +13,28 @@ from tensordict.nn import InteractionType
 from torch import nn
 
 from relive import LazyMemmapStorage, PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
+from relive.training.any_collector import (
+    batch_steps_of,
+    buffer_of,
+    random_steps_of,
+    takes_weights,
+    total_steps_of,
+    yields_rewards,
+)
 from relive.training.collecting.stepping import Policy
 from relive.training.helper_configs import OPTIMIZERS, ReplayArgsConfig, TrainerConfig, read_config
 from relive.training.hooks.logs import CountFramesLog, LogScalar
-from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys
+from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys, moved
 from relive.training.hooks.rewards import RewardNormalizer
 from relive.training.hooks.subsampler import BatchSubSampler
 from relive.training.hooks.upkeep import UpdateWeights
 from relive.training.hooks.validation import LogValidationReward
+from relive.training.keys import count_steps
 from relive.training.loggers import Logger
 from relive.training.trainer import Trainer
 
 _FRAMES_WITHOUT_END = 1_000_000
+_ASSUMED_FRAMES_PER_BATCH = 1000
 
 
 def make_replay_buffer(
@@ -55,7 +65,7 @@ def make_replay_buffer(
 
 
 def make_trainer(
-    collector: Iterable[TensorDictBase],
+    collector: Iterable[TensorDictBase | None],
     loss_module: nn.Module,
     recorder: Any = None,
     target_net_updater: Any = None,
@@ -80,7 +90,7 @@ def make_trainer(
     """
     if cfg is None:
         warnings.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults", stacklevel=2)
-    buffer = _buffer_of(collector, replay_buffer)
+    buffer = _chosen_buffer(collector, replay_buffer)
     batch_size = getattr(buffer, "batch_size", None) or TrainerConfig.batch_size
     config = _with_frames(read_config(TrainerConfig, cfg, batch_size=batch_size), collector)
     if target_net_updater is not None and not hasattr(target_net_updater, "step"):
@@ -112,7 +122,7 @@ def make_trainer(
             trainer.register_module("target_net_updater", target_net_updater)
     if isinstance(policy_exploration, nn.Module):
         _wire_annealing(trainer, policy_exploration)
-    if hasattr(collector, "update_policy_weights_"):
+    if takes_weights(collector):
         UpdateWeights(collector).register(trainer)
     if recorder is not None:
         _wire_evaluations(trainer, recorder, policy_exploration, config)
@@ -122,33 +132,21 @@ def make_trainer(
     return trainer
 
 
-def _buffer_of(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
-    written = getattr(collector, "replay_buffer", None)
+def _chosen_buffer(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
+    written = buffer_of(collector)
     if written is not None and given is not None and written is not given:
         raise ValueError("the collector writes to another buffer than replay_buffer; use one")
-    is_torchrls = any(kind.__module__.startswith("torchrl.") for kind in type(collector).__mro__)
-    if written is not None and is_torchrls:
-        raise ValueError(
-            "a TorchRL collector with a replay_buffer yields no batches; "
-            "give the buffer to make_trainer alone"
-        )
     return written if given is None else given
 
 
 def _with_frames(config: TrainerConfig, collector: Any) -> TrainerConfig:
     """Fill in the frame counts from the collector, whose end is also the run's."""
-
-    def frames(name: str) -> int | None:
-        steps = getattr(collector, name, None)
-        known = isinstance(steps, int | float) and 0 < steps < math.inf
-        return int(steps) * config.frame_skip if steps and known else None
-
-    limits = [limit for limit in (config.total_frames, frames("total_frames")) if limit]
-    per_batch = frames("requested_frames_per_batch") or frames("frames_per_batch")
+    total = (total_steps_of(collector) or 0) * config.frame_skip
+    per_batch = (batch_steps_of(collector) or 0) * config.frame_skip
     return dataclasses.replace(
         config,
-        total_frames=min(limits, default=_FRAMES_WITHOUT_END),
-        frames_per_batch=per_batch or config.frames_per_batch or 1000,
+        total_frames=min(filter(None, (config.total_frames, total)), default=_FRAMES_WITHOUT_END),
+        frames_per_batch=per_batch or config.frames_per_batch or _ASSUMED_FRAMES_PER_BATCH,
     )
 
 
@@ -167,7 +165,7 @@ def _make_optimizer(loss_module: nn.Module, config: TrainerConfig) -> torch.opti
 
 def _wire_batches(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
     if config.selected_keys is not None:
-        if getattr(trainer.collector, "replay_buffer", None) is not None:
+        if buffer_of(trainer.collector) is not None:
             raise ValueError(
                 "selected_keys cannot apply, since the collector writes the buffer itself; "
                 "select the keys in a transform of the buffer"
@@ -181,8 +179,13 @@ def _wire_batches(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
         ReplayBufferTrainer(buffer, config.batch_size).register(trainer)
     device = trainer.optimizer.param_groups[0]["params"][0].device
     if device.type != "cpu":
-        trainer.register_op("process_optim_batch", lambda batch: batch.to(device))
+        trainer.register_op("process_optim_batch", lambda batch: moved(batch, device))
     if config.normalize_rewards_online:
+        if not yields_rewards(trainer.collector):
+            raise ValueError(
+                "normalize_rewards_online needs the rewards, which a TorchRL collector with a "
+                "replay_buffer does not yield; give the buffer to make_trainer alone"
+            )
         RewardNormalizer(
             config.normalize_rewards_online_decay, config.normalize_rewards_online_scale
         ).register(trainer)
@@ -208,7 +211,7 @@ def _wire_noise(trainer: Trainer, modules: list[Any]) -> None:
 def _wire_cosine_schedule(trainer: Trainer, config: TrainerConfig) -> None:
     assert config.frames_per_batch is not None
     batches = math.ceil(trainer.total_frames / config.frames_per_batch)
-    random_frames = getattr(trainer.collector, "init_random_frames", 0) or 0
+    random_frames = random_steps_of(trainer.collector) * config.frame_skip
     idle_batches = max(math.ceil(random_frames / config.frames_per_batch) - 1, 0)
     steps = max(batches - idle_batches, 1) * config.optim_steps_per_batch
     # Unlike CosineAnnealingLR, this never climbs again, and it follows a resumed run's new length.
@@ -224,7 +227,7 @@ def _wire_annealing(trainer: Trainer, policy: nn.Module) -> None:
 
     def anneal(batch: TensorDictBase) -> None:
         for module in annealed:
-            module.step(frames=batch.numel())
+            module.step(frames=count_steps(batch))
 
     trainer.register_module("policy_exploration", policy)
     trainer.register_op("batch_process", anneal)
@@ -266,7 +269,8 @@ def _wire_evaluations(
 
 
 def _wire_logs(trainer: Trainer, config: TrainerConfig) -> None:
-    LogScalar(logname="train_reward").register(trainer)
+    if yields_rewards(trainer.collector):
+        LogScalar(logname="train_reward").register(trainer)
     CountFramesLog(config.frame_skip).register(trainer)
     optimizer = trainer.optimizer
     trainer.register_op("pre_steps_log", lambda batch: {"lr": optimizer.param_groups[0]["lr"]})

@@ -1,4 +1,4 @@
-"""TensorDict keys that come from users and their configs."""
+"""The keys of collected steps: the usual ones, and those that users and their configs name."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -8,6 +8,7 @@ from tensordict import TensorDictBase
 Key: TypeAlias = str | tuple[str, ...]
 
 REWARD = ("next", "reward")
+MASK = ("collector", "mask")  # false on the padding of the trajectories that TorchRL splits
 
 
 def check_key(name: str, key: object) -> Key:
@@ -30,6 +31,12 @@ def read_key(batch: TensorDictBase, key: Key) -> Any:
         known = ", ".join(map(repr, batch.keys(include_nested=True, leaves_only=True)))
         raise KeyError(f"the steps have no {key!r}; their keys are {known}")
     return value
+
+
+def count_steps(batch: TensorDictBase) -> int:
+    """Without padding."""
+    real = batch.get(MASK, None)
+    return batch.numel() if real is None else int(real.sum())
 
 
 def metric_name(key: Key) -> str:

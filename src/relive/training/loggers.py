@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from relive.training.checks import check_count
+from relive.training.files import replace_file
 
 # A spreadsheet runs a cell that starts with one of the first four. The last is our own escape.
 _NEEDS_ESCAPE = ("=", "+", "-", "@", "'")
@@ -71,14 +72,14 @@ class CSVLogger:
     def log_hparams(self, cfg: Any) -> None:
         """Write a mapping's or an object's settings to ``hparams.json``, beside the metrics."""
         text = json.dumps(_flat_settings(cfg), indent=2) + "\n"
-        _replace(self.path.with_name("hparams.json"), text.encode())
+        replace_file(self.path.with_name("hparams.json"), text.encode())
 
     def _add_column(self, name: str) -> None:
         """Rewrite the lines one cell wider."""
         _, *rows = _parse(self.path.read_bytes()[: self._row_offset])
         finished = _line([*self._columns, name]) + b"".join(_line([*row, ""]) for row in rows)
         latest = _line([*(self._row.get(column, "") for column in self._columns), ""])
-        _replace(self.path, finished + latest)
+        replace_file(self.path, finished + latest)
         self._columns.append(name)
         self._row_offset = len(finished)
 
@@ -94,13 +95,11 @@ class CSVLogger:
             if len(row) == len(self._columns) and row[0].isdecimal() and int(row[0]) <= frames
         ]
         kept = b"".join(map(_line, [self._columns, *rows]))
-        _replace(self.path, kept)
+        replace_file(self.path, kept)
         self._row_offset = self._end_offset = len(kept)
         if rows:
-            self._row = {
-                **dict(zip(self._columns, rows[-1], strict=True)),
-                "frames": int(rows[-1][0]),
-            }
+            self._row = dict(zip(self._columns, rows[-1], strict=True))
+            self._row["frames"] = int(rows[-1][0])
             self._row_offset -= len(_line(rows[-1]))
 
 
@@ -186,9 +185,3 @@ def _line(cells: Sequence[float | str]) -> bytes:
 
 def _parse(content: bytes) -> list[list[str]]:
     return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_suffix(".tmp")
-    draft.write_bytes(content)
-    draft.replace(path)

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 
 from relive import CheckpointGroup
+from relive.training.any_collector import batch_steps_of, random_steps_of
 from relive.training.checks import check_choice, check_count, check_positive
+from relive.training.keys import count_steps
 from relive.training.loggers import Logger
 from relive.training.progress import frame_progress
 from relive.training.trainer_state import GlobalRandomState, Tally
@@ -35,6 +37,8 @@ class Trainer:
     Args:
         collector: an iterable of TensorDicts. If it has ``init_random_frames``, optimization
             waits for that many frames; if it has ``shutdown``, ``train`` ends by calling it.
+            ``None``, which TorchRL's yield when they write to a buffer, stands for a batch of
+            ``frames_per_batch`` steps with no keys.
         total_frames: training stops once this many frames are collected.
         optim_steps_per_batch: optimizer steps after each collected batch.
         loss_module: returns a TensorDict; its keys that start with ``loss`` are summed.
@@ -52,7 +56,7 @@ class Trainer:
     def __init__(
         self,
         *,
-        collector: Iterable[TensorDictBase],
+        collector: Iterable[TensorDictBase | None],
         total_frames: int,
         optim_steps_per_batch: int,
         loss_module: Callable[[TensorDictBase], TensorDictBase],
@@ -171,6 +175,7 @@ class Trainer:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._group().load_state_dict(state_dict)
+        self._saved_frames = self.collected_frames
 
     def _own_parts(self) -> dict[str, Any]:
         return {
@@ -185,11 +190,15 @@ class Trainer:
         own = {n: part for n, part in self._own_parts().items() if hasattr(part, "state_dict")}
         return CheckpointGroup(own | self._modules)
 
-    def _train_on(self, batch: TensorDictBase) -> None:
-        self._tally.frames += batch.numel() * self.frame_skip
+    def _train_on(self, batch: TensorDictBase | None) -> None:
+        if batch is None:
+            if (steps := batch_steps_of(self.collector)) is None:
+                raise TypeError("the collector yielded None, and has no frames_per_batch")
+            batch = TensorDict(batch_size=[steps])
+        self._tally.frames += count_steps(batch) * self.frame_skip
         batch = self._process("batch_process", batch)
         self._gather_metrics("pre_steps_log", batch)
-        if self.collected_frames >= getattr(self.collector, "init_random_frames", 0):
+        if self.collected_frames >= random_steps_of(self.collector) * self.frame_skip:
             self._optimize(batch)
         self._notify("post_steps")
         self._gather_metrics("post_steps_log", batch)

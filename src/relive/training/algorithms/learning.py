@@ -41,8 +41,8 @@ def make_base_trainer(
     )
 
     def anneal_lr() -> None:
-        # A function of the step count alone, so a resumed run needs nothing more.
-        progress = trainer.optim_steps / (optim_steps_per_batch * config.batches)
+        # A function of the step count alone, so it also suits a resumed or extended run.
+        progress = min(trainer.optim_steps / (optim_steps_per_batch * config.batches), 1)
         for group in optimizer.param_groups:
             group["lr"] = config.lr * (1 + math.cos(math.pi * progress)) / 2
 

@@ -1,6 +1,7 @@
 """The settings and the wiring that all algorithms with a replay buffer share."""
 
 import dataclasses
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -16,6 +17,8 @@ from relive.training.models.exploration import Exploration
 from relive.training.target_updaters import HardUpdate, SoftUpdate
 from relive.training.trainer import Trainer
 
+_ROWS_MOVED_AT_ONCE = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class OffPolicyConfig(RunConfig):
@@ -30,27 +33,49 @@ class OffPolicyConfig(RunConfig):
     priority_eps: Positive = 0.01
 
 
-def make_storage(env: Env, config: OffPolicyConfig) -> relive.Storage:
+def make_storage(env: Env, size: int) -> relive.Storage:
     """Where ``env``'s steps are kept, each field in its own dtype."""
-    size = min(config.buffer_size, config.total_frames)
     return relive.FrameStorage(size) if is_atari(env) else relive.LazyTensorStorage(size)
 
 
 def make_buffer(env: Env, config: OffPolicyConfig) -> relive.TensorDictReplayBuffer:
-    storage = make_storage(env, config)
+    sampler: relive.Sampler = relive.RandomSampler()
+    if config.prioritized:
+        sampler = relive.PrioritizedSampler(
+            config.buffer_size, config.alpha, config.beta, config.priority_eps
+        )
     return relive.TensorDictReplayBuffer(
-        storage=storage,
-        sampler=(
-            relive.PrioritizedSampler(
-                storage.max_size, config.alpha, config.beta, config.priority_eps
-            )
-            if config.prioritized
-            else relive.RandomSampler()
-        ),
+        storage=make_storage(env, min(config.buffer_size, config.total_frames)),
+        sampler=sampler,
         sample_unit=relive.NStep(config.n_step, config.gamma) if config.n_step > 1 else None,
         batch_size=config.batch_size,
         generator=torch.Generator().manual_seed(config.seed),
     )
+
+
+class Capacity:
+    """Lets a buffer load the checkpoint of a shorter run, and then grow back to its own size.
+
+    Register it before the buffer, which loads only the state of a storage of its present size.
+    """
+
+    def __init__(self, buffer: relive.ReplayBuffer, env: Env) -> None:
+        self._buffer, self._env = buffer, env
+        self._wanted = buffer.storage.max_size
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"rows": self._buffer.storage.max_size}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state != self.state_dict():
+            self._buffer.set_storage(make_storage(self._env, state["rows"]))
+
+    def grow(self, batch: TensorDictBase) -> None:
+        """The steps keep their order, since a buffer as long as its run never wraps."""
+        if self._buffer.storage.max_size < self._wanted:
+            steps = self._buffer.set_storage(make_storage(self._env, self._wanted))
+            for start in range(0, len(steps), _ROWS_MOVED_AT_ONCE):
+                self._buffer.extend(steps[start : start + _ROWS_MOVED_AT_ONCE])
 
 
 def make_off_policy_trainer(
@@ -78,6 +103,9 @@ def make_off_policy_trainer(
     )
     if config.clip_rewards:
         trainer.register_op("batch_process", _with_clipped_rewards)
+    capacity = Capacity(buffer, env)
+    trainer.register_module("buffer_capacity", capacity)
+    trainer.register_op("batch_process", capacity.grow)
     ReplayBufferTrainer(buffer).register(trainer)
 
     def update_targets() -> None:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from tensordict import TensorDictBase
 
+from relive.training.keys import MASK
+
 if TYPE_CHECKING:
     from relive import ReplayBuffer
 
@@ -14,7 +16,7 @@ def store_steps(buffer: ReplayBuffer, steps: TensorDictBase) -> None:
     """Write ``[T]`` or ``[envs, T]`` steps, one record each, keeping each lane's in order."""
     ndim = buffer.storage.ndim
     if ndim == 1 and steps.ndim > 1:
-        real = steps.get(("collector", "mask"), None)  # TorchRL pads trajectories that it splits
+        real = steps.get(MASK, None)
         steps = steps.reshape(-1) if real is None else steps[real]
     elif ndim == 2 and steps.ndim <= 2:
         if steps.ndim == 1:

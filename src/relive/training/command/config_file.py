@@ -1,10 +1,12 @@
 """Reads a YAML file of settings as text, so that its values parse like those of ``key=value``."""
 
+import reprlib
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+FORMAT_VERSION = 1  # of the file, and of the run folder that it describes
 MAX_BYTES = 64 << 10
 _MAX_DEPTH = 2  # a mapping whose values may be lists
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -20,16 +22,24 @@ def read_settings(path: Path) -> dict[str, str]:
         raise ValueError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
     try:
         _check_depth(data)
-        return _settings_in(yaml.compose(data, _LOADER))
+        settings = _settings_in(yaml.compose(data, _LOADER))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ValueError(f"{path}{line}: {error.problem}") from error
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text: {error.reason}") from error
+    if (version := settings.pop("format_version", None)) not in (None, str(FORMAT_VERSION)):
+        raise ValueError(
+            f"{path} has format_version {reprlib.repr(version)}, but this Relive reads only "
+            f"{FORMAT_VERSION}; upgrade it"
+        )
+    return settings
 
 
-def write_settings(settings: dict[str, Any]) -> str:
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+def settings_text(settings: dict[str, Any]) -> str:
+    return yaml.safe_dump(
+        {"format_version": FORMAT_VERSION} | settings, sort_keys=False, allow_unicode=True
+    )
 
 
 def _check_depth(data: bytes) -> None:

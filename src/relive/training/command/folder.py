@@ -1,9 +1,10 @@
 """The folder that a run writes to."""
 
 import fcntl
+import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from relive.training.command.config_file import read_settings
 
@@ -44,14 +45,15 @@ def saved_settings(folder: Path) -> dict[str, str]:
     return settings
 
 
-def occupy(folder: Path) -> IO[bytes]:
+def occupy(folder: Path) -> ExitStack:
     """Keep other runs out until the result is closed, or this process ends."""
-    file = (folder / CONFIG_FILE).open("rb")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise FileExistsError(f"the run in {folder} is still going") from None
-    except OSError:  # some network file systems have no such locks
-        pass
-    return file
+    with ExitStack() as occupation:
+        descriptor = os.open(folder, os.O_RDONLY)
+        occupation.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FileExistsError(f"the run in {folder} is still going") from None
+        except OSError:  # some network file systems have no such locks
+            pass
+        return occupation.pop_all()

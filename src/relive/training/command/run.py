@@ -16,10 +16,11 @@ from tensordict import TensorDictBase
 from relive.training.algorithms import find_algorithm
 from relive.training.algorithms.environments import make_env
 from relive.training.collecting.evaluation import evaluate
-from relive.training.command.config_file import write_settings
+from relive.training.command.config_file import settings_text
 from relive.training.command.curve import Score, draw_curve
 from relive.training.command.folder import (
     CHECKPOINT_FOLDER,
+    CONFIG_FILE,
     claim_folder,
     claim_numbered_folder,
     occupy,
@@ -27,6 +28,7 @@ from relive.training.command.folder import (
 )
 from relive.training.command.policy_file import POLICY_FILE, save_policy
 from relive.training.command.settings import check_resumable, parse_config
+from relive.training.files import replace_file
 from relive.training.loggers import CSVLogger
 from relive.training.trainer import check_weights, interval_passed
 
@@ -52,8 +54,8 @@ class Run:
         self._eval_env = make_env(self.env_id)
         defaults = algorithm.config_class.defaults_for(self._eval_env)
         self.config = config = parse_config(algorithm.config_class, defaults, given)
-        if resume:
-            check_resumable(parse_config(algorithm.config_class, defaults, saved), config)
+        saved_config = parse_config(algorithm.config_class, defaults, saved) if resume else config
+        check_resumable(saved_config, config)
 
         self._architecture = algorithm.describe_policy(self._eval_env, config)
         _use_threads(config.threads)
@@ -70,6 +72,8 @@ class Run:
         self._occupation = occupy(self.folder)
         try:
             self._open_files(resume)
+            if config != saved_config:
+                replace_file(self.folder / CONFIG_FILE, self._config_text().encode())
         except BaseException:
             self._occupation.close()
             raise
@@ -103,12 +107,15 @@ class Run:
         self._best_weights = state["best_weights"]
         self._started = time.perf_counter() - state["seconds"]
 
-    def _claim(self, out: Path | None) -> Path:
+    def _config_text(self) -> str:
         names = {"algorithm": self.algorithm_name, "env": self.env_id}
-        text = write_settings(names | dataclasses.asdict(self.config))
-        if out is None:
-            return claim_numbered_folder(Path("runs"), "-".join(names.values()), text)
-        return claim_folder(out, text)
+        return settings_text(names | dataclasses.asdict(self.config))
+
+    def _claim(self, out: Path | None) -> Path:
+        if out is not None:
+            return claim_folder(out, self._config_text())
+        name = f"{self.algorithm_name}-{self.env_id}"
+        return claim_numbered_folder(Path("runs"), name, self._config_text())
 
     def _open_files(self, resume: bool) -> None:
         """A killed run's metrics and policy may be ahead of its checkpoint, and are put back."""

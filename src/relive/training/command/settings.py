@@ -11,7 +11,8 @@ from relive.training.algorithms.config import RunConfig
 from relive.training.checks import check_choice
 
 _LARGEST_INTEGER = 2**63 - 1
-# These leave learning alone. The schedules span total_frames, so that is not one of them.
+_TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
+# These leave learning alone.
 _FREE_ON_RESUME = (
     "eval_interval",
     "eval_episodes",
@@ -41,10 +42,13 @@ def parse_config(
 
 
 def check_resumable(saved: RunConfig, wanted: RunConfig) -> None:
-    for key, value in dataclasses.asdict(saved).items():
-        if getattr(wanted, key) != value and key not in _FREE_ON_RESUME:
+    for key, before in dataclasses.asdict(saved).items():
+        after = getattr(wanted, key)
+        is_extension = key == "total_frames" and after > before
+        if after != before and key not in _FREE_ON_RESUME and not is_extension:
             raise ValueError(
-                f"the run has {key}={value}; a resume can change only {', '.join(_FREE_ON_RESUME)}"
+                f"the run has {key}={before}; a resume can only raise total_frames, "
+                f"and change {', '.join(_FREE_ON_RESUME)}"
             )
 
 
@@ -56,9 +60,9 @@ def _parse_integer(text: str) -> int:
 
 
 def _parse_boolean(text: str) -> bool:
-    if text.lower() not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    if text.lower() not in (*_TRUE, *_FALSE):
         raise ValueError(text)
-    return text.lower() in ("true", "yes", "on", "1")
+    return text.lower() in _TRUE
 
 
 def _parse_integers(text: str) -> tuple[int, ...]:

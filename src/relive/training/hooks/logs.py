@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensordict import TensorDictBase
 
 from relive.training.checks import check_choice, check_count
-from relive.training.keys import REWARD, Key, check_key, metric_name, read_key
+from relive.training.keys import MASK, REWARD, Key, check_key, count_steps, metric_name, read_key
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
@@ -38,7 +38,7 @@ class LogScalar:
 
     def __call__(self, batch: TensorDictBase) -> dict[str, float]:
         values = read_key(batch, self.key).float()
-        if (real := batch.get(("collector", "mask"), None)) is not None:
+        if (real := batch.get(MASK, None)) is not None:
             values = values[real]
         metrics = {self.logname: getattr(values, self.reduction)().item()}
         if self.include_std:
@@ -58,8 +58,7 @@ class CountFramesLog:
         self.frame_count = 0
 
     def __call__(self, batch: TensorDictBase) -> dict[str, float]:
-        real = batch.get(("collector", "mask"), None)
-        self.frame_count += (batch.numel() if real is None else int(real.sum())) * self.frame_skip
+        self.frame_count += count_steps(batch) * self.frame_skip
         return {"n_frames": self.frame_count, "log_pbar": self.log_pbar}
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from tensordict import TensorDictBase
 
+from relive.training.any_collector import buffer_of
 from relive.training.checks import check_count
 from relive.training.collecting.storing import store_steps
 from relive.training.keys import Key, check_keys, read_key
@@ -15,6 +16,11 @@ from relive.training.keys import Key, check_keys, read_key
 if TYPE_CHECKING:
     from relive import TensorDictReplayBuffer
     from relive.training.trainer import Trainer
+
+
+def moved(batch: TensorDictBase, device: torch.device) -> TensorDictBase:
+    """CUDA orders a copy before the kernels that follow, so the host need not wait for it."""
+    return batch.to(device, non_blocking=device.type == "cuda" or None)
 
 
 class ReplayBufferTrainer:
@@ -53,7 +59,7 @@ class ReplayBufferTrainer:
 
     def sample(self, batch: TensorDictBase) -> TensorDictBase:
         sample: TensorDictBase = self.replay_buffer.sample(self.batch_size)
-        return sample if self.device is None else sample.to(self.device)
+        return sample if self.device is None else moved(sample, self.device)
 
     def update_priority(self, batch: TensorDictBase) -> None:
         # Only a prioritized sample has weights; other buffers have nothing to update.
@@ -62,7 +68,7 @@ class ReplayBufferTrainer:
 
     def register(self, trainer: Trainer, name: str = "replay_buffer") -> None:
         trainer.register_module(name, self.replay_buffer)
-        if getattr(trainer.collector, "replay_buffer", None) is not self.replay_buffer:
+        if buffer_of(trainer.collector) is not self.replay_buffer:
             trainer.register_op("batch_process", self.extend)
         trainer.register_op("process_optim_batch", self.sample)
         trainer.register_op("post_loss", self.update_priority)

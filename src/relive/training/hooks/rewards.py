@@ -10,7 +10,7 @@ import torch
 from tensordict import TensorDictBase
 
 from relive.training.checks import check_fraction, check_positive
-from relive.training.keys import REWARD, Key, check_key, read_key
+from relive.training.keys import MASK, REWARD, Key, check_key, read_key
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
@@ -44,7 +44,7 @@ class RewardNormalizer:
 
     def update_reward_stats(self, batch: TensorDictBase) -> None:
         rewards = read_key(batch, self.reward_key).detach().cpu().double()
-        if (real := batch.get(("collector", "mask"), None)) is not None:
+        if (real := batch.get(MASK, None)) is not None:
             rewards = rewards[real.cpu()]
         if not rewards.numel():
             return

@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDictBase
 
 from relive.training.checks import check_count
+from relive.training.keys import MASK
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
@@ -94,5 +95,5 @@ def _steps_left_in_episode(batch: TensorDictBase) -> torch.Tensor:
             is_last[:, :-1] |= (values[:, 1:] != values[:, :-1]).any(-1)
     steps, lasts = torch.arange(is_last.numel()), is_last.flatten().nonzero().squeeze(-1)
     left = lasts[torch.searchsorted(lasts, steps)] - steps + 1
-    real = batch.get(("collector", "mask"), None)
+    real = batch.get(MASK, None)
     return left if real is None else left * real.cpu().flatten()
