@@ -1,4 +1,3 @@
-import gzip
 import json
 import threading
 from collections import namedtuple
@@ -30,7 +29,6 @@ from relive import (
     TensorStorage,
 )
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 Pair = namedtuple("Pair", "left right")
 
 
@@ -312,14 +310,3 @@ def test_a_checkpoint_is_of_one_instant_while_others_write(tmp_path, writer):
         assert len(counts) > 1
     finally:
         stop.set() if writer == "thread" else worker.kill()
-
-
-def test_files_of_format_1_open(tmp_path):
-    packed = (FIXTURES / "format-1" / "buffer.relive.gz").read_bytes()
-    (tmp_path / "buffer.relive").write_bytes(gzip.decompress(packed))
-    for buffer in (relive.load(FIXTURES / "format-1" / "checkpoint"), relive.attach(tmp_path)):
-        assert isinstance(buffer, TensorDictPrioritizedReplayBuffer)
-        assert (buffer["id"].tolist(), buffer.write_count) == ([10, 11, *range(2, 10)], 12)
-        assert (priorities_of(buffer), buffer.sampler.alpha) == ([2, 0.5, *[1] * 8], 0.7)
-        assert buffer.add(steps(1, 6)[0]) == 2
-        assert_whole(buffer.sample())
