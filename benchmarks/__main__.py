@@ -25,6 +25,7 @@ SUITES = (
     "checkpoints",
     "pixels",
     "distributed",
+    "accelerators",
 )
 
 

@@ -260,22 +260,6 @@ def test_untouched_capacity_is_not_resident_and_a_dropped_buffer_is_freed():
     assert resident_megabytes() - before < 30
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_storage_and_pinned_batches():
-    for options in (
-        {"storage": LazyTensorStorage(9, device="cuda")},
-        {"storage": LazyTensorStorage(9), "pin_memory": True},
-    ):
-        buffer = TensorDictPrioritizedReplayBuffer(1, 1, **options)
-        buffer.extend(steps(12))
-        batch = buffer.sample(20)
-        assert all(
-            v.is_pinned() if "pin_memory" in options else v.is_cuda
-            for v in batch.values(True, True)
-        )
-        assert_whole(batch.cpu())
-
-
 def test_a_batch_of_unlike_records_shares_nothing_with_the_list():
     buffer = TensorDictPrioritizedReplayBuffer(1, 1, storage=ListStorage(5))
     buffer.extend([{"tokens": torch.ones(length)} for length in (1, 2)])

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
-import numpy as np
 import torch
 
 from relive.buffers.collate import InPlaceSampler
+from relive.buffers.combinations import check_consuming, check_order
+from relive.buffers.delivery import delivery_for
 from relive.buffers.prefetch import Prefetcher
 from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.buffers.usage import CALLS, RETURNED, Usage
+from relive.engine.devices import Device
 from relive.engine.ring import WRITTEN
-from relive.engine.state import State
 from relive.parts import Part, is_custom, whole_number
 from relive.recipes import is_built_in, recipe_of
 from relive.samplers.base import Sampler
@@ -31,20 +32,6 @@ from relive.writers.round_robin import RoundRobinWriter
 T = TypeVar("T")
 
 ROLES = ("storage", "sampler", "sample_unit", "writer")
-
-CALLS, RETURNED, WAITS = range(3)  # words of `Usage.counts`
-
-
-class Usage(State):
-    kind = "usage"
-    follows_writes = False
-
-    def declare(self) -> None:
-        self.counts = self.array("counts", np.int64, [0, 0, 0]).data
-
-    def cleared(self) -> None:
-        if not self.ring.counters[WRITTEN]:
-            self.counts[CALLS] = self.counts[RETURNED] = 0
 
 
 def make_part(name: str, given: Any, kind: Any, default: Callable[[], T] | None = None) -> T:
@@ -86,6 +73,7 @@ class BufferCore(Part):
         transform_factory: Callable[[], Transform] | None = None,
         batch_size: int | None = None,
         dim_extend: int | None = None,
+        output_device: Device | None = None,
         checkpointer: None = None,
         generator: torch.Generator | None = None,
         consume_after_n_samples: int | None = None,
@@ -116,7 +104,7 @@ class BufferCore(Part):
         depth = whole_number("prefetch", prefetch or 0, 0)
         self._prefetcher = Prefetcher(depth) if depth else None
         self._collate_fn = self._checked_collate(collate_fn)
-        self._pin_memory = pin_memory and can_pin()
+        self._delivery = delivery_for(pin_memory, output_device)
         self._given_dim_extend = (
             None if dim_extend is None else whole_number("dim_extend", dim_extend, 0)
         )
@@ -138,9 +126,15 @@ class BufferCore(Part):
             raise TypeError(
                 f"{type(storage).__name__}.__init__ must call super().__init__(max_size)"
             )
-        _check_combination(sampler, self._unit, writer)
+        check_order(sampler, self._unit, writer)
         if sampler._consumes:
-            self._check_consuming(storage, writer)
+            check_consuming(
+                storage,
+                self._unit,
+                writer,
+                prefetch=self.prefetch,
+                dim_extend=self._given_dim_extend,
+            )
         self._discard_prefetched()
         writer.register_storage(storage)
         self._unit._bind(storage._engine)
@@ -304,19 +298,6 @@ class BufferCore(Part):
         lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)
         return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
 
-    def _check_consuming(self, storage: Storage, writer: Writer) -> None:
-        faults = {
-            "prefetch": self._prefetcher is not None,
-            "a sample unit": self._expands,
-            "more than one dimension": storage.ndim > 1 or self._given_dim_extend,
-            "a storage of your own": not isinstance(storage, BuiltinStorage) or storage._custom_set,
-            "another writer than round-robin": not isinstance(writer, RoundRobinWriter)
-            or is_custom(type(writer), "add", "extend"),
-        }
-        for fault, applies in faults.items():
-            if applies:
-                raise ValueError(f"a consuming buffer cannot have {fault}")
-
     def _use_seeds(self, seeds: Seeds) -> None:
         self._seeds = self._sampler._seeds = self._writer._seeds = self._unit._seeds = seeds
 
@@ -366,33 +347,3 @@ class BufferCore(Part):
             raise ValueError("prefetch would overwrite InPlaceSampler's output while it is in use")
         checked: Callable[[Any], Any] | None = collate_fn
         return checked
-
-
-def summed_stats(each: list[dict[str, Any]]) -> dict[str, Any]:
-    """The `stats` of several buffers as one's, for the keys that they all have."""
-    keys = [key for key in each[0] if all(stats.get(key) is not None for stats in each)]
-    total = {key: sum(stats[key] for stats in each) for key in keys if "per_insert" not in key}
-    total |= {"initialized": True, "utilization": total["size"] / total["capacity"]}
-    if "saving" in total:
-        total["saving"] = total["bytes_plain"] / max(total["bytes_held"], 1)
-    return total
-
-
-def _check_combination(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
-    for part in (sampler, unit):
-        if part._needs_order and not writer._keeps_order:
-            raise ValueError(
-                f"{type(part).__name__} reads consecutive steps, "
-                f"which {type(writer).__name__} scatters"
-            )
-    if sampler._index_is_tuple and not unit._takes_slices(flat=sampler._is_flat):
-        raise ValueError(
-            f"{type(sampler).__name__} already gives consecutive steps; use {type(unit).__name__} "
-            "with a sampler of single records"
-        )
-
-
-def can_pin() -> bool:
-    if not (available := torch.accelerator.is_available()):
-        warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
-    return available

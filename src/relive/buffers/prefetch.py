@@ -20,16 +20,18 @@ from queue import SimpleQueue
 import torch
 
 from relive.buffers.batch import Batch
+from relive.engine.devices import this_stream
 
 _EXIT_SECONDS = 5
 
 
 class Job:
-    def __init__(self, batch: Batch, complete: Callable[[Batch], object] | None) -> None:
+    def __init__(self, batch: Batch, complete: Callable[[Batch], object]) -> None:
         self.batch = batch
-        self._complete = complete
+        self._complete: Callable[[Batch], object] | None = complete
         self._error: Exception | None = None
         self._grad_enabled = torch.is_grad_enabled()
+        self._stream = this_stream()
         self._lock = threading.Lock()
 
     def run(self) -> bool:
@@ -39,7 +41,7 @@ class Job:
             if complete is not None:
                 self._error = RuntimeError("the making of this batch was interrupted")
                 try:
-                    with torch.set_grad_enabled(self._grad_enabled):
+                    with torch.set_grad_enabled(self._grad_enabled), self._stream:
                         complete(self.batch)
                     self._error = None
                 except Exception as error:

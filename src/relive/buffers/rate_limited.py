@@ -8,8 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from relive.buffers.batch import Batch
-from relive.buffers.core import RETURNED, WAITS
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.usage import RETURNED, WAITS
 from relive.buffers.waiting import Event, when_ready
 from relive.engine.columns import ONE_STEP
 from relive.parts import whole_number

@@ -29,6 +29,7 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
         transform_factory: a function that returns the transform.
         batch_size: the default for `sample`; iteration needs it.
         dim_extend: the dimension of `extend`'s input that counts steps.
+        output_device: where batches go after the transforms; with `prefetch`, ahead of time.
         generator: the source of randomness; by default torch's global generator.
         consume_after_n_samples: short for `sampler=ConsumingSampler(n)`.
         shared: call `share`, so that other processes can use the buffer.

@@ -8,12 +8,12 @@ from contextlib import suppress
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from torch import Tensor
-
 from relive.buffers.batch import PENDING, Batch
-from relive.buffers.core import CALLS, RETURNED, WAITS, BufferCore
+from relive.buffers.core import BufferCore
 from relive.buffers.prefetch import Job, Prefetcher
+from relive.buffers.usage import CALLS, RETURNED, WAITS
 from relive.buffers.waiting import Cancelled, Event, when_ready
+from relive.engine.devices import CPU, send
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import as_path, is_batched, is_key, lookup, map_tensors
@@ -44,7 +44,7 @@ class Sampling(BufferCore):
         seconds, and `RuntimeError` once `cancel_event` is set.
         """
         batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
-        return (batch.data, batch.info) if return_info else batch.data
+        return (batch.data, self._info_of(batch)) if return_info else batch.data
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         """Whether `sample` would give a batch now."""
@@ -293,8 +293,15 @@ class Sampling(BufferCore):
             batch.data.names = [None, self._sampler._time_name, *batch.data.names[2:]]
         if self._transform._on_read:
             batch.data = self._annotate(self._transform(batch.data), batch, again=True)
-        if self._pin_memory:
-            batch.data = map_tensors(batch.data, pinned)
+        if self._delivery is not None:
+            batch.data = self._delivery(batch.data, ahead=self._prefetcher is not None)
+
+    def _info_of(self, batch: Batch) -> Any:
+        """The info as users get it: on the batch's device."""
+        device = (self._delivery and self._delivery.device) or self._engine.columns.device
+        if device is None or device is CPU:
+            return batch.info
+        return map_tensors(batch.info, lambda tensor: send(tensor, device))
 
     def _collate(self, data: Any, dims: int = 1) -> Any:
         if self._collate_fn is not None:
@@ -317,7 +324,3 @@ class Sampling(BufferCore):
             message = f"sampling {asked} records from a buffer with batch_size={self._batch_size}"
             warnings.warn(message, stacklevel=4)
         return asked
-
-
-def pinned(tensor: Tensor) -> Tensor:
-    return tensor.pin_memory() if tensor.is_cpu else tensor

@@ -12,12 +12,15 @@ import torch
 from torch import Tensor
 
 from relive.buffers.batch import Batch
-from relive.buffers.core import CALLS, RETURNED, BufferCore
+from relive.buffers.core import BufferCore
+from relive.buffers.delivery import Delivery
 from relive.buffers.prefetch import Job
+from relive.buffers.usage import CALLS, RETURNED
 from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
 from relive.checkpoint.saves import Save, blaming
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
+from relive.engine.devices import CPU
 from relive.engine.items import private_copy
 from relive.engine.store import MID_CALL_MESSAGE, Store
 from relive.parts import Part, is_custom, whole_number
@@ -161,12 +164,30 @@ class Saving(BufferCore):
                 if all(job in done for job in jobs):
                     batches = (job.batch for job in jobs if done[job])
                     yield [
-                        {name: getattr(batch, name) for name in _BATCH_FIELDS}
+                        self._as_saved(batch)
                         for batch in batches
                         if not store.ring.cleared_since(batch.chosen_at)
                     ]
                     return
             done = {job: job.run() for job in jobs}
+
+    def _as_saved(self, batch: Batch) -> dict[str, Any]:
+        saved = {name: getattr(batch, name) for name in _BATCH_FIELDS}
+        if (delivery := self._placing()) is not None:
+            saved["data"] = delivery.taken_back(batch.data)
+        return saved
+
+    def _deliver_again(self, batch: Batch) -> None:
+        if (delivery := self._placing()) is not None:
+            batch.data = delivery(batch.data)
+
+    def _placing(self) -> Delivery | None:
+        """What decides where a batch lies, unless that is left to the user's code."""
+        device = self._engine.columns.device
+        has_code = self._transform._on_read or self._collate_fn is not None
+        if self._delivery is not None or device in (None, CPU) or has_code:
+            return self._delivery
+        return Delivery(device=device)
 
     @contextmanager
     def _undoing_own_parts(self) -> Iterator[None]:
@@ -184,7 +205,8 @@ class Saving(BufferCore):
         self._discard_prefetched()
         if self._prefetcher is not None:
             now = self._engine.ring.now()
-            self._prefetcher.jobs.extend(Job(Batch(**b, chosen_at=now), None) for b in prefetched)
+            batches = (Batch(**saved, chosen_at=now) for saved in prefetched)
+            self._prefetcher.jobs.extend(Job(batch, self._deliver_again) for batch in batches)
 
     def _snapshot_all(
         self, storage: dict[str, Any], prefetched: list[dict[str, Any]]

@@ -90,7 +90,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             )
             if not include_info:
                 data = data.exclude(*(key for key in batch.info if key in _EXTRA_INFO))
-        return (data, batch.info) if return_info else data
+        return (data, self._info_of(batch)) if return_info else data
 
     def update_tensordict_priority(self, data: Any) -> None:
         """Set the priorities of a sampled batch to its `priority_key`, or else the default.

@@ -30,6 +30,7 @@ from relive.checkpoint import chunks
 from relive.checkpoint.folder import CheckpointError, FolderReader, FolderWriter
 from relive.checkpoint.tables import Pieces, StoredTable, TableWriter, describe_table
 from relive.engine.convert import dtype_name, dtype_named
+from relive.engine.devices import if_present
 from relive.engine.structure import find_class, is_batched, remember_class
 
 # A longer list is cut into pages, a chunk each, so that the manifest stays small.
@@ -209,7 +210,9 @@ class Decoder:
                 "device": device,
                 "class": name,
             }:
-                made = TensorDict(self.decode(entries), batch, device=device, names=names)
+                made = TensorDict(
+                    self.decode(entries), batch, device=device and if_present(device), names=names
+                )
                 return made if name is None else find_class(name).from_tensordict(made)
             case "pickle", data:
                 if not self._allow_pickle:
@@ -226,7 +229,7 @@ class Decoder:
         else:
             stored = self._small[str(description["number"])]
             tensor = chunks.unpack(stored, dtype_named(description["dtype"]), description["shape"])
-        return tensor.to(description["device"]) if "device" in description else tensor
+        return tensor.to(if_present(description["device"])) if "device" in description else tensor
 
 
 def _rough_bytes(value: Any, depth: int = 0) -> int:

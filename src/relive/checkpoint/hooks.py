@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from relive.engine.devices import CPU
 from relive.engine.items import private_copy
 from relive.engine.schema import conform, from_json, split_records, to_json
 from relive.engine.structure import builder, leaves, map_tree
-from relive.engine.tensordicts import CPU
 
 Hook = Callable[..., Any]
 NO_HOOKS_MESSAGE = "a FrameStorage takes no hooks, which would need every stack in memory"

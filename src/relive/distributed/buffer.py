@@ -8,10 +8,9 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar, cast
 
-from relive.buffers.core import can_pin
+from relive.buffers.delivery import delivery_for
 from relive.buffers.exporting import Exporter
 from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.sampling import pinned
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.buffers.trajectory import Trajectory
 from relive.buffers.waiting import Cancelled, Event, deadline_after, retried
@@ -27,7 +26,7 @@ from relive.distributed.methods import METHODS, Effect
 from relive.distributed.remote_parts import RemotePart
 from relive.distributed.shard import ITSELF, Outdated
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import NestedKey, lookup, map_tensors
+from relive.engine.structure import NestedKey, lookup
 from relive.parts import whole_number
 from relive.seeds import Seeds
 
@@ -92,7 +91,9 @@ class RayReplayBuffer(ReplayBuffer):
             )
         placing = actor_options(remote_config, whole_number("num_shards", num_shards))
         depth = whole_number("prefetch", options.pop("prefetch", None) or 0, 0)
-        self._pin_memory = options.pop("pin_memory", False) and can_pin()
+        self._delivery = delivery_for(
+            options.pop("pin_memory", False), options.pop("output_device", None)
+        )
         seeds = Seeds(options.pop("generator", None))
         make = functools.partial(
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
@@ -183,7 +184,7 @@ class RayReplayBuffer(ReplayBuffer):
             return backend.request_batches(1, size, return_info, own, ahead=False)()[0]
 
         sample, self._ran_out = retried(attempt, timeout, cancel_event) if wait else attempt()
-        return map_tensors(sample, pinned) if self._pin_memory else sample
+        return sample if self._delivery is None else self._delivery(sample)
 
     def wait_until_sampleable(
         self,

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.buffers.batch import PENDING
-from relive.buffers.core import CALLS
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.usage import CALLS
 from relive.distributed.joining import joined
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import is_batched

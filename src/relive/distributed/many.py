@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.buffers.core import summed_stats
 from relive.buffers.updates import ConditionalUpdateResult, entries_in
+from relive.buffers.usage import summed_stats
 from relive.distributed import draws
 from relive.distributed.backends import Batches, OneShard
 from relive.distributed.joining import joined

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.engine.devices import CPU
 from relive.engine.tensordicts import (
-    CPU,
     DICT_HOLDER,
     entries_of_tensordict,
     names_of_tensordict,

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from relive.engine.arena import Arena
@@ -35,6 +36,7 @@ class Columns(ABC):
     """The store calls these with its lock held. Only `write` and `write_at` touch records."""
 
     grows: ClassVar[bool] = True  # whether slots are allocated as they are needed
+    device: torch.device | None = None  # of the records, if they have one
     record_bytes = 0
     readable = True
     # Gives rows ready to write, if its data needs neither converting nor explaining.

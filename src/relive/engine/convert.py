@@ -70,7 +70,7 @@ def cast(tensor: Tensor, dtype: torch.dtype, path: Path) -> Tensor:
             raise ValueError(f"{expected}; got {dtype_name(tensor.dtype)}")
         return tensor.to(dtype)
     result = tensor.to(dtype)
-    if tensor.numel() == 0 or dtype.is_complex:
+    if tensor.numel() == 0 or dtype.is_complex or _always_fits(tensor.dtype, dtype):
         return result
     # NumPy compares every integer dtype, and is the quicker on small arrays.
     source = tensor.cpu()
@@ -87,6 +87,13 @@ def cast(tensor: Tensor, dtype: torch.dtype, path: Path) -> Tensor:
     if lost:
         raise ValueError(f"{expected}, which cannot represent {lost[0]!r}")
     return result
+
+
+def _always_fits(source: torch.dtype, target: torch.dtype) -> bool:
+    if source is torch.bool or not target.is_floating_point:
+        return source is torch.bool
+    limits = torch.finfo(source) if source.is_floating_point else torch.iinfo(source)
+    return limits.max <= torch.finfo(target).max
 
 
 def to_slots(index: Any) -> Tensor:

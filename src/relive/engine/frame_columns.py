@@ -13,6 +13,7 @@ from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Change, Checked
+from relive.engine.devices import CPU
 from relive.engine.frame_pool import MAX_FRAME_BYTES, PREFIX, FramePool, Stacks
 from relive.engine.frame_table import FrameTable
 from relive.engine.memory import describe_size
@@ -20,7 +21,6 @@ from relive.engine.ring import Ring
 from relive.engine.schema import from_json
 from relive.engine.structure import Path, describe, leaves, map_tree
 from relive.engine.tensor_columns import TensorColumns
-from relive.engine.tensordicts import CPU
 
 OPTIONS_KEY = "frames"  # in the manifest, and in a snapshot
 _LAYOUT = ("keys", "stack_dim", "codec")

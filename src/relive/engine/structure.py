@@ -208,20 +208,26 @@ def take(data: Any, index: Any) -> Any:
 
 
 def map_tensors(
-    data: Any, change: Callable[[Tensor], Tensor], change_array: Callable[[Any], Any] | None = None
+    data: Any,
+    change: Callable[[Tensor], Tensor],
+    change_array: Callable[[Any], Any] | None = None,
+    device: torch.device | None = None,
 ) -> Any:
-    """A copy of the containers in `data`, with every tensor changed and all else kept."""
+    """A copy of the containers in `data`, with every tensor changed and all else kept.
+
+    `device` is where `change` puts the tensors, if it moves them.
+    """
     if isinstance(data, Tensor):
         return change(data)
     if isinstance(data, np.ndarray) and change_array is not None:
         return change_array(data)
     if is_batched(data):
-        return data.apply(change, filter_empty=False)
+        return data.apply(change, filter_empty=False, **{"device": device} if device else {})
     if type(data) in (dict, OrderedDict):
         return type(data)(
-            (k, map_tensors(value, change, change_array)) for k, value in data.items()
+            (k, map_tensors(v, change, change_array, device)) for k, v in data.items()
         )
     if type(data) in (tuple, list) or (isinstance(data, tuple) and hasattr(data, "_make")):
         make = getattr(data, "_make", type(data))
-        return make(map_tensors(value, change, change_array) for value in data)
+        return make(map_tensors(value, change, change_array, device) for value in data)
     return data

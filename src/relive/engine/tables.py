@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY, Field
 from relive.engine.structure import MAPPING_KINDS, Branch, builder, leaves, map_tree
 from relive.engine.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
+from relive.engine.torch_table import TorchTable
 
 # Fields up to this size share a row, so that a record costs few cache misses. Larger ones
 # keep an array each, so that their views are contiguous.
@@ -92,57 +92,3 @@ class Reader:
         values, at = self._table.read_some(slots, stored, self._others), self._later[0]
         values[at:at] = self._table.read_some(next_slots, stored, self._later)
         return self.build(values, slots.shape)
-
-
-class _TorchRows:
-    def __init__(self, values: list[Tensor | None], records: int, patch: bool) -> None:
-        self.values, self.records, self.patch = values, records, patch
-
-    def __len__(self) -> int:
-        return self.records
-
-
-class TorchTable:
-    """`_native.Table` in torch operations, for accelerators and for unusual strides."""
-
-    def __init__(self, tensors: list[Tensor], ring: Ring) -> None:
-        self._tensors = tensors
-        self._ring = ring
-
-    def match(self, data: Any, step_axis: int) -> None:
-        return None
-
-    def match_fields(self, fields: list[Tensor | None], records: int, patch: bool) -> _TorchRows:
-        pairs = zip(fields, self._tensors, strict=True)
-        values = [None if v is None else v.to(tensor.device, copy=True) for v, tensor in pairs]
-        return _TorchRows(values, records, patch)
-
-    def write(self, rows: _TorchRows, first: int) -> None:
-        self.write_at(rows, _native.consecutive(first, len(rows), self._ring.capacity))
-
-    def write_at(self, rows: _TorchRows, slots: Tensor) -> None:
-        # torch leaves open which of several writes to one slot wins.
-        unique, from_end = np.unique(slots.numpy().ravel()[::-1], return_index=True)
-        records = torch.from_numpy(len(rows) - 1 - from_end[unique >= 0])
-        places = self._places(torch.from_numpy(unique[unique >= 0]))
-        for tensor, value in zip(self._tensors, rows.values, strict=True):
-            target = tensor.data  # so that our own writes do not count as edits of a view
-            if value is not None:
-                target[places] = value[records]
-            elif not rows.patch:
-                target[places] = 0
-
-    def read(self, slots: Tensor, stored: int) -> list[Tensor]:
-        return self.read_some(slots, stored, range(len(self._tensors)))
-
-    def read_some(self, slots: Tensor, stored: int, chosen: Iterable[int]) -> list[Tensor]:
-        tensors = [self._tensors[number] for number in chosen]
-        outside = slots[(slots < 0) | (slots >= stored)]
-        if len(outside):
-            raise IndexError(f"index {int(outside[0])} is outside the {stored} stored records")
-        places, ndim = self._places(slots.reshape(-1)), self._ring.ndim
-        return [t[places].contiguous().view((*slots.shape, *t.shape[ndim:])) for t in tensors]
-
-    def _places(self, slots: Tensor) -> tuple[Tensor, ...]:
-        coordinates = _native.unravel(slots, self._ring.lane_shape)
-        return coordinates.to(self._tensors[0].device).unbind(-1)

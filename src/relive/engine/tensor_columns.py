@@ -17,6 +17,7 @@ from torch.utils.dlpack import from_dlpack
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Change, Checked, Columns, match_nothing
+from relive.engine.devices import CPU
 from relive.engine.ring import VIEWED, Ring, period_of
 from relive.engine.schema import (
     INDEX_KEY,
@@ -36,8 +37,8 @@ from relive.engine.structure import (
     find_class,
     leaves,
 )
-from relive.engine.tables import Reader, TorchTable, column_in, copy_fields, make_table, pack
-from relive.engine.tensordicts import CPU
+from relive.engine.tables import Reader, column_in, copy_fields, make_table, pack
+from relive.engine.torch_table import TorchTable
 
 
 class TensorColumns(Columns):

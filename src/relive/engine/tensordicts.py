@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 
+from relive.engine.devices import CPU, send
+
 Entries = dict[Any, Any]
 ENTRIES_ATTRIBUTE = "_tensordict"
-CPU = torch.device("cpu")
 
 
 def _new_checked(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
@@ -71,6 +73,9 @@ def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:
 def put_entry(batch: Any, key: Any, value: Any, lead_dims: int) -> None:
     """Add a value for each record to a batch of ours, repeated over its further dimensions."""
     size = batch.batch_size
+    if (device := batch.device) not in (None, CPU):
+        is_tensor, change = isinstance(value, torch.Tensor), functools.partial(send, device=device)
+        value = change(value) if is_tensor else value.apply(change, device=device)
     if -1 in size and batch.stack_dim < lead_dims:  # records of unlike batch sizes
         for member, own in zip(batch.tensordicts, value.unbind(batch.stack_dim), strict=True):
             put_entry(member, key, own, lead_dims - 1)

@@ -10,9 +10,9 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from relive.buffers.batch import Batch
-from relive.buffers.core import summed_stats
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.buffers.usage import summed_stats
 from relive.buffers.waiting import Event
 from relive.checkpoint.saves import Save
 from relive.engine.items import private_copy, stack

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from relive.engine.devices import CPU
 from relive.engine.files import admit_others, open_buffer_file
 from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns
 from relive.engine.store import Store
 from relive.engine.tensor_columns import TensorColumns
-from relive.engine.tensordicts import CPU
 from relive.storages.frames import FrameStorage
 from relive.storages.tensors import LazyMemmapStorage
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_tensor
+from relive.engine.devices import CPU, Device, resolve
 from relive.engine.files import buffer_folder, create_buffer_file
 from relive.engine.memory import FileMemory
 from relive.engine.object_columns import with_entry
@@ -20,17 +21,13 @@ from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.schema import INDEX_KEY, split_records
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
-from relive.engine.tensordicts import CPU
 from relive.recipes import recipe_of
 from relive.storages.builtin import BuiltinStorage
 
-Device = torch.device | str | int
-
 
 def _resolve(device: Device | None) -> torch.device | None:
-    """None stands for "auto". Allocating settles "cuda" to one GPU, and fails early without one."""
-    resolved = None if device in (None, "auto") else torch.empty(0, device=device).device
-    return CPU if resolved == CPU else resolved  # one object, as identity is the quickest test
+    """None stands for "auto"."""
+    return None if device is None or device == "auto" else resolve(device)
 
 
 class TensorStorage(BuiltinStorage):
@@ -201,7 +198,7 @@ class LazyMemmapStorage(LazyTensorStorage):
             raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
         self._check_size(max_size, ndim)
         self.scratch_dir, memory = open_file(scratch_dir, existsok, named=not auto_cleanup)
-        self._start(max_size, ndim, TensorColumns(_resolve("cpu")), memory)
+        self._start(max_size, ndim, TensorColumns(CPU), memory)
 
 
 def open_file(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine import boundaries
-from relive.engine.convert import to_scores
+from relive.engine.devices import send
 from relive.engine.episodes import Episodes
 from relive.engine.items import stack
 from relive.engine.tensordicts import replace_entry
@@ -19,6 +19,7 @@ from relive.units.base import EpisodeUnit, Expansion
 
 _REWARD = ("next", "reward")
 _MOST_STEPS = 10_000
+_NATIVE_DTYPES = (torch.float32, torch.float64)
 
 
 class NStep(EpisodeUnit):
@@ -59,12 +60,12 @@ class NStep(EpisodeUnit):
             raise boundaries.MissingKey(f"NStep needs the rewards under {_REWARD}")
         if type(rewards) is not Tensor:
             rewards = torch.as_tensor(stack(rewards) if isinstance(rewards, list) else rewards)
-        returns, gamma, steps, last = _native.discount(
-            to_scores(rewards, _REWARD), slots, real, self.n, self.gamma
+        if not rewards.is_floating_point():
+            rewards = rewards.to(torch.get_default_dtype())
+        is_native = rewards.is_cpu and rewards.dtype in _NATIVE_DTYPES
+        returns, gamma, steps, last = (_native.discount if is_native else _discount)(
+            rewards.contiguous(), slots, real, self.n, self.gamma
         )
-        if returns.dtype is not rewards.dtype or not rewards.is_cpu:
-            dtype = rewards.dtype if rewards.is_floating_point() else torch.get_default_dtype()
-            returns, gamma = returns.to(rewards.device, dtype), gamma.to(dtype)
         return Expansion(
             anchors, info | {"steps_to_next_obs": steps, "gamma": gamma}, slots, last, returns
         )
@@ -72,3 +73,18 @@ class NStep(EpisodeUnit):
     def _finish(self, data: Any, extra: Tensor) -> Any:
         replace_entry(data, _REWARD, extra)
         return data
+
+
+def _discount(
+    rewards: Tensor, slots: Tensor, real: Tensor, n: int, gamma: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`_native.discount` for any float dtype, leaving the rewards on their device."""
+    real, windows = real.view(-1, n), rewards.view(len(slots) // n, n, *rewards.shape[1:])
+    steps, spread = real.sum(1), (-1, n, *[1] * (rewards.ndim - 1))
+    powers = gamma ** torch.arange(n + 1, dtype=torch.float64)
+    precise = torch.promote_types(rewards.dtype, torch.float32)
+    weights = send(powers[:n].to(precise), rewards.device).view(spread)
+    # Padding repeats the last reward, which a weight of zero would not cancel if it is infinite.
+    terms = torch.where(send(real, rewards.device).view(spread), windows * weights, 0)
+    returns, discounts = terms.sum(1).to(rewards.dtype), powers[steps].to(rewards.dtype)
+    return returns, discounts, steps, slots[n - 1 :: n].contiguous()
