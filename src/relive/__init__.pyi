@@ -22,7 +22,7 @@ from .dataloader import StorageDataset as StorageDataset
 from .dataloader import tensordict_collate as tensordict_collate
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
-from .datasets.offline import prefill_replay_buffer as prefill_replay_buffer
+from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer
 from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
 from .distributed.collector import RayCollector as RayCollector
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer

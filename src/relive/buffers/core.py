@@ -12,7 +12,7 @@ from relive.buffers.collate import InPlaceSampler
 from relive.buffers.combinations import check_consuming, check_order
 from relive.buffers.delivery import delivery_for
 from relive.buffers.prefetch import Prefetcher
-from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.buffers.transforms import Compose, Inverted, Transform, chain_of
 from relive.buffers.usage import CALLS, RETURNED, Usage
 from relive.engine.devices import Device
 from relive.engine.ring import WRITTEN
@@ -98,8 +98,7 @@ class BufferCore(Part):
             raise TypeError("pass transform or transform_factory, not both")
         if transform_factory is not None:
             transform = transform_factory()
-        chain = () if transform is None else (transform,)
-        self._transform = transform if isinstance(transform, Compose) else Compose(*chain)
+        self._transform = chain_of(transform)
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         depth = whole_number("prefetch", prefetch or 0, 0)
         self._prefetcher = Prefetcher(depth) if depth else None

@@ -1,34 +1,21 @@
-"""A buffer's read pipeline: choose, gather, collate, annotate, transform."""
+"""A buffer's methods that give records: sampling, iterating and indexing."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
-from relive.buffers.batch import PENDING, Batch
-from relive.buffers.core import BufferCore
-from relive.buffers.prefetch import Job, Prefetcher
-from relive.buffers.usage import CALLS, RETURNED, WAITS
+from relive.buffers.reading import Reading
 from relive.buffers.waiting import Cancelled, Event, when_ready
-from relive.engine.devices import CPU, send
-from relive.engine.items import private_copy, stack
-from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import as_path, is_batched, is_key, lookup, map_tensors
-from relive.parts import UNBOUNDED, is_custom, whole_number
-from relive.positions import GENERATION_KEY
+from relive.engine.items import private_copy
+from relive.engine.structure import as_path, is_key, lookup
 
 if TYPE_CHECKING:
     from relive.dataloader import ReplayBufferDataset
 
-_LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 
-
-class Sampling(BufferCore):
-    _annotates: ClassVar[bool] = False  # whether `_annotate` adds the index anyway
-
+class Sampling(Reading):
     def sample(
         self,
         batch_size: int | None = None,
@@ -116,211 +103,3 @@ class Sampling(BufferCore):
         if not (isinstance(index, Integral) or getattr(index, "ndim", 1) == 0):
             data = self._collate(data)
         return self._transform(data)
-
-    def _sample(self, size: int | None, wait: tuple[float | None, Event | None] | None) -> Batch:
-        if (
-            type(size) is not int
-            or not 0 <= size < UNBOUNDED
-            or self._batch_size not in (None, size)
-        ):
-            size = self._size_of_batch(size)
-        return self._sample_exactly(size, wait)
-
-    def _sample_exactly(self, size: int, wait: tuple[float | None, Event | None] | None) -> Batch:
-        if wait is None:
-            with self._engine.lock:
-                started = self._start(size)
-        else:
-            started = self._start_when_ready(size, *wait)
-        if isinstance(started, Job):
-            started = started.result()
-        else:
-            self._complete(started)
-        self._ran_out = started.ran_out
-        return started
-
-    def _start(self, size: int) -> Batch | Job:
-        """The part of sampling that needs the lock."""
-        if self._guards_sampling:
-            self._check_alive()
-            self._check_process()
-        if self._prefetcher is not None:
-            return self._take_prefetched(self._prefetcher, size)
-        batch = self._choose(size)
-        is_short = batch.slots.numel() * self._engine.columns.record_bytes < _LONG_COPY_BYTES
-        if is_short or self._sampler._consumes:  # whose slots the next write would take
-            batch.data = self._read(batch)
-        self._count(batch)
-        return batch
-
-    def _start_when_ready(
-        self, size: int, timeout: float | None, cancel_event: Event | None
-    ) -> Batch | Job:
-        first_look = True
-
-        def obstacle() -> str | None:
-            nonlocal first_look
-            if (awaited := self._obstacle(size)) is not None:
-                self._check_alive()
-            self._state_in(self._engine).counts[WAITS] += first_look and awaited is not None
-            first_look = False
-            return awaited
-
-        return when_ready(self._engine, obstacle, lambda: self._start(size), timeout, cancel_event)
-
-    def _check_alive(self) -> None:
-        if not self._alive:
-            raise Cancelled("this buffer was shut down, and cannot be sampled")
-
-    def _obstacle(self, size: int) -> str | None:
-        """With the lock held, what must come before there can be a batch."""
-        sampler = self._sampler
-        if is_custom(type(sampler), "can_sample") and not sampler.can_sample(self._storage, size):
-            return f"{type(sampler).__name__}.can_sample to be true"
-        return sampler._obstacle(self._storage, size)
-
-    def _sampling_has_state(self) -> bool:
-        """Whether a batch depends on those before it, or on more than the records."""
-        return self._sampler._draws_have_state
-
-    def _take_prefetched(self, prefetcher: Prefetcher, size: int) -> Job:
-        store, sampler = self._engine, self._sampler
-        jobs = prefetcher.jobs
-        if jobs and store.ring.cleared_since(jobs[0].batch.chosen_at):
-            self._discard_prefetched()
-        if jobs and jobs[0].batch.size != size:
-            if sampler._has_epochs:
-                raise ValueError(
-                    f"batches of {jobs[0].batch.size} were prefetched; sampling {size} now "
-                    "would leave their records out of the epoch"
-                )
-            self._discard_prefetched()
-        job = jobs.popleft() if jobs else self._put_off(size)
-        self._count(job.batch)
-        # The next epoch is not begun, as its length is not known yet. A sampler that cannot
-        # choose now raises when the caller gets that far.
-        with suppress(Exception):
-            while len(jobs) < prefetcher.depth and not (jobs[-1] if jobs else job).batch.ran_out:
-                prefetcher.submit(self._put_off(size))
-        sampler._ran_out = job.batch.ran_out
-        return job
-
-    def _put_off(self, size: int) -> Job:
-        batch = self._choose(size)
-
-        def gather_before_write() -> None:
-            with suppress(Exception):  # the job meets it again, and reports it
-                self._gather(batch)
-
-        self._engine.gathers[batch] = gather_before_write
-        return Job(batch, self._complete)
-
-    def _choose(self, size: int) -> Batch:
-        sampler = self._sampler
-        slots, info = sampler._draw(self._storage, size)
-        ring = self._engine.ring
-        if self._writer.track_generations:
-            info[GENERATION_KEY] = ring.generations(slots)
-        batch = Batch(size, slots, info, sampler.ran_out, ring.now())
-        if self._expands:
-            expansion = self._unit._expand(self._storage, slots, info)
-            batch.slots, batch.info = expansion.slots, expansion.info
-            batch.next_slots, batch.extra = expansion.next_slots, expansion.extra
-        batch.info[INDEX_KEY] = sampler._index_of(batch.slots, ring)
-        return batch
-
-    def _read(self, batch: Batch) -> Any:
-        with_index = not self._annotates or self._collate_fn is not None
-        return self._storage._read(batch.slots, batch.next_slots, with_index)
-
-    def _gather(self, batch: Batch) -> None:
-        """With the lock held, read a batch that was chosen before the lock was last let go."""
-        if batch.data is not PENDING:
-            return
-        ring = self._engine.ring
-        if not batch.is_intact(ring):
-            blind = self._sampler._chooses_blindly and not self._expands
-            if not blind or ring.cleared_since(batch.chosen_at):
-                again = self._choose(batch.size)
-                batch.slots, batch.info = again.slots, again.info
-                batch.next_slots, batch.extra = again.next_slots, again.extra
-                batch.ran_out |= again.ran_out
-            elif GENERATION_KEY in batch.info:
-                batch.info[GENERATION_KEY] = ring.generations(batch.slots)
-        batch.data = self._read(batch)
-
-    def _gather_unlocked(self, batch: Batch) -> None:
-        """Copy while others use the buffer; again under the lock if they wrote those records."""
-        store, data = self._engine, PENDING
-        try:
-            with store.lock:
-                wanted = batch.data is PENDING and batch.is_intact(store.ring)
-                read = (
-                    self._storage._unlocked_reader(batch.slots, batch.next_slots)
-                    if wanted
-                    else None
-                )
-            if read is not None:
-                with suppress(ValueError):  # a frame that was evicted meanwhile may not decode
-                    data = read()
-            with store.lock:
-                if batch.data is PENDING and batch.is_intact(store.ring):
-                    batch.data = data
-                self._gather(batch)
-        finally:
-            store.gathers.pop(batch, None)
-
-    def _count(self, batch: Batch) -> None:
-        counts = self._state_in(self._engine).counts
-        counts[CALLS] += 1
-        counts[RETURNED] += batch.slots.numel()
-
-    def _complete(self, batch: Batch) -> None:
-        if batch.data is PENDING:
-            self._gather_unlocked(batch)
-        if self._collate_fn is None and self._storage._lists_records:
-            batch.data = self._collate(batch.data, batch.slots.ndim)
-        if batch.extra is not None:
-            if type(batch.data) is list:
-                raise TypeError(
-                    "n-step and hindsight change a stacked batch; use a transform, not a collate_fn"
-                )
-            batch.data = self._unit._finish(batch.data, batch.extra)
-        if self._collate_fn is not None:
-            batch.data = self._collate_fn(batch.data)
-        batch.data = self._annotate(batch.data, batch)
-        if self._sampler._time_name is not None and is_batched(batch.data):
-            batch.data.names = [None, self._sampler._time_name, *batch.data.names[2:]]
-        if self._transform._on_read:
-            batch.data = self._annotate(self._transform(batch.data), batch, again=True)
-        if self._delivery is not None:
-            batch.data = self._delivery(batch.data, ahead=self._prefetcher is not None)
-
-    def _info_of(self, batch: Batch) -> Any:
-        """The info as users get it: on the batch's device."""
-        device = (self._delivery and self._delivery.device) or self._engine.columns.device
-        if device is None or device is CPU:
-            return batch.info
-        return map_tensors(batch.info, lambda tensor: send(tensor, device))
-
-    def _collate(self, data: Any, dims: int = 1) -> Any:
-        if self._collate_fn is not None:
-            return self._collate_fn(data)
-        if type(data) is not list or not self._storage._lists_records:
-            return data
-        return stack(data if dims == 1 else [self._collate(part, dims - 1) for part in data])
-
-    def _annotate(self, data: Any, batch: Batch, *, again: bool = False) -> Any:
-        """Copy the batch's info into `data`; `again`, only what a transform dropped."""
-        return data
-
-    def _size_of_batch(self, asked: int | None, *, warn: bool = True) -> int:
-        if asked is None:
-            if self._batch_size is None:
-                raise RuntimeError("no batch size: pass batch_size to the buffer or to sample")
-            return self._batch_size
-        asked = whole_number("batch_size", asked, 0)
-        if warn and self._batch_size not in (None, asked):
-            message = f"sampling {asked} records from a buffer with batch_size={self._batch_size}"
-            warnings.warn(message, stacklevel=4)
-        return asked

@@ -28,7 +28,7 @@ from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.writers.base import Writer
 from relive.writers.round_robin import TensorDictRoundRobinWriter
 
-_EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)
+EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)  # not with include_info=False
 
 
 class TensorDictReplayBuffer(ReplayBuffer):
@@ -89,7 +89,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 "include_info is deprecated: batches hold their info by default", stacklevel=2
             )
             if not include_info:
-                data = data.exclude(*(key for key in batch.info if key in _EXTRA_INFO))
+                data = data.exclude(*(key for key in batch.info if key in EXTRA_INFO))
         return (data, self._info_of(batch)) if return_info else data
 
     def update_tensordict_priority(self, data: Any) -> None:

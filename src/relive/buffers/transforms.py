@@ -84,6 +84,12 @@ class Compose:
         return f"Compose({', '.join(map(repr, self.transforms))})"
 
 
+def chain_of(transform: Transform | None) -> Compose:
+    if isinstance(transform, Compose):
+        return transform
+    return Compose() if transform is None else Compose(transform)
+
+
 class Inverted:
     """A transform applied on write; its `inv`, if it has one, is applied on read."""
 

@@ -27,7 +27,8 @@ from tensordict import (
 from torch import Tensor
 
 from relive.checkpoint import chunks
-from relive.checkpoint.folder import CheckpointError, FolderReader, FolderWriter
+from relive.checkpoint.folder import CheckpointError, FolderReader
+from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.tables import Pieces, StoredTable, TableWriter, describe_table
 from relive.engine.convert import dtype_name, dtype_named
 from relive.engine.devices import if_present

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from relive.checkpoint.codec import Decoder, Encoder, WrittenPage, WrittenTable
-from relive.checkpoint.folder import CheckpointError, FolderWriter, PathLike, reading, writing
+from relive.checkpoint.folder import CheckpointError, PathLike, reading
+from relive.checkpoint.folder_writer import FolderWriter, writing
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.store import Store
 

@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 
 from relive.checkpoint.chunks import describe_tensor, pack, unpack
-from relive.checkpoint.folder import CheckpointError, FolderReader, FolderWriter, chunk_name
+from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
+from relive.checkpoint.folder_writer import FolderWriter
 from relive.engine.convert import dtype_named
 
 Pieces = dict[tuple[int, int], tuple[str, str | None]]  # chunk and patch, by range of rows

@@ -13,11 +13,10 @@ from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.transforms import Compose, Transform
+from relive.buffers.transforms import Transform, chain_of
 from relive.checkpoint.saves import Checkpointed, Save
-from relive.datasets.minari import load_minari
+from relive.datasets.source import as_buffer
 from relive.engine.items import count_records
-from relive.engine.schema import INDEX_KEY
 from relive.engine.state import State
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe
@@ -103,9 +102,9 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         if online_storage is None:
             online_storage = LazyTensorStorage(whole_number("online_capacity", online_capacity))
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        self._transform = Compose() if transform is None else Compose(transform)
+        self._transform = chain_of(transform)
         self._fractions = _Fractions(float(offline_fraction))
-        self._offline = _as_buffer(offline_dataset, dataset_kwargs)
+        self._offline = as_buffer(offline_dataset, dataset_kwargs)
         if online_storage is self._offline.storage:
             raise ValueError("online_storage is the dataset's own, which writes would overwrite")
         self._online = ReplayBuffer(storage=online_storage)
@@ -255,64 +254,6 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             pass
         self._fractions.write(initial, current)
         self._batch_size = batch_size
-
-
-def prefill_replay_buffer(
-    rb: ReplayBuffer,
-    dataset: ReplayBuffer | str,
-    n_samples: int | None = None,
-    chunk_size: int = 1000,
-) -> ReplayBuffer:
-    """Copy a dataset's records into `rb`, each at most once, and return `rb`.
-
-    Args:
-        rb: the buffer to write to.
-        dataset: a buffer, whose transform applies, or `"minari:ID"` for a local Minari dataset.
-        n_samples: copy only this many, chosen at random. By default all are copied, oldest first
-            and lane after lane, which keeps trajectories whole.
-        chunk_size: how many records one write copies.
-    """
-    chunk_size = whole_number("chunk_size", chunk_size)
-    wanted = None if n_samples is None else whole_number("n_samples", n_samples, 0)
-    source = _as_buffer(dataset, {})
-    if rb.storage is source.storage:
-        raise ValueError("cannot prefill a buffer from its own storage")
-    if rb.storage.ndim != 1:
-        raise ValueError(f"rb takes flat records, so it needs ndim=1; got {rb.storage.ndim}")
-    with source._engine.lock:
-        ring = source.storage._ring()
-        total, rows, lane_shape = ring.stored(), ring.length, ring.lane_shape
-        oldest = ring.cursor if ring.length == ring.period else 0
-    if wanted is None or wanted >= total:
-        positions = torch.arange(total)
-    else:
-        generator = torch.Generator().manual_seed(source._seeds.next())
-        positions = torch.randperm(total, generator=generator)[:wanted]
-    for start in range(0, len(positions), chunk_size):
-        *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
-        index, dim = [(oldest + age) % rows, *lane], source.dim_extend
-        if lane:
-            index[0], index[dim] = index[dim], index[0]
-        chunk = source[tuple(index) if lane else index[0]]
-        if source._engine.indexed and isinstance(chunk, TensorDictBase):
-            chunk = chunk.exclude(INDEX_KEY)  # stored, it would be required of every later write
-        rb.extend(chunk)
-    return rb
-
-
-def _as_buffer(dataset: ReplayBuffer | str, options: dict[str, Any]) -> ReplayBuffer:
-    if isinstance(dataset, str):
-        if not dataset.startswith("minari:"):
-            raise ValueError(f'a dataset\'s name must have the form "minari:ID"; got {dataset!r}')
-        loaded: ReplayBuffer = load_minari(dataset.removeprefix("minari:"), **options)
-        return loaded
-    if not isinstance(dataset, ReplayBuffer):
-        raise TypeError(
-            f'the dataset must be a ReplayBuffer or "minari:ID"; got {type(dataset).__name__}'
-        )
-    if options:
-        raise ValueError(f"the options {sorted(options)} are only for a dataset given by name")
-    return dataset
 
 
 def _joined(offline: Any, online: Any, path: Path = ()) -> Any:

@@ -11,7 +11,7 @@ from tensordict import TensorDict, TensorDictBase
 
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.transforms import Compose, Inverted, Transform
+from relive.buffers.transforms import Inverted, Transform, chain_of
 from relive.buffers.usage import summed_stats
 from relive.buffers.waiting import Event
 from relive.checkpoint.saves import Save
@@ -93,11 +93,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         self.sampler = samplers or SamplerEnsemble(*(m._sampler for m in self._members), **options)
         self.storage = storages or StorageEnsemble(*(m.storage for m in self._members))
         self.writer = writers or WriterEnsemble(*(m.writer for m in self._members))
-        self.transform = (
-            transform
-            if isinstance(transform, Compose)
-            else Compose(*([] if transform is None else [transform]))
-        )
+        self.transform = chain_of(transform)
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self.routing_key, self.routing_dim = routing_key, routing_dim
         self._collate_fn = collate_fn

@@ -1,0 +1,54 @@
+"""Copying a dataset into a buffer."""
+
+from __future__ import annotations
+
+import torch
+from tensordict import TensorDictBase
+
+from relive.buffers.replay_buffer import ReplayBuffer
+from relive.datasets.source import as_buffer
+from relive.engine.schema import INDEX_KEY
+from relive.parts import whole_number
+
+
+def prefill_replay_buffer(
+    rb: ReplayBuffer,
+    dataset: ReplayBuffer | str,
+    n_samples: int | None = None,
+    chunk_size: int = 1000,
+) -> ReplayBuffer:
+    """Copy a dataset's records into `rb`, each at most once, and return `rb`.
+
+    Args:
+        rb: the buffer to write to.
+        dataset: a buffer, whose transform applies, or `"minari:ID"` for a local Minari dataset.
+        n_samples: copy only this many, chosen at random. By default all are copied, oldest first
+            and lane after lane, which keeps trajectories whole.
+        chunk_size: how many records one write copies.
+    """
+    chunk_size = whole_number("chunk_size", chunk_size)
+    wanted = None if n_samples is None else whole_number("n_samples", n_samples, 0)
+    source = as_buffer(dataset, {})
+    if rb.storage is source.storage:
+        raise ValueError("cannot prefill a buffer from its own storage")
+    if rb.storage.ndim != 1:
+        raise ValueError(f"rb takes flat records, so it needs ndim=1; got {rb.storage.ndim}")
+    with source._engine.lock:
+        ring = source.storage._ring()
+        total, rows, lane_shape = ring.stored(), ring.length, ring.lane_shape
+        oldest = ring.cursor if ring.length == ring.period else 0
+    if wanted is None or wanted >= total:
+        positions = torch.arange(total)
+    else:
+        generator = torch.Generator().manual_seed(source._seeds.next())
+        positions = torch.randperm(total, generator=generator)[:wanted]
+    for start in range(0, len(positions), chunk_size):
+        *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
+        index, dim = [(oldest + age) % rows, *lane], source.dim_extend
+        if lane:
+            index[0], index[dim] = index[dim], index[0]
+        chunk = source[tuple(index) if lane else index[0]]
+        if source._engine.indexed and isinstance(chunk, TensorDictBase):
+            chunk = chunk.exclude(INDEX_KEY)  # stored, it would be required of every later write
+        rb.extend(chunk)
+    return rb

@@ -1,0 +1,108 @@
+"""Which shard an index names: shard k's rows have the indices from `k * stride` on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.distributed import draws
+from relive.distributed.backends import OneShard
+from relive.distributed.link import Link
+from relive.distributed.service import Facts
+from relive.distributed.splitting import groups_of, rows_of
+from relive.engine.convert import to_slots
+from relive.engine.items import count_records
+
+_LONGEST_STRIDE = 1 << 40  # for storages without a limit
+
+
+class Addressing(OneShard):
+    def __init__(self, links: list[Link], facts: Facts | None) -> None:
+        super().__init__(links, facts)
+        self._lengths = [0] * len(links)  # as last seen
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._lengths = [0] * len(self.links)
+
+    def __len__(self) -> int:
+        self._lengths = self.everywhere("__len__")
+        return sum(self._lengths)
+
+    @property
+    def _stride(self) -> int:
+        return min(self.facts.max_size, _LONGEST_STRIDE)
+
+    def _global(self, index: Any, number: int) -> Any:
+        return draws.shifted(index, number * self._stride, self.facts.ndim)
+
+    def _routes(self, index: Any, *, stored: bool) -> list[tuple[int, Tensor]]:
+        """Each shard that an index names, and the index there, with -1 for other shards' rows."""
+        if isinstance(index, tuple) and len(index) == self.facts.ndim:
+            index = np.stack(np.broadcast_arrays(*(to_slots(part).numpy() for part in index)), -1)
+            index = index[..., 0] if self.facts.ndim == 1 else index
+        index = to_slots(list(index) if isinstance(index, tuple) else index)
+        rows = (index if self.facts.ndim == 1 else index[..., 0]).numpy()
+        owners, own_rows = np.divmod(rows, self._stride)
+        if rows.size and owners.max() >= len(self.links):
+            raise IndexError(f"index {rows.max()} is outside the {len(self.links)} shards")
+        if stored and self.facts.ndim == 1:
+            self._check_stored(rows[rows >= 0])
+        routes = []
+        for number in np.unique(owners[rows >= 0]).tolist() or [0]:
+            own = index.clone()
+            own_view = own if self.facts.ndim == 1 else own[..., 0]
+            own_view.numpy()[...] = np.where(owners == number, own_rows, -1)
+            routes.append((number, own))
+        return routes
+
+    def _check_stored(self, rows: Any) -> None:
+        owners, own_rows = np.divmod(rows, self._stride)
+        for attempt in range(2):
+            lengths = np.array([*self._lengths, 0])[np.minimum(owners, len(self.links))]
+            if not len(outside := rows[own_rows >= lengths]):
+                return
+            if attempt == 0:
+                len(self)
+        raise IndexError(f"index {outside[0]} names no stored record")
+
+    def _locate(self, index: Any) -> tuple[torch.Size, dict[int, tuple[Tensor, Any]]]:
+        """An index's shape; and for each shard its slots, and their places in the flat index.
+
+        Slices, masks and negative integers count the stored records, shard after shard.
+        """
+        if self.facts.ndim > 1 or self.facts.dim_extend or isinstance(index, tuple):
+            raise IndexError("shards take an index of one dimension; use buffer.shards[k][...]")
+        index = slice(None) if index is Ellipsis else index
+        rows = None if isinstance(index, slice) else torch.as_tensor(index).cpu()
+        if rows is None or rows.dtype == torch.bool or (rows < 0).any():
+            len(self)
+            ranges = (torch.arange(n) + k * self._stride for k, n in enumerate(self._lengths))
+            stored = torch.cat(list(ranges))
+            if rows is None or rows.dtype == torch.bool:
+                rows = torch.from_numpy(
+                    stored.numpy()[index if rows is None else rows.numpy()].copy()
+                )
+            else:
+                rows = torch.where(rows < 0, stored[rows.clamp(max=-1)], rows)
+        flat = to_slots(rows).view(-1)
+        self._check_stored(flat.numpy())
+        groups = groups_of(flat.numpy() // self._stride) or [(0, np.arange(0))]
+        return rows.shape, {
+            n: (flat[places].view(-1 if rows.ndim else ()) % self._stride, places)
+            for n, places in groups
+        }
+
+    def _split(self, index: Any, value: Any) -> dict[int, tuple[Tensor, Any]]:
+        shape, parts = self._locate(index)
+        if len(shape) > 1:
+            raise IndexError("shards are edited at an index of one dimension")
+        if shape and (count := count_records(value)) != shape[0]:
+            raise ValueError(f"the index selects {shape[0]} records; got {count}")
+        return {
+            n: (own, rows_of(value, rows, shape[0]) if shape else value)
+            for n, (own, rows) in parts.items()
+        }
