@@ -1,8 +1,10 @@
 """`relive.sb3.ReplayBuffer` against Stable-Baselines3's own buffers and algorithms."""
 
+import gzip
 import importlib
 import pickle
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -196,6 +198,17 @@ def test_a_saved_buffer_names_no_internal_class_and_has_a_version(name, tmp_path
     assert {name for name in modules if name.startswith("relive")} == {"relive.sb3.ReplayBuffer"}
     with pytest.raises(ValueError, match="format version 2"):
         loaded.__setstate__(loaded.__getstate__() | {"version": 2})
+
+
+def test_a_saved_buffer_of_format_1_opens_whole():
+    """It was saved after the same calls as `theirs` gets here."""
+    saved = Path(__file__).parent / "fixtures" / "format-1" / "sb3.pkl.gz"
+    ours = pickle.loads(gzip.decompress(saved.read_bytes()))
+    env = noise(spaces.Box(0, 255, (4, 9, 9), np.uint8), spaces.Box(0, 999, (2,)))
+    theirs = make(buffers.NStepReplayBuffer, env, **N_STEP)
+    feed(env, 20, theirs)
+    assert_agree(ours, theirs)
+    feed(env, 3, ours, theirs)
 
 
 @pytest.mark.filterwarnings("ignore:The last trajectory")
