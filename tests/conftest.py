@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import relive
 
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 multiprocessing.set_forkserver_preload(["relive.dataloader"])
 settings.register_profile(
     "seeded",

@@ -43,8 +43,8 @@ def assert_same(left, right):
         assert_same(left.to_tensordict(), right.to_tensordict())
     elif hasattr(left, "keys"):
         assert set(left.keys()) == set(right.keys())
-        for key, value in left.items():
-            assert_same(value, right[key])
+        for key in set(left.keys()):
+            assert_same(left[key], right[key])
     elif isinstance(left, list | tuple):
         for pair in zip(left, right, strict=True):
             assert_same(*pair)

@@ -1,6 +1,8 @@
 """What a collector, ours or not, tells of itself. Sizes are in steps, whatever the frame skip."""
 
 import math
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from torch import nn
@@ -35,6 +37,14 @@ def takes_weights(collector: object) -> bool:
     if _is_torchrls(collector) and policy is not None and not isinstance(policy, nn.Module):
         return False
     return hasattr(collector, "update_policy_weights_")
+
+
+def saved_part_of(collector: Any) -> object:
+    """TorchRL's collectors without weights take their own state back only when not strict."""
+    if not _is_torchrls(collector) or takes_weights(collector):
+        return collector
+    load = partial(collector.load_state_dict, strict=False)
+    return SimpleNamespace(state_dict=collector.state_dict, load_state_dict=load)
 
 
 def _is_torchrls(collector: object) -> bool:

@@ -12,7 +12,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from relive import CheckpointGroup
-from relive.training.any_collector import batch_steps_of, random_steps_of
+from relive.training.any_collector import batch_steps_of, random_steps_of, saved_part_of
 from relive.training.checks import check_choice, check_count, check_positive
 from relive.training.keys import count_steps
 from relive.training.loggers import Logger
@@ -180,7 +180,7 @@ class Trainer:
     def _own_parts(self) -> dict[str, Any]:
         return {
             "progress": self._tally,
-            "collector": self.collector,
+            "collector": saved_part_of(self.collector),
             "loss_module": self.loss_module,
             "optimizer": self.optimizer,
             "random": GlobalRandomState(),
