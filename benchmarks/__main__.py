@@ -23,6 +23,7 @@ SUITES = (
     "shapes",
     "sharing",
     "checkpoints",
+    "disk",
     "pixels",
     "distributed",
     "accelerators",
@@ -50,7 +51,7 @@ def main() -> None:
             timed = isinstance(contest, race.Race)
             results.append(race.run(contest, arguments.rounds) if timed else contest)
     console.print(race.tabulate(results))
-    packages = ("torch", "torchrl", "cpprb", "stable-baselines3")
+    packages = ("torch", "torchrl", "cpprb", "stable-baselines3", "tianshou")
     console.print(
         f"{settings.rows:,} rows, batch {settings.batch}, median of {arguments.rounds} rounds; "
         f"{os.cpu_count()} {platform.machine()} cores; "

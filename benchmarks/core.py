@@ -63,7 +63,11 @@ def uniform(settings: Settings) -> Iterator[Race]:
     order = ("observation", "next_observation", "action", "next_reward", "next_done")
     yield Race(
         "add, a dict of arrays",
-        {OURS: partial(plain.add, arrays), "SB3": partial(sb3.add, *map(arrays.get, order), [{}])},
+        {
+            OURS: partial(plain.add, arrays),
+            "SB3": partial(sb3.add, *map(arrays.get, order), [{}]),
+            FLOOR: floors.write(plain, arrays),
+        },
         {"SB3": 1},
     )
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from relive import _native
+from relive.engine.ring import HEAD
 
 
 def sample(buffer, batch: int) -> Callable[[], object]:
@@ -15,9 +16,11 @@ def sample(buffer, batch: int) -> Callable[[], object]:
 
 def write(buffer, data) -> Callable[[], object]:
     """One record, or a batch with its indices."""
-    table, stored, count = buffer._engine.columns.table, len(buffer), data.numel()
+    table, stored = buffer._engine.columns.table, len(buffer)
+    single = isinstance(data, dict) or not data.ndim
+    count = 1 if single else len(data)
     cursors = itertools.cycle(range(0, stored - count, count))
-    if not data.ndim:
+    if single:
         return lambda: table.write(table.match(data, -1), next(cursors))
 
     def extend() -> object:
@@ -37,5 +40,58 @@ def learn(buffer, errors) -> Callable[[], object]:
         drawn = table.read(slots, stored), ring.generations(slots), weights
         tree.update(slots, errors, stored)
         return drawn
+
+    return turn
+
+
+def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
+    """A write and a batch of slices; with priorities, also their update."""
+    store, stored, seeds = buffer._engine, len(buffer), itertools.count()
+    steps = buffer.sampler.slice_len
+    count = len(buffer.sample(len(errors))) // steps  # which sets the index up for that length
+    with store.lock:
+        table, ring, index = store.columns.table, store.ring, buffer.sampler._state_in(store)
+    runs, tree = index.runs, getattr(index, "tree", None)
+
+    def append() -> tuple[int, int]:
+        rows = table.match(next(chunks), 0)
+        ring.plan(ring.counters[HEAD] + len(rows), len(rows), len(rows))
+        table.write(rows, first := ring.first_appended())
+        ring.publish()
+        runs.appended(len(rows))
+        return first, min(first + len(rows), stored)
+
+    def uniform() -> object:
+        append()
+        ranks = _native.draw_uniform(count, runs.count(), seed := next(seeds))
+        return table.read(runs.lay_out(runs.draw(ranks, steps, 0, steps, seed), 0)[0], stored)
+
+    def prioritized() -> object:
+        begin, end = append()
+        tree.fill(begin, end, 1.0)
+        begin, end = max(begin - steps, 0), min(end + steps, stored)
+        tree.allow(begin, runs.may_start(begin, end, steps, steps, True))
+        starts, weights = tree.draw(count, next(seeds), False)
+        slots = runs.lay_out(runs.starting_at(starts, steps), 0)[0]
+        drawn = table.read(slots, stored), ring.generations(slots), weights
+        tree.update(slots, errors, stored)
+        return drawn
+
+    return uniform if tree is None else prioritized
+
+
+def n_step(buffer, batch: int) -> Callable[[], object]:
+    store, stored, seeds, unit = buffer._engine, len(buffer), itertools.count(), buffer.sample_unit
+    with store.lock:
+        table, reader, runs = store.columns.table, store.columns.reader, unit._state_in(store).runs
+    reward = [reader.numbers["next", "reward"]]
+
+    def turn() -> object:
+        anchors = _native.draw_uniform(batch, stored, next(seeds))
+        slots, _, _, real = runs.lay_out(runs.starting_at(anchors, unit.n), unit.n)
+        (rewards,) = table.read_some(slots, stored, reward)
+        *discounted, last = _native.discount(rewards, slots, real, unit.n, unit.gamma)
+        present = table.read_some(anchors, stored, reader._others)
+        return present, table.read_some(last, stored, reader._later), discounted
 
     return turn

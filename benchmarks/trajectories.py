@@ -10,8 +10,9 @@ from types import ModuleType
 import torch
 
 import relive
+from benchmarks import floors
 from benchmarks.core import LIBRARIES
-from benchmarks.race import OURS, Race
+from benchmarks.race import FLOOR, OURS, Race
 from benchmarks.workloads import ALPHA, BETA, EPISODE, Settings, control_rows, full_buffer, full_sb3
 
 WRITTEN, SLICE = 16, 32
@@ -27,16 +28,19 @@ def races(settings: Settings) -> Iterator[Race]:
             name: slice_turn(library, rows, settings.batch, prioritized)
             for name, library in LIBRARIES.items()
         }
+        turns[FLOOR] = floors.slices(*slice_inputs(relive, rows, settings.batch, prioritized))
         yield Race(work, turns, {"TorchRL": target})
     theirs = full_sb3(rows, "NStepReplayBuffer", n_steps=3, gamma=0.99)
     contenders = {
         OURS: n_step_turn(rows, settings.batch),
         "SB3": partial(theirs.sample, settings.batch),
+        FLOOR: floors.n_step(n_step_buffer(rows), settings.batch),
     }
     yield Race("3-step sample", contenders, {"SB3": 3})
 
 
-def slice_turn(library: ModuleType, rows, batch: int, prioritized: bool) -> Callable[[], None]:
+def slice_inputs(library: ModuleType, rows, batch: int, prioritized: bool) -> tuple:
+    """A full buffer, the chunks to write to it, and priorities for a batch."""
     options = {"slice_len": SLICE, "end_key": ("next", "done")}
     if prioritized:
         sampler = library.PrioritizedSliceSampler(len(rows), ALPHA, BETA, **options)
@@ -44,6 +48,11 @@ def slice_turn(library: ModuleType, rows, batch: int, prioritized: bool) -> Call
         sampler = library.SliceSampler(**options)
     buffer, errors = full_buffer(library, rows, sampler=sampler), torch.rand(batch)
     chunks = itertools.cycle([chunk.clone() for chunk in rows[: 2 * EPISODE].split(WRITTEN)])
+    return buffer, chunks, errors
+
+
+def slice_turn(library: ModuleType, rows, batch: int, prioritized: bool) -> Callable[[], None]:
+    buffer, chunks, errors = slice_inputs(library, rows, batch, prioritized)
 
     def turn() -> None:
         buffer.extend(next(chunks))
@@ -54,5 +63,9 @@ def slice_turn(library: ModuleType, rows, batch: int, prioritized: bool) -> Call
     return turn
 
 
+def n_step_buffer(rows):
+    return full_buffer(relive, rows, sample_unit=relive.NStep(3, 0.99))
+
+
 def n_step_turn(rows, batch: int) -> Callable[[], object]:
-    return partial(full_buffer(relive, rows, sample_unit=relive.NStep(3, 0.99)).sample, batch)
+    return partial(n_step_buffer(rows).sample, batch)
