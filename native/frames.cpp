@@ -3,12 +3,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
-#include <system_error>
 #include <thread>
 #include <unordered_map>
 
 #include "codec.hpp"
 #include "heap.hpp"
+#include "paging.hpp"
 #include "rows.hpp"
 
 namespace relive {
@@ -65,8 +65,9 @@ class Frames {
  public:
   // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first.
   // `dictionary` has room for the first frame, and then a flag that it is there.
-  Frames(const Heap& heap, int64_t frame_bytes, Array<uint64_t> recent, Array<uint8_t> dictionary, const Zstd* zstd)
-      : heap_(heap), bytes_(frame_bytes), recent_(recent), dictionary_(dictionary), zstd_(zstd) {
+  Frames(const Heap& heap, int64_t frame_bytes, Array<uint64_t> recent, Array<uint8_t> dictionary, const Zstd* zstd,
+         bool on_disk)
+      : heap_(heap), pager_(on_disk), bytes_(frame_bytes), recent_(recent), dictionary_(dictionary), zstd_(zstd) {
     if (bytes_ < 1 || bytes_ >> Reference::kLengthBits || recent.size() < 4 || recent.size() % 4 ||
         int64_t(dictionary.size()) != dictionary_bytes(bytes_))
       throw std::invalid_argument("the frames' arrays have the wrong size");
@@ -151,7 +152,15 @@ class Frames {
     }
     if (zstd_) digest(nullptr);
     int64_t bytes = tasks.size() * bytes_;
-    working(bytes, [&] { decode_all(tasks, run, stack, std::clamp<int64_t>(bytes / kBytesPerThread, 1, std::max(threads, 1))); });
+    std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) { return a.frame.bits < b.frame.bits; });
+    auto request = [&](PageRequests&& pages) {
+      for (const Task& task : tasks)
+        if (const char* stored = heap_.find(task.frame)) pages.add(stored, task.frame.length());
+    };
+    int64_t parts = std::clamp<int64_t>(bytes / kBytesPerThread, 1, std::max(threads, 1));
+    bool whole = false;
+    pager_.reading(bytes, request, [&] { whole = decode_all(tasks, run, stack, parts); });
+    if (!whole) throw std::invalid_argument("a stored frame is damaged");
     return tensors;
   }
 
@@ -214,8 +223,7 @@ class Frames {
     return zstd_->decompress(context.get(), room, bytes_, stored, frame.length(), reading_.get()) == size_t(bytes_) ? room : nullptr;
   }
 
-  void decode_all(std::vector<Task>& tasks, int64_t run, int64_t stack, int64_t threads) const {
-    std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) { return a.frame.bits < b.frame.bits; });
+  bool decode_all(const std::vector<Task>& tasks, int64_t run, int64_t stack, int64_t threads) const {
     std::atomic<bool> whole = true;
     auto part = [&](int64_t number) {
       try {
@@ -226,17 +234,16 @@ class Frames {
       }
     };
     std::vector<std::thread> helpers;
-    helpers.reserve(threads);
     for (int64_t number = 1; number < threads; ++number) {
       try {
         helpers.emplace_back(part, number);
-      } catch (const std::system_error&) {  // the process may have no more threads
+      } catch (const std::exception&) {  // the process may have no more threads
         part(number);
       }
     }
     part(0);
     for (std::thread& helper : helpers) helper.join();
-    if (!whole) throw std::invalid_argument("a stored frame is damaged");
+    return whole;
   }
 
   bool decode_some(const Task* begin, const Task* end, int64_t run, int64_t stack) const {
@@ -260,6 +267,7 @@ class Frames {
   }
 
   Heap heap_;
+  Pager pager_;
   int64_t bytes_;
   Array<uint64_t> recent_;
   Array<uint8_t> dictionary_;
@@ -274,8 +282,8 @@ void bind_frames(nb::module_& module) {
   nb::class_<Heap>(module, "Heap").def(nb::init<Array<int64_t>, Array<uint32_t>, std::vector<Array<uint8_t>>, int64_t>());
   nb::class_<Encoded>(module, "Encoded").def_ro("new_bytes", &Encoded::new_bytes);
   nb::class_<Frames>(module, "Frames")
-      .def(nb::init<const Heap&, int64_t, Array<uint64_t>, Array<uint8_t>, const Zstd*>(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::keep_alive<1, 6>())
+      .def(nb::init<const Heap&, int64_t, Array<uint64_t>, Array<uint8_t>, const Zstd*, bool>(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::keep_alive<1, 6>())
       .def_static("dictionary_bytes", &Frames::dictionary_bytes)
       .def("encode", &Frames::encode)
       .def("store", &Frames::store)

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -28,6 +29,17 @@ inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] siz
   size_t skipped = -reinterpret_cast<uintptr_t>(start) % kHugePage;
   madvise(static_cast<char*>(start) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
+}
+
+// A count that grows whenever this thread reads from a disk.
+inline int64_t disk_reads() {
+  rusage usage{};
+#ifdef RUSAGE_THREAD
+  getrusage(RUSAGE_THREAD, &usage);
+#else
+  getrusage(RUSAGE_SELF, &usage);
+#endif
+  return usage.ru_majflt + usage.ru_inblock;
 }
 
 // Gives part of a file back to its file system, where that is possible.

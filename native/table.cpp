@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "paging.hpp"
 #include "pattern.hpp"
 
 namespace relive {
@@ -18,6 +19,8 @@ constexpr int64_t kPrefetchedBytes = 512;  // past this, the hardware prefetcher
 struct Span {
   const char* base;
   int64_t stride, bytes;
+
+  bool holds(const Span& column) const { return base <= column.base && column.base < base + bytes; }
 };
 
 struct Target {
@@ -29,8 +32,8 @@ class Table {
  public:
   // `lanes` is 0 when input has no lane dimension. Columns that users own are `movable`: torch
   // may put their values elsewhere at any time.
-  Table(nb::list tensors, const std::vector<bool>& optional, int64_t lanes, bool movable, Pattern pattern)
-      : pattern_(std::move(pattern)), lanes_(lanes), movable_(movable) {
+  Table(nb::list tensors, const std::vector<bool>& optional, int64_t lanes, bool movable, bool on_disk, Pattern pattern)
+      : pattern_(std::move(pattern)), pager_(on_disk), lanes_(lanes), movable_(movable) {
     for (nb::handle tensor : tensors) {
       View view = borrow_column(tensor);
       Column column{nb::borrow(tensor), optional.at(columns_.size()), view.type, {}, 0, nullptr, 0};
@@ -114,7 +117,12 @@ class Table {
       targets.push_back({output.data, {column.base, column.stride, column.bytes}});
       bytes += slots.size() * column.bytes;
     }
-    copying(bytes, [&] { gather(slots.values.data(), slots.size(), targets); });
+    auto request = [&](PageRequests&& pages) {
+      for (const Span& span : spans_)
+        if (std::any_of(targets.begin(), targets.end(), [&](const Target& t) { return span.holds(t.column); }))
+          for (int64_t slot : slots.values) pages.add(span.base + slot * span.stride, span.bytes);
+    };
+    pager_.reading(bytes, request, [&] { gather(slots.values.data(), slots.size(), targets); });
     return tensors;
   }
 
@@ -287,6 +295,7 @@ class Table {
   std::vector<size_t> every_column_;
   std::vector<Span> spans_;
   Pattern pattern_;
+  Pager pager_;
   int64_t lanes_, capacity_ = 0, record_bytes_ = 0;
   bool movable_;
 };
@@ -298,7 +307,7 @@ void bind_table(nb::module_& module) {
   nb::class_<Pattern>(module, "Pattern")
       .def(nb::init<nb::handle, nb::object, nb::object>(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Table>(module, "Table")
-      .def(nb::init<nb::list, const std::vector<bool>&, int64_t, bool, Pattern>())
+      .def(nb::init<nb::list, const std::vector<bool>&, int64_t, bool, bool, Pattern>())
       .def("match", &Table::match, nb::arg().none(), nb::arg())
       .def("match_fields", &Table::match_fields)
       .def("write", &Table::write)

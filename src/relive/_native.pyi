@@ -36,6 +36,7 @@ class Table:
         optional: Sequence[bool],
         lanes: int,
         movable: bool,
+        on_disk: bool,
         pattern: Pattern,
         /,
     ) -> None: ...
@@ -181,6 +182,7 @@ class Frames:
         recent: NDArray[np.uint64],
         dictionary: NDArray[np.uint8],
         zstd: Zstd | None,
+        on_disk: bool,
         /,
     ) -> None: ...
     @staticmethod

@@ -88,7 +88,9 @@ class FramePool:
         )
         heap = _native.Heap(self._words, self._counts, self._chunks, self.line)
         codec = load_zstd() if compressed else None
-        self.frames = _native.Frames(heap, frame_bytes, self._recent, self._dictionary, codec)
+        self.frames = _native.Frames(
+            heap, frame_bytes, self._recent, self._dictionary, codec, arena.memory.on_disk
+        )
         self._model = torch.empty((), dtype=stacks.field.dtype, device="cpu").expand(stacks.shape)
         after = stacks.shape if stacks.dim is None else stacks.shape[stacks.dim :][1:]
         self._run = math.prod(after) * stacks.field.dtype.itemsize

@@ -49,7 +49,7 @@ def copy_fields(fields: Any, targets: list[Tensor]) -> None:
 
 
 def make_table(
-    schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, indexed: bool
+    schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, on_disk: bool, indexed: bool
 ) -> Any:
     """The native table if it can address the tensors, else the general one."""
     try:
@@ -66,7 +66,8 @@ def make_table(
         description = {}  # matches nothing: the native walk knows only one lane dimension
     pattern = _native.Pattern(description, DICT_HOLDER, ENTRIES_ATTRIBUTE)
     optional = [field.optional for _, field in leaves(schema)]
-    return _native.Table(flat, optional, ring.lanes if ring.ndim > 1 else 0, movable, pattern)
+    lanes = ring.lanes if ring.ndim > 1 else 0
+    return _native.Table(flat, optional, lanes, movable, on_disk, pattern)
 
 
 def _describe(tree: Any) -> Any:

@@ -62,6 +62,7 @@ class TensorColumns(Columns):
         self.outside: dict[Path, Tensor] = arena.held or {}
         self.wraps: bool = arena.meta.get("wraps", False)
         self._indexed: bool = arena.meta["indexed"]
+        self._on_disk = arena.memory.on_disk
         if arena.meta.get("schema") is None:
             self.schema, self.table, self.tensors = None, None, {}
             self.match = match_nothing
@@ -222,7 +223,14 @@ class TensorColumns(Columns):
 
     def _make_table(self, ring: Ring) -> Any:
         tensors = [*self.tensors.values()]
-        return make_table(self.schema, tensors, ring, movable=self.wraps, indexed=self._indexed)
+        return make_table(
+            self.schema,
+            tensors,
+            ring,
+            movable=self.wraps,
+            on_disk=self._on_disk,
+            indexed=self._indexed,
+        )
 
     def _check_saved(self, schema: Any, fields: list[Any], ring: Ring) -> None:
         saved = dict(leaves(schema))

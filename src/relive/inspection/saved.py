@@ -112,7 +112,7 @@ def _frame_decoder(
         own = _native.Heap(np.zeros(4, np.int64), np.zeros(length, np.uint32), [stored], 1)
         zstd = load_zstd() if codec else None
         frames = _native.Frames(
-            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), zstd
+            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), zstd, False
         )
         return one_frame(frames, stacks, length)
 
