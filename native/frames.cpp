@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "codec.hpp"
+#include "cold_copy.hpp"
 #include "heap.hpp"
 #include "paging.hpp"
 #include "rows.hpp"
@@ -248,20 +249,21 @@ class Frames {
 
   bool decode_some(const Task* begin, const Task* end, int64_t run, int64_t stack) const {
     std::vector<char> scratch(run == bytes_ ? 0 : bytes_);
-    const char* frame = nullptr;
-    for (const Task* task = begin; task != end; ++task) {
-      if (task + 1 != end) __builtin_prefetch(heap_.find(task[1].frame));
-      bool first = task == begin || task[-1].frame.bits != task->frame.bits;
-      if (first) frame = bytes_of(task->frame, run == bytes_ ? task->output : scratch.data());
+    for (const Task *task = begin, *later; task != end; task = later) {
+      later = std::find_if(task, end, [&](const Task& other) { return other.frame.bits != task->frame.bits; });
+      const char* next = later == end ? nullptr : heap_.find(later->frame);
+      __builtin_prefetch(next);
+      const char* frame = bytes_of(task->frame, run == bytes_ ? task->output : scratch.data());
       if (!frame) return false;
-      if (frame == task->output) continue;
-      if (first && run == bytes_) {
-        copy_cold(task->output, frame, bytes_);
-        continue;
+      if (run == bytes_) {
+        if (frame != task->output) copy_cold(task->output, frame, bytes_, next ? next : frame);
+        ++task;
       }
-      with_copier(run, [frame, run, stack, bytes = bytes_, output = task->output](auto copy) {
-        for (int64_t at = 0; at < bytes; at += run) copy(output + at * stack, frame + at);
-      });
+      for (; task != later; ++task) {
+        with_copier(run, [frame, run, stack, bytes = bytes_, output = task->output](auto copy) {
+          for (int64_t at = 0; at < bytes; at += run) copy(output + at * stack, frame + at);
+        });
+      }
     }
     return true;
   }

@@ -56,22 +56,4 @@ void with_copier(int64_t bytes, Loop&& loop) {
   }
 }
 
-constexpr int64_t kColdCopyBytes = 4096;
-
-// For a large record that is in no cache. One core's rate is set by how many misses it has under
-// way, and four interleaved streams keep more of them going than memcpy's one.
-inline void copy_cold(char* to, const char* from, int64_t bytes) {
-  constexpr int64_t kStreams = 4, kLine = 64, kAhead = 512;
-  int64_t part = bytes / (kStreams * kLine) * kLine;
-  for (int64_t step = 0; step < part; step += kLine) {
-    for (int64_t stream = 0; stream < kStreams; ++stream) {
-      int64_t at = stream * part + step;
-      __builtin_prefetch(from + at + kAhead, 0, 2);
-      __builtin_prefetch(to + at + kAhead, 1, 2);
-      std::memcpy(to + at, from + at, kLine);
-    }
-  }
-  std::memcpy(to + kStreams * part, from + kStreams * part, bytes - kStreams * part);
-}
-
 }  // namespace relive

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <optional>
 
+#include "cold_copy.hpp"
 #include "paging.hpp"
 #include "pattern.hpp"
 
 namespace relive {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kTile = 32;              // records copied field by field while in the L1 cache
 constexpr int64_t kPrefetchedBytes = 512;  // past this, the hardware prefetcher has caught on
 
@@ -244,11 +244,15 @@ class Table {
         const char* base = target.column.base;
         char* output = target.output;
         int64_t stride = target.column.stride, bytes = target.column.bytes;
-        auto loop = [=](auto copy) {
-          for (int64_t i = begin; i < end; ++i) copy(output + i * bytes, base + slots[i] * stride);
-        };
-        if (bytes < kColdCopyBytes) with_copier(bytes, loop);
-        else loop([bytes](char* to, const char* from) { copy_cold(to, from, bytes); });
+        auto record = [=](int64_t i) { return base + slots[i] * stride; };
+        if (bytes < kColdCopyBytes) {
+          with_copier(bytes, [=](auto copy) {
+            for (int64_t i = begin; i < end; ++i) copy(output + i * bytes, record(i));
+          });
+        } else {
+          for (int64_t i = begin; i < end; ++i)
+            copy_cold(output + i * bytes, record(i), bytes, record(std::min(i + 1, end - 1)));
+        }
       }
     }
   }

@@ -1,0 +1,47 @@
+// Copying large records that are in no cache. One core's rate is set by how many misses it has
+// under way, and each loop here is the fastest that was measured on its kind of processor.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+namespace relive {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kColdCopyBytes = 4096;
+
+// For Intel's. On AMD's it has half of memcpy's rate.
+inline void copy_in_four_streams(char* to, const char* from, int64_t bytes) {
+  constexpr int64_t kStreams = 4, kAhead = 512;
+  int64_t part = bytes / (kStreams * kCacheLine) * kCacheLine;
+  for (int64_t step = 0; step < part; step += kCacheLine) {
+    for (int64_t stream = 0; stream < kStreams; ++stream) {
+      int64_t at = stream * part + step;
+      __builtin_prefetch(from + at + kAhead, 0, 2);
+      __builtin_prefetch(to + at + kAhead, 1, 2);
+      std::memcpy(to + at, from + at, kCacheLine);
+    }
+  }
+  std::memcpy(to + kStreams * part, from + kStreams * part, bytes - kStreams * part);
+}
+
+// The hints run on into the next record, so that the stream does not stall where it jumps.
+inline void copy_in_one_stream(char* to, const char* from, int64_t bytes, const char* next) {
+  int64_t ahead = std::min<int64_t>(bytes, 6 << 10), at = 0;
+  for (; at + kCacheLine <= bytes; at += kCacheLine) {
+    __builtin_prefetch(at + ahead < bytes ? from + at + ahead : next + (at + ahead - bytes), 0, 2);
+    std::memcpy(to + at, from + at, kCacheLine);
+  }
+  std::memcpy(to + at, from + at, bytes - at);
+}
+
+// `next` is the record that will be copied after this one, or any record.
+inline void copy_cold(char* to, const char* from, int64_t bytes, const char* next) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("intel")) return copy_in_four_streams(to, from, bytes);
+#endif
+  copy_in_one_stream(to, from, bytes, next);
+}
+
+}  // namespace relive
