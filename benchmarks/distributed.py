@@ -10,7 +10,8 @@ import torch
 import torchrl.data
 
 import relive
-from benchmarks.race import OURS, Race
+from benchmarks import floors
+from benchmarks.race import FLOOR, OURS, Race
 from benchmarks.workloads import ALPHA, BETA, Settings, control_rows
 from relive.distributed.cluster import connect
 
@@ -35,11 +36,14 @@ def races(settings: Settings) -> Iterator[Race]:
         return buffer
 
     ours, theirs, chunk = full(relive), full(torchrl.data), rows[:64].clone()
-    yield Race("sample through Ray", {OURS: ours.sample, "TorchRL": theirs.sample}, {"TorchRL": 3})
+    bare = partial(floors.through_ray, ray, ours.sample().bytes())
+    contenders = {OURS: ours.sample, "TorchRL": theirs.sample, FLOOR: bare()}
+    yield Race("sample through Ray", contenders, {"TorchRL": 3})
     contenders = {
         OURS: full(relive, prefetch=PREFETCH).sample,
         "TorchRL": theirs.sample,
         "TorchRL, prefetch": full(torchrl.data, prefetch=PREFETCH).sample,
+        FLOOR: bare(PREFETCH),
     }
     yield Race(f"the same with prefetch={PREFETCH}", contenders, {"TorchRL": 8})
 

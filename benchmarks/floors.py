@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from relive import _native
@@ -93,5 +94,25 @@ def n_step(buffer, batch: int) -> Callable[[], object]:
         *discounted, last = _native.discount(rewards, slots, real, unit.n, unit.gamma)
         present = table.read_some(anchors, stored, reader._others)
         return present, table.read_some(last, stored, reader._later), discounted
+
+    return turn
+
+
+def through_ray(ray, nbytes: int, in_flight: int = 0) -> Callable[[], object]:
+    """A call to an actor that does nothing but return as many bytes."""
+
+    class Echo:
+        def __init__(self) -> None:
+            self.reply = bytes(nbytes)
+
+        def call(self) -> bytes:
+            return self.reply
+
+    actor = ray.remote(Echo).options(num_cpus=0).remote()
+    pending = deque(actor.call.remote() for _ in range(in_flight))
+
+    def turn() -> object:
+        pending.append(actor.call.remote())
+        return ray.get(pending.popleft())
 
     return turn

@@ -8,9 +8,10 @@ from functools import partial
 import torch
 
 import relive
+from benchmarks import floors
 from benchmarks.atari import resident_bytes
 from benchmarks.core import LIBRARIES
-from benchmarks.race import Race, Share
+from benchmarks.race import FLOOR, OURS, Race, Share
 from benchmarks.workloads import Settings, control_rows, full_buffer
 
 LANES, FIELDS = 8, 30
@@ -33,12 +34,15 @@ def races(settings: Settings) -> Iterator[Race | Share]:
         }
         for batch in batches:
             contenders = {name: partial(buffer.sample, batch) for name, buffer in buffers.items()}
+            contenders[FLOOR] = floors.sample(buffers[OURS], batch)
             yield Race(f"sample {batch:,}{shape}", contenders, {"TorchRL": 9})
         if shape:
             chunk = data[..., : 64 * data.shape[-1] // len(rows)]
             contenders = {
                 name: partial(buffer.extend, chunk.clone()) for name, buffer in buffers.items()
             }
+            if data.ndim == 1:
+                contenders[FLOOR] = floors.write(buffers[OURS], chunk.clone())
             yield Race(f"extend, 64 rows{shape}", contenders, {"TorchRL": 20})
 
 
