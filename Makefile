@@ -32,7 +32,7 @@ sanitize: setup
 	$(VENV)/bin/python -m pip install --quiet --no-deps --target $(SANITIZED)/package . \
 		--config-settings=install.strip=false \
 		--config-settings=cmake.define.CMAKE_CXX_FLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
-	PYTHONPATH=$(abspath $(SANITIZED)/package $(wildcard $(VENV)/lib/*/site-packages)) \
+	PYTHONPATH=$(abspath $(SANITIZED)/package):$(abspath $(wildcard $(VENV)/lib/*/site-packages)) \
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
