@@ -5,6 +5,7 @@ namespace relive {
 void bind_episodes(nb::module_&);
 void bind_fragments(nb::module_&);
 void bind_frames(nb::module_&);
+void bind_interrupts(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
 void bind_slots(nb::module_&);
@@ -19,6 +20,7 @@ NB_MODULE(_native, module) {
   relive::bind_episodes(module);
   relive::bind_fragments(module);
   relive::bind_frames(module);
+  relive::bind_interrupts(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
   relive::bind_slots(module);

@@ -1,0 +1,127 @@
+"""Raises an exception at the nth point of Relive's code, for each n, as a signal handler might.
+
+A point is the start of one of our lines, the start of any Python function that we call, or the
+return from a built-in one. A seeded sample of the points is tried, or all of them when
+RELIVE_SWEEP is "all".
+"""
+
+import dis
+import functools
+import os
+import random
+import sys
+import threading
+import traceback
+from concurrent.futures import Future
+
+import relive
+
+SOURCE = os.path.dirname(relive.__file__)
+EVERY_POINT = os.environ.get("RELIVE_SWEEP") == "all"
+KINDS = (TimeoutError, KeyboardInterrupt)  # an Exception that is also an OSError, and a bare one
+
+
+@functools.cache
+def _without_handlers(code):
+    """Where a line starts at which Python never runs a handler: at `try`, and leaving a `with`."""
+    instructions = list(dis.get_instructions(code))
+    offsets = set()
+    for at, first in enumerate(instructions):
+        ahead = [each for each in instructions[at : at + 6] if each.opname not in ("SWAP", "NOP")]
+        leaves = [each.argrepr for each in ahead[:3]] == ["None"] * 3
+        if leaves or first.opname in ("NOP", "PUSH_EXC_INFO"):
+            offsets.add(first.offset)
+    return offsets
+
+
+def _is_ours(frame):
+    return frame is not None and frame.f_code.co_filename.startswith(SOURCE)
+
+
+class Interruption:
+    """Counts the points that this thread passes, and raises `error` at the `nth`."""
+
+    def __init__(self, nth=None, error=None):
+        self.nth, self.error = nth, error
+        self.passed = 0
+        self.place = None
+        self.ignored = False
+
+    def run(self, call):
+        hook, sys.unraisablehook = sys.unraisablehook, self._ignore
+        sys.settrace(self._trace)
+        sys.setprofile(self._profile)
+        try:
+            return call()
+        finally:
+            sys.settrace(None)
+            sys.setprofile(None)
+            sys.unraisablehook = hook
+
+    def _ignore(self, unraisable):
+        """Python itself drops what is raised inside a finalizer or a weak reference's callback."""
+        self.ignored |= unraisable.exc_value is self.error
+
+    def _trace(self, frame, event, _):
+        if not _is_ours(frame):
+            return None
+        if event == "line" and frame.f_lasti not in _without_handlers(frame.f_code):
+            self._pass(frame)
+        return self._trace
+
+    def _profile(self, frame, event, _):
+        if event == "call" and _is_ours(frame.f_back) and not _is_ours(frame):
+            self._pass(frame.f_back)
+        elif event == "c_return" and _is_ours(frame):
+            self._pass(frame)
+
+    def _pass(self, frame):
+        self.passed += 1
+        if self.passed - 1 == self.nth:
+            self.place = "".join(traceback.format_stack(frame, limit=6))
+            raise self.error
+
+
+def in_another_thread(call, seconds=60):
+    """The result of `call`, which would hang if this thread had left a lock held."""
+    result = Future()
+
+    def run():
+        try:
+            result.set_result(call())
+        except BaseException as error:
+            result.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    assert result.done(), "a lock is still held"
+    return result.result()
+
+
+def sweep(make, act, check, sample=12):
+    """Interrupts `act(subject)` on one `subject = make()` after another, then `check(subject)`.
+
+    The exception must come out of `act` as it is. It is kept, with its frames, while `check` runs
+    in another thread.
+    """
+    act(make())  # the first call of all fills caches and imports modules
+    subject, counting = make(), Interruption()
+    counting.run(lambda: act(subject))
+    assert counting.passed, "the call never entered Relive"
+    trials = [(nth, kind) for nth in range(counting.passed) for kind in KINDS]
+    if not EVERY_POINT:
+        trials = random.Random(counting.passed).sample(trials, min(sample, len(trials)))
+    for nth, kind in trials:
+        subject, interruption, caught = make(), Interruption(nth, kind("interrupted")), None
+        try:
+            try:
+                interruption.run(functools.partial(act, subject))
+            except kind as error:
+                caught = error
+            if interruption.place and not interruption.ignored:
+                assert caught is interruption.error, "the exception did not reach the caller"
+            in_another_thread(functools.partial(check, subject))
+        except Exception as error:
+            error.add_note(f"After a {kind.__name__} at point {nth}:\n{interruption.place}")
+            raise
