@@ -14,6 +14,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine import boundaries
+from relive.engine.faults import unless_faulty
 from relive.engine.ring import VIEWED
 from relive.engine.state import State
 
@@ -181,10 +182,8 @@ class Fragments(RunIndex):
 
     def replaced(self, slots: Tensor) -> None:
         if slots.numel():
-            try:
-                ids, steps = self._positions(slots)
-            except Exception:  # counts as a duplicate, so that sampling looks again
-                ids = steps = torch.full_like(slots, -1)
+            # What cannot be read counts as a duplicate, so that sampling looks again.
+            ids, steps = unless_faulty(self._positions, slots) or [torch.full_like(slots, -1)] * 2
             self.runs.put(slots, ids, steps.clamp_max(2**62))
 
     patched = replaced

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from relive.engine.boundaries import MissingKey
 from relive.engine.convert import to_scores
+from relive.engine.faults import unless_faulty
 from relive.engine.state import State
 from relive.engine.structure import Path, describe
 
@@ -61,10 +62,10 @@ def one_number_each(values: Any, count: int, path: Path, reduce: Callable[..., A
 
 
 def _numbers(values: Any, count: int, path: Path, reduce: Callable[..., Any]) -> Floats:
-    try:
-        table = to_scores(values, path).numpy().reshape(count, -1).astype(np.float64)
-    except (TypeError, ValueError):
+    scores = None if values is None else unless_faulty(to_scores, values, path)
+    if scores is None or scores.numel() % count:
         return np.full(count, math.nan)
+    table = scores.numpy().reshape(count, -1).astype(np.float64)
     with np.errstate(all="ignore"):
         return reduce(table, axis=1) if table.size else np.full(count, math.nan)
 
@@ -188,10 +189,9 @@ class Grouped(State, ABC):
         if not slots.numel():
             return
         places = np.unique(slots.numpy())
-        try:
-            keys, scores = self._read(torch.from_numpy(places))
-        except Exception:  # a hook must not raise; `require_readable` does, at the next draw
-            keys, scores = np.full(len(places), UNREADABLE), 0
+        # A hook must not raise; `require_readable` does, at the next draw.
+        found = unless_faulty(self._read, torch.from_numpy(places))
+        keys, scores = found or (np.full(len(places), UNREADABLE), 0)
         rows, was_indexed = pack(keys, scores, places), self._is_indexed[places]
         old_rows = self._row_of[places]
         changed = ~was_indexed | (rows != old_rows)

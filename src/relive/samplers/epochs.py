@@ -20,7 +20,8 @@ class Epoch(State):
     follows_writes = False
 
     def declare(self) -> None:
-        self.words = self.array("epoch", np.int64, [0, 0, 0, 0]).data
+        self._epoch = self.array("epoch", np.int64, [0, 0, 0, 0])
+        self.words = self._epoch.data
         # A DataLoader's seed and the epoch of its pass, then which workers have joined that.
         self._pass = self.derived("pass", np.int64, 2 + _MOST_WORKERS)
 
@@ -56,8 +57,10 @@ class Epoch(State):
         else:
             places = _native.consecutive(first, count, length)
         ended = length - first - count < least
-        words[_SERVED] = length if ended else first + count
-        words[_NUMBER] += ended
+        if ended:  # in one step, which no exception can cut in two
+            self._epoch[_SERVED:] = length, words[_NUMBER] + 1
+        else:
+            words[_SERVED] = first + count
         return places, ended
 
     def check(self) -> None:

@@ -122,8 +122,8 @@ class PrioritizedSampler(BuiltinSampler):
             if storage is None and self._bound().idle:
                 self._stand_in_for_storage(store, slots, scores)
             priorities = self._state_in(store)
+            store.lock.wake()  # first, so that no exception leaves a waiter asleep
             priorities.update(priorities.assign, slots, scores)
-            store.lock.wake()
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
         """Give the records at `index` the priority of new ones."""

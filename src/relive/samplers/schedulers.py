@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from relive.interrupts import contextmanager
 from relive.parts import whole_number
 
 
@@ -32,13 +33,10 @@ class ParameterScheduler(ABC):
         self._step_cnt = 0
 
     def step(self) -> None:
-        self._step_cnt += 1
-        try:
+        with _all_or_none([self]):
+            self._step_cnt += 1
             value = min(max(self._step(), self.min_value), self.max_value)
             setattr(self.sampler, self.param_name, value)
-        except Exception:
-            self._step_cnt -= 1
-            raise
 
     def state_dict(self) -> dict[str, Any]:
         return {"initial_value": self.initial_val, "steps": self._step_cnt}
@@ -132,12 +130,32 @@ class SchedulerList:
         self.schedulers.append(scheduler)
 
     def step(self) -> None:
-        for scheduler in self.schedulers:
-            scheduler.step()
+        with _all_or_none(self.schedulers):
+            for scheduler in self.schedulers:
+                scheduler.step()
 
     def state_dict(self) -> dict[str, Any]:
         return {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        for scheduler, saved in list(zip(self.schedulers, state_dict["schedulers"], strict=True)):
-            scheduler.load_state_dict(saved)
+        with _all_or_none(self.schedulers):
+            for scheduler, saved in zip(self.schedulers, state_dict["schedulers"], strict=True):
+                scheduler.load_state_dict(saved)
+
+
+@contextmanager
+def _all_or_none(schedulers: Iterable[object]) -> Iterator[None]:
+    """If the block raises, puts the schedulers and what they set back as they were."""
+    before = [
+        (each, each.initial_val, each._step_cnt, each._current())
+        for each in schedulers
+        if isinstance(each, ParameterScheduler)
+    ]
+    try:
+        yield
+    except BaseException:
+        for each, initial, steps, value in before:
+            each.initial_val, each._step_cnt = initial, steps
+            if each._current() != value:
+                setattr(each.sampler, each.param_name, value)
+        raise

@@ -198,5 +198,5 @@ class StalenessAwareSampler(BuiltinSampler):
     def _set(self, word: int, value: int) -> None:
         store = self._bound().store
         with store.lock:
+            store.lock.wake()  # first, so that no exception leaves a waiter asleep
             self._state_in(store).settings[word] = value
-            store.lock.wake()

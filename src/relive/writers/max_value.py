@@ -12,6 +12,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.convert import check_reduction, reduce_scores
+from relive.engine.faults import unless_faulty
 from relive.engine.items import count_records
 from relive.engine.object_columns import entries_of
 from relive.engine.ring import WRITTEN
@@ -37,12 +38,8 @@ class Ranks(State):
     def replaced(self, slots: Tensor) -> None:
         if not slots.numel():
             return
-        (path,) = self.watched
-        try:
-            values = self.columns.read_key(path, slots)
-            ranks = reduce_scores(values, slots.shape, self.config["reduction"], path)
-        except (TypeError, ValueError):  # written past this writer, with no rank: first to go
-            ranks = torch.tensor(-math.inf)
+        if (ranks := unless_faulty(self._read, slots)) is None:
+            ranks = torch.tensor(-math.inf)  # written past this writer, with no rank: first to go
         self.tree.update(slots, torch.where(ranks.isnan(), -math.inf, ranks))
 
     patched = replaced
@@ -50,6 +47,11 @@ class Ranks(State):
     def rebuild(self, new_slots: Tensor | None = None) -> None:
         self.tree.update(np.arange(self.ring.stored(), self.ring.touched_slots), np.array(np.nan))
         self.replaced(torch.arange(self.ring.stored()))
+
+    def _read(self, slots: Tensor) -> Tensor:
+        (path,) = self.watched
+        values = self.columns.read_key(path, slots)
+        return reduce_scores(values, slots.shape, self.config["reduction"], path)
 
 
 class TensorDictMaxValueWriter(Writer):
