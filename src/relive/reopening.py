@@ -12,7 +12,7 @@ from relive.buffers.prioritized import PrioritizedReplayBuffer, TensorDictPriori
 from relive.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.checkpoint.folder import CheckpointError, PathLike
+from relive.checkpoint.folder import PathLike
 from relive.checkpoint.saves import blaming, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
@@ -78,15 +78,10 @@ def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
     """
     if "storage" in options:
         raise TypeError("attach uses the storage in the directory")
-    try:
+    with blaming(Path(directory) / FILE_NAME, "open"):
         storage = reopen_storage(Path(directory).absolute())
         with storage._engine.lock:
             recipe = storage._engine.arena.meta.get("recipe")
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:
-        cause = str(error) if type(error) is ValueError else f"it is damaged ({error!r})"
-        raise CheckpointError(f"cannot open {Path(directory) / FILE_NAME}: {cause}") from error
     if recipe is None:
         warnings.warn(
             f"no buffer has used the storage in {directory} yet; making a plain one", stacklevel=2

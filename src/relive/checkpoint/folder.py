@@ -9,11 +9,14 @@ import os
 import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import xxhash
+
+from relive.checkpoint.descriptors import locked, opened
+from relive.checkpoint.refusals import is_refusal
+from relive.interrupts import contextmanager
 
 FORMAT, VERSION = "relive-checkpoint", 1
 MANIFEST = "manifest.json"
@@ -45,50 +48,29 @@ def body_checksum(body: dict[str, Any]) -> str:
 
 
 def read_file(path: Path, limit: int) -> bytes:
-    # No link is followed out of the folder, and a pipe cannot block us.
     try:
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        # No link is followed out of the folder, and a pipe cannot block us.
+        with opened(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as fd:
+            status = os.fstat(fd)
+            if not stat.S_ISREG(status.st_mode):
+                raise CheckpointError(f"{path} is not a regular file")
+            if (size := status.st_size) > limit:
+                raise CheckpointError(f"{path} has {size:,} bytes, more than its {limit:,}")
+            with open(fd, "rb", buffering=0, closefd=False) as file:
+                return file.readall()
     except OSError as error:
         cause = {errno.ENOENT: "is missing", errno.ELOOP: "is a link"}.get(error.errno or 0)
         if cause is None:
             raise
         raise CheckpointError(f"{path} {cause}") from None
+
+
+def status_of(path: Path) -> os.stat_result | None:
+    """`os.path.lexists` would take a handler's `TimeoutError` for a missing file."""
     try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode):
-            raise CheckpointError(f"{path} is not a regular file")
-        if status.st_size > limit:
-            raise CheckpointError(f"{path} has {status.st_size:,} bytes, more than its {limit:,}")
-        with open(fd, "rb", buffering=0, closefd=False) as file:
-            return file.readall()
-    finally:
-        os.close(fd)
-
-
-_locking: set[int] = set()
-
-
-def _after_fork() -> None:
-    # A child that kept such a descriptor would hold the lock after its parent was killed.
-    while _locking:
-        os.close(_locking.pop())
-
-
-os.register_at_fork(after_in_child=_after_fork)
-
-
-@contextmanager
-def locked(directory: Path, operation: int) -> Iterator[int]:
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    _locking.add(fd)
-    try:
-        with suppress(OSError):  # some network file systems cannot lock a folder
-            fcntl.flock(fd, operation)
-        yield fd
-    finally:
-        if fd in _locking:
-            _locking.remove(fd)
-            os.close(fd)
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 class FolderReader:
@@ -106,6 +88,8 @@ class FolderReader:
                 intact = manifest["checksum"] == body_checksum(self.body)
                 self.chunks: dict[str, int] = dict(self.body["chunks"])
         except (ValueError, LookupError, TypeError, RecursionError) as error:
+            if not is_refusal(error):
+                raise
             raise CheckpointError(
                 f"{path} is damaged, or is no Relive manifest: {error!r}"
             ) from None
@@ -126,9 +110,9 @@ class FolderReader:
         """Find missing and truncated chunks before any work is done."""
         for name, size in self.chunks.items():
             path = self.directory / name
-            if not os.path.lexists(path):
+            if (status := status_of(path)) is None:
                 raise CheckpointError(f"{path} is missing")
-            if not path.is_symlink() and (found := path.stat().st_size) != size:
+            if not stat.S_ISLNK(status.st_mode) and (found := status.st_size) != size:
                 raise CheckpointError(
                     f"{path} is truncated or damaged: {found:,} bytes of {size:,}"
                 )

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import _thread
 import errno
 import fcntl
 import json
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from relive.checkpoint.descriptors import locked, opened
 from relive.checkpoint.folder import (
     CHUNK_NAME,
     FORMAT,
@@ -24,9 +25,10 @@ from relive.checkpoint.folder import (
     PathLike,
     body_checksum,
     chunk_name,
-    locked,
     read_file,
+    status_of,
 )
+from relive.interrupts import always, contextmanager
 
 _NEXT_MANIFEST = "manifest.json.relive-next"
 # Lists the chunks that a save under way may leave behind, so that the next one can tell them
@@ -34,24 +36,35 @@ _NEXT_MANIFEST = "manifest.json.relive-next"
 _UNFINISHED = "unfinished.relive-save"
 
 
-class _Background(threading.Thread):
+class _Background:
     """Writes one chunk while the next is encoded."""
 
-    def __init__(self, write: Callable[[str, bytes], None], name: str, data: bytes) -> None:
-        super().__init__(target=write, args=(name, data), name="relive-save")
-        self._error: Exception | None = None
-        self.start()
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pending: tuple[Path, bytes] | None = None
 
-    def run(self) -> None:
-        try:
-            super().run()
-        except Exception as error:
-            self._error = error
+    def start(self, path: Path, data: bytes) -> None:
+        self.finish()
+        self._pending = path, data
+        # An exception can leave `Thread.start` and `join` wrong about whether the thread runs.
+        _thread.start_new_thread(self._attempt, ())
 
     def finish(self) -> None:
-        self.join()
-        if self._error is not None:
-            raise self._error
+        """Wait for the write, or make it here if the thread has not."""
+        with self._lock:
+            if self._pending is not None:
+                _write(*self._pending)
+                self._pending = None
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._pending = None
+
+    def _attempt(self) -> None:
+        try:
+            self.finish()
+        except Exception:  # the write is still pending, so the saving thread meets the error
+            return
 
 
 class FolderWriter:
@@ -60,14 +73,14 @@ class FolderWriter:
         self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
         self.sizes: dict[str, int] = {}  # of the chunks known to be whole
         self._fd = directory_fd
-        self._writing: _Background | None = None
+        self._background = _Background()
         self._previous: FolderReader | None = None
         self._published: set[str] = set()
         self._ours = self._left_behind()
-        if os.path.lexists(directory / MANIFEST):
+        if status_of(directory / MANIFEST) is not None:
             self._read_previous()
-        with self._naming(_UNFINISHED):
-            self._log = open(directory / _UNFINISHED, "ab", buffering=0)  # noqa: SIM115
+
+    def begin(self) -> None:
         self._note(*self._published)
 
     def add(self, data: bytes) -> str:
@@ -75,8 +88,7 @@ class FolderWriter:
         name = chunk_name(data)
         if name not in self.sizes and not self._holds(name, data):
             self._note(name)
-            self._finish_write()
-            self._writing = _Background(self._write, name, data)
+            self._background.start(self.directory / name, data)
         self.sizes[name] = len(data)
         return name
 
@@ -84,7 +96,7 @@ class FolderWriter:
         """A chunk of the previous checkpoint, checked, which the new one may then name."""
         if self._previous is None or name not in self._published:
             raise CheckpointError(f"{self.directory / name} is missing")
-        self._finish_write()
+        self._background.finish()
         data = self._previous.chunk(name)
         self.sizes[name] = len(data)
         return data
@@ -97,31 +109,24 @@ class FolderWriter:
         ).encode()
         if len(text) > MAX_MANIFEST_BYTES:
             raise ValueError(f"the manifest would exceed its limit of {MAX_MANIFEST_BYTES:,} bytes")
-        self._finish_write()
-        self._write(_NEXT_MANIFEST, text)
+        self._background.finish()
+        _write(self.directory / _NEXT_MANIFEST, text)
         for name in [*(chunks - self._published), _NEXT_MANIFEST]:
-            with self._naming(name), open(self.directory / name, "rb") as file:
-                os.fsync(file.fileno())
-        with self._naming(MANIFEST):
+            _sync(self.directory / name)
+        with _naming(self.directory / MANIFEST):
             os.fsync(self._fd)
             os.replace(self.directory / _NEXT_MANIFEST, self.directory / MANIFEST)
             os.fsync(self._fd)
 
     def close(self) -> None:
         """Delete the files of ours that the manifest on disk, old or new, does not need."""
-        with suppress(OSError):  # either it was raised already, or another error is on its way
-            self._finish_write()
-        self._log.close()
+        self._background.cancel()
         try:
             needed = set(FolderReader(self.directory).chunks)
         except CheckpointError:
             needed = self._published
         for name in [*(self._ours - needed), _NEXT_MANIFEST, _UNFINISHED]:
             (self.directory / name).unlink(missing_ok=True)
-
-    def _finish_write(self) -> None:
-        if self._writing is not None:
-            self._writing.finish()
 
     def _read_previous(self) -> None:
         path = self.directory / MANIFEST
@@ -136,57 +141,72 @@ class FolderWriter:
                 raise FileExistsError(errno.EEXIST, message, str(path)) from None
 
     def _left_behind(self) -> set[str]:
-        with suppress(CheckpointError):
-            log = read_file(self.directory / _UNFINISHED, MAX_MANIFEST_BYTES)
-            return set(CHUNK_NAME.findall(log.decode(errors="replace")))
-        return set()
+        log = _content(self.directory / _UNFINISHED, MAX_MANIFEST_BYTES) or b""
+        return set(CHUNK_NAME.findall(log.decode(errors="replace")))
 
     def _holds(self, name: str, data: bytes) -> bool:
         # Read back, so that damage to an earlier save does not carry into this one.
-        with suppress(CheckpointError):
-            if read_file(self.directory / name, len(data)) == data:
-                return True
+        if _content(self.directory / name, len(data)) == data:
+            return True
         self._published.discard(name)
         return False
 
     def _note(self, *names: str) -> None:
         self._ours.update(names)
-        with self._naming(_UNFINISHED):
-            self._log.write("".join(f"\n{name}" for name in names).encode())
+        path, flags = self.directory / _UNFINISHED, os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        with _naming(path), opened(path, flags) as fd:
+            _write_all(fd, "".join(f"\n{name}" for name in names).encode())
 
-    def _write(self, name: str, data: bytes) -> None:
-        path = self.directory / name
-        with self._naming(name):
-            path.unlink(missing_ok=True)  # a link here must not lead the write elsewhere
-            with open(path, "xb") as file:
-                file.write(data)
-                file.flush()
-                if hasattr(os, "posix_fadvise"):  # sets the disk to work while we go on
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    @contextmanager
-    def _naming(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.directory / name)) from None
+def _content(path: Path, limit: int) -> bytes | None:
+    try:
+        return read_file(path, limit)
+    except CheckpointError:
+        return None
+
+
+def _write(path: Path, data: bytes) -> None:
+    path.unlink(missing_ok=True)  # a link here must not lead the write elsewhere
+    with _naming(path), opened(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as fd:
+        _write_all(fd, data)
+        if hasattr(os, "posix_fadvise"):  # sets the disk to work while we go on
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+def _sync(path: Path) -> None:
+    with _naming(path), opened(path, os.O_RDONLY) as fd:
+        os.fsync(fd)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno is not None:
+            error.filename = str(path)
+        raise
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[FolderWriter]:
     """Until `publish`, the folder goes on holding its previous checkpoint."""
     directory = Path(path).absolute()
-    created = [folder for folder in (directory, *directory.parents) if not folder.exists()]
-    directory.mkdir(parents=True, exist_ok=True)
-    for folder in created:
-        fd = os.open(folder.parent, os.O_RDONLY)
+    missing = [folder for folder in (directory, *directory.parents) if not status_of(folder)]
+    for folder in reversed(missing):
         try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+            folder.mkdir()
+        except FileExistsError:  # another save made it meanwhile
+            continue
+        _sync(folder.parent)
     with locked(directory, fcntl.LOCK_EX) as fd:
         writer = FolderWriter(directory, fd)
-        try:
+        with always(writer.close):
+            writer.begin()
             yield writer
-        finally:
-            writer.close()

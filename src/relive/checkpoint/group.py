@@ -6,8 +6,10 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.engine.store import Store
+from relive.interrupts import always, finish
 
 
 class CheckpointGroup(Checkpointed):
@@ -62,20 +64,64 @@ class CheckpointGroup(Checkpointed):
         if odd := sorted(states.keys() ^ self._members.keys()):
             where = "saved state" if odd[0] in states else "group"
             raise ValueError(f"only the {where} has a member {odd[0]!r}")
+        order = sorted(self._members, key=lambda name: _is_costly_to_copy(self._members[name]))
         # A buffer loads wholly or not at all, so the last needs no copy to go back to.
-        order = sorted(self._members.items(), key=lambda pair: isinstance(pair[1], Checkpointed))
-        before = []
-        try:
-            for name, member in order:
-                if not (name == order[-1][0] and isinstance(member, Checkpointed)):
-                    before.append((member, _copy_of_state(member)))
+        last = order.pop() if order and _is_costly_to_copy(self._members[order[-1]]) else None
+        before: list[tuple[Any, Any]] = []
+        outcome: list[Exception | None] = []
+
+        def conclude() -> None:
+            """Repeated after an interruption, which leaves unknown whether `last` is new."""
+            try:
+                if last is not None and not outcome:
+                    loader(self._members[last])(_copy_of_containers(states[last]))
+            except Exception as error:
+                if not is_refusal(error):
+                    raise
+                outcome.append(error)
+            outcome.append(None)
+            if outcome[0] is None:
+                before.clear()
+
+        with always(_put_back, before):
+            for name in order:
+                member = self._members[name]
+                before.append((member, _copy_of_state(member)))
                 loader(member)(states[name])
-        except BaseException:
-            for member, state in before:
-                member.load_state_dict(state)
-            raise
+            finish(conclude)
+            if outcome[0] is not None:
+                raise outcome[0]
+
+
+def _put_back(before: list[tuple[Any, Any]]) -> None:
+    for member, state in before:
+        member.load_state_dict(state)
+
+
+def _has_our_state(member: Any) -> bool:
+    return isinstance(member, Checkpointed) and member.state_dict.__module__.startswith("relive.")
+
+
+def _is_costly_to_copy(member: Any) -> bool:
+    if not _has_our_state(member) or member._role not in ("buffer", "storage", "group"):
+        return False
+    if member._role == "group":
+        return any(map(_is_costly_to_copy, member._members.values()))
+    if (store := member._saved_store()) is None:
+        return True
+    with store.lock:
+        return bool(store.ring.stored())
 
 
 def _copy_of_state(member: Any) -> Any:
     state = member.state_dict()
-    return state if isinstance(member, Checkpointed) else copy.deepcopy(state)
+    return state if _has_our_state(member) else copy.deepcopy(state)
+
+
+def _copy_of_containers(state: Any, depth: int = 4) -> Any:
+    """Loading may edit a state's outer dicts and lists."""
+    if depth and type(state) is dict:
+        return {key: _copy_of_containers(item, depth - 1) for key, item in state.items()}
+    if depth and type(state) is list:
+        return [_copy_of_containers(item, depth - 1) for item in state]
+    return state

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from relive.checkpoint.refusals import is_refusal
 from relive.engine.devices import CPU
 from relive.engine.items import private_copy
 from relive.engine.schema import conform, from_json, split_records, to_json
@@ -83,7 +84,9 @@ def _run(hooks: list[Hook], data: Any, **extra: Any) -> Any:
         try:
             inspect.signature(hook).bind(data, **extra)
             keywords = extra
-        except (TypeError, ValueError):
+        except (TypeError, ValueError) as error:
+            if not is_refusal(error):
+                raise
             keywords = {}
         data = hook(data, **keywords)
         if data is None:

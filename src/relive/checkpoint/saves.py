@@ -5,14 +5,15 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from relive.checkpoint.codec import Decoder, Encoder, WrittenPage, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
 from relive.checkpoint.folder_writer import FolderWriter, writing
+from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.store import Store
+from relive.interrupts import contextmanager
 
 # A repeated save rewrites whole pieces, so they are a small share of the data; but each is a file.
 _PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 128, 8 << 10, 8 << 20
@@ -92,7 +93,7 @@ class Save:
         if self._pickled and self._allow_pickle is None:
             names = ", ".join(sorted(self._pickled))
             warnings.warn(
-                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=5
+                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=4
             )
 
     def _note_pickle(self, value: Any) -> None:
@@ -137,15 +138,16 @@ def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
-    """Errors in the block become a `CheckpointError` that names `path`."""
+def blaming(path: PathLike, verb: str = "load") -> Iterator[None]:
+    """Errors that bad data causes in the block become a `CheckpointError` that names `path`."""
     try:
         yield
-    except (CheckpointError, OSError, MemoryError):
-        raise
     except Exception as error:
-        cause = str(error) if type(error) in (ValueError, LookupError) else repr(error)
-        raise CheckpointError(f"cannot load {path}: {cause}") from error
+        if isinstance(error, CheckpointError) or not is_refusal(error):
+            raise
+        plain = type(error) in (ValueError, LookupError)
+        cause = str(error) if plain else f"it is damaged or does not fit: {error!r}"
+        raise CheckpointError(f"cannot {verb} {path}: {cause}") from error
 
 
 class Checkpointed:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from torch import Tensor
 from relive.checkpoint.chunks import describe_tensor, pack, unpack
 from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
 from relive.checkpoint.folder_writer import FolderWriter
+from relive.checkpoint.refusals import is_refusal
 from relive.engine.convert import dtype_named
 
 Pieces = dict[tuple[int, int], tuple[str, str | None]]  # chunk and patch, by range of rows
@@ -33,12 +33,15 @@ class TableWriter:
         self._folder = folder
         # The previous checkpoint's chunks, by their rows and layout. Only a hint: bytes decide.
         self._earlier: dict[tuple[Any, ...], list[str]] = defaultdict(list)
-        with suppress(LookupError, TypeError, ValueError, RecursionError):
+        try:
             for table in _tables_in(folder.previous):
                 begin = 0
                 for name, rows, _ in table["pieces"]:
                     self._earlier[begin, begin + rows, _layout(table["columns"])].append(name)
                     begin += rows
+        except Exception as error:
+            if not is_refusal(error):
+                raise
 
     def write(self, columns: Sequence[Tensor], known: Mapping[tuple[int, int], Any]) -> Pieces:
         """Store the ranges of rows that are not `known` already."""
@@ -57,17 +60,15 @@ class TableWriter:
         if earlier and chunk_name(data) not in earlier:
             new = safetensors.torch.load(data)  # the rows may have changed again since
             for name in earlier:
-                with suppress(CheckpointError):
-                    changed = _differing_rows(
-                        safetensors.torch.load(self._folder.reuse(name)), new, rows
-                    )
-                    if len(changed) <= rows * _LARGEST_PATCH:
-                        values = [
-                            unpack(new[str(n)], c.dtype, c.shape) for n, c in enumerate(columns)
-                        ]
-                        return name, self._folder.add(
-                            pack([*(_rows(v)[changed] for v in values), changed])
-                        )
+                try:
+                    old = safetensors.torch.load(self._folder.reuse(name))
+                except CheckpointError:
+                    continue
+                changed = _differing_rows(old, new, rows)
+                if len(changed) <= rows * _LARGEST_PATCH:
+                    values = [unpack(new[str(n)], c.dtype, c.shape) for n, c in enumerate(columns)]
+                    patch = pack([*(_rows(v)[changed] for v in values), changed])
+                    return name, self._folder.add(patch)
         return self._folder.add(data), None
 
 

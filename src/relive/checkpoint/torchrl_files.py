@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ from urllib.parse import unquote
 import torch
 from torch import Tensor
 
-from relive.checkpoint.folder import MAX_MANIFEST_BYTES
+from relive.checkpoint.descriptors import opened
+from relive.checkpoint.folder import MAX_MANIFEST_BYTES, read_file
+from relive.checkpoint.refusals import is_refusal
 from relive.engine.convert import dtype_named
 from relive.engine.schema import MAX_FIELD_DIMS
 from relive.engine.structure import MAX_DEPTH, Branch, Key
@@ -33,7 +36,7 @@ class ArrayFile:
         if not target.numel():
             return
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        with self.path.open("rb") as file:
+        with opened(self.path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
             for piece in torch.split(target, max(_PIECE_BYTES // row_bytes, 1)):
                 raw = torch.empty(len(piece) * row_bytes, dtype=torch.uint8)
                 if file.readinto(raw.numpy().data) != len(raw):
@@ -91,9 +94,12 @@ class Folder:
         path = self._entry(name, "file")
         if path.stat().st_size > MAX_MANIFEST_BYTES:
             raise ValueError(f"{path} is larger than {MAX_MANIFEST_BYTES >> 20} MB")
+        text = read_file(path, MAX_MANIFEST_BYTES)
         try:
-            body = json.loads(path.read_bytes())
+            body = json.loads(text)
         except (ValueError, RecursionError) as error:
+            if not is_refusal(error):
+                raise
             raise ValueError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(body, dict):
             raise ValueError(f"{path} does not hold a JSON object")

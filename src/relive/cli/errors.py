@@ -1,7 +1,6 @@
 """How a command fails."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from types import TracebackType
 
 FAILED = 1
 MISTAKE = 2
@@ -19,13 +18,16 @@ def status_of_signal(number: int) -> int:
     return 128 + number
 
 
-@contextmanager
-def mistakes() -> Iterator[None]:
+class mistakes:
     """In this block, a bad value or a missing file is the user's mistake."""
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        raise CommandError(str(error), MISTAKE) from error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        is_a_handlers = isinstance(error, TimeoutError) and error.errno is None
+        if isinstance(error, ValueError | OSError) and not is_a_handlers:
+            raise CommandError(str(error), MISTAKE) from error
 
 
 def printable(text: str) -> str:

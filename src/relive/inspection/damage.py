@@ -4,7 +4,8 @@ import fcntl
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from relive.checkpoint.folder import CheckpointError, FolderReader, locked
+from relive.checkpoint.descriptors import locked
+from relive.checkpoint.folder import CheckpointError, FolderReader
 from relive.inspection.paths import checkpoint_in
 
 
@@ -23,5 +24,7 @@ def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tupl
             except CheckpointError as error:
                 damage.append(str(error))
             except OSError as error:
+                if error.errno is None:  # a signal handler's
+                    raise
                 damage.append(f"{folder / name} cannot be read: {error.strerror}")
         return len(reader.chunks) + 1, damage

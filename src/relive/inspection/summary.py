@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.checkpoint.folder import reading
+from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.saves import blaming
 from relive.engine.convert import dtype_name
 from relive.engine.files import FILE_NAME
@@ -75,8 +75,11 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
                 seen[path].add(column)
             for row in shown[(begin <= shown) & (shown < end)]:
                 value = column[(row - begin) * lanes]
-                with suppress(ValueError):  # a live buffer may have evicted that frame since
+                try:
                     pictures[path] += _pictures(value, source.decoders.get(path))
+                except ValueError as error:  # a live buffer may have evicted that frame since
+                    if not is_refusal(error):
+                        raise
     field_reports = [
         {
             "key": ".".join(map(str, path)) or "data",

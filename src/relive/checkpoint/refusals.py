@@ -1,0 +1,35 @@
+"""Telling an error that bad data caused from one that merely arrived while it was being read."""
+
+from __future__ import annotations
+
+import pickle
+import traceback
+from types import FrameType
+
+from safetensors import SafetensorError
+
+# What our checks, torch and the decoders raise.
+_OF_BAD_DATA = (
+    *(ValueError, RuntimeError, AssertionError),
+    *(LookupError, TypeError, AttributeError, ArithmeticError, ImportError, NameError),
+    *(StopIteration, BufferError, EOFError, pickle.PickleError, SafetensorError),
+)
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the code at work raised `error` about its input, and no signal handler did."""
+    if not isinstance(error, _OF_BAD_DATA):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return not any(map(_is_handler, frames))
+
+
+def _is_handler(frame: FrameType) -> bool:
+    """Python passes a handler the frame that it interrupted, perhaps among its `*args`."""
+    if frame.f_back is None:
+        return False
+    for value in frame.f_locals.values():
+        for item in value[-2:] if type(value) is tuple else [value]:
+            if item is frame.f_back:
+                return True
+    return False
