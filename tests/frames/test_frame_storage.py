@@ -1,56 +1,20 @@
 import copy
-import functools
 import sys
 import threading
 from functools import partial
 
 import pytest
 import torch
+from films import assert_films, film
 from helpers import assert_same, killed_at, run_in_process, seeded, start_process
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tensordict import TensorDict
 from torch.utils.data import DataLoader
 
 import relive
 from relive import FrameStorage, LazyTensorStorage, TensorDictReplayBuffer
 
 CODECS = ["zstd", None]
-
-
-@functools.cache
-def backgrounds(side):
-    plain = torch.full((35, side, side), 87, dtype=torch.uint8)
-    plain[::5] = torch.randint(256, (7, side, side), generator=seeded())
-    return plain
-
-
-def picture(numbers, side=24):
-    """Frames that follow from their numbers: blank up to 0, noise for every fifth, else plain."""
-    frames = backgrounds(side)[numbers % 35]
-    frames[..., 0, :8] = numbers.contiguous()[..., None].view(torch.uint8)
-    frames[numbers <= 0] = 0
-    return frames
-
-
-def film(ids, side=24):
-    """Steps of one long episode, whose first stack is padded with zeros."""
-    ids = torch.as_tensor(ids)
-    numbers = ids[..., None] + torch.arange(-2, 3)
-    following = {
-        "observation": picture(numbers[..., 1:], side),
-        "reward": ids[..., None].float(),
-        "done": (ids % 17 == 16)[..., None],
-        "terminated": (ids % 17 == 16)[..., None],
-    }
-    return TensorDict(
-        id=ids, observation=picture(numbers[..., :4], side), next=following, batch_size=ids.shape
-    )
-
-
-def assert_films(batch, side=24):
-    for key in ("observation", ("next", "observation")):
-        assert torch.equal(batch[key], film(batch["id"], side)[key])
 
 
 def each_stack(change):
@@ -349,3 +313,36 @@ def test_a_snapshot_in_the_middle_of_a_write_is_whole_and_harms_nothing():
             sys.settrace(None)
         assert_films(buffer[:])
         assert_films(other[:])
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize(
+    "setting", [torch.inference_mode, lambda: torch.device("meta"), lambda: torch.autocast("cpu")]
+)
+def test_torchs_settings_spoil_nothing(setting, codec):
+    buffer, data = TensorDictReplayBuffer(storage=FrameStorage(6, codec=codec)), film(range(12))
+    first, second, third = data.split(4)
+    with setting():
+        buffer.extend(first)
+        buffer.extend(second)
+        batch = buffer.sample(8)
+    assert_films(batch)
+    buffer[:4] = third
+    assert_films(buffer[:])
+    buffer.empty()
+    buffer.extend(first)
+    assert_films(buffer.sample(8))
+
+
+def test_dimension_names_are_those_of_a_plain_storage():
+    data = film(torch.arange(12).view(2, 6)).refine_names("env", "time")
+    for ndim in (1, 2):
+        ours, plain = (
+            TensorDictReplayBuffer(storage=kind(12, ndim=ndim))
+            for kind in (FrameStorage, LazyTensorStorage)
+        )
+        for buffer in (ours, plain):
+            buffer.extend(data)
+        for read in (lambda b: b[:], lambda b: b[0], lambda b: b.sample(2)):
+            assert read(ours).names == read(plain).names
+            assert read(ours)["next"].names == read(plain)["next"].names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 from collections.abc import Callable, Sized
 from dataclasses import replace
@@ -24,6 +25,7 @@ from relive.engine.tensor_columns import TensorColumns
 
 OPTIONS_KEY = "frames"  # in the manifest, and in a snapshot
 _LAYOUT = ("keys", "stack_dim", "codec")
+_NO_ROOM = (errno.ENOSPC, errno.ENOMEM)
 _DEEPEST_STACK = 32  # past this, one of the longest dimensions is surely a side of the image
 
 
@@ -136,23 +138,26 @@ class FrameColumns(TensorColumns):
         """The references to these stacks' frames. Growing replaces `table` and its pools."""
         encoded = self.table.pools[number][0].encode(stacks)
         while (references := self.table.pools[number][0].frames.store(encoded, False)) is None:
-            pool, limit = self.table.pools[number][0], self.options["max_bytes"]
-            left = (
-                math.inf if limit is None else limit - sum(p.capacity for p, _ in self.table.pools)
-            )
             try:
-                if not (nbytes := pool.next_chunk(encoded.new_bytes, left / len(self.table.pools))):
-                    raise MemoryError(
-                        f"no room for {encoded.new_bytes:,} more bytes of frames within "
-                        f"max_bytes, {describe_size(limit)}; raise it, or lower max_size"
-                    )
-                with change():
-                    pool.add_chunk(nbytes)
-            except (MemoryError, OSError):
+                self._add_room(self.table.pools[number][0], encoded.new_bytes, change)
+            except (MemoryError, OSError) as error:
+                if isinstance(error, OSError) and error.errno not in _NO_ROOM:
+                    raise  # such as a signal handler's TimeoutError
                 if (references := self.table.pools[number][0].frames.store(encoded, True)) is None:
                     raise
                 break
         return references
+
+    def _add_room(self, pool: FramePool, needed: int, change: Change) -> None:
+        limit, pools = self.options["max_bytes"], self.table.pools
+        left = math.inf if limit is None else limit - sum(each.capacity for each, _ in pools)
+        if not (nbytes := pool.next_chunk(needed, left / len(pools))):
+            raise MemoryError(
+                f"no room for {needed:,} more bytes of frames within "
+                f"max_bytes, {describe_size(limit)}; raise it, or lower max_size"
+            )
+        with change():
+            pool.add_chunk(nbytes)
 
     def _cameras(self, schema: Any) -> list[tuple[Stacks, list[Path]]]:
         """For each key: how it is cut, and the fields that share its frames."""

@@ -31,6 +31,8 @@ def load_zstd() -> _native.Zstd:
     try:
         return _native.Zstd("libzstd.so.1")
     except RuntimeError as error:
+        if "zstd" not in str(error):  # the loader names the library; a signal handler does not
+            raise
         if (found := ctypes.util.find_library("zstd")) is None:
             raise OSError(
                 f"codec='zstd' needs the zstd library, such as Debian's libzstd1 ({error}); "

@@ -64,7 +64,7 @@ class FrameTable:
         self._staged = None
         for pool, _ in self.pools:
             pool.frames.reset()
-        for slots in torch.split(torch.arange(self._words[REACH]), _RECOUNT_STEP):
+        for slots in torch.split(torch.arange(self._words[REACH], device="cpu"), _RECOUNT_STEP):
             self._count(self._references(slots), 1)
         self._words[MISCOUNTED] = 0
 
@@ -91,8 +91,8 @@ class FrameTable:
     def clear(self, tensors: list[Tensor]) -> None:
         self.doubt_counts()
         for _, columns in self.pools:
-            for column in columns:
-                tensors[column].data.view(self._capacity, -1)[: self._words[REACH]] = 0
+            for column in columns:  # through NumPy, since torch may refuse an inference tensor
+                tensors[column].view(self._capacity, -1).numpy()[: self._words[REACH]] = 0
         self._words[REACH] = 0
         self.settle_counts()
 
