@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict
+from tensordict import LazyStackedTensorDict
 from torch import Tensor
 
 from relive.checkpoint.saves import Checkpointed
-from relive.engine.convert import to_slots
+from relive.engine.convert import dtype_name, to_slots
 from relive.engine.items import stack
 from relive.engine.schema import INDEX_KEY
-from relive.engine.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
+from relive.engine.structure import Path, describe, is_batched
+from relive.engine.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    names_of_tensordict,
+    new_tensordict,
+)
+from relive.interrupts import always
 
 IDS_KEY = "buffer_ids"
 
@@ -63,13 +71,15 @@ class Members(Checkpointed, Generic[Member]):
         if set(state_dict) != set(range(len(self))):
             raise ValueError(f"expected the states of {len(self)} members; got {len(state_dict)}")
         before = self.state_dict()
-        try:
+
+        def put_back() -> None:
+            for number, state in before.items():
+                self._members[number].load_state_dict(state)
+
+        with always(put_back):
             for number, member in enumerate(self._members):
                 member.load_state_dict(state_dict[number])
-        except Exception:
-            for number, member in enumerate(self._members):
-                member.load_state_dict(before[number])
-            raise
+            before.clear()
 
     def _of(self, positions: list[int]) -> Self:
         """The ensemble of these members."""
@@ -92,7 +102,7 @@ class Members(Checkpointed, Generic[Member]):
         Member n's rows go to member `stand_ins[n]`.
         """
         ids = self._checked_ids(routed[IDS_KEY])
-        ids = ids if stand_ins is None else torch.tensor(stand_ins)[ids]
+        ids = ids if stand_ins is None else ids.new_tensor(stand_ins)[ids]
         if isinstance(routed, LazyStackedTensorDict):  # members whose indices differ in shape
             pieces = list(zip(ids, (row[INDEX_KEY] for row in routed.unbind(0)), strict=True))
         else:
@@ -108,26 +118,72 @@ class Members(Checkpointed, Generic[Member]):
 
 
 def stack_batches(batches: list[Any]) -> Any:
-    """`stack`, several times as fast on TensorDicts that are alike."""
-    first = batches[0]
-    if type(first) is Tensor and all(type(b) is Tensor and b.shape == first.shape for b in batches):
-        return torch.stack(batches)
-    if all(type(batch) is DICT_HOLDER for batch in batches):
-        rows = [entries_of_tensordict(batch) for batch in batches]
-        outline = (rows[0].keys(), first.batch_size, first.device)
-        if all(
-            (r.keys(), b.batch_size, b.device) == outline
-            for r, b in zip(rows, batches, strict=True)
-        ):
-            try:
-                entries = {key: stack_batches([row[key] for row in rows]) for key in rows[0]}
-            except ValueError:  # tensors of different shapes
-                return stack(batches)
-            if all(type(entry) in (Tensor, TensorDict) for entry in entries.values()):
-                stacked = new_tensordict(
-                    entries, torch.Size((len(rows), *first.batch_size)), first.device
-                )
-                if first.ndim > 1 and any(first.names):
-                    stacked.names = [None, *first.names]
-                return stacked
+    """`stack`, several times as fast on TensorDicts that are alike. It changes no value."""
+    if torch.is_autocast_enabled("cpu"):  # under which torch refuses to stack some dtypes
+        with always(torch.set_autocast_enabled, "cpu", True):
+            torch.set_autocast_enabled("cpu", False)
+            return stack_batches(batches)
+    if (stacked := _stack_alike(batches)) is not None:
+        return stacked
+    _check_common_dtypes(batches)
     return stack(batches)
+
+
+def _stack_alike(batches: list[Any]) -> Any:
+    """None unless they are tensors, or TensorDicts of tensors, of one structure."""
+    first = batches[0]
+    if type(first) is Tensor:
+        shape, dtype = first.shape, first.dtype
+        alike = all(type(b) is Tensor and b.shape == shape and b.dtype is dtype for b in batches)
+        return torch.stack(batches) if alike else None
+    if not all(type(batch) is DICT_HOLDER for batch in batches):
+        return None
+    rows, names = [entries_of_tensordict(batch) for batch in batches], names_of_tensordict(first)
+    outline = (rows[0].keys(), first.batch_size, first.device)
+    if any(
+        (r.keys(), b.batch_size, b.device) != outline for r, b in zip(rows, batches, strict=True)
+    ):
+        return None
+    entries = {key: _stack_alike([row[key] for row in rows]) for key in rows[0]}
+    if any(entry is None for entry in entries.values()):
+        return None
+    stacked = new_tensordict(entries, torch.Size((len(rows), *first.batch_size)), first.device)
+    if names is not None:
+        if any(names_of_tensordict(batch) != names for batch in batches):
+            return None
+        stacked.names = [None, *names]
+    return stacked
+
+
+def _check_common_dtypes(batches: list[Any]) -> None:
+    """Stacking promotes unlike dtypes, which rounds a large integer that meets a float."""
+    columns: dict[Path, list[Tensor]] = {}
+    for batch in batches:
+        for path, tensor in _tensors_in(batch):
+            columns.setdefault(path, []).append(tensor)
+    for path, tensors in columns.items():
+        if len(dtypes := {t.dtype for t in tensors}) == 1 or len({t.shape for t in tensors}) > 1:
+            continue
+        common = functools.reduce(torch.promote_types, dtypes)
+        for tensor in tensors:
+            whole = not (tensor.is_floating_point() or tensor.is_complex())
+            if whole and not torch.equal(tensor.to(common).to(tensor.dtype), tensor):
+                raise ValueError(
+                    f"members hold {describe(path)} as {dtype_name(tensor.dtype)} and as "
+                    f"{dtype_name(common)}, which cannot represent its values; "
+                    "store one dtype, or convert it in a member's transform"
+                )
+
+
+def _tensors_in(data: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
+    if isinstance(data, Tensor):
+        yield path, data
+    elif isinstance(data, tuple | list):
+        for number, value in enumerate(data):
+            yield from _tensors_in(value, (*path, number))
+    elif isinstance(data, LazyStackedTensorDict):  # whose members may have no common entries
+        for member in data.tensordicts:
+            yield from _tensors_in(member, path)
+    elif isinstance(data, Mapping) or is_batched(data):
+        for key, value in data.items():
+            yield from _tensors_in(value, (*path, key))

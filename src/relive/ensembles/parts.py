@@ -11,6 +11,8 @@ from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
 from relive import _native
+from relive.engine.convert import to_slots
+from relive.engine.devices import CPU
 from relive.engine.items import stack
 from relive.engine.schema import INDEX_KEY
 from relive.ensembles.members import IDS_KEY, Members
@@ -24,7 +26,11 @@ SAMPLEABLE = "sampleable"
 
 
 class StorageEnsemble(Members[Storage]):
-    """Several storages, each with an optional transform for what is read from it."""
+    """Several storages.
+
+    A `ReplayBufferEnsemble` that is made of them takes `transforms`, one for each or None, as its
+    members' transforms. `get` gives the records as they are stored.
+    """
 
     _role = "storage ensemble"
 
@@ -54,7 +60,8 @@ class SamplerEnsemble(Members[Sampler]):
     """Draws `num_buffer_sampled` members, by default as many as there are, and a sub-batch of each.
 
     They are drawn with replacement: uniformly, in proportion to `p`, or with `p="sampleable"` to
-    the records or slices that each can serve. `sample_from_all` takes each one once.
+    the records or slices that each can serve. `sample_from_all` takes each one once. All three can
+    be set later, and setting one of the other two ends `sample_from_all`.
     """
 
     _role = "sampler ensemble"
@@ -72,9 +79,19 @@ class SamplerEnsemble(Members[Sampler]):
                 "sample_from_all takes each member once, so it excludes p and num_buffer_sampled"
             )
         self.sample_from_all, self.p = sample_from_all, p
-        given = len(samplers) if num_buffer_sampled is None else num_buffer_sampled
-        self.num_buffer_sampled = whole_number("num_buffer_sampled", given)
+        self.num_buffer_sampled = num_buffer_sampled
         self._seeds = Seeds()
+
+    @property
+    def num_buffer_sampled(self) -> int:
+        # Kept under its own name, as the pickles of release 1 have it.
+        return len(self._members) if self.sample_from_all else int(vars(self)["num_buffer_sampled"])
+
+    @num_buffer_sampled.setter
+    def num_buffer_sampled(self, value: int | None) -> None:
+        count = len(self) if value is None else whole_number("num_buffer_sampled", value)
+        vars(self)["num_buffer_sampled"] = count
+        self.sample_from_all = self.sample_from_all and count == len(self)
 
     @property
     def p(self) -> Tensor | str | None:
@@ -84,18 +101,17 @@ class SamplerEnsemble(Members[Sampler]):
     def p(self, value: Any) -> None:
         self._p: Tensor | str | None
         if value is None or (isinstance(value, str) and value == SAMPLEABLE):
-            self._p = value
+            self._p, self.sample_from_all = value, self.sample_from_all and value is None
             return
-        weights = (
-            torch.tensor([np.nan]) if isinstance(value, str) else torch.as_tensor(value).double()
-        )
+        given = np.nan if isinstance(value, str) else value
+        weights = torch.as_tensor(given, dtype=torch.float64, device=CPU).detach()
         if weights.shape != (len(self),) or not (
             0 < weights.sum() < np.inf and (weights >= 0).all()
         ):
             raise ValueError(
                 f"p must be {SAMPLEABLE!r}, or {len(self)} non-negative weights; got {value!r}"
             )
-        self._p = weights / weights.sum()
+        self._p, self.sample_from_all = weights / weights.sum(), False
 
     def sample(self, storage: StorageEnsemble, batch_size: int) -> tuple[Any, Any]:
         """A TensorDict of `buffer_ids` and each one's `index`, and one of their info."""
@@ -109,7 +125,9 @@ class SamplerEnsemble(Members[Sampler]):
         for number in self._draw_members(available):
             index, info = self._members[number].sample(storage[number], size)
             index = torch.stack(index, -1) if isinstance(index, tuple) else index
-            indices.append(TensorDict({IDS_KEY: number, INDEX_KEY: index}))
+            indices.append(
+                TensorDict({IDS_KEY: torch.tensor(number, device=CPU), INDEX_KEY: index})
+            )
             infos.append(TensorDict(info))
         return stack(indices), stack(infos)
 
@@ -128,7 +146,9 @@ class SamplerEnsemble(Members[Sampler]):
             return _native.draw_uniform(
                 self.num_buffer_sampled, len(self), self._seeds.next()
             ).tolist()
-        weights = self._p if isinstance(self._p, Tensor) else torch.tensor(available()).double()
+        weights = self._p
+        if not isinstance(weights, Tensor):
+            weights = torch.tensor(available(), dtype=torch.float64, device=CPU)
         if not weights.any():
             raise RuntimeError("no member of the ensemble can be sampled yet")
         generator = self._seeds.generator
@@ -138,14 +158,16 @@ class SamplerEnsemble(Members[Sampler]):
         ).tolist()
 
     def _options_for(self, positions: list[int]) -> dict[str, Any]:
-        p = self._p[positions] if isinstance(self._p, Tensor) else self._p
+        p = None if self.sample_from_all else self._p
+        p = p[positions] if isinstance(p, Tensor) else p
         count = None if self.num_buffer_sampled == len(self) else self.num_buffer_sampled
         return {"p": p, "sample_from_all": self.sample_from_all, "num_buffer_sampled": count}
 
     def _of(self, positions: list[int]) -> SamplerEnsemble:
-        return SamplerEnsemble(
-            *(self._members[n] for n in positions), **self._options_for(positions)
-        )
+        members = (self._members[n] for n in positions)
+        part = SamplerEnsemble(*members, **self._options_for(positions))
+        part._seeds = self._seeds
+        return part
 
 
 class WriterEnsemble(Members[Writer]):
@@ -192,7 +214,7 @@ class WriterEnsemble(Members[Writer]):
             )
         found = [(mask, writer.generations_of(rows)) for writer, mask, rows in self._routes(index)]
         if not found:
-            return torch.empty(torch.as_tensor(index[INDEX_KEY]).shape, dtype=torch.int64)
+            return torch.empty_like(to_slots(index[INDEX_KEY]))
         mask, values = found[0]
         generations: Tensor = values.new_empty((*mask.shape, *values.shape[1:]))
         for mask, values in found:

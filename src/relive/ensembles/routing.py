@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -16,14 +18,16 @@ from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Compose
 from relive.buffers.updates import ConditionalUpdateResult, as_future, entries_in
 from relive.engine import transaction
-from relive.engine.convert import reduce_scores, to_scores, to_slots, to_tensor
+from relive.engine.convert import cast, reduce_scores, to_scores, to_slots, to_tensor
+from relive.engine.devices import CPU
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, Path, as_path, describe, is_batched, lookup
 from relive.ensembles.members import IDS_KEY, Members
+from relive.interrupts import all_of, finish
 from relive.positions import GENERATION_KEY, slots_of
 
-_DONE = ("next", "done")
+_DONE, _TERMINATED, _TRUNCATED = (("next", key) for key in ("done", "terminated", "truncated"))
 
 
 class Routing(Members[ReplayBuffer]):
@@ -35,7 +39,7 @@ class Routing(Members[ReplayBuffer]):
         """Write one record to the member that its `routing_key` names."""
         if self.routing_key is None:
             raise RuntimeError("add needs a routing_key; or write to a member, as ensemble[0].add")
-        record = data if is_batched(data) else TensorDict(data)
+        record = data if is_batched(data) else self._record_of(data)
         if record.ndim:
             raise ValueError(f"add takes one record; got batch size {list(record.batch_size)}")
         return self.extend(record.unsqueeze(0))[0]
@@ -73,13 +77,20 @@ class Routing(Members[ReplayBuffer]):
             )
         routed = TensorDict({IDS_KEY: ids, INDEX_KEY: torch.empty_like(ids)}, ids.shape)
         generations, plain = torch.empty_like(ids), update_priority is False
+        if update_priority and any(_ignores_written_priorities(member) for member, *_ in parts):
+            raise NotImplementedError("only TensorDict buffers read priorities from their data")
+
+        def write(member: ReplayBuffer, mask: Tensor, records: Any, counts: list[int]) -> None:
+            counts.append(member.write_count)
+            if counts[-1] == counts[0]:  # or else this is a repeat, and they are written
+                index = (ReplayBuffer if plain else type(member))._write(member, records, 0)
+                routed[INDEX_KEY][mask] = index
+                generations[mask] = member.writer.generations_of(index) - _later_writes(index)
+
         with self._all_locked():
             for member, _, records in parts:
                 (ReplayBuffer if plain else type(member))._check_write(member, records)
-            for member, mask, records in parts:
-                write = (ReplayBuffer if plain else type(member))._write
-                routed[INDEX_KEY][mask] = index = write(member, records, 0)
-                generations[mask] = member.writer.generations_of(index) - _later_writes(index)
+            _carry_out(partial(write, *part, []) for part in parts)
         tracked = all(member.writer.tracks_generations for member in self._members)
         return routed.set(GENERATION_KEY, generations.clamp_(min=-1)) if tracked else routed
 
@@ -93,8 +104,7 @@ class Routing(Members[ReplayBuffer]):
         with self._all_locked():
             for member, rows, values in routes:
                 member._check_priority_update(rows, values)
-            for member, rows, values in routes:
-                member.update_priority(rows, values)
+            _carry_out(partial(member.update_priority, *update) for member, *update in routes)
 
     def update_tensordict_priority(self, data: Any) -> None:
         """Pass each row of a sampled batch on to its member, if that has priorities."""
@@ -106,9 +116,7 @@ class Routing(Members[ReplayBuffer]):
             if member.sampler._has_priorities
         ]
         with self._all_locked():
-            steps = [_plan_priorities(member, part) for member, part in parts]
-            for step in steps:
-                step()
+            _carry_out(_plan_priorities(member, part) for member, part in parts)
 
     def update_if_present(
         self,
@@ -135,7 +143,7 @@ class Routing(Members[ReplayBuffer]):
                 raise ValueError(
                     f"{describe(path)} must start with shape {[*shape]}; got {[*values.shape]}"
                 )
-        updated = torch.zeros(generations.shape, dtype=torch.bool)
+        updated = torch.zeros_like(generations, dtype=torch.bool)
         rejected = None if versions is None else torch.zeros_like(updated)
         with self._all_locked():
             steps = []
@@ -152,8 +160,7 @@ class Routing(Members[ReplayBuffer]):
                 updated[mask] = result.updated
                 if rejected is not None:
                     rejected[mask] = result.version_rejected
-            for step in steps:
-                step()
+            _carry_out(steps)
         return ConditionalUpdateResult(updated, rejected)
 
     def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
@@ -164,22 +171,35 @@ class Routing(Members[ReplayBuffer]):
         self,
         *,
         end_key: NestedKey = _DONE,
-        terminated_key: NestedKey | None = ("next", "terminated"),
-        truncated_key: NestedKey | None = ("next", "truncated"),
+        terminated_key: NestedKey | None = _TERMINATED,
+        truncated_key: NestedKey | None = _TRUNCATED,
     ) -> None:
         """End each member's newest episode.
 
         One that was open gets `end_key` set, and `truncated_key` too unless it has terminated.
+        Flags with a value for each agent are judged agent by agent.
         """
         with self._all_locked():
             filled = [member for member in self._members if member.storage._ring().stored()]
-            steps = [
+            _carry_out(
                 step
                 for member in filled
                 for step in _plan_end(member, end_key, terminated_key, truncated_key)
-            ]
-            for step in steps:
-                step()
+            )
+
+    def _record_of(self, data: Any) -> Any:
+        """A mapping as a TensorDict. Python floats keep their value, for the member to convert."""
+        record = TensorDict(data)
+        given = dict(_converted_leaves(data, record))
+        usual = {path: record[path].dtype for path in given}
+        for path, value in given.items():
+            record.set(path, to_tensor(value, path))
+        (number,) = self._member_ids(record.unsqueeze(0)).tolist()
+        stored = getattr(self._members[number]._engine.columns, "tensors", {})
+        for path, dtype in usual.items():
+            if path not in stored or stored[path].dtype == dtype:
+                record.set(path, cast(record[path], dtype, path))
+        return record
 
     def _member_ids(self, data: Any) -> Tensor:
         if self.routing_key is not None:
@@ -197,7 +217,7 @@ class Routing(Members[ReplayBuffer]):
                 f"dimension {dim} must have size {len(self)}; got batch size {[*data.shape]}"
             )
         return (
-            torch.arange(len(self))
+            torch.arange(len(self), device=CPU)
             .view(-1, *[1] * (data.ndim - 1 - dim % data.ndim))
             .expand(data.shape)
             .flatten()
@@ -207,13 +227,35 @@ class Routing(Members[ReplayBuffer]):
         """Every process takes the members' locks in this order, so none can deadlock another."""
         return sorted(enumerate(self._members), key=lambda pair: pair[1]._engine.lock_rank)
 
-    @contextmanager
-    def _all_locked(self, wanted: Callable[[Any], bool] = lambda _: True) -> Iterator[None]:
-        with ExitStack() as locks:
-            for _, member in self._in_lock_order():
-                if wanted(member):
-                    locks.enter_context(member._engine.lock)
-            yield
+    def _all_locked(
+        self, wanted: Callable[[Any], bool] = lambda _: True
+    ) -> AbstractContextManager[object]:
+        return all_of([m._engine.lock for _, m in self._in_lock_order() if wanted(m)])
+
+
+def _carry_out(steps: Iterable[Callable[[], None]]) -> None:
+    """Plan every step, and then take them all, even if interrupted. Each must be repeatable."""
+
+    def take(left: deque[Callable[[], None]]) -> None:
+        while left:
+            left[0]()
+            left.popleft()
+
+    finish(take, deque(steps))
+
+
+def _converted_leaves(data: Any, record: Any, under: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The numbers, sequences and arrays that `record` holds as tensors."""
+    for key, value in data.items():
+        path = (*under, *as_path(key))
+        if isinstance(value, dict):
+            yield from _converted_leaves(value, record, path)
+        elif not isinstance(value, Tensor) and isinstance(record.get(path), Tensor):
+            yield path, list(value) if isinstance(value, tuple) else value
+
+
+def _ignores_written_priorities(member: ReplayBuffer) -> bool:
+    return member.sampler._has_priorities and not hasattr(member, "priority_key")
 
 
 def _plan_end(
@@ -227,29 +269,41 @@ def _plan_end(
         values = None if key is None else store.columns.read_key(as_path(key), newest)
         if values is None:
             return None
-        return torch.as_tensor(stack(values) if isinstance(values, list) else values)
+        return to_tensor(stack(values) if isinstance(values, list) else values, ()).cpu()
 
-    if read(end) is None and as_path(end) != _DONE:
+    if (ended := read(end)) is None and as_path(end) != _DONE:
         raise KeyError(f"the records have no {describe(as_path(end))}")
-    slots = newest
-    for key, unless in ((end, end), (truncated, terminated)):
-        if (flags := read(unless)) is not None:
-            slots = slots.masked_fill(flags.reshape(len(newest), -1).any(1).bool().cpu(), -1)
-        if key is not None and (flags := read(key)) is not None:
-            yield partial(_set_entries, member, slots, {as_path(key): torch.ones_like(flags)})
+    stopped, cut, entries = read(terminated), read(truncated), {}
+    for key, flags, usual in ((terminated, stopped, _TERMINATED), (truncated, cut, _TRUNCATED)):
+        if key is not None and flags is None and as_path(key) != usual:
+            warnings.warn(f"the records have no {describe(as_path(key))}", stacklevel=5)
+    if truncated is not None and cut is not None:
+        still_open = torch.ones_like(cut, dtype=torch.bool)
+        for flags in (ended, stopped):
+            if flags is not None:
+                still_open &= ~_shaped_like(flags.bool(), cut)
+        if still_open.any():
+            entries[as_path(truncated)] = cut.masked_fill(still_open, True)
+    if ended is not None and not ended.all():
+        entries[as_path(end)] = ended.masked_fill(ended == 0, True)
+    yield member.storage._plan_entries(newest, entries)
     yield lambda: transaction.end_stream(store)
 
 
-def _set_entries(member: ReplayBuffer, slots: Tensor, entries: dict[Path, Any]) -> None:
-    # Planned only now: a list storage's plan holds whole records, and would undo the last edit.
-    member.storage._plan_entries(slots, entries)()
+def _shaped_like(flags: Tensor, model: Tensor) -> Tensor:
+    """Each record's flags agent by agent, or else whether all of them are set."""
+    if flags.numel() == model.numel():
+        return flags.reshape(model.shape)
+    return flags.reshape(len(flags), -1).all(1).view(-1, *[1] * (model.ndim - 1))
 
 
 def _later_writes(index: Tensor) -> Tensor:
     """For each write of a batch, how many later ones went to the same slot."""
     ordered, order = index.sort(stable=True)
     ends = torch.searchsorted(ordered, ordered, right=True)
-    return torch.empty_like(index).scatter_(0, order, ends - 1 - torch.arange(len(index)))
+    return torch.empty_like(index).scatter_(
+        0, order, ends - 1 - torch.arange(len(index), device=CPU)
+    )
 
 
 def _plan_priorities(member: ReplayBuffer, part: Any) -> Callable[[], None]:
@@ -267,5 +321,6 @@ def _plan_priorities(member: ReplayBuffer, part: Any) -> Callable[[], None]:
         return lambda: member.update_tensordict_priority(part)
     if values is None:
         return lambda: member.mark_update(index)
-    priorities = reduce_scores(values, part.shape, "max", as_path(key))
+    reduction = getattr(member.sampler, "reduction", "max")
+    priorities = reduce_scores(values, part.shape, reduction, as_path(key))
     return lambda: member.update_priority(index, priorities)
