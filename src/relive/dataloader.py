@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import math
 import multiprocessing
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,8 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.waiting import deadline_after
+from relive.engine.convert import cast, to_tensor
 from relive.engine.items import stack
 from relive.parts import whole_number
 from relive.samplers.base import EpochOver
@@ -63,7 +65,8 @@ class StorageDataset(Dataset[Any]):
         return self._get(index)
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
-        batch = self._get(torch.as_tensor(indices, dtype=torch.int64))
+        given = indices if isinstance(indices, torch.Tensor) else list(indices)
+        batch = self._get(cast(to_tensor(given, ("index",)), torch.int64, ("index",)))
         return _Fields(batch) if type(batch) is list and not self.storage._lists_records else batch
 
     def _get(self, index: Any) -> Any:
@@ -78,7 +81,8 @@ class ReplayBufferDataset(IterableDataset[Any]):
     Workers sample and transform, each from its own seed, and share the records, priorities,
     epoch and rate budget. One pass gives `num_batches` between them, or fewer if the sampler's
     epoch ends. `wait` and `timeout` are passed to `sample`; with workers, wait only for writers
-    that do not depend on the loop over the loader, which takes batches in a fixed order.
+    that do not depend on the loop over the loader, which takes batches in a fixed order. All
+    three can be set between passes, unless the workers are persistent.
     """
 
     def __init__(
@@ -92,39 +96,27 @@ class ReplayBufferDataset(IterableDataset[Any]):
         if replay_buffer.batch_size is None:
             raise RuntimeError("a dataset needs the buffer to be made with a batch_size")
         self.replay_buffer = replay_buffer
-        self.num_batches = (
-            None if num_batches is None else whole_number("num_batches", num_batches, 0)
-        )
-        self._waiting: dict[str, Any] = {"wait": True, "timeout": timeout} if wait else {}
+        self.num_batches, self.wait, self.timeout = num_batches, wait, timeout
+        self._check_settings()
         self._set_up_for: int | None = None
         _share_if_possible(replay_buffer.storage)
 
     def __iter__(self) -> Iterator[Any]:
-        # Not a generator: a worker must join its pass at once, before the others can end it.
+        self._check_settings()
         worker, count = get_worker_info(), self.num_batches
+        options: dict[str, Any] = {} if self.timeout is None else {"timeout": self.timeout}
+        if self.wait:
+            options |= {"wait": True, "cancel_event": None if worker is None else _ParentGone()}
         if worker is not None:
-            self._enter_worker(worker)
+            self._enter_worker(worker)  # at once, before the others can end the pass
             if count is not None:
                 count = len(range(worker.id, count, worker.num_workers))
-        return itertools.islice(self._batches(), count)
+        return _Batches(self.replay_buffer, math.inf if count is None else count, options)
 
-    def _batches(self) -> Iterator[Any]:
-        buffer = self.replay_buffer
-        if get_worker_info() is not None:
-            _check_usable_in_worker(buffer)
-        while True:
-            try:
-                batch = buffer.sample(**self._waiting)
-            except EpochOver:
-                return
-            last = buffer._ran_out
-            yield (
-                _Fields(batch)
-                if type(batch) is list and not buffer.storage._lists_records
-                else batch
-            )
-            if last:
-                return
+    def _check_settings(self) -> None:
+        if self.num_batches is not None:
+            self.num_batches = whole_number("num_batches", self.num_batches, 0)
+        deadline_after(self.timeout)
 
     def _enter_worker(self, worker: Any) -> None:
         buffer = self.replay_buffer
@@ -133,11 +125,34 @@ class ReplayBufferDataset(IterableDataset[Any]):
             buffer._prefetcher = None
             if (generator := buffer.sampler._rng) is not None:
                 buffer.set_rng(torch.Generator(generator.device).manual_seed(worker.seed))
-        if self._waiting:
-            self._waiting["cancel_event"] = _ParentGone()
         buffer.sampler._join_pass(
             worker.seed - worker.id, worker.id, whole=self.num_batches is None
         )
+
+
+class _Batches(Iterator[Any]):
+    """One pass. It goes on after an exception, where a generator would end as if it were over."""
+
+    def __init__(self, buffer: ReplayBuffer, count: float, options: dict[str, Any]) -> None:
+        self._buffer, self._left, self._options = buffer, count, options
+        self._checked = get_worker_info() is None
+
+    def __next__(self) -> Any:
+        buffer = self._buffer
+        if not self._left:
+            raise StopIteration
+        if not self._checked:
+            _check_usable_in_worker(buffer)
+            self._checked = True
+        try:
+            batch = buffer.sample(**self._options)
+        except EpochOver:
+            self._left = 0
+            raise StopIteration from None
+        if type(batch) is list and not buffer.storage._lists_records:
+            batch = _Fields(batch)
+        self._left = 0 if buffer._ran_out else self._left - 1
+        return batch
 
 
 class _ParentGone:

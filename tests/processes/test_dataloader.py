@@ -219,3 +219,33 @@ def test_wrapped_files_reach_workers_without_a_copy(tmp_path):
     assert ids(records) == [1, 2, 3]
     data["id"][1] = 9
     assert ids(records) == [9, 2, 3]
+
+
+def test_a_pass_goes_on_after_a_timeout():
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(9), batch_size=2)
+    batches = iter(loader(buffer.as_dataset(num_batches=3, wait=True, timeout=0), workers=0))
+    with pytest.raises(TimeoutError):
+        next(batches)
+    buffer.extend(steps(1))
+    assert ids(batches) == [0] * 6
+
+
+def test_settings_apply_from_the_next_pass_and_are_checked():
+    dataset = TensorDictReplayBuffer(storage=LazyTensorStorage(9), batch_size=2).as_dataset()
+    dataset.wait, dataset.timeout = True, 0
+    with pytest.raises(TimeoutError):
+        next(iter(dataset))
+    dataset.num_batches = -1
+    with pytest.raises(ValueError, match="num_batches"):
+        iter(dataset)
+    with pytest.raises(ValueError, match="timeout"):
+        dataset.replay_buffer.as_dataset(timeout=-1)
+
+
+def test_an_index_is_not_rounded_nor_put_on_the_default_device():
+    dataset = filled(4).storage.as_dataset()
+    with pytest.raises(ValueError, match=r"1\.5"):
+        list(loader(dataset, 2, workers=0, sampler=[0, 1.5]))
+    indices = [torch.tensor(3), 1]
+    with torch.device("meta"):
+        assert ids([dataset.__getitems__(indices)]) == [3, 1]
