@@ -59,12 +59,12 @@ def make(kind, env, size=25, **options):
     return kind(size, env.observation_space, env.action_space, "cpu", env.num_envs, **options)
 
 
-def feed(env, steps, *targets):
+def feed(env, steps, *targets, first=0):
     """Each step's action is its own number, by which samples are matched."""
     observation = env.reset()
     for step in range(steps):
         action = np.zeros((env.num_envs, *env.action_space.shape), env.action_space.dtype)
-        action.T[...] = step * env.num_envs + np.arange(env.num_envs)
+        action.T[...] = first + step * env.num_envs + np.arange(env.num_envs)
         after, reward, done, infos = env.step(action)
         for target in targets:
             target.add(observation, after, action, reward, done, infos)
@@ -241,3 +241,93 @@ def test_the_error_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "stable_baselines3.common", None)
     with pytest.raises(ImportError, match=r"relive\[sb3\]"):
         importlib.import_module("relive.sb3")
+
+
+@pytest.mark.parametrize("n_step", [{}, N_STEP])
+@pytest.mark.parametrize("name", ["vector", "channels-first"])
+@pytest.mark.parametrize(
+    ("steps", "changes"),
+    [
+        (9, [("pos", 4)]),
+        (9, [("pos", 0)]),
+        (9, [("pos", 2), ("pos", 7)]),
+        (17, [("pos", 2)]),
+        (17, [("pos", 9)]),
+        (17, [("full", False)]),
+        (17, [("full", False), ("pos", 10)]),
+        (17, [("pos", 10), ("full", False)]),
+        (17, [("full", False), ("full", True)]),
+    ],
+)
+def test_pos_and_full_can_be_set(steps, changes, name, n_step):
+    env = noise(OBSERVATIONS[name], spaces.Box(0, 999, (2,)))
+    ours = make(ReplayBuffer, env, **n_step)
+    theirs = make(buffers.NStepReplayBuffer if n_step else buffers.ReplayBuffer, env, **n_step)
+    feed(env, steps, ours, theirs)
+    for buffer in (ours, theirs):
+        for attribute, value in changes:
+            setattr(buffer, attribute, value)
+    assert (ours.pos, ours.full, ours.size()) == (theirs.pos, theirs.full, theirs.size())
+    for first in (100, 200):
+        if theirs.size():
+            assert_agree(pickle.loads(pickle.dumps(ours)), theirs)
+        feed(env, 5, ours, theirs, first=first)
+        assert_agree(ours, theirs)
+
+
+@pytest.mark.parametrize("n_step", [{}, N_STEP])
+def test_edits_of_dones_reach_the_samples(n_step):
+    env = noise(action_space=spaces.Box(0, 999, (2,)))
+    ours = make(ReplayBuffer, env, **n_step)
+    theirs = make(buffers.NStepReplayBuffer if n_step else buffers.ReplayBuffer, env, **n_step)
+    for first in (0, 100, 200):
+        feed(env, 7, ours, theirs, first=first)
+        for buffer in (ours, theirs):
+            buffer.dones[buffer.pos - 1] = True
+            if not n_step:
+                buffer.dones[: buffer.pos - 3] = False
+        assert_agree(ours, theirs)
+    assert_agree(pickle.loads(pickle.dumps(ours)), theirs)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *[("pos", 4), ("pos", -1), ("full", True), ("buffer_size", 5), ("n_envs", 1)],
+        *[("gamma", 0.5), ("n_steps", 2), ("observation_space", GREY), ("dones", None)],
+        *[(name, np.zeros(3)) for name in ("rewards", "observations", "actions", "timeouts")],
+    ],
+)
+def test_what_cannot_be_set_raises(name, value):
+    buffer = make(ReplayBuffer, env := noise())
+    feed(env, 3, buffer)
+    with pytest.raises((ValueError, AttributeError), match=name):
+        setattr(buffer, name, value)
+    assert (buffer.pos, buffer.size(), buffer.buffer_size) == (3, 3, 12)
+
+
+def test_no_value_or_key_is_lost_unnoticed():
+    buffer = ReplayBuffer(9, spaces.Dict(a=spaces.Box(0, 9, (1,), np.uint8)), spaces.Discrete(3))
+    seen = {"a": np.array([[2.0]])}
+    for observation, action, done in [
+        ({"a": np.array([[300]])}, 1, 0),
+        (seen, 1.5, 0),
+        (seen, 1, 0.5),
+    ]:
+        with pytest.raises(ValueError, match=r"cannot represent (300|1\.5|0\.5)"):
+            buffer.add(observation, seen, np.array([action]), [0.1], [done], [{}])
+    with pytest.warns(UserWarning, match=r"\['b'\] are not in the observation space"):
+        buffer.add(seen | {"b": 1}, seen, np.array([1.0]), [0.1], [1.0], [{}])
+    assert buffer.size() == 1
+
+
+def test_the_default_device_plays_no_part():
+    env = VecNormalize(noise(action_space=spaces.Box(0, 999, (2,))))
+    ours, theirs = make(ReplayBuffer, env, **N_STEP), make(buffers.NStepReplayBuffer, env, **N_STEP)
+    feed(env, 9, ours, theirs)
+    torch.manual_seed(0)
+    expected = ours.sample(8, env)
+    torch.manual_seed(0)
+    with torch.device("meta"):
+        got = ours.sample(8, env)
+    torch.testing.assert_close(got._asdict(), expected._asdict())

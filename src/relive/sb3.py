@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,12 @@ __all__ = ["ReplayBuffer"]
 
 _MOST_STACKED_PLANES = 32
 _FORMAT_VERSION = 1  # of what `save_replay_buffer` pickles
-_BUILT = ("_n_step", "_observation", "_action", "_reward", "_done", "buffer")
+_BUILT = ("_n_step", "_observation", "_action", "_reward", "_done", "_buffer")
+_FIXED = (
+    *("buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"),
+    *("n_steps", "gamma", "compress_images"),
+)
+_ARRAYS = ("observations", "next_observations", "actions", "rewards", "timeouts")
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -42,13 +49,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
         compress_images: keep image observations in a `FrameStorage`.
 
     Attributes:
-        buffer: the `relive.ReplayBuffer` that holds the steps, as `[envs, steps]`.
+        pos, full: as in Stable-Baselines3. Setting them costs a copy of the buffer.
 
     >>> from stable_baselines3 import DQN
     >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer).learn(20)
     >>> model.replay_buffer.sample(8).observations.shape
     torch.Size([8, 4])
     """
+
+    _moved_to: tuple[int, bool] | None = None  # `pos` and `full`, if they were set since last used
+    _ends: NDArray[np.bool_] | None = None  # as added, once there is a view that can edit them
+    _ends_written = 0  # the steps that it is up to date with
 
     def __init__(
         self,
@@ -77,6 +88,50 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._options = {"n_steps": n_steps, "gamma": gamma, "compress_images": compress_images}
         self._build(n_steps, gamma, compress_images)
 
+    @property
+    def buffer(self) -> relive.ReplayBuffer:
+        """The `relive.ReplayBuffer` that holds the steps, as `[envs, steps]`."""
+        if self._moved_to is not None:
+            self._move(*self._moved_to)
+        return self._buffer
+
+    @buffer.setter
+    def buffer(self, buffer: relive.ReplayBuffer) -> None:
+        vars(self).update(_buffer=buffer, _moved_to=None, _ends=None)
+
+    @property
+    def pos(self) -> int:
+        """Where the next step goes. Unless the buffer is `full`, lowering it forgets steps."""
+        return self._position()[0]
+
+    @pos.setter
+    def pos(self, pos: int) -> None:
+        if "_buffer" not in vars(self):  # the parent's constructor
+            return
+        pos, stored = operator.index(pos), self._stored()
+        last = min(stored, self.buffer_size - 1)
+        if not 0 <= pos <= last:
+            raise ValueError(f"pos must be from 0 to {last}, with {stored} steps stored; got {pos}")
+        self._moved_to = pos, self.full
+
+    @property
+    def full(self) -> bool:
+        """Whether every place holds a step. Clearing it forgets those from `pos` on."""
+        return self._position()[1]
+
+    @full.setter
+    def full(self, full: bool) -> None:
+        if "_buffer" not in vars(self):
+            return
+        if full and (stored := self._stored()) < self.buffer_size:
+            raise ValueError(f"it cannot be full: it has {stored} of {self.buffer_size} steps")
+        self._moved_to = self.pos, bool(full)
+
+    def size(self) -> int:
+        """How many steps of each environment can be sampled."""
+        pos, full = self._position()
+        return self.buffer_size if full else pos
+
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
@@ -85,7 +140,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if self.handle_timeout_termination and np.count_nonzero(done):
             timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
             terminated = done & ~self._done.fit(timeouts)
-        self.buffer.add(
+        buffer = self._buffer if self._moved_to is None else self.buffer
+        buffer.add(
             {
                 "observation": self._fit_observation(obs),
                 "action": self._action.fit(action),
@@ -97,51 +153,65 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 },
             }
         )
-        self.pos += 1
-        if self.pos == self.buffer_size:
-            self.pos, self.full = 0, True
+        if self._ends is not None:
+            self._note_ends()
 
     def sample(  # type: ignore[override]
         self, batch_size: int, env: VecNormalize | None = None
     ) -> ReplayBufferSamples | DictReplayBufferSamples:
         """Uniform transitions on `device`, normalized by `env`'s present statistics."""
-        if self._n_step is None:
-            batch, info = self.buffer.sample(batch_size), {}
+        buffer = self._buffer if self._moved_to is None else self.buffer
+        if self._n_step is None and self._ends is None:
+            batch, info = buffer.sample(batch_size), {}
         else:
-            batch, info = self.buffer.sample(batch_size, return_info=True)
+            batch, info = buffer.sample(batch_size, return_info=True)
         after = batch["next"]
         rewards = after["reward"]
         if env is not None and env.norm_reward:
             rewards = self._normalized_rewards(rewards, info, env)
+        dones = after["terminated"] if self._ends is None else self._edited_dones(after, info)
         is_dict = isinstance(self._observation, dict)
         return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
             observations=self._serve_observation(batch["observation"], env),
             actions=batch["action"].to(self.device),
             next_observations=self._serve_observation(after["observation"], env),
-            dones=after["terminated"].to(self.device, torch.float32),
+            dones=dones.to(self.device, torch.float32),
             rewards=rewards.to(self.device),
             discounts=None if self._n_step is None else info["gamma"][:, None].to(self.device),
         )
 
     def reset(self) -> None:
         """Forgets every step."""
-        self.buffer.empty()
-        super().reset()
+        self._moved_to = 0, False
+        self._move(0, False)
 
     @property
     def dones(self) -> Tensor:  # type: ignore[override]
-        """A `[steps, envs]` view of the episodes' ends, which `learn` may set when it restarts."""
+        """A `[steps, envs]` view of the episodes' ends, whose edits reach the samples."""
         ends: Tensor = self.buffer["next", "done"]
+        self._note_ends()
         return ends[..., 0].T
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ARRAYS:
+            raise AttributeError(
+                f"there is no array {name}; edit the steps in the attribute buffer"
+            )
+        if name in _FIXED and "_buffer" in vars(self):
+            present = self._options[name] if name in self._options else getattr(self, name)
+            if value != present:
+                raise AttributeError(f"{name} is fixed when the buffer is made; make another")
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values only, so that a saved file names none of Relive's internal classes."""
+        saved = self.buffer.state_dict()
         attributes = {name: value for name, value in vars(self).items() if name not in _BUILT}
         return {
             "version": _FORMAT_VERSION,
             "options": attributes.pop("_options"),
             "attributes": attributes,
-            "buffer": self.buffer.state_dict(),
+            "buffer": saved,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -151,8 +221,54 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 f"{_FORMAT_VERSION}; upgrade it"
             )
         vars(self).update(state["attributes"], _options=state["options"])
+        for name in ("pos", "full"):  # release 1 saved them, though they follow from the steps
+            vars(self).pop(name, None)
         self._build(**state["options"])
-        self.buffer.load_state_dict(state["buffer"])
+        self._buffer.load_state_dict(state["buffer"])
+
+    def _stored(self) -> int:
+        return len(self._buffer) // self.n_envs
+
+    def _position(self) -> tuple[int, bool]:
+        return self._moved_to or self._stored_position()
+
+    def _stored_position(self) -> tuple[int, bool]:
+        if (stored := self._stored()) < self.buffer_size:
+            return stored, False
+        return self._buffer.write_count % self.buffer_size, True
+
+    def _move(self, pos: int, full: bool) -> None:
+        """Only at the next use, so that `pos` and `full` can be set in either order."""
+        if (pos, full) == (0, False):
+            self._buffer.empty()
+        elif (pos, full) != self._stored_position():
+            state = self._buffer.state_dict()
+            steps, head = state["_storage"], pos + full * self.buffer_size
+            steps.update(head=head, write_count=head)
+            steps["fields"] = [field[:head] for field in steps["fields"]]
+            self._buffer.load_state_dict(state)
+        vars(self).update(_moved_to=None, _ends_written=self._buffer.write_count)
+
+    def _note_ends(self) -> NDArray[np.bool_]:
+        """Copy the end flags of the steps that were added since the last call."""
+        written, stored = self._buffer.write_count, self._stored()
+        ends, new = self._ends, written - self._ends_written
+        if ends is None or new < 0:
+            ends, new = np.zeros((self.n_envs, self.buffer_size), np.bool_), stored
+        if new:
+            rows = np.arange(written - min(new, stored), written) % self.buffer_size
+            ends[:, rows] = self._buffer["next", "done"].numpy()[:, rows, 0]
+        vars(self).update(_ends=ends, _ends_written=written)
+        return ends
+
+    def _edited_dones(self, after: Any, info: Any) -> Tensor:
+        """Stable-Baselines3 takes an end that was set by hand for a termination."""
+        row, lane = (part.numpy() for part in info["index"])
+        if self._n_step is not None:
+            row = (row + info["steps_to_next_obs"].numpy() - 1) % self.size()
+        as_added = torch.from_numpy(self._note_ends()[lane, row, None])
+        dones: Tensor = after["terminated"].where(after["done"] == as_added, after["done"])
+        return dones
 
     def _build(self, n_steps: int, gamma: float | None, compress_images: bool) -> None:
         """Sets the attributes in `_BUILT`."""
@@ -173,13 +289,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._action = _Field("action", (n_envs, self.action_dim), dtype, any_shape=True)
         self._reward = _Field("reward", (n_envs, 1), np.float32, any_shape=True)
         self._done = _Field("done", (n_envs, 1), np.bool_, any_shape=True)
-        self.buffer = relive.ReplayBuffer(
+        self._buffer = relive.ReplayBuffer(
             _storage(self.buffer_size * n_envs, entries if compress_images else {}),
             sample_unit=self._n_step,
         )
 
     def _fit_observation(self, observation: Any) -> Any:
         if isinstance(self._observation, dict):
+            if len(observation) > len(self._observation):
+                extra = sorted(observation.keys() - self._observation.keys())
+                warnings.warn(
+                    f"{extra} are not in the observation space, so not stored", stacklevel=3
+                )
             return {key: field.fit(observation[key]) for key, field in self._observation.items()}
         return self._observation.fit(observation)
 
@@ -193,12 +314,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
     def _normalized_rewards(self, rewards: Tensor, info: Any, env: VecNormalize) -> Tensor:
         if self._n_step is None:
-            return torch.as_tensor(env.normalize_reward(rewards.numpy()), dtype=torch.float32)
+            return torch.as_tensor(env.normalize_reward(rewards.numpy()), device="cpu").float()
         # Normalizing clips, so it has to come before the sum.
         first, lane = (part[:, None] for part in info["index"])
-        ahead = torch.arange(self._n_step.n)
+        ahead = torch.arange(self._n_step.n, device="cpu")
         each = self.buffer["next", "reward"][lane, (first + ahead) % self.size(), 0]
-        terms = torch.as_tensor(env.normalize_reward(each.numpy())) * self._n_step.gamma**ahead
+        normalized = torch.as_tensor(env.normalize_reward(each.numpy()), device="cpu")
+        terms = normalized * self._n_step.gamma**ahead
         taken = ahead < info["steps_to_next_obs"][:, None]
         return terms.where(taken, 0).sum(1, keepdim=True).float()
 
@@ -208,7 +330,7 @@ class _Field:
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, *, any_shape: bool) -> None:
         self.name, self.shape, self.dtype, self.any_shape = name, shape, np.dtype(dtype), any_shape
-        self.size = int(np.prod(shape))
+        self.size, self.may_round = int(np.prod(shape)), self.dtype.kind == "f"
 
     @classmethod
     def observed(cls, name: str, space: spaces.Space[Any], n_envs: int) -> _Field:
@@ -220,6 +342,15 @@ class _Field:
 
     def fit(self, value: Any) -> NDArray[Any]:
         array = np.ascontiguousarray(value, self.dtype)
+        if (
+            array is not value
+            and not self.may_round
+            and not np.array_equal(array.ravel(), np.ravel(value))
+        ):
+            lost = np.ravel(value)[array.ravel() != np.ravel(value)][0]
+            raise ValueError(
+                f"{self.name} is stored as {self.dtype}, which cannot represent {lost}"
+            )
         if array.shape == self.shape:
             return array
         if array.size == self.size and (self.any_shape or array.shape == self.shape[1:]):
