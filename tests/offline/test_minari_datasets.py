@@ -217,3 +217,38 @@ def test_the_convert_command(data_format, root):
     assert main(["convert", NAME, str(root / "converted")]) == 0
     converted, loaded = relive.load(root / "converted"), relive.load_minari(NAME)
     assert_same(converted[:].exclude("collector"), loaded[:].exclude("collector"))  # ids are random
+
+
+def rewrite(root, key, values):
+    with h5py.File(root / NAME / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_1"][key]
+        file["episode_1"][key] = values
+
+
+@pytest.mark.parametrize(
+    ("space", "key", "values"),
+    [
+        (spaces.Box(0, 9, (1,), np.uint8), "observations", [[1], [300]]),
+        (spaces.Box(0, 9, (1,), np.int64), "observations", [[1], [0.5]]),
+        (spaces.Box(0, 9, (1,)), "observations", [[1], [1e300]]),
+        (spaces.Box(0, 9, (1,)), "observations", [[1], [2**24 + 1]]),
+        (spaces.Discrete(3), "actions", [np.nan]),
+        (VECTOR, "rewards", [1e300]),
+        (VECTOR, "terminations", [0.5]),
+    ],
+)
+def test_a_value_that_the_declared_dtype_would_change_is_refused(root, space, key, values):
+    write("hdf5", space, space)
+    rewrite(root, key, np.array(values))
+    with pytest.raises(ValueError, match=f"episode 1 .*{key}.* cannot represent"):
+        relive.load_minari(NAME)
+
+
+def test_rounding_is_announced_and_an_exact_conversion_is_not(root, recwarn):
+    write("hdf5")
+    rewrite(root, "actions", np.array([[0.5, 1, np.nan]]))
+    assert relive.load_minari(NAME)["action"][4, :2].tolist() == [0.5, 1]
+    assert not [each for each in recwarn if "rounded" in str(each.message)]
+    rewrite(root, "actions", np.array([[0.1, 1, 0]]))
+    with pytest.warns(UserWarning, match="were rounded: actions"):
+        assert relive.load_minari(NAME)["action"].dtype == torch.float32

@@ -6,9 +6,9 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Container, Iterable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +17,13 @@ from rich.progress import MofNCompleteColumn, Progress
 from tensordict import NonTensorStack, TensorDict
 
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.engine.convert import cast, dtype_name, to_tensor
+from relive.engine.devices import CPU
+from relive.interrupts import always, contextmanager
 from relive.storages.lists import ListStorage
 from relive.storages.tensors import LazyTensorStorage
+
+T = TypeVar("T")
 
 _INSTALL = 'pip install "relive[minari]"'
 _STEP_KEYS = {"action", "collector", "done", "next", "reward", "terminated", "truncated"}
@@ -44,14 +49,14 @@ def load_minari(
 
     Raises:
         FileNotFoundError: there is no such dataset on this machine.
-        ValueError: it is malformed. The episodes before a malformed one stay in the buffer.
+        ValueError: it is malformed, or holds a value that the dtype of its space cannot. The
+            episodes before that one stay in the buffer.
     """
     if buffer is not None and not hasattr(buffer, "extend"):
         raise TypeError(f"buffer must be a replay buffer; got {type(buffer).__name__}")
     source = _open(dataset)
     name = f"the Minari dataset {source.id}"
-    with _reading(name):
-        total_steps = int(source.total_steps)
+    total_steps = _read(name, lambda: int(source.total_steps))
     excluded = {exclude} if isinstance(exclude, str) else set(exclude)
     _check_entries(source.observation_space, excluded)
     if buffer is None:
@@ -63,17 +68,26 @@ def load_minari(
         warnings.warn(f"{name} has {total_steps} steps; the buffer keeps {room}", stacklevel=2)
     # Random, as a collector's are, so that ids from different sources do not meet.
     first_id = secrets.randbits(62)
+    rounded: set[str] = set()
     with _progress_bar(source.id, total_steps, progress) as advance:
         for position, number in enumerate(source.episode_indices):
-            with _reading(f"episode {number} of {name}"):
-                steps = _read_episode(source, int(number), excluded)
+            read = partial(_read_episode, source, int(number), excluded, rounded)
+            steps = _read(f"episode {number} of {name}", read)
             if length := len(steps):
-                steps["collector", "traj_ids"] = torch.full((length,), first_id + position)
+                steps["collector", "traj_ids"] = torch.full(
+                    (length,), first_id + position, device=CPU
+                )
                 if (ndim := getattr(storage, "ndim", 1)) > 1:
                     lane = [length if dim == buffer.dim_extend else 1 for dim in range(ndim)]
                     steps = steps.reshape(lane)
                 buffer.extend(steps)
                 advance(length)
+    if rounded:
+        warnings.warn(
+            f"{name} has more precise values than its spaces declare; "
+            f"these were rounded: {', '.join(sorted(rounded))}",
+            stacklevel=2,
+        )
     return buffer
 
 
@@ -95,8 +109,7 @@ def _open(dataset: Any) -> Any:
     for place in places:
         folder = place / "data" if (place / "data").is_dir() else place
         if (folder / "metadata.json").is_file():
-            with _reading(f"the Minari dataset in {folder}"):
-                return MinariDataset(folder)
+            return _read(f"the Minari dataset in {folder}", partial(MinariDataset, folder))
     if found := [place for place in places if place.is_dir()]:
         raise ValueError(f"{found[0]} is not a Minari dataset: it lacks data/metadata.json")
     raise FileNotFoundError(
@@ -105,18 +118,33 @@ def _open(dataset: Any) -> Any:
     )
 
 
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    """Minari and its file formats fail in many ways, few of which say where."""
+def _read(what: str, read: Callable[[], T]) -> T:
+    """Minari and its file formats fail in many ways, few of which say where.
+
+    A fault of the dataset shows at every reading. Any other exception, such as a signal
+    handler's, is raised as it is.
+    """
     try:
-        yield
-    except ImportError as error:
-        raise ImportError(f"cannot read {what}: {error}; try {_INSTALL}") from error
+        return read()
     except (MemoryError, PermissionError):
         raise
     except Exception as error:
+        if type(again := _fault_of(read)) is not type(error):
+            if again is not None and type(_fault_of(read)) is type(error):
+                raise again from None  # it was the second reading that was interrupted
+            raise
+        if isinstance(error, ImportError):
+            raise ImportError(f"cannot read {what}: {error}; try {_INSTALL}") from error
         cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
         raise ValueError(f"cannot read {what}: {cause}") from error
+
+
+def _fault_of(read: Callable[[], object]) -> Exception | None:
+    try:
+        read()
+    except Exception as error:
+        return error
+    return None
 
 
 @contextmanager
@@ -124,7 +152,9 @@ def _progress_bar(label: str, total: int, shown: bool | None) -> Iterator[Callab
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     hidden = not (console.is_terminal if shown is None else shown)
-    with Progress(*columns, console=console, disable=hidden) as bar:
+    bar = Progress(*columns, console=console, disable=hidden)
+    with always(bar.stop):
+        bar.start()
         task = bar.add_task(label, total=total)
         yield lambda steps: bar.advance(task, steps)
 
@@ -154,7 +184,7 @@ def _has_text(space: Any, excluded: Container[str] = ()) -> bool:
     return isinstance(space, spaces.Text)
 
 
-def _read_episode(source: Any, number: int, excluded: set[str]) -> Any:
+def _read_episode(source: Any, number: int, excluded: set[str], rounded: set[str]) -> Any:
     from gymnasium import spaces
 
     (episode,) = source.iterate_episodes([number])
@@ -162,20 +192,27 @@ def _read_episode(source: Any, number: int, excluded: set[str]) -> Any:
     length = int(metadata.get("total_steps", len(episode.rewards)))
     space = source.observation_space
     if isinstance(space, spaces.Dict):
+        _check_parts(episode.observations, space, "observations")
         entries = {
-            key: _convert(episode.observations[key], entry, length + 1, f"observations[{key!r}]")
+            key: _convert(
+                episode.observations[key], entry, length + 1, f"observations[{key!r}]", rounded
+            )
             for key, entry in space.spaces.items()
             if key not in excluded
         }
     else:
-        entries = {"observation": _convert(episode.observations, space, length + 1, "observations")}
+        entries = {
+            "observation": _convert(
+                episode.observations, space, length + 1, "observations", rounded
+            )
+        }
     observations = TensorDict(entries, [length + 1])
-    reward = _column(episode.rewards, np.float32, length, "rewards")
-    terminated = _column(episode.terminations, np.bool_, length, "terminations")
-    truncated = _column(episode.truncations, np.bool_, length, "truncations")
+    reward = _column(episode.rewards, torch.float32, length, "rewards")
+    terminated = _column(episode.terminations, torch.bool, length, "terminations")
+    truncated = _column(episode.truncations, torch.bool, length, "truncations")
     truncated[-1:] |= ~terminated[-1:]  # a recording that just stops must not run into the next
     steps = observations[:-1]
-    steps["action"] = _convert(episode.actions, source.action_space, length, "actions")
+    steps["action"] = _convert(episode.actions, source.action_space, length, "actions", rounded)
     steps["next"] = observations[1:].update(
         {
             "reward": reward,
@@ -187,27 +224,46 @@ def _read_episode(source: Any, number: int, excluded: set[str]) -> Any:
     return steps
 
 
-def _convert(values: Any, space: Any, rows: int, name: str) -> Any:
+def _convert(values: Any, space: Any, rows: int, name: str, rounded: set[str]) -> Any:
     from gymnasium import spaces
 
     if isinstance(space, spaces.Dict | spaces.Tuple):
+        _check_parts(values, space, name)
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         entries = {
-            str(key): _convert(values[key], part, rows, f"{name}[{key!r}]") for key, part in parts
+            str(key): _convert(values[key], part, rows, f"{name}[{key!r}]", rounded)
+            for key, part in parts
         }
         return TensorDict(entries, [rows])
     if isinstance(space, spaces.Text):
         _check_shape((len(values),), (rows,), name)
         return NonTensorStack(*values)
-    array = np.array(values, dtype=space.dtype)
-    _check_shape(array.shape, (rows, *space.shape), name)
-    return torch.from_numpy(array)
+    recorded = to_tensor(np.array(values), (name,))
+    _check_shape(recorded.shape, (rows, *space.shape), name)
+    converted = cast(recorded, torch.from_numpy(np.empty(0, space.dtype)).dtype, (name,))
+    if converted.dtype != recorded.dtype:
+        changed = (converted.to(recorded.dtype) != recorded) & (recorded == recorded)
+        if changed.any() and not recorded.is_floating_point():
+            raise ValueError(
+                f"the space of its {name} is {dtype_name(converted.dtype)}, "
+                f"which cannot represent {recorded[changed][0].item()}"
+            )
+        if changed.any():
+            rounded.add(name)
+    return converted
 
 
-def _column(values: Any, dtype: type[np.generic], rows: int, name: str) -> torch.Tensor:
-    array = np.array(values, dtype=dtype).reshape(-1)
-    _check_shape(array.shape, (rows,), name)
-    return torch.from_numpy(array).unsqueeze(-1)
+def _column(values: Any, dtype: torch.dtype, rows: int, name: str) -> torch.Tensor:
+    recorded = to_tensor(np.array(values).reshape(-1), (name,))
+    _check_shape(recorded.shape, (rows,), name)
+    return cast(recorded, dtype, (name,)).unsqueeze(-1)
+
+
+def _check_parts(values: Any, space: Any, name: str) -> None:
+    if len(values) > len(space.spaces):
+        raise ValueError(
+            f"its {name} have {len(values)} entries, and their space only {len(space.spaces)}"
+        )
 
 
 def _check_shape(found: tuple[int, ...], expected: tuple[int, ...], name: str) -> None:
