@@ -81,7 +81,8 @@ def test_a_mixed_batch_has_the_common_keys_and_is_transformed_whole():
     offline = dataset(kind=relive.TensorDictReplayBuffer)
     buffer = mixed(offline, online=0, transform=lambda b: b.set("row", torch.arange(len(b))))
     buffer.extend(steps(5, ONLINE).set(("next", "value"), torch.ones(5)).to_dict())
-    batch = buffer.sample(6)
+    with pytest.warns(UserWarning, match=r"lack key \('next', 'value'\)"):
+        batch = buffer.sample(6)
     assert batch.pop("row").tolist() == [*range(6)]
     assert set(batch.keys(True, True)) == set(steps(1).keys(True, True))
     assert_whole(batch)

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+import warnings
 from typing import Any, Self
 
 import numpy as np
 import torch
-from tensordict import NonTensorStack, TensorDict, TensorDictBase
-from tensordict.utils import is_non_tensor
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.transforms import Transform, chain_of
 from relive.checkpoint.saves import Checkpointed, Save
+from relive.datasets import mixing, sides
 from relive.datasets.source import as_buffer
-from relive.engine.items import count_records
 from relive.engine.state import State
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe
+from relive.interrupts import finish
 from relive.parts import Part, whole_number
+from relive.samplers.prioritized import WEIGHT_KEY
+from relive.samplers.uniform import RandomSampler
 from relive.seeds import Seeds
 from relive.storages.base import Storage
 from relive.storages.tensors import LazyTensorStorage
+from relive.units.sequence import Sequence
 
 _SECTIONS = ("offline", "online", "fractions", "batch_size", "transforms")
 
@@ -59,6 +62,8 @@ class _Fractions(Part):
 class OfflineToOnlineReplayBuffer(Checkpointed):
     """Serves batches with a set share of offline records; the rest are online ones.
 
+    Both sides are drawn with the dataset's kind of sampler and sample unit.
+
     Args:
         offline_dataset: a buffer, or `"minari:ID"` for a local Minari dataset.
         online_storage: keeps what `extend` writes.
@@ -79,6 +84,7 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
     """
 
     _role = "buffer"
+    _has_warned = False  # of keys that only one side has
 
     def __init__(
         self,
@@ -107,7 +113,8 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         self._offline = as_buffer(offline_dataset, dataset_kwargs)
         if online_storage is self._offline.storage:
             raise ValueError("online_storage is the dataset's own, which writes would overwrite")
-        self._online = ReplayBuffer(storage=online_storage)
+        self._online = sides.online_like(self._offline, online_storage)
+        self._samplers = self._offline.sampler, self._online.sampler  # as they were made alike
         if generator is not None:
             self.set_rng(generator)
         if shared:
@@ -141,19 +148,21 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
     def sample(self, batch_size: int | None = None) -> Any:
         """`round(offline_fraction * batch_size)` offline records, and then online ones.
 
-        All are offline until there are online ones. A batch of both has the keys that both have.
+        The share is rounded to whole slices or groups. All are offline until the online side has
+        some to give. A batch of both has the keys that both have.
         """
         if batch_size is None and self._batch_size is None:
             raise ValueError("no batch size: pass batch_size to the buffer or to sample")
         size = whole_number("batch_size", self._batch_size if batch_size is None else batch_size)
-        offline_size = round(self.offline_fraction * size) if len(self._online) else size
-        if offline_size == 0:
-            batch = self._online.sample(size)
-        else:
-            batch = self._sample_offline(offline_size)
-            if offline_size < size:
-                batch = _joined(batch, self._online.sample(size - offline_size))
-        return self._transform(batch)
+        alike = self._keep_alike()
+        whole = sides.whole_batch(self._offline.sampler, size) if alike else sides.Share(size, 1)
+        ready = sides.can_give(self._online, whole) if alike else len(self._online)
+        offline = round(self.offline_fraction * whole.groups) if ready else whole.groups
+        parts = sides.draw(self._offline, sides.Share(offline, whole.each), regroup=alike)
+        parts += sides.draw(
+            self._online, sides.Share(whole.groups - offline, whole.each), regroup=alike
+        )
+        return self._transform(self._put_together(parts, only_offline=offline == whole.groups))
 
     def anneal(self, step: int, total_steps: int) -> None:
         """Set the fraction on a line from its initial value at step 0 to 0 at `total_steps`."""
@@ -168,8 +177,13 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         """
         # Not one for both: each buffer saves and pickles its own, so a copy would have two.
         seed = None if generator is None else Seeds(generator).next()
-        self._offline.set_rng(None if seed is None else torch.Generator().manual_seed(seed))
-        self._online.set_rng(generator)
+        own = None if seed is None else torch.Generator().manual_seed(seed)
+
+        def set_both() -> None:
+            self._offline.set_rng(own)
+            self._online.set_rng(generator)
+
+        finish(set_both)
 
     @property
     def shared(self) -> bool:
@@ -178,14 +192,19 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
 
     def share(self, shared: bool = True) -> Self:
         """Move both buffers and the fraction to shared memory; see `ReplayBuffer.share`."""
-        self._online.share(shared)
-        if shared:
-            self._offline.share()
-            self._fractions.store.share()
+
+        def share_all() -> None:
+            self._online.share(shared)
+            if shared:
+                self._offline.share()
+                self._fractions.store.share()
+
+        finish(share_all)
         return self
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches, the dataset's records included."""
+        self._keep_alike()
         return self._state(self._offline.state_dict(), self._online.state_dict())
 
     def __len__(self) -> int:
@@ -198,11 +217,48 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             f"batch_size={self._batch_size})"
         )
 
-    def _sample_offline(self, size: int) -> Any:
-        batch = self._offline.sample(size)
-        # An epoch's last batch may be short; the next epoch makes up the share.
-        while self._offline._ran_out and (missing := size - count_records(batch)) > 0:
-            batch = _joined(batch, self._offline.sample(missing))
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if "_samplers" not in attributes:  # release 1 drew online records uniformly by default
+            sampler = self._online.sampler
+            vars(self)["_samplers"] = None, sampler if type(sampler) is RandomSampler else None
+
+    def _keep_alike(self) -> bool:
+        """Follow the dataset's sampler; or say that the user gave the online side its own."""
+        offline, online = self._offline, self._online
+        if online.sampler is not self._samplers[1]:
+            return False
+        if offline.sampler is not self._samplers[0]:
+            online = sides.online_like(
+                offline,
+                online.storage,
+                transform=online.transform,
+                generator=online._seeds.generator,
+                dim_extend=online.dim_extend,
+            )
+            self._online, self._samplers = online, (offline.sampler, online.sampler)
+        sides.follow_schedules(offline.sampler, online.sampler)
+        return True
+
+    def _put_together(self, parts: list[Any], *, only_offline: bool) -> Any:
+        if self._online._annotates and not only_offline:
+            parts = [
+                part.exclude(*mixing.PLACES) if isinstance(part, TensorDictBase) else part
+                for part in parts
+            ]
+        batch, dropped = parts[0], list[Path]()
+        for part in parts[1:]:
+            if self._offline._annotates and isinstance(self._offline.sample_unit, Sequence):
+                part = mixing.numbered_after(batch, part)
+            batch = mixing.joined(batch, part, dropped)
+        if not self._has_warned and (
+            lost := [path for path in dropped if path[0] not in (*mixing.PLACES, WEIGHT_KEY)]
+        ):
+            self._has_warned = True
+            warnings.warn(
+                f"batches lack {', '.join(sorted(map(describe, lost)))}, which only one side has",
+                stacklevel=3,
+            )
         return batch
 
     def _state(self, offline: dict[str, Any], online: dict[str, Any]) -> dict[str, Any]:
@@ -218,6 +274,7 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         return self._online._saved_store()
 
     def _save(self, save: Save) -> None:
+        self._keep_alike()
         offline, online = self._offline, self._online
         saves = [save.of(buffer._saved_store()) for buffer in (offline, online)]
         for each in saves:
@@ -246,44 +303,30 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             raise ValueError(f"the saved offline fractions are invalid: {state_dict['fractions']}")
         batch_size = state_dict["batch_size"]
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        with (
-            self._transform._loading(state_dict["transforms"]),
-            self._offline._loading(state_dict["offline"]),
-            self._online._loading(state_dict["online"]),
-        ):
-            pass
-        self._fractions.write(initial, current)
-        self._batch_size = batch_size
+        self._keep_alike()
+        online, drafted = self._with_sampler_state(state_dict["online"]), False
 
+        def load() -> None:
+            nonlocal drafted
+            with (
+                self._transform._loading(state_dict["transforms"]),
+                self._offline._loading(state_dict["offline"]),
+                self._online._loading(online),
+            ):
+                drafted = True
+            self._fractions.write(initial, current)
+            self._batch_size = batch_size
 
-def _joined(offline: Any, online: Any, path: Path = ()) -> Any:
-    """The records of two batches in one, with the keys that both have."""
-    if isinstance(offline, Tensor) and isinstance(online, Tensor):
-        if offline.shape[1:] != online.shape[1:]:
-            raise ValueError(
-                f"{describe(path)} has shape {[*offline.shape[1:]]} offline, "
-                f"but {[*online.shape[1:]]} online"
-            )
-        return torch.cat([offline.to(online.device), online])
-    if is_non_tensor(offline) and is_non_tensor(online):
-        return NonTensorStack(*offline.tolist(), *online.tolist())
-    if isinstance(offline, Mapping) and isinstance(online, Mapping):
-        ours, theirs = dict(offline.items()), dict(online.items())
-        entries = {k: _joined(v, theirs[k], (*path, k)) for k, v in ours.items() if k in theirs}
-        if not entries and not path:
-            raise KeyError(f"no key is both offline ({[*ours]}) and online ({[*theirs]})")
-        model: Any = online if isinstance(online, TensorDictBase) else offline
-        if not isinstance(model, TensorDictBase):
-            return entries
-        size = count_records(offline) + count_records(online)
-        return TensorDict(entries, [size, *model.batch_size[1:]], device=model.device)
-    if type(offline) is not type(online):
-        raise TypeError(
-            f"{describe(path)} is a {type(offline).__name__} offline, "
-            f"but a {type(online).__name__} online"
-        )
-    if isinstance(offline, tuple):
-        pairs = enumerate(zip(offline, online, strict=True))
-        parts = [_joined(*pair, (*path, position)) for position, pair in pairs]
-        return getattr(offline, "_make", tuple)(parts)
-    return offline + online if isinstance(offline, list) else torch.cat([offline, online])
+        try:
+            load()
+        except BaseException:
+            if drafted:  # one side may have taken effect, so the other must
+                load()
+            raise
+
+    def _with_sampler_state(self, online: dict[str, Any]) -> dict[str, Any]:
+        """Release 1 saved none for the online side, whose sampler then starts afresh."""
+        kind = self._online.sampler._state_type
+        if kind is None or online.get("_sampler") != {}:
+            return online
+        return online | {"_sampler": {"kind": kind.kind, "arrays": {}}}

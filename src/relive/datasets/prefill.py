@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.datasets.source import as_buffer
+from relive.engine.devices import CPU
 from relive.engine.schema import INDEX_KEY
 from relive.parts import whole_number
 
@@ -38,10 +39,10 @@ def prefill_replay_buffer(
         total, rows, lane_shape = ring.stored(), ring.length, ring.lane_shape
         oldest = ring.cursor if ring.length == ring.period else 0
     if wanted is None or wanted >= total:
-        positions = torch.arange(total)
+        positions = torch.arange(total, device=CPU)
     else:
         generator = torch.Generator().manual_seed(source._seeds.next())
-        positions = torch.randperm(total, generator=generator)[:wanted]
+        positions = torch.randperm(total, generator=generator, device=CPU)[:wanted]
     for start in range(0, len(positions), chunk_size):
         *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
         index, dim = [(oldest + age) % rows, *lane], source.dim_extend
