@@ -67,7 +67,7 @@ def _to_json(value: Any) -> Any:
 
 def _from_json(value: Any) -> Any:
     if value == {"array": None}:
-        return torch.zeros(0, dtype=torch.int64)
+        return torch.zeros(0, dtype=torch.int64, device="cpu")
     if isinstance(value, dict):
         return (
             dtype_named(value["dtype"]) if "dtype" in value else tuple(_from_json(value["tuple"]))

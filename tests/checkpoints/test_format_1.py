@@ -181,6 +181,15 @@ def test_a_disk_backed_buffer_opens_whole(name, tmp_path):
     assert_alike(relive.attach(unpacked(f"files/{name}", tmp_path)), FILES[name]())
 
 
+@pytest.mark.parametrize("name", ["frames", "ensemble", "plain_values"])
+def test_a_save_replaces_such_a_checkpoint(name, tmp_path):
+    old, fresh = unpacked(f"checkpoints/{name}", tmp_path / "old"), tmp_path / "fresh"
+    for folder in (old, fresh):
+        CHECKPOINTS[name]().dumps(folder)
+    assert len([*old.iterdir()]) == len([*fresh.iterdir()])
+    assert_alike(relive.load(old), CHECKPOINTS[name]())
+
+
 def test_a_group_opens_whole(tmp_path):
     buffer = slices()
     buffer.empty()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
 from relive.engine.convert import dtype_name
+from relive.engine.devices import CPU
 
 # Other dtypes are stored as their bytes.
 _STANDARD_DTYPES = {
@@ -42,12 +43,19 @@ def _stored(tensor: Tensor) -> Tensor:
     dense = tensor.detach().resolve_conj().resolve_neg().cpu().contiguous()
     if dense.dtype in _STANDARD_DTYPES:
         return dense
-    return torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.view(-1)).view(torch.uint8)
+    flat = torch.empty(dense.numel(), dtype=dense.dtype, device=CPU)
+    return flat.copy_(dense.view(-1)).view(torch.uint8)
+
+
+def load(data: bytes) -> dict[str, Tensor]:
+    # safetensors makes an empty tensor on torch's default device.
+    tensors = safetensors.torch.load(data).items()
+    return {name: t if t.is_cpu else torch.empty_like(t, device=CPU) for name, t in tensors}
 
 
 def unpack(stored: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
     if dtype not in _STANDARD_DTYPES and stored.dtype == torch.uint8:
-        stored = (stored.view(dtype) if stored.numel() else torch.empty(0, dtype=dtype)).view(shape)
+        stored = (stored.view(dtype) if stored.numel() else stored.to(dtype)).view(shape)
     if stored.dtype != dtype or list(stored.shape) != list(shape):
         raise ValueError(
             f"expected {dtype} {list(shape)}; a chunk has {stored.dtype} {list(stored.shape)}"

@@ -35,6 +35,11 @@ class OtherVersion(CheckpointError):
     pass
 
 
+def full_path(path: PathLike) -> Path:
+    """A path as people type it. It stays the same if the working directory changes."""
+    return Path(os.path.expanduser(os.fsdecode(path))).absolute()
+
+
 def _checksum(data: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
@@ -128,7 +133,7 @@ class FolderReader:
 @contextmanager
 def reading(path: PathLike) -> Iterator[FolderReader]:
     """No save changes the folder inside this block."""
-    directory = Path(path)
+    directory = full_path(path)
     with locked(directory, fcntl.LOCK_SH):
         reader = FolderReader(directory)
         reader.check_sizes()

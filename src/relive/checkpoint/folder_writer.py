@@ -25,6 +25,7 @@ from relive.checkpoint.folder import (
     PathLike,
     body_checksum,
     chunk_name,
+    full_path,
     read_file,
     status_of,
 )
@@ -76,11 +77,13 @@ class FolderWriter:
         self._background = _Background()
         self._previous: FolderReader | None = None
         self._published: set[str] = set()
-        self._ours = self._left_behind()
+        self._ours = _left_behind(directory)
         if status_of(directory / MANIFEST) is not None:
             self._read_previous()
 
     def begin(self) -> None:
+        """Clear away what killed saves left, or a run of them would fill the disk."""
+        self._delete(self._ours - self._published)
         self._note(*self._published)
 
     def add(self, data: bytes) -> str:
@@ -117,6 +120,9 @@ class FolderWriter:
             os.fsync(self._fd)
             os.replace(self.directory / _NEXT_MANIFEST, self.directory / MANIFEST)
             os.fsync(self._fd)
+        if self._previous is None:  # a lost or damaged manifest no longer says which were ours
+            names = {*filter(CHUNK_NAME.fullmatch, os.listdir(self.directory))} - chunks
+            self._note(*(name for name in names if _is_chunk(self.directory / name)))
 
     def close(self) -> None:
         """Delete the files of ours that the manifest on disk, old or new, does not need."""
@@ -125,7 +131,10 @@ class FolderWriter:
             needed = set(FolderReader(self.directory).chunks)
         except CheckpointError:
             needed = self._published
-        for name in [*(self._ours - needed), _NEXT_MANIFEST, _UNFINISHED]:
+        self._delete(self._ours - needed)
+
+    def _delete(self, chunks: set[str]) -> None:
+        for name in [*chunks, _NEXT_MANIFEST, _UNFINISHED]:
             (self.directory / name).unlink(missing_ok=True)
 
     def _read_previous(self) -> None:
@@ -139,10 +148,6 @@ class FolderWriter:
             if not any(map(CHUNK_NAME.fullmatch, os.listdir(self.directory))):
                 message = "refusing to replace a file that is no Relive manifest"
                 raise FileExistsError(errno.EEXIST, message, str(path)) from None
-
-    def _left_behind(self) -> set[str]:
-        log = _content(self.directory / _UNFINISHED, MAX_MANIFEST_BYTES) or b""
-        return set(CHUNK_NAME.findall(log.decode(errors="replace")))
 
     def _holds(self, name: str, data: bytes) -> bool:
         # Read back, so that damage to an earlier save does not carry into this one.
@@ -163,6 +168,36 @@ def _content(path: Path, limit: int) -> bytes | None:
         return read_file(path, limit)
     except CheckpointError:
         return None
+
+
+def _is_chunk(path: Path) -> bool:
+    data = _content(path, MAX_MANIFEST_BYTES)
+    return data is not None and chunk_name(data) == path.name
+
+
+def is_free(directory: Path) -> bool:
+    """Whether a folder holds nothing, or only what a first save left when it was killed."""
+    listed = _left_behind(directory) | {_NEXT_MANIFEST, _UNFINISHED}
+    return listed.issuperset(os.listdir(directory))
+
+
+def _left_behind(directory: Path) -> set[str]:
+    log = _content(directory / _UNFINISHED, MAX_MANIFEST_BYTES) or b""
+    return set(CHUNK_NAME.findall(log.decode(errors="replace")))
+
+
+def _make_folder(folder: Path) -> None:
+    if folder.exists():
+        return
+    if folder.is_symlink():  # whose target is yet to be made
+        folder.resolve()  # which refuses a loop
+        return _make_folder(folder.parent / folder.readlink())
+    _make_folder(folder.parent)
+    try:
+        folder.mkdir()
+    except FileExistsError:  # another save made it meanwhile
+        return
+    _sync(folder.parent)
 
 
 def _write(path: Path, data: bytes) -> None:
@@ -197,14 +232,7 @@ def _naming(path: Path) -> Iterator[None]:
 @contextmanager
 def writing(path: PathLike) -> Iterator[FolderWriter]:
     """Until `publish`, the folder goes on holding its previous checkpoint."""
-    directory = Path(path).absolute()
-    missing = [folder for folder in (directory, *directory.parents) if not status_of(folder)]
-    for folder in reversed(missing):
-        try:
-            folder.mkdir()
-        except FileExistsError:  # another save made it meanwhile
-            continue
-        _sync(folder.parent)
+    _make_folder(directory := full_path(path))
     with locked(directory, fcntl.LOCK_EX) as fd:
         writer = FolderWriter(directory, fd)
         with always(writer.close):

@@ -8,7 +8,6 @@ from typing import Any
 
 from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.saves import Checkpointed, Save
-from relive.engine.store import Store
 from relive.interrupts import always, finish
 
 
@@ -43,10 +42,9 @@ class CheckpointGroup(Checkpointed):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restore(state_dict, lambda member: member.load_state_dict)
 
-    def _saved_store(self) -> Store | None:
-        """The first buffer's, whose size decides that of the pieces."""
-        stores = (m._saved_store() for m in self._members.values() if isinstance(m, Checkpointed))
-        return next(filter(None, stores), None)
+    def _bytes_of_rows(self) -> int:
+        ours = (member for member in self._members.values() if isinstance(member, Checkpointed))
+        return sum(member._bytes_of_rows() for member in ours)
 
     def _save(self, save: Save) -> None:
         states = {

@@ -4,50 +4,55 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from relive.checkpoint.codec import Decoder, Encoder, WrittenPage, WrittenTable
+from torch import Tensor
+
+from relive.checkpoint.decoder import Decoder
+from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
 from relive.checkpoint.folder_writer import FolderWriter, writing
 from relive.checkpoint.refusals import is_refusal
+from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
+from relive.engine.frame_columns import FrameColumns
 from relive.engine.store import Store
 from relive.interrupts import contextmanager
 
-# A repeated save rewrites whole pieces, so they are a small share of the data; but each is a file.
-_PIECES, _SMALLEST_PIECE, _LARGEST_PIECE = 128, 8 << 10, 8 << 20
-_GROWTH_BEFORE_RECUT = 16
+_BYTES_OF_AN_OBJECT, _BYTES_IF_UNKNOWN = 256, 32 << 20  # guesses, which only size the pieces
 
 
 class Save:
     """One save: `copy_rows`, `encode`, then `publish`. Only `encode` holds the lock."""
 
     def __init__(
-        self, folder: FolderWriter, store: Store | None, allow_pickle: bool | None
+        self, folder: FolderWriter, subject: Checkpointed, allow_pickle: bool | None
     ) -> None:
         self.directory = folder.directory
-        self._folder, self._store, self._allow_pickle = folder, store, allow_pickle
+        self._folder, self._store, self._allow_pickle = folder, subject._saved_store(), allow_pickle
+        self._is_part = False  # whether it saves one of several stores
         self._copied: tuple[Any, Any, Pieces] | None = None
         self._pickled: set[str] = set()
-        self._tables = TableWriter(folder, self._choose_piece_bytes())
+        size = piece_bytes_for(subject._bytes_of_rows(), folder.previous.get("piece_bytes"))
+        self._tables = TableWriter(folder, size)
         self._encoder = Encoder(folder, self._tables, self._note_pickle)
 
     def of(self, store: Store | None) -> Save:
         """The same save, for the rows of one of several stores."""
         part = copy.copy(self)
-        part._store = store
+        part._store, part._is_part = store, True
         return part
 
-    def nested(self, member: Checkpointed) -> WrittenPage:
+    def nested(self, member: Checkpointed) -> Encoded:
         """Save `member` as its own `dumps` would, to be a value within this save's state."""
         part = self.of(member._saved_store())
         member._save(part)
-        return WrittenPage(part._body["state"])
+        return part._encoded
 
-    def written(self, state: Any) -> WrittenPage:
+    def written(self, state: Any) -> Encoded:
         """Encode a value of this save's state now, so that its memory can go."""
-        return WrittenPage(self._encoder.page(state, inline=True))
+        return self._encoder.part(state)
 
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""
@@ -56,12 +61,8 @@ class Save:
         with self._store.lock:
             ring, fields = self._store.ring, self._store.snapshot().get("fields")
             moment = ring.now()
-        if fields:
-            self._copied = (
-                ring,
-                moment,
-                self._tables.write(fields, {}),
-            )
+        if fields and self._is_table(fields):
+            self._copied = ring, moment, self._tables.write(fields, {}, owner=self._store)
 
     def with_rows_written(self, saved: dict[str, Any]) -> dict[str, Any]:
         """With the lock held, a storage's snapshot whose fields are in chunks."""
@@ -75,25 +76,31 @@ class Save:
                 for rows, name in pieces.items()
                 if not ring.rows_changed_since(moment, *rows)
             }
-        pieces = self._tables.write(saved["fields"], unchanged)
+        if self._is_table(fields := saved["fields"]):
+            pieces = self._tables.write(fields, unchanged, owner=self._store)
+            saved = saved | {"fields": WrittenTable(fields, pieces)}
+        else:
+            saved = saved | {"fields": [field.detach().as_subclass(Tensor) for field in fields]}
         for pool in saved.get("pools", ()):  # as tables too, so that they load without a copy
-            pool["tables"] = [WrittenTable(t, self._tables.write(t, {})) for t in pool["tables"]]
-        return saved | {"fields": WrittenTable(saved["fields"], pieces)}
+            pool["tables"] = [
+                WrittenTable(t, self._tables.write(t, {})) if self._is_table(t) else t
+                for t in pool["tables"]
+            ]
+        return saved
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:
-        page = self._encoder.page(state, inline=True)
-        self._body: dict[str, Any] = {
-            "kind": kind,
-            "piece_bytes": self._tables.piece_bytes,
-            "state": page,
-        }
+        if self._is_part:
+            self._encoded = self._encoder.part(state)
+        else:
+            page = self._encoder.root(state)
+            self._body = {"kind": kind, "piece_bytes": self._tables.piece_bytes, "state": page}
 
     def publish(self) -> None:
         self._folder.publish(self._body, self._encoder.used)
         if self._pickled and self._allow_pickle is None:
             names = ", ".join(sorted(self._pickled))
             warnings.warn(
-                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=4
+                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=3
             )
 
     def _note_pickle(self, value: Any) -> None:
@@ -101,31 +108,9 @@ class Save:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self._pickled.add(type(value).__name__)
 
-    def _choose_piece_bytes(self) -> int:
-        wanted = _LARGEST_PIECE // 8
-        if self._store is not None:
-            with self._store.lock:
-                if self._store.columns.record_bytes:
-                    wanted = self._store.ring.stored() * self._store.columns.record_bytes // _PIECES
-        wanted = min(max(wanted, _SMALLEST_PIECE), _LARGEST_PIECE)
-        before = self._folder.previous.get("piece_bytes")
-        if type(before) is int and wanted // _GROWTH_BEFORE_RECUT <= before <= 2 * wanted:
-            return before  # the same cuts as last time, so that unchanged pieces are the same files
-        return wanted
-
-
-@contextmanager
-def saving(
-    path: PathLike, kind: str, store: Store | None, allow_pickle: bool | None
-) -> Iterator[Save]:
-    with writing(path) as folder:
-        if (found := folder.previous.get("kind", kind)) != kind:
-            raise FileExistsError(
-                f"{folder.directory} holds the checkpoint of a {found}, not a {kind}"
-            )
-        save = Save(folder, store, allow_pickle)
-        yield save
-        save.publish()
+    def _is_table(self, columns: Sequence[Tensor]) -> bool:
+        """The rows of many small stores share chunks instead."""
+        return not self._is_part or 2 * sum(c.nbytes for c in columns) > self._tables.piece_bytes
 
 
 @contextmanager
@@ -161,8 +146,14 @@ class Checkpointed:
         Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
         and not at all if it is false.
         """
-        with saving(path, self._role, self._saved_store(), allow_pickle) as save:
+        with writing(path) as folder:
+            if (found := folder.previous.get("kind", self._role)) != self._role:
+                raise FileExistsError(
+                    f"{folder.directory} holds the checkpoint of a {found}, not a {self._role}"
+                )
+            save = Save(folder, self, allow_pickle)
             self._save(save)
+            save.publish()
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
         """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""
@@ -187,6 +178,16 @@ class Checkpointed:
 
     def _saved_store(self) -> Store | None:
         return None
+
+    def _bytes_of_rows(self) -> int:
+        """Roughly, to size the pieces."""
+        if (store := self._saved_store()) is None:
+            return _BYTES_IF_UNKNOWN if self._role == "buffer" else 0
+        with store.lock:
+            columns = store.columns
+            if isinstance(columns, FrameColumns):
+                return columns.held_bytes()
+            return store.ring.stored() * ((columns.record_bytes or _BYTES_OF_AN_OBJECT) + 8)
 
     def _save(self, save: Save) -> None:
         save.encode(self._role, self.state_dict())

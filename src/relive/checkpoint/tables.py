@@ -7,61 +7,91 @@ positions as its last tensor. So a save writes little even if a few rows changed
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from relive.checkpoint.chunks import describe_tensor, pack, unpack
+from relive.checkpoint.chunks import describe_tensor, load, pack, unpack
 from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
 from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.refusals import is_refusal
+from relive.checkpoint.sizes import GROWTH_BEFORE_RECUT, LARGEST_PIECE, PIECES, doubled_to
 from relive.engine.convert import dtype_named
+from relive.engine.devices import CPU
 
 Pieces = dict[tuple[int, int], tuple[str, str | None]]  # chunk and patch, by range of rows
 
 _LARGEST_PATCH = 1 / 8  # of a piece's rows; a patch is written again whenever it grows
+_LEAST_PER_COLUMN = 2 << 10  # bytes of a piece; each column takes about 70 in the chunk's header
 
 
 class TableWriter:
     def __init__(self, folder: FolderWriter, piece_bytes: int) -> None:
         self.piece_bytes = piece_bytes
         self._folder = folder
-        # The previous checkpoint's chunks, by their rows and layout. Only a hint: bytes decide.
-        self._earlier: dict[tuple[Any, ...], list[str]] = defaultdict(list)
+        # The previous checkpoint's tables of each layout. Only a hint: bytes decide.
+        self._earlier: dict[str, list[dict[tuple[int, int], str]]] = defaultdict(list)
+        self._places: dict[object, int] = {}  # of this save's tables, among those of their layout
+        self._counts: Counter[str] = Counter()
         try:
             for table in _tables_in(folder.previous):
-                begin = 0
+                begin, names = 0, {}
                 for name, rows, _ in table["pieces"]:
-                    self._earlier[begin, begin + rows, _layout(table["columns"])].append(name)
+                    names[begin, begin + rows] = str(name)
                     begin += rows
+                self._earlier[_layout(table["columns"])].append(names)
         except Exception as error:
             if not is_refusal(error):
                 raise
 
-    def write(self, columns: Sequence[Tensor], known: Mapping[tuple[int, int], Any]) -> Pieces:
-        """Store the ranges of rows that are not `known` already."""
+    def write(
+        self,
+        columns: Sequence[Tensor],
+        known: Mapping[tuple[int, int], Any],
+        *,
+        piece_bytes: int = 0,
+        owner: object = None,
+    ) -> Pieces:
+        """Store the ranges of rows that are not `known` already.
+
+        A table that one save writes twice has the same `owner` both times.
+        """
         length, layout = len(columns[0]), _layout([describe_tensor(c) for c in columns])
         row_bytes = sum(math.prod(column.shape[1:]) * column.element_size() for column in columns)
-        step = max(1, self.piece_bytes // max(row_bytes, 1))
-        ranges = ((begin, min(begin + step, length)) for begin in range(0, length, step))
-        return {
-            (begin, end): known.get((begin, end))
-            or self._piece([c[begin:end] for c in columns], self._earlier[begin, end, layout])
-            for begin, end in ranges
-        }
+        size = min(max(piece_bytes, self.piece_bytes), LARGEST_PIECE)
+        share = length * row_bytes // (PIECES * (GROWTH_BEFORE_RECUT + 1))
+        size = doubled_to(size, max(share, len(columns) * _LEAST_PER_COLUMN))
+        step = max(1, size // row_bytes) if row_bytes else max(1, length)
+        earlier = self._likely_earlier(layout, owner)
+        pieces: Pieces = {}
+        for begin in range(0, length, step):
+            rows = begin, min(begin + step, length)
+            pieces[rows] = known.get(rows) or self._piece(
+                [column[begin : begin + step] for column in columns],
+                [table[rows] for table in earlier if rows in table],
+            )
+        return pieces
+
+    def _likely_earlier(self, layout: str, owner: object) -> list[dict[tuple[int, int], str]]:
+        """Not all of them: a model has many tensors of one shape, and each try reads a piece."""
+        key = (layout, object() if owner is None else owner)
+        if key not in self._places:
+            self._places[key] = self._counts[layout]
+            self._counts[layout] += 1
+        place, tables = self._places[key], self._earlier[layout]
+        return [tables[n] for n in (place, place - 1, place + 1) if 0 <= n < len(tables)]
 
     def _piece(self, columns: list[Tensor], earlier: list[str]) -> tuple[str, str | None]:
         data, rows = pack(columns), len(columns[0])
         if earlier and chunk_name(data) not in earlier:
-            new = safetensors.torch.load(data)  # the rows may have changed again since
+            new = load(data)  # the rows may have changed again since
             for name in earlier:
                 try:
-                    old = safetensors.torch.load(self._folder.reuse(name))
+                    old = load(self._folder.reuse(name))
                 except CheckpointError:
                     continue
                 changed = _differing_rows(old, new, rows)
@@ -105,8 +135,8 @@ class StoredTable:
     def copy_into(self, targets: Sequence[Tensor]) -> None:
         begin = 0
         for name, rows, patch_name in self._pieces:
-            stored = safetensors.torch.load(self._folder.chunk(name))
-            patch = patch_name and safetensors.torch.load(self._folder.chunk(patch_name))
+            stored = load(self._folder.chunk(name))
+            patch = patch_name and load(self._folder.chunk(patch_name))
             for number, target in enumerate(targets):
                 part = target[begin : begin + rows]
                 values = unpack(stored[str(number)], part.dtype, part.shape)
@@ -125,7 +155,7 @@ def _rows(tensor: Tensor, rows: int | None = None) -> Tensor:
     """A contiguous tensor's bytes, as `[rows, bytes of a row]`."""
     rows = rows or len(tensor)
     if not tensor.numel():
-        return torch.empty(rows, 0, dtype=torch.uint8)
+        return torch.empty(rows, 0, dtype=torch.uint8, device=CPU)
     return tensor.view(-1).view(torch.uint8).view(rows, -1)
 
 
@@ -133,7 +163,7 @@ def _differing_rows(old: dict[str, Tensor], new: dict[str, Tensor], rows: int) -
     differs = np.zeros(rows, bool)
     for name, values in new.items():
         if name not in old or (old[name].shape, old[name].dtype) != (values.shape, values.dtype):
-            return torch.arange(rows)
+            return torch.arange(rows, device=CPU)
         differs |= (_rows(old[name], rows).numpy() != _rows(values, rows).numpy()).any(1)
     return torch.from_numpy(np.flatnonzero(differs))
 

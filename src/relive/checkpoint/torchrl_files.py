@@ -18,6 +18,7 @@ from relive.checkpoint.descriptors import opened
 from relive.checkpoint.folder import MAX_MANIFEST_BYTES, read_file
 from relive.checkpoint.refusals import is_refusal
 from relive.engine.convert import dtype_named
+from relive.engine.devices import CPU
 from relive.engine.schema import MAX_FIELD_DIMS
 from relive.engine.structure import MAX_DEPTH, Branch, Key
 
@@ -38,7 +39,7 @@ class ArrayFile:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         with opened(self.path, os.O_RDONLY) as fd, open(fd, "rb", closefd=False) as file:
             for piece in torch.split(target, max(_PIECE_BYTES // row_bytes, 1)):
-                raw = torch.empty(len(piece) * row_bytes, dtype=torch.uint8)
+                raw = torch.empty(len(piece) * row_bytes, dtype=torch.uint8, device=CPU)
                 if file.readinto(raw.numpy().data) != len(raw):
                     raise ValueError(f"{self.path} was cut short while it was read")
                 values = raw != 0 if self.dtype is torch.bool else raw.view(self.dtype)
@@ -47,7 +48,7 @@ class ArrayFile:
     def read(self, rows: int) -> Tensor:
         if rows > self.shape[0]:
             raise ValueError(f"{self.path} has {self.shape[0]} rows, and {rows} are stored")
-        values = torch.empty(rows, *self.shape[1:], dtype=self.dtype)
+        values = torch.empty(rows, *self.shape[1:], dtype=self.dtype, device=CPU)
         self.copy_into(values)
         return values
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from relive.checkpoint.folder import MANIFEST, PathLike
+from relive.checkpoint.folder import MANIFEST, PathLike, full_path
 from relive.checkpoint.torchrl_files import ArrayFile, Folder, StoredRows
+from relive.engine.devices import CPU
 from relive.engine.ring import period_of
 from relive.engine.schema import INDEX_KEY, Field, to_json
 from relive.engine.structure import Branch, describe, leaves, map_tree
@@ -19,7 +19,7 @@ _BUFFER_FILE, _SAMPLER_FILE = "buffer_metadata.json", "sampler_metadata.json"
 
 
 def is_torchrl_checkpoint(path: PathLike) -> bool:
-    folder = Path(path)
+    folder = full_path(path)
     signs = (folder / _BUFFER_FILE, folder / "storage" / "storage_metadata.json")
     return not (folder / MANIFEST).exists() and any(sign.exists() for sign in signs)
 
@@ -28,7 +28,7 @@ class TorchRLCheckpoint:
     """Reads the metadata and checks each array's size; the records stay on disk."""
 
     def __init__(self, path: PathLike) -> None:
-        self._root = root = Folder(Path(path))
+        self._root = root = Folder(full_path(path))
         self.settings = root.json(_BUFFER_FILE)
         if self.settings.get("consume_after_n_samples") is not None:
             raise ValueError("it is that of a consuming buffer, whose used records would return")
@@ -105,7 +105,7 @@ class TorchRLCheckpoint:
     def priority_arrays(self) -> dict[str, Tensor]:
         """TorchRL saves masses, `(priority + eps) ** alpha`. Without any, each priority is 1."""
         if not self.prioritized:
-            return {"priorities": torch.ones(self._records, dtype=torch.float64)}
+            return {"priorities": torch.ones(self._records, dtype=torch.float64, device=CPU)}
         alpha, beta, eps = (float(self.sampler[name]) for name in ("_alpha", "_beta", "_eps"))
         shape = [int(self.sampler["_max_capacity"])]
         file = self._root.folder("sampler").array("sumtree", "float64", shape)
@@ -117,7 +117,7 @@ class TorchRLCheckpoint:
         highest = (self.sampler["_max_priority"] or [None])[0]
         if highest is None:
             highest = float(raw.max()) if len(raw) else 1.0
-        settings = torch.tensor([alpha, beta, eps, highest], dtype=torch.float64)
+        settings = torch.tensor([alpha, beta, eps, highest], dtype=torch.float64, device=CPU)
         return {"settings": settings, "priorities": raw}
 
     def usage_counts(self) -> list[int]:
@@ -152,7 +152,7 @@ class TorchRLCheckpoint:
 
     def _stamps(self, stored: int) -> Tensor:
         if (shape := self.writer.get("generation_shape")) is None:
-            return torch.ones(stored, dtype=torch.int64)
+            return torch.ones(stored, dtype=torch.int64, device=CPU)
         file = self._root.folder("writer").array("generation", "int64", shape)
         return file.read(stored).clamp_(0, 2**62) + 1
 

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from relive import _native
-from relive.checkpoint.codec import Decoder
+from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
 from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns

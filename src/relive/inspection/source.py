@@ -51,5 +51,5 @@ class Source:
 
 
 def one_frame(frames: _native.Frames, stacks: Stacks, reference: int) -> Tensor:
-    model = torch.empty(stacks.frame_shape, dtype=stacks.field.dtype)
-    return frames.decode([torch.tensor([reference])], model, stacks.frame_bytes, 1)[0]
+    model = torch.empty(stacks.frame_shape, dtype=stacks.field.dtype, device="cpu")
+    return frames.decode([torch.tensor([reference], device="cpu")], model, stacks.frame_bytes, 1)[0]

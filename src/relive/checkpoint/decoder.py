@@ -1,0 +1,134 @@
+"""The values that `encoder.py` wrote. Decoding runs no code, unless pickles are allowed."""
+
+from __future__ import annotations
+
+import json
+import pickle
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import LazyStackedTensorDict, NonTensorData, NonTensorStack, TensorDict
+from torch import Tensor
+
+from relive.checkpoint import chunks
+from relive.checkpoint.encoder import COLLECTIONS, FACTORIES
+from relive.checkpoint.folder import CheckpointError, FolderReader
+from relive.checkpoint.tables import StoredTable
+from relive.engine.convert import dtype_named
+from relive.engine.devices import if_present
+from relive.engine.structure import find_class
+
+
+class Decoder:
+    def __init__(self, folder: FolderReader, *, allow_pickle: bool) -> None:
+        self._folder, self._allow_pickle = folder, allow_pickle
+        self._small: dict[str, Tensor] = {}  # of the page being decoded
+        self._bundles: dict[str, dict[str, Tensor]] = {}
+
+    def page(self, page: dict[str, Any]) -> Any:
+        outer, self._small = self._small, chunks.load(self._folder.chunk(page["chunk"]))
+        if "value" in page:
+            value = self.decode(page["value"])
+        else:
+            value = self.decode(
+                json.loads(self._small[str(len(self._small) - 1)].numpy().tobytes())
+            )
+        self._small = outer
+        return value
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((tag, content),) = node.items()
+        if tag in COLLECTIONS:
+            return COLLECTIONS[tag](self.decode(content))
+        match tag, content:
+            case "tensor", description:
+                return self._tensor(description)
+            case "pages", pages:
+                return [item for page in pages for item in self.page(page)]
+            case "page", page:
+                return self.page(page)
+            case "dict", pairs:
+                return self._dict(pairs)
+            case "ordered_dict" | "counter", [pairs, attributes]:
+                mapping = (OrderedDict if tag == "ordered_dict" else Counter)(self._dict(pairs))
+                vars(mapping).update(self._dict(attributes))
+                return mapping
+            case "defaultdict", [pairs, factory]:
+                return defaultdict(factory and FACTORIES[factory], self._dict(pairs))
+            case "deque", [items, most]:
+                return deque(self.decode(items), most)
+            case "namedtuple", [name, items]:
+                return find_class(name)._make(self.decode(items))
+            case "float" | "complex", text:
+                return float(text) if tag == "float" else complex(text)
+            case "bytes", tensor:
+                return self.decode(tensor).numpy().tobytes()
+            case "dtype", name:
+                return dtype_named(name)
+            case "device", name:
+                return torch.device(name)
+            case "table", description:
+                return StoredTable(self._folder, description)
+            case "numpy", [dtype, shape, data]:
+                array = np.frombuffer(self.decode(data), dtype)  # which refuses object dtypes
+                return array[0] if shape is None else array.reshape(shape).copy()
+            case "non_tensor", [data, batch, *names]:
+                return _named(NonTensorData(self.decode(data), batch_size=batch), *names)
+            case "lazy_stack" | "non_tensor_stack", [members, dim, *names]:
+                kind = LazyStackedTensorDict if tag == "lazy_stack" else NonTensorStack
+                return _named(kind(*self.decode(members), stack_dim=dim), *names)
+            case "tensordict", {
+                "entries": entries,
+                "batch": batch,
+                "names": names,
+                "device": device,
+                "class": name,
+            }:
+                made = TensorDict(
+                    self.decode(entries), batch, device=device and if_present(device), names=names
+                )
+                return made if name is None else find_class(name).from_tensordict(made)
+            case "pickle", data:
+                if not self._allow_pickle:
+                    raise CheckpointError(
+                        f"{self._folder.manifest} holds pickled Python objects, and loading those "
+                        "can run any code; pass allow_pickle=True if you trust it"
+                    )
+                return pickle.loads(self.decode(data))
+        raise ValueError(f"unknown or malformed tag {tag!r}")
+
+    def _dict(self, pairs: list[Any]) -> dict[Any, Any]:
+        return {self.decode(key): self.decode(item) for key, item in pairs}
+
+    def _tensor(self, description: dict[str, Any]) -> Tensor:
+        if "table" in description:
+            (tensor,) = StoredTable(self._folder, description["table"]).read()
+        else:
+            dtype = dtype_named(description["dtype"])
+            tensor = chunks.unpack(self._stored(description), dtype, description["shape"])
+        if "device" in description:
+            tensor = tensor.to(if_present(description["device"]))
+        if "parameter" in description:
+            return torch.nn.Parameter(tensor, "requires_grad" in description)
+        return tensor.requires_grad_() if "requires_grad" in description else tensor
+
+    def _stored(self, description: dict[str, Any]) -> Tensor:
+        if "in" not in description:
+            return self._small[str(description["number"])]
+        name, number = description["in"]
+        # Each is handed out once: equal bundles are one file, and their tensors must stay apart.
+        if str(number) not in self._bundles.get(name, ()):
+            self._bundles[name] = chunks.load(self._folder.chunk(name))
+        return self._bundles[name].pop(str(number))
+
+
+def _named(value: Any, names: list[str | None] | None = None) -> Any:
+    if names is not None:
+        value.names = names
+    return value

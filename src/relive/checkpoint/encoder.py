@@ -1,0 +1,235 @@
+"""Nested Python values as JSON, with their tensors in chunks.
+
+None, booleans, numbers, strings and short lists are plain JSON. Anything else is an object with
+one key, its tag. A value that no tag would bring back as it is gets pickled.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import pickle
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import (
+    LazyStackedTensorDict,
+    MemoryMappedTensor,
+    NonTensorData,
+    NonTensorStack,
+    TensorDict,
+    TensorDictBase,
+    TensorDictParams,
+)
+from torch import Tensor
+
+from relive.checkpoint.bundles import Bundle
+from relive.checkpoint.folder_writer import FolderWriter
+from relive.checkpoint.sizes import PIECES, SHORT_LIST, doubled_to, page_ranges, rough_bytes
+from relive.checkpoint.tables import Pieces, TableWriter, describe_table
+from relive.engine.convert import dtype_name
+from relive.engine.structure import is_batched, remember_class
+
+COLLECTIONS: dict[str, type] = {
+    "tuple": tuple,
+    "set": set,
+    "frozenset": frozenset,
+    "size": torch.Size,
+}
+FACTORIES = {kind.__name__: kind for kind in (dict, list, set, int, float, str)}  # of defaultdicts
+
+_COLLECTION_TAGS = {kind: tag for tag, kind in COLLECTIONS.items()}
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter, MemoryMappedTensor)
+# A long list is cut into pages, a chunk each, unless it is small and the manifest has room.
+_SMALL_LIST, _ROOM_FOR_LISTS = 64 << 10, 8 << 20
+_LARGEST_IN_PAGE = 1 << 20
+
+
+@dataclass(frozen=True)
+class WrittenTable:
+    """Stands for a list of tensors that are in chunks already."""
+
+    columns: Sequence[Tensor]
+    pieces: Pieces
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Stands for a value that is encoded already."""
+
+    tree: Any
+
+
+class Encoder:
+    def __init__(
+        self, folder: FolderWriter, tables: TableWriter, on_pickle: Callable[[Any], None]
+    ) -> None:
+        self.used: set[str] = set()
+        self._tables, self._on_pickle = tables, on_pickle
+        # No method, whose cycle would keep the saved tensors alive after the save.
+        self._store = functools.partial(_store, folder, self.used)
+        self._bundle = Bundle(self._store)
+        self._in_page = False
+        self._loose_bytes = self._listed_bytes = 0  # outside tables and pages, so far
+
+    def part(self, value: Any) -> Encoded:
+        """A value that will be within the root's, and may change before that is encoded."""
+        self._loose_bytes += rough_bytes(value, SHORT_LIST)
+        tree = self._encode(value)
+        self._bundle.copy()
+        return Encoded(tree)
+
+    def root(self, value: Any) -> dict[str, Any]:
+        self._bundle.spill()  # so that the size of the parts moves no later cut
+        tree = self.part(value).tree
+        return {"chunk": self._bundle.close(), "value": tree}
+
+    @property
+    def _piece_bytes(self) -> int:
+        return doubled_to(self._tables.piece_bytes, self._loose_bytes // PIECES)
+
+    def _encode(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is list:
+            return self._list(value)
+        if kind is Encoded:
+            return value.tree
+        tag, content = self._container(value) or self._tagged(value) or self._pickled(value)
+        return {tag: content}
+
+    def _list(self, items: list[Any]) -> Any:
+        if not (self._in_page or len(items) <= SHORT_LIST or type(items[0]) is Encoded):
+            total = sum(sizes := [rough_bytes(item) for item in items])
+            if total > min(_SMALL_LIST, _ROOM_FOR_LISTS - self._listed_bytes):
+                return {"pages": [self._page(items[a:b]) for a, b in page_ranges(sizes)]}
+            self._listed_bytes += total
+        return [self._encode(item) for item in items]
+
+    def _page(self, items: list[Any]) -> dict[str, Any]:
+        """One chunk with the small tensors of `items`, and their JSON."""
+        outer, self._bundle, self._in_page = self._bundle, Bundle(self._store), True
+        text = json.dumps(self._encode(items), separators=(",", ":")).encode()
+        name = self._bundle.close(_bytes_tensor(text))
+        self._bundle, self._in_page = outer, False
+        return {"chunk": name}
+
+    def _container(self, value: Any) -> tuple[str, Any] | None:
+        kind = type(value)
+        if kind is dict:
+            return "dict", self._pairs(value)
+        if kind in (OrderedDict, Counter):  # torch and tensordict keep `_metadata` as an attribute
+            tag = "ordered_dict" if kind is OrderedDict else "counter"
+            return tag, [self._pairs(value), self._pairs(vars(value))]
+        if kind is defaultdict and value.default_factory in (None, *FACTORIES.values()):
+            factory = getattr(value.default_factory, "__name__", None)
+            return "defaultdict", [self._pairs(value), factory]
+        if kind in _COLLECTION_TAGS:
+            return _COLLECTION_TAGS[kind], self._list(list(value))
+        if kind is deque:
+            return "deque", [self._list(list(value)), value.maxlen]
+        if isinstance(value, tuple) and hasattr(value, "_make") and not _attributes(value):
+            return "namedtuple", [remember_class(kind), self._list(list(value))]
+        return None
+
+    def _pairs(self, mapping: dict[Any, Any]) -> list[Any]:
+        return [[self._encode(key), self._encode(item)] for key, item in mapping.items()]
+
+    def _tagged(self, value: Any) -> tuple[str, Any] | None:
+        kind = type(value)
+        if isinstance(value, Tensor):
+            dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
+            plain = dense and kind in _PLAIN_TENSORS and not _attributes(value)
+            return ("tensor", self._tensor(value)) if plain else None
+        if kind in (float, complex):
+            return kind.__name__, repr(value)
+        if kind is bytes:
+            return "bytes", self._encode(_bytes_tensor(value))
+        if kind is torch.dtype:
+            return "dtype", dtype_name(value)
+        if kind is torch.device:
+            return "device", str(value)
+        if kind is WrittenTable:
+            return "table", self._table(value.columns, value.pieces)
+        if kind is np.ndarray or isinstance(value, np.generic):
+            if value.dtype.kind not in "biufcSUmM" or kind.__module__ != "numpy":
+                return None
+            shape = list(value.shape) if kind is np.ndarray else None
+            array = np.array(value)  # which gives an empty string a size
+            return "numpy", [array.dtype.str, shape, self._encode(array.tobytes())]
+        return self._tensordict(value)
+
+    def _tensordict(self, value: Any) -> tuple[str, Any] | None:
+        kind = type(value)
+        if kind is NonTensorData:
+            return "non_tensor", [self._encode(value.data), list(value.batch_size), *_names(value)]
+        if kind in (LazyStackedTensorDict, NonTensorStack) and value.tensordicts:
+            tag = "non_tensor_stack" if kind is NonTensorStack else "lazy_stack"
+            return tag, [self._list(list(value.tensordicts)), value.stack_dim, *_names(value)]
+        subclassed = kind is not TensorDict and isinstance(
+            value, TensorDict | LazyStackedTensorDict | TensorDictParams
+        )
+        if subclassed or not is_batched(value):
+            return None
+        plain = isinstance(value, TensorDictBase)
+        source = value if plain else value.to_tensordict(retain_none=False)
+        return "tensordict", {
+            "entries": self._encode(dict(source.items())),
+            "batch": list(source.batch_size),
+            "names": value.names if any(value.names) else None,
+            "device": None if source.device is None else str(source.device),
+            "class": None if plain else remember_class(kind),
+        }
+
+    def _tensor(self, tensor: Tensor) -> dict[str, Any]:
+        if tensor.is_meta:
+            raise ValueError("cannot save a tensor on the meta device, which holds no values")
+        limit = _LARGEST_IN_PAGE if self._in_page else self._piece_bytes
+        if tensor.ndim and tensor.nbytes > limit:
+            size = max(limit, self._piece_bytes) * (8 if self._in_page else 1)
+            pieces = self._tables.write([tensor], {}, piece_bytes=size)
+            description = {"table": self._table([tensor], pieces)}
+        else:
+            if not self._in_page and self._bundle.nbytes + tensor.nbytes > limit:
+                self._bundle.spill()
+            description = self._bundle.add(tensor)
+        if not tensor.is_cpu:
+            description["device"] = str(tensor.device)
+        if tensor.requires_grad:
+            description["requires_grad"] = True
+        if type(tensor) is torch.nn.Parameter:
+            description["parameter"] = True
+        return description
+
+    def _table(self, columns: Sequence[Tensor], pieces: Pieces) -> dict[str, Any]:
+        self.used.update(name for piece in pieces.values() for name in piece if name)
+        return describe_table(columns, pieces)
+
+    def _pickled(self, value: Any) -> tuple[str, Any]:
+        self._on_pickle(value)
+        return "pickle", self._encode(pickle.dumps(value))
+
+
+def _store(folder: FolderWriter, used: set[str], data: bytes) -> str:
+    used.add(name := folder.add(data))
+    return name
+
+
+def _attributes(value: Any) -> list[str]:
+    """Those that a user gave it; the others are marks of torch and tensordict."""
+    names = getattr(value, "__dict__", ())
+    return [n for n in names if not n.startswith("_") and n not in ("persistent", "index")]
+
+
+def _names(value: Any) -> list[list[str | None]]:
+    return [value.names] if any(value.names) else []
+
+
+def _bytes_tensor(data: bytes) -> Tensor:
+    return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
