@@ -54,16 +54,14 @@ def plain_rows(batch: int) -> Race:
 def frames_of(game: str) -> Iterator[Race | Share]:
     chunks = [batch[0].select(*KEYS) for batch in random_play(game, PLAYED)]
     makers = {
-        OURS: partial(keyed, relive, partial(relive.FrameStorage, ROWS)),
-        RAW: partial(keyed, relive, partial(relive.FrameStorage, ROWS, codec=None)),
-        TORCHRL: partial(keyed, torchrl.data, partial(torchrl.data.CompressedListStorage, ROWS)),
-        "cpprb": cpprb_stacks,
-        "SB3": sb3_stacks,
+        OURS: partial(keyed, relive, relive.FrameStorage),
+        RAW: partial(keyed, relive, partial(relive.FrameStorage, codec=None)),
+        **PEERS,
     }
     limits, writes, samples = {OURS: COMPRESSED_BYTES[game], RAW: RAW_BYTES}, {}, {}
     for name, make in makers.items():
         before = resident_bytes()
-        write, samples[name] = make()
+        write, samples[name] = make(ROWS)
         for chunk in chunks:
             write(chunk)
         yield Share(
@@ -80,12 +78,12 @@ def frames_of(game: str) -> Iterator[Race | Share]:
     yield Race(f"{game}: write {CHUNK} steps", writes)
 
 
-def keyed(library, storage) -> tuple[Callable, Callable]:
-    buffer = library.ReplayBuffer(storage=storage(), batch_size=BATCH)
+def keyed(library, storage, rows: int) -> tuple[Callable, Callable]:
+    buffer = library.ReplayBuffer(storage=storage(rows), batch_size=BATCH)
     return buffer.extend, buffer.sample
 
 
-def cpprb_stacks() -> tuple[Callable, Callable]:
+def cpprb_stacks(rows: int) -> tuple[Callable, Callable]:
     """It wants the stack last, and to be told where episodes end."""
     fields = {
         "obs": {"shape": (84, 84, 4), "dtype": np.uint8},
@@ -93,7 +91,7 @@ def cpprb_stacks() -> tuple[Callable, Callable]:
         "rew": {},
         "done": {},
     }
-    buffer = cpprb.ReplayBuffer(ROWS, fields, next_of="obs", stack_compress="obs")
+    buffer = cpprb.ReplayBuffer(rows, fields, next_of="obs", stack_compress="obs")
 
     def write(chunk) -> None:
         ends = chunk["next", "done"].view(-1)[:-1].nonzero().view(-1) + 1
@@ -112,9 +110,9 @@ def cpprb_stacks() -> tuple[Callable, Callable]:
     return write, partial(buffer.sample, BATCH)
 
 
-def sb3_stacks() -> tuple[Callable, Callable]:
+def sb3_stacks(rows: int) -> tuple[Callable, Callable]:
     saving = {"optimize_memory_usage": True, "handle_timeout_termination": False}
-    buffer = SB3Buffer(ROWS, Box(0, 255, (4, 84, 84), np.uint8), Discrete(18), "cpu", **saving)
+    buffer = SB3Buffer(rows, Box(0, 255, (4, 84, 84), np.uint8), Discrete(18), "cpu", **saving)
     keys = "observation", ("next", "observation"), "action", ("next", "reward"), ("next", "done")
 
     def write(chunk) -> None:
@@ -122,3 +120,10 @@ def sb3_stacks() -> tuple[Callable, Callable]:
             buffer.add(*step, [{}])
 
     return write, partial(buffer.sample, BATCH)
+
+
+PEERS = {
+    TORCHRL: partial(keyed, torchrl.data, torchrl.data.CompressedListStorage),
+    "cpprb": cpprb_stacks,
+    "SB3": sb3_stacks,
+}
