@@ -21,7 +21,7 @@ struct Header {
 };
 
 constexpr int kSpins = 400;
-constexpr long kSignalCheckNanoseconds = 50'000'000;
+constexpr long kCheckNanoseconds = 20'000'000;  // between looks at signals and deadlines
 
 void raise_pending_signal() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -35,17 +35,18 @@ int wait_briefly(pthread_mutex_t* mutex) {
   }
   timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_nsec += kSignalCheckNanoseconds;
+  deadline.tv_nsec += kCheckNanoseconds;
   deadline.tv_sec += deadline.tv_nsec / 1'000'000'000;
   deadline.tv_nsec %= 1'000'000'000;
   return pthread_mutex_timedlock(mutex, &deadline);
 }
 
-// Returns whether the last holder died.
-bool lock_mutex(pthread_mutex_t* mutex) {
+// Returns whether the last holder died. `still_waiting` ends a long wait by raising.
+bool lock_mutex(pthread_mutex_t* mutex, const nb::callable& still_waiting) {
   int status = pthread_mutex_trylock(mutex);
   while (status == EBUSY || status == ETIMEDOUT) {
     raise_pending_signal();
+    if (status == ETIMEDOUT) still_waiting();
     without_gil([&] { status = wait_briefly(mutex); });
   }
   bool died = status == EOWNERDEAD;
@@ -59,7 +60,10 @@ class Lock {
   int64_t seen_manifest = 0;
 
   // `catch_up` runs on entry when the manifest is new to us, or a change was left unfinished.
-  Lock(Array<uint8_t> memory, nb::callable catch_up) : catch_up_(catch_up) { header_ = adopt(memory); }
+  Lock(Array<uint8_t> memory, nb::callable catch_up, nb::callable still_waiting)
+      : catch_up_(catch_up), still_waiting_(still_waiting) {
+    header_ = adopt(memory);
+  }
 
   // Only for a header that no other thread or process can be using.
   void reset() {
@@ -70,10 +74,14 @@ class Lock {
   // A forked child has none of the threads that held the lock.
   void forget_holder() { depth_ = 0; }
 
+  // From now on, this process raises `reason` rather than touch the mutex.
+  void bar(const char* reason) { bar_ = reason; }
+
   void enter() {
+    if (!bar_.empty()) throw std::runtime_error(bar_);
     for (;;) {
       Header* wanted = header_;
-      if (lock_mutex(&wanted->mutex)) seen_manifest = -1;  // so that a dead draft is cleared away
+      if (lock_mutex(&wanted->mutex, still_waiting_)) seen_manifest = -1;  // so that a dead draft is cleared away
       if (wanted == header_) break;
       pthread_mutex_unlock(&wanted->mutex);  // the arena moved while we waited
     }
@@ -95,9 +103,10 @@ class Lock {
 
   // Carries the held lock over to a fresh header; threads waiting on the old one follow.
   void move_to(Array<uint8_t> memory) {
+    if (static_cast<void*>(memory.data()) == header_) return;
     Header* fresh = adopt(memory);
     initialise(fresh);
-    for (int level = 0; level < depth_; ++level) lock_mutex(&fresh->mutex);
+    for (int level = 0; level < depth_; ++level) lock_mutex(&fresh->mutex, still_waiting_);
     wake();
     Header* old = std::exchange(header_, fresh);
     for (int level = 0; level < depth_; ++level) pthread_mutex_unlock(&old->mutex);
@@ -140,7 +149,8 @@ class Lock {
   }
 
   std::vector<Array<uint8_t>> memories_;
-  nb::callable catch_up_;
+  nb::callable catch_up_, still_waiting_;
+  std::string bar_;
   Header* header_;
   pthread_t holder_{};
   int depth_ = 0;
@@ -158,10 +168,11 @@ void bind_lock(nb::module_& module) {
       {"__exit__", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(exit)), METH_FASTCALL, nullptr}, {}};
   PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
   nb::class_<Lock>(module, "Lock", nb::type_slots(slots))
-      .def(nb::init<Array<uint8_t>, nb::callable>())
+      .def(nb::init<Array<uint8_t>, nb::callable, nb::callable>())
       .def_rw("seen_manifest", &Lock::seen_manifest)
       .def("__enter__", &Lock::enter)
       .def("held", &Lock::held)
+      .def("bar", &Lock::bar)
       .def("reset", &Lock::reset)
       .def("forget_holder", &Lock::forget_holder)
       .def("move_to", &Lock::move_to)

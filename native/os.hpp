@@ -42,11 +42,13 @@ inline int64_t disk_reads() {
   return usage.ru_majflt + usage.ru_inblock;
 }
 
-// Gives part of a file back to its file system, where that is possible.
-inline void punch_hole([[maybe_unused]] int fd, [[maybe_unused]] int64_t offset,
+// Gives part of a file back to its file system, and tells whether that was possible.
+inline bool punch_hole([[maybe_unused]] int fd, [[maybe_unused]] int64_t offset,
                        [[maybe_unused]] int64_t bytes) {
 #ifdef FALLOC_FL_PUNCH_HOLE
-  (void)!fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+  return fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes) == 0;
+#else
+  return false;
 #endif
 }
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+import xxhash
+
+from relive.engine.ambient import ordinary_tensors
 
 
 class Seeds:
@@ -14,7 +17,7 @@ class Seeds:
         if generator is not None and not isinstance(generator, torch.Generator):
             raise TypeError(f"generator must be a torch.Generator; got {type(generator).__name__}")
         self.generator = generator
-        with torch.inference_mode(False):
+        with ordinary_tensors():
             device = "cpu" if generator is None else generator.device
             self._cell = torch.zeros(1, dtype=torch.int64, device=device)
         self._value = self._cell.numpy().data if generator is None else None  # quicker than `item`
@@ -24,6 +27,11 @@ class Seeds:
             self._cell.random_()
             return self._value[0]
         return self._cell.random_(generator=self.generator).item()
+
+    def digest(self) -> int:
+        """A seed that depends on all that was drawn so far. It draws nothing."""
+        state = (self.generator or torch.default_generator).get_state()
+        return xxhash.xxh3_64_intdigest(state.numpy()) >> 2
 
     def snapshot(self) -> dict[str, Any] | None:
         if self.generator is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
@@ -11,11 +11,14 @@ import torch
 from relive.buffers.collate import InPlaceSampler
 from relive.buffers.combinations import check_consuming, check_order
 from relive.buffers.delivery import delivery_for
-from relive.buffers.prefetch import Prefetcher
+from relive.buffers.prefetch import Job, Prefetcher
 from relive.buffers.transforms import Compose, Inverted, Transform, chain_of
 from relive.buffers.usage import CALLS, RETURNED, Usage
 from relive.engine.devices import Device
+from relive.engine.header import ON_TRIAL
 from relive.engine.ring import WRITTEN
+from relive.engine.store import Store
+from relive.interrupts import all_or_none, contextmanager, finish
 from relive.parts import Part, is_custom, whole_number
 from relive.recipes import is_built_in, recipe_of
 from relive.samplers.base import Sampler
@@ -119,6 +122,8 @@ class BufferCore(Part):
         )
         if shared:
             self.share()
+        self._leave_recipe()
+        self._engine.arena.words[ON_TRIAL] = 0
 
     def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
         if not hasattr(storage, "_engine"):
@@ -134,7 +139,6 @@ class BufferCore(Part):
                 prefetch=self.prefetch,
                 dim_extend=self._given_dim_extend,
             )
-        self._discard_prefetched()
         writer.register_storage(storage)
         self._unit._bind(storage._engine)
         sampler._bind(storage._engine)
@@ -151,8 +155,16 @@ class BufferCore(Part):
         self._has_local_state = sampler.requires_shared_state or writer.requires_shared_state
         self._guards_sampling = self._has_local_state or not self._alive
         if self._seeds.generator is not None:
-            self.set_rng(self._seeds.generator)
-        self._leave_recipe()
+            self._use_seeds(self._seeds)
+
+    @contextmanager
+    def _changing_parts(self, *new_parts: object) -> Iterator[None]:
+        """If the block raises, this buffer and its parts stay as they were."""
+        with all_or_none() as outcome:
+            outcome.keep_attributes(self, self._sampler, self._writer, self._unit, *new_parts)
+            outcome.if_done(self._drop_jobs, self._engine)
+            outcome.if_done(self._leave_recipe)
+            yield
 
     @property
     def storage(self) -> Storage:
@@ -216,27 +228,31 @@ class BufferCore(Part):
     ) -> Storage:
         """Use another storage, and `collate_fn` if one is given. Returns the previous storage."""
         previous, collate_fn = self._storage, self._checked_collate(collate_fn)
-        self._assemble(make_part("storage", storage, Storage), self._sampler, self._writer)
-        self._collate_fn = collate_fn or self._collate_fn
+        storage = make_part("storage", storage, Storage)
+        with self._changing_parts():
+            self._assemble(storage, self._sampler, self._writer)
+            self._collate_fn = collate_fn or self._collate_fn
         return previous
 
     def set_sampler(self, sampler: Sampler | Callable[[], Sampler]) -> Sampler:
         """Use another sampler. Returns the previous one."""
-        previous = self._sampler
-        self._assemble(self._storage, make_part("sampler", sampler, Sampler), self._writer)
+        previous, sampler = self._sampler, make_part("sampler", sampler, Sampler)
+        with self._changing_parts(sampler):
+            self._assemble(self._storage, sampler, self._writer)
         return previous
 
     def set_writer(self, writer: Writer | Callable[[], Writer]) -> Writer:
         """Use another writer. Returns the previous one."""
-        previous = self._writer
-        self._assemble(self._storage, self._sampler, make_part("writer", writer, Writer))
+        previous, writer = self._writer, make_part("writer", writer, Writer)
+        with self._changing_parts(writer):
+            self._assemble(self._storage, self._sampler, writer)
         return previous
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         """Draw from `generator`, or with None from torch's global generator."""
         seeds = Seeds(generator)
-        self._discard_prefetched()
-        self._use_seeds(seeds)
+        with self._changing_parts():
+            self._use_seeds(seeds)
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         """Add a last transform. With `invert` it applies on write, and its `inv` on read."""
@@ -244,9 +260,8 @@ class BufferCore(Part):
 
     def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
         """`append_transform`, at a given position."""
-        self._transform.insert(index, Inverted(transform) if invert else transform)
-        self._discard_prefetched()
-        self._leave_recipe()
+        with self._changing_parts(self._transform):
+            self._transform.insert(index, Inverted(transform) if invert else transform)
         return self
 
     @property
@@ -278,9 +293,7 @@ class BufferCore(Part):
                 "write_count": self.write_count,
                 "sample_calls": counts[CALLS],
                 "samples_returned": counts[RETURNED],
-                "prefetch_queue_size": 0
-                if self._prefetcher is None
-                else len(self._prefetcher.jobs),
+                "prefetch_queue_size": len(self._queued_jobs()),
                 "initialized": self.initialized,
                 "capacity": capacity,
                 "utilization": len(self._storage) / capacity,
@@ -328,16 +341,32 @@ class BufferCore(Part):
         with store.lock:
             if store.arena.memory.on_disk and self._owns_recipe:
                 recipe, left = self._recipe(), store.arena.meta.get("recipe")
-                if left is None or left["state"] == recipe["state"]:
+                if left is None or (left["state"] == recipe["state"] and left != recipe):
                     with store.change():
                         store.arena.meta["recipe"] = recipe
 
     def _discard_prefetched(self) -> None:
         if self._prefetcher is not None and self._prefetcher.jobs:
-            with self._engine.lock:
+            finish(self._drop_jobs, self._engine)
+
+    def _drop_jobs(self, store: Store) -> None:
+        if self._prefetcher is not None:
+            with store.lock:
                 for job in self._prefetcher.jobs:
-                    self._engine.gathers.pop(job.batch, None)
+                    store.gathers.pop(job.batch, None)
                 self._prefetcher.jobs.clear()
+
+    def _queued_jobs(self) -> list[Job]:
+        return [] if self._prefetcher is None else list(self._prefetcher.jobs)
+
+    def _finished_jobs(self) -> list[Job]:
+        """Those that are queued now, once they are done. It must not hold the lock."""
+        with self._engine.lock:
+            jobs = self._queued_jobs()
+        for job in jobs:
+            assert self._prefetcher is not None
+            self._prefetcher.wait_for(job)
+        return jobs
 
     def _checked_collate(self, collate_fn: Any) -> Callable[[Any], Any] | None:
         if collate_fn is not None and not callable(collate_fn):

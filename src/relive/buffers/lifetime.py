@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import Self
 
 from relive.buffers.core import BufferCore
-from relive.buffers.waiting import deadline_after
+from relive.engine.deadlines import within
 
 
 class Started(ABC):
@@ -40,10 +40,9 @@ class Lifetime(Started, BufferCore):
 
     def synchronize(self) -> None:
         """Wait for the prefetched batches, which stay queued. Raises the first one's error."""
-        with self._engine.lock:
-            jobs = [] if self._prefetcher is None else list(self._prefetcher.jobs)
-        for job in [job for job in jobs if not job.run()]:
-            job.result()
+        for job in self._finished_jobs():
+            if job.error is not None:
+                raise job.error
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Stop sampling: `synchronize`, and end the prefetch threads. It can be called twice.
@@ -51,10 +50,13 @@ class Lifetime(Started, BufferCore):
         The buffer can still be written, indexed and saved, and other processes go on sampling
         theirs. Raises `TimeoutError` if a batch is still being made after `timeout` seconds.
         """
-        deadline = deadline_after(timeout)
+        within(timeout, None, self._shut_down)
+
+    def _shut_down(self) -> None:
         with self._engine.lock:
             was_alive, self._alive, self._guards_sampling = self._alive, False, True
-        if self._prefetcher is not None and not self._prefetcher.stop(deadline):
-            raise TimeoutError(f"timed out after {timeout:g} s, waiting for a prefetched batch")
+        if self._prefetcher is not None:
+            self._finished_jobs()
+            self._prefetcher.stop()
         if was_alive:
             self.synchronize()

@@ -1,17 +1,14 @@
 """Finishing batches ahead of time on background threads.
 
-The caller chooses each batch's records, so the batches do not depend on timing. A job is run by
-whoever gets to it first, the caller included, and only plain locks are used: nothing can be left
-waiting by a Ctrl-C or a fork.
+The caller chooses each batch's records, so the batches do not depend on timing. Only plain locks
+are used, and no wait relies on being woken: nothing can be left waiting by a Ctrl-C or a fork.
 """
 
 from __future__ import annotations
 
 import atexit
-import math
 import os
 import threading
-import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -20,43 +17,52 @@ from queue import SimpleQueue
 import torch
 
 from relive.buffers.batch import Batch
+from relive.engine.deadlines import CHECK_SECONDS, patience
 from relive.engine.devices import this_stream
+from relive.interrupts import always
 
-_EXIT_SECONDS = 5
+_AWAITED = "a prefetched batch"
 
 
 class Job:
     def __init__(self, batch: Batch, complete: Callable[[Batch], object]) -> None:
         self.batch = batch
+        self.counted = False
+        self.done = False
+        self.error: BaseException | None = RuntimeError("the making of this batch was interrupted")
+        self.grad_enabled = torch.is_grad_enabled()
         self._complete: Callable[[Batch], object] | None = complete
-        self._error: Exception | None = None
-        self._grad_enabled = torch.is_grad_enabled()
         self._stream = this_stream()
-        self._lock = threading.Lock()
+        self._running = threading.Lock()
+        self._pending = threading.Lock()
+        self._pending.acquire()
 
-    def run(self) -> bool:
-        """Complete the batch unless that was done, and tell whether it worked."""
-        with self._lock:
+    def run(self, *, keep_error: bool = False) -> None:
+        """Complete the batch, unless that was tried. Only a prefetch thread may `keep_error`."""
+        with self._running, always(self._end):
             complete, self._complete = self._complete, None
             if complete is not None:
-                self._error = RuntimeError("the making of this batch was interrupted")
                 try:
-                    with torch.set_grad_enabled(self._grad_enabled), self._stream:
+                    with self._stream:
                         complete(self.batch)
-                    self._error = None
-                except Exception as error:
-                    self._error = error
-        return self._error is None
+                    self.error = None
+                except BaseException as error:
+                    if not keep_error:
+                        raise
+                    self.error = error
 
-    def result(self) -> Batch:
-        self.run()
-        if self._error is not None:
-            raise self._error
-        return self.batch
+    def ends_soon(self) -> bool:
+        return self._pending.acquire(timeout=CHECK_SECONDS) or self.done
+
+    def _end(self) -> None:
+        if not self.done:
+            self.done = True
+            self._pending.release()
 
 
 _Work = SimpleQueue[weakref.ref[Job] | None]
 _running: weakref.WeakKeyDictionary[threading.Thread, _Work] = weakref.WeakKeyDictionary()
+_exiting = False
 
 
 class Prefetcher:
@@ -64,6 +70,7 @@ class Prefetcher:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
+        self.stalled = False  # whether choosing ahead raised
         self._process = 0
 
     @property
@@ -71,35 +78,48 @@ class Prefetcher:
         if self._process != os.getpid():
             self._jobs: deque[Job] = deque()
             self._work: _Work | None = None
+            self._threads: list[threading.Thread] = []
             self._process = os.getpid()
         return self._jobs
 
-    def submit(self, job: Job) -> None:
-        self.jobs.append(job)
-        if self._work is None:
-            self._work = self._start_threads()
-        self._work.put(weakref.ref(job))  # a job that was discarded is not worth running
+    def hand_over(self, job: Job) -> None:
+        if job.done or _exiting:
+            return
+        work = self._work = self._work or self._start_threads()
+        work.put(weakref.ref(job))  # a job that was discarded is not worth running
 
-    def stop(self, deadline: float) -> bool:
-        """End the threads once they have run the queued jobs, and tell whether that was in time."""
-        if self._process != os.getpid() or self._work is None:
-            return True
-        self._work.put(None)
-        threads = [thread for thread, work in list(_running.items()) if work is self._work]
-        for thread in threads:
-            thread.join(None if deadline == math.inf else max(deadline - time.monotonic(), 0))
-        return not any(thread.is_alive() for thread in threads)
+    def wait_for(self, job: Job) -> None:
+        """Have a thread complete `job`, where no signal handler and no caller's mode reaches it."""
+        self.hand_over(job)
+        while not job.done:
+            if _exiting:
+                job.run()
+            elif not job.ends_soon():
+                patience(_AWAITED)
+
+    def stop(self) -> None:
+        """End the threads once they have run the queued jobs."""
+        if self._process != os.getpid():
+            return
+        work, self._work = self._work, None
+        if work is not None:
+            work.put(None)
+        for thread in self._threads:
+            while thread.is_alive():
+                thread.join(CHECK_SECONDS)
+                if thread.is_alive():
+                    patience(_AWAITED)
 
     def _start_threads(self) -> _Work:
         work: _Work = SimpleQueue()
-        threads = [
+        weakref.finalize(self, work.put, None).atexit = False
+        self._threads = [
             threading.Thread(target=_serve, args=(work,), name="relive-prefetch", daemon=True)
             for _ in range(min(self.depth, os.cpu_count() or 1))
         ]
-        for thread in threads:
+        _running.update(dict.fromkeys(self._threads, work))
+        for thread in self._threads:
             thread.start()
-        weakref.finalize(self, work.put, None).atexit = False
-        _running.update(dict.fromkeys(threads, work))
         return work
 
     def __reduce__(self) -> tuple[type[Prefetcher], tuple[int]]:
@@ -107,9 +127,10 @@ class Prefetcher:
 
 
 def _serve(work: _Work) -> None:
-    while (reference := work.get()) is not None:
+    while (reference := work.get()) is not None and not _exiting:
         if (job := reference()) is not None:
-            job.run()
+            torch.set_grad_enabled(job.grad_enabled)
+            job.run(keep_error=True)
         del job
     work.put(None)  # for the next thread
 
@@ -117,6 +138,9 @@ def _serve(work: _Work) -> None:
 @atexit.register
 def _stop_threads() -> None:
     # A daemon thread that Python's exit catches inside torch aborts the process.
+    global _exiting
+    _exiting = True
     for thread, work in list(_running.items()):
         work.put(None)
-        thread.join(_EXIT_SECONDS)
+        if thread.is_alive():
+            thread.join()

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from relive.buffers.batch import PENDING, Batch
 from relive.buffers.core import BufferCore
 from relive.buffers.prefetch import Job, Prefetcher
+from relive.buffers.randomness import OwnGenerator
 from relive.buffers.usage import CALLS, RETURNED, WAITS
-from relive.buffers.waiting import Cancelled, Event, when_ready
+from relive.buffers.waiting import when_ready
+from relive.engine.ambient import is_ordinary, ordinary_tensors
+from relive.engine.deadlines import Cancelled, Event, is_limited, within
 from relive.engine.devices import CPU, send
 from relive.engine.items import stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import is_batched, map_tensors
+from relive.interrupts import Expired
 from relive.parts import UNBOUNDED, is_custom, whole_number
 from relive.positions import GENERATION_KEY
 
@@ -24,23 +28,31 @@ _LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two 
 class Reading(BufferCore):
     _annotates: ClassVar[bool] = False  # whether `_annotate` adds the index anyway
 
-    def _sample(self, size: int | None, wait: tuple[float | None, Event | None] | None) -> Batch:
+    def _sample(
+        self,
+        size: int | None,
+        wait: bool = False,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> Batch:
         if (
             type(size) is not int
             or not 0 <= size < UNBOUNDED
             or self._batch_size not in (None, size)
         ):
             size = self._size_of_batch(size)
-        return self._sample_exactly(size, wait)
+        if timeout is None and cancel_event is None:
+            return self._sample_exactly(size, wait)
+        return within(timeout, cancel_event, self._sample_exactly, size, wait)
 
-    def _sample_exactly(self, size: int, wait: tuple[float | None, Event | None] | None) -> Batch:
-        if wait is None:
+    def _sample_exactly(self, size: int, wait: bool = False) -> Batch:
+        if wait:
+            started = self._start_when_ready(size)
+        else:
             with self._engine.lock:
                 started = self._start(size)
-        else:
-            started = self._start_when_ready(size, *wait)
         if isinstance(started, Job):
-            started = started.result()
+            started = self._result_of(started)
         else:
             self._complete(started)
         self._ran_out = started.ran_out
@@ -55,14 +67,13 @@ class Reading(BufferCore):
             return self._take_prefetched(self._prefetcher, size)
         batch = self._choose(size)
         is_short = batch.slots.numel() * self._engine.columns.record_bytes < _LONG_COPY_BYTES
-        if is_short or self._sampler._consumes:  # whose slots the next write would take
+        # The next write would take consumed slots, and a timeout would lose an epoch's batch.
+        if is_short or self._sampler._consumes or (self._sampler._has_epochs and is_limited()):
             batch.data = self._read(batch)
         self._count(batch)
         return batch
 
-    def _start_when_ready(
-        self, size: int, timeout: float | None, cancel_event: Event | None
-    ) -> Batch | Job:
+    def _start_when_ready(self, size: int) -> Batch | Job:
         first_look = True
 
         def obstacle() -> str | None:
@@ -73,7 +84,7 @@ class Reading(BufferCore):
             first_look = False
             return awaited
 
-        return when_ready(self._engine, obstacle, lambda: self._start(size), timeout, cancel_event)
+        return when_ready(self._engine, obstacle, lambda: self._start(size))
 
     def _check_alive(self) -> None:
         if not self._alive:
@@ -102,25 +113,74 @@ class Reading(BufferCore):
                     "would leave their records out of the epoch"
                 )
             self._discard_prefetched()
-        job = jobs.popleft() if jobs else self._put_off(size)
-        self._count(job.batch)
-        # The next epoch is not begun, as its length is not known yet. A sampler that cannot
-        # choose now raises when the caller gets that far.
-        with suppress(Exception):
-            while len(jobs) < prefetcher.depth and not (jobs[-1] if jobs else job).batch.ran_out:
-                prefetcher.submit(self._put_off(size))
+        if not jobs:
+            jobs.append(self._put_off(prefetcher, size))
+            prefetcher.hand_over(jobs[0])
+            prefetcher.stalled = False
+        if not prefetcher.stalled:  # or else what is queued goes first, lest the error repeat
+            prefetcher.stalled = True
+            self._choose_ahead(prefetcher, size)
+            prefetcher.stalled = False
+        job = jobs.popleft()
+        if not job.counted:
+            self._count(job.batch)
+            job.counted = True
         sampler._ran_out = job.batch.ran_out
         return job
 
-    def _put_off(self, size: int) -> Job:
-        batch = self._choose(size)
+    def _choose_ahead(self, prefetcher: Prefetcher, size: int) -> None:
+        jobs = prefetcher.jobs
+        # The next epoch is not begun, as its length is not known yet.
+        while len(jobs) <= prefetcher.depth and not jobs[-1].batch.ran_out:
+            if self._obstacle(size) is not None:  # the caller will hear of it in its turn
+                return
+            jobs.append(self._put_off(prefetcher, size))
+            prefetcher.hand_over(jobs[-1])
 
-        def gather_before_write() -> None:
-            with suppress(Exception):  # the job meets it again, and reports it
-                self._gather(batch)
+    def _put_off(self, prefetcher: Prefetcher, size: int) -> Job:
+        before = self._seeds.digest() if self._runs_users_code() else None
+        if is_ordinary():
+            batch = self._choose(size)
+        else:
+            with ordinary_tensors():
+                batch = self._choose(size)
+        self._engine.gathers[batch] = partial(self._gather_before_write, batch)
+        if before is None:
+            return Job(batch, self._complete)
+        # Nothing is drawn for the seed, so that prefetching leaves the choice of records alone.
+        if (seed := self._seeds.digest()) == before:
+            seed += self._state_in(self._engine).counts[CALLS] + len(prefetcher.jobs)
+        return Job(batch, partial(self._complete_with_seed, seed))
 
-        self._engine.gathers[batch] = gather_before_write
-        return Job(batch, self._complete)
+    def _runs_users_code(self) -> bool:
+        return bool(self._transform._on_read) or self._collate_fn is not None
+
+    def _gather_before_write(self, batch: Batch) -> None:
+        # Records that are gone and cannot be chosen again are for the job to report.
+        if batch.is_intact(self._engine.ring) or self._obstacle(batch.size) is None:
+            self._gather(batch)
+
+    def _complete_with_seed(self, seed: int, batch: Batch) -> None:
+        if batch.data is PENDING:
+            self._gather_unlocked(batch)
+        with OwnGenerator(seed):
+            self._complete(batch)
+
+    def _result_of(self, job: Job) -> Batch:
+        assert self._prefetcher is not None
+        if not job.done:
+            is_plain = is_ordinary() and not (is_limited() or self._runs_users_code())
+            try:
+                if is_plain or self._engine.lock.held():  # which a prefetch thread would wait for
+                    job.run()
+                else:
+                    self._prefetcher.wait_for(job)
+            except (Expired, Cancelled):
+                self._prefetcher.jobs.appendleft(job)
+                raise
+        if job.error is not None:
+            raise job.error
+        return job.batch
 
     def _choose(self, size: int) -> Batch:
         sampler = self._sampler
@@ -167,9 +227,12 @@ class Reading(BufferCore):
                     if wanted
                     else None
                 )
-            if read is not None:
-                with suppress(ValueError):  # a frame that was evicted meanwhile may not decode
-                    data = read()
+            try:
+                data = PENDING if read is None else read()
+            except ValueError:  # a frame that was evicted meanwhile may not decode
+                with store.lock:
+                    if batch.is_intact(store.ring):
+                        raise
             with store.lock:
                 if batch.data is PENDING and batch.is_intact(store.ring):
                     batch.data = data
@@ -179,8 +242,8 @@ class Reading(BufferCore):
 
     def _count(self, batch: Batch) -> None:
         counts = self._state_in(self._engine).counts
-        counts[CALLS] += 1
-        counts[RETURNED] += batch.slots.numel()
+        # In one statement, so that no exception comes between them.
+        counts[CALLS], counts[RETURNED] = counts[CALLS] + 1, counts[RETURNED] + batch.slots.numel()
 
     def _complete(self, batch: Batch) -> None:
         if batch.data is PENDING:

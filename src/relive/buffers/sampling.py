@@ -10,6 +10,7 @@ from relive.buffers.reading import Reading
 from relive.buffers.waiting import Cancelled, Event, when_ready
 from relive.engine.items import private_copy
 from relive.engine.structure import as_path, is_key, lookup
+from relive.interrupts import Expired
 
 if TYPE_CHECKING:
     from relive.dataloader import ReplayBufferDataset
@@ -27,10 +28,11 @@ class Sampling(Reading):
     ) -> Any:
         """A batch of fresh tensors; with `return_info`, also a dict with their `index` and more.
 
-        With `wait`, sleeps until there can be a batch. That raises `TimeoutError` after `timeout`
-        seconds, and `RuntimeError` once `cancel_event` is set.
+        With `wait`, sleeps until there can be a batch. Any wait, be it for the lock or for a
+        prefetched batch, raises `TimeoutError` once the call has taken `timeout` seconds, and
+        `RuntimeError` once `cancel_event` is set.
         """
-        batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
+        batch = self._sample(batch_size, wait, timeout, cancel_event)
         return (batch.data, self._info_of(batch)) if return_info else batch.data
 
     def can_sample(self, batch_size: int | None = None) -> bool:
@@ -54,7 +56,7 @@ class Sampling(Reading):
 
         try:
             return when_ready(self._engine, obstacle, lambda: True, timeout, cancel_event)
-        except (TimeoutError, Cancelled):
+        except (Expired, Cancelled):
             return False
 
     def as_dataset(self, *, num_batches: int | None = None, **options: Any) -> ReplayBufferDataset:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -20,11 +19,13 @@ from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
 from relive.checkpoint.saves import Save, blaming
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
+from relive.engine.ambient import ordinary_tensors
 from relive.engine.devices import CPU
 from relive.engine.items import private_copy
 from relive.engine.store import MID_CALL_MESSAGE, Store
+from relive.interrupts import Outcome, all_of, all_or_none, contextmanager
 from relive.parts import Part, is_custom, whole_number
-from relive.seeds import generator_from
+from relive.seeds import Seeds, generator_from
 
 _SECTIONS = (
     *("_storage", "_sampler", "_writer", "_usage", "_transforms"),
@@ -57,30 +58,44 @@ class Saving(BufferCore):
     @contextmanager
     def _loading(self, state_dict: dict[str, Any]) -> Iterator[None]:
         """The state is drafted on entry, and takes effect unless the block raises."""
+        with loading_together([self]) as outcome:
+            self._draft_load(state_dict, outcome)
+            yield
+
+    def _draft_load(self, state_dict: dict[str, Any], outcome: Outcome) -> None:
+        """Within `loading_together`, make a load part of its `outcome`."""
         if missing := [name for name in _SECTIONS if name not in state_dict]:
             raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
         saved_rng = state_dict["_rng"]
         generator = None if saved_rng is None else generator_from(saved_rng)
         batch_size = state_dict["_batch_size"]
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        prefetched = [_checked_batch(batch) for batch in state_dict["_prefetched"]]
-        with self._engine.lock:
-            self._engine.settle()
-            transforms = self._transform._loading(state_dict["_transforms"])
-            with transforms, self._undoing_own_parts(), self._engine.change():
-                Part.load_state_dict(self, state_dict["_usage"])
-                self._sampler.load_state_dict(state_dict["_sampler"])
-                self._writer.load_state_dict(state_dict["_writer"])
-                self._storage._restore(state_dict["_storage"])
-                yield
-            self._batch_size = batch_size
-            self._next_is_none = state_dict["_next_is_none"] is True
-            if generator is not None:
-                ours = self._seeds.generator
-                if ours is not None and ours.device == generator.device:
-                    generator = ours.set_state(generator.get_state())
-                self.set_rng(generator)
-            self._resume_prefetch(prefetched)
+        with ordinary_tensors():
+            prefetched = [_checked_batch(batch) for batch in state_dict["_prefetched"]]
+        self._engine.settle()
+        outcome.keep_state(self._transform)
+        for part in (self._sampler, self._writer):
+            if is_custom(type(part), "state_dict"):  # which the draft does not cover
+                outcome.keep_state(part)
+        self._transform.load_state_dict(state_dict["_transforms"])
+        with self._engine.draft(outcome):
+            Part.load_state_dict(self, state_dict["_usage"])
+            self._sampler.load_state_dict(state_dict["_sampler"])
+            self._writer.load_state_dict(state_dict["_writer"])
+            self._storage._restore(state_dict["_storage"])
+        next_is_none = state_dict["_next_is_none"] is True
+        outcome.if_done(self._take_settings, batch_size, next_is_none, generator)
+        outcome.if_done(self._resume_prefetch, prefetched)
+
+    def _take_settings(
+        self, batch_size: int | None, next_is_none: bool, generator: torch.Generator | None
+    ) -> None:
+        self._batch_size, self._next_is_none = batch_size, next_is_none
+        if generator is not None:
+            ours = self._seeds.generator
+            if ours is not None and ours.device == generator.device:
+                generator = ours.set_state(generator.get_state())
+            self._use_seeds(Seeds(generator))
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
         """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
@@ -101,7 +116,9 @@ class Saving(BufferCore):
         rows = saved.storage_state(storage.max_size, storage.ndim, indexed=self._engine.indexed)
         with self._engine.lock:
             state = private_copy(self._snapshot_all({}, []))
-        state["_usage"]["arrays"]["counts"][[CALLS, RETURNED]] = torch.tensor(saved.usage_counts())
+        state["_usage"]["arrays"]["counts"][[CALLS, RETURNED]] = torch.tensor(
+            saved.usage_counts(), device=CPU
+        )
         if "arrays" in (sampler := state["_sampler"]):
             arrays = self._sampler._initial_arrays()
             if self._sampler._has_priorities:
@@ -152,24 +169,14 @@ class Saving(BufferCore):
                 self._resume_prefetch(prefetched)
 
     @contextmanager
-    def _still(self, *, nested: bool = False) -> Iterator[list[dict[str, Any]]]:
-        """Hold the lock at an instant when every prefetched batch is complete; give those."""
-        store = self._engine
-        if store.lock.held() and not nested:
-            raise RuntimeError(MID_CALL_MESSAGE)
-        done: dict[Job, bool] = {}
-        while True:
-            with store.lock:
-                jobs = [] if self._prefetcher is None else list(self._prefetcher.jobs)
-                if all(job in done for job in jobs):
-                    batches = (job.batch for job in jobs if done[job])
-                    yield [
-                        self._as_saved(batch)
-                        for batch in batches
-                        if not store.ring.cleared_since(batch.chosen_at)
-                    ]
-                    return
-            done = {job: job.run() for job in jobs}
+    def _still(self) -> Iterator[list[dict[str, Any]]]:
+        with held_still([self]) as (prefetched,):
+            yield prefetched
+
+    def _prefetched(self) -> list[dict[str, Any]]:
+        ring = self._engine.ring
+        batches = (job.batch for job in self._queued_jobs() if job.error is None)
+        return [self._as_saved(b) for b in batches if not ring.cleared_since(b.chosen_at)]
 
     def _as_saved(self, batch: Batch) -> dict[str, Any]:
         saved = {name: getattr(batch, name) for name in _BATCH_FIELDS}
@@ -188,18 +195,6 @@ class Saving(BufferCore):
         if self._delivery is not None or device in (None, CPU) or has_code:
             return self._delivery
         return Delivery(device=device)
-
-    @contextmanager
-    def _undoing_own_parts(self) -> Iterator[None]:
-        """On failure, put back the state of users' parts, which the draft does not cover."""
-        own_parts = [p for p in (self._sampler, self._writer) if is_custom(type(p), "state_dict")]
-        before = [(holder, copy.deepcopy(holder.state_dict())) for holder in own_parts]
-        try:
-            yield
-        except BaseException:
-            for holder, state in before:
-                holder.load_state_dict(state)
-            raise
 
     def _resume_prefetch(self, prefetched: list[dict[str, Any]]) -> None:
         self._discard_prefetched()
@@ -223,6 +218,33 @@ class Saving(BufferCore):
             "_next_is_none": self._next_is_none,
             "_prefetched": prefetched,
         }
+
+
+def all_locked(buffers: Sequence[BufferCore]) -> AbstractContextManager[Any]:
+    """Every process takes the locks in one order, so none can deadlock another."""
+    stores = sorted((buffer._engine for buffer in buffers), key=lambda store: store.lock_rank)
+    return all_of([store.lock for store in stores])
+
+
+@contextmanager
+def loading_together(buffers: Sequence[Saving]) -> Iterator[Outcome]:
+    """The buffers take the states that the block drafts, all or none."""
+    with all_locked(buffers), all_or_none() as outcome:
+        yield outcome
+
+
+@contextmanager
+def held_still(buffers: Sequence[Saving]) -> Iterator[list[list[dict[str, Any]]]]:
+    """Hold the locks at an instant when every prefetched batch is complete; give each buffer's."""
+    if any(buffer._engine.lock.held() for buffer in buffers):
+        raise RuntimeError(MID_CALL_MESSAGE)
+    while True:
+        with all_locked(buffers):
+            if all(job.done for buffer in buffers for job in buffer._queued_jobs()):
+                yield [buffer._prefetched() for buffer in buffers]
+                return
+        for buffer in buffers:
+            buffer._finished_jobs()
 
 
 def _checked_batch(saved: dict[str, Any]) -> dict[str, Any]:

@@ -82,7 +82,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         cancel_event: Event | None = None,
     ) -> Any:
         """`ReplayBuffer.sample`. With `include_info=False`, it lacks weights and generations."""
-        batch = self._sample(batch_size, (timeout, cancel_event) if wait else None)
+        batch = self._sample(batch_size, wait, timeout, cancel_event)
         data = batch.data
         if include_info is not None:
             warnings.warn(

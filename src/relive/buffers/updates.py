@@ -19,6 +19,8 @@ from relive.engine.structure import NestedKey, Path, as_path, describe, leaves, 
 from relive.positions import slots_of
 from relive.storages import indexing
 
+_REFUSALS = (LookupError, RuntimeError, TypeError, ValueError)
+
 
 @dataclass(frozen=True)
 class ConditionalUpdateResult:
@@ -44,7 +46,7 @@ def as_future(call: Callable[[], ConditionalUpdateResult]) -> Future[Conditional
     future: Future[ConditionalUpdateResult] = Future()
     try:
         future.set_result(call())
-    except Exception as error:
+    except _REFUSALS as error:
         future.set_exception(error)
     return future
 

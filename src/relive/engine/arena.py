@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from relive import _native
-from relive.engine.memory import PAGE, Bytes, FileMemory, Memory
+from relive.engine.deadlines import patience
+from relive.engine.header import MANIFEST, Header
+from relive.engine.memory import PAGE, FileMemory, Memory
 
-FORMAT_VERSION = 1
-_SIGNATURE = struct.Struct("<16sq")
-_MAGIC = b"relive arena\n\0\0\0"
-_LOCK_OFFSET = 64
 _COPY_STEP = 1 << 20
-
-# The first words of the native lock's header.
-MANIFEST, UNFINISHED = 0, 1
-APPEND, REPLACE, PATCH, CLEAR, UPDATE_STATE = range(1, 6)  # what may be unfinished
 # One word holds the manifest's page and length, so that one store publishes it.
 _LENGTH_BITS = 26
 
@@ -29,9 +22,9 @@ _LENGTH_BITS = 26
 class Arena:
     """Edits to `meta` and to the set of arrays are a draft that only this process sees.
 
-    `publish` makes the draft current in one atomic step and `reload` discards it. Hold `lock`
-    for everything. `catch_up` runs when the lock is taken and finds a manifest that is new to
-    this process, or a change that was left unfinished.
+    After `stage`, `publish` makes the draft current in one atomic step; `reload` discards it.
+    Hold `lock` for everything. `catch_up` runs when the lock is taken and finds a manifest that
+    is new to this process, or a change that was left unfinished.
     """
 
     def __init__(self, memory: Memory, catch_up: Callable[[], None], *, create: bool) -> None:
@@ -40,9 +33,20 @@ class Arena:
         self._mapped: dict[int, NDArray[Any]] = {}
         self._objects: dict[int, Any] = {}
         self.inherited: Any = None  # what the process that we joined holds
-        self.lock = _native.Lock(self._adopt(memory, create=create), catch_up)
+        self.memory = memory
+        self.header = Header(memory.map(memory.allocate(PAGE) if create else 0, PAGE))
+        self.words = self.header.words
+        self.lock = _native.Lock(self.header.lock_memory, catch_up, _still_waiting)
         if create:
-            self.lock.reset()
+            self.header.sign()
+            self.reset_lock()
+        self.header.check_signature()
+
+    def reset_lock(self) -> None:
+        """Only for an arena that no other thread or process can be using."""
+        self.lock.reset()
+        if self.memory.shared:
+            self.header.claim_place()
 
     def __contains__(self, name: str) -> bool:
         return name in self._places
@@ -93,55 +97,59 @@ class Arena:
         for name in self.names(prefix):
             del self._places[name]
 
-    def publish(self) -> None:
+    def stage(self) -> None:
+        """Write the draft's manifest, which is the last thing that can fail."""
         text = json.dumps({"meta": self.meta, "arrays": self._places}).encode()
         if len(text) >> _LENGTH_BITS:
             raise ValueError("the data has too many fields, or keys that are too long")
         offset = self.memory.allocate(len(text))
-        self.memory.map(offset, len(text))[:] = np.frombuffer(text, np.uint8)
-        self.words[MANIFEST] = (offset // PAGE) << _LENGTH_BITS | len(text)
+        self._manifest = self.memory.map(offset, len(text))
+        self._manifest[:] = np.frombuffer(text, np.uint8)
+        self._staged = (offset // PAGE) << _LENGTH_BITS | len(text)
+
+    def publish(self) -> None:
+        self.words[MANIFEST] = self._staged
+        self._keep_published()
 
     def reload(self) -> None:
-        manifest = json.loads(self.memory.map(*self._manifest_region()).tobytes())
+        # It stays mapped, so that no later manifest can get its place and pass for it.
+        self._manifest = self.memory.map(*self._manifest_region())
+        manifest = json.loads(self._manifest.tobytes())
         self.meta, self._places = manifest["meta"], manifest["arrays"]
+        self._keep_published()
 
     def release_unused(self) -> None:
         """Free what the published manifest does not name, such as a dead process's draft."""
+        self._objects = {self.meta.get("held", 0): self.held}
+        self.memory.release()
+
+    def copied_to(self, memory: Memory) -> Arena:
+        memory.require(sum(place["bytes"] for place in self._places.values()))
+        copy = Arena(memory, lambda: None, create=True)
+        copy.meta = self.meta
+        for name in self._places:
+            _copy_sparsely(self[name], copy.create(name, self[name].dtype, len(self[name])))
+        copy.stage()
+        copy.publish()
+        return copy
+
+    def become(self, copy: Arena) -> None:
+        """Move to the memory of `copy`, with the lock that is held."""
+        self.lock.move_to(copy.header.lock_memory)
+        vars(self).update(vars(copy), lock=self.lock, _objects=self._objects)
+
+    def _keep_published(self) -> None:
         used = {place["offset"]: place["bytes"] for place in self._places.values()}
         self._mapped = {offset: array for offset, array in self._mapped.items() if offset in used}
-        self._objects = {self.meta.get("held", 0): self.held}
-        self.memory.keep_only([(0, PAGE), self._manifest_region(), *used.items()])
-
-    def move_to(self, memory: Memory) -> None:
-        """Carry every array, and the lock that is held, over to other memory."""
-        memory.require(sum(place["bytes"] for place in self._places.values()))
-        moved = Arena(memory, lambda: None, create=True)
-        moved.meta = self.meta
-        for name in self._places:
-            _copy_sparsely(self[name], moved.create(name, self[name].dtype, len(self[name])))
-        moved.publish()
-        self.lock.move_to(moved._header)
-        vars(self).update(vars(moved), lock=self.lock, _objects=self._objects)
+        self.memory.keep([(0, PAGE), self._manifest_region(), *used.items()])
 
     def _manifest_region(self) -> tuple[int, int]:
         page, length = divmod(self.words[MANIFEST], 1 << _LENGTH_BITS)
         return page * PAGE, length
 
-    def _adopt(self, memory: Memory, *, create: bool) -> Bytes:
-        page = memory.map(memory.allocate(PAGE) if create else 0, PAGE)
-        if create:
-            _SIGNATURE.pack_into(page.data, 0, _MAGIC, FORMAT_VERSION)
-        magic, version = _SIGNATURE.unpack_from(page.data)
-        if magic != _MAGIC:
-            raise ValueError("it is not the file of a Relive buffer")
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {version}, and this Relive reads {FORMAT_VERSION}"
-            )
-        self._header = header = page[_LOCK_OFFSET:]
-        self.memory = memory
-        self.words = header.view(np.int64).data
-        return header
+
+def _still_waiting() -> None:
+    patience("the buffer's lock")
 
 
 def _copy_sparsely(source: NDArray[Any], target: NDArray[Any]) -> None:

@@ -11,8 +11,9 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 from torch import Tensor
 
-from relive.engine.arena import UNFINISHED, UPDATE_STATE, Arena
+from relive.engine.arena import Arena
 from relive.engine.columns import Columns
+from relive.engine.header import UNFINISHED, UPDATE_STATE
 from relive.engine.ring import Ring
 from relive.engine.structure import Path
 
@@ -50,18 +51,16 @@ class State:
         pass
 
     def update(self, change: Callable[..., object], *arguments: Any) -> None:
-        """Change derived arrays outside a write, so that they are rebuilt if we are killed.
-
-        `change` may raise only before it has changed anything.
-        """
+        """Change derived arrays outside a write, so that they are rebuilt if that is cut short."""
         header = self._arena.words
-        header[UNFINISHED] = UPDATE_STATE
         try:
+            header[UNFINISHED] = UPDATE_STATE
             change(*arguments)
-        except Exception:
+            header[UNFINISHED] = 0
+        except BaseException:  # a refusal cannot be told from a signal handler's exception
+            self.rebuild()
             header[UNFINISHED] = 0
             raise
-        header[UNFINISHED] = 0
 
     def array(self, name: str, dtype: DTypeLike, initial: Sequence[float]) -> NDArray[Any]:
         """A few saved values, such as counters and settings."""

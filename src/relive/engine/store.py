@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from relive.engine import transaction
-from relive.engine.arena import MANIFEST, UNFINISHED, UPDATE_STATE, Arena
+from relive.engine.ambient import ordinary_tensors
+from relive.engine.arena import Arena
 from relive.engine.columns import Columns
+from relive.engine.header import MANIFEST, ON_TRIAL, UNFINISHED, UNWRITTEN, UPDATE_STATE
 from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
 from relive.engine.ring import VIEWED, Ring
 from relive.engine.state import State, derived_prefix, saved_prefix, state_type
+from relive.interrupts import Outcome, all_or_none, contextmanager, finish
 
 MID_CALL_MESSAGE = (
     "cannot save a buffer from inside one of its own calls; in a signal handler, set a flag instead"
@@ -34,6 +36,7 @@ class Store:
     states: dict[str, State]
     listeners: list[State]
     journal: PrivateJournal | SharedJournal
+    last_replaced: torch.Tensor | None = None  # the slots of this process's latest `replace`
 
     def __init__(
         self, max_size: int, ndim: int, columns: Columns, memory: Memory | None = None
@@ -61,7 +64,11 @@ class Store:
         store = cls.__new__(cls)
         store._open(columns, memory, create=False)
         if alone:
-            store.lock.reset()
+            store.arena.reload()
+            memory.reserve_kept()
+            store.arena.reset_lock()
+        elif (reason := store.arena.header.why_elsewhere()) is not None:
+            raise RuntimeError(reason)
         store.arena.inherited = held
         store.lock.seen_manifest = _DRAFT
         with store.lock:
@@ -86,9 +93,13 @@ class Store:
                 raise ValueError(f"cannot share this storage between processes: {reason}")
             self.settle()
             self.columns.prepare_to_share()
-            self.arena.move_to(FileMemory.in_ram())
-            with self.change():  # which adds the journal
-                pass
+            finish(self._move, self.arena.copied_to(FileMemory.in_ram()))
+
+    def _move(self, copy: Arena) -> None:
+        if not self.shared:
+            self.arena.become(copy)
+        with self.change():  # which adds the journal
+            pass
 
     def _open(self, columns: Columns | ColumnsFor, memory: Memory, *, create: bool) -> None:
         self._columns_for = columns if callable(columns) else lambda meta: columns
@@ -110,33 +121,37 @@ class Store:
             if self._last_steps is not None:
                 yield
                 return
-            try:
-                self.lock.seen_manifest = _DRAFT
-                self._last_steps = []
-                self._drop_abandoned()
+            with all_or_none() as outcome, self.draft(outcome):
                 yield
-                self._map()
-                stale = [state for state in self.states.values() if state.needs_rebuild]
-                for state in stale:
-                    state.check()
-                for step in self._last_steps:
-                    step()
-                for state in stale:
-                    state.rebuild()
-                self.arena.publish()
-            except BaseException:
-                if self.arena.words[MANIFEST]:
-                    self._catch_up()
-                raise
-            self._last_steps = None
-            self.arena.release_unused()
-            self.lock.seen_manifest = self.arena.words[MANIFEST]
-            self.lock.wake()
+
+    @contextmanager
+    def draft(self, outcome: Outcome) -> Iterator[None]:
+        """`change` as a part of something larger. Hold the lock until `outcome` is concluded."""
+        outcome.if_failed(self._discard_draft)
+        self.lock.seen_manifest = _DRAFT
+        self._last_steps = self._last_steps or []
+        self._drop_abandoned()
+        with ordinary_tensors():
+            yield
+            self._map()
+            stale = [state for state in self.states.values() if state.needs_rebuild]
+            for state in stale:
+                state.check()
+            for state in stale:
+                state.rebuild()
+        self.arena.stage()
+        outcome.if_done(self._publish)
 
     def settle(self) -> None:
         """With the lock held, let those who chose records gather them before they change."""
         while self.gathers:
-            self.gathers.popitem()[1]()
+            with ordinary_tensors():
+                finish(self._gather_for, next(reversed(self.gathers)))
+
+    def _gather_for(self, reader: object) -> None:
+        if (gather := self.gathers.get(reader)) is not None:
+            gather()
+            self.gathers.pop(reader, None)
 
     def find_state(self, kind: type[State], config: dict[str, Any]) -> str | None:
         with self.lock:
@@ -169,7 +184,7 @@ class Store:
             self.arena.drop(saved_prefix(name))
             self.arena.drop(derived_prefix(name))
             for key, values in saved["arrays"].items():
-                dtype = torch.empty(0, dtype=values.dtype).numpy().dtype
+                dtype = torch.empty(0, dtype=values.dtype, device="cpu").numpy().dtype
                 array = self.arena.create(saved_prefix(name) + key, dtype, values.shape[0])
                 torch.from_numpy(array).copy_(values)
 
@@ -229,14 +244,35 @@ class Store:
             self.arena.words[UNFINISHED] = UPDATE_STATE
 
     def _catch_up(self) -> None:
-        if self.lock.seen_manifest != self.arena.words[MANIFEST]:
-            self._last_steps = None
-            self.arena.reload()
-            self._map()
-            self.arena.release_unused()
-            self.lock.seen_manifest = self.arena.words[MANIFEST]
-        if self.arena.words[UNFINISHED]:
-            transaction.recover(self)
+        with ordinary_tensors():
+            if self.lock.seen_manifest != self.arena.words[MANIFEST]:
+                self._last_steps = None
+                self.arena.reload()
+                self._map()
+                self.arena.release_unused()
+                self.lock.seen_manifest = self.arena.words[MANIFEST]
+            if self.arena.words[UNFINISHED]:
+                transaction.recover(self)
+
+    def _publish(self) -> None:
+        if self._last_steps:
+            with ordinary_tensors():
+                for step in self._last_steps:
+                    step()
+                for state in self.states.values():
+                    state.rebuild()
+        if self.ring.rows:
+            self.arena.words[UNWRITTEN] = 0
+        self.arena.publish()
+        self._last_steps = None
+        self.arena.release_unused()
+        self.lock.seen_manifest = self.arena.words[MANIFEST]
+        self.lock.wake()
+
+    def _discard_draft(self) -> None:
+        if self.arena.words[MANIFEST]:
+            self.arena.words[ON_TRIAL] = os.getpid()
+            self._catch_up()
 
     def _map(self) -> None:
         arena = self.arena
@@ -272,6 +308,8 @@ def _after_fork() -> None:
         store.gathers.clear()
         if store.shared:
             store.lock.forget_holder()
+            if (reason := store.arena.header.why_elsewhere()) is not None:
+                store.lock.bar(reason)
         else:
             store.lock.reset()
 

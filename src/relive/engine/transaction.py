@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from relive.engine.arena import APPEND, CLEAR, PATCH, REPLACE, UNFINISHED, UPDATE_STATE
 from relive.engine.columns import ONE_STEP, Checked
+from relive.engine.header import APPEND, CLEAR, PATCH, REPLACE, REPLACED, UNFINISHED, UPDATE_STATE
 from relive.engine.ring import (
     APPENDED,
     CLEARS,
@@ -28,11 +28,17 @@ from relive.engine.ring import (
     TOUCHED,
     WRITER,
     WRITTEN,
+    Moment,
     allocate_rows,
 )
 
 if TYPE_CHECKING:
     from relive.engine.store import Store
+
+REPLACED_MESSAGE = (
+    "a new buffer has replaced this one in its scratch_dir, so nobody would see more writes; "
+    "use relive.attach to join the new one"
+)
 
 
 def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
@@ -75,6 +81,7 @@ def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -
         writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
         rows = _stage_at(store, slots, data, head, partial=False)
         store.ring.plan(head, writes, 0)
+        store.last_replaced = slots
         _commit(store, REPLACE, rows, slots)
 
 
@@ -86,6 +93,15 @@ def patch(store: Store, slots: Tensor, data: Any) -> None:
         rows = _stage_at(store, slots, data, head, partial=True)
         store.ring.plan(head, 0, 0)
         _commit(store, PATCH, rows, slots)
+
+
+def written_since(store: Store, moment: Moment) -> Tensor | None:
+    """With the lock held since `moment`: the slots of the one write after it, if it was made."""
+    ring = store.ring
+    if ring.counters[EDITS] != moment[1]:
+        return store.last_replaced
+    rows = ring.counters[HEAD] - moment[0]
+    return ring.slots_from(moment[0] % ring.period, rows) if rows else None
 
 
 def end_stream(store: Store) -> None:
@@ -122,6 +138,8 @@ def recover(store: Store) -> None:
 
 def _commit(store: Store, operation: int, rows: Any, slots: Tensor | None) -> None:
     header, journal, ring = store.arena.words, store.journal, store.ring
+    if header[REPLACED]:
+        raise RuntimeError(REPLACED_MESSAGE)
     journal.record(rows, slots)
     try:
         header[UNFINISHED] = operation

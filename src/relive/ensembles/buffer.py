@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -11,10 +11,11 @@ from tensordict import TensorDict, TensorDictBase
 
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.saving import held_still, loading_together
 from relive.buffers.transforms import Inverted, Transform, chain_of
 from relive.buffers.usage import summed_stats
-from relive.buffers.waiting import Event
 from relive.checkpoint.saves import Save
+from relive.engine.deadlines import Event, within
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey
@@ -23,6 +24,7 @@ from relive.ensembles.lifetime import EnsembleLifetime
 from relive.ensembles.members import IDS_KEY, stack_batches
 from relive.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.ensembles.routing import Routing
+from relive.interrupts import all_or_none, contextmanager
 from relive.parts import whole_number
 from relive.seeds import Seeds, generator_from
 
@@ -121,9 +123,12 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         `wait` first waits until `can_sample`, and reserves nothing: it raises if another consumer
         then takes the last records.
         """
+        if timeout is not None or cancel_event is not None:
+            unlimited = partial(ReplayBufferEnsemble.sample, self, wait=wait)
+            return within(timeout, cancel_event, unlimited, batch_size, return_info)
         size = self._sub_batch(batch_size)
         if wait:
-            self._wait(batch_size, timeout, cancel_event)
+            self._wait(batch_size)
         chosen = self.sampler._draw_members(lambda: self._available(size))
         batches = list(zip(chosen, self._sub_batches(chosen, size), strict=True))
         infos = [_routed_info(number, batch) for number, batch in batches]
@@ -161,21 +166,24 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         return summed_stats([member.stats() for member in self._members])
 
     def empty(self, empty_write_count: bool = True) -> None:
-        with self._all_locked():
+        with self._all_locked(), all_or_none() as outcome:
             for member in self._members:
-                member.empty(empty_write_count)
+                outcome.if_done(member.empty, empty_write_count)
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         seeds = Seeds(generator)
-        for member in self._members:
-            member._discard_prefetched()
-        self._use_seeds(seeds)
+        with all_or_none() as outcome:
+            for member in self._members:
+                outcome.if_done(member._discard_prefetched)
+            outcome.if_done(self._use_seeds, seeds)
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         return self.insert_transform(len(self.transform), transform, invert=invert)
 
     def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
-        self.transform.insert(index, Inverted(transform) if invert else transform)
+        with all_or_none() as outcome:
+            outcome.keep_attributes(self.transform)
+            self.transform.insert(index, Inverted(transform) if invert else transform)
         return self
 
     @property
@@ -205,9 +213,16 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         choice = {name: settings[name] for name in ("p", "sample_from_all", "num_buffer_sampled")}
         sampler = SamplerEnsemble(*self.sampler._members, **choice)
         generator = None if rng is None else generator_from(rng)
-        with self.transform._loading(state_dict["_transforms"]), ExitStack() as loads:
-            for number, member in self._in_lock_order():
-                loads.enter_context(member._loading(saved[number]))
+        with loading_together(self._members) as outcome:
+            outcome.keep_state(self.transform)
+            self.transform.load_state_dict(state_dict["_transforms"])
+            for member, state in zip(self._members, saved, strict=True):
+                member._draft_load(state, outcome)
+            outcome.if_done(self._take_settings, sampler, batch_size, generator)
+
+    def _take_settings(
+        self, sampler: SamplerEnsemble, batch_size: int | None, generator: torch.Generator | None
+    ) -> None:
         sampler._seeds = self.sampler._seeds
         self.sampler, self.batch_size = sampler, batch_size
         if generator is not None:
@@ -243,11 +258,11 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     def _snapshot(
         self, storage_of: Callable[[Any, int], dict[str, Any]]
     ) -> Iterator[dict[str, Any]]:
-        with ExitStack() as locks:
-            members: list[Any] = [None] * len(self)
-            for place, (number, member) in enumerate(self._in_lock_order()):
-                prefetched = locks.enter_context(member._still(nested=place > 0))
-                members[number] = member._snapshot_all(storage_of(member, number), prefetched)
+        with held_still(self._members) as prefetched:
+            members = [
+                member._snapshot_all(storage_of(member, number), prefetched[number])
+                for number, member in enumerate(self._members)
+            ]
             yield {
                 "_members": members,
                 "_settings": self._settings(list(range(len(self)))),
@@ -278,7 +293,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     def _sub_batches(self, chosen: list[int], size: int) -> list[Batch]:
         """Records are consumed last, and only once it is certain that the batch can be made."""
         members = [self._members[number] for number in chosen]
-        batches = [None if m._sampler._consumes else m._sample_exactly(size, None) for m in members]
+        batches = [None if m._sampler._consumes else m._sample_exactly(size) for m in members]
         if all(batches):
             return batches  # type: ignore[return-value]
         with self._all_locked(lambda member: member._sampler._consumes):
@@ -290,7 +305,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
                         f"and this batch takes {needed}"
                     )
             pairs = zip(batches, members, strict=True)
-            return [batch or member._sample_exactly(size, None) for batch, member in pairs]
+            return [batch or member._sample_exactly(size) for batch, member in pairs]
 
     def _available(self, size: int) -> list[int]:
         most = size * (1 if self.sampler.sample_from_all else self.sampler.num_buffer_sampled)

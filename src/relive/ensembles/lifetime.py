@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
-import time
 from abc import abstractmethod
-from contextlib import ExitStack
 
 from relive.buffers.lifetime import Started
 from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.waiting import Cancelled, Event, deadline_after, retried
+from relive.buffers.waiting import retried
+from relive.engine.deadlines import Cancelled, Event, within
 from relive.ensembles.members import Members
+from relive.interrupts import Expired, all_of, always
 
 
 class EnsembleLifetime(Members[ReplayBuffer], Started):
@@ -25,8 +24,8 @@ class EnsembleLifetime(Members[ReplayBuffer], Started):
     ) -> bool:
         """Sleep until `can_sample(min_items)`. False after `timeout` seconds, or once cancelled."""
         try:
-            self._wait(min_items, timeout, cancel_event)
-        except (TimeoutError, Cancelled):
+            within(timeout, cancel_event, self._wait, min_items)
+        except (Expired, Cancelled):
             return False
         return True
 
@@ -41,20 +40,17 @@ class EnsembleLifetime(Members[ReplayBuffer], Started):
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Shut every member down, even if one raises."""
-        deadline = deadline_after(timeout)
+        within(timeout, None, self._shut_down)
 
-        def end(member: ReplayBuffer) -> None:
-            member.shutdown(None if deadline == math.inf else max(deadline - time.monotonic(), 0))
+    def _shut_down(self) -> None:
+        with all_of([always(member.shutdown) for member in self._members]):
+            pass
 
-        with ExitStack() as ends:
-            for member in self._members:
-                ends.callback(end, member)
-
-    def _wait(self, size: int | None, timeout: float | None, cancel_event: Event | None) -> None:
+    def _wait(self, size: int | None) -> None:
         def attempt() -> None:
             for member in self._members:
                 member._check_alive()
             if not self.can_sample(size):
-                raise TimeoutError("not yet, waiting for the members to have enough records")
+                raise Expired("not yet, waiting for the members to have enough records")
 
-        retried(attempt, timeout, cancel_event)
+        retried(attempt, None, None)

@@ -15,7 +15,7 @@ from relive.engine.frame_pool import load_zstd
 from relive.engine.structure import NestedKey, Path, as_path
 from relive.parts import whole_number
 from relive.recipes import recipe_of
-from relive.storages.tensors import LazyTensorStorage, open_file
+from relive.storages.tensors import LazyTensorStorage, scratch_folder
 
 
 class FrameStorage(LazyTensorStorage):
@@ -72,10 +72,11 @@ class FrameStorage(LazyTensorStorage):
             "max_bytes": None if max_bytes is None else whole_number("max_bytes", max_bytes),
         }
         self._check_size(max_size, ndim)
-        self.scratch_dir, memory = (
-            (None, None) if scratch_dir is None else open_file(scratch_dir, existsok)
-        )
-        self._start(max_size, ndim, FrameColumns(options), memory)
+        self.scratch_dir = folder = scratch_folder(scratch_dir)
+        if folder is None:
+            self._start(max_size, ndim, FrameColumns(options))
+        else:
+            self._start_in(folder, existsok, max_size, ndim, FrameColumns(options))
 
     @property
     def frame_key(self) -> NestedKey | list[NestedKey]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.engine.devices import CPU
-from relive.engine.files import admit_others, open_buffer_file
+from relive.engine.files import opening
 from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns
 from relive.engine.store import Store
 from relive.engine.tensor_columns import TensorColumns
@@ -15,13 +15,10 @@ from relive.storages.tensors import LazyMemmapStorage
 
 
 def reopen_storage(directory: Path) -> FrameStorage | LazyMemmapStorage:
-    memory, alone = open_buffer_file(directory)
-    try:
+    with opening(directory) as (memory, alone):
         store = Store.join(memory, _columns_for, alone=alone)
         if alone:
             store.drop_states_without_recipe()
-    finally:
-        admit_others(memory)
     storage = (
         FrameStorage.__new__(FrameStorage)
         if isinstance(store.columns, FrameColumns)

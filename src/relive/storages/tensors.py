@@ -14,7 +14,7 @@ from torch import Tensor
 
 from relive.engine.convert import to_tensor
 from relive.engine.devices import CPU, Device, resolve
-from relive.engine.files import buffer_folder, create_buffer_file
+from relive.engine.files import buffer_folder, creating
 from relive.engine.memory import FileMemory
 from relive.engine.object_columns import with_entry
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
@@ -172,12 +172,20 @@ class LazyTensorStorage(TensorStorage):
     ) -> None:
         self._start(max_size, ndim, TensorColumns(_resolve(device)))
 
+    def _start_in(
+        self, folder: FilePath, existsok: bool, max_size: int, ndim: int, columns: TensorColumns
+    ) -> None:
+        """`_start`, in the named file of a `scratch_folder`."""
+        with creating(folder, replace=existsok) as memory:
+            self._start(max_size, ndim, columns, memory)
+
 
 class LazyMemmapStorage(LazyTensorStorage):
     """A `LazyTensorStorage` in a memory-mapped file, for more data than fits in memory.
 
-    The file stays in `scratch_dir`, and one that is already there is replaced only if
-    `existsok`. Without `scratch_dir`, or with `auto_cleanup`, it vanishes with its last process.
+    The file stays in `scratch_dir`. One that is already there is replaced only if `existsok`, and
+    the writes of those who still use it then raise. Without `scratch_dir`, or with
+    `auto_cleanup`, it vanishes with its last process.
     """
 
     def __init__(
@@ -197,17 +205,16 @@ class LazyMemmapStorage(LazyTensorStorage):
         if scratch_dir is None and auto_cleanup is False:
             raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
         self._check_size(max_size, ndim)
-        self.scratch_dir, memory = open_file(scratch_dir, existsok, named=not auto_cleanup)
-        self._start(max_size, ndim, TensorColumns(CPU), memory)
+        self.scratch_dir = folder = scratch_folder(scratch_dir)
+        if folder is None or auto_cleanup:
+            self._start(max_size, ndim, TensorColumns(CPU), FileMemory.scratch(folder))
+        else:
+            self._start_in(folder, existsok, max_size, ndim, TensorColumns(CPU))
 
 
-def open_file(
-    scratch_dir: str | os.PathLike[str] | None, existsok: bool, *, named: bool = True
-) -> tuple[FilePath | None, FileMemory]:
+def scratch_folder(scratch_dir: str | os.PathLike[str] | None) -> FilePath | None:
     if scratch_dir is None:
-        return None, FileMemory.scratch(None)
+        return None
     folder = buffer_folder(scratch_dir)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder, create_buffer_file(folder, replace=existsok) if named else FileMemory.scratch(
-        folder
-    )
+    return folder
