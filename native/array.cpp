@@ -15,7 +15,8 @@ PyObject *is_neg, *is_conj;
 
 bool answers_false(PyObject* method, PyObject* tensor) {
   PyObject* answer = PyObject_CallOneArg(method, tensor);
-  Py_XDECREF(answer);
+  if (!answer) throw nb::python_error();  // under a torch function mode, a signal handler may run here
+  Py_DECREF(answer);
   return answer == Py_False;
 }
 
@@ -140,8 +141,10 @@ bool borrow(nb::handle object, View& view) {
   bool borrowed = false;
   if (type == tensor_type) {
     borrowed = borrow_tensor(object.ptr(), view);
-  } else if (type == ndarray_type || PyType_IsSubtype(type, numpy_scalar_type)) {
+  } else if (type == ndarray_type) {
     borrowed = borrow_numpy(object.ptr(), view);
+  } else if (PyType_IsSubtype(type, numpy_scalar_type)) {
+    borrowed = borrow_numpy(object.ptr(), view) && view.shape.ndim == 0;  // a date shows as 8 bytes
   }
   if (!borrowed) PyErr_Clear();
   return borrowed;

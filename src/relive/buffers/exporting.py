@@ -12,8 +12,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from relive.buffers.core import BufferCore
+from relive.engine.convert import to_tensor
+from relive.engine.devices import CPU
 from relive.engine.items import stack
 from relive.engine.structure import NestedKey, as_path, describe
+from relive.interrupts import always
+from relive.storages import indexing
 from relive.storages.base import Storage
 
 T = TypeVar("T")
@@ -43,20 +47,18 @@ class Exporting(BufferCore):
         if (trajectory_key is None) != (step_key is None):
             raise ValueError("give trajectory_key and step_key together")
         with self._engine.lock:
-            slots = torch.arange(self._storage._ring().stored())
+            slots = torch.arange(self._storage._ring().stored(), device=CPU)
             if trajectory_key is not None and step_key is not None and len(slots):
                 slots = _by_step(*(self._integers(k, slots) for k in (trajectory_key, step_key)))
             records = _Records(self._storage.flatten(), slots)
-            try:
+            with always(setattr, records, "reader", None):
                 return exporter.to_external(records)
-            finally:
-                records.reader = None
 
     def _integers(self, key: NestedKey, slots: Tensor) -> Tensor:
         path = as_path(key)
         if (found := self._engine.columns.read_key(path, slots)) is None:
             raise KeyError(f"the records have no {describe(path)}")
-        values = torch.as_tensor(stack(found) if isinstance(found, list) else found)
+        values = to_tensor(stack(found) if isinstance(found, list) else found, path)
         inexact = values.is_floating_point() or values.is_complex() or values.dtype is torch.bool
         if inexact or values.numel() != len(slots):
             raise ValueError(f"{describe(path)} must hold one integer for each record")
@@ -82,5 +84,5 @@ class _Records(Dataset[Any]):
         # Anyone else would wait for ever for the lock that `export` holds.
         if self.reader != (os.getpid(), threading.get_ident()):
             raise RuntimeError("read this dataset within to_external, on the thread that runs it")
-        slots = self._slots[index]
+        slots = self._slots[indexing.normalise(index)]
         return self._storage.get(slots if slots.ndim else int(slots))

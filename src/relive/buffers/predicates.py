@@ -115,7 +115,7 @@ class _Entry(_Value, _PerStep):
 
 
 def _mean(values: Any) -> Any:
-    return (values if values.is_floating_point() else values.float()).mean()
+    return (values if values.is_floating_point() else values.double()).mean()
 
 
 class _AnyTrajectory:

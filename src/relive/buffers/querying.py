@@ -14,7 +14,8 @@ from relive.buffers.core import BufferCore
 from relive.buffers.predicates import TrajectoryPredicate
 from relive.buffers.trajectory import Trajectory, places_of
 from relive.engine import boundaries
-from relive.engine.items import private_copy, stack
+from relive.engine.devices import CPU
+from relive.engine.items import as_tensordict, private_copy, stack
 from relive.engine.ring import NEW_WRITER
 from relive.engine.structure import NestedKey, is_batched
 
@@ -54,8 +55,10 @@ class Querying(BufferCore):
         if not ring.stored():
             return
         rule = _rule(id_key)
-        rows = torch.arange(ring.length).roll(-ring.cursor if ring.length == ring.period else 0)
-        slots = rows * ring.lanes + torch.arange(ring.lanes)[:, None]
+        rows = torch.arange(ring.length, device=CPU).roll(
+            -ring.cursor if ring.length == ring.period else 0
+        )
+        slots = rows * ring.lanes + torch.arange(ring.lanes, device=CPU)[:, None]
         entries = self._engine.columns.entries(boundaries.candidates(rule), slots.view(-1))
         ids, ends, known = boundaries.signs(rule, entries, slots.numel())
         if not known:
@@ -86,7 +89,7 @@ class Querying(BufferCore):
             data = private_copy(stack(data) if type(data) is list else data)
         data = self._transform(data)
         if isinstance(data, Mapping) and not is_batched(data):
-            data = TensorDict(dict(data), batch_size=slots.shape)
+            data = as_tensordict(data, slots.ndim)
         return Trajectory(data)
 
 

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from typing import Any, Self
+
+from tensordict import TensorDictBase
+from tensordict.nn import TensorDictModuleBase
+from torch import nn
+
+from relive.engine.items import as_tensordict
+from relive.interrupts import contextmanager, finish
 
 Transform = Callable[[Any], Any]
 
@@ -14,37 +20,77 @@ class Compose:
     """A chain of transforms, each any callable or module.
 
     Calling it applies them in order. `inv` applies the `inv` method of those that have one, in
-    reverse order; a buffer does that to what it writes.
+    reverse order; a buffer does that to what it writes. Modules are put in eval mode when they
+    are appended or inserted, and when a buffer takes the chain.
 
     >>> Compose(lambda x: x + 1, lambda x: x * 2)(3)
     8
     """
 
+    _members: list[Transform]
+    _on_read: list[Transform]
+    _on_write: list[Transform]
+
     def __init__(self, *transforms: Transform) -> None:
-        self.transforms: list[Transform] = []
-        self._on_read: list[Transform] = []
-        self._on_write: list[Transform] = []
-        for transform in transforms:
-            self.append(transform)
+        self._use(transforms)
+
+    @property
+    def transforms(self) -> MutableSequence[Transform]:
+        """The transforms, in order. Changing them changes the chain."""
+        return _Members(self)
+
+    @transforms.setter
+    def transforms(self, transforms: Iterable[Transform]) -> None:
+        self._use(transforms)
 
     def append(self, transform: Transform) -> None:
         self.insert(len(self), transform)
 
     def insert(self, index: int, transform: Transform) -> None:
-        if not callable(transform):
-            raise TypeError(f"a transform must be callable; got {type(transform).__name__}")
         if not -len(self) <= index <= len(self):
             raise IndexError(f"cannot insert at {index} among {len(self)} transforms")
-        self.transforms.insert(index, transform)
-        steps = [_steps_of(transform) for transform in self.transforms]
-        self._on_read = [read for read, _ in steps if read is not None]
-        self._on_write = [write for _, write in reversed(steps) if write is not None]
+        _set_mode(transform, False)
+        self._use([*self._members[:index], transform, *self._members[index:]])
+
+    def train(self, mode: bool = True) -> Self:
+        """Put the modules among the transforms in training mode, or with False in eval mode."""
+        for transform in self._members:
+            _set_mode(transform, mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
 
     def __call__(self, data: Any) -> Any:
-        return _run(self._on_read, data)
+        return _run(self._on_read, data, None)
 
     def inv(self, data: Any) -> Any:
-        return _run(self._on_write, data)
+        return _run(self._on_write, data, None)
+
+    def _inverted(self, data: Any, dims: int) -> Any:
+        """`inv` of data whose first `dims` dimensions count records."""
+        if type(self).inv is not Compose.inv:
+            return self.inv(data)
+        return _run(self._on_write, data, dims)
+
+    def _writes_tensordicts(self) -> bool:
+        """Whether the first step of `inv` takes nothing else."""
+        return _takes_tensordicts(self._on_write[0])
+
+    def _use(self, transforms: Iterable[Transform]) -> None:
+        members = list(transforms)
+        if odd := [transform for transform in members if not callable(transform)]:
+            raise TypeError(f"a transform must be callable; got {type(odd[0]).__name__}")
+        steps = [_steps_of(transform) for transform in members]
+        on_read = [read for read, _ in steps if read is not None]
+        on_write = [write for _, write in reversed(steps) if write is not None]
+        vars(self).update(_members=members, _on_read=on_read, _on_write=on_write)  # all or none
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if "transforms" in attributes:  # as release 1 pickled them
+            self._members = vars(self).pop("transforms")
 
     def state_dict(self) -> dict[str, Any]:
         return {name: module.state_dict() for name, module in self._stateful().items()}
@@ -64,30 +110,66 @@ class Compose:
             self.load_state_dict(state_dict)
             yield
         except BaseException:
-            self.load_state_dict(before)
+            finish(self.load_state_dict, before)
             raise
 
     def _stateful(self) -> dict[str, Any]:
-        plain = (t.transform if isinstance(t, Inverted) else t for t in self.transforms)
+        plain = (t.transform if isinstance(t, Inverted) else t for t in self._members)
         return {str(n): module for n, module in enumerate(plain) if hasattr(module, "state_dict")}
 
     def __len__(self) -> int:
-        return len(self.transforms)
+        return len(self._members)
 
     def __iter__(self) -> Iterator[Transform]:
-        return iter(self.transforms)
+        return iter(self._members)
 
     def __getitem__(self, index: int) -> Transform:
-        return self.transforms[index]
+        return self._members[index]
 
     def __repr__(self) -> str:
-        return f"Compose({', '.join(map(repr, self.transforms))})"
+        return f"Compose({', '.join(map(repr, self._members))})"
+
+
+class _Members(MutableSequence[Transform]):
+    """A chain's transforms as a list, whose changes reach the chain."""
+
+    def __init__(self, chain: Compose) -> None:
+        self._chain = chain
+
+    def __len__(self) -> int:
+        return len(self._chain)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._chain[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        members = list(self._chain)
+        members[index] = value
+        self._chain._use(members)
+
+    def __delitem__(self, index: Any) -> None:
+        members = list(self._chain)
+        del members[index]
+        self._chain._use(members)
+
+    def insert(self, index: int, value: Transform) -> None:
+        self[index:index] = [value]
+
+    def __add__(self, other: Iterable[Transform]) -> list[Transform]:
+        return [*self, *other]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | _Members) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
 
 
 def chain_of(transform: Transform | None) -> Compose:
-    if isinstance(transform, Compose):
-        return transform
-    return Compose() if transform is None else Compose(transform)
+    """The chain of a buffer that is given `transform`."""
+    if transform is None:
+        return Compose()
+    return (transform if isinstance(transform, Compose) else Compose(transform)).eval()
 
 
 class Inverted:
@@ -115,17 +197,44 @@ def _steps_of(transform: Transform) -> tuple[Transform | None, Transform | None]
     return transform, getattr(transform, "inv", None)
 
 
-def _run(steps: Iterable[Transform], data: Any) -> Any:
+def _set_mode(transform: Transform, training: bool) -> None:
+    module = transform.transform if isinstance(transform, Inverted) else transform
+    if isinstance(module, nn.Module | Compose):
+        module.train(training)
+
+
+def _run(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
+    """A dict becomes a TensorDict of `dims` dimensions for a step that takes nothing else.
+
+    If that number is not known, it becomes a dict again afterwards.
+    """
+    converted = False
     for step in steps:
+        is_dict = isinstance(data, Mapping) and not isinstance(data, TensorDictBase)
+        if is_dict and _takes_tensordicts(step):
+            data, converted = as_tensordict(data, dims or 0), True
         data = step(data)
         if data is None:
             if _may_hold_back(step):
                 return None
             raise TypeError(f"the transform {step!r} returned None; it must return the data")
+    if converted and dims is None and isinstance(data, TensorDictBase):
+        return data.to_dict()
     return data
+
+
+def _takes_tensordicts(step: Transform) -> bool:
+    owner = getattr(step, "__self__", step)
+    if isinstance(owner, Compose):
+        return any(map(_takes_tensordicts, owner._on_read if owner is step else owner._on_write))
+    return isinstance(owner, TensorDictModuleBase) or _is_torchrls(owner)
 
 
 def _may_hold_back(step: Transform) -> bool:
     """A TorchRL transform's `inv` returns None while it waits for later steps."""
-    owner = type(getattr(step, "__self__", None))
-    return any(kind.__module__.startswith("torchrl.") for kind in owner.__mro__)
+    owner = getattr(step, "__self__", None)
+    return isinstance(owner, Compose) or _is_torchrls(owner)
+
+
+def _is_torchrls(owner: object) -> bool:
+    return any(base.__module__.startswith("torchrl.") for base in type(owner).__mro__)

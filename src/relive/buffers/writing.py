@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,10 +12,11 @@ from relive.buffers.core import BufferCore
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
 from relive.engine.convert import to_slots
-from relive.engine.items import count_records, private_copy, stack
+from relive.engine.items import as_tensordict, count_records, private_copy, stack
 from relive.engine.ring import WRITTEN
 from relive.engine.structure import as_path, is_batched, is_key
 from relive.positions import slots_of
+from relive.storages import indexing
 from relive.writers.base import Writer
 
 
@@ -24,8 +26,8 @@ class Writing(BufferCore):
 
         Invalid data raises and changes nothing.
         """
-        if self._transform._on_write:
-            data = self._inverted_record(data)
+        if self._transform._on_write and (data := self._inverted_record(data)) is None:
+            return None
         return self._write(data, ONE_STEP)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
@@ -44,7 +46,7 @@ class Writing(BufferCore):
     def __setitem__(self, index: Any, value: Any) -> None:
         """Edit stored records, or one key of all of them. Their priorities stay as they are."""
         if self._transform._on_write and not is_key(index):
-            value = self._inverted_record(value)
+            value = self._inverted_edit(index, value)
         with self._engine.lock:
             self._engine.settle()
             if is_key(index):
@@ -79,15 +81,36 @@ class Writing(BufferCore):
         return self._engine.ring.coordinates(torch.empty(0, dtype=torch.int64))
 
     def _inverted_record(self, data: Any) -> Any:
-        return self._transform.inv(private_copy(data))
+        return self._transform._inverted(private_copy(data), self._storage.ndim - 1)
 
     def _inverted_batch(self, data: Any) -> Any:
-        data = private_copy(data)
+        dims = max(self._storage.ndim, self._dim_extend + 1)
+        return self._inverted_records(data, dims)
+
+    def _inverted_edit(self, index: Any, value: Any) -> Any:
+        dims = len(indexing.names_at(indexing.normalise(index), [None] * self._storage.ndim))
+        if isinstance(value, list) and dims and self._transform._writes_tensordicts():
+            value = self._inverted_records(value, dims)
+        else:
+            value = self._transform._inverted(private_copy(value), dims)
+        if value is None:
+            raise ValueError("a transform holds back what is written, so records cannot be edited")
+        return value
+
+    def _inverted_records(self, data: Any, dims: int) -> Any:
+        data, chain = private_copy(data), self._transform
         if not isinstance(data, list):
-            return self._transform.inv(data)
+            return chain._inverted(data, dims)
+        if chain._writes_tensordicts():
+            data = [
+                as_tensordict(record, dims - 1)
+                if isinstance(record, Mapping) and not is_batched(record)
+                else record
+                for record in data
+            ]
         if data and all(map(is_batched, data)):
-            return self._transform.inv(stack(data))
-        return [self._transform.inv(record) for record in data]
+            return chain._inverted(stack(data), dims)
+        return [chain._inverted(record, dims - 1) for record in data]
 
     def _write(self, data: Any, step_axis: int) -> Any:
         """Write a batch, or one record if `step_axis` is ONE_STEP."""

@@ -39,6 +39,7 @@ class Columns(ABC):
     device: torch.device | None = None  # of the records, if they have one
     record_bytes = 0
     readable = True
+    schema: Any = None  # if all records have the same
     # Gives rows ready to write, if its data needs neither converting nor explaining.
     match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
     table: Any = None  # the native table, which a shared journal needs

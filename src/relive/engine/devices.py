@@ -21,10 +21,16 @@ def resolve(device: Device) -> torch.device:
 
 def if_present(device: str) -> torch.device:
     """The CPU stands in for a device that this machine lacks."""
-    try:
-        return resolve(device)
-    except (AssertionError, ImportError, RuntimeError):  # torch raises each, for some device
-        return CPU
+    wanted = torch.device(device)
+    if wanted.type in ("cpu", "meta"):
+        return resolve(wanted)
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    is_here = accelerator is not None and accelerator.type == wanted.type
+    return (
+        resolve(wanted)
+        if is_here and (wanted.index or 0) < torch.accelerator.device_count()
+        else CPU
+    )
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Number
+from collections import UserDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 from torch import Tensor
 
-from relive.engine.structure import is_batched, map_tensors
+from relive.engine.convert import (
+    common_dtype,
+    is_numeric,
+    stack_exactly,
+    to_natural,
+    to_tensor,
+    without_autocast,
+)
+from relive.engine.structure import (
+    MAX_DEPTH,
+    Path,
+    describe,
+    holds_numbers,
+    is_batched,
+    map_tensors,
+)
+from relive.engine.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    names_of_tensordict,
+    new_tensordict,
+)
+
+_STACKED_LAYOUTS = (torch.strided, torch.sparse_coo)
 
 
 def unstack(data: Any, dim: int = 0) -> list[Any]:
@@ -21,54 +44,165 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
             raise ValueError(f"expected {dim + 1} batch dimension(s); got shape {[*data.shape]}")
         # Copied, or the records would change when the caller reuses the batch.
         if isinstance(data, np.ndarray):
-            return list(np.swapaxes(data, 0, dim).copy())
+            rows = data.swapaxes(0, dim).copy()
+            masked = isinstance(data, np.ma.MaskedArray)  # whose scalars have no mask
+            return [rows[number, ...] for number in range(len(rows))] if masked else list(rows)
         return list((data.transpose(0, dim) if dim else data).detach().clone().unbind(0))
     if isinstance(data, Mapping | tuple):
-        keys = list(data) if isinstance(data, Mapping) else range(len(data))
-        parts = [unstack(data[key], dim) for key in keys]
-        if len({len(part) for part in parts}) > 1:
-            lengths = {key: len(part) for key, part in zip(keys, parts, strict=True)}
+        entries = dict(data if isinstance(data, Mapping) else enumerate(data))
+        parts = {key: unstack(v, dim) for key, v in entries.items() if not _is_hollow(v)}
+        if len({len(part) for part in parts.values()}) > 1:
+            lengths = {key: len(part) for key, part in parts.items()}
             raise ValueError(f"the entries hold different numbers of records: {lengths}")
-        return [_like(data, values) for values in zip(*parts, strict=True)]
+        count = min(map(len, parts.values()), default=0)
+        for key in entries.keys() - parts.keys():
+            parts[key] = [private_copy(entries[key]) for _ in range(count)]
+        return [_like(data, values) for values in zip(*map(parts.get, entries), strict=True)]
     if isinstance(data, Iterable) and not isinstance(data, str | bytes):
         return list(data)
     raise TypeError(f"expected a batch, or a list of records; got {type(data).__name__}")
 
 
+def _is_hollow(data: Any) -> bool:
+    """Whether it is containers and nothing else, as an empty dict is."""
+    if not isinstance(data, Mapping | tuple) or is_batched(data):
+        return False
+    return all(map(_is_hollow, data.values() if isinstance(data, Mapping) else data))
+
+
 def count_records(data: Any) -> int:
     while isinstance(data, Mapping | tuple) and not is_batched(data) and data:
-        data = next(iter(data.values() if isinstance(data, Mapping) else data))
+        entries = data.values() if isinstance(data, Mapping) else data
+        data = next((entry for entry in entries if not _is_hollow(entry)), ())
     if len(data) == 0:
         raise ValueError("cannot write an empty batch")
     return len(data)
 
 
-def stack(items: Sequence[Any]) -> Any:
-    """One batch of the records' structure. What cannot be stacked stays a list."""
+def stack(items: Sequence[Any], path: Path = ()) -> Any:
+    """A copy of the records, as one batch of their structure. What does not stack stays a list."""
     if not items:
         return items
-    first = items[0]
-    if all(isinstance(item, TensorDictBase) for item in items):
-        stacked = LazyStackedTensorDict.maybe_dense_stack(list(items))
-        # A lazy stack holds the records themselves, which a batch must not let anyone change.
-        return stacked.clone() if _holds_lazy(stacked) else stacked
-    if all(isinstance(item, Tensor | np.ndarray | np.number | np.bool_ | Number) for item in items):
-        tensors = [torch.as_tensor(item) for item in items]
+    first, kinds = items[0], set(map(type, items))
+    if all(issubclass(kind, TensorDictBase) for kind in kinds) or (
+        len(kinds) == 1 and is_batched(first)
+    ):
+        return _stack_batched(list(items), path)
+    if kinds <= {bool, int, float} and all(map(_is_numbers, items)):
+        return to_natural(list(items), path)
+    if (tensors := _as_tensors(items, kinds, path)) is not None:
         if odd := [tensor for tensor in tensors if tensor.shape != tensors[0].shape]:
             raise ValueError(
                 f"cannot stack records of shapes {[*tensors[0].shape]} and {[*odd[0].shape]}; "
                 "pass a collate_fn that pads them"
             )
-        return torch.stack(tensors)
-    if any(type(item) is not type(first) for item in items):
-        return list(items)
-    if is_batched(first):
-        return torch.stack(list(items))
-    if isinstance(first, Mapping) and all(item.keys() == first.keys() for item in items):
-        return _like(first, [stack([item[key] for item in items]) for key in first])
-    if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
-        return _like(first, [stack(parts) for parts in zip(*items, strict=True)])
-    return list(items)
+        return stack_exactly(tensors, path=path)
+    if all(issubclass(kind, np.ndarray) for kind in kinds) and _arrays_are_alike(items):
+        masked = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
+        return np.ma.stack(items) if masked else np.stack(items)
+    if len(kinds) == 1 or all(issubclass(kind, dict) for kind in kinds):
+        if isinstance(first, Mapping) and all(item.keys() == first.keys() for item in items):
+            return {key: stack([item[key] for item in items], (*path, key)) for key in first}
+        if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
+            columns = enumerate(zip(*items, strict=True))
+            return _like(first, [stack(parts, (*path, place)) for place, parts in columns])
+    return private_copy(list(items))
+
+
+def _as_tensors(items: Sequence[Any], kinds: set[type], path: Path) -> Sequence[Tensor] | None:
+    """The items as tensors that can be stacked but for their shapes, or None."""
+    if all(issubclass(kind, Tensor) for kind in kinds):
+        return items if can_stack(items) else None
+    if not all(map(_is_numbers, items)):
+        return None
+    # A Python float is rounded no more than the others are.
+    wide = float not in kinds or any("float64" in str(getattr(i, "dtype", "")) for i in items)
+    convert = to_tensor if wide else to_natural
+    tensors = [item if isinstance(item, Tensor) else convert(item, path) for item in items]
+    return tensors if can_stack(tensors) else None
+
+
+def _is_numbers(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return is_numeric(value) and not isinstance(value, np.ma.MaskedArray)
+    if isinstance(value, int):
+        return -(2**63) <= value < 2**64
+    return isinstance(value, Tensor | float | complex)
+
+
+def can_stack(tensors: Sequence[Tensor]) -> bool:
+    """Whether torch stacks tensors of these layouts."""
+    layouts = {None if tensor.is_nested else tensor.layout for tensor in tensors}
+    return len(layouts) == 1 and layouts.pop() in _STACKED_LAYOUTS
+
+
+def _arrays_are_alike(arrays: Sequence[Any]) -> bool:
+    """Text may differ in its width, as NumPy then takes the widest."""
+    return len({(a.shape, a.dtype.kind if a.dtype.kind in "SU" else a.dtype) for a in arrays}) == 1
+
+
+def _stack_batched(items: list[Any], path: Path) -> Any:
+    if (uniform := without_autocast(_stack_uniform, items)) is not None:
+        return uniform
+    lazily = False
+    for key, tensors in list(_odd_entries(items)):
+        if not can_stack(tensors):
+            lazily = True
+            continue
+        dtype = common_dtype(tensors, path + key)
+        items = [
+            item.copy().set(key, tensor.to(dtype))
+            for item, tensor in zip(items, tensors, strict=True)
+        ]
+    if not isinstance(items[0], TensorDictBase):
+        return private_copy(items) if lazily else without_autocast(torch.stack, items)
+    if lazily:
+        return LazyStackedTensorDict(*private_copy(items))
+    stacked = without_autocast(LazyStackedTensorDict.maybe_dense_stack, items)
+    # A lazy stack holds the records themselves, which a batch must not let anyone change.
+    return stacked.clone() if _holds_lazy(stacked) else stacked
+
+
+def _stack_uniform(items: list[Any]) -> Any:
+    """The usual case, quickly: plain TensorDicts that agree in all but their values. Else None."""
+    if {item.__class__ for item in items} != {DICT_HOLDER}:
+        return None
+    rows, first = [*map(entries_of_tensordict, items)], items[0]
+    outlines = {(item.batch_size, item.device, *row) for item, row in zip(items, rows, strict=True)}
+    if len(outlines) > 1 or any(map(names_of_tensordict, items)):
+        return None
+    entries = {}
+    for key, entry in rows[0].items():
+        parts = [row[key] for row in rows]
+        if not all(type(part) is Tensor for part in parts):
+            entries[key] = _stack_uniform(parts)
+        elif can_stack([entry]) and len({(p.dtype, p.shape, p.layout) for p in parts}) == 1:
+            entries[key] = torch.stack(parts)
+        if entries.get(key) is None:
+            return None
+    return new_tensordict(entries, torch.Size([len(items), *first.batch_size]), first.device)
+
+
+def _odd_entries(items: list[Any], path: Path = ()) -> Iterator[tuple[Path, list[Tensor]]]:
+    """The entries that differ in dtype from one TensorDict to the next, or that are not dense."""
+    rows = [
+        entries_of_tensordict(item) if item.__class__ is DICT_HOLDER else _entries(item)
+        for item in items
+    ]
+    for key, first in rows[0].items():
+        parts: list[Any] = [row.get(key) for row in rows]
+        kinds = set(map(type, parts))
+        if all(issubclass(kind, Tensor) for kind in kinds):
+            dense = first.layout is torch.strided and not first.is_nested
+            if not dense or len({part.dtype for part in parts}) > 1:
+                yield (*path, key), parts
+        elif len(kinds) == 1 and is_batched(first):
+            yield from _odd_entries(parts, (*path, key))
+
+
+def _entries(item: Any) -> dict[Any, Any]:
+    """A ragged lazy stack has no values of its own."""
+    return {} if hasattr(item, "tensordicts") else dict(item.items())
 
 
 def _holds_lazy(value: Any) -> bool:
@@ -83,26 +217,72 @@ def _like(model: Any, values: Sequence[Any]) -> Any:
     return getattr(model, "_make", list if isinstance(model, list) else tuple)(values)
 
 
+def as_tensordict(data: Mapping[Any, Any], dims: int = 0) -> Any:
+    """A TensorDict whose batch size is the first `dims` dimensions of the entries."""
+    entries = _as_entries(data, ())
+    made = TensorDict(entries)
+    if dims:
+        shapes = {
+            key: value.shape[:dims]
+            for key, value in made.items(include_nested=True, leaves_only=True)
+            if isinstance(value, Tensor)
+        }
+        if len(set(shapes.values())) != 1 or len(size := next(iter(shapes.values()))) < dims:
+            found = {key: [*shape] for key, shape in shapes.items()}
+            raise ValueError(f"the entries must share {dims} leading dimension(s); got {found}")
+        made = TensorDict(entries, size)
+    return made
+
+
+def _as_entries(value: Any, path: Path) -> Any:
+    """Numbers become tensors here, as tensordict would change some of them."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Mapping) and not is_batched(value):
+        if len(path) > MAX_DEPTH:
+            raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")
+        if odd := [key for key in value if not isinstance(key, str | tuple)]:
+            raise TypeError(f"a record's keys must be strings; got {odd[0]!r}")
+        return {key: _as_entries(entry, (*path, key)) for key, entry in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return to_tensor(value, path) if value.dtype.kind in "biufc" else value
+    numbers = list(value) if isinstance(value, tuple) else value
+    if isinstance(numbers, list) and holds_numbers(numbers):
+        dense = all(map(_is_numbers, np.array(numbers, object).ravel()))
+        return to_natural(numbers, path) if dense else value
+    return to_natural(value, path) if isinstance(value, int | float | complex) else value
+
+
 def private_copy(data: Any) -> Any:
     """A copy of the containers, tensors and arrays in `data`; other objects stay shared."""
-    return map_tensors(data, _cloned, np.copy)
+    return map_tensors(data, _cloned, _copied)
 
 
 def _cloned(tensor: Tensor) -> Tensor:
+    if tensor.layout is not torch.strided:
+        return tensor.detach().clone()
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
+def _copied(array: Any) -> Any:
+    return array.copy(order="K")  # unlike `np.copy`, this keeps a mask
+
+
 def detached(item: Any) -> Any:
-    """`item` itself, unless it holds a tensor that requires grad."""
-    return map_tensors(item, Tensor.detach) if _requires_grad(item) else item
+    """`item` itself, unless it holds a tensor that requires grad or was made in inference mode."""
+    if not _is_attached(item):
+        return item
+    # `torch.inference_mode` is left in Python, where an exception could keep it from being left.
+    with torch._C._InferenceMode(False):
+        return map_tensors(item, lambda t: t.detach().clone() if t.is_inference() else t.detach())
 
 
-def _requires_grad(item: Any, depth: int = 0) -> bool:
+def _is_attached(item: Any, depth: int = 0) -> bool:
     if isinstance(item, Tensor):
-        return item.requires_grad
+        return item.requires_grad or item.is_inference()
     if is_batched(item):  # a ragged lazy stack has no values of its own
         item = list(item.tensordicts if isinstance(item, LazyStackedTensorDict) else item.values())
-    values = (
-        item.values() if isinstance(item, dict) else item if isinstance(item, tuple | list) else ()
-    )
-    return depth < 32 and any(_requires_grad(value, depth + 1) for value in values)
+    elif isinstance(item, dict | UserDict):
+        item = list(item.values())
+    values = item if isinstance(item, tuple | list) else ()
+    return depth < MAX_DEPTH and any(_is_attached(value, depth + 1) for value in values)

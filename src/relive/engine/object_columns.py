@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.columns import Checked, Columns
-from relive.engine.items import detached, private_copy, unstack
+from relive.engine.items import as_tensordict, detached, private_copy, unstack
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import Path, is_batched, lookup, map_tensors
+from relive.engine.structure import Path, dict_like, is_batched, lookup, map_tensors
 
 
 class ObjectColumns(Columns):
@@ -82,13 +81,12 @@ class ObjectColumns(Columns):
         if self._indexed and not is_batched(item):
             if not isinstance(item, Mapping):
                 raise ValueError(f"this buffer holds TensorDicts; got {type(item).__name__}")
-            item = TensorDict(dict(item))
+            item = as_tensordict(item)
         if self._indexed and isinstance(item, TensorDictBase) and INDEX_KEY in item.keys():  # noqa: SIM118
             item = item.exclude(INDEX_KEY)  # it is computed when read
-        item = detached(item)
-        if self.device is None:
-            return item
-        return item.to(self.device) if is_batched(item) else map_tensors(item, self._to_device)
+        if self.device is not None:
+            item = item.to(self.device) if is_batched(item) else map_tensors(item, self._to_device)
+        return detached(item)
 
     def _to_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device)
@@ -114,6 +112,5 @@ def with_entry(item: Any, path: Path, value: Any) -> Any:
         return item.copy().set(path, value)
     if not isinstance(item, dict):
         raise TypeError(f"records of type {type(item).__name__} have no keys")
-    changed = copy.copy(item)
-    changed[path[0]] = with_entry(item.get(path[0], {}), path[1:], value) if path[1:] else value
-    return changed
+    entry = with_entry(item.get(path[0], {}), path[1:], value) if path[1:] else value
+    return dict_like(item, {**item, path[0]: entry})

@@ -4,20 +4,33 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from relive.engine.convert import cast, dtype_name, dtype_named, natural_dtype, to_tensor
+from relive.engine.convert import (
+    cast,
+    dtype_name,
+    dtype_named,
+    integers_among,
+    natural_dtype,
+    stack_exactly,
+    to_tensor,
+)
 from relive.engine.structure import (
     BATCHED_KINDS,
     MAPPING_KINDS,
     SEQUENCE_KINDS,
     Branch,
+    Names,
     Path,
+    as_names,
     describe,
+    has_names,
     leaves,
+    map_branches,
     map_tree,
     take_apart,
 )
@@ -46,11 +59,14 @@ class Records:
     schema: Any
     values: dict[Path, Tensor]
     lead: tuple[int, ...]
+    integers: dict[Path, list[Tensor]]  # that came among floats, and still must not be rounded
 
 
 def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool = False) -> Records:
     """Read `data`, whose first `lead_dims` dimensions count records once `swap` is moved first."""
-    tree = _stack_items(data) if lead_dims and isinstance(data, list) else take_apart(data)
+    integers: dict[Path, list[Tensor]] = {}
+    listed = lead_dims and isinstance(data, list)
+    tree = _stack_items(data, integers) if listed else take_apart(data)
     if drop_index and isinstance(tree, Branch):
         tree.children.pop(INDEX_KEY, None)
     needed = max(lead_dims, swap + 1 if swap else 0)
@@ -66,18 +82,27 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
                 f"{describe(path)} needs {needed} leading dimension(s) and at most "
                 f"{MAX_FIELD_DIMS} more; got shape {list(tensor.shape)}"
             )
+        if isinstance(value, list) and tensor.is_floating_point():
+            integers[path] = integers_among(value, path)
         moved = tensor.transpose(0, swap) if swap else tensor
         lead, shape = tuple(moved.shape[:lead_dims]), tuple(moved.shape[lead_dims:])
         leads.setdefault(lead, path)
-        values[path] = moved.reshape(math.prod(lead), *shape)
+        values[path] = moved if lead_dims == 1 else moved.reshape(math.prod(lead), *shape)
         return Field(natural_dtype(value, tensor), shape)
 
-    def record_batch(batch: tuple[int, ...]) -> tuple[int, ...]:
-        if len(batch) > swap > 0:
-            batch = (batch[swap], *batch[1:swap], batch[0], *batch[swap + 1 :])
-        return batch[lead_dims:]
+    def swapped(dims: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(dims) > swap > 0:
+            return (dims[swap], *dims[1:swap], dims[0], *dims[swap + 1 :])
+        return dims
 
-    schema = map_tree(tree, to_field, record_batch)
+    def of_one_record(branch: Branch) -> Branch:
+        lead, own = as_names(branch.names[:lead_dims]), as_names(branch.names[lead_dims:])
+        return replace(branch, batch=branch.batch[lead_dims:], names=own, lead_names=lead)
+
+    if has_names(tree):
+        schema = map_branches(map_tree(tree, to_field, swapped), of_one_record)
+    else:
+        schema = map_tree(tree, to_field, lambda batch: swapped(batch)[lead_dims:])
     if not leads:
         raise ValueError("the data holds no tensor, array or number")
     if len(leads) > 1:
@@ -86,10 +111,20 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
             f"{describe(other_path)} has leading shape {list(other_lead)}, "
             f"but {describe(path)} has {list(lead)}"
         )
-    return Records(schema, values, next(iter(leads)))
+    return Records(schema, values, next(iter(leads)), integers)
 
 
-def _stack_items(items: list[Any]) -> Any:
+def without_step_name(schema: Any, ndim: int) -> Any:
+    """For a storage of `ndim` dimensions, whose first joins one write to the next."""
+
+    def of_lanes(branch: Branch) -> Branch:
+        lanes = branch.lead_names[max(len(branch.lead_names) + 1 - ndim, 0) :]
+        return replace(branch, lead_names=as_names([None] * (ndim - len(lanes)) + [*lanes]))
+
+    return map_branches(schema, of_lanes)
+
+
+def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
     if not items:
         raise ValueError("cannot write an empty list")
     trees = [take_apart(item) for item in items]
@@ -108,9 +143,16 @@ def _stack_items(items: list[Any]) -> Any:
                     f"{describe(path)} has shape {list(tensors[0].shape)} in item 0, "
                     f"but {list(tensor.shape)} in item {number}"
                 )
-        return torch.stack(tensors)
+        stacked = stack_exactly(tensors, path=path)
+        if stacked.is_floating_point():
+            integers[path] = [tensor for tensor in tensors if not tensor.is_floating_point()]
+        return stacked
 
-    return map_tree(trees[0], stack, lambda batch: (len(items), *batch))
+    def stacked_branch(branch: Branch) -> Branch:
+        names = branch.names and (None, *branch.names)
+        return replace(branch, batch=(len(items), *branch.batch), names=names)
+
+    return map_branches(map_tree(trees[0], stack), stacked_branch)
 
 
 def merge(known: Any, given: Any, path: Path = ()) -> Any:
@@ -131,8 +173,9 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
         elif known.kind == "tensorclass":
             raise ValueError(f"{describe((*path, key))} was not set in the first tensorclass")
         else:
-            children[key] = map_tree(child, lambda _, field: replace(field, optional=True))
-    return replace(known, children=children)
+            added = map_tree(child, lambda _, field: replace(field, optional=True))
+            children[key] = map_branches(added, lambda branch: replace(branch, lead_names=()))
+    return known if children == known.children else replace(known, children=children)
 
 
 def _outline(tree: Any) -> str:
@@ -150,14 +193,30 @@ def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any
     if within is not None and tree.kind in SEQUENCE_KINDS:
         raise ValueError(f"{describe(path)} is a {tree.kind}, which a TensorDict cannot hold")
     if within is not None and (tree.kind == "dict" or tree.batch[: len(within)] != within):
-        tree = replace(tree, kind="tensordict" if tree.kind == "dict" else tree.kind, batch=within)
+        kind = "tensordict" if tree.kind == "dict" else tree.kind
+        tree = replace(tree, kind=kind, batch=within, names=())
     batched = tree.kind in BATCHED_KINDS
     for key in tree.children:
         if not isinstance(key, str if batched else str | int):
             raise TypeError(f"{describe((*path, key))} must be a string")
     inner = tree.batch if batched else None
     children = {key: buildable(c, inner, (*path, key)) for key, c in tree.children.items()}
+    if tree.names or tree.lead_names:
+        children = {key: _named_after(tree, child) for key, child in children.items()}
     return replace(tree, children=children)
+
+
+def _named_after(parent: Branch, child: Any) -> Any:
+    """A nested TensorDict has its parent's names for the dimensions that they share."""
+    taken = {*parent.lead_names, *parent.names}
+
+    def inherit(branch: Branch) -> Branch:
+        pairs = zip_longest(range(len(branch.batch)), parent.names, branch.names)
+        names = [theirs or (None if own in taken else own) for _, theirs, own in pairs]
+        lead: Names = parent.lead_names or branch.lead_names
+        return replace(branch, names=as_names(names), lead_names=lead)
+
+    return map_branches(child, inherit)
 
 
 def conform(schema: Any, records: Records, *, partial: bool) -> list[Tensor | None]:
@@ -167,6 +226,8 @@ def conform(schema: Any, records: Records, *, partial: bool) -> list[Tensor | No
         value = records.values.get(path)
         if value is None and not (partial or field.optional):
             raise ValueError(f"the data lacks {describe(path)}, which the first write had")
+        for integers in records.integers.get(path, ()):
+            cast(integers, field.dtype, path)
         values.append(None if value is None else cast(value, field.dtype, path))
     return values
 
@@ -175,12 +236,13 @@ def to_json(tree: Any) -> dict[str, Any]:
     if isinstance(tree, Field):
         return {"dtype": dtype_name(tree.dtype), "shape": [*tree.shape], "optional": tree.optional}
     children = [[key, to_json(child)] for key, child in tree.children.items()]
+    names = {"names": tree.names, "lead_names": tree.lead_names}
     return {
         "kind": tree.kind,
         "children": children,
         "batch": [*tree.batch],
         "class": tree.class_name,
-    }
+    } | {key: [*value] for key, value in names.items() if value}
 
 
 def from_json(description: dict[str, Any]) -> Any:
@@ -191,4 +253,8 @@ def from_json(description: dict[str, Any]) -> Any:
     if kind not in MAPPING_KINDS + SEQUENCE_KINDS:
         raise ValueError(f"unknown kind of container {kind!r}")
     children = {key: from_json(child) for key, child in description["children"]}
-    return Branch(kind, children, tuple(description["batch"]), description["class"])
+    batch, names = tuple(description["batch"]), as_names(description.get("names", ()))
+    if len(names) not in (0, len(batch)):
+        raise ValueError(f"the names {[*names]} do not fit the batch size {[*batch]}")
+    lead_names = as_names(description.get("lead_names", ()))
+    return Branch(kind, children, batch, description["class"], names, lead_names)

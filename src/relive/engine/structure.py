@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import sys
-from collections import OrderedDict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,13 +13,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase, is_non_tensor, is_tensorclass
+from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor, is_tensorclass
 from torch import Tensor
 
-from relive.engine.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
+from relive.engine.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    name_dims,
+    new_tensordict,
+)
 
 Key = str | int
 Path = tuple[Key, ...]
+Names = tuple[str | None, ...]  # of dimensions; empty if none of them has one
 NestedKey = str | tuple[Any, ...]
 Builder = Callable[[Sequence[Any], torch.Size], Any]
 
@@ -26,6 +33,7 @@ MAX_DEPTH = 32
 BATCHED_KINDS = ("tensordict", "tensorclass")
 MAPPING_KINDS = (*BATCHED_KINDS, "dict")
 SEQUENCE_KINDS = ("tuple", "list", "namedtuple")
+_PLAIN_LEAVES = (Tensor, np.ndarray, np.generic, int, float)
 
 _classes_met: dict[str, type] = {}
 
@@ -38,6 +46,19 @@ class Branch:
     children: dict[Key, Any]
     batch: tuple[int, ...] = ()  # of the batched kinds
     class_name: str | None = None  # of a tensorclass or namedtuple
+    names: Names = ()  # of `batch`
+    lead_names: Names = ()  # in a schema, of the dimensions that count records
+
+
+def as_names(names: Sequence[str | None]) -> Names:
+    return tuple(names) if any(names) else ()
+
+
+def names_of(data: Any) -> Names:
+    """The names of a TensorDict's dimensions. A lazy stack has none if its members disagree."""
+    if isinstance(data, LazyStackedTensorDict) and len({*map(names_of, data.tensordicts)}) > 1:
+        return ()
+    return as_names(data.names)
 
 
 def describe(path: Path) -> str:
@@ -65,15 +86,16 @@ def is_batched(data: object) -> bool:
     return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)
 
 
-def _holds_numbers(value: object, depth: int = 0) -> bool:
+def holds_numbers(value: object, depth: int = 0) -> bool:
+    """Whether `value` is a number, or a list of nothing else."""
     if isinstance(value, list) and depth < MAX_DEPTH:
-        return len(value) > 0 and all(_holds_numbers(item, depth + 1) for item in value)
+        return len(value) > 0 and all(holds_numbers(item, depth + 1) for item in value)
     return isinstance(value, Number | np.bool_)
 
 
 def take_apart(data: Any, path: Path = ()) -> Any:
     """The tree of `data`. A list of numbers counts as one array."""
-    if isinstance(data, Tensor | np.ndarray) or is_non_tensor(data):
+    if isinstance(data, _PLAIN_LEAVES) or is_non_tensor(data):
         return data
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")
@@ -85,12 +107,13 @@ def take_apart(data: Any, path: Path = ()) -> Any:
         kind, items = "dict", list(data.items())
     elif isinstance(data, tuple):
         kind, items = "namedtuple" if hasattr(data, "_fields") else "tuple", list(enumerate(data))
-    elif isinstance(data, list) and not _holds_numbers(data):
+    elif isinstance(data, list) and not holds_numbers(data):
         kind, items = "list", list(enumerate(data))
     else:
         return data
     name = remember_class(type(data)) if kind in ("tensorclass", "namedtuple") else None
-    return Branch(kind, {key: take_apart(item, (*path, key)) for key, item in items}, batch, name)
+    children = {key: take_apart(item, (*path, key)) for key, item in items}
+    return Branch(kind, children, batch, name, names_of(data) if batch else ())
 
 
 def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
@@ -115,13 +138,28 @@ def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def map_tree(
     tree: Any,
     leaf: Callable[[Path, Any], Any],
-    batch: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple,
+    batch: Callable[[tuple[Any, ...]], tuple[Any, ...]] = tuple,
     path: Path = (),
 ) -> Any:
+    """`batch` picks dimensions: from each branch's batch size, and likewise from its names."""
     if not isinstance(tree, Branch):
         return leaf(path, tree)
     children = {k: map_tree(child, leaf, batch, (*path, k)) for k, child in tree.children.items()}
-    return replace(tree, children=children, batch=batch(tree.batch))
+    names = tree.names and as_names(batch(tree.names))
+    return Branch(tree.kind, children, batch(tree.batch), tree.class_name, names, tree.lead_names)
+
+
+def has_names(tree: Any) -> bool:
+    return isinstance(tree, Branch) and (
+        bool(tree.names) or any(has_names(c) for c in tree.children.values() if type(c) is Branch)
+    )
+
+
+def map_branches(tree: Any, change: Callable[[Branch], Branch]) -> Any:
+    if not isinstance(tree, Branch):
+        return tree
+    children = {key: map_branches(child, change) for key, child in tree.children.items()}
+    return change(replace(tree, children=children))
 
 
 def builder(tree: Any, device: torch.device | None) -> Builder:
@@ -152,7 +190,16 @@ def _compile(tree: Branch | int, device: torch.device | None) -> Builder | int:
             return find_class(class_name)._make(entries.values())
         return tuple(entries.values()) if kind == "tuple" else list(entries.values())
 
-    return build
+    # Of several dimensions that count records, only the index can tell which ones remain.
+    lead = tree.lead_names if len(tree.lead_names) == 1 else ()
+    own = tree.names or (None,) * len(batch)
+
+    def build_named(values: Sequence[Any], shape: torch.Size) -> Any:
+        made = build(values, shape)
+        name_dims(made, [*(lead if len(shape) == len(lead) else [None] * len(shape)), *own])
+        return made
+
+    return build_named if lead or tree.names else build
 
 
 def class_names(tree: Any) -> Iterator[str]:
@@ -219,15 +266,40 @@ def map_tensors(
     """
     if isinstance(data, Tensor):
         return change(data)
-    if isinstance(data, np.ndarray) and change_array is not None:
+    if isinstance(data, np.ndarray | np.void) and change_array is not None:
         return change_array(data)
     if is_batched(data):
         return data.apply(change, filter_empty=False, **{"device": device} if device else {})
-    if type(data) in (dict, OrderedDict):
-        return type(data)(
-            (k, map_tensors(v, change, change_array, device)) for k, v in data.items()
-        )
+    if isinstance(data, dict | UserDict):
+        entries = {k: map_tensors(v, change, change_array, device) for k, v in data.items()}
+        return entries if type(data) is dict else dict_like(data, entries)
     if type(data) in (tuple, list) or (isinstance(data, tuple) and hasattr(data, "_make")):
         make = getattr(data, "_make", type(data))
         return make(map_tensors(value, change, change_array, device) for value in data)
     return data
+
+
+def dict_like(model: Any, entries: dict[Any, Any]) -> Any:
+    """`entries` in the class of `model` and with its attributes, such as a state's `_metadata`.
+
+    No method of a subclass is called, as its constructor may take anything and it may be frozen.
+    """
+    if isinstance(model, UserDict):
+        twin = copy.copy(model)
+        twin.data = entries
+        return twin
+    if type(model) is dict or not isinstance(model, dict):
+        return entries
+    base: Any = OrderedDict if isinstance(model, OrderedDict) else dict
+    made = base.__new__(type(model))
+    for key, value in entries.items():
+        base.__setitem__(made, key, value)
+    if isinstance(model, defaultdict):
+        made.default_factory = model.default_factory
+    attributes = vars(model) if type(model).__dictoffset__ else {}
+    if attributes is model:  # these two are the usual ways to read entries as attributes
+        object.__setattr__(made, "__dict__", made)
+    elif attributes:
+        mirrored = {k: v for k, v in entries.items() if k in attributes and k in model}
+        vars(made).update(attributes | mirrored)
+    return made

@@ -28,6 +28,7 @@ from relive.engine.schema import (
     merge,
     split_records,
     to_json,
+    without_step_name,
 )
 from relive.engine.structure import (
     MAPPING_KINDS,
@@ -78,7 +79,10 @@ class TensorColumns(Columns):
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         drop_index = self._indexed and (INDEX_KEY,) not in self.tensors
         records = split_records(data, lead_dims, swap, drop_index=drop_index)
-        schema = records.schema if self.schema is None else merge(self.schema, records.schema)
+        if self.schema is None:
+            schema = without_step_name(records.schema, self.ring.ndim)
+        else:
+            schema = merge(self.schema, records.schema)
         if schema != self.schema:
             schema = self._buildable(schema)
         values = conform(schema, records, partial=partial)

@@ -30,12 +30,12 @@ def _new_unchecked(entries: Entries, batch_size: torch.Size, device: torch.devic
 
 def _private_parts_work() -> bool:
     """Whether our constructor sets exactly what the public one does."""
-    arguments = {"a": torch.zeros(())}, torch.Size(), CPU
+    arguments = {"a": torch.zeros((), device=CPU)}, torch.Size(), CPU
     try:
         ours, public = vars(_new_unchecked(*arguments)), vars(_new_checked(*arguments))
-        return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
-    except Exception:
+    except AttributeError:  # one of them is gone, or cannot be set
         return False
+    return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
 
 
 _FAST = _private_parts_work()
@@ -99,6 +99,16 @@ def entries_of_tensordict(batch: Any) -> Entries:
 def names_of_tensordict(batch: Any) -> list[str | None] | None:
     """The dimension names of an instance of DICT_HOLDER, if it has any."""
     return None if batch._td_dim_names is None else list(batch._td_dim_names)
+
+
+def name_dims(batch: Any, names: list[str | None]) -> None:
+    """Give a new batch of ours valid names, which those nested in it have already."""
+    if not any(names):
+        return
+    if batch.__class__ is DICT_HOLDER:
+        batch._td_dim_names = names
+    else:
+        batch.names = names
 
 
 def replace_entry(batch: Any, path: tuple[Any, ...], value: torch.Tensor) -> None:

@@ -16,17 +16,24 @@ from relive.engine import sharing, transaction  # noqa: F401  (importing `sharin
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns
 from relive.engine.convert import to_slots, to_tensor
-from relive.engine.items import count_records
+from relive.engine.devices import CPU
+from relive.engine.items import count_records, stack
 from relive.engine.object_columns import entries_of, with_entry, with_next_of
 from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe, map_tensors, take
 from relive.parts import describe_part, whole_number
 from relive.positions import index_of
-from relive.recipes import constructor_arguments, recipe_of
+from relive.recipes import constructor_arguments, is_built_in, recipe_of
 
 if TYPE_CHECKING:
     from relive.dataloader import StorageDataset
+
+_SIZES = ("max_size", "ndim")
+_SETTINGS = (
+    *("device", "scratch_dir", "stack_dim"),
+    *("compression_fn", "decompression_fn", "compression_level"),
+)
 
 
 class Storage(Checkpointed, ABC):
@@ -44,6 +51,19 @@ class Storage(Checkpointed, ABC):
         refuse_checkpointer(checkpointer)
         self.max_size = whole_number("max_size", max_size)
         self._engine = Store(self.max_size, 1, _ForeignColumns(self))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Refuses to change what only the constructor can, since that would have no effect."""
+        if name == "checkpointer" and is_built_in(type(self)):
+            refuse_checkpointer(value)
+        # A subclass may give the other settings a meaning of its own.
+        fixed = name in _SIZES or (name in _SETTINGS and is_built_in(type(self)))
+        attributes = vars(self)
+        if fixed and "_engine" in attributes and attributes.get(name, value) != value:
+            raise AttributeError(
+                f"{name} is fixed once a {type(self).__name__} is made; make another storage"
+            )
+        super().__setattr__(name, value)
 
     @abstractmethod
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
@@ -113,9 +133,8 @@ class Storage(Checkpointed, ABC):
         if length < store.ring.stored():
             transaction.clear(store, keep_write_count=True)
         if length > store.ring.stored():
-            transaction.replace(
-                store, torch.arange(store.ring.stored(), length), length - store.ring.stored(), 0
-            )
+            filled = torch.arange(store.ring.stored(), length, device=CPU)
+            transaction.replace(store, filled, len(filled), 0)
         return store.ring
 
     def _append(self, data: Any, step_axis: int) -> tuple[int, int]:
@@ -128,7 +147,7 @@ class Storage(Checkpointed, ABC):
             else:
                 data = swap_dims(data, step_axis)
                 count = count_records(data)
-                self.set((row + torch.arange(count)) % ring.period, data)
+                self.set((row + torch.arange(count, device=CPU)) % ring.period, data)
             if self._engine.ring.counters[WRITTEN] == written:  # no built-in `set` took note
                 transaction.append(self._engine, count, 0)
             return row, count
@@ -165,8 +184,9 @@ class Storage(Checkpointed, ABC):
         """`get`, of the records seen with dimensions 0 and `swap` swapped."""
         if not swap:
             return self.get(index)
-        data = swap_dims(self.get(slice(None)), swap)
-        return take(data, index)
+        data = self.get(slice(None))
+        listed = type(data) is list and self._lists_records
+        return take(swap_dims(stack(data) if listed else data, swap), index)
 
     def _patch(self, index: Any, value: Any, swap: int = 0) -> None:
         self.set(index, value)

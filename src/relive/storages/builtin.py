@@ -10,6 +10,7 @@ from torch import Tensor
 
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP, Columns
+from relive.engine.devices import CPU
 from relive.engine.items import private_copy
 from relive.engine.memory import Memory
 from relive.engine.ring import Ring
@@ -74,7 +75,7 @@ class BuiltinStorage(Storage):
                 and rows.numel()
                 and (by_writer or ring.length < ring.period)
             ):
-                upcoming = (ring.cursor + torch.arange(rows.numel())) % ring.period
+                upcoming = (ring.cursor + torch.arange(rows.numel(), device=CPU)) % ring.period
                 if torch.equal(rows.view(-1), upcoming):
                     transaction.append(self._engine, data, 0 if rows.ndim else ONE_STEP)
                     return None
@@ -158,6 +159,9 @@ class BuiltinStorage(Storage):
                 data = store.columns.read(slots)
             if store.indexed:
                 data = self._with_index(data, slots)
+            if self.ndim > 1 and (names := getattr(store.columns.schema, "lead_names", ())):
+                kept = indexing.names_at(outer, names, swap)
+                data.names = kept + data.names[len(kept) :]
         if not inner:
             return data
         inner = (slice(None),) * slots.ndim + inner
@@ -181,7 +185,7 @@ class BuiltinStorage(Storage):
             if part.stop is None or not ring.length < part.stop:
                 return indexing.select(index, (ring.length,))
             return indexing.select(index, (min(part.stop, ring.period),))
-        rows = torch.as_tensor(part)
+        rows = torch.as_tensor(part, device=CPU)
         if rows.dtype == torch.bool:
             return None
         if (rows < -ring.length).any():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -43,6 +43,30 @@ def _dims_of(part: Any) -> int:
     if part is None or part is Ellipsis:
         return 0
     return part.ndim if isinstance(part, Tensor) and part.dtype == torch.bool else 1
+
+
+def names_at(index: tuple[Any, ...], names: Sequence[str | None], swap: int = 0) -> list[Any]:
+    """For each dimension that `index` gives, the name of the one that it comes from, or None."""
+    left = list(names)
+    left[0], left[swap] = left[swap], left[0]
+    spanned = len(left) - sum(map(_dims_of, index))
+    result: list[Any] = []
+    gathered, places = [], []  # the names that each tensor gives; where it or an integer stands
+    for place, part in enumerate(index):
+        count = spanned if part is Ellipsis else _dims_of(part)
+        used, left = left[:count], left[count:]
+        if isinstance(part, Tensor | int):
+            dims = 0 if isinstance(part, int) else 1 if part.dtype == torch.bool else part.ndim
+            gathered += [used if dims == len(used) == 1 else [None] * dims] * (dims > 0)
+            places.append((place, len(result)))
+        else:
+            result += [None] if part is None else used
+    if gathered:
+        # NumPy's rule: such indices broadcast, and go first unless they stand side by side.
+        together = places[-1][0] - places[0][0] == len(places) - 1
+        at = places[0][1] if together else 0
+        result[at:at] = gathered[0] if len(gathered) == 1 else [None] * max(map(len, gathered))
+    return result + left
 
 
 def gives_views(index: tuple[Any, ...]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.engine import transaction
+from relive.engine.items import unstack
 from relive.engine.object_columns import ObjectColumns, with_entry
+from relive.engine.patching import patched
 from relive.engine.structure import Path
 from relive.parts import UNBOUNDED
 from relive.storages import indexing
@@ -37,15 +40,30 @@ class ListStorage(BuiltinStorage):
         self.device = None if device is None else torch.device(device)
         self._start(UNBOUNDED if max_size is None else max_size, 1, ObjectColumns(self.device))
 
+    def _edit(self, index: Any, value: Any, swap: int) -> None:
+        if swap:
+            raise IndexError(
+                f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
+            )
+        self._change(index, value, patched)
+
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        self._change(index, value, lambda old, entry: with_entry(old, path, entry), swap)
+
+    def _change(
+        self, index: Any, values: Any, change: Callable[[Any, Any], Any], swap: int = 0
+    ) -> None:
+        """Edit each record at `index` to `change(record, value)`, with its own value."""
         store = self._engine
         with store.lock:
             slots = indexing.select(indexing.normalise(index), store.ring.shape)
-            items, values = store.columns.read(slots.view(-1)), value if slots.ndim else [value]
+            if slots.ndim > 1:
+                raise IndexError("a list of records takes an index of one dimension")
+            items = store.columns.read(slots.view(-1))
+            values = unstack(values, swap) if slots.ndim else [values]
             if len(values) != len(items):
                 raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
-            edited = [with_entry(item, path, v) for item, v in zip(items, values, strict=True)]
-            transaction.patch(store, slots.view(-1), edited)
+            transaction.patch(store, slots.view(-1), [*map(change, items, values)])
 
     def _with_index(self, data: Any, slots: Tensor) -> Any:
         if slots.ndim:

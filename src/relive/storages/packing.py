@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 import zlib
+from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,16 +21,17 @@ from relive.engine.structure import (
     find_class,
     is_batched,
     lookup,
+    names_of,
     remember_class,
 )
-from relive.engine.tensordicts import new_tensordict
+from relive.engine.tensordicts import name_dims, new_tensordict
 from relive.storages.ragged import independent_copy
 
 # (kind, content, *details), all plain data: a checkpoint saves it as it is, without pickle.
 Packed = tuple[Any, ...]
 
 _LEAST_BYTES_TO_COMPRESS = 64
-_KEYED_KINDS = ("tensordict", "dict")
+_KEYED_KINDS = ("tensordict", "dict", "ordered_dict")
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,9 @@ class Packer:
         kind, depth = type(value), depth + 1
         if is_batched(value):
             return self._pack_batched(value, depth)
-        if kind is dict:
-            return "dict", {key: self.pack(entry, depth) for key, entry in value.items()}
+        if kind is dict or (kind is OrderedDict and not vars(value)):
+            entries = {key: self.pack(entry, depth) for key, entry in value.items()}
+            return "dict" if kind is dict else "ordered_dict", entries
         if kind in (list, tuple):
             return kind.__name__, [self.pack(entry, depth) for entry in value]
         if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -69,7 +72,7 @@ class Packer:
                 entries = {key: self.unpack(entry) for key, entry in entries.items()}
                 made = new_tensordict(entries, torch.Size(batch_size), None)
                 if names:
-                    made.names = names
+                    name_dims(made, list(names))
                 return made.to(self.device) if has_device else made
             case "custom", content, dtype, shape, device:
                 return self._decompressed(content, dtype, shape, device)
@@ -80,14 +83,20 @@ class Packer:
                 return np.frombuffer(_inflate(content), dtype).reshape(shape)
             case "dict", entries:
                 return {key: self.unpack(entry) for key, entry in entries.items()}
+            case "ordered_dict", entries:
+                return OrderedDict((key, self.unpack(entry)) for key, entry in entries.items())
             case "list", entries:
                 return [*map(self.unpack, entries)]
             case "tuple", entries:
                 return tuple(map(self.unpack, entries))
             case "namedtuple", entries, name:
                 return find_class(name)._make(map(self.unpack, entries))
-            case "lazy_stack", members, dim:
-                return LazyStackedTensorDict(*map(self.unpack, members), stack_dim=dim)
+            case "lazy_stack", members, dim, *name:
+                return LazyStackedTensorDict(
+                    *map(self.unpack, members),
+                    stack_dim=dim,
+                    stack_dim_name=name[0] if name else None,
+                )
             case "tensorclass", fields, name:
                 return find_class(name).from_tensordict(self.unpack(fields))
         raise ValueError("a compressed record is malformed")
@@ -111,7 +120,8 @@ class Packer:
     def _pack_batched(self, value: Any, depth: int) -> Packed:
         if isinstance(value, LazyStackedTensorDict):
             members = [self.pack(member, depth) for member in value.tensordicts]
-            return "lazy_stack", members, value.stack_dim
+            dim = value.stack_dim
+            return "lazy_stack", members, dim, *names_of(value)[dim : dim + 1]
         if not isinstance(value, TensorDictBase):
             fields = self.pack(value.to_tensordict(retain_none=False), depth)
             return "tensorclass", fields, remember_class(type(value))

@@ -16,9 +16,11 @@ from tensordict import (
 )
 from torch import Tensor
 
+from relive.engine.convert import stack_exactly
+from relive.engine.items import as_tensordict, can_stack
 from relive.engine.object_columns import ObjectColumns, entries_of, with_next_of
-from relive.engine.structure import Path, is_batched, lookup, take
-from relive.engine.tensordicts import new_tensordict
+from relive.engine.structure import Path, dict_like, is_batched, lookup, names_of, take
+from relive.engine.tensordicts import name_dims, new_tensordict
 from relive.parts import UNBOUNDED, whole_number
 from relive.storages import indexing
 from relive.storages.lists import ListStorage
@@ -107,9 +109,7 @@ class _RaggedColumns(ObjectColumns):
 
     def _storable(self, item: Any) -> Any:
         if isinstance(item, Mapping) and not is_batched(item):
-            if odd := [key for key in item if not isinstance(key, str | tuple)]:
-                raise TypeError(f"a record's keys must be strings; got {odd[0]!r}")
-            item = TensorDict(dict(item))
+            item = as_tensordict(item)
         stacks = is_batched(item) or isinstance(item, Tensor)
         if stacks and not -item.ndim - 1 <= self.stack_dim <= item.ndim:
             raise ValueError(
@@ -133,8 +133,9 @@ def _stacked(records: Any, depth: int, dim: int, inner: tuple[Any, ...] = ()) ->
         return LazyStackedTensorDict(*members, stack_dim=dim)
     if is_batched(first) and all(type(member) is type(first) for member in members):
         return lazy_stack(members, dim)
-    if all(isinstance(member, Tensor) and member.shape == first.shape for member in members):
-        return torch.stack(members, dim)
+    dense = all(isinstance(member, Tensor) for member in members) and can_stack(members)
+    if dense and all(member.shape == first.shape for member in members):
+        return stack_exactly(members, dim)
     return members
 
 
@@ -151,18 +152,20 @@ def independent_copy(value: Any, keep_tensors: bool = False) -> Any:
         entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
         made = new_tensordict(entries, value.batch_size, value.device)
         if value.ndim and any(value.names):
-            made.names = value.names
+            name_dims(made, value.names)
         return made
     if kind is NonTensorData:
         data = independent_copy(value.data, keep_tensors)
         return NonTensorData(data, batch_size=value.batch_size, device=value.device)
     if isinstance(value, LazyStackedTensorDict):
         members = independent_copy(list(value.tensordicts), keep_tensors)
-        return kind(*members, stack_dim=value.stack_dim)
+        name = names[value.stack_dim] if (names := names_of(value)) else None
+        return kind(*members, stack_dim=value.stack_dim, stack_dim_name=name)
     if kind in (list, tuple):
         return kind(independent_copy(entry, keep_tensors) for entry in value)
-    if kind is dict:
-        return {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
+    if isinstance(value, dict):
+        entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
+        return entries if kind is dict else dict_like(value, entries)
     if isinstance(value, TensorDictBase):
         return independent_copy(value.to_tensordict(), keep_tensors)
     if is_batched(value):
