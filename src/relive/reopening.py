@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 from relive.buffers.core import ROLES
@@ -12,15 +11,18 @@ from relive.buffers.prioritized import PrioritizedReplayBuffer, TensorDictPriori
 from relive.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.checkpoint.folder import PathLike
+from relive.buffers.transforms import Compose
+from relive.checkpoint.folder import PathLike, full_path
 from relive.checkpoint.saves import blaming, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.engine.files import FILE_NAME
+from relive.engine.priorities import EPS
 from relive.engine.store import Store
 from relive.ensembles.buffer import ReplayBufferEnsemble
-from relive.parts import Binding
-from relive.recipes import arguments_in, from_recipe
+from relive.parts import Binding, Part
+from relive.recipes import arguments_in, constructor_arguments, from_recipe, is_built_in
+from relive.samplers.base import Sampler
 from relive.samplers.prioritized import PrioritizedSampler
 from relive.storages.reopen import reopen_storage
 from relive.storages.tensors import LazyTensorStorage
@@ -39,13 +41,15 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
         (TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer),
     ]
 }
+_SETTINGS_IN_STATE = ("alpha", "beta", "eps", "max_staleness")
 
 
 def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
     """Rebuild a buffer from the checkpoint that its `dumps` wrote to `path`.
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
-    again in `options`, which are arguments of `ReplayBuffer`.
+    again in `options`, which are arguments of the buffer's class. They win over what was saved: a
+    `generator` keeps its own state, and a built-in `sampler` its own settings.
 
     A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
     uniformly, or by priority if it has priorities.
@@ -62,13 +66,7 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
             return _load_ensemble(state, options)
         if "offline" in state:
             return _load_mixed(state, options)
-        buffer = _from_recipe(state["_recipe"], options, None)
-        if "transform" not in options and "transform_factory" not in options:
-            state["_transforms"] = {}
-        if "batch_size" in options:
-            state["_batch_size"] = buffer.batch_size
-        buffer._load(state)
-    return buffer
+        return _load_one(state, options)
 
 
 def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
@@ -78,8 +76,9 @@ def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
     """
     if "storage" in options:
         raise TypeError("attach uses the storage in the directory")
-    with blaming(Path(directory) / FILE_NAME, "open"):
-        storage = reopen_storage(Path(directory).absolute())
+    directory = full_path(directory)
+    with blaming(directory / FILE_NAME, "open"):
+        storage = reopen_storage(directory)
         with storage._engine.lock:
             recipe = storage._engine.arena.meta.get("recipe")
     if recipe is None:
@@ -118,6 +117,73 @@ def _from_recipe(
     return buffer
 
 
+def _load_one(state: dict[str, Any], options: dict[str, Any]) -> ReplayBuffer:
+    recipe = state["_recipe"]
+    buffer = _from_recipe(recipe, options, None)
+    _yield_to_options(state, buffer, recipe, options)
+    # One's own class is passed again because it is not stored, and not to change its settings.
+    passed_again = buffer.sampler._recipe()["class"] == recipe["sampler"]["class"]
+    overrides = "sampler" in options and (is_built_in(type(buffer.sampler)) or not passed_again)
+    settings = _settings_of(buffer.sampler) if overrides else {}
+    buffer._load(state)
+    _apply(settings, buffer.sampler)
+    return buffer
+
+
+def _yield_to_options(
+    state: dict[str, Any], buffer: ReplayBuffer, recipe: dict[str, Any], options: dict[str, Any]
+) -> None:
+    """Take out of the `state` of `buffer` what would undo the `options` that it was made with."""
+    state["_transforms"] = _transform_state(state["_transforms"], buffer.transform, recipe)
+    if "batch_size" in options:
+        state["_batch_size"] = buffer.batch_size
+    if "generator" in options:
+        state["_rng"] = None
+    if "generator" in options or not _draws_alike(recipe, buffer._recipe()):
+        state["_prefetched"] = []
+
+
+def _transform_state(saved: Any, transform: Compose, recipe: dict[str, Any]) -> Any:
+    """The saved weights go to a transform that is passed again; a new one keeps its own."""
+    return saved if transform and "transform" in recipe["code"] else transform.state_dict()
+
+
+def _draws_alike(saved: dict[str, Any], made: dict[str, Any]) -> bool:
+    """Whether the batches that one recipe's buffer prefetched are fit for the other's."""
+    for role in ("sampler", "sample_unit"):
+        ours, theirs = saved[role], made[role]
+        if ours and (ours["class"] != theirs["class"] or _changed_arguments(ours, theirs)):
+            return False
+    harmless = {"prefetch", "dim_extend", "priority_key"}
+    return saved["code"] == made["code"] and _changed_arguments(saved, made) <= harmless
+
+
+def _changed_arguments(saved: dict[str, Any], made: dict[str, Any]) -> set[str]:
+    return {name for name, old in saved["arguments"].items() if made["arguments"].get(name) != old}
+
+
+def _settings_of(sampler: Sampler) -> dict[str, Any]:
+    """Those of its arguments that it keeps in its state, where a load replaces them."""
+    built_in = next(filter(is_built_in, type(sampler).__mro__))
+    return {
+        name: value
+        for name, value in constructor_arguments(sampler).items()
+        if name in _SETTINGS_IN_STATE and hasattr(built_in, name)
+    }
+
+
+def _apply(settings: dict[str, Any], sampler: Sampler) -> None:
+    for name, value in settings.items():
+        if getattr(sampler, name) == value:
+            continue
+        if name == "eps":  # which has no setter
+            state = Part.state_dict(sampler)
+            state["arrays"]["settings"][EPS] = value
+            Part.load_state_dict(sampler, state)
+        else:
+            setattr(sampler, name, value)
+
+
 def _load_torchrl(saved: TorchRLCheckpoint, options: dict[str, Any]) -> ReplayBuffer:
     max_size, ndim = saved.layout()
     parts: dict[str, Any] = {"storage": LazyTensorStorage(max_size, ndim=ndim)}
@@ -134,17 +200,32 @@ def _load_torchrl(saved: TorchRLCheckpoint, options: dict[str, Any]) -> ReplayBu
     if "batch_size" in options:
         saved.settings["batch_size"] = options["batch_size"]
     buffer = (TensorDictReplayBuffer if saved.indexed else ReplayBuffer)(**parts | options)
+    saved.keeps_generator = "generator" not in options
+    settings = _settings_of(buffer.sampler) if "sampler" in options else {}
     buffer._load_torchrl(saved)
+    _apply(settings, buffer.sampler)
     return buffer
 
 
 def _load_ensemble(state: dict[str, Any], options: dict[str, Any]) -> ReplayBufferEnsemble:
-    members = [_from_recipe(recipe, {}, None) for recipe in state["_recipe"]["members"]]
-    _warn_of_missing_code(state["_recipe"], options)
-    state["_settings"] |= {name: options[name] for name in state["_settings"] if name in options}
-    ensemble = ReplayBufferEnsemble(*members, **state["_settings"] | options)
-    for saved in (*state["_members"], *[state] * ("transform" not in options)):
-        saved["_transforms"] = {}
+    recipe = state["_recipe"]
+    members = [_from_recipe(each, {}, None) for each in recipe["members"]]
+    _warn_of_missing_code(recipe, options)
+    settings = state["_settings"]
+    # A new way to choose members, or to route writes, replaces the saved one.
+    if options.get("p") is not None or options.get("sample_from_all"):
+        settings |= {"p": None, "sample_from_all": False}
+    if options.get("sample_from_all"):
+        settings["num_buffer_sampled"] = None
+    if options.get("routing_key") is not None or options.get("routing_dim") is not None:
+        settings |= {"routing_key": None, "routing_dim": None}
+    settings |= {name: options[name] for name in settings if name in options}
+    ensemble = ReplayBufferEnsemble(*members, **settings | options)
+    for saved, member, each in zip(state["_members"], members, recipe["members"], strict=True):
+        _yield_to_options(saved, member, each, _for_members(options))
+    state["_transforms"] = _transform_state(state["_transforms"], ensemble.transform, recipe)
+    if "generator" in options:
+        state["_rng"] = None
     ensemble._load(state)
     return ensemble
 
@@ -153,19 +234,30 @@ def _load_mixed(state: dict[str, Any], options: dict[str, Any]) -> OfflineToOnli
     recipe = state["_recipe"]
     _warn_of_missing_code(recipe, options)
     dataset = _from_recipe(recipe["offline"], {}, None)
-    storage = from_recipe(recipe["online"]["storage"], "storage")
-    mixed = OfflineToOnlineReplayBuffer(dataset, **{"online_storage": storage} | options)
-    state["offline"]["_transforms"] = {}
-    state["batch_size"] = options.get("batch_size", state["batch_size"])
-    mixed._load(state if "transform" in options else state | {"transforms": {}})
+    if options.get("online_storage") is None and options.get("online_capacity") is None:
+        options = options | {"online_storage": from_recipe(recipe["online"]["storage"], "storage")}
+    mixed = OfflineToOnlineReplayBuffer(dataset, **options)
+    _yield_to_options(state["offline"], dataset, recipe["offline"], _for_members(options))
+    state["transforms"] = _transform_state(state["transforms"], mixed._transform, recipe)
+    if "generator" in options:
+        state["online"]["_rng"] = None
+    if "batch_size" in options:
+        state["batch_size"] = mixed.batch_size
+    if "offline_fraction" in options:
+        state["fractions"] = [mixed.offline_fraction] * 2
+    mixed._load(state)
     return mixed
+
+
+def _for_members(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name == "generator"}
 
 
 def _warn_of_missing_code(recipe: dict[str, Any], options: dict[str, Any]) -> None:
     for name in recipe["code"]:
         if name not in options and f"{name}_factory" not in options:
             message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
 
 
 def _take_up(part: Any, recipe: dict[str, Any], store: Store | None) -> None:

@@ -105,7 +105,7 @@ def _is_costly_to_copy(member: Any) -> bool:
         return False
     if member._role == "group":
         return any(map(_is_costly_to_copy, member._members.values()))
-    if (store := member._saved_store()) is None:
+    if (store := member._only_store()) is None:
         return True
     with store.lock:
         return bool(store.ring.stored())

@@ -179,9 +179,13 @@ class Checkpointed:
     def _saved_store(self) -> Store | None:
         return None
 
+    def _only_store(self) -> Store | None:
+        """None of a buffer that is remote, or made of others."""
+        return self._saved_store() if "_engine" in vars(self) else None
+
     def _bytes_of_rows(self) -> int:
         """Roughly, to size the pieces."""
-        if (store := self._saved_store()) is None:
+        if (store := self._only_store()) is None:
             return _BYTES_IF_UNKNOWN if self._role == "buffer" else 0
         with store.lock:
             columns = store.columns

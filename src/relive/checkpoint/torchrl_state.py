@@ -27,6 +27,8 @@ def is_torchrl_checkpoint(path: PathLike) -> bool:
 class TorchRLCheckpoint:
     """Reads the metadata and checks each array's size; the records stay on disk."""
 
+    keeps_generator = True  # false if the buffer is to go on with its own
+
     def __init__(self, path: PathLike) -> None:
         self._root = root = Folder(full_path(path))
         self.settings = root.json(_BUFFER_FILE)
@@ -124,7 +126,7 @@ class TorchRLCheckpoint:
         return [_count(self.settings, name, 0) for name in ("sample_calls", "sampled_items")]
 
     def generator_state(self) -> dict[str, Any] | None:
-        if "rng_state" not in self._root:
+        if "rng_state" not in self._root or not self.keeps_generator:
             return None
         file = self._root.folder("rng_state").tensordict().children["rng_state"]
         if file.shape != torch.Generator().get_state().shape:  # that of an accelerator

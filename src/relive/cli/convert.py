@@ -1,16 +1,17 @@
 """``relive convert``."""
 
 import argparse
-from pathlib import Path
 
-from relive.cli.errors import MISTAKE, CommandError, mistakes, printable
+from relive.cli.errors import MISTAKE, CommandError, mistakes, printable, typed_path
 from relive.cli.progress import busy
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Turn a TorchRL checkpoint or a local Minari dataset into a checkpoint."
     parser.add_argument("source", metavar="SOURCE", help="its folder, or a local Minari id")
-    parser.add_argument("destination", metavar="DESTINATION", type=Path, help="new or empty folder")
+    parser.add_argument(
+        "destination", metavar="DESTINATION", type=typed_path, help="new or empty folder"
+    )
     parser.set_defaults(execute=execute)
 
 

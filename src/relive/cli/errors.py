@@ -1,5 +1,7 @@
 """How a command fails."""
 
+import os
+from pathlib import Path
 from types import TracebackType
 
 FAILED = 1
@@ -28,6 +30,11 @@ class mistakes:
         is_a_handlers = isinstance(error, TimeoutError) and error.errno is None
         if isinstance(error, ValueError | OSError) and not is_a_handlers:
             raise CommandError(str(error), MISTAKE) from error
+
+
+def typed_path(text: str) -> Path:
+    """The shell leaves a `~` as it is in quotes, and after `--option=`."""
+    return Path(os.path.expanduser(text))
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from relive.cli.errors import mistakes, printable
+from relive.cli.errors import mistakes, printable, typed_path
 from relive.cli.progress import tracked
 
 
@@ -14,12 +14,15 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path",
         metavar="PATH",
-        type=Path,
+        type=typed_path,
         help="a checkpoint, a run folder, or the scratch_dir of a buffer, which may be in use",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
-        "--html", metavar="FILE", type=Path, help="also write a page with histograms and frames"
+        "--html",
+        metavar="FILE",
+        type=typed_path,
+        help="also write a page with histograms and frames",
     )
     parser.set_defaults(execute=execute)
 
@@ -33,7 +36,8 @@ def execute(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{page} exists, and only an .html file is replaced")
         if page is not None and not page.parent.is_dir():
             raise ValueError(f"there is no folder {page.parent} for the page")
-        if not (buffers := summarize(arguments.path, tracked)):
+        report = summarize(arguments.path, tracked)
+        if not (buffers := report["buffers"]) and "members" not in report:
             raise ValueError(f"{arguments.path} holds no buffer")
         if page is not None:
             from relive.inspection.page import render
@@ -45,7 +49,10 @@ def execute(arguments: argparse.Namespace) -> None:
         if not arguments.json:
             _print(buffer)
     if arguments.json:
-        print(json.dumps({"buffers": buffers}, allow_nan=False))
+        print(json.dumps(report, allow_nan=False))
+    elif "members" in report:
+        ending = "" if buffers else "; none is a buffer"
+        print(printable(f"members: {', '.join(report['members'])}{ending}"))
 
 
 def _print(buffer: dict[str, Any]) -> None:

@@ -1,15 +1,16 @@
 """``relive verify``."""
 
 import argparse
-from pathlib import Path
 
-from relive.cli.errors import FAILED, CommandError, mistakes, printable
+from relive.cli.errors import FAILED, CommandError, mistakes, printable, typed_path
 from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Check every checksum of a checkpoint, and name each damaged file."
-    parser.add_argument("path", metavar="PATH", type=Path, help="a checkpoint or a run folder")
+    parser.add_argument(
+        "path", metavar="PATH", type=typed_path, help="a checkpoint or a run folder"
+    )
     parser.set_defaults(execute=execute)
 
 

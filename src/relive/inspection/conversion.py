@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import relive
-from relive.checkpoint.folder import MANIFEST
+from relive.checkpoint.folder import full_path
+from relive.checkpoint.folder_writer import is_free
 from relive.checkpoint.torchrl_state import is_torchrl_checkpoint
+from relive.inspection.paths import find_checkpoint, is_run
 
 
 def convert(
@@ -15,9 +17,10 @@ def convert(
 ) -> int:
     """Return the number of records written."""
     _check_free(destination)
-    if (Path(source) / MANIFEST).exists():
-        raise ValueError(f"{source} has a {MANIFEST}: a Relive checkpoint needs no converting")
-    if is_torchrl_checkpoint(source):
+    path, theirs = full_path(source), is_torchrl_checkpoint(source)
+    if not theirs and (find_checkpoint(path) is not None or is_run(path)):
+        raise ValueError(f"{source} is Relive's own: a Relive checkpoint needs no converting")
+    if theirs:
         with busy("reading"):
             buffer = relive.load(source)
     else:
@@ -29,5 +32,5 @@ def convert(
 
 
 def _check_free(destination: Path) -> None:
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
+    if destination.exists() and not (destination.is_dir() and is_free(destination)):
         raise ValueError(f"{destination} is in use; name a new or empty folder")

@@ -4,14 +4,34 @@ import fcntl
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import safetensors
+
 from relive.checkpoint.descriptors import locked
 from relive.checkpoint.folder import CheckpointError, FolderReader
-from relive.inspection.paths import checkpoint_in
+from relive.inspection.paths import POLICY_FILE, checkpoint_in, find_checkpoint, is_run
+
+Track = Callable[[list[str]], Iterable[str]]
 
 
-def find_damage(path: Path, track: Callable[[list[str]], Iterable[str]]) -> tuple[int, list[str]]:
+def find_damage(path: Path, track: Track) -> tuple[int, list[str]]:
     """The number of files checked, and a line for each damaged one. Holds one chunk at a time."""
-    folder = checkpoint_in(path)
+    if not (is_run(path) and (policy := path / POLICY_FILE).exists()):
+        return _of_checkpoint(checkpoint_in(path), track)
+    folder = find_checkpoint(path)
+    files, damage = (0, []) if folder is None else _of_checkpoint(folder, track)
+    return files + 1, damage + _of_policy(policy)
+
+
+def _of_policy(file: Path) -> list[str]:
+    """It has no checksum, so only its header and its length can be checked."""
+    try:
+        safetensors.deserialize(file.read_bytes())
+    except safetensors.SafetensorError as error:
+        return [f"{file} is truncated or damaged: {error}"]
+    return []
+
+
+def _of_checkpoint(folder: Path, track: Track) -> tuple[int, list[str]]:
     with locked(folder, fcntl.LOCK_SH):  # `reading` would stop at the first wrong size
         try:
             reader = FolderReader(folder)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ REWARD: Path = ("next", "reward")
 _RULE = boundaries.unit_rule(boundaries.DONE)
 
 
-@dataclass
+@dataclass(slots=True)
 class _Episode:
     from_its_start: bool
     steps: int = 0
@@ -27,8 +28,7 @@ class Episodes:
     """An episode is whole if both its start and its end are stored. Ids join scattered parts."""
 
     def __init__(self, lanes: int, *, wrapped: bool) -> None:
-        self.lengths: list[int] = []
-        self.returns: list[float] = []
+        self.lengths, self.returns = array("d"), array("d")
         self.known = False  # whether the records say where episodes end
         self._cut, self._wrapped = 0, wrapped
         self._open: dict[tuple[int, int], _Episode] = {}

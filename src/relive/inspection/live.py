@@ -24,19 +24,23 @@ def live_source(directory: Path) -> Source:
     with store.lock:
         ring = store.ring.snapshot()
         states = (state for state in store.states.values() if isinstance(state, Priorities))
-        priorities = next((torch.from_numpy(s.raw[: len(storage)]) for s in states), None)
-        source = Source("buffer", type(storage).__name__, ring, priorities, columns.schema)
+        priorities = next((s.raw[: len(storage)] for s in states), None)
+        source = Source("buffer", type(storage).__name__, ring, None, columns.schema)
         tensors = [*columns.tensors.values()]
         if isinstance(columns, FrameColumns) and columns.schema is not None:
             source.frame_bytes = sum(pool.held_bytes for pool, _ in columns.table.pools)
             for number, (stacks, paths) in enumerate(columns._cameras(columns.schema)):
                 source.decoders |= dict.fromkeys(paths, _frame_decoder(store, number, stacks))
 
+    if priorities is not None:  # copied without the lock, which writers would wait for
+        source.priorities = torch.from_numpy(priorities.copy())
+
     def read(begin: int, end: int) -> list[Tensor]:
         with store.lock:
             return [tensor[begin:end].clone() for tensor in tensors]
 
     step = max(_PIECE_BYTES // max(sum(tensor[0].nbytes for tensor in tensors), 1), 1)
+    source.stamps = lambda begin, end: ring["stamps"][begin:end]
     source.cuts, source.read = list(range(0, source.rows, step)), read
     return source
 

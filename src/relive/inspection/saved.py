@@ -21,11 +21,23 @@ from relive.engine.structure import leaves
 from relive.inspection.source import Source, one_frame
 
 _LENGTH_BITS = 24  # of a frame's reference
+_OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
+_UNUSED = {"items", "compressed", "records", "hooked", "_prefetched", "_transforms"}
 
 
-def saved_sources(folder: FolderReader) -> list[Source]:
-    state = _Outline(folder, allow_pickle=False).page(folder.body["state"])
-    return [_source(folder, name, buffer) for name, buffer in _buffers(state, "")]
+def saved_sources(folder: FolderReader) -> Iterator[Source]:
+    """One at a time. Whatever else the checkpoint holds, such as a model, is not read."""
+    for name, chunk, tree in _buffers(folder.body["state"], "", ""):
+        page = {"chunk": chunk, "value": tree}
+        state = _Outline(folder, allow_pickle=False).page(page)
+        yield _source(folder, name, state if "_storage" in state else {"_storage": state})
+
+
+def member_names(folder: FolderReader) -> list[str] | None:
+    """Those of a group; None for any other checkpoint."""
+    if folder.body["kind"] != "group":
+        return None
+    return [str(name) for name, _ in folder.body["state"]["value"]["dict"]]
 
 
 class _Outline(Decoder):
@@ -36,28 +48,47 @@ class _Outline(Decoder):
             case {"table": table} | {"tensor": {"table": table}}:
                 return table
             case {"tensor": tensor}:
-                return super().decode({"tensor": tensor | {"device": "cpu"}})
-            case dict() if not node.keys() & {"dict", "page", "tuple", "size", "float"}:
+                place = {key: tensor[key] for key in tensor.keys() & _OF_VALUES}
+                return super().decode({"tensor": place})
+            case {"dict": pairs}:
+                wanted = (pair for pair in pairs if type(pair[0]) is str and pair[0] not in _UNUSED)
+                return {key: self.decode(value) for key, value in wanted}
+            case {"tuple": items} | {"size": items}:
+                return tuple(self.decode(items) or ())
+            case {"pages": _} | {"float": _}:
+                return super().decode(node)
+            case dict():
                 return None
         return super().decode(node)
 
 
-def _buffers(state: Any, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if isinstance(state, dict) and {"max_size", "head"} <= state.keys():
-        yield name or "storage", {"_storage": state}
-    elif isinstance(state, dict) and "_storage" in state:
-        yield name or "buffer", state
-    elif isinstance(state, dict | list):
-        for key, child in state.items() if isinstance(state, dict) else enumerate(state):
-            yield from _buffers(child, f"{name}/{key}" if name else str(key).lstrip("_"))
+def _buffers(node: Any, name: str, chunk: str) -> Iterator[tuple[str, str, Any]]:
+    """The name and the encoded state of each buffer or storage, and its page's chunk."""
+    children: list[Any] = []
+    match node:
+        case {"chunk": own, "value": tree} | {"page": {"chunk": own, "value": tree}}:
+            yield from _buffers(tree, name, own)
+        case {"dict": pairs} | {"ordered_dict": [pairs, _]}:
+            keys = {key for key, _ in pairs if type(key) is str}
+            if {"_storage", "_usage"} <= keys:
+                yield name or "buffer", chunk, {"dict": pairs}
+            elif {"max_size", "head", "stamps"} <= keys:
+                yield name or "storage", chunk, {"dict": pairs}
+            else:
+                children = pairs
+        case list():
+            children = list(enumerate(node))
+    for key, child in children:
+        yield from _buffers(child, f"{name}/{key}" if name else str(key).lstrip("_"), chunk)
 
 
 def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
     storage = state["_storage"]
     ring = storage.get("ring", storage)
-    ring = ring | {"stamps": _whole(folder, ring["stamps"])}
+    stamps = ring["stamps"]
     priorities = _whole(folder, state.get("_sampler", {}).get("arrays", {}).get("priorities"))
     source = Source(name, _storage_name(state), ring, priorities)
+    source.stamps = lambda begin, end: _rows(folder, stamps, begin, end)[0]
     if not (fields := storage.get("fields")):
         return source
     source.schema = from_json(storage["schema"])

@@ -23,11 +23,12 @@ class Source:
     name: str
     storage: str
     ring: dict[str, Any]  # as `Ring.snapshot` gives it
-    priorities: Tensor | None
+    priorities: Tensor | None  # a copy, which the reader may overwrite
     schema: Any = None
     cuts: list[int] = field(default_factory=list)  # the rows at which pieces start
     # Rows [begin, end) of each field; of one with frames, their references.
     read: Callable[[int, int], list[Tensor]] = lambda begin, end: []
+    stamps: Callable[[int, int], Tensor] = lambda begin, end: torch.empty(0)  # of those rows
     # For each field with frames, what decodes one record's last frame from its references.
     decoders: dict[Path, Callable[[int], Tensor]] = field(default_factory=dict)
     frame_bytes: int = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_BINS = 32
+_BINS, _BLOCK = 32, 1 << 16
 _SAMPLED_VALUES = 100_000
 
 
@@ -49,20 +50,33 @@ class Values:
         return {"min": low, "max": high, "nan": self._nan, "inf": self._inf, "histogram": counts}
 
 
-def spread_of(values: NDArray[Any]) -> dict[str, Any] | None:
-    """Of the finite values."""
-    if not len(values := values[np.isfinite(values)]):
+def spread_of(values: NDArray[np.float64]) -> dict[str, Any] | None:
+    """Of the finite values. It overwrites `values`, so as to need no copy."""
+    count = 0
+    for block in _blocks(values):
+        finite = block[np.isfinite(block)] + 0  # which makes 0 of -0
+        values[count : count + len(finite)] = finite
+        count += len(finite)
+    if not len(values := values[:count]):
         return None
-    low, tenth, median, ninetieth, high = np.quantile(values, [0, 0.1, 0.5, 0.9, 1]).tolist()
+    mean = math.fsum((block / count).sum() for block in _blocks(values))
+    shares = [0, 0.1, 0.5, 0.9, 1]
+    low, tenth, median, ninetieth, high = np.quantile(values, shares, overwrite_input=True).tolist()
     quantiles = {"min": low, "p10": tenth, "median": median, "p90": ninetieth, "max": high}
-    mean = float((values / len(values)).sum())
     return quantiles | {"mean": mean, "histogram": _histogram(values, low, high)}
 
 
 def _histogram(values: NDArray[Any], low: Any, high: Any) -> list[int]:
     """Equal bins from `low` to `high`; one for each value if those are a few integers."""
     span = high / 2 - low / 2  # halves, which cannot overflow
-    bins = int(2 * span) + 1 if 2 * span < _BINS and (values % 1 == 0).all() else _BINS
-    places = (values / 2 - low / 2) / span * bins if span else np.zeros(len(values))
-    counts: list[int] = np.bincount(places.clip(0, bins - 1).astype(int), minlength=bins).tolist()
-    return counts
+    few = 2 * span < _BINS and all((block % 1 == 0).all() for block in _blocks(values))
+    bins = int(2 * span) + 1 if few else _BINS
+    counts = np.zeros(bins, np.int64)
+    for block in _blocks(values):
+        places = (block / 2 - low / 2) / span * bins if span else np.zeros(len(block))
+        counts += np.bincount(places.clip(0, bins - 1).astype(int), minlength=bins)
+    return [int(count) for count in counts]
+
+
+def _blocks(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    return (values[at : at + _BLOCK] for at in range(0, len(values), _BLOCK))

@@ -23,7 +23,7 @@ from relive.engine.structure import Path, leaves
 from relive.inspection.episodes import REWARD, Episodes
 from relive.inspection.live import live_source
 from relive.inspection.paths import checkpoint_in, live_buffer_in
-from relive.inspection.saved import saved_sources
+from relive.inspection.saved import member_names, saved_sources
 from relive.inspection.source import Source
 from relive.inspection.spreads import Values, spread_of
 
@@ -34,13 +34,15 @@ _PICTURE_COUNT = 8
 _SMALLEST_SIDE = 16
 
 
-def summarize(path: FilePath, track: Track) -> list[dict[str, Any]]:
+def summarize(path: FilePath, track: Track) -> dict[str, Any]:
+    """A report on each of the "buffers"; for a group or a run, the names of its "members" too."""
     if (directory := live_buffer_in(path)) is not None:
         with blaming(directory / FILE_NAME):
             source = live_source(directory)
-        return [_summary(source, track)]
+        return {"buffers": [_summary(source, track)]}
     with reading(checkpoint_in(path)) as folder, blaming(folder.manifest):
-        return [_summary(source, track) for source in saved_sources(folder)]
+        report = {"buffers": [_summary(source, track) for source in saved_sources(folder)]}
+        return report if (names := member_names(folder)) is None else report | {"members": names}
 
 
 def _summary(source: Source, track: Track) -> dict[str, Any]:
@@ -53,9 +55,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         "capacity": capacity,
         "fill": records / capacity,
         "write_count": source.ring["write_count"],
-        "priorities": None
-        if source.priorities is None
-        else spread_of(source.priorities.numpy() + 0),
+        "priorities": None if source.priorities is None else spread_of(source.priorities.numpy()),
     }
     if source.schema is None:
         return report | {"bytes": None, "bytes_plain": None, "fields": [], "episodes": None}
@@ -69,7 +69,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
         values = dict(zip(fields, columns, strict=True))
         row_bytes = sum(column[0].nbytes for column in values.values())
-        episodes.add(values, source.ring["stamps"][begin:end].numpy() & NEW_WRITER != 0)
+        episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
         for path, column in values.items():
             if path not in source.decoders:
                 seen[path].add(column)
@@ -106,8 +106,8 @@ def _episodes(episodes: Episodes, has_rewards: bool) -> dict[str, Any] | None:
     return {
         "whole": len(episodes.lengths),
         "partial": episodes.partial,
-        "lengths": spread_of(np.array(episodes.lengths, np.float64)),
-        "returns": spread_of(np.array(episodes.returns)) if has_rewards else None,
+        "lengths": spread_of(np.asarray(episodes.lengths)),
+        "returns": spread_of(np.asarray(episodes.returns)) if has_rewards else None,
     }
 
 
