@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from typing import Any
 
-from relive.buffers.core import ROLES
+from relive.buffers.core import ROLES, make_part
 from relive.buffers.hindsight import HERReplayBuffer
 from relive.buffers.prioritized import PrioritizedReplayBuffer, TensorDictPrioritizedReplayBuffer
 from relive.buffers.rate_limited import RateLimitedReplayBuffer
@@ -17,13 +18,16 @@ from relive.checkpoint.saves import blaming, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.engine.files import FILE_NAME
+from relive.engine.header import ON_TRIAL, UNWRITTEN
 from relive.engine.priorities import EPS
 from relive.engine.store import Store
 from relive.ensembles.buffer import ReplayBufferEnsemble
+from relive.interrupts import Outcome, all_or_none
 from relive.parts import Binding, Part
 from relive.recipes import arguments_in, constructor_arguments, from_recipe, is_built_in
 from relive.samplers.base import Sampler
 from relive.samplers.prioritized import PrioritizedSampler
+from relive.storages.base import Storage
 from relive.storages.reopen import reopen_storage
 from relive.storages.tensors import LazyTensorStorage
 from relive.writers.max_value import TensorDictMaxValueWriter
@@ -54,6 +58,32 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
     A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
     uniformly, or by priority if it has priorities.
     """
+    with all_or_none() as outcome:
+        for name in ("storage", "online_storage"):
+            if options.get(name) is not None:
+                options[name] = _on_trial(make_part(name, options[name], Storage), outcome)
+        return _load(path, allow_pickle, options)
+
+
+def _on_trial(storage: Storage, outcome: Outcome) -> Storage:
+    """If the load fails, a new file counts as never used, and so stands in the way of no retry."""
+    store = getattr(storage, "_engine", None)
+    if store is not None and store.arena.memory.on_disk:
+        with store.lock:
+            if store.arena.words[UNWRITTEN] and "recipe" not in store.arena.meta:
+                outcome.if_failed(_disown, store)
+    return storage
+
+
+def _disown(store: Store) -> None:
+    with store.lock:
+        if "recipe" in store.arena.meta:
+            with store.change():
+                del store.arena.meta["recipe"]
+        store.arena.words[UNWRITTEN], store.arena.words[ON_TRIAL] = 1, os.getpid()
+
+
+def _load(path: PathLike, allow_pickle: bool, options: dict[str, Any]) -> Any:
     if is_torchrl_checkpoint(path):
         with blaming(path):
             return _load_torchrl(TorchRLCheckpoint(path), options)
@@ -257,7 +287,7 @@ def _warn_of_missing_code(recipe: dict[str, Any], options: dict[str, Any]) -> No
     for name in recipe["code"]:
         if name not in options and f"{name}_factory" not in options:
             message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
-            warnings.warn(message, stacklevel=5)
+            warnings.warn(message, stacklevel=6)
 
 
 def _take_up(part: Any, recipe: dict[str, Any], store: Store | None) -> None:

@@ -1,5 +1,6 @@
 """An exception at any line of a save or load leaves the old state or the new, and nothing held."""
 
+import contextlib
 import fcntl
 import itertools
 import os
@@ -9,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import assert_same, steps
+from helpers import assert_same, priorities_of, steps
 from interrupting import sweep
 
 import relive
@@ -73,6 +74,48 @@ def test_a_load(tmp_path):
         filled(2).dumps(tmp_path)
 
     sweep(lambda: None, lambda _: relive.load(tmp_path), check)
+
+
+def test_a_load_onto_disk_can_be_tried_again(tmp_path):
+    filled(2).dumps(saved := tmp_path / "saved")
+    folders = folders_in(tmp_path)
+
+    def load(folder):
+        relive.load(saved, storage=lambda: relive.LazyMemmapStorage(40, scratch_dir=folder))
+
+    def check(folder):
+        with contextlib.suppress(FileExistsError):  # if the exception came once the load was whole
+            load(folder)
+        assert relive.attach(folder)["id"].tolist() == [0, 1]
+
+    sweep(lambda: next(folders), load, check)
+
+
+@pytest.mark.parametrize("same_storage", [False, True])
+def test_a_refused_load_onto_disk_can_be_tried_again(tmp_path, same_storage):
+    def on_disk():
+        return relive.LazyMemmapStorage(40, scratch_dir=tmp_path / "disk")
+
+    filled(2).dumps(saved := tmp_path / "saved")
+    storage = on_disk()
+    with pytest.raises(relive.CheckpointError) as kept:
+        relive.load(saved, storage=storage, sampler=relive.RandomSampler())
+    loaded = relive.load(saved, storage=storage if same_storage else on_disk())
+    loaded.update_priority([0, 1], [3.0, 4.0])
+    assert priorities_of(relive.attach(tmp_path / "disk")) == [3, 4]
+    with pytest.raises(FileExistsError):
+        on_disk()
+    assert "priorities" in str(kept.value)
+
+
+def test_attaching(tmp_path):
+    filled(2, storage=lambda size: relive.LazyMemmapStorage(size, scratch_dir=tmp_path))
+
+    def check(_):
+        buffer = relive.attach(tmp_path)
+        assert (buffer["id"].tolist(), priorities_of(buffer)) == ([0, 1], [1, 1])
+
+    sweep(lambda: None, lambda _: relive.attach(tmp_path), check)
 
 
 @pytest.mark.parametrize("stored", [0, 2])

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+
 from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.saves import Checkpointed, Save
+from relive.engine.ambient import ordinary_tensors
+from relive.engine.structure import map_tensors
 from relive.interrupts import always, finish
 
 
@@ -40,7 +45,7 @@ class CheckpointGroup(Checkpointed):
         return {name: _copy_of_state(member) for name, member in self._members.items()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restore(state_dict, lambda member: member.load_state_dict)
+        self._restore(state_dict, _take_state)
 
     def _bytes_of_rows(self) -> int:
         ours = (member for member in self._members.values() if isinstance(member, Checkpointed))
@@ -54,12 +59,10 @@ class CheckpointGroup(Checkpointed):
         save.encode(self._role, states)
 
     def _load(self, state: dict[str, Any]) -> None:
-        self._restore(
-            state, lambda m: m._load if isinstance(m, Checkpointed) else m.load_state_dict
-        )
+        self._restore(state, _take_saved)
 
-    def _restore(self, states: dict[str, Any], loader: Callable[[Any], Any]) -> None:
-        if odd := sorted(states.keys() ^ self._members.keys()):
+    def _restore(self, states: dict[str, Any], take: Callable[[Any, Any], None]) -> None:
+        if odd := sorted(states.keys() ^ self._members.keys(), key=str):
             where = "saved state" if odd[0] in states else "group"
             raise ValueError(f"only the {where} has a member {odd[0]!r}")
         order = sorted(self._members, key=lambda name: _is_costly_to_copy(self._members[name]))
@@ -72,7 +75,7 @@ class CheckpointGroup(Checkpointed):
             """Repeated after an interruption, which leaves unknown whether `last` is new."""
             try:
                 if last is not None and not outcome:
-                    loader(self._members[last])(_copy_of_containers(states[last]))
+                    take(self._members[last], _copy_of_containers(states[last]))
             except Exception as error:
                 if not is_refusal(error):
                     raise
@@ -85,7 +88,7 @@ class CheckpointGroup(Checkpointed):
             for name in order:
                 member = self._members[name]
                 before.append((member, _copy_of_state(member)))
-                loader(member)(states[name])
+                take(member, states[name])
             finish(conclude)
             if outcome[0] is not None:
                 raise outcome[0]
@@ -93,7 +96,31 @@ class CheckpointGroup(Checkpointed):
 
 def _put_back(before: list[tuple[Any, Any]]) -> None:
     for member, state in before:
-        member.load_state_dict(state)
+        _take_state(member, state)
+
+
+def _take_saved(member: Any, state: Any) -> None:
+    if isinstance(member, Checkpointed):
+        member._load(state)
+    else:
+        _take_state(member, state)
+
+
+def _take_state(member: Any, state: Any) -> None:
+    """Outside inference mode, so that the member can go on learning; unless it was made there."""
+    if torch.is_inference_mode_enabled() and not _has_our_state(member):
+        marks: list[bool] = []
+        map_tensors(member.state_dict(), functools.partial(_note_if_inference, marks))
+        if not any(marks):
+            with ordinary_tensors():
+                member.load_state_dict(state)
+            return
+    member.load_state_dict(state)
+
+
+def _note_if_inference(marks: list[bool], tensor: torch.Tensor) -> torch.Tensor:
+    marks.append(tensor.is_inference())
+    return tensor
 
 
 def _has_our_state(member: Any) -> bool:
@@ -113,7 +140,8 @@ def _is_costly_to_copy(member: Any) -> bool:
 
 def _copy_of_state(member: Any) -> Any:
     state = member.state_dict()
-    return state if _has_our_state(member) else copy.deepcopy(state)
+    with ordinary_tensors():
+        return state if _has_our_state(member) else copy.deepcopy(state)
 
 
 def _copy_of_containers(state: Any, depth: int = 4) -> Any:

@@ -16,6 +16,7 @@ from relive.checkpoint.folder_writer import FolderWriter, writing
 from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
+from relive.engine.ambient import ordinary_tensors
 from relive.engine.frame_columns import FrameColumns
 from relive.engine.store import Store
 from relive.interrupts import contextmanager
@@ -119,7 +120,9 @@ def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
     with reading(path) as folder, blaming(folder.manifest):
         if folder.body["kind"] != kind:
             raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
-        yield Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
+        with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
+            state = Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
+        yield state
 
 
 @contextmanager
