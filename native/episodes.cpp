@@ -11,10 +11,10 @@ namespace {
 // One entry of every record, as bytes.
 struct Entry {
   const char* base;
-  int64_t stride, bytes, item;
+  int64_t stride, bytes, item, group;
   bool has_sign;
 
-  Entry(nb::handle tensor, int64_t capacity) {
+  Entry(nb::handle tensor, int64_t capacity, int64_t group = 0) : group(group) {
     View view;
     if (!borrow(tensor, view) || view.shape.ndim < 1 || view.shape.sizes[0] != capacity || !view.is_dense_from(1))
       throw std::runtime_error("a stored tensor is no longer a dense CPU tensor");
@@ -23,24 +23,55 @@ struct Entry {
     has_sign = view.type.code == dlpack::kFloat || view.type.code == dlpack::kBfloat;
   }
 
-  bool is_set(int64_t slot) const {
-    const char* value = base + slot * stride;
-    if (bytes == 1) return *value;
-    for (int64_t i = 0; i < bytes; ++i)
-      if (has_sign && (i + 1) % item == 0 ? value[i] & 0x7f : value[i]) return true;  // -0.0 is not set
+  int64_t agents() const { return bytes / item; }
+  bool is_set(int64_t slot, int64_t agent) const {
+    const char* value = base + slot * stride + agent * item;
+    if (item == 1) return *value;
+    for (int64_t i = 0; i < item; ++i)
+      if (has_sign && i + 1 == item ? value[i] & 0x7f : value[i]) return true;  // -0.0 is not set
     return false;
   }
   bool differs(int64_t a, int64_t b) const { return std::memcmp(base + a * stride, base + b * stride, bytes); }
 };
 
+// `engine/boundaries.py` says how flags form groups. Those with negative numbers are teams.
 struct Boundaries {
   std::vector<Entry> ids, ends;
+  bool has_agents = false;
 
   bool between(int64_t slot, int64_t next) const {
-    for (const Entry& end : ends)
-      if (end.is_set(slot)) return true;
+    if (has_agents) {
+      if (all_are_done(slot)) return true;
+    } else {
+      for (const Entry& end : ends)
+        if (end.is_set(slot, 0)) return true;
+    }
     for (const Entry& id : ids)
       if (id.differs(slot, next)) return true;
+    return false;
+  }
+
+ private:
+  bool all_are_done(int64_t slot) const {
+    bool has_teams = false, a_team_goes_on = false;
+    for (const Entry& end : ends) {
+      bool done = group_is_done(end.group, slot);
+      if (done && end.group >= 0) return true;
+      if (end.group < 0) has_teams = true, a_team_goes_on |= !done;
+    }
+    return has_teams && !a_team_goes_on;
+  }
+
+  bool group_is_done(int64_t group, int64_t slot) const {
+    for (const Entry& end : ends) {
+      if (end.group != group) continue;
+      int64_t agents = end.agents(), agent = 0;
+      auto has_flag = [&](const Entry& flag) {
+        return flag.group == group && flag.agents() == agents && flag.is_set(slot, agent);
+      };
+      while (agent < agents && std::any_of(ends.begin(), ends.end(), has_flag)) ++agent;
+      if (agents && agent == agents) return true;
+    }
     return false;
   }
 };
@@ -48,24 +79,25 @@ struct Boundaries {
 class Episodes : public Runs {
  public:
   // `ages` counts the steps of its episode that came before each slot's, evicted ones included.
-  // An episode ends at a set flag in `ends`, a change in `ids`, or a break in the stamps.
+  // An episode ends where `ends` are set, at a change in `ids`, or at a break in the stamps.
   Episodes(Array<int32_t> lengths, Array<uint64_t> words, Array<int32_t> ages, Array<int64_t> counters,
-           Array<int64_t> stamps, int64_t lanes, nb::list ids, nb::list ends)
+           Array<int64_t> stamps, int64_t lanes, nb::list ids, nb::list ends, std::vector<int64_t> groups)
       : Runs(lengths, words), age_array_(ages), counter_array_(counters), stamps_(stamps), ids_(ids), ends_(ends),
-        ages_(ages.data()), ring_(reinterpret_cast<const Counters*>(counters.data())), rows_(stamps.size()),
-        lanes_(lanes) {
+        groups_(groups), ages_(ages.data()), ring_(reinterpret_cast<const Counters*>(counters.data())),
+        rows_(stamps.size()), lanes_(lanes) {
     if (lanes < 1 || rows_ * lanes != capacity_ || ages.size() != lengths.size() || counters.nbytes() != sizeof(Counters))
       throw std::invalid_argument("the episode arrays have the wrong size");
   }
 
-  void rebuild() {
+  // These two return whether they ended an episode only because its writer changed.
+  bool rebuild() {
     clear(ring_->touched * lanes_);
-    index_from(tail(), /*evicting=*/false);
+    return index_from(tail(), /*evicting=*/false);
   }
 
-  void appended(int64_t rows) {
+  bool appended(int64_t rows) {
     if (rows >= rows_ || rows > ring_->head) return rebuild();
-    index_from(ring_->head - rows, /*evicting=*/true);
+    return index_from(ring_->head - rows, /*evicting=*/true);
   }
 
   // Whether the index still says what the records do about where these slots' episodes start.
@@ -154,7 +186,10 @@ class Episodes : public Runs {
   Boundaries look() const {
     Boundaries boundaries;
     for (nb::handle tensor : ids_) boundaries.ids.emplace_back(tensor, capacity_);
-    for (nb::handle tensor : ends_) boundaries.ends.emplace_back(tensor, capacity_);
+    for (nb::handle tensor : ends_) {
+      const Entry& end = boundaries.ends.emplace_back(tensor, capacity_, groups_.at(boundaries.ends.size()));
+      boundaries.has_agents |= end.bytes != end.item || end.group < 0;
+    }
     return boundaries;
   }
 
@@ -170,8 +205,9 @@ class Episodes : public Runs {
     return {first, offset, std::clamp<int64_t>(lengths_[first] - offset, 1, rows_ - offset)};
   }
 
-  void index_from(int64_t begin, bool evicting) {
+  bool index_from(int64_t begin, bool evicting) {
     Boundaries boundaries = look();
+    bool was_cut = false;
     for (int64_t step = begin, row = rows_ ? begin % rows_ : 0; step < ring_->head && rows_; ++step) {
       int64_t older = evicting ? std::min(step, rows_ - 1) : step - begin;
       for (int64_t slot = row * lanes_; slot < (row + 1) * lanes_; ++slot) {
@@ -180,12 +216,14 @@ class Episodes : public Runs {
           if (length > 1) set_length(moved(slot, 1), length - 1);
         }
         bool is_first = older == 0 || starts(boundaries, row, slot);
+        if (is_first && older) was_cut |= !boundaries.between(moved(slot, -1), slot);
         ages_[slot] = is_first ? 0 : std::clamp(ages_[moved(slot, -1)], 0, INT32_MAX - 1) + 1;
         int64_t offset = std::min<int64_t>(ages_[slot], older);
         set_length(moved(slot, -offset), static_cast<int32_t>(offset + 1));
       }
       if (++row == rows_) row = 0;
     }
+    return was_cut;
   }
 
   // Moves `cursor` to where the lane's next window starts, and tells whether that is whole yet.
@@ -210,6 +248,7 @@ class Episodes : public Runs {
   Array<int32_t> age_array_;
   Array<int64_t> counter_array_, stamps_;
   nb::list ids_, ends_;
+  std::vector<int64_t> groups_;
   int32_t* ages_;
   const Counters* ring_;
   int64_t rows_, lanes_;
@@ -235,7 +274,7 @@ void bind_episodes(nb::module_& module) {
       .def("lay_out", &Runs::lay_out);
   nb::class_<Episodes, Runs>(module, "Episodes")
       .def(nb::init<Array<int32_t>, Array<uint64_t>, Array<int32_t>, Array<int64_t>, Array<int64_t>, int64_t,
-                    nb::list, nb::list>())
+                    nb::list, nb::list, std::vector<int64_t>>())
       .def("rebuild", &Episodes::rebuild)
       .def("appended", &Episodes::appended)
       .def("agrees", &Episodes::agrees)

@@ -133,6 +133,9 @@ nb::object ravel(nb::handle coordinate_array, const std::vector<int64_t>& shape)
   });
 }
 
+// As in `engine/ring.py`.
+constexpr int64_t kNobody = -1, kInterleaved = 1, kTakingTurns = 2;
+
 // Names the calling thread of this process, and no other anywhere.
 thread_local int64_t writer_name = 0;
 
@@ -161,7 +164,9 @@ class Ring {
     words_->next_written = words_->written + writes;
     words_->appended = appended;
     words_->next_writer = appended ? this_writer() : head ? words_->writer : 0;
-    words_->next_breaks = appended && words_->writer && words_->writer != words_->next_writer;
+    bool changes = appended && words_->writer && words_->writer != words_->next_writer;
+    bool may_go_on = words_->writer != kNobody && words_->many_writers != kInterleaved;
+    words_->next_breaks = !changes ? 0 : may_go_on ? kTakingTurns : kInterleaved;
   }
 
   int64_t first_appended() const { return (words_->next_head - words_->appended) % period_; }
@@ -175,7 +180,7 @@ class Ring {
       for (int64_t row = first; row < first + run; ++row) stamps[row] = (stamps[row] & ~kBreak) + 1;
     }
     if (words_->next_breaks && words_->appended <= rows_) stamps[first_appended()] |= kBreak;
-    words_->many_writers |= words_->next_breaks;
+    if (words_->next_breaks) words_->many_writers = kInterleaved;  // until the records show otherwise
     words_->writer = words_->next_writer;
     words_->touched = std::max(words_->touched, std::min(words_->next_head, period_));
     words_->head = words_->next_head;

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import operator
-from functools import cached_property
+from contextlib import nullcontext
+from functools import cache, cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -44,6 +45,45 @@ def describe_part(part: object) -> str:
     return f"{type(part).__name__}({arguments})"
 
 
+def setting(*, replaces: str | None = None, fixed: bool = False) -> Any:
+    """Declares an attribute of a part that takes effect when it is assigned, or else raises.
+
+    Any value but None unsets the setting that this one `replaces`. A `fixed` one always raises.
+    """
+    return _Setting(replaces, fixed)
+
+
+class _Setting:
+    """It has no `__get__`, so reading one runs no Python code."""
+
+    def __init__(self, replaces: str | None, fixed: bool) -> None:
+        self._replaces, self._fixed = replaces, fixed
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, part: Part, value: Any) -> None:
+        own, name = vars(part), self._name
+        kind: type = type(part)
+        if not own.keys() >= _settings_of(kind):  # it is still being constructed
+            own[name] = value
+        elif type(value) is type(own[name]) in (bool, int, str) and value == own[name]:
+            pass
+        elif self._fixed and value is not own[name]:
+            raise AttributeError(
+                f"{name} cannot change; make another {kind.__name__} with the new value"
+            )
+        elif self._replaces and value is not None:
+            part._reconfigure({name: value, self._replaces: None})
+        else:
+            part._reconfigure({name: value})
+
+
+@cache
+def _settings_of(cls: type) -> frozenset[str]:
+    return frozenset(n for n in dir(cls) if isinstance(inspect.getattr_static(cls, n), _Setting))
+
+
 class Binding:
     """Where one part's state lives. `idle` marks a store that exists only for that."""
 
@@ -56,7 +96,7 @@ class Binding:
 
 
 class Part(Checkpointed):
-    """Fixed configuration, plus the arrays of an optional `State`.
+    """Settings, plus the arrays of an optional `State`.
 
     The state lives in the store of the storage that the part serves, and moves with it.
     """
@@ -95,6 +135,32 @@ class Part(Checkpointed):
             type(self), constructor_arguments(self) if is_built_in(type(self)) else {}, state
         )
 
+    def _settle(self) -> None:
+        """Check the settings, and compute what follows from them. It assigns none of them."""
+
+    def _normalize(self, **settings: Any) -> None:
+        """For `_settle`: keep these values in place of the equal ones that were given."""
+        vars(self).update(settings)
+
+    def _reconfigure(self, settings: dict[str, Any]) -> None:
+        """Take up new settings, all or none, and index the records anew if they call for it."""
+        own, binding = vars(self), self._binding
+        with nullcontext() if binding is None else binding.store.lock:
+            before, config = dict(own), None if binding is None else self._state_config()
+            try:
+                own.update(settings)
+                self._settle()
+                if binding is not None and self._state_config() != config:
+                    if binding.store.shared and not self._shares_state:
+                        raise AttributeError(
+                            f"{next(iter(settings))} cannot change in a shared or disk-backed "
+                            f"buffer, whose {self._role} has one index for all processes"
+                        )
+                    self._bind_anew(binding.store, idle=binding.idle)
+            except BaseException:
+                own.update(before)
+                raise
+
     def _state_config(self) -> dict[str, Any]:
         return {}
 
@@ -103,9 +169,12 @@ class Part(Checkpointed):
 
     def _bind(self, store: Store, *, idle: bool = False) -> None:
         old = self._binding
-        if self._state_type is None or (old is not None and old.store is store):
-            return
-        kind, config = self._state_type, self._state_config()
+        if self._state_type is not None and (old is None or old.store is not store):
+            self._bind_anew(store, idle=idle)
+
+    def _bind_anew(self, store: Store, *, idle: bool) -> None:
+        assert self._state_type is not None
+        old, kind, config = self._binding, self._state_type, self._state_config()
         if self._shares_state:
             name = store.find_state(kind, config) or store.add_state(kind, config)
         else:

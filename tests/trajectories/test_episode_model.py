@@ -14,7 +14,9 @@ from tensordict import TensorDict
 import relive
 
 GAMMA = 0.5
-pytestmark = pytest.mark.filterwarnings("ignore:some slices were cut short")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:some slices were cut short", "ignore:another thread"
+)
 
 
 class Model:

@@ -115,6 +115,7 @@ def test_workers_never_join_the_chunks_of_two_actors(way):
 
 
 @pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.filterwarnings("ignore:another thread")
 def test_a_change_of_process_ends_an_episode(saved, tmp_path):
     buffer = make("slices", shared=True)
     buffer.extend(chunk(0, 3))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.engine.structure import NestedKey
+from relive.parts import setting
 from relive.units.hindsight import Hindsight
 
 
@@ -16,7 +17,8 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     """Gives the first `int(batch_size * her_ratio)` records of a batch a goal that was achieved.
 
     The goal is replaced under "next" too, and `reward_fn` gives the new rewards from those
-    records. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
+    records. A goal is a tensor, or a dict of them at any depth, with the same keys as what was
+    achieved. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
 
     Args:
         strategy: the goal is what was achieved at a step from this one to the episode's end
@@ -32,6 +34,13 @@ class HERReplayBuffer(TensorDictReplayBuffer):
         *TensorDictReplayBuffer._saved_options,
         *("her_ratio", "strategy", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
     )
+    reward_fn: Callable[[Any], Tensor] = setting()
+    her_ratio: float = setting()
+    strategy: str = setting()
+    goal_key: NestedKey = setting()
+    achieved_goal_key: NestedKey = setting()
+    reward_key: NestedKey = setting()
+    end_key: NestedKey = setting()
 
     def __init__(
         self,
@@ -50,10 +59,18 @@ class HERReplayBuffer(TensorDictReplayBuffer):
         self.reward_fn, self.her_ratio, self.strategy = reward_fn, her_ratio, strategy
         self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
         self.reward_key, self.end_key = reward_key, end_key
-        unit = Hindsight(
-            reward_fn, her_ratio, strategy, (goal_key, achieved_goal_key, reward_key, end_key)
-        )
-        super().__init__(sample_unit=unit, **options)
+        super().__init__(sample_unit=self._new_unit(), **options)
+
+    def _new_unit(self) -> Hindsight:
+        keys = self.goal_key, self.achieved_goal_key, self.reward_key, self.end_key
+        return Hindsight(self.reward_fn, self.her_ratio, self.strategy, keys)
+
+    def _settle(self) -> None:
+        unit = self._new_unit()
+        if "_engine" in vars(self):
+            unit._seeds = self._seeds
+            unit._bind(self._engine)
+            self._unit = unit
 
     def _recipe(self) -> dict[str, Any]:
         return super()._recipe() | {"sample_unit": None}

@@ -1,13 +1,20 @@
-"""Which entries of the records tell where episodes end."""
+"""Which entries of the records tell where episodes end.
+
+A flag may have a value for each agent. Flags under one parent key are a *group*, which is done
+once each of its agents has one of them set; that ends the episode. But groups that lie side by side
+with flags of the same name are *teams*, and the episode goes on until all of those are done.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import torch
 import xxhash
+from numpy.typing import NDArray
 from tensordict import is_non_tensor
 from torch import Tensor
 
@@ -15,6 +22,10 @@ from relive.engine.structure import NestedKey, Path, as_path, describe
 
 DONE: Path = ("next", "done")
 USUAL_IDS: tuple[Path, ...] = (("collector", "traj_ids"), ("episode",))
+SPARE_ID = 0x3A9F_27C4_51E8_D06B  # stands for the one int64 that an index keeps for itself
+_FLAGS = ("done", "terminated", "truncated")
+
+Flags = NDArray[np.bool_]
 
 
 class MissingKey(KeyError, RuntimeError):
@@ -40,12 +51,44 @@ def rule(
 
 
 def unit_rule(done_key: NestedKey | None, option: str = "done_key") -> dict[str, Any]:
-    """Every sign of an end: `done_key`, the flags beside it, and ids. With None, no sign."""
+    """Every sign of an end: `done_key`, the flags around it, and ids. With None, no sign."""
     if done_key is None:
         return rule([], [], ids_suffice=False, hint="")
-    done = as_path(done_key)
-    ends = dict.fromkeys([done, sibling(done, "terminated"), sibling(done, "truncated")])
+    ends = flags_around(as_path(done_key))
     return rule(USUAL_IDS, ends, ids_suffice=False, hint=f"store one, or set {option}")
+
+
+def flags_around(done: Path) -> list[Path]:
+    """`done`, the other flags beside it, and those of the groups that enclose its own."""
+    beside = [sibling(done, name) for name in _FLAGS[1:]]
+    above = [(*done[:depth], name) for depth in range(1, len(done) - 1) for name in _FLAGS]
+    return list(dict.fromkeys([done, *beside, *above]))
+
+
+def teams_of(flags: Collection[Path]) -> set[Path]:
+    """The parent keys of those flags that are a team's."""
+    inner = [path for path in flags if path[:-1] not in ((), ("next",))]
+    return {
+        path[:-1]
+        for path, other in permutations(inner, 2)
+        if path[:-2] == other[:-2] and path[-1] == other[-1] and path != other
+    }
+
+
+def group_numbers(flags: Sequence[Path]) -> list[int]:
+    """For the native index, the number of each flag's group; a team's is negative."""
+    parents, teams = [path[:-1] for path in flags], teams_of(flags)
+    return [~parents.index(each) if each in teams else parents.index(each) for each in parents]
+
+
+def has_agents(flags: dict[Path, Any]) -> bool:
+    """Whether an agent can be done before its episode is, given the flags of some records."""
+    stored = {path: values for path, values in flags.items() if is_stored(values)}
+    return bool(teams_of(stored)) or any(
+        len(_plain(value)) > 1
+        for values in stored.values()
+        for value in (values if isinstance(values, list) else values[:1])
+    )
 
 
 def sibling(path: Path, name: str) -> Path:
@@ -74,29 +117,65 @@ def signs(
     config: dict[str, Any], entries: dict[Path, Any], count: int
 ) -> tuple[Tensor, Tensor, bool]:
     """Each record's id and end flag, and whether any had either. Records in a list may differ."""
-    ids, has_id = torch.zeros(count, dtype=torch.int64), torch.zeros(count, dtype=torch.bool)
+    ids, has_id = np.zeros(count, np.int64), np.zeros(count, bool)
     for path in map(tuple, config["ids"]):
         if (values := entries[path]) is not None:
             first = _present(values, count) & ~has_id
-            ids, has_id = torch.where(first, as_ids(values), ids), has_id | first
-    ends, known = torch.zeros(count, dtype=torch.bool), bool(has_id.any())
-    for path in map(tuple, config["ends"]):
-        if (values := entries[path]) is not None:
-            ends |= _as_flags(values)
-            known |= bool(_present(values, count).any())
-    return ids, ends & ~has_id if config["ids_suffice"] else ends, known
+            ids, has_id = np.where(first, as_ids(values).numpy(), ids), has_id | first
+    flags = {path: entries[path] for path in map(tuple, config["ends"])}
+    flags = {path: values for path, values in flags.items() if is_stored(values)}
+    ends = _all_done(flags, count)
+    if config["ids_suffice"]:
+        ends &= ~has_id
+    return torch.from_numpy(ids), torch.from_numpy(ends), bool(flags or has_id.any())
 
 
-def _present(values: Any, count: int) -> Tensor:
-    return torch.tensor(
-        [value is not None for value in values] if isinstance(values, list) else [True] * count
-    )
-
-
-def _as_flags(values: Any) -> Tensor:
+def is_stored(values: Any) -> bool:
     if isinstance(values, list):
-        return torch.tensor([any(_plain(value)) for value in values], dtype=torch.bool)
-    return (torch.as_tensor(values) != 0).reshape(len(values), -1).any(1).cpu()
+        return any(value is not None for value in values)
+    return values is not None
+
+
+def _present(values: Any, count: int) -> Flags:
+    if isinstance(values, list):
+        return np.array([value is not None for value in values], bool)
+    return np.ones(count, bool)
+
+
+def _all_done(flags: dict[Path, Any], count: int) -> Flags:
+    ends, teams = np.zeros(count, bool), teams_of(flags)
+    teams_done = np.full(count, bool(teams))
+    for parent in {path[:-1] for path in flags}:
+        done = _group_done([values for path, values in flags.items() if path[:-1] == parent], count)
+        if parent in teams:
+            teams_done &= done
+        else:
+            ends |= done
+    ends |= teams_done
+    return ends
+
+
+def _group_done(flags: list[Any], count: int) -> Flags:
+    if any(isinstance(values, list) for values in flags):
+        return np.array([_record_done(own) for own in zip(*flags, strict=True)], bool)
+    by_agents: dict[int, Flags] = {}
+    for values in flags:
+        table = (
+            (values != 0).cpu().numpy() if isinstance(values, Tensor) else np.asarray(values) != 0
+        )
+        if table.size:
+            table = table.reshape(count, -1)
+            by_agents[table.shape[1]] = table | by_agents.get(table.shape[1], False)
+    done = np.zeros(count, bool)
+    for table in by_agents.values():
+        done |= table.all(1)
+    return done
+
+
+def _record_done(flags: Iterable[Any]) -> bool:
+    rows = [row for row in map(_plain, flags) if row]
+    alike = ([row for row in rows if len(row) == agents] for agents in set(map(len, rows)))
+    return any(all(map(any, zip(*same, strict=True))) for same in alike)
 
 
 def as_ids(values: Any) -> Tensor:
@@ -107,7 +186,12 @@ def as_ids(values: Any) -> Tensor:
         and not values.is_floating_point()
     ):
         return values.reshape(-1).to("cpu", torch.int64).contiguous()
-    return torch.from_numpy(np.array([_as_id(_plain(value)) for value in values], np.int64))
+    plain = [_plain(value) for value in values]
+    if isinstance(values, list):  # whose records may spell one number in several ways
+        plain = [
+            [int(v) if isinstance(v, float) and v.is_integer() else v for v in p] for p in plain
+        ]
+    return torch.from_numpy(np.array([_as_id(each) for each in plain], np.int64))
 
 
 def _as_id(plain: list[Any]) -> int:

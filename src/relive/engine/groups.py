@@ -15,6 +15,7 @@ from torch import Tensor
 
 from relive.engine.boundaries import MissingKey
 from relive.engine.convert import to_scores
+from relive.engine.devices import CPU
 from relive.engine.faults import unless_faulty
 from relive.engine.state import State
 from relive.engine.structure import Path, describe
@@ -206,14 +207,14 @@ class Grouped(State, ABC):
         self.groups.clear()
         self._is_indexed[: self.ring.touched_slots] = False
         if self.columns.readable:
-            self.patched(torch.arange(self.ring.stored()))
+            self.patched(torch.arange(self.ring.stored(), device=CPU))
 
     def require_readable(self) -> None:
         """Raise, naming the cause, if a stored record could not be indexed."""
         (key,), _, slot = self.records.at(np.zeros(1, np.int64))
         if key != UNREADABLE:
             return
-        slots = torch.tensor(slot)
+        slots = torch.tensor(slot, device=CPU)
         if self._read(slots)[0][0] != UNREADABLE:  # a later write added the field, as zeros
             self.update(self.rebuild)
             self.require_readable()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from relive import _native
+from relive.engine.devices import CPU
 from relive.engine.state import State
 
 ALPHA, BETA, EPS, HIGHEST = range(4)  # words of `Priorities.settings`
@@ -55,7 +56,7 @@ class Priorities(State):
             self._track(slots[slots >= 0])
 
     def set_alpha(self, alpha: float) -> None:
-        self.check_values(torch.tensor([self.settings[HIGHEST]], dtype=torch.float64), alpha)
+        self.check_values(torch.from_numpy(np.array([self.settings[HIGHEST]])), alpha)
         self.settings[ALPHA] = alpha  # type: ignore[call-overload]
         self.tree.rebuild(self.ring.stored(), self.ring.touched_slots)
 
@@ -70,7 +71,7 @@ class Priorities(State):
     def replaced(self, slots: Tensor) -> None:
         if self._negated is not None:  # the evicted records no longer count
             self._negated.update(slots, np.array(np.nan))
-        self.assign(slots, torch.tensor(self.default, dtype=torch.float64))
+        self.assign(slots, torch.from_numpy(np.array(self.default)))
 
     def cleared(self) -> None:
         self.settings[HIGHEST] = 1.0  # type: ignore[call-overload]
@@ -81,7 +82,7 @@ class Priorities(State):
         self.tree.rebuild(stored, touched)
         if self._negated is not None:
             self._negated.update(np.arange(stored, touched), np.array(np.nan))
-            self._track(torch.arange(stored))
+            self._track(torch.arange(stored, device=CPU))
         if new_slots is not None:
             Priorities.replaced(self, new_slots)
 

@@ -24,10 +24,12 @@ EDITS = 3  # counts the changes that are not appends
 CLEARS = 4  # counts the times that all records went at once
 VIEWED = 5  # whether users ever had a writable view of the records
 WRITER = 6  # names the thread that appended last; with 0, whoever is next continues its steps
-MANY_WRITERS = 7  # whether that ever changed
+MANY_WRITERS = 7  # once that has changed, INTERLEAVED or TAKING_TURNS
 APPENDED = 8  # the rows that the write under way appends; `plan` keeps its other effects after it
+HAND_OVER = 12  # if that write changes the writer: TAKING_TURNS if it may go on with an episode
 _WORDS = 13
-NOBODY = -1
+NOBODY, SOMEBODY = -1, -2  # as WRITER: the next write is another's; after NOBODY it never goes on
+INTERLEAVED, TAKING_TURNS = 1, 2  # whether a writer may have broken into another's episode, or not
 NEW_WRITER = 1 << 62  # in a row's stamp: another writer appended the row before it
 
 Moment = tuple[int, int, int]  # HEAD, EDITS and CLEARS
@@ -86,7 +88,7 @@ class Ring(_native.Ring):
         # Appends that reach into a range of rows cover its first row, or start inside it.
         first_written = moment[0] % self.period
         row = first_written if begin <= first_written < end else begin
-        return self.changed_since(moment, torch.tensor([row * self.lanes]))
+        return self.changed_since(moment, self.slots_from(row % self.period, 1))
 
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)
@@ -113,6 +115,8 @@ class Ring(_native.Ring):
             "head": self.counters[HEAD],
             "write_count": self.counters[WRITTEN],
             "many_writers": bool(self.counters[MANY_WRITERS] or self.counters[WRITER] == NOBODY),
+            "taking_turns": self.counters[MANY_WRITERS] == TAKING_TURNS
+            and self.counters[WRITER] != NOBODY,
             "stamps": torch.from_numpy(self.stamps[: self.counters[TOUCHED]]),
         }
 
@@ -141,8 +145,10 @@ class Ring(_native.Ring):
         for word, value in ((HEAD, head), (WRITTEN, saved["write_count"]), (TOUCHED, touched)):
             ring.counters[word] = value
         # A lone writer goes on after a load. Of several, there is no telling which was last.
-        if saved["many_writers"]:
-            ring.counters[MANY_WRITERS], ring.counters[WRITER] = 1, NOBODY
+        if saved.get("taking_turns"):
+            ring.counters[MANY_WRITERS], ring.counters[WRITER] = TAKING_TURNS, SOMEBODY
+        elif saved["many_writers"]:
+            ring.counters[MANY_WRITERS], ring.counters[WRITER] = INTERLEAVED, NOBODY
         ring.counters[VIEWED] = arena.meta.get("wraps", False)
         for word in (EDITS, CLEARS):
             ring.counters[word] = self.counters[word] + 1

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.state import State
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
 from relive.positions import Info
 from relive.samplers.base import EMPTY_MESSAGE, BuiltinSampler
 from relive.seeds import Seeds
@@ -60,7 +60,7 @@ class Uses(State):
             self._file(np.array(chosen, np.int64))
 
         self.update(draw)
-        return torch.tensor(chosen, dtype=torch.int64)
+        return torch.from_numpy(np.array(chosen, np.int64))
 
     def appended(self, row: int, rows: int) -> None:
         kept = min(rows, self.ring.period)
@@ -107,11 +107,16 @@ class ConsumingSampler(BuiltinSampler):
 
     _state_type = Uses
     _consumes = True
+    max_sample_count: int = setting()
 
     def __init__(self, max_sample_count: int = 1) -> None:
-        self.max_sample_count = whole_number("max_sample_count", max_sample_count)
+        self.max_sample_count = max_sample_count
+        self._settle()
+
+    def _settle(self) -> None:
+        self._normalize(max_sample_count=whole_number("max_sample_count", self.max_sample_count))
         if self.max_sample_count >= 2**31:
-            raise ValueError(f"max_sample_count must be below 2**31; got {max_sample_count}")
+            raise ValueError(f"max_sample_count must be below 2**31; got {self.max_sample_count}")
 
     def _state_config(self) -> dict[str, int]:
         return {"most": self.max_sample_count}

@@ -11,7 +11,7 @@ from relive.engine import transaction
 from relive.engine.convert import check_reduction, reduce_scores, to_scores
 from relive.engine.priorities import ALPHA, BETA, EPS, Priorities, check_setting
 from relive.engine.store import Store
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
 from relive.positions import GENERATION_KEY, Info, slots_of
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -39,6 +39,10 @@ class PrioritizedSampler(BuiltinSampler):
     """
 
     _state_type = Priorities
+    max_capacity: int = setting()
+    dtype: torch.dtype = setting()
+    reduction: str = setting()
+    max_priority_within_buffer: bool = setting()
 
     def __init__(
         self,
@@ -51,21 +55,27 @@ class PrioritizedSampler(BuiltinSampler):
         max_priority_within_buffer: bool = False,
         device: torch.device | str | None = None,
     ) -> None:
-        if dtype not in (torch.float32, torch.float64):
-            raise ValueError(f"dtype must be torch.float32 or torch.float64; got {dtype}")
         if device is not None and torch.device(device).type != "cpu":
             raise ValueError(
                 f"priorities are kept on the CPU, whatever the storage; got {device!r}"
             )
-        self.max_capacity = whole_number("max_capacity", max_capacity)
-        self.dtype = dtype
-        self.reduction = check_reduction(reduction)
-        self.max_priority_within_buffer = bool(max_priority_within_buffer)
+        self.max_capacity, self.dtype, self.reduction = max_capacity, dtype, reduction
+        self.max_priority_within_buffer = max_priority_within_buffer
+        PrioritizedSampler._settle(self)
         self._initial = {
             "alpha": check_setting(ALPHA, alpha),
             "beta": check_setting(BETA, beta),
             "eps": check_setting(EPS, eps),
         }
+
+    def _settle(self) -> None:
+        if self.dtype not in (torch.float32, torch.float64):
+            raise ValueError(f"dtype must be torch.float32 or torch.float64; got {self.dtype}")
+        check_reduction(self.reduction)
+        self._normalize(
+            max_capacity=whole_number("max_capacity", self.max_capacity),
+            max_priority_within_buffer=bool(self.max_priority_within_buffer),
+        )
 
     def _state_config(self) -> dict[str, Any]:
         return self._initial | {"max_within_buffer": self.max_priority_within_buffer}

@@ -86,9 +86,13 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
             self, max_capacity, alpha, beta, eps, dtype, reduction, max_priority_within_buffer
         )
         SliceSampler.__init__(self, **options)
+
+    def _settle(self) -> None:
+        PrioritizedSampler._settle(self)
+        SliceSampler._settle(self)
         if self.span[0]:
-            warnings.warn("prioritized slices hang only over an episode's end", stacklevel=2)
-            self.span = (False, self.span[1])
+            warnings.warn("prioritized slices hang only over an episode's end", stacklevel=4)
+            self._normalize(span=(False, self.span[1]))
 
     def _state_config(self) -> dict[str, Any]:
         return SliceSampler._state_config(self) | PrioritizedSampler._state_config(self)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.engine.boundaries import as_ids
+from relive.engine.boundaries import SPARE_ID, as_ids
 from relive.engine.groups import (
     LOWEST,
     UNREADABLE,
@@ -22,7 +22,7 @@ from relive.engine.groups import (
     to_sortable,
 )
 from relive.engine.structure import NestedKey, as_path
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
 from relive.positions import Info, slots_of
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -66,7 +66,8 @@ class PromptGroups(Grouped):
         prompts = entries[self.watched[0]]
         if prompts is None:
             return np.full(len(slots), UNREADABLE), 0
-        keys = np.maximum(as_ids(prompts).numpy(), UNREADABLE + 1)
+        keys = as_ids(prompts).numpy()
+        keys = np.where(keys == UNREADABLE, SPARE_ID, keys)
         if isinstance(prompts, list):
             keys[[prompt is None for prompt in prompts]] = UNREADABLE
         if len(self.watched) == 1:
@@ -98,6 +99,11 @@ class PromptGroupSampler(BuiltinSampler):
 
     _state_type = PromptGroups
     _has_warned = False
+    num_groups: int | None = setting(replaces="samples_per_group")
+    samples_per_group: int | None = setting(replaces="num_groups")
+    group_key: NestedKey = setting()
+    strategy: str = setting()
+    reward_key: NestedKey = setting()
 
     def __init__(
         self,
@@ -111,18 +117,21 @@ class PromptGroupSampler(BuiltinSampler):
     ) -> None:
         if (num_groups is None) == (samples_per_group is None):
             raise TypeError("give exactly one of num_groups and samples_per_group")
-        if strategy not in _STRATEGIES:
-            raise ValueError(f"strategy must be one of {', '.join(_STRATEGIES)}; got {strategy!r}")
-        self.num_groups = self.samples_per_group = None
-        if num_groups is None:
-            self.samples_per_group = whole_number("samples_per_group", samples_per_group)
-        else:
-            self.num_groups = whole_number("num_groups", num_groups)
-        self.group_key, self.reward_key = group_key, reward_key
-        self.strategy = strategy
         self.cache_groups = bool(cache_groups)
-        keys = [group_key, reward_key] if strategy in ("reward", "variance") else [group_key]
-        self._paths = [as_path(key) for key in keys]
+        self.num_groups, self.samples_per_group = num_groups, samples_per_group
+        self.group_key, self.strategy, self.reward_key = group_key, strategy, reward_key
+        self._settle()
+
+    def _settle(self) -> None:
+        if self.strategy not in _STRATEGIES:
+            raise ValueError(
+                f"strategy must be one of {', '.join(_STRATEGIES)}; got {self.strategy!r}"
+            )
+        for name in ("num_groups", "samples_per_group"):
+            if (value := getattr(self, name)) is not None:
+                self._normalize(**{name: whole_number(name, value)})
+        by_reward = self.strategy in ("reward", "variance")
+        self._paths = [as_path(key) for key in [self.group_key, *[self.reward_key] * by_reward]]
 
     def _state_config(self) -> dict[str, Any]:
         return {"keys": list(map(list, self._paths)), "by_recency": self.strategy == "recency"}
@@ -151,7 +160,7 @@ class PromptGroupSampler(BuiltinSampler):
             state.update(state.rebuild)
         state.require_readable()
         if not batch_size:
-            return torch.zeros(0, dtype=torch.int64), {}
+            return torch.zeros(0, dtype=torch.int64, device="cpu"), {}
         rng, count = np.random.default_rng(self._seeds.next()), len(state.groups)
         chosen = rng.choice(count, min(wanted, count), replace=False)
         keys, sizes = state.groups.at(self._fill(chosen, wanted, "groups in the buffer", rng))

@@ -104,12 +104,20 @@ class StepScheduler(ParameterScheduler):
         min_value: float | None = None,
         max_value: float | None = None,
     ) -> None:
-        if mode not in ("multiplicative", "additive"):
-            raise ValueError(f"mode must be 'multiplicative' or 'additive'; got {mode!r}")
         super().__init__(obj, param_name, min_value, max_value)
         self.gamma = gamma
         self.n_steps = whole_number("n_steps", n_steps)
         self.mode = mode
+
+    @property
+    def mode(self) -> str:
+        return str(vars(self)["mode"])
+
+    @mode.setter
+    def mode(self, mode: str) -> None:
+        if mode not in ("multiplicative", "additive"):
+            raise ValueError(f"mode must be 'multiplicative' or 'additive'; got {mode!r}")
+        vars(self)["mode"] = mode
 
     def _step(self) -> float:
         value = self._current()

@@ -105,6 +105,11 @@ class StreamingSliceSampler(SliceSampler):
             raise ValueError("a stream's steps must be written in order, not fragmented")
         super().__init__(slice_len=slice_len, **options)
 
+    def _settle(self) -> None:
+        if self.slice_len is None:
+            raise ValueError("a stream's windows need slice_len, not num_slices")
+        super()._settle()
+
     def _state_config(self) -> dict[str, Any]:
         return super()._state_config() | {"steps": self.slice_len}
 

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine import boundaries, devices
-from relive.engine.convert import to_slots
+from relive.engine.convert import to_slots, to_tensor
 from relive.engine.episodes import Episodes, Fragments, RunIndex
 from relive.engine.items import stack
-from relive.engine.ring import MANY_WRITERS
+from relive.engine.ring import INTERLEAVED, MANY_WRITERS
 from relive.engine.state import State
 from relive.engine.structure import NestedKey, Path, as_path
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
 from relive.positions import MASK_KEY, Info
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -29,15 +29,18 @@ Layout = tuple[Tensor, Tensor, Tensor, Tensor]  # slots; which are first, last a
 class SliceSampler(BuiltinSampler):
     """Draws an episode uniformly, then a slice of it uniformly. The batch size counts steps.
 
-    No slice crosses the end of an episode, a lane, the write head, or a change of writer.
+    No slice crosses the end of an episode, a lane, the write head, or another writer's steps.
 
     Args:
         num_slices, slice_len: give one; the batch size decides the other.
         traj_key: an id that changes between episodes.
-        end_key, end_keys: flags set at an episode's last step. Without any of these three, the
-            first stored of `("collector", "traj_ids")`, `"episode"` and `("next", "done")` counts.
+        end_key, end_keys: flags set at an episode's last step, by all agents if each has one.
+            Without any of these three, the first stored of `("collector", "traj_ids")`, `"episode"`
+            and `("next", "done")` counts.
         ends, trajectories: the flags or ids themselves, one per slot, for a fixed dataset.
         fragmented: join steps by their id and `step_key`, wherever they lie.
+        step_key: a step's number, which also shows that another writer goes on with an episode.
+        cache_values, compile, use_gpu: tuning hints, which change nothing here.
         strict_length: skip episodes that are too short. Otherwise they give a shorter slice.
         pad_output: repeat the last step of a short slice, and add `("collector", "mask")`.
         span: let slices hang over an episode's (start, end) and be cut short. True allows any
@@ -60,6 +63,20 @@ class SliceSampler(BuiltinSampler):
     _state_type: type[State] = Episodes
     _index_is_tuple = _needs_order = True
     _ids_suffice: ClassVar[bool] = True
+    num_slices: int | None = setting(replaces="slice_len")
+    slice_len: int | None = setting()  # which counts while it is set, in place of `num_slices`
+    end_key: NestedKey | None = setting(replaces="end_keys")
+    end_keys: Sequence[NestedKey] | None = setting(replaces="end_key")
+    traj_key: NestedKey | None = setting()
+    step_key: NestedKey = setting()
+    fragmented: bool = setting(fixed=True)
+    ends: Tensor | None = setting(fixed=True)
+    trajectories: Tensor | None = setting(fixed=True)
+    truncated_key: NestedKey | None = setting()
+    init_key: NestedKey | None = setting()
+    span: tuple[bool | int, bool | int] = setting()
+    output_layout: str = setting(fixed=True)
+    time_dim_name: str | None = setting()
 
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not SliceSampler:
@@ -95,32 +112,49 @@ class SliceSampler(BuiltinSampler):
     ) -> None:
         if (num_slices is None) == (slice_len is None):
             raise TypeError("give exactly one of num_slices and slice_len")
-        self.num_slices = None if num_slices is None else whole_number("num_slices", num_slices)
-        self.slice_len = None if slice_len is None else whole_number("slice_len", slice_len)
+        if not replacement:
+            raise ValueError("to sample without replacement, use SliceSamplerWithoutReplacement")
+        if pad_output and strict_length:
+            raise ValueError("pad_output=True needs strict_length=False")
+        self.num_slices, self.slice_len = num_slices, slice_len
         self.end_key, self.end_keys, self.traj_key = end_key, end_keys, traj_key
         self.step_key, self.fragmented = step_key, fragmented
         self.ends, self.trajectories = ends, trajectories
         self.truncated_key, self.init_key = truncated_key, init_key
         self.strict_length, self.pad_output = strict_length, pad_output
-        self.span = (span[0], span[1]) if isinstance(span, tuple | list) else (span, span)
+        self.span = span  # type: ignore[assignment]
         self.output_layout, self.slice_end_key = output_layout, slice_end_key
         self.time_dim_name = time_dim_name
-        self._check_options(replacement)
-        self._end_paths = None if truncated_key is None else _end_paths(as_path(truncated_key))
-        self._init = None if init_key is None else as_path(init_key)
-        self._smallest_batch = self.slice_len or self.num_slices or 1
-        self._is_flat = output_layout == "flat"
-        self._time_name = None if self._is_flat else time_dim_name
-        self._flag_paths = [*self._end_paths[1:]] if self._is_flat and self._end_paths else []
-        self._flag_paths += [self._init] if self._init else []
+        self._settle()
         if fragmented:
             self._state_type, self._needs_order = Fragments, False
 
-    def _check_options(self, replacement: bool) -> None:
+    def _settle(self) -> None:
+        for name in ("num_slices", "slice_len"):
+            if (value := getattr(self, name)) is not None:
+                self._normalize(**{name: whole_number(name, value)})
+        span: Any = self.span
+        self._normalize(span=(span[0], span[1]) if isinstance(span, tuple | list) else (span, span))
+        self._check_options()
+        truncated = self.truncated_key
+        self._end_paths = None if truncated is None else _end_paths(as_path(truncated))
+        self._init = None if self.init_key is None else as_path(self.init_key)
+        self._smallest_batch = self.slice_len or self.num_slices or 1
+        self._is_flat = self.output_layout == "flat"
+        self._time_name = None if self._is_flat else self.time_dim_name
+        self._flag_paths = [*self._end_paths[1:]] if self._is_flat and self._end_paths else []
+        self._flag_paths += [self._init] if self._init else []
+
+    def _recipe(self) -> dict[str, Any]:
+        recipe = super()._recipe()
+        if recipe["arguments"].get("slice_len") is not None:
+            recipe["arguments"]["num_slices"] = None
+        return recipe
+
+    def _check_options(self) -> None:
         given = [tensor for tensor in (self.ends, self.trajectories) if tensor is not None]
         flags = self.end_key is not None or self.end_keys is not None
         faults = {
-            "to sample without replacement, use SliceSamplerWithoutReplacement": not replacement,
             "give end_key or end_keys, not both": self.end_key is not None
             and self.end_keys is not None,
             "end_keys must be a list of keys": isinstance(self.end_keys, str)
@@ -129,7 +163,6 @@ class SliceSampler(BuiltinSampler):
                 len(given) > 1 or (given and (flags or self.traj_key or self.fragmented))
             ),
             "fragmented=True uses traj_key and step_key, not end flags": self.fragmented and flags,
-            "pad_output=True needs strict_length=False": self.pad_output and self.strict_length,
             "output_layout must be 'flat' or 'batch_time'": self.output_layout
             not in ("flat", "batch_time"),
             "span must be booleans or integers from 0": not all(
@@ -157,11 +190,15 @@ class SliceSampler(BuiltinSampler):
         return rule | {"given": given, "step": list(as_path(self.step_key))}
 
     def _initial_arrays(self) -> dict[str, Tensor]:
-        given = self.trajectories if self.ends is None else torch.as_tensor(self.ends).long()
+        given = (
+            self.trajectories
+            if self.ends is None
+            else (to_tensor(self.ends, ("ends",)) != 0).long()
+        )
         if given is None:
             return {}
         values = to_slots(given).reshape(-1)
-        return {"given": values, "given_count": torch.tensor([len(values)])}
+        return {"given": values, "given_count": torch.tensor([len(values)], device=devices.CPU)}
 
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         count, steps = self._shape(batch_size)
@@ -205,12 +242,12 @@ class SliceSampler(BuiltinSampler):
 
     @staticmethod
     def _none_long_enough(index: RunIndex, steps: int) -> RuntimeError:
-        split = " Each change of writing thread or process ends an episode, unless fragmented=True."
+        split = " Writers that interleave end each other's episodes, unless fragmented=True."
         return RuntimeError(
             f"no stored episode has {steps} steps; the longest has {index.longest_run()}. "
             "Wait for more data, ask for shorter slices, or pass strict_length=False."
             + split
-            * bool(index.ring.counters[MANY_WRITERS])
+            * (index.ring.counters[MANY_WRITERS] == INTERLEAVED)
         )
 
     def _obstacle(self, storage: Storage, batch_size: int) -> str | None:
@@ -235,7 +272,8 @@ class SliceSampler(BuiltinSampler):
         name, given = (
             ("slice_len", self.slice_len) if self.slice_len else ("num_slices", self.num_slices)
         )
-        assert given is not None
+        if given is None:
+            raise RuntimeError("set one of num_slices and slice_len")
         if batch_size % given or not batch_size:
             raise RuntimeError(
                 f"the batch size {batch_size} counts steps: make it a multiple of {name}={given}"
@@ -260,12 +298,14 @@ class SliceSampler(BuiltinSampler):
             marks[self.slice_end_key] = ends
         elif self._end_paths is not None:
             truncated, done, terminated = self._end_paths
+            marks[_key(done)] = flags = _either(_flags(stored[done]), ends)
+            if flags.numel() > ends.numel():  # every agent is cut off
+                ends = _either(torch.zeros_like(flags), ends)
             marks[_key(truncated)] = ends
-            marks[_key(done)] = _either(_flags(stored[done]), ends)
-            flags = _flags(stored[terminated])
-            marks[_key(terminated)] = torch.zeros_like(ends) if flags is None else flags
-        if self._init is not None and (flags := _flags(stored[self._init])) is not None:
-            marks[_key(self._init)] = _either(flags, starts)
+            final = _flags(stored[terminated])
+            marks[_key(terminated)] = torch.zeros_like(ends) if final is None else final
+        if self._init is not None and (first := _flags(stored[self._init])) is not None:
+            marks[_key(self._init)] = _either(first, starts)
         if self.pad_output or (not self._is_flat and (not self.strict_length or any(self.span))):
             marks[MASK_KEY] = real
         return marks
@@ -293,7 +333,7 @@ def _flags(values: Any) -> Tensor | None:
         return values
     if isinstance(values, list):
         return None if any(value is None for value in values) else _flags(stack(values))
-    return torch.as_tensor(values).bool()
+    return to_tensor(values, ()).bool()
 
 
 def _either(stored: Tensor | None, marks: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,7 @@ from relive.engine.groups import (
     to_sortable,
 )
 from relive.engine.structure import NestedKey, as_path, describe
-from relive.parts import UNBOUNDED, whole_number
+from relive.parts import UNBOUNDED, setting, whole_number
 from relive.positions import Info
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -96,6 +97,8 @@ class StalenessAwareSampler(BuiltinSampler):
     """
 
     _state_type = Versions
+    staleness_weight_fn: Callable[[Tensor], Tensor] | None = setting()
+    version_key: NestedKey = setting()
 
     def __init__(
         self,
@@ -103,12 +106,15 @@ class StalenessAwareSampler(BuiltinSampler):
         staleness_weight_fn: Callable[[Tensor], Tensor] | None = None,
         version_key: NestedKey = "policy_version",
     ) -> None:
-        if not (callable(staleness_weight_fn) or staleness_weight_fn in (None, _UNSAVED)):
-            raise TypeError(f"staleness_weight_fn must be callable; got {staleness_weight_fn!r}")
-        self.staleness_weight_fn = staleness_weight_fn
-        self.version_key = version_key
-        self._path = as_path(version_key)
         self._initial_bound = whole_number("max_staleness", max_staleness, -UNBOUNDED)
+        self.staleness_weight_fn, self.version_key = staleness_weight_fn, version_key
+        self._settle()
+
+    def _settle(self) -> None:
+        weigh = self.staleness_weight_fn
+        if not (callable(weigh) or weigh in (None, _UNSAVED)):
+            raise TypeError(f"staleness_weight_fn must be callable; got {weigh!r}")
+        self._path = as_path(self.version_key)
 
     def _state_config(self) -> dict[str, Any]:
         return {"key": list(self._path), "max_staleness": self._initial_bound}
@@ -126,7 +132,10 @@ class StalenessAwareSampler(BuiltinSampler):
 
     @consumer_version.setter
     def consumer_version(self, value: int) -> None:
-        self._set(_CONSUMER_VERSION, whole_number("consumer_version", value, -UNBOUNDED))
+        value = whole_number("consumer_version", value, -UNBOUNDED)
+        if abs(value) > 2**53:
+            warnings.warn("versions beyond 2**53 are rounded, and so is staleness", stacklevel=2)
+        self._set(_CONSUMER_VERSION, value)
 
     @property
     def max_staleness(self) -> int:

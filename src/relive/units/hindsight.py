@@ -11,8 +11,8 @@ from torch import Tensor
 
 from relive.engine import boundaries
 from relive.engine.convert import cast
+from relive.engine.entries import leaves, read_leaves
 from relive.engine.episodes import Episodes
-from relive.engine.items import stack
 from relive.engine.structure import NestedKey, Path, as_path, describe, lookup
 from relive.engine.tensordicts import replace_entry
 from relive.positions import Info
@@ -59,42 +59,50 @@ class Hindsight(EpisodeUnit):
                 self._strategy
             ]
             sources = moved(ring, relabelled, random.integers(earliest, after, endpoint=True))
-        goals = episodes.columns.read_key(self._achieved, sources)
-        if goals is None:
+        goals = read_leaves(episodes.columns, self._achieved, sources)
+        if not goals:
             raise _lacking(self._achieved, "achieved_goal_key")
-        goals = stack(goals) if isinstance(goals, list) else torch.as_tensor(goals)
-        return Expansion(anchors, dict(info), sources, extra=goals)
+        return Expansion(anchors, dict(info), sources, extra=(len(sources), goals))
 
-    def _finish(self, data: Any, extra: Tensor) -> Any:
-        count, goals, rewards = len(extra), lookup(data, self._goal), lookup(data, self._reward)
-        if goals is None or rewards is None:
-            raise (
-                _lacking(self._goal, "goal_key")
-                if goals is None
-                else _lacking(self._reward, "reward_key")
-            )
-        if goals.shape[1:] != extra.shape[1:]:
+    def _finish(self, data: Any, extra: tuple[int, dict[Path, Tensor]]) -> Any:
+        count, achieved = extra
+        goals, rewards = leaves(lookup(data, self._goal)), lookup(data, self._reward)
+        if not goals:
+            raise _lacking(self._goal, "goal_key")
+        if rewards is None:
+            raise _lacking(self._reward, "reward_key")
+        if goals.keys() != achieved.keys():
             raise ValueError(
-                f"{describe(self._goal)} has shape {[*goals.shape[1:]]}, "
-                f"but {describe(self._achieved)} has {[*extra.shape[1:]]}"
+                f"{describe(self._goal)} holds {_listed(goals)}, "
+                f"but {describe(self._achieved)} holds {_listed(achieved)}"
             )
-        for path in (self._goal, ("next", *self._goal)):
-            _overwrite_first(data, path, cast(extra, goals.dtype, path))
-        new_rewards = torch.as_tensor(self._reward_fn(data[:count])).detach()
+        for inner, values in achieved.items():
+            path, goal = (*self._goal, *inner), goals[inner]
+            if goal.shape[1:] != values.shape[1:]:
+                raise ValueError(
+                    f"{describe(path)} has shape {[*goal.shape[1:]]}, "
+                    f"but {describe((*self._achieved, *inner))} has {[*values.shape[1:]]}"
+                )
+            _overwrite_first(data, path, values)
+            _overwrite_first(data, ("next", *path), values)
+        new_rewards = torch.as_tensor(self._reward_fn(data[:count]), device=rewards.device).detach()
         if new_rewards.numel() != rewards[:count].numel():
             raise ValueError(
                 f"reward_fn must return one reward for each of {count} records; "
                 f"got shape {list(new_rewards.shape)}"
             )
-        new_rewards = cast(new_rewards, rewards.dtype, self._reward).reshape(rewards[:count].shape)
-        _overwrite_first(data, self._reward, new_rewards)
+        _overwrite_first(data, self._reward, new_rewards.reshape(rewards[:count].shape))
         return data
 
 
 def _overwrite_first(data: Any, path: Path, values: Tensor) -> None:
     if (entry := lookup(data, path)) is not None:
-        entry[: len(values)] = values
+        entry[: len(values)] = cast(values, entry.dtype, path)
         replace_entry(data, path, entry)  # of a lazy stack, we changed a copy
+
+
+def _listed(goal: dict[Path, Any]) -> str:
+    return "one tensor" if () in goal else ", ".join(map(describe, sorted(goal)))
 
 
 def _lacking(path: Path, option: str) -> boundaries.MissingKey:

@@ -10,7 +10,7 @@ from torch import Tensor
 from relive.engine import boundaries
 from relive.engine.episodes import Episodes
 from relive.engine.structure import NestedKey
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
 from relive.positions import Info
 from relive.units.base import EpisodeUnit, Expansion, steps_around, windows
 
@@ -25,8 +25,8 @@ class Sequence(EpisodeUnit):
     Args:
         episode_boundary: "pad" as above; "stop" first moves the window back to fit its episode;
             "include_reset" crosses episodes, though never a lane, the write head or a writer.
-        done_key: the flag that ends an episode, as does a change of a stored trajectory id.
-            None makes the stored steps one episode.
+        done_key: the flag that ends an episode once all agents have it, as does a change of a
+            stored trajectory id. None makes the stored steps one episode.
 
     >>> import torch
     >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
@@ -38,6 +38,13 @@ class Sequence(EpisodeUnit):
     (tensor([0, 1, 1]), tensor([ True,  True, False]))
     """
 
+    length: int = setting()
+    episode_boundary: str = setting()
+    done_key: NestedKey | None = setting()
+    burn_in: int = setting()
+    bootstrap: int = setting()
+    dilation: int = setting()
+
     def __init__(
         self,
         length: int,
@@ -47,15 +54,21 @@ class Sequence(EpisodeUnit):
         bootstrap: int = 0,
         dilation: int = 1,
     ) -> None:
-        if episode_boundary not in ("pad", "stop", "include_reset"):
+        self.length, self.episode_boundary, self.done_key = length, episode_boundary, done_key
+        self.burn_in, self.bootstrap, self.dilation = burn_in, bootstrap, dilation
+        self._settle()
+
+    def _settle(self) -> None:
+        if (boundary := self.episode_boundary) not in ("pad", "stop", "include_reset"):
             raise ValueError(
-                f"episode_boundary must be pad, stop or include_reset; got {episode_boundary!r}"
+                f"episode_boundary must be pad, stop or include_reset; got {boundary!r}"
             )
-        self.length = whole_number("length", length)
-        self.episode_boundary, self.done_key = episode_boundary, done_key
-        self.burn_in = whole_number("burn_in", burn_in, 0)
-        self.bootstrap = whole_number("bootstrap", bootstrap, 0)
-        self.dilation = whole_number("dilation", dilation)
+        self._normalize(
+            length=whole_number("length", self.length),
+            burn_in=whole_number("burn_in", self.burn_in, 0),
+            bootstrap=whole_number("bootstrap", self.bootstrap, 0),
+            dilation=whole_number("dilation", self.dilation),
+        )
         self._records_per_anchor = self.burn_in + self.length + self.bootstrap
         if self._records_per_anchor * self.dilation >= 2**31:
             raise ValueError("a sequence must span fewer than 2**31 steps")

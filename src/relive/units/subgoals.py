@@ -10,6 +10,7 @@ from torch import Tensor
 from relive.engine import boundaries
 from relive.engine.episodes import Episodes
 from relive.engine.structure import NestedKey
+from relive.parts import setting
 from relive.positions import Info
 from relive.units.base import EpisodeUnit, Expansion, Steps, steps_around, windows
 
@@ -25,6 +26,9 @@ class SubgoalTriplet(EpisodeUnit):
     """
 
     _records_per_anchor = 4
+    goal_discount: float | None = setting()
+    policy_goal_discount: float | None = setting()
+    done_key: NestedKey = setting()
 
     def __init__(
         self,
@@ -33,13 +37,16 @@ class SubgoalTriplet(EpisodeUnit):
         policy_goal_discount: float | None = None,
         done_key: NestedKey = ("next", "done"),
     ) -> None:
-        for discount in (goal_discount, policy_goal_discount):
+        self.goal_discount, self.policy_goal_discount = goal_discount, policy_goal_discount
+        self.done_key = done_key
+        self._settle()
+
+    def _settle(self) -> None:
+        for discount in (self.goal_discount, self.policy_goal_discount):
             if discount is not None and not 0 < discount < 1:
                 raise ValueError(
                     f"a goal discount must lie between 0 and 1, or be None; got {discount}"
                 )
-        self.goal_discount, self.policy_goal_discount = goal_discount, policy_goal_discount
-        self.done_key = done_key
 
     def _state_config(self) -> dict[str, Any]:
         return boundaries.unit_rule(self.done_key)

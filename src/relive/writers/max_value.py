@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,15 @@ import torch
 from torch import Tensor
 
 from relive import _native
-from relive.engine.convert import check_reduction, reduce_scores
+from relive.engine.convert import check_reduction, reduce_scores, to_tensor
+from relive.engine.devices import CPU
 from relive.engine.faults import unless_faulty
 from relive.engine.items import count_records
 from relive.engine.object_columns import entries_of
 from relive.engine.ring import WRITTEN
 from relive.engine.state import State
 from relive.engine.structure import NestedKey, as_path, describe
+from relive.parts import setting
 from relive.storages.base import Storage
 from relive.writers.base import Writer
 
@@ -39,14 +42,15 @@ class Ranks(State):
         if not slots.numel():
             return
         if (ranks := unless_faulty(self._read, slots)) is None:
-            ranks = torch.tensor(-math.inf)  # written past this writer, with no rank: first to go
-        self.tree.update(slots, torch.where(ranks.isnan(), -math.inf, ranks))
+            # Written past this writer, with no rank: first to go.
+            ranks = torch.from_numpy(np.array(-math.inf))
+        self.tree.update(slots, ranks.masked_fill(ranks.isnan(), -math.inf))
 
     patched = replaced
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
         self.tree.update(np.arange(self.ring.stored(), self.ring.touched_slots), np.array(np.nan))
-        self.replaced(torch.arange(self.ring.stored()))
+        self.replaced(torch.arange(self.ring.stored(), device=CPU))
 
     def _read(self, slots: Tensor) -> Tensor:
         (path,) = self.watched
@@ -69,12 +73,18 @@ class TensorDictMaxValueWriter(Writer):
 
     _state_type = Ranks
     _keeps_order = False
+    rank_key: NestedKey = setting()
+    reduction: str = setting()
 
     def __init__(
         self, rank_key: NestedKey | None = None, reduction: str = "sum", compilable: bool = False
     ) -> None:
         self.rank_key = ("next", "reward") if rank_key is None else rank_key
-        self.reduction = check_reduction(reduction)
+        self.reduction = reduction
+        self._settle()
+
+    def _settle(self) -> None:
+        check_reduction(self.reduction)
         self._path = as_path(self.rank_key)
 
     def _state_config(self) -> dict[str, Any]:
@@ -110,8 +120,13 @@ class TensorDictMaxValueWriter(Writer):
         if values is None:
             raise ValueError(f"the data lacks {describe(self._path)}, by which records are ranked")
         ranks = reduce_scores(values, (count_records(data),), self.reduction, self._path)
-        if ranks.isnan().any():
-            raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
+        if not np.abs(ranks.numpy()).max() < 2**53:
+            if ranks.isnan().any():
+                raise ValueError(f"{describe(self._path)} must be a number to rank by; got nan")
+            first = values[0] if isinstance(values, list) else values
+            if not to_tensor(first, self._path).is_floating_point():
+                message = "holds integers beyond 2**53, which are ranked as rounded"
+                warnings.warn(f"{describe(self._path)} {message}", stacklevel=1)
         return ranks
 
     def _choose_slots(self, storage: Storage, ranks: list[float]) -> tuple[Tensor, int]:
@@ -130,6 +145,6 @@ class TensorDictMaxValueWriter(Writer):
             heapq.heappush(lowest, (rank, slot))
             holders[slot] = position
             accepted += 1
-        slots = torch.full((len(ranks),), -1)
-        slots[list(holders.values())] = torch.tensor(list(holders), dtype=torch.int64)
-        return slots, accepted
+        slots = np.full(len(ranks), -1, np.int64)
+        slots[list(holders.values())] = list(holders)
+        return torch.from_numpy(slots), accepted
