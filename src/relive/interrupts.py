@@ -96,6 +96,9 @@ class Outcome:
         while steps:
             steps[0]()
             del steps[0]
+        # The others would keep alive what they refer to.
+        self._if_done.clear()
+        self._if_failed.clear()
 
 
 @contextmanager

@@ -28,6 +28,13 @@ class Seeds:
             return self._value[0]
         return self._cell.random_(generator=self.generator).item()
 
+    def continued_from(self, saved: torch.Generator) -> Seeds:
+        """Seeds in the state of `saved`, from the generator that the user gave if there is one."""
+        if self.generator is None or self.generator.device != saved.device:
+            return Seeds(saved)
+        self.generator.set_state(saved.get_state())
+        return self
+
     def digest(self) -> int:
         """A seed that depends on all that was drawn so far. It draws nothing."""
         state = (self.generator or torch.default_generator).get_state()

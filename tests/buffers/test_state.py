@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import assert_same, priorities_of, seeded, steps
 
+import relive
 from relive import (
     LazyTensorStorage,
     ListStorage,
@@ -149,3 +150,44 @@ def test_a_sampler_can_be_loaded_before_it_has_a_storage():
     source.update_priority([0, 1, 2, 3], [1.0, 2.0, 3.0, 4.0])
     sampler.load_state_dict(source.sampler.state_dict())
     assert priorities_of(ReplayBuffer(source.storage, sampler)) == [1, 2, 3, 4]
+
+
+def test_arguments_that_are_assigned_later_work_or_raise():
+    buffer = relive.PrioritizedReplayBuffer(1, 1, storage=relive.LazyTensorStorage(4))
+    buffer.extend(torch.arange(4))
+    buffer.beta, buffer.collate_fn = 0.25, lambda batch: batch + 10
+    assert buffer.sampler.beta == 0.25
+    draws = []
+    for _ in range(2):
+        buffer.generator = torch.Generator().manual_seed(3)
+        draws.append(buffer.sample(20).tolist())
+    assert draws[0] == draws[1]
+    assert min(draws[0]) >= 10
+    for name in ("pin_memory", "output_device", "consume_after_n_samples", "batch_size"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(buffer, name, 1)
+
+
+def test_a_subclass_may_use_the_names_of_arguments():
+    class Mine(relive.PrioritizedReplayBuffer):
+        def __init__(self):
+            self.beta = self.pin_memory = "mine"
+            super().__init__(1, 1)
+
+    buffer = Mine()
+    assert (buffer.beta, buffer.pin_memory, buffer.sampler.beta) == ("mine", "mine", 1)
+
+
+def test_an_ensemble_follows_its_members_and_keeps_its_sampler_over_a_load():
+    members = [relive.ReplayBuffer(relive.TensorStorage(torch.tensor([n]))) for n in (3, 7)]
+    ensemble = relive.ReplayBufferEnsemble(*members, generator=(generator := torch.Generator()))
+    sampler = ensemble.sampler
+    ensemble.load_state_dict(ensemble.state_dict())
+    sampler.p = [0, 1]
+    before = generator.get_state()
+    assert ensemble.sample(4).unique().tolist() == [7]
+    assert not torch.equal(generator.get_state(), before)
+    ensemble.p = [1, 0]
+    assert ensemble.sample(4).unique().tolist() == [3]
+    members[0].set_storage(storage := relive.TensorStorage(torch.tensor([5])))
+    assert ensemble.storage[0] is storage

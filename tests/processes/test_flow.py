@@ -151,3 +151,14 @@ def test_writers_go_on_while_the_sampler_lacks_records():
     for _ in range(6):
         buffer.add(1, timeout=0)
     assert buffer.can_sample()
+
+
+def test_limits_that_are_assigned_later_are_checked_and_apply():
+    buffer = RateLimitedReplayBuffer(samples_per_insert=1, batch_size=4)
+    buffer.extend(torch.arange(2))
+    for name, value in [("samples_per_insert", -1), ("min_size", 10**6), ("max_budget", 0)]:
+        with pytest.raises(ValueError, match=name):
+            setattr(buffer, name, value)
+    assert not buffer.can_sample()
+    buffer.samples_per_insert = 2
+    assert buffer.can_sample()

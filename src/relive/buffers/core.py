@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 
+from relive.buffers.arguments import Argument
 from relive.buffers.collate import InPlaceSampler
 from relive.buffers.combinations import check_consuming, check_order
 from relive.buffers.delivery import delivery_for
@@ -61,6 +62,11 @@ class BufferCore(Part):
     _owns_recipe = True  # false of a buffer that attached to another's storage
     _alive = True
     _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
+
+    collate_fn = Argument(lambda self: self._collate_fn, lambda self, f: self._set_collate_fn(f))
+    generator = Argument(lambda self: self._rng, lambda self, generator: self.set_rng(generator))
+    pin_memory, output_device, transform_factory = Argument(), Argument(), Argument()
+    checkpointer, consume_after_n_samples = Argument(), Argument()
 
     def __init__(
         self,
@@ -206,7 +212,11 @@ class BufferCore(Part):
 
     @dim_extend.setter
     def dim_extend(self, value: int) -> None:
-        self._given_dim_extend = self._dim_extend = whole_number("dim_extend", value, 0)
+        value = whole_number("dim_extend", value, 0)
+        if self._sampler._consumes:
+            parts = self._storage, self._unit, self._writer
+            check_consuming(*parts, prefetch=self.prefetch, dim_extend=value)
+        self._given_dim_extend = self._dim_extend = value
 
     @property
     def write_count(self) -> int:
@@ -367,6 +377,10 @@ class BufferCore(Part):
             assert self._prefetcher is not None
             self._prefetcher.wait_for(job)
         return jobs
+
+    def _set_collate_fn(self, collate_fn: Any) -> None:
+        with self._changing_parts():
+            self._collate_fn = self._checked_collate(collate_fn)
 
     def _checked_collate(self, collate_fn: Any) -> Callable[[Any], Any] | None:
         if collate_fn is not None and not callable(collate_fn):

@@ -13,6 +13,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import Any
 
 import torch
 
@@ -70,6 +71,7 @@ class Prefetcher:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
+        self.steps: list[Any] = []  # the transforms that the jobs apply
         self.stalled = False  # whether choosing ahead raised
         self._process = 0
 

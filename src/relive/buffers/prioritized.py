@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from relive.buffers.arguments import of_sampler
 from relive.buffers.core import BufferCore, default_storage, make_part
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
@@ -18,6 +19,8 @@ from relive.storages.base import Storage
 
 
 class _Prioritized(BufferCore):
+    alpha, beta, eps, reduction = map(of_sampler, ("alpha", "beta", "eps", "reduction"))
+
     @property
     def prioritized_sampler(self) -> PrioritizedSampler:
         """The buffer's `sampler`, which holds the priorities."""

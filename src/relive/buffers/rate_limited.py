@@ -12,7 +12,10 @@ from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.usage import RETURNED, WAITS
 from relive.buffers.waiting import Event, when_ready
 from relive.engine.columns import ONE_STEP
-from relive.parts import whole_number
+from relive.parts import setting, whole_number
+from relive.samplers.base import Sampler
+from relive.storages.base import Storage
+from relive.writers.base import Writer
 
 
 class RateLimitedReplayBuffer(ReplayBuffer):
@@ -38,6 +41,10 @@ class RateLimitedReplayBuffer(ReplayBuffer):
 
     _saved_options = ("batch_size", "dim_extend", "samples_per_insert", "min_size", "max_budget")
 
+    samples_per_insert: float | None = setting()
+    min_size: int = setting()
+    max_budget: int | None = setting()
+
     def __init__(
         self,
         *,
@@ -46,29 +53,43 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         max_budget: int | None = None,
         **options: Any,
     ) -> None:
-        if samples_per_insert is not None and not 0 < samples_per_insert < math.inf:
-            raise ValueError(
-                f"samples_per_insert must be finite and positive; got {samples_per_insert}"
-            )
-        if max_budget is not None and samples_per_insert is None:
-            raise ValueError("max_budget needs samples_per_insert")
         if options.get("prefetch"):
             raise ValueError("prefetch would spend the budget on batches that nobody asked for")
-        self.samples_per_insert = None if samples_per_insert is None else float(samples_per_insert)
-        self.min_size = whole_number("min_size", min_size)
-        self.max_budget = None if max_budget is None else whole_number("max_budget", max_budget)
+        self.samples_per_insert, self.min_size = samples_per_insert, min_size
+        self.max_budget = max_budget
+        self._settle()
         super().__init__(**options)
-        if self.min_size > self._storage.max_size:
+
+    def _settle(self) -> None:
+        ratio, budget = self.samples_per_insert, self.max_budget
+        if ratio is not None and not 0 < ratio < math.inf:
+            raise ValueError(f"samples_per_insert must be finite and positive; got {ratio}")
+        if budget is not None and ratio is None:
+            raise ValueError("max_budget needs samples_per_insert")
+        self._normalize(
+            samples_per_insert=None if ratio is None else float(ratio),
+            min_size=whole_number("min_size", self.min_size),
+            max_budget=None if budget is None else whole_number("max_budget", budget),
+        )
+        if "_storage" in vars(self):
+            self._check_room(self._storage)
+
+    def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
+        super()._assemble(storage, sampler, writer)
+        self._check_room(storage)
+
+    def _check_room(self, storage: Storage) -> None:
+        if self.min_size > storage.max_size:
             raise ValueError(
-                f"min_size={min_size} is more than the storage's {self._storage.max_size}"
+                f"min_size={self.min_size} is more than the storage's {storage.max_size}"
             )
 
     def add(
         self, data: Any, *, timeout: float | None = None, cancel_event: Event | None = None
     ) -> Any:
         """`ReplayBuffer.add`, after waiting for the learner if there is a `max_budget`."""
-        if self._transform._on_write:
-            data = self._inverted_record(data)
+        if self._transform._on_write and (data := self._inverted_record(data)) is None:
+            return None
         return self._write_in_turn(data, ONE_STEP, timeout, cancel_event)
 
     def extend(
@@ -82,8 +103,8 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         """`ReplayBuffer.extend`, after waiting for the learner if there is a `max_budget`."""
         if update_priority:
             return super().extend(data, update_priority=update_priority)
-        if self._transform._on_write:
-            data = self._inverted_batch(data)
+        if self._transform._on_write and (data := self._inverted_batch(data)) is None:
+            return self._no_index()
         index: Tensor = self._write_in_turn(data, self._dim_extend, timeout, cancel_event)
         return index
 

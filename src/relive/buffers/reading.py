@@ -104,8 +104,12 @@ class Reading(BufferCore):
     def _take_prefetched(self, prefetcher: Prefetcher, size: int) -> Job:
         store, sampler = self._engine, self._sampler
         jobs = prefetcher.jobs
-        if jobs and store.ring.cleared_since(jobs[0].batch.chosen_at):
+        steps = self._transform._on_read  # a new list whenever the chain changes
+        if jobs and (
+            store.ring.cleared_since(jobs[0].batch.chosen_at) or prefetcher.steps is not steps
+        ):
             self._discard_prefetched()
+        prefetcher.steps = steps
         if jobs and jobs[0].batch.size != size:
             if sampler._has_epochs:
                 raise ValueError(

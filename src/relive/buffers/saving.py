@@ -25,7 +25,7 @@ from relive.engine.items import private_copy
 from relive.engine.store import MID_CALL_MESSAGE, Store
 from relive.interrupts import Outcome, all_of, all_or_none, contextmanager
 from relive.parts import Part, is_custom, whole_number
-from relive.seeds import Seeds, generator_from
+from relive.seeds import generator_from
 
 _SECTIONS = (
     *("_storage", "_sampler", "_writer", "_usage", "_transforms"),
@@ -92,10 +92,7 @@ class Saving(BufferCore):
     ) -> None:
         self._batch_size, self._next_is_none = batch_size, next_is_none
         if generator is not None:
-            ours = self._seeds.generator
-            if ours is not None and ours.device == generator.device:
-                generator = ours.set_state(generator.get_state())
-            self._use_seeds(Seeds(generator))
+            self._use_seeds(self._seeds.continued_from(generator))
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
         """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
@@ -199,7 +196,7 @@ class Saving(BufferCore):
     def _resume_prefetch(self, prefetched: list[dict[str, Any]]) -> None:
         self._discard_prefetched()
         if self._prefetcher is not None:
-            now = self._engine.ring.now()
+            now, self._prefetcher.steps = self._engine.ring.now(), self._transform._on_read
             batches = (Batch(**saved, chosen_at=now) for saved in prefetched)
             self._prefetcher.jobs.extend(Job(batch, self._deliver_again) for batch in batches)
 

@@ -13,12 +13,14 @@ from relive import _native
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.waiting import Event
+from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
-from relive.engine.convert import reduce_scores, to_slots
+from relive.engine.convert import reduce_scores, to_scores, to_slots
 from relive.engine.items import count_records
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, as_path, describe, lookup
 from relive.engine.tensordicts import put_entries
+from relive.interrupts import all_or_none
 from relive.parts import is_custom
 from relive.positions import GENERATION_KEY, MASK_KEY, slots_of
 from relive.samplers.base import Sampler
@@ -102,8 +104,11 @@ class TensorDictReplayBuffer(ReplayBuffer):
         if not self._prioritized:
             return
         if -1 in data.batch_size:  # a lazy stack of whole episodes, of unlike lengths
-            for record in data.tensordicts:
-                self.update_tensordict_priority(record.unsqueeze(0))
+            with self._engine.lock, all_or_none() as outcome:
+                for record in data.tensordicts:
+                    if (values := lookup(record, self._priority_path)) is not None:
+                        self._sampler._check_priorities(self._priorities(values[None], (1,)))
+                    outcome.if_done(self.update_tensordict_priority, record.unsqueeze(0))
             return
         anchored = self._expands and lookup(data, (ANCHOR_KEY,)) is not None
         keys = (ANCHOR_KEY, ANCHOR_GENERATION_KEY) if anchored else (INDEX_KEY, GENERATION_KEY)
@@ -151,11 +156,20 @@ class TensorDictReplayBuffer(ReplayBuffer):
         values = self._given_priorities(data) if self._prioritized else None
         if values is None:
             return ReplayBuffer._write(self, data, step_axis)
-        with self._engine.lock:
-            priorities = self._checked_priorities(values, step_axis)
-            index = ReplayBuffer._write(self, data, step_axis)
-            if index is not None:
-                self._sampler.update_priority(index, priorities.view(-1), storage=self._storage)
+        store, storage = self._engine, self._storage
+        with store.lock:
+            priorities = self._checked_priorities(values, step_axis).view(-1)
+            moment = store.ring.now()
+            try:
+                index = ReplayBuffer._write(self, data, step_axis)
+                if index is not None:
+                    self._sampler.update_priority(index, priorities, storage=storage)
+            except BaseException:  # records that got in must not be left with the default
+                slots = transaction.written_since(store, moment)
+                if slots is not None and slots.numel() == len(priorities):
+                    index = store.ring.coordinates(slots)
+                    self._sampler.update_priority(index, priorities, storage=storage)
+                raise
             return index
 
     def _check_write(self, data: Any) -> None:
@@ -182,10 +196,10 @@ class TensorDictReplayBuffer(ReplayBuffer):
     def _written_priorities(self, values: Any, step_axis: int) -> Tensor:
         """One priority per record, in the order of their slots."""
         if isinstance(values, list) and not (step_axis != ONE_STEP and self._storage.ndim == 1):
-            values = torch.stack([torch.as_tensor(value) for value in values])
+            values = torch.stack([to_scores(value, self._priority_path) for value in values])
         if isinstance(values, list):
             return self._priorities(values, (count_records(values),))
-        values = torch.as_tensor(values)
+        values = values if isinstance(values, Tensor) else to_scores(values, self._priority_path)
         values = values.transpose(0, step_axis) if values.ndim > step_axis > 0 else values
         return self._priorities(
             values, values.shape[: self._storage.ndim - (step_axis == ONE_STEP)]
@@ -221,7 +235,8 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
 
 def _for_each_record(value: Any, shape: torch.Size) -> Tensor:
-    tensor = torch.stack(value, -1) if type(value) is tuple else torch.as_tensor(value)
+    tensor = torch.stack(value, -1) if type(value) is tuple else value
+    tensor = tensor if isinstance(tensor, Tensor) else torch.as_tensor(tensor, device="cpu")
     return tensor if tensor.shape[: len(shape)] == shape else tensor.expand(*shape, *tensor.shape)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -13,13 +14,12 @@ from torch import Tensor
 
 from relive.buffers.sampling import Sampling
 from relive.buffers.writing import Writing
+from relive.checkpoint.refusals import is_refusal
 from relive.engine.convert import to_slots, to_tensor
 from relive.engine.items import count_records, stack
 from relive.engine.structure import NestedKey, Path, as_path, describe, leaves, take_apart
 from relive.positions import slots_of
 from relive.storages import indexing
-
-_REFUSALS = (LookupError, RuntimeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def as_future(call: Callable[[], ConditionalUpdateResult]) -> Future[Conditional
     future: Future[ConditionalUpdateResult] = Future()
     try:
         future.set_result(call())
-    except _REFUSALS as error:
+    except Exception as error:
+        if not is_refusal(error):
+            raise
         future.set_exception(error)
     return future
 
@@ -60,7 +62,11 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
         for key, entry in patch.items()
         for rest, value in leaves(take_apart(entry))
     }
-    wanted = [()] if under is None else [as_path(key) for key in under]
+    if under is None:
+        return entries
+    wanted = [as_path(key) for key in ([under] if isinstance(under, str) else under)]
+    if absent := [w for w in wanted if not any(p[: len(w)] == w for p in entries)]:
+        warnings.warn(f"the data has no {describe(absent[0])} to update with", stacklevel=3)
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 
@@ -114,7 +120,7 @@ class Updating(Writing, Sampling):
         *,
         keys_to_update: Iterable[NestedKey] | None = None,
     ) -> Self:
-        """Set several keys of every stored record, all or none. Values are always copied."""
+        """Set several keys of every record, all or none. Values are copied, whatever `clone`."""
         entries = entries_in(input_dict_or_td, keys_to_update)
         with self._engine.lock:
             swap = self._dim_extend if self._dim_extend < self._storage.ndim else 0
@@ -211,7 +217,9 @@ class Updating(Writing, Sampling):
         stored = self._engine.columns.read_key(path, torch.from_numpy(np.append(flat[present], 0)))
         if stored is None:
             raise KeyError(f"the records have no {describe(path)}")
-        stored = torch.as_tensor(stack(stored) if isinstance(stored, list) else stored).cpu()
+        stored = torch.as_tensor(
+            stack(stored) if isinstance(stored, list) else stored, device="cpu"
+        )
         if stored[0].numel() != 1:
             raise ValueError(
                 f"{describe(path)} must hold one number; it has shape {[*stored.shape[1:]]}"

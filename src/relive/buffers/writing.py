@@ -12,9 +12,11 @@ from relive.buffers.core import BufferCore
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
 from relive.engine.convert import to_slots
+from relive.engine.devices import CPU
 from relive.engine.items import as_tensordict, count_records, private_copy, stack
 from relive.engine.ring import WRITTEN
 from relive.engine.structure import as_path, is_batched, is_key
+from relive.interrupts import finish
 from relive.positions import slots_of
 from relive.storages import indexing
 from relive.writers.base import Writer
@@ -70,15 +72,18 @@ class Writing(BufferCore):
 
     def empty(self, empty_write_count: bool = True) -> None:
         """Forget every record. The fields stay as the first write fixed them."""
-        self._discard_prefetched()
         with self._engine.lock:
-            self._storage._clear(keep_write_count=not empty_write_count)
-            self._sampler._empty()
-            self._writer._empty(empty_write_count)
-            self._sampler._ran_out = self._next_is_none = False
+            finish(self._forget, empty_write_count)
+
+    def _forget(self, empty_write_count: bool) -> None:
+        self._storage._clear(keep_write_count=not empty_write_count)
+        self._discard_prefetched()
+        self._sampler._empty()
+        self._writer._empty(empty_write_count)
+        self._sampler._ran_out = self._next_is_none = False
 
     def _no_index(self) -> Tensor:
-        return self._engine.ring.coordinates(torch.empty(0, dtype=torch.int64))
+        return self._engine.ring.coordinates(torch.empty(0, dtype=torch.int64, device=CPU))
 
     def _inverted_record(self, data: Any) -> Any:
         return self._transform._inverted(private_copy(data), self._storage.ndim - 1)
@@ -141,10 +146,9 @@ class Writing(BufferCore):
             if uses.left == stored and stored + count <= store.ring.period:
                 return self._writer._place(data, step_axis)
             slots = uses.slots_for(count)
-            transaction.replace(
-                store, torch.tensor(slots[0] if single else slots, dtype=torch.int64), data, count
-            )
-            return slots[0] if single else torch.tensor(slots)
+            index = torch.tensor(slots[0] if single else slots, dtype=torch.int64, device=CPU)
+            transaction.replace(store, index, data, count)
+            return slots[0] if single else index.clone()
 
     def _write_with_own_parts(self, data: Any, step_axis: int) -> Any:
         """Call the public methods of users' own parts, which the store cannot keep up to date."""

@@ -16,7 +16,7 @@ from relive.engine.ring import Ring
 from relive.engine.structure import Path
 
 ONE_STEP = -1  # in place of a step axis: the data is a single step
-Change = Callable[[], AbstractContextManager[None]]  # `Store.change`
+Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Columns(ABC):
     device: torch.device | None = None  # of the records, if they have one
     record_bytes = 0
     readable = True
+    wraps = False  # whether the records lie in tensors that users own
     schema: Any = None  # if all records have the same
     # Gives rows ready to write, if its data needs neither converting nor explaining.
     match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
@@ -68,6 +69,9 @@ class Columns(ABC):
     @abstractmethod
     def write_at(self, rows: Any, slots: Tensor) -> None:
         """Negative slots are skipped and the last duplicate wins. Repeating it changes nothing."""
+
+    def overwriting(self) -> None:  # noqa: B027
+        """New records are about to replace some that users may have views of."""
 
     def clear(self) -> None:  # noqa: B027
         """Let go of what the records held."""
@@ -112,7 +116,11 @@ class Columns(ABC):
 
     @abstractmethod
     def restore(self, arena: Arena, ring: Ring, saved: dict[str, Any]) -> Callable[[], None] | None:
-        """Draft columns that hold the saved records; return a last step for what has no draft."""
+        """Draft columns that hold the saved records.
+
+        It may return a step for when the draft is mapped. If it `wraps`, that step cannot be
+        undone, so it runs only when the load is certain, and must not fail.
+        """
 
     @abstractmethod
     def blank(self) -> Columns:

@@ -13,11 +13,11 @@ from relive.engine import transaction
 from relive.engine.ambient import ordinary_tensors
 from relive.engine.arena import Arena
 from relive.engine.columns import Columns
-from relive.engine.header import MANIFEST, ON_TRIAL, UNFINISHED, UNWRITTEN, UPDATE_STATE
+from relive.engine.header import MANIFEST, ON_TRIAL, REPLACED, UNFINISHED, UNWRITTEN, UPDATE_STATE
 from relive.engine.items import private_copy
 from relive.engine.journal import PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
-from relive.engine.ring import VIEWED, Ring
+from relive.engine.ring import VIEWED, Moment, Ring
 from relive.engine.state import State, derived_prefix, saved_prefix, state_type
 from relive.interrupts import Outcome, all_or_none, contextmanager, finish
 
@@ -37,6 +37,7 @@ class Store:
     listeners: list[State]
     journal: PrivateJournal | SharedJournal
     last_replaced: torch.Tensor | None = None  # the slots of this process's latest `replace`
+    widened_at: Moment | None = None  # when a write of this process last added fields
 
     def __init__(
         self, max_size: int, ndim: int, columns: Columns, memory: Memory | None = None
@@ -115,21 +116,21 @@ class Store:
         _stores.add(self)
 
     @contextmanager
-    def change(self) -> Iterator[None]:
+    def change(self) -> Iterator[Outcome]:
         """Publish the edits made to the arena's manifest in this block, all or none. Nests."""
         with self.lock:
             if self._last_steps is not None:
-                yield
+                yield self._outcome
                 return
             with all_or_none() as outcome, self.draft(outcome):
-                yield
+                yield outcome
 
     @contextmanager
     def draft(self, outcome: Outcome) -> Iterator[None]:
         """`change` as a part of something larger. Hold the lock until `outcome` is concluded."""
         outcome.if_failed(self._discard_draft)
         self.lock.seen_manifest = _DRAFT
-        self._last_steps = self._last_steps or []
+        self._outcome, self._last_steps = outcome, self._last_steps or []
         self._drop_abandoned()
         with ordinary_tensors():
             yield
@@ -137,6 +138,8 @@ class Store:
             stale = [state for state in self.states.values() if state.needs_rebuild]
             for state in stale:
                 state.check()
+            while self._last_steps and not self.columns.wraps:
+                self._last_steps.pop(0)()
             for state in stale:
                 state.rebuild()
         self.arena.stage()
@@ -212,6 +215,8 @@ class Store:
         return self.ring.snapshot() | self.columns.snapshot()
 
     def restore(self, saved: dict[str, Any]) -> None:
+        if self.arena.words[REPLACED]:
+            raise RuntimeError(transaction.REPLACED_MESSAGE)
         with self.change():
             assert self._last_steps is not None
             ring = self.ring.replace(self.arena, saved, grows=self.columns.grows)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import replace
 from typing import Any
@@ -13,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
+from relive.engine.ambient import ordinary_tensors, writing_any_tensor
 from relive.engine.arena import Arena
 from relive.engine.columns import Change, Checked, Columns, match_nothing
 from relive.engine.devices import CPU
@@ -40,6 +38,7 @@ from relive.engine.structure import (
 )
 from relive.engine.tables import Reader, column_in, copy_fields, make_table, pack
 from relive.engine.torch_table import TorchTable
+from relive.engine.views import StridedView, Views
 
 
 class TensorColumns(Columns):
@@ -55,13 +54,13 @@ class TensorColumns(Columns):
         self.schema: Any = None
         self.tensors: dict[Path, Tensor] = {}
         self.table: Any = None
-        # All views of a field share the version counter of its token.
-        self._tokens: dict[Path, Tensor] = defaultdict(functools.partial(torch.empty, 0))
+        self._views = Views()
 
     def map(self, arena: Arena, ring: Ring) -> None:
         self.ring = ring
         self.outside: dict[Path, Tensor] = arena.held or {}
-        self.wraps: bool = arena.meta.get("wraps", False)
+        self._views.owned = self.outside
+        self.wraps = arena.meta.get("wraps", False)
         self._indexed: bool = arena.meta["indexed"]
         self._on_disk = arena.memory.on_disk
         if arena.meta.get("schema") is None:
@@ -100,6 +99,9 @@ class TensorColumns(Columns):
 
     def stage(self, checked: Checked, change: Change, *, partial: bool = False) -> Sized:
         records = math.prod(checked.lead)
+        if self.ring.counters[VIEWED] and partial:
+            fields = zip(self.tensors, checked.values, strict=True)
+            self._views.overwriting([path for path, value in fields if value is not None])
         rows: Sized | None = self.table.match_fields(checked.values, records, partial)
         if rows is None:  # strided, on another device, or a view of these very columns
             fresh = {"device": CPU, "copy": True, "memory_format": torch.contiguous_format}
@@ -108,6 +110,9 @@ class TensorColumns(Columns):
         if rows is None:
             raise TypeError("the data holds a tensor whose values cannot be read")
         return rows
+
+    def overwriting(self) -> None:
+        self._views.overwriting(self.tensors)
 
     def write_at(self, rows: Any, slots: Tensor) -> None:
         self.table.write_at(rows, slots)
@@ -148,19 +153,20 @@ class TensorColumns(Columns):
     def view_of(self, path: Path, index: tuple[Any, ...], swap: int) -> Tensor:
         self.ring.counters[VIEWED] = 1
         tensor = self.tensors[path]
-        with torch.inference_mode(False):
+        with ordinary_tensors():
             within = (slice(None),) * (tensor.ndim - self.ring.ndim) if ... in index else ()
-            part = tensor[: self.ring.length].transpose(0, swap)[index + within]
-            if path not in self.outside:
-                # A storage of its own: torch may move that one, as when it sends it to
-                # another process, and saves no more than it spans.
-                values, part = from_dlpack(part), self._tokens[path].detach()
-                part.data = values
-        return part
+            stored = tensor[: self.ring.length]
+            return self._views.of(path, stored.transpose(0, swap)[index + within], stored)
+
+    def view_of_key(self, path: Path, swap: int) -> Tensor:
+        view = self.view_of(path, (), swap)
+        if path in self.outside or self.tensors[path].is_contiguous():
+            return view
+        with ordinary_tensors():
+            return view.as_subclass(StridedView)
 
     def view_edits(self, path: Path) -> int:
-        token = self.outside.get(path, self._tokens.get(path))
-        return 0 if token is None or token.is_inference() else token._version
+        return self._views.edits(path)
 
     def classes(self) -> list[type]:
         return [find_class(name) for name in class_names(self.schema) if "<locals>" not in name]
@@ -195,7 +201,15 @@ class TensorColumns(Columns):
         # No failure may leave the user's own tensors half changed, so they are written last.
         staged = {path: torch.empty_like(targets[path]) for path in kept}
         copy_fields(saved["fields"], [*(targets | staged).values()])
-        return lambda: copy_fields([*staged.values()], [targets[path] for path in staged])
+        if not staged:
+            return None
+
+        @writing_any_tensor
+        def overwrite() -> None:
+            self.overwriting()
+            copy_fields([*staged.values()], [targets[path] for path in staged])
+
+        return overwrite
 
     def why_unshareable(self) -> str | None:
         if self.device not in (None, CPU):

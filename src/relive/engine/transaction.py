@@ -12,6 +12,7 @@ killed or interrupted in it. A write is therefore wholly present or wholly absen
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from relive.engine.ring import (
     HEAD,
     NOBODY,
     TOUCHED,
+    VIEWED,
     WRITER,
     WRITTEN,
     Moment,
@@ -44,22 +46,30 @@ REPLACED_MESSAGE = (
 def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
     """Write steps at the cursor. Returns their first row and their number."""
     with store.lock:
-        if store.gathers:
-            store.settle()
-        rows = store.columns.match(data, step_axis)
-        ring = store.ring
-        head, records = ring.counters[HEAD], 0 if rows is None else len(rows)
-        count = records // ring.lanes
-        if not count or (head + count > ring.period and records > store.journal.room):
-            rows = _stage_steps(store, data, step_axis)
+        try:
+            if store.gathers:
+                store.settle()
+            rows = store.columns.match(data, step_axis)
             ring = store.ring
-            count = len(rows) // ring.lanes
-        if head + count <= ring.period:
-            store.columns.write(rows, head * ring.lanes)
-            rows = None
-        ring.plan(head + count, count, count)
-        _commit(store, APPEND, rows, None)
-        return head % ring.period, count
+            head, records = ring.counters[HEAD], 0 if rows is None else len(rows)
+            count = records // ring.lanes
+            if not count or (head + count > ring.period and records > store.journal.room):
+                rows = _stage_steps(store, data, step_axis)
+                ring = store.ring
+                count = len(rows) // ring.lanes
+            if ring.counters[VIEWED] and (
+                head + count > ring.period or head < ring.counters[TOUCHED]
+            ):
+                store.columns.overwriting()
+            if head + count <= ring.period:
+                store.columns.write(rows, head * ring.lanes)
+                rows = None
+            ring.plan(head + count, count, count)
+            _commit(store, APPEND, rows, None)
+            return head % ring.period, count
+        except BaseException:
+            _carry_on(store, append, data, step_axis)
+            raise
 
 
 def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -> None:
@@ -68,31 +78,41 @@ def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -
     The cursor moves past the free slots that were filled.
     """
     with store.lock:
-        store.settle()
-        ring = store.ring
-        places = np.unique(slots.numpy())
-        free = places[places >= ring.stored()]
-        if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored() + len(free) - 1):
-            raise IndexError(
-                f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
-                f"{ring.max_size} records, and fills up in order"
-            )
-        head = ring.counters[HEAD] + len(free)
-        writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
-        rows = _stage_at(store, slots, data, head, partial=False)
-        store.ring.plan(head, writes, 0)
-        store.last_replaced = slots
-        _commit(store, REPLACE, rows, slots)
+        try:
+            store.settle()
+            ring = store.ring
+            places = np.unique(slots.numpy())
+            free = places[places >= ring.stored()]
+            if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored() + len(free) - 1):
+                raise IndexError(
+                    f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
+                    f"{ring.max_size} records, and fills up in order"
+                )
+            head = ring.counters[HEAD] + len(free)
+            writes = len(np.unique(places[places >= 0] // ring.lanes)) if writes is None else writes
+            rows = _stage_at(store, slots, data, head, partial=False)
+            store.ring.plan(head, writes, 0)
+            store.last_replaced = slots
+            if ring.counters[VIEWED]:
+                store.columns.overwriting()
+            _commit(store, REPLACE, rows, slots)
+        except BaseException:
+            _carry_on(store, replace, slots, data, writes)
+            raise
 
 
 def patch(store: Store, slots: Tensor, data: Any) -> None:
     """Edit some entries of stored records, which keep their generation and priority."""
     with store.lock:
-        store.settle()
-        head = store.ring.counters[HEAD]
-        rows = _stage_at(store, slots, data, head, partial=True)
-        store.ring.plan(head, 0, 0)
-        _commit(store, PATCH, rows, slots)
+        try:
+            store.settle()
+            head = store.ring.counters[HEAD]
+            rows = _stage_at(store, slots, data, head, partial=True)
+            store.ring.plan(head, 0, 0)
+            _commit(store, PATCH, rows, slots)
+        except BaseException:
+            _carry_on(store, patch, slots, data)
+            raise
 
 
 def written_since(store: Store, moment: Moment) -> Tensor | None:
@@ -213,11 +233,20 @@ def _stage_at(store: Store, slots: Tensor, data: Any, head: int, *, partial: boo
 def _make_room(store: Store, checked: Checked, lane_shape: tuple[int, ...], head: int) -> None:
     short = store.ring.rows < min(head, store.ring.period)
     if short or checked.schema is not None:
-        with store.change():
+        with store.change() as outcome:
+            if checked.schema is not None or not store.ring.rows:
+                outcome.if_done(setattr, store, "widened_at", store.ring.now())
             if short:
                 allocate_rows(store.arena, lane_shape, head, grows=store.columns.grows)
             if checked.schema is not None:
                 store.columns.grow(store.arena, checked)
+
+
+def _carry_on(store: Store, write: Callable[..., object], *arguments: Any) -> None:
+    """Repeat a write that was cut short after it had added fields, which others can see."""
+    widened_at, store.widened_at = store.widened_at, None
+    if widened_at == store.ring.now():
+        write(store, *arguments)
 
 
 def _make_journal_room(store: Store, checked: Checked, slots: Tensor | None) -> None:

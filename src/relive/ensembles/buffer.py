@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from tensordict import TensorDict, TensorDictBase
 
+from relive.buffers.arguments import Argument, of_sampler
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.saving import held_still, loading_together
@@ -16,6 +17,7 @@ from relive.buffers.transforms import Inverted, Transform, chain_of
 from relive.buffers.usage import summed_stats
 from relive.checkpoint.saves import Save
 from relive.engine.deadlines import Event, within
+from relive.engine.devices import CPU
 from relive.engine.items import private_copy, stack
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey
@@ -29,6 +31,8 @@ from relive.parts import whole_number
 from relive.seeds import Seeds, generator_from
 
 Collate = Callable[[Any], Any]
+
+_CHOICE = ("p", "sample_from_all", "num_buffer_sampled")
 
 
 class ReplayBufferEnsemble(Routing, EnsembleLifetime):
@@ -54,6 +58,12 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     """
 
     _role = "buffer"
+
+    p, sample_from_all, num_buffer_sampled = map(of_sampler, _CHOICE)
+    collate_fn = Argument(
+        lambda self: self._collate_fn, lambda self, f: setattr(self, "_collate_fn", f)
+    )
+    generator = Argument(write=lambda self, generator: self.set_rng(generator))
 
     def __init__(
         self,
@@ -92,9 +102,9 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
             "sample_from_all": sample_from_all,
             "num_buffer_sampled": num_buffer_sampled,
         }
-        self.sampler = samplers or SamplerEnsemble(*(m._sampler for m in self._members), **options)
-        self.storage = storages or StorageEnsemble(*(m.storage for m in self._members))
-        self.writer = writers or WriterEnsemble(*(m.writer for m in self._members))
+        self._sampler = samplers or SamplerEnsemble(*(m._sampler for m in self._members), **options)
+        self._storage = storages or StorageEnsemble(*(m.storage for m in self._members))
+        self._writer = writers or WriterEnsemble(*(m.writer for m in self._members))
         self.transform = chain_of(transform)
         self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self.routing_key, self.routing_dim = routing_key, routing_dim
@@ -108,6 +118,30 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
             self.set_rng(generator)
         if shared:
             self.share()
+
+    @property
+    def storage(self) -> StorageEnsemble:
+        self._storage._members = tuple(member.storage for member in self._members)
+        return self._storage
+
+    @property
+    def writer(self) -> WriterEnsemble:
+        self._writer._members = tuple(member.writer for member in self._members)
+        return self._writer
+
+    @property
+    def sampler(self) -> SamplerEnsemble:
+        self._sampler._members = tuple(member.sampler for member in self._members)
+        return self._sampler
+
+    @sampler.setter
+    def sampler(self, sampler: SamplerEnsemble) -> None:
+        if not isinstance(sampler, SamplerEnsemble) or len(sampler) != len(self):
+            raise ValueError(f"expected a SamplerEnsemble of {len(self)}; got {sampler!r}")
+        for member, own in zip(self._members, sampler._members, strict=True):
+            if own is not member.sampler:
+                member.set_sampler(own)
+        sampler._seeds, self._sampler = self._sampler._seeds, sampler
 
     def sample(
         self,
@@ -129,7 +163,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         size = self._sub_batch(batch_size)
         if wait:
             self._wait(batch_size)
-        chosen = self.sampler._draw_members(lambda: self._available(size))
+        chosen = self._sampler._draw_members(lambda: self._available(size))
         batches = list(zip(chosen, self._sub_batches(chosen, size), strict=True))
         infos = [_routed_info(number, batch) for number, batch in batches]
         parts = [_annotated(batch, info) for (_, batch), info in zip(batches, infos, strict=True)]
@@ -141,7 +175,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     def can_sample(self, batch_size: int | None = None) -> bool:
         """Whether every member that may be drawn can serve its sub-batch."""
         available, p = (
-            torch.tensor(self._available(self._sub_batch(batch_size))) > 0,
+            torch.tensor(self._available(self._sub_batch(batch_size)), device=CPU) > 0,
             self.sampler.p,
         )
         return bool(
@@ -210,7 +244,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
             )
         settings, rng = state_dict["_settings"], state_dict["_rng"]
         batch_size = settings["batch_size"] and whole_number("batch_size", settings["batch_size"])
-        choice = {name: settings[name] for name in ("p", "sample_from_all", "num_buffer_sampled")}
+        choice = {name: settings[name] for name in _CHOICE}
         sampler = SamplerEnsemble(*self.sampler._members, **choice)
         generator = None if rng is None else generator_from(rng)
         with loading_together(self._members) as outcome:
@@ -223,10 +257,10 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     def _take_settings(
         self, sampler: SamplerEnsemble, batch_size: int | None, generator: torch.Generator | None
     ) -> None:
-        sampler._seeds = self.sampler._seeds
-        self.sampler, self.batch_size = sampler, batch_size
+        sampler._seeds, self.batch_size = self._sampler._seeds, batch_size
+        vars(self._sampler).update(vars(sampler))  # in place, for whoever holds the sampler
         if generator is not None:
-            self._use_seeds(Seeds(generator))
+            self._use_seeds(self._sampler._seeds.continued_from(generator))
 
     def _use_seeds(self, seeds: Seeds) -> None:
         """One stream for all, also in a pickled copy."""
@@ -288,7 +322,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
     def _sub_batch(self, batch_size: int | None) -> int:
         if (size := self.batch_size if batch_size is None else batch_size) is None:
             raise RuntimeError("no batch size: pass batch_size to the ensemble or to sample")
-        return self.sampler._sub_batch(size)
+        return self._sampler._sub_batch(size)
 
     def _sub_batches(self, chosen: list[int], size: int) -> list[Batch]:
         """Records are consumed last, and only once it is certain that the batch can be made."""
@@ -340,7 +374,9 @@ def _routed_info(number: int, batch: Batch) -> dict[Any, Any]:
     index, shape = batch.info[INDEX_KEY], batch.slots.shape
     if isinstance(index, tuple):
         index = torch.stack(index, -1) if len(index) > 1 else index[0]
-    routed = new_tensordict({IDS_KEY: torch.full(shape, number), INDEX_KEY: index}, shape, None)
+    routed = new_tensordict(
+        {IDS_KEY: torch.full(shape, number, device=CPU), INDEX_KEY: index}, shape, None
+    )
     return batch.info | {INDEX_KEY: routed}
 
 

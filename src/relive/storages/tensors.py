@@ -98,7 +98,7 @@ class TensorStorage(BuiltinStorage):
         stored = path in self._columns.tensors and path != (INDEX_KEY,)
         if self._custom_get or swap >= self.ndim or not stored:
             return None
-        return self._columns.view_of(path, (), swap)
+        return self._columns.view_of_key(path, swap)
 
     def _unlocked_reader(
         self, slots: Tensor, next_slots: Tensor | None
@@ -151,7 +151,8 @@ class LazyTensorStorage(TensorStorage):
     """Allocates its tensors at the first write, which fixes their keys, dtypes and shapes.
 
     With `ndim=2`, each step holds one record for each environment, and `max_size` is rounded up
-    to whole steps. `device="auto"` follows the first write.
+    to whole steps. `device="auto"` follows the first write. `shared_init` puts a storage on the CPU
+    in shared memory, so that the first write may come from another process.
 
     >>> storage = LazyTensorStorage(100)
     >>> storage.set(range(3), {"reward": torch.ones(3)})
@@ -171,6 +172,8 @@ class LazyTensorStorage(TensorStorage):
         cleanup_memmap: bool = True,
     ) -> None:
         self._start(max_size, ndim, TensorColumns(_resolve(device)))
+        if shared_init and self.device == CPU:
+            self._engine.share()
 
     def _start_in(
         self, folder: FilePath, existsok: bool, max_size: int, ndim: int, columns: TensorColumns
