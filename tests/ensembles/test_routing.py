@@ -52,16 +52,13 @@ def test_weights_keep_their_precision_and_part_of_a_sampler_its_generator():
 @pytest.mark.parametrize(
     "wrap", [lambda v: v, lambda v: {"a": (v,)}, lambda v: TensorDict({"n": {"a": v}}, [1])]
 )
-def test_unlike_dtypes_are_stacked_only_if_no_value_changes(wrap):
-    def sample(number):
-        members = (holding(wrap(torch.tensor([v])), relive.ReplayBuffer) for v in (number, 0.5))
-        return ReplayBufferEnsemble(*members, sample_from_all=True).sample(2)
-
-    batch = sample(3)
+@pytest.mark.parametrize("number", [3, 2**24 + 1])
+def test_stacking_unlike_dtypes_changes_no_value(wrap, number):
+    members = (holding(wrap(torch.tensor([v])), relive.ReplayBuffer) for v in (number, 0.5))
+    batch = ReplayBufferEnsemble(*members, sample_from_all=True).sample(2)
     batch = batch["a"][0] if isinstance(batch, dict) else batch
-    assert (batch["n", "a"] if isinstance(batch, TensorDict) else batch).tolist() == [[3], [0.5]]
-    with pytest.raises(ValueError, match="int64 and as float32"):
-        sample(2**24 + 1)
+    values = batch["n", "a"] if isinstance(batch, TensorDict) else batch
+    assert values.tolist() == [[number], [0.5]]
 
 
 def test_the_names_of_sub_batches_are_kept():
@@ -143,3 +140,11 @@ def test_the_default_device_does_not_reach_routing():
         ]
 
     assert_same(run("meta"), run("cpu"))
+
+
+@pytest.mark.parametrize("storage", [LazyTensorStorage, ListStorage])
+def test_the_names_of_records_dimensions_are_kept(storage):
+    data = TensorDict({"a": torch.ones(2, 3), "n": {"b": torch.ones(2, 3)}}, [2, 3])
+    members = (holding(data.refine_names(None, "time"), storage=storage) for _ in range(2))
+    batch = ReplayBufferEnsemble(*members).sample(4)
+    assert batch.names == batch["n"].names == [None, None, "time"]

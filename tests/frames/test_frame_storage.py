@@ -315,16 +315,18 @@ def test_a_snapshot_in_the_middle_of_a_write_is_whole_and_harms_nothing():
         assert_films(other[:])
 
 
-@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("loads", [False, True])
 @pytest.mark.parametrize(
     "setting", [torch.inference_mode, lambda: torch.device("meta"), lambda: torch.autocast("cpu")]
 )
-def test_torchs_settings_spoil_nothing(setting, codec):
-    buffer, data = TensorDictReplayBuffer(storage=FrameStorage(6, codec=codec)), film(range(12))
+def test_torchs_settings_spoil_nothing(setting, loads):
+    buffer, data = TensorDictReplayBuffer(storage=FrameStorage(6)), film(range(12))
     first, second, third = data.split(4)
     with setting():
         buffer.extend(first)
         buffer.extend(second)
+        if loads:
+            buffer.load_state_dict(buffer.state_dict())
         batch = buffer.sample(8)
     assert_films(batch)
     buffer[:4] = third
@@ -346,3 +348,4 @@ def test_dimension_names_are_those_of_a_plain_storage():
         for read in (lambda b: b[:], lambda b: b[0], lambda b: b.sample(2)):
             assert read(ours).names == read(plain).names
             assert read(ours)["next"].names == read(plain)["next"].names
+        assert any(ours[:].names)

@@ -249,3 +249,17 @@ def test_an_index_is_not_rounded_nor_put_on_the_default_device():
     indices = [torch.tensor(3), 1]
     with torch.device("meta"):
         assert ids([dataset.__getitems__(indices)]) == [3, 1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_dimension_names_reach_the_loop(workers):
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(9), batch_size=2)
+    buffer.extend(steps(6).reshape(2, 3).refine_names(None, "time"))
+    records = buffer.storage.as_dataset()
+    for dataset, size in (
+        (buffer.as_dataset(num_batches=1), None),
+        (records, 2),
+        (ConcatDataset([records]), 2),
+    ):
+        (batch,) = loader(dataset, size, workers)
+        assert batch.names == batch["next"].names == [None, "time"]

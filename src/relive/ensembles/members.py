@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -12,13 +11,13 @@ from tensordict import LazyStackedTensorDict
 from torch import Tensor
 
 from relive.checkpoint.saves import Checkpointed
-from relive.engine.convert import dtype_name, to_slots
+from relive.engine.convert import to_slots, without_autocast
 from relive.engine.items import stack
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import Path, describe, is_batched
 from relive.engine.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
+    name_dims,
     names_of_tensordict,
     new_tensordict,
 )
@@ -118,15 +117,9 @@ class Members(Checkpointed, Generic[Member]):
 
 
 def stack_batches(batches: list[Any]) -> Any:
-    """`stack`, several times as fast on TensorDicts that are alike. It changes no value."""
-    if torch.is_autocast_enabled("cpu"):  # under which torch refuses to stack some dtypes
-        with always(torch.set_autocast_enabled, "cpu", True):
-            torch.set_autocast_enabled("cpu", False)
-            return stack_batches(batches)
-    if (stacked := _stack_alike(batches)) is not None:
-        return stacked
-    _check_common_dtypes(batches)
-    return stack(batches)
+    """`stack`, sooner for a few TensorDicts that are alike."""
+    stacked = without_autocast(_stack_alike, batches)
+    return stack(batches) if stacked is None else stacked
 
 
 def _stack_alike(batches: list[Any]) -> Any:
@@ -151,39 +144,5 @@ def _stack_alike(batches: list[Any]) -> Any:
     if names is not None:
         if any(names_of_tensordict(batch) != names for batch in batches):
             return None
-        stacked.names = [None, *names]
+        name_dims(stacked, [None, *names])
     return stacked
-
-
-def _check_common_dtypes(batches: list[Any]) -> None:
-    """Stacking promotes unlike dtypes, which rounds a large integer that meets a float."""
-    columns: dict[Path, list[Tensor]] = {}
-    for batch in batches:
-        for path, tensor in _tensors_in(batch):
-            columns.setdefault(path, []).append(tensor)
-    for path, tensors in columns.items():
-        if len(dtypes := {t.dtype for t in tensors}) == 1 or len({t.shape for t in tensors}) > 1:
-            continue
-        common = functools.reduce(torch.promote_types, dtypes)
-        for tensor in tensors:
-            whole = not (tensor.is_floating_point() or tensor.is_complex())
-            if whole and not torch.equal(tensor.to(common).to(tensor.dtype), tensor):
-                raise ValueError(
-                    f"members hold {describe(path)} as {dtype_name(tensor.dtype)} and as "
-                    f"{dtype_name(common)}, which cannot represent its values; "
-                    "store one dtype, or convert it in a member's transform"
-                )
-
-
-def _tensors_in(data: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
-    if isinstance(data, Tensor):
-        yield path, data
-    elif isinstance(data, tuple | list):
-        for number, value in enumerate(data):
-            yield from _tensors_in(value, (*path, number))
-    elif isinstance(data, LazyStackedTensorDict):  # whose members may have no common entries
-        for member in data.tensordicts:
-            yield from _tensors_in(member, path)
-    elif isinstance(data, Mapping) or is_batched(data):
-        for key, value in data.items():
-            yield from _tensors_in(value, (*path, key))
