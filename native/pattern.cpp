@@ -64,6 +64,7 @@ Pattern::Pattern(nb::handle description, nb::object dict_holder, nb::object dict
     }
   } else if (nb::isinstance<nb::tuple>(description)) {
     kind_ = kSequence;
+    if (!PyTuple_CheckExact(description.ptr())) tuple_class_ = nb::borrow(description.type());
     for (nb::handle child : description) children_.emplace_back(child, dict_holder, dict_attribute);
   } else {
     kind_ = kLeaf;
@@ -77,6 +78,8 @@ bool Pattern::match(nb::handle value, const std::vector<Column>& columns, Axes a
 
   if (kind_ == kSequence) {
     if (!PyTuple_Check(value.ptr()) || nb::len(value) != children_.size()) return false;
+    // Another namedtuple may have the same fields in another order.
+    if (tuple_class_.is_valid() && !PyTuple_CheckExact(value.ptr()) && !value.type().is(tuple_class_)) return false;
     for (size_t i = 0; i < children_.size(); ++i)
       if (!children_[i].match(PyTuple_GET_ITEM(value.ptr(), i), columns, axes, rows)) return false;
     return true;

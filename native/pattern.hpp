@@ -29,6 +29,7 @@ class Pattern {
   std::vector<nb::object> keys_;
   std::vector<Pattern> children_;
   nb::object dict_holder_, dict_attribute_;
+  nb::object tuple_class_;  // of a description that is a namedtuple
 };
 
 }  // namespace relive

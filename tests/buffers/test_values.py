@@ -1,7 +1,7 @@
 """No storage changes a value or drops a key unnoticed, whatever the input and torch's modes."""
 
 import contextlib
-from collections import OrderedDict, UserDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict, namedtuple
 
 import numpy as np
 import pytest
@@ -251,6 +251,41 @@ def test_collating_tensordicts_of_unlike_dtypes_changes_no_value(values):
     assert buffer["deep", "x"].tolist() == expected
 
 
+def test_namedtuples_with_their_fields_in_another_order_are_refused():
+    ours, theirs = namedtuple("Ours", "a b"), namedtuple("Theirs", "b a")
+    buffer = ReplayBuffer(storage=relive.LazyTensorStorage(4))
+    buffer.add(ours(1, 2))
+    buffer.add((3, 4))
+    for write in (
+        lambda: buffer.add(theirs(1, 2)),
+        lambda: buffer.extend([ours(1, 2), theirs(1, 2)]),
+    ):
+        with pytest.raises(ValueError, match="has the fields"):
+            write()
+    assert buffer[:].a.tolist() == [1, 3]
+
+
+def test_an_empty_dict_that_only_a_later_item_has_is_kept():
+    buffer = ReplayBuffer(storage=relive.LazyTensorStorage(4))
+    buffer.extend([{"a": 1}, {"a": 2, "info": {}}])
+    assert buffer[1]["info"] == {}
+
+
+@list_storages
+def test_changing_sampled_text_changes_no_record(storage):
+    buffer = TensorDictReplayBuffer(storage=storage(4))
+    buffer.add({"o": np.array(["a", "b"])})
+    buffer.sample(2)[0]["o"][:] = "z"
+    assert buffer[0]["o"].tolist() == ["a", "b"]
+
+
+def test_a_record_that_a_writer_picks_does_not_keep_its_batch_in_memory():
+    writer = relive.TensorDictMaxValueWriter("id")
+    buffer = TensorDictReplayBuffer(storage=relive.ListStorage(1), writer=writer)
+    buffer.extend(steps(50))
+    assert buffer[0]["pixels"].untyped_storage().nbytes() == 400
+
+
 class Attributes(dict):
     def __init__(self, name, **entries):
         super().__init__(entries)
@@ -327,7 +362,7 @@ def test_what_is_written_in_any_mode_can_be_learned_from(storage, kind, mode):
         )
         buffer[1] = {"x": weight * 2}
         buffer["x"] = (weight * 2).expand(4)
-        buffer.storage.load_state_dict(buffer.storage.state_dict())
+        buffer.load_state_dict(buffer.state_dict())
         batch = buffer[[0, 3]]
     assert batch["half"].tolist() == [1, 1]
     for batch in (buffer.sample(4), buffer[:], *buffer.storage):

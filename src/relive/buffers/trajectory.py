@@ -43,16 +43,13 @@ class Trajectory:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "data":
             raise AttributeError(name)
-        try:
-            return self._entry(name)
-        except KeyError as error:
-            raise AttributeError(*error.args) from None
+        return self._entry(name, AttributeError)
 
     def __repr__(self) -> str:
         return f"Trajectory(batch_size={[*self.data.shape]}, keys={sorted(self.data.keys())})"
 
-    def _entry(self, key: NestedKey) -> Any:
+    def _entry(self, key: NestedKey, missing: type[Exception] = KeyError) -> Any:
         for path in places_of(key):
             if (value := lookup(self.data, path)) is not None:
                 return value
-        raise KeyError(f"the trajectory has no {' or '.join(map(describe, places_of(key)))}")
+        raise missing(f"the trajectory has no {' or '.join(map(describe, places_of(key)))}")

@@ -77,8 +77,13 @@ def to_tensor(value: Any, path: Path) -> Tensor:
     )
 
 
+def is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that keeps its values elsewhere, as a masked tensor does."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
 def _without_subclass(tensor: Tensor, path: Path) -> Tensor:
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:  # it has no own memory
+    if is_wrapper(tensor):
         raise TypeError(f"{describe(path)} must be a dense tensor; got {type(tensor).__name__}")
     return tensor.as_subclass(Tensor)
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, NonTensorData, TensorDict, TensorDictBase
 from torch import Tensor
 
+from relive.engine.ambient import ordinary_tensors
 from relive.engine.convert import (
     common_dtype,
     is_numeric,
@@ -145,15 +146,16 @@ def _stack_batched(items: list[Any], path: Path) -> Any:
     if (uniform := without_autocast(_stack_uniform, items)) is not None:
         return uniform
     lazily = False
-    for key, tensors in list(_odd_entries(items)):
-        if not can_stack(tensors):
+    for key, parts in list(_odd_entries(items)):
+        if isinstance(parts[0], NonTensorData):
+            parts = [NonTensorData(private_copy(p.data), batch_size=p.batch_size) for p in parts]
+        elif can_stack(parts):
+            dtype = common_dtype(parts, path + key)
+            parts = [part.to(dtype) for part in parts]
+        else:
             lazily = True
             continue
-        dtype = common_dtype(tensors, path + key)
-        items = [
-            item.copy().set(key, tensor.to(dtype))
-            for item, tensor in zip(items, tensors, strict=True)
-        ]
+        items = [item.copy().set(key, part) for item, part in zip(items, parts, strict=True)]
     if not isinstance(items[0], TensorDictBase):
         return private_copy(items) if lazily else without_autocast(torch.stack, items)
     if lazily:
@@ -183,8 +185,8 @@ def _stack_uniform(items: list[Any]) -> Any:
     return new_tensordict(entries, torch.Size([len(items), *first.batch_size]), first.device)
 
 
-def _odd_entries(items: list[Any], path: Path = ()) -> Iterator[tuple[Path, list[Tensor]]]:
-    """The entries that differ in dtype from one TensorDict to the next, or that are not dense."""
+def _odd_entries(items: list[Any], path: Path = ()) -> Iterator[tuple[Path, list[Any]]]:
+    """The entries that tensordict would round, fail to stack, or stack without a copy."""
     rows = [
         entries_of_tensordict(item) if item.__class__ is DICT_HOLDER else _entries(item)
         for item in items
@@ -195,6 +197,9 @@ def _odd_entries(items: list[Any], path: Path = ()) -> Iterator[tuple[Path, list
         if all(issubclass(kind, Tensor) for kind in kinds):
             dense = first.layout is torch.strided and not first.is_nested
             if not dense or len({part.dtype for part in parts}) > 1:
+                yield (*path, key), parts
+        elif kinds == {NonTensorData}:
+            if any(isinstance(part.data, np.ndarray | list | dict) for part in parts):
                 yield (*path, key), parts
         elif len(kinds) == 1 and is_batched(first):
             yield from _odd_entries(parts, (*path, key))
@@ -272,8 +277,7 @@ def detached(item: Any) -> Any:
     """`item` itself, unless it holds a tensor that requires grad or was made in inference mode."""
     if not _is_attached(item):
         return item
-    # `torch.inference_mode` is left in Python, where an exception could keep it from being left.
-    with torch._C._InferenceMode(False):
+    with ordinary_tensors():
         return map_tensors(item, lambda t: t.detach().clone() if t.is_inference() else t.detach())
 
 

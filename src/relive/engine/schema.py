@@ -29,6 +29,7 @@ from relive.engine.structure import (
     as_names,
     describe,
     has_names,
+    known_class,
     leaves,
     map_branches,
     map_tree,
@@ -132,6 +133,7 @@ def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
     for number, row in enumerate(rows):
         if odd := row.keys() ^ rows[0].keys():
             raise ValueError(f"only one of items 0 and {number} has {describe(odd.pop())}")
+        _add_branches(trees[0], trees[number], ())
 
     def stack(path: Path, first: Any) -> Any:
         if type(first) in (bool, int, float) and all(type(r[path]) is type(first) for r in rows):
@@ -155,6 +157,25 @@ def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
     return map_branches(map_tree(trees[0], stack), stacked_branch)
 
 
+def _add_branches(tree: Any, other: Any, path: Path) -> None:
+    """Give `tree` the empty containers that only `other`, which has the same leaves, has."""
+    if isinstance(tree, Branch) and isinstance(other, Branch):
+        _check_field_order(tree, other, path)
+        for key, child in other.children.items():
+            if isinstance(child, Branch):
+                _add_branches(tree.children.setdefault(key, child), child, (*path, key))
+
+
+def _check_field_order(known: Branch, given: Branch, path: Path) -> None:
+    """Namedtuples are stored by position, which must not put a value under another's name."""
+    if known.kind == given.kind == "namedtuple" and known.class_name != given.class_name:
+        ours, theirs = (
+            getattr(known_class(b.class_name or ""), "_fields", ()) for b in (known, given)
+        )
+        if any(name in ours and ours.index(name) != at for at, name in enumerate(theirs)):
+            raise ValueError(f"{describe(path)} has the fields {ours}; got {theirs}")
+
+
 def merge(known: Any, given: Any, path: Path = ()) -> Any:
     """`known` with the keys that only `given` has, as optional fields. Conflicts raise."""
     if isinstance(known, Field) and isinstance(given, Field):
@@ -166,6 +187,7 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
         return known
     if _outline(known) != _outline(given):
         raise ValueError(f"{describe(path)} is {_outline(known)}; got {_outline(given)}")
+    _check_field_order(known, given, path)
     children = dict(known.children)
     for key, child in given.children.items():
         if key in children:

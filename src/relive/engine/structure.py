@@ -123,7 +123,9 @@ def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
         raise ValueError(f"only some of the stacked records have {describe((*path, odd))}")
     try:
         return list(data.items())
-    except RuntimeError as error:  # a lazy stack of different shapes
+    except RuntimeError as error:
+        if not members or "stack" not in str(error):  # as tensordict says of unlike shapes
+            raise
         raise ValueError(f"{describe(path)} does not stack into dense tensors: {error}") from None
 
 
@@ -216,7 +218,7 @@ def remember_class(cls: type) -> str:
     return name
 
 
-def find_class(name: str) -> Any:
+def known_class(name: str) -> Any:
     """A tensorclass or namedtuple, by a name from stored data: so nothing is ever imported."""
     if name in _classes_met:
         return _classes_met[name]
@@ -225,7 +227,12 @@ def find_class(name: str) -> Any:
     found = reduce(
         lambda at, part: getattr(at, "__dict__", {}).get(part), attributes.split("."), found
     )
-    if not isinstance(found, type) or not (is_tensorclass(found) or hasattr(found, "_make")):
+    is_fit = isinstance(found, type) and (is_tensorclass(found) or hasattr(found, "_make"))
+    return found if is_fit else None
+
+
+def find_class(name: str) -> Any:
+    if (found := known_class(name)) is None:
         raise LookupError(f"the records are instances of {name}; import its module first")
     return found
 

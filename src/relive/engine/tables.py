@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from relive import _native
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY, Field
-from relive.engine.structure import MAPPING_KINDS, Branch, builder, leaves, map_tree
+from relive.engine.structure import MAPPING_KINDS, Branch, builder, known_class, leaves, map_tree
 from relive.engine.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 from relive.engine.torch_table import TorchTable
 
@@ -52,10 +53,9 @@ def make_table(
     schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, on_disk: bool, indexed: bool
 ) -> Any:
     """The native table if it can address the tensors, else the general one."""
-    try:
-        flat = [tensor.view(ring.capacity, *tensor.shape[ring.ndim :]) for tensor in tensors]
-    except RuntimeError:
+    if not all(_flattens(tensor, ring.ndim) for tensor in tensors):
         return TorchTable(tensors, ring)
+    flat = [tensor.view(ring.capacity, *tensor.shape[ring.ndim :]) for tensor in tensors]
     if not all(tensor.is_cpu and tensor[0].is_contiguous() for tensor in flat):
         return TorchTable(tensors, ring)
     numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
@@ -70,11 +70,22 @@ def make_table(
     return _native.Table(flat, optional, lanes, movable, on_disk, pattern)
 
 
+def _flattens(tensor: Tensor, ndim: int) -> bool:
+    """Whether its first `ndim` dimensions can be viewed as one."""
+    lead = zip(tensor.shape[:ndim], tensor.stride()[:ndim], strict=True)
+    pairs = pairwise((size, stride) for size, stride in lead if size > 1)
+    return not tensor.numel() or all(outer == size * inner for (_, outer), (size, inner) in pairs)
+
+
 def _describe(tree: Any) -> Any:
     if not isinstance(tree, Branch):
         return tree
     children = {key: _describe(child) for key, child in tree.children.items()}
-    return children if tree.kind in MAPPING_KINDS else tuple(children.values())
+    if tree.kind in MAPPING_KINDS:
+        return children
+    named: Any = known_class(tree.class_name) if tree.class_name else None
+    fits = len(getattr(named, "_fields", ())) == len(children) > 0
+    return named._make(children.values()) if fits else tuple(children.values())
 
 
 class Reader:

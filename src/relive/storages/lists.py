@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.engine import transaction
-from relive.engine.items import unstack
+from relive.engine.items import private_copy, unstack
 from relive.engine.object_columns import ObjectColumns, with_entry
 from relive.engine.patching import patched
 from relive.engine.structure import Path
@@ -39,6 +39,13 @@ class ListStorage(BuiltinStorage):
     ) -> None:
         self.device = None if device is None else torch.device(device)
         self._start(UNBOUNDED if max_size is None else max_size, 1, ObjectColumns(self.device))
+
+    def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
+        if not (self._custom_set or isinstance(data, list)):
+            # As a view of its batch, one record that stays would keep the whole batch in memory.
+            kept = (slots >= 0).tolist()
+            data = [private_copy(r) if k else r for r, k in zip(unstack(data), kept, strict=True)]
+        super()._replace(slots, data, writes)
 
     def _edit(self, index: Any, value: Any, swap: int) -> None:
         if swap:

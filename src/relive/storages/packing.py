@@ -15,6 +15,7 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
+from relive.engine.convert import is_wrapper
 from relive.engine.structure import (
     MAX_DEPTH,
     Path,
@@ -176,7 +177,7 @@ def _is_dense(value: Any) -> bool:
     return (
         isinstance(value, Tensor)
         and value.layout == torch.strided
-        and not (value.is_nested or value.is_quantized)
+        and not (value.is_nested or value.is_quantized or value.is_meta or is_wrapper(value))
     )
 
 
