@@ -214,6 +214,7 @@ MODES = {
     "autocast": lambda: torch.autocast("cpu"),
     "double": lambda: default_dtype(torch.float64),
     "half": lambda: default_dtype(torch.bfloat16),
+    "meta": lambda: torch.device("meta"),
     "inference": torch.inference_mode,
 }
 PARTS = [
