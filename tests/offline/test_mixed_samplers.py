@@ -202,3 +202,14 @@ def test_joining_the_sides_loses_nothing_unnoticed():
         buffer.sample(2)
     texts = (TensorDict(text=NonTensorStack(word), batch_size=[1]) for word in ("old", "new"))
     assert list(both(*texts, relive.ListStorage).sample(4)["text"]) == ["old"] * 2 + ["new"] * 2
+
+
+def test_a_mix_works_inside_compile():
+    buffer = both(torch.ones(1), torch.zeros(1))
+
+    @torch.compile(backend="eager")
+    def step(values):
+        buffer.extend(values * 2)
+        return buffer.sample(2) + len(buffer) + buffer.offline_fraction
+
+    assert step(torch.ones(2)).tolist() == [4.5, 5.5]

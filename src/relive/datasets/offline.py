@@ -12,10 +12,12 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.buffers.replay_buffer import ReplayBuffer
+from relive.buffers.saving import loading_together
 from relive.buffers.transforms import Transform, chain_of
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.datasets import mixing, sides
 from relive.datasets.source import as_buffer
+from relive.engine.eager import outside_compile
 from relive.engine.state import State
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe
@@ -59,6 +61,7 @@ class _Fractions(Part):
             self._state_in(self.store).values[:] = initial, current
 
 
+@outside_compile
 class OfflineToOnlineReplayBuffer(Checkpointed):
     """Serves batches with a set share of offline records; the rest are online ones.
 
@@ -304,25 +307,14 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         batch_size = state_dict["batch_size"]
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self._keep_alike()
-        online, drafted = self._with_sampler_state(state_dict["online"]), False
-
-        def load() -> None:
-            nonlocal drafted
-            with (
-                self._transform._loading(state_dict["transforms"]),
-                self._offline._loading(state_dict["offline"]),
-                self._online._loading(online),
-            ):
-                drafted = True
-            self._fractions.write(initial, current)
-            self._batch_size = batch_size
-
-        try:
-            load()
-        except BaseException:
-            if drafted:  # one side may have taken effect, so the other must
-                load()
-            raise
+        online = self._with_sampler_state(state_dict["online"])
+        with loading_together([self._offline, self._online]) as outcome:
+            outcome.keep_state(self._transform)
+            self._transform.load_state_dict(state_dict["transforms"])
+            self._offline._draft_load(state_dict["offline"], outcome)
+            self._online._draft_load(online, outcome)
+            outcome.if_done(self._fractions.write, initial, current)
+            outcome.if_done(setattr, self, "_batch_size", batch_size)
 
     def _with_sampler_state(self, online: dict[str, Any]) -> dict[str, Any]:
         """Release 1 saved none for the online side, whose sampler then starts afresh."""
