@@ -11,6 +11,7 @@ PackedError = tuple[bytes, str]
 
 
 def pack_error(error: BaseException) -> PackedError:
+    """For a worker's process, whose exceptions all go to its caller."""
     trace = "".join(traceback.format_exception(error))
     try:
         return cloudpickle.dumps(error), trace
@@ -19,7 +20,10 @@ def pack_error(error: BaseException) -> PackedError:
 
 
 def unpack_error(packed: PackedError, place: str) -> Exception:
-    """The exception if it can be rebuilt, else a RuntimeError; both with its traceback."""
+    """The exception if it can be rebuilt, else a RuntimeError; both with its traceback.
+
+    Not for the main thread, where it would swallow what a signal handler raises.
+    """
     pickled, trace = packed
     try:
         error = pickle.loads(pickled)

@@ -2,9 +2,11 @@
 
 import collections
 import pickle
+import signal
 import subprocess
 import sys
 import threading
+import time
 from functools import partial
 
 import numpy as np
@@ -147,6 +149,33 @@ def test_waiting(remote):
         remote.sample(wait=True, cancel_event=cancel)
     threading.Timer(0.1, remote.extend, [steps(3)]).start()
     assert_whole(remote.sample(wait=True, timeout=60))
+
+
+def test_a_handlers_exception_gets_out_of_a_wait_for_a_busy_shard(remote):
+    """Ray's own waits lose it."""
+    error = TimeoutError("the watchdog's")
+
+    def handler(*_):
+        raise error
+
+    former = signal.signal(signal.SIGUSR1, handler)
+    try:
+        remote._actors[0].__ray_call__.remote(lambda _: time.sleep(1))
+        with pytest.raises(TimeoutError) as caught:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGUSR1]).start()
+            remote.sample(wait=True)
+    finally:
+        signal.signal(signal.SIGUSR1, former)
+    assert caught.value is error
+    remote.extend(steps(2))
+    assert_whole(remote.sample())
+
+
+def test_a_relative_path_starts_from_the_callers_folder(remote, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    remote.set_storage(partial(relive.LazyMemmapStorage, 40, scratch_dir="replay"))
+    remote.extend(steps(3))
+    assert len(relive.attach(tmp_path / "replay" / "shard-0")) == 3
 
 
 def test_handles_reach_tasks_whose_steps_are_never_joined(remote):

@@ -11,7 +11,6 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +18,7 @@ import torch
 from relive.distributed import wire
 from relive.distributed.cluster import connect, load_ray
 from relive.failures import PackedError, pack_error, unpack_error
+from relive.interrupts import Expired
 from relive.training.background.ledger import STEPS, Ledger, Report
 from relive.training.background.pool import Pool
 from relive.training.background.work import Worker
@@ -130,8 +130,12 @@ class ActorPool(Pool):
         next_look = 0.0
         try:
             while self._seats:
-                with suppress(queue.Empty):
-                    if (answer := self._answers.get(timeout=_TICK_SECONDS)) is None:
+                try:
+                    answer = self._answers.get(timeout=_TICK_SECONDS)
+                except queue.Empty:
+                    pass
+                else:
+                    if answer is None:
                         break
                     with self.changed:
                         self._check_connection()
@@ -201,7 +205,7 @@ class ActorPool(Pool):
             if seat.method == "begin" and not self.dismissed:
                 self._remove(worker)
                 self._fail(
-                    TimeoutError(
+                    Expired(
                         f"collector worker {worker} did not start within start_timeout, "
                         f"{settings.start_timeout} s. Either its environment is slow to make, or "
                         f"no node has room for {settings.remote_configs[worker]}; "

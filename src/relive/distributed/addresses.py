@@ -14,6 +14,7 @@ from relive.distributed.link import Link
 from relive.distributed.service import Facts
 from relive.distributed.splitting import groups_of, rows_of
 from relive.engine.convert import to_slots
+from relive.engine.devices import CPU
 from relive.engine.items import count_records
 
 _LONGEST_STRIDE = 1 << 40  # for storages without a limit
@@ -77,10 +78,12 @@ class Addressing(OneShard):
         if self.facts.ndim > 1 or self.facts.dim_extend or isinstance(index, tuple):
             raise IndexError("shards take an index of one dimension; use buffer.shards[k][...]")
         index = slice(None) if index is Ellipsis else index
-        rows = None if isinstance(index, slice) else torch.as_tensor(index).cpu()
+        rows = None if isinstance(index, slice) else torch.as_tensor(index, device=CPU)
         if rows is None or rows.dtype == torch.bool or (rows < 0).any():
             len(self)
-            ranges = (torch.arange(n) + k * self._stride for k, n in enumerate(self._lengths))
+            ranges = (
+                torch.arange(n, device=CPU) + k * self._stride for k, n in enumerate(self._lengths)
+            )
             stored = torch.cat(list(ranges))
             if rows is None or rows.dtype == torch.bool:
                 rows = torch.from_numpy(

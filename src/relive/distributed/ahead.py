@@ -5,52 +5,105 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from relive.distributed.backends import Batches, OneShard
+from relive.distributed.backends import Batches, OneShard, Outcome
+from relive.distributed.shard import Outdated
 
 
 class Ahead:
-    """One request brings `depth` batches, since a call through Ray costs more than a batch."""
+    """One request brings `depth` batches, since a call through Ray costs more than a batch.
+
+    An error waits in the place of the batch that it spoiled. All but `pop` runs on
+    a courier's thread.
+    """
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
-        self.ready: deque[tuple[Any, bool]] = deque()
+        self._queue: tuple[int, deque[Outcome]] = 0, deque()  # with its batch size
         self._coming: Callable[[], Batches] | None = None
-        self._size = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Ahead, (self.depth,)
+
+    @property
+    def ready(self) -> deque[Outcome]:
+        return self._queue[1]
 
     def discard(self) -> None:
         with self._lock:
             self.ready.clear()
             self._coming = None
 
-    def take(self, backend: OneShard, size: int, options: dict[str, Any]) -> tuple[Any, bool]:
-        """A sample with its info, and whether it ended an epoch."""
-        with self._lock:
-            if size != self._size:
-                if backend.facts.has_epochs and (self.ready or self._coming):
-                    raise ValueError(
-                        f"batches of {self._size} were prefetched; sampling {size} now "
-                        "would leave their records out of the epoch"
-                    )
-                self.ready.clear()
-                self._coming, self._size = None, size
-            if not self.ready:
-                self._refill(backend, options)
-            return self.ready.popleft()
+    def pop(self, size: int) -> Outcome | None:
+        """The next one, if it has come."""
+        queued_size, ready = self._queue
+        try:
+            return ready.popleft() if size == queued_size else None
+        except IndexError:
+            return None
 
-    def _refill(self, backend: OneShard, options: dict[str, Any]) -> None:
+    def take(self, backend: OneShard, size: int, options: dict[str, Any]) -> Outcome:
+        with self._lock:
+            if size != self._queue[0]:
+                self._resize(backend, size)
+            if (outcome := self.pop(size)) is not None:
+                return outcome
+            first, *rest = (
+                self._arrivals() or backend.request_batches(1, size, True, options, ahead=False)()
+            )
+            self.ready.extend(rest)
+            self._ask(backend, rest[-1] if rest else first)
+            return first
+
+    def settle(self) -> Exception | None:
+        """Wait for what is in flight, and take out the first error."""
+        with self._lock:
+            self.ready.extend(self._arrivals())
+            for outcome in list(self.ready):
+                if isinstance(outcome, Exception):
+                    self._queue = (
+                        self._queue[0],
+                        deque(other for other in _drained(self.ready) if other is not outcome),
+                    )
+                    return outcome
+            return None
+
+    def _resize(self, backend: OneShard, size: int) -> None:
+        if backend.facts.has_epochs and (self.ready or self._coming):
+            raise ValueError(
+                f"batches of {self._queue[0]} were prefetched; sampling {size} now "
+                "would leave their records out of the epoch"
+            )
+        self._coming, self._queue = None, (size, deque())
+
+    def _arrivals(self) -> Batches:
         coming, self._coming = self._coming, None
-        if coming is not None:
-            with suppress(RuntimeError):  # what stood in the way then may be gone by now
-                self.ready.extend(coming())
-        if not self.ready:
-            self.ready.extend(backend.request_batches(1, self._size, True, options, ahead=False)())
-        if not self.ready[-1][1]:  # the next epoch is not begun, as its length is not known yet
-            with suppress(RuntimeError):
-                self._coming = backend.request_batches(self.depth, self._size, True, {}, ahead=True)
+        try:
+            return [] if coming is None else coming()
+        except Outdated:  # nothing was drawn, and the next request meets it again
+            return []
+        except Exception as error:
+            return [error]
+
+    def _ask(self, backend: OneShard, last: Outcome) -> None:
+        # The next epoch is not begun, as its length is not known yet; a failure may have ended one.
+        if isinstance(last, Exception) or last[1]:
+            return
+        try:
+            self._coming = backend.request_batches(self.depth, self._queue[0], True, {}, ahead=True)
+        except Outdated:
+            pass
+        except Exception as error:
+            self.ready.append(error)
+
+
+def _drained(ready: deque[Outcome]) -> list[Outcome]:
+    """Item by item, since other threads pop without the lock."""
+    items = []
+    try:
+        while True:
+            items.append(ready.popleft())
+    except IndexError:
+        return items

@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from relive.distributed.link import Link, replies
-from relive.distributed.service import Facts
+from relive.distributed.service import Facts, Failure
 from relive.engine.schema import INDEX_KEY
+from relive.failures import unpack_error
 from relive.positions import GENERATION_KEY, MASK_KEY
 from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 
 _PLACES = INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY, MASK_KEY
-Batches = list[tuple[Any, bool]]  # samples, each with whether it ended an epoch
+Outcome = tuple[Any, bool] | Exception  # a sample, with whether it ended an epoch; or its error
+Batches = list[Outcome]
 
 
 class OneShard:
@@ -49,8 +51,17 @@ class OneShard:
     def request_batches(
         self, count: int, size: int, with_info: bool, options: dict[str, Any], *, ahead: bool
     ) -> Callable[[], Batches]:
-        """Ask now, and return what waits for the answer. `ahead` says that more will follow."""
-        return self.links[0].send("batches", count, size, with_info, options).result
+        """Ask now, and return what waits for the answer.
+
+        `ahead` says that nobody wants them yet, so a buffer that is not ready gives none.
+        """
+        request = self.links[0].send("batches", count, size, with_info, options, ahead)
+        return lambda: [
+            unpack_error(made.error, f"shard {request.link.number}")
+            if isinstance(made, Failure)
+            else made
+            for made in request.result()
+        ]
 
     def _for_priorities(self, batch: Any) -> Any:
         """Only what an update reads, so that observations do not travel back."""

@@ -18,15 +18,18 @@ from relive.checkpoint.hooks import Hook, Hooks
 from relive.checkpoint.saves import Save
 from relive.distributed import saving
 from relive.distributed.ahead import Ahead
-from relive.distributed.backends import OneShard
-from relive.distributed.cluster import connect, load_ray
-from relive.distributed.launch import RemoteConfig, actor_options, launch, portable
+from relive.distributed.backends import OneShard, Outcome
+from relive.distributed.cluster import connect
+from relive.distributed.courier import Courier, Errand, Limit
+from relive.distributed.launch import RemoteConfig, actor_options, end, launch, portable
 from relive.distributed.many import ManyShards
 from relive.distributed.methods import METHODS, Effect
 from relive.distributed.remote_parts import RemotePart
-from relive.distributed.shard import ITSELF, Outdated
+from relive.distributed.shard import ITSELF, Outdated, ShardError
+from relive.engine.eager import outside_compile
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import NestedKey, lookup
+from relive.interrupts import Expired, finish
 from relive.parts import whole_number
 from relive.seeds import Seeds
 
@@ -98,9 +101,13 @@ class RayReplayBuffer(ReplayBuffer):
         make = functools.partial(
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
         )
-        links = launch(connect(ray_init_config), make, placing, seeds, call_timeout)
-        many = len(links) > 1
-        self._shards: OneShard | None = ManyShards(links, None, seeds) if many else OneShard(links)
+        ray = connect(ray_init_config)
+        self._courier = Courier()
+        links = launch(ray, self._courier, make, placing, seeds, call_timeout)
+        self._shards: OneShard | None = self._courier.run(
+            lambda: ManyShards(links, None, seeds) if len(links) > 1 else OneShard(links)
+        )
+        self._unclaimed: dict[object, Errand[Outcome]] = {}  # draws that outlasted a timeout
         self._ahead = Ahead(depth) if depth else None
         self._hooks, self._owner = Hooks(), True
         self._ran_out = self._next_is_none = False
@@ -131,7 +138,7 @@ class RayReplayBuffer(ReplayBuffer):
 
     @property
     def dim_extend(self) -> int:
-        return int(self._backend.links[0].call("attribute", ("dim_extend",)))
+        return int(self._ask("attribute", ("dim_extend",)))
 
     @dim_extend.setter
     def dim_extend(self, value: int) -> None:
@@ -139,17 +146,22 @@ class RayReplayBuffer(ReplayBuffer):
 
     @property
     def priority_key(self) -> Any:
-        return self._backend.links[0].call("attribute", ("priority_key",))
+        return self._ask("attribute", ("priority_key",))
+
+    @priority_key.setter
+    def priority_key(self, key: NestedKey) -> None:
+        self._ask("attribute", ("priority_key",))  # which raises if the shards have none
+        self._set_attribute(("priority_key",), key)
 
     @property
     def prioritized_sampler(self) -> Any:
         """The `sampler`, if the shards are prioritized buffers."""
-        self._backend.links[0].call("attribute", ("prioritized_sampler", "alpha"))
+        self._ask("attribute", ("prioritized_sampler", "alpha"))
         return self.sampler
 
     @property
     def write_count(self) -> int:
-        return sum(self._backend.everywhere("attribute", ("write_count",)))
+        return sum(self._ask_all("attribute", ("write_count",)))
 
     @property
     def shared(self) -> bool:
@@ -173,17 +185,15 @@ class RayReplayBuffer(ReplayBuffer):
         cancel_event: Event | None = None,
     ) -> Any:
         """As that of `replay_buffer_cls`."""
-        size, backend = self._size_of_batch(batch_size), self._backend
-        options: dict[str, Any] = {"wait": True, "timeout": 0} if wait else {}
-
-        def attempt() -> tuple[Any, bool]:
-            if self._ahead is not None and include_info is None:
-                sample, ran_out = self._ahead.take(backend, size, options)
-                return sample if return_info else sample[0], ran_out
-            own = options if include_info is None else options | {"include_info": include_info}
-            return backend.request_batches(1, size, return_info, own, ahead=False)()[0]
-
-        sample, self._ran_out = retried(attempt, timeout, cancel_event) if wait else attempt()
+        size = self._size_of_batch(batch_size)
+        limited = timeout is not None or cancel_event is not None
+        limit = Limit(deadline_after(timeout), cancel_event) if limited else None
+        if wait:
+            draw = functools.partial(self._draw, size, return_info, include_info, wait, limit)
+            sample, ran_out = retried(draw, timeout, cancel_event)
+        else:
+            sample, ran_out = self._draw(size, return_info, include_info, wait, limit)
+        vars(self)["_ran_out"] = ran_out
         return sample if self._delivery is None else self._delivery(sample)
 
     def wait_until_sampleable(
@@ -192,14 +202,16 @@ class RayReplayBuffer(ReplayBuffer):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> bool:
+        limit = Limit(deadline_after(timeout), cancel_event)
+
         def attempt() -> bool:
-            if not self.can_sample(min_items):
-                raise TimeoutError
+            if not self._courier.run(lambda: self.can_sample(min_items), limit):
+                raise Expired
             return True
 
         try:
             return retried(attempt, timeout, cancel_event)
-        except (TimeoutError, Cancelled):
+        except (Expired, Cancelled):
             return False
 
     @_up_to_date
@@ -211,8 +223,8 @@ class RayReplayBuffer(ReplayBuffer):
     ) -> list[Trajectory]:
         """Each shard's matches in turn. `predicate` runs there, and sees the shard's `index`."""
         backend = self._backend
-        each = backend.everywhere("query", predicate, trajectory_key=trajectory_key)
-        if isinstance(backend, ManyShards) and backend.links[0].call("attribute", _INDEXED):
+        each = self._ask_all("query", predicate, trajectory_key=trajectory_key)
+        if isinstance(backend, ManyShards) and self._ask("attribute", _INDEXED):
             for number, found in enumerate(each):
                 for data in (trajectory.data for trajectory in found):
                     if (index := lookup(data, (INDEX_KEY,))) is not None:
@@ -229,14 +241,13 @@ class RayReplayBuffer(ReplayBuffer):
         step_key: NestedKey | None = None,
     ) -> T:
         """A copy of `exporter` runs in the shard, and again if that restarts meanwhile."""
-        link, *others = self._backend.links
-        if others:
+        if len(self._backend.links) > 1:
             raise TypeError("each shard exports its own records; use buffer.shards[k].export")
-        made: T = link.call("export", exporter, trajectory_key=trajectory_key, step_key=step_key)
+        made: T = self._ask("export", exporter, trajectory_key=trajectory_key, step_key=step_key)
         return made
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = saving.whole_state(self._backend, lambda own: own)
+        state: dict[str, Any] = saving.whole_state(self._backend, self._courier, lambda own: own)
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -251,10 +262,7 @@ class RayReplayBuffer(ReplayBuffer):
 
     def close(self) -> None:
         """Let go of the shards, and end them if this handle made them. It can be called twice."""
-        shards, self._shards = self._shards, None
-        if shards is not None and self._owner and load_ray().is_initialized():
-            for link in shards.links:
-                load_ray().kill(link.actor)
+        finish(self._close)
 
     def shutdown(self, timeout: float | None = None) -> None:
         """`close`, which waits for nothing and so meets any `timeout`."""
@@ -262,15 +270,22 @@ class RayReplayBuffer(ReplayBuffer):
         self.close()
 
     def synchronize(self) -> None:
-        """Wait until the shards have served this handle's requests, prefetch included."""
+        """Wait until the shards have served this handle's requests, prefetch included.
+
+        Raises the first error of a prefetched batch, which `sample` then skips.
+        """
         len(self)  # each shard answers in the order asked
+        if self._ahead is not None and (error := self._courier.run(self._ahead.settle)) is not None:
+            raise error
 
     @property
     def is_alive(self) -> bool:
         """Whether this handle is open and every shard answers."""
+        if self._shards is None:
+            return False
         try:
-            self.synchronize()
-        except RuntimeError:
+            len(self)
+        except ShardError:
             return False
         return True
 
@@ -288,9 +303,21 @@ class RayReplayBuffer(ReplayBuffer):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __getattr__(self, name: str) -> Any:
+        """The attributes that only `replay_buffer_cls` has are read from the first shard."""
+        if hasattr(type(self), name) or not self._is_the_shards(name):
+            return object.__getattribute__(self, name)  # for its error
+        return self._ask("attribute", (name,))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_the_shards(name) and not hasattr(type(self), name):
+            self._set_attribute((name,), value)
+        else:
+            super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         own = {"_owner": False, "_hooks": Hooks(), "_ahead": copy.copy(self._ahead)}
-        return vars(self) | own | {"_shards": copy.copy(self._backend)}
+        return vars(self) | own | {"_shards": copy.copy(self._backend), "_unclaimed": {}}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
@@ -318,50 +345,139 @@ class RayReplayBuffer(ReplayBuffer):
 
     _sampler = _storage = _engine
 
+    def _is_the_shards(self, name: str) -> bool:
+        shards = vars(self).get("_shards")
+        return shards is not None and name in shards.facts.attributes
+
+    def _close(self) -> None:
+        if self._shards is not None and self._owner:
+            end(self._shards.links)
+        self._shards = None
+
+    def _ask(self, name: str, /, *arguments: Any, **options: Any) -> Any:
+        link = self._backend.links[0]
+        return self._courier.run(lambda: link.call(name, *arguments, **options))
+
+    def _ask_all(self, name: str, /, *arguments: Any, **options: Any) -> list[Any]:
+        backend = self._backend
+        return self._courier.run(lambda: backend.everywhere(name, *arguments, **options))
+
+    def _draw(
+        self, size: int, with_info: bool, include_info: bool | None, wait: bool, limit: Limit | None
+    ) -> tuple[Any, bool]:
+        """A sample, and whether it ended an epoch. With `wait`, `Expired` says not yet."""
+        backend, ahead = self._backend, self._ahead if include_info is None else None
+        options: dict[str, Any] = {"wait": True, "timeout": 0} if wait else {}
+        if include_info is not None:
+            options["include_info"] = include_info
+
+        def work() -> Outcome:
+            if ahead is not None:
+                return ahead.take(backend, size, options)
+            return backend.request_batches(1, size, with_info, options, ahead=False)()[0]
+
+        kind = size, with_info or ahead is not None, include_info
+        outcome = self._claim(kind, limit) if self._unclaimed else None
+        if outcome is None and ahead is not None:
+            outcome = ahead.pop(size)
+        if outcome is None:
+            outcome = self._outcome_of(Errand(work), kind, limit)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome if with_info or ahead is None else (outcome[0][0], outcome[1])
+
+    def _outcome_of(self, errand: Errand[Outcome], kind: object, limit: Limit | None) -> Outcome:
+        if (overdue := self._courier.see_through(errand, limit)) is not None:
+            self._unclaimed[kind] = errand  # its records may be used up, so they must be served
+            raise overdue
+        return errand.result()
+
+    def _claim(self, kind: object, limit: Limit | None) -> Outcome | None:
+        """What an earlier call stopped waiting for, unless that found the buffer not ready."""
+        if (errand := self._unclaimed.pop(kind, None)) is None:
+            return None
+        try:
+            outcome = self._outcome_of(errand, kind, limit)
+        except Expired:
+            if kind in self._unclaimed:
+                raise
+            return None
+        return None if isinstance(outcome, Expired) else outcome
+
     @_up_to_date
     def _call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
-        backend, effect = self._backend, METHODS[name]
-        if effect is Effect.WRITE and not arguments and "data" in options:
-            arguments = (options.pop("data"),)
-        if effect is Effect.WRITE and backend.facts.writers_wait:
-            limits = options.pop("timeout", None), options.pop("cancel_event", None)
-            # A shard serves one call at a time and must not sleep, so the caller asks again.
-            return retried(lambda: backend.call(name, *arguments, **options, timeout=0), *limits)
+        if METHODS[name] is Effect.WRITE:
+            if not arguments and "data" in options:
+                arguments = (options.pop("data"),)
+            if self._backend.facts.writers_wait:
+                return self._write_in_turn(name, arguments, options)
+        return self._courier.run(lambda: self._carry_out(name, arguments, options))
+
+    def _write_in_turn(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
+        """A shard serves one call at a time and must not sleep, so the caller asks again."""
+        timeout, cancel_event = options.pop("timeout", None), options.pop("cancel_event", None)
+        limit, backend = Limit(deadline_after(timeout), cancel_event), self._backend
+
+        def attempt() -> Any:
+            # A write cannot be called back, so the limit is on the wait for the shard to be free.
+            if timeout is not None or cancel_event is not None:
+                self._courier.run(lambda: backend.everywhere("__len__"), limit)
+            return self._courier.run(lambda: backend.call(name, *arguments, **options, timeout=0))
+
+        return retried(attempt, timeout, cancel_event)
+
+    def _carry_out(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
         if name == "set_storage":
             arguments, options = (
                 tuple(map(portable, arguments)),
                 {k: portable(v) for k, v in options.items()},
             )
-        result = backend.call(name, *arguments, **options)
-        if effect is Effect.SETTING or name == "empty":
+        result = self._backend.call(name, *arguments, **options)
+        if METHODS[name] is Effect.SETTING or name == "empty":
             self._start_afresh()
         if name == "stats" and self._ahead is not None:
             result["prefetch_queue_size"] = len(self._ahead.ready)
         return self if result is ITSELF else result
 
     def _set_attribute(self, path: tuple[str, ...], value: Any) -> None:
-        self._backend.everywhere("set_attribute", path, value)
-        if path not in (("sampler", "alpha"), ("sampler", "beta")):  # which schedules keep setting
-            self._start_afresh()
+        backend = self._backend
+
+        def work() -> None:
+            backend.everywhere("set_attribute", path, value)
+            if path in (("sampler", "alpha"), ("sampler", "beta")):  # which schedules keep setting
+                return
+            if backend.facts.has_epochs:  # the records that were prefetched belong to the epoch
+                backend.refresh()
+            else:
+                self._start_afresh()
+
+        self._courier.run(work)
 
     def _start_afresh(self) -> None:
-        self._backend.refresh()
-        self._next_is_none = False
-        if self._ahead is not None:
-            self._ahead.discard()
+        def work() -> None:
+            self._backend.refresh()
+            self._next_is_none = False
+            self._unclaimed.clear()
+            if self._ahead is not None:
+                self._ahead.discard()
+
+        self._courier.run(work)
 
     def _saved_store(self) -> None:
         return None
 
     def _save(self, save: Save) -> None:
-        saving.save_to(save, self._backend, self._hooks)
+        saving.save_to(save, self._backend, self._courier, self._hooks)
 
     def _load(self, state: dict[str, Any]) -> None:
         self._load_state(state, self._hooks)
 
     def _load_state(self, state: dict[str, Any], hooks: Hooks | None) -> None:
-        saving.load_into(self._backend, state, hooks)
-        self._start_afresh()
+        def work() -> None:
+            saving.load_into(self._backend, state, hooks)
+            self._start_afresh()
+
+        self._courier.run(work, patience=math.inf)  # it reads files that the caller holds open
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
@@ -374,3 +490,4 @@ def _forwarding(name: str) -> Callable[..., Any]:
 
 for _name in METHODS.keys() - vars(RayReplayBuffer).keys():
     setattr(RayReplayBuffer, _name, _forwarding(_name))
+outside_compile(RayReplayBuffer)

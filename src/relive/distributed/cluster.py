@@ -8,13 +8,15 @@ import os
 import shutil
 import site
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
+
+from relive.interrupts import always, contextmanager
 
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
+_config_in_use: dict[str, Any] = {}  # of our latest `ray.init`
 
 
 def load_ray() -> Any:
@@ -29,10 +31,17 @@ def load_ray() -> Any:
 
 def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     """Ray, joined to the cluster that is in use or named, or else to a new one on loopback."""
-    ray, config = load_ray(), dict(ray_init_config or {})
+    ray = load_ray()
+    # None asks for Ray's default, which for a new cluster must be ours.
+    config = {name: value for name, value in (ray_init_config or {}).items() if value is not None}
     if ray.is_initialized():
+        if config and config != _config_in_use:
+            warnings.warn("Ray is running already, so ray_init_config has no effect", stacklevel=3)
         return ray
-    if (config.get("address") or os.environ.get("RAY_ADDRESS", "local")) != "local":
+    _config_in_use.clear()
+    _config_in_use.update(config)
+    address = config["address"] = _address(config.get("address", ""))
+    if address != "local":
         ray.init(**config)
         return ray
     runtime = dict(config.get("runtime_env") or {})
@@ -41,10 +50,18 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
         for_workers["RAY_AUTH_TOKEN_PATH"] = str(Path(_home_without_probe(), ".ray", "auth_token"))
     runtime["env_vars"] = for_workers | runtime.get("env_vars", {})
     with loopback_only():
-        ray.init(
-            **{"address": "local", "include_dashboard": False} | config | {"runtime_env": runtime}
-        )
+        ray.init(**{"include_dashboard": False} | config | {"runtime_env": runtime})
     return ray
+
+
+def _address(given: object) -> str:
+    """What Ray would settle on. With any result but "local" it joins a cluster, or raises."""
+    if not isinstance(given, str):
+        raise TypeError(f"the address in ray_init_config must be a string; got {given!r}")
+    address, from_environment = given.strip(), os.environ.get("RAY_ADDRESS", "").strip()
+    if address in ("", "auto") and from_environment:
+        return from_environment
+    return address or "local"
 
 
 @contextmanager
@@ -63,22 +80,30 @@ def loopback_only() -> Iterator[None]:
     }
     # Ray read the last of those when it was imported.
     constants = load_ray()._private.ray_constants
-    with (
-        mock.patch.dict(os.environ, settings),
-        mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False),
-    ):
+    environment, outward = dict(os.environ), constants.ENABLE_RAY_CLUSTER
+
+    def restore() -> None:
+        constants.ENABLE_RAY_CLUSTER = outward
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+    with always(restore):
+        os.environ.update(settings)
+        constants.ENABLE_RAY_CLUSTER = False
         yield
 
 
 @functools.cache
 def _home_without_probe() -> str:
     home, process = tempfile.mkdtemp(prefix="relive-ray-"), os.getpid()
+    ray = load_ray()
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")  # with this file Ray does not ask
 
     @atexit.register
     def remove() -> None:
         if os.getpid() == process:
-            load_ray().shutdown()  # first, since its processes may have yet to look
+            ray.shutdown()  # first, since its processes may have yet to look
             shutil.rmtree(home, ignore_errors=True)
 
     return home

@@ -7,7 +7,6 @@ it comes from, and each shard draws that many.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from relive.buffers.usage import CALLS
 from relive.distributed.joining import joined
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import is_batched
+from relive.interrupts import contextmanager
 from relive.parts import is_custom
 from relive.samplers.base import Sampler
 from relive.samplers.prioritized import WEIGHT_KEY, PrioritizedSampler

@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 from tensordict import NonTensorStack
 from torch import Tensor
 
+from relive.datasets.concatenation import concatenated
+from relive.engine.devices import CPU
 from relive.engine.items import count_records
 from relive.engine.structure import is_batched, map_tensors, take
-from relive.engine.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
+from relive.engine.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    names_of_tensordict,
+    new_tensordict,
+)
 
 
 def joined(parts: Sequence[Any], order: NDArray[np.int64] | None) -> Any:
@@ -25,11 +32,11 @@ def joined(parts: Sequence[Any], order: NDArray[np.int64] | None) -> Any:
         entries = joined([entries_of_tensordict(part) for part in parts], order)
         shape = torch.Size((sum(map(len, parts)), *first.shape[1:]))
         made = new_tensordict(entries, shape, first.device)
-        if first.ndim > 1 and any(first.names):
-            made.names = first.names
+        if (names := next(filter(None, map(names_of_tensordict, parts)), None)) is not None:
+            made.names = names
         return made
     if isinstance(first, Tensor) or is_batched(first):
-        rows = torch.cat(_with_same_keys(parts) if is_batched(first) else list(parts))
+        rows = torch.cat(_with_same_keys(parts)) if is_batched(first) else concatenated(parts)
         return rows if order is None else rows[torch.from_numpy(_rows_in(order, len(rows)))]
     if isinstance(first, dict):
         parts = _with_same_keys(parts)
@@ -43,7 +50,7 @@ def joined(parts: Sequence[Any], order: NDArray[np.int64] | None) -> Any:
         ]
         items = items if order is None else [items[row] for row in _rows_in(order, len(items))]
         if isinstance(first, np.ndarray):
-            return np.array(items, first.dtype)
+            return np.array(items, np.result_type(*parts))
         return items if isinstance(first, list) else NonTensorStack(*items)
     raise TypeError(f"cannot join the shards' batches, which hold a {type(first).__name__}")
 
@@ -63,6 +70,6 @@ def _with_same_keys(parts: Sequence[Any]) -> list[Any]:
     for part in parts:
         for key in examples.keys() - set(part.keys()):
             rows = len(part) if is_batched(part) else count_records(part)
-            first_row = take(examples[key], torch.zeros(rows, dtype=torch.int64))
+            first_row = take(examples[key], torch.zeros(rows, dtype=torch.int64, device=CPU))
             part[key] = map_tensors(first_row, torch.zeros_like)
     return list(parts)

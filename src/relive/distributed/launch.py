@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from relive.distributed.cluster import spread
+from relive.distributed.cluster import load_ray, spread
+from relive.distributed.courier import Courier
 from relive.distributed.link import Link, replies
 from relive.distributed.many import own_generator
 from relive.distributed.shard import Shard
@@ -41,21 +42,35 @@ def portable(value: Any) -> Any:
 
 
 def launch(
-    ray: Any, make: Callable[..., Any], options: list[dict[str, Any]], seeds: Seeds, timeout: float
+    ray: Any,
+    courier: Courier,
+    make: Callable[..., Any],
+    options: list[dict[str, Any]],
+    seeds: Seeds,
+    timeout: float,
 ) -> list[Link]:
     count, kind = len(options), ray.remote(Shard)
     links: list[Link] = []
-    try:
-        for number, own in enumerate(spread(options)):
-            links.append(Link(kind.options(**own).remote(), number, count, timeout))
+
+    def start() -> None:
         starts = {}
         for link in links:
             generator = seeds.generator if count == 1 else own_generator(seeds)
             seeded = make if generator is None else functools.partial(make, generator=generator)
             starts[link.number] = link.send("start", link.number, count, Seeds().next(), seeded)
         replies(starts)
+
+    try:
+        for number, own in enumerate(spread(options)):
+            links.append(Link(kind.options(**own).remote(), number, count, timeout))
+        courier.run(start)
     except BaseException:
-        for link in links:
-            ray.kill(link.actor)
+        end(links)
         raise
     return links
+
+
+def end(links: list[Link]) -> None:
+    if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
+        for link in links:
+            ray.kill(link.actor)

@@ -1,38 +1,29 @@
-"""A handle's calls to its shards: with a time limit, and again after a shard restarts."""
+"""A handle's calls to its shards: with a time limit, and again after a shard restarts.
+
+They are made on a courier's thread, so every exception here is the call's own.
+"""
 
 from __future__ import annotations
 
-import itertools
 import os
-import secrets
-import threading
 import time
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from relive.distributed.cluster import load_ray
+from relive.distributed.courier import is_called_off, this_caller
 from relive.distributed.methods import EFFECTS, Effect
 from relive.distributed.recovery import Home
-from relive.distributed.shard import RESTARTED, Reply, ShardError
+from relive.distributed.shard import RESTARTED, Ambience, Reply, ShardError
 from relive.distributed.wire import Message, pack, unpack
 from relive.failures import unpack_error
 
 _MOST_RESTARTS = 3  # within one call, which may be what kills the shard
-
-
-class _Caller(threading.local):
-    process = 0
-
-    def next_ticket(self) -> tuple[int, int]:
-        if self.process != os.getpid():
-            self.process, self._name = os.getpid(), secrets.randbits(62) | 1
-            self._numbers = itertools.count()
-        return self._name, next(self._numbers)
-
-
-_caller = _Caller()
+_LOOK_SECONDS = 0.25  # between looks at whether the program, or Ray, is ending
 
 
 @dataclass
@@ -55,7 +46,7 @@ class Request:
                 return link.accept(self.name, answer)
             recovery = link.send("recover", link.number, link.count, link.home)
             link.accept("recover", link.fetch("recover", recovery.answer, deadline))
-            self.answer = link.actor.call.remote(self.message)
+            self.answer = link.post(self.message)
         raise ShardError(f"shard {link.number} was killed again and again during {self.name}")
 
 
@@ -72,29 +63,29 @@ class Link:
         return self.send(name, *arguments, **options).result()
 
     def send(self, name: str, /, *arguments: Any, **options: Any) -> Request:
-        once = EFFECTS.get(name, Effect.REPEATABLE) is not Effect.REPEATABLE
-        ticket = _caller.next_ticket() if once else None
-        message = pack((name, arguments, options, ticket, self.edition))
-        return Request(self, name, message, self.actor.call.remote(message))
+        effect = EFFECTS.get(name, Effect.REPEATABLE)
+        ticket = None if effect is Effect.REPEATABLE else this_caller().next_ticket()
+        makes_parts = effect is Effect.SETTING or name in ("start", "recover")
+        ambience = _ambience() if makes_parts else None
+        message = pack((name, arguments, options, ticket, self.edition, ambience))
+        return Request(self, name, message, self.post(message))
+
+    def post(self, message: Message) -> Any:
+        self._connected_ray()
+        return self.actor.call.remote(message)
 
     def fetch(self, name: str, answer: Any, deadline: float) -> Any:
-        ray = load_ray()
-        try:
-            return ray.get(answer, timeout=max(deadline - time.monotonic(), 0))
-        except ray.exceptions.GetTimeoutError:
-            cause = (
-                "the cluster may lack the resources in remote_config"
-                if name == "start"
-                else "it may still carry the call out"
-            )
-            raise ShardError(
-                f"shard {self.number} did not answer {name} "
-                f"within call_timeout={self.timeout:g} s; {cause}"
-            ) from None
-        except ray.exceptions.RayError as error:
-            raise ShardError(
-                f"shard {self.number} is gone, as when its buffer was closed: {error}"
-            ) from error
+        while True:
+            ray, remaining = self._connected_ray(), max(deadline - time.monotonic(), 0)
+            try:
+                return ray.get(answer, timeout=min(remaining, _LOOK_SECONDS))
+            except ray.exceptions.GetTimeoutError:
+                if remaining <= _LOOK_SECONDS:
+                    raise self._silence(name) from None
+            except ray.exceptions.RayError as error:
+                raise ShardError(
+                    f"shard {self.number} is gone, as when its buffer was closed: {error}"
+                ) from error
 
     def accept(self, name: str, answer: Message) -> Reply:
         reply = Reply(*unpack(answer))
@@ -103,8 +94,33 @@ class Link:
         if name == "facts":
             self.home, self.edition = reply.home, reply.edition
         for text, category in reply.warnings:
-            warnings.warn(text, category, stacklevel=5)
+            warnings.warn(text, category, stacklevel=1)
         return reply
+
+    def _connected_ray(self) -> Any:
+        # A call to a Ray that is shut down would start a cluster, on its outward defaults.
+        if not (ray := load_ray()).is_initialized() or is_called_off():
+            raise ShardError(f"shard {self.number} is gone, since Ray was shut down")
+        return ray
+
+    def _silence(self, name: str) -> ShardError:
+        cause = (
+            "the cluster may lack the resources in remote_config"
+            if name == "start"
+            else "it may still carry the call out"
+        )
+        return ShardError(
+            f"shard {self.number} did not answer {name} "
+            f"within call_timeout={self.timeout:g} s; {cause}"
+        )
+
+
+def _ambience() -> Ambience:
+    try:
+        folder = os.getcwd()
+    except FileNotFoundError:
+        folder = os.curdir
+    return Ambience(folder, torch.get_default_dtype())
 
 
 def replies(requests: Mapping[int, Request]) -> dict[int, Reply]:

@@ -18,13 +18,14 @@ from relive.buffers.updates import ConditionalUpdateResult, entries_in
 from relive.buffers.usage import summed_stats
 from relive.distributed import draws
 from relive.distributed.addresses import Addressing
-from relive.distributed.backends import Batches
+from relive.distributed.backends import Batches, Outcome
 from relive.distributed.joining import joined
 from relive.distributed.link import Link, Request, replies
 from relive.distributed.placement import Placement
-from relive.distributed.service import Facts
+from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import ITSELF
 from relive.distributed.splitting import groups_of, rows_of
+from relive.engine.devices import CPU
 from relive.engine.items import count_records
 from relive.engine.schema import INDEX_KEY
 from relive.engine.structure import (
@@ -35,6 +36,8 @@ from relive.engine.structure import (
     lookup,
     take,
 )
+from relive.failures import unpack_error
+from relive.interrupts import Expired
 from relive.positions import GENERATION_KEY
 from relive.samplers.base import EMPTY_MESSAGE
 from relive.seeds import Seeds
@@ -62,8 +65,10 @@ class ManyShards(Addressing):
     ) -> Callable[[], Batches]:
         weights = self._weights(size, ahead=ahead)
         if not any(weight.mass for weight in weights):
+            if ahead:
+                return list
             if options.get("wait"):
-                raise TimeoutError(f"timed out, waiting for {weights[0].obstacle}")
+                raise Expired(f"timed out, waiting for {weights[0].obstacle}")
             stored = any(self._lengths)
             raise RuntimeError(f"no shard has {weights[0].obstacle}" if stored else EMPTY_MESSAGE)
         plans = [
@@ -73,13 +78,18 @@ class ManyShards(Addressing):
         shares = {n: [plan[n] for plan in plans if n in plan] for n in range(len(self.links))}
         requests = {n: self.links[n].send("draw", own) for n, own in shares.items() if own}
 
+        def outcome(plan: dict[int, draws.Share], parts: dict[int, Any]) -> Outcome:
+            for number, part in parts.items():
+                if isinstance(part, Failure):
+                    return unpack_error(part.error, f"shard {number}")
+            sample = draws.put_together(plan, parts)
+            if options.get("include_info") is False:
+                (sample[0] if with_info else sample).exclude(*EXTRA_INFO, inplace=True)
+            return sample, False
+
         def finish() -> Batches:
             drawn = {number: iter(reply.value) for number, reply in replies(requests).items()}
-            samples = [draws.put_together(p, {n: next(drawn[n]) for n in p}) for p in plans]
-            if options.get("include_info") is False:
-                for sample in samples:
-                    (sample[0] if with_info else sample).exclude(*EXTRA_INFO, inplace=True)
-            return [(sample, False) for sample in samples]
+            return [outcome(plan, {n: next(drawn[n]) for n in plan}) for plan in plans]
 
         return finish
 
@@ -199,7 +209,9 @@ class ManyShards(Addressing):
         }
         order = np.concatenate([rows for _, rows in parts.values()]).argsort()
         data = joined(list(self._run(sent).values()), order)
-        return data if len(shape) < 2 else take(data, torch.arange(len(order)).view(shape))
+        return (
+            data if len(shape) < 2 else take(data, torch.arange(len(order), device=CPU).view(shape))
+        )
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):

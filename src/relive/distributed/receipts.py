@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,9 +31,12 @@ class Receipts:
     @classmethod
     def reopen(cls, path: Path) -> Receipts:
         entries: dict[int, tuple[int, Any]] = {}
-        with path.open("rb") as log, suppress(EOFError, pickle.UnpicklingError):  # a torn end
+        with path.open("rb") as log:
             while True:
-                caller, number, outcome = pickle.load(log)
+                try:
+                    caller, number, outcome = pickle.load(log)
+                except (EOFError, pickle.UnpicklingError):  # a torn end
+                    break
                 entries.pop(caller, None)
                 entries[caller] = number, outcome
         return cls(path, entries)

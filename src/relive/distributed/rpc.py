@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any
 
 import xxhash
@@ -19,6 +18,8 @@ from torch.utils.data import Dataset
 from relive import _native
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.saves import Checkpointed
+from relive.engine.eager import outside_compile
+from relive.interrupts import always, contextmanager
 
 _METHODS = (
     "__getitem__",
@@ -79,11 +80,9 @@ def _writing_as(caller: str | None) -> Iterator[None]:
         name = xxhash.xxh3_64_intdigest(caller.encode()) >> 2 or 1
     else:
         raise TypeError(f"caller must be a string, such as the RPC worker's name; got {caller!r}")
-    _native.name_writer(name)
-    try:
+    with always(_native.name_writer, 0):
+        _native.name_writer(name)
         yield
-    finally:
-        _native.name_writer(0)
 
 
 def _serving(name: str) -> Callable[..., Any]:
@@ -122,3 +121,4 @@ def _reply(result: Any) -> Any:
 
 for _name in _METHODS:
     setattr(RemoteTensorDictReplayBuffer, _name, _serving(_name))
+outside_compile(RemoteTensorDictReplayBuffer)

@@ -4,33 +4,37 @@ the caller's disk and the nodes need share none."""
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import StoredTable
 from relive.distributed.backends import OneShard
+from relive.distributed.courier import Courier
 from relive.distributed.many import ManyShards
 from relive.seeds import Seeds, generator_from
 
 SHARDS_KEY = "_shards"
 
 
-def whole_state(backend: OneShard, change: Callable[[dict[str, Any]], Any]) -> Any:
+def whole_state(
+    backend: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any]
+) -> Any:
     """That of one shard is a local buffer's."""
-    states = [change(link.call("saved_state")) for link in backend.links]
+    states = [change(courier.run(partial(link.call, "saved_state"))) for link in backend.links]
     if isinstance(backend, ManyShards):
         return {SHARDS_KEY: states, "_rng": backend.seeds.snapshot()}
     return states[0]
 
 
-def save_to(save: Save, backend: OneShard, hooks: Hooks) -> None:
+def save_to(save: Save, backend: OneShard, courier: Courier, hooks: Hooks) -> None:
     def written(state: dict[str, Any]) -> Any:
         if hooks.on_save:
             state["_storage"] = hooks.before_save(state["_storage"], save.directory)
         return state if len(backend.links) == 1 else save.written(state)
 
-    save.encode("buffer", whole_state(backend, written))
+    save.encode("buffer", whole_state(backend, courier, written))
 
 
 def load_into(backend: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,11 +15,13 @@ from relive.buffers.replay_buffer import ReplayBuffer
 from relive.distributed import draws
 from relive.distributed.placement import EpisodeKeys, episode_keys
 from relive.engine.convert import to_scores
+from relive.engine.devices import CPU
 from relive.engine.object_columns import ObjectColumns
 from relive.engine.priorities import HIGHEST
 from relive.engine.schema import INDEX_KEY
 from relive.engine.store import Store
 from relive.engine.structure import Path, is_batched, lookup
+from relive.failures import PackedError, pack_error
 from relive.parts import UNBOUNDED, Part, is_custom
 from relive.samplers.base import Sampler
 from relive.samplers.prioritized import PrioritizedSampler
@@ -44,6 +45,13 @@ class Facts(NamedTuple):
     priority_key: Any  # None unless the buffer can take priorities from a batch
     episode_keys: EpisodeKeys
     own_priority_update: bool  # which may read any key of a batch
+    attributes: tuple[str, ...]  # the public ones that are not methods
+
+
+class Failure(NamedTuple):
+    """In the place of a batch that could not be made."""
+
+    error: PackedError
 
 
 class Method:
@@ -66,12 +74,13 @@ class Service:
             buffer.storage.max_size,
             buffer.storage.ndim,
             buffer.dim_extend,
-            getattr(buffer, "max_budget", None) is not None,
+            hasattr(buffer, "max_budget"),
             buffer.sampler._consumes or hasattr(buffer, "samples_per_insert"),
             buffer.sampler._has_epochs,
             getattr(buffer, "priority_key", None) if buffer.sampler._has_priorities else None,
             episode_keys(buffer),
             hasattr(buffer, _UPDATE) and is_custom(type(buffer), _UPDATE),
+            _attributes_of(buffer),
         )
 
     def attribute(self, path: tuple[str, ...]) -> Any:
@@ -88,13 +97,21 @@ class Service:
         method: Any = reduce(getattr, path, self.buffer)
         return method(*arguments, **options)
 
-    def batches(self, count: int, size: int, with_info: bool, options: dict[str, Any]) -> list[Any]:
-        """Up to `count` samples, each with whether it ended an epoch."""
-        buffer, made = self.buffer, []
+    def batches(
+        self, count: int, size: int, with_info: bool, options: dict[str, Any], ahead: bool
+    ) -> list[Any]:
+        """Up to `count` samples, each with whether it ended an epoch; the last may be a failure."""
+        buffer = self.buffer
+        if ahead and not buffer.can_sample(size):
+            return []
         options |= {"return_info": with_info}
         warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so
+        made: list[Any] = []
         for _ in range(count):
-            made.append((buffer.sample(size, **options), buffer._ran_out))
+            try:
+                made.append((buffer.sample(size, **options), buffer._ran_out))
+            except Exception as error:
+                return [*made, Failure(pack_error(error))]
             if buffer._ran_out:
                 break
         return made
@@ -119,8 +136,11 @@ class Service:
         return self.buffer.state_dict() | {"_recipe": self.buffer._recipe()}
 
     def check_state(self, state: dict[str, Any]) -> None:
-        with suppress(_DryRun), self.buffer._loading(state):
-            raise _DryRun
+        try:
+            with self.buffer._loading(state):
+                raise _DryRun
+        except _DryRun:
+            pass
 
     # The rest serves one of many shards.
 
@@ -132,8 +152,14 @@ class Service:
     def weigh(self, size: int) -> draws.Weight:
         return draws.weigh(self.buffer, size)
 
-    def draw(self, shares: list[draws.Share]) -> list[draws.Drawn]:
-        return [draws.draw(self.buffer, share) for share in shares]
+    def draw(self, shares: list[draws.Share]) -> list[draws.Drawn | Failure]:
+        made: list[draws.Drawn | Failure] = []
+        for share in shares:
+            try:
+                made.append(draws.draw(self.buffer, share))
+            except Exception as error:
+                made.append(Failure(pack_error(error)))
+        return made
 
     def check_write(self, data: Any, update_priority: bool | None) -> None:
         buffer = self.buffer
@@ -187,11 +213,17 @@ class Service:
             with buffer._engine.lock:
                 if (values := buffer._given_priorities(data)) is not None:
                     priorities = buffer._written_priorities(values, step_axis)
-                    buffer.update_priority(torch.as_tensor(index), priorities.view(-1))
+                    buffer.update_priority(torch.as_tensor(index, device=CPU), priorities.view(-1))
 
     def _check(self, sampler: Sampler, writer: Writer) -> None:
         if self._one_of_many:
             draws.check_shardable(self.buffer, sampler, writer)
+
+
+def _attributes_of(buffer: ReplayBuffer) -> tuple[str, ...]:
+    kind = type(buffer)
+    declared = (name for name in dir(kind) if not callable(getattr(kind, name, None)))
+    return tuple(sorted({name for name in (*vars(buffer), *declared) if name[0] != "_"}))
 
 
 def _without_records(part: P, successor: P) -> P:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import secrets
 import warnings
 from typing import Any, NamedTuple
@@ -43,6 +45,13 @@ class Reply(NamedTuple):
     edition: int = 0
 
 
+class Ambience(NamedTuple):
+    """What the caller's parts would depend on, had they been made in its process."""
+
+    folder: str  # which relative paths start from, on a node that has it
+    default_dtype: torch.dtype
+
+
 class _Begun(NamedTuple):
     moment: Moment
 
@@ -62,25 +71,34 @@ class Shard:
 
     def call(self, message: Message) -> Message:
         try:
-            name, arguments, options, ticket, edition = unpack(message)
-            if name in ("start", "recover"):
-                getattr(self, f"_{name}")(*arguments)
-                self._renew_edition()
-                return pack(tuple(Reply(home=self._home)))
-            if self._service is None:
-                return RESTARTED
-            if name == "facts":
-                return pack(
-                    tuple(Reply(self._service.facts(), home=self._home, edition=self._edition))
-                )
-            repeated = ticket is not None and self._receipts.find(Ticket(*ticket)) is not None
-            if edition != self._edition and relies_on_facts(name) and not repeated:
-                raise Outdated
-            if ticket is None:
-                return pack(tuple(self._run(self._service, name, arguments, options)))
-            return self._run_once(self._service, name, arguments, options, Ticket(*ticket))
+            *request, ambience = unpack(message)
+            if ambience is None:
+                return self._answer(*request)
+            torch.set_default_dtype(ambience.default_dtype)
+            if not os.access(ambience.folder, os.X_OK):
+                return self._answer(*request)
+            with contextlib.chdir(ambience.folder):
+                return self._answer(*request)
         except Exception as error:
             return pack(tuple(Reply(error=pack_error(error))))
+
+    def _answer(
+        self, name: str, arguments: Any, options: Any, ticket: tuple[int, int] | None, edition: int
+    ) -> Message:
+        if name in ("start", "recover"):
+            getattr(self, f"_{name}")(*arguments)
+            self._renew_edition()
+            return pack(tuple(Reply(home=self._home)))
+        if self._service is None:
+            return RESTARTED
+        if name == "facts":
+            return pack(tuple(Reply(self._service.facts(), home=self._home, edition=self._edition)))
+        repeated = ticket is not None and self._receipts.find(Ticket(*ticket)) is not None
+        if edition != self._edition and relies_on_facts(name) and not repeated:
+            raise Outdated
+        if ticket is None:
+            return pack(tuple(self._run(self._service, name, arguments, options)))
+        return self._run_once(self._service, name, arguments, options, Ticket(*ticket))
 
     def _start(self, number: int, count: int, seed: int, make: Any) -> None:
         self._number, self._count = number, count

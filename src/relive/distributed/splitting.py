@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict.utils import is_non_tensor
 
 from relive.engine.structure import (
     describe,
@@ -31,13 +32,15 @@ def rows_of(data: Any, rows: Any, count: int) -> Any:
             raise ValueError(
                 f"{describe(path)} does not hold {count} records, as the first entry does"
             )
-    return take(_with_arrays(data), torch.from_numpy(rows))
+    return _taken(data, torch.from_numpy(rows))
 
 
-def _with_arrays(data: Any) -> Any:
-    """Lists of numbers within a batch as arrays, which can be indexed."""
-    if isinstance(data, Mapping) and not is_batched(data):
-        return {key: _with_arrays(value) for key, value in data.items()}
+def _taken(data: Any, rows: torch.Tensor) -> Any:
+    """Lists stay lists, since only the shard knows which dtype their numbers are to have."""
+    if isinstance(data, Mapping) and not is_batched(data) and not is_non_tensor(data):
+        return {key: _taken(value, rows) for key, value in data.items()}
     if isinstance(data, tuple):
-        return getattr(data, "_make", tuple)(map(_with_arrays, data))
-    return torch.as_tensor(data) if isinstance(data, list | range) else data
+        return getattr(data, "_make", tuple)(_taken(value, rows) for value in data)
+    if isinstance(data, list | range):
+        return [data[row] for row in rows.tolist()]
+    return data[rows] if is_non_tensor(data) else take(data, rows)

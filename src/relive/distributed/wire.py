@@ -83,7 +83,9 @@ def _tensor(data: Any, dtype: str, shape: tuple[int, ...]) -> Tensor:
 
 
 def _unusual(data: Tensor, dtype: torch.dtype, shape: torch.Size, device: str) -> Tensor:
-    values = data.view(dtype).view(shape) if len(data) else torch.empty(shape, dtype=dtype)
+    values = (
+        data.view(dtype).view(shape) if len(data) else torch.empty(shape, dtype=dtype, device=CPU)
+    )
     return values.to(_here(device))
 
 

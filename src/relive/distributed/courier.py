@@ -1,0 +1,191 @@
+"""Calls to Ray run on a thread beside their caller's, where no signal handler runs.
+
+Ray loses what a handler raises during one of its waits, and a change of several shards must not
+stop between two of them. So the caller only waits here, and can stop waiting at any instant.
+"""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import math
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from relive.buffers.waiting import Cancelled, Event
+from relive.engine.devices import this_stream
+from relive.interrupts import Expired
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 0.5  # for a call that is under way when its caller's time is up
+_NAP_SECONDS = 0.02
+_EXIT_SECONDS = 5
+
+
+class Limit(NamedTuple):
+    deadline: float
+    cancel_event: Event | None
+
+
+class Caller:
+    """One of the user's threads, as shards know it."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self._name, self._numbers = secrets.randbits(62) | 1, itertools.count()
+
+    def next_ticket(self) -> tuple[int, int]:
+        return self._name, next(self._numbers)
+
+
+class _ThisThread(threading.local):
+    caller: Caller | None = None
+    errand: Errand[Any] | None = None
+
+
+_this_thread = _ThisThread()
+_running: set[Errand[Any]] = set()
+
+
+def this_caller() -> Caller:
+    caller = _this_thread.caller
+    if caller is None or caller.process != os.getpid():
+        caller = _this_thread.caller = Caller()
+    return caller
+
+
+def is_called_off() -> bool:
+    """Whether this thread must stop waiting for Ray, as the program is ending."""
+    return _this_thread.errand is not None and _this_thread.errand.called_off
+
+
+class Errand(Generic[T]):
+    """Work that is done whole, or withdrawn before it starts."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self.finished = self.called_off = False
+        self._work = [work]  # for whoever takes it out first
+        self._stream = this_stream()
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._pending = threading.Lock()
+        self._pending.acquire()
+
+    def run(self) -> None:
+        if (work := self._take()) is None:
+            return
+        _this_thread.errand = self
+        _running.add(self)
+        try:
+            with self._stream:
+                self._value = work()
+        except BaseException as error:
+            self._error = error
+        del work  # freeing tensors after the caller has gone on could meet Python's exit
+        _running.discard(self)
+        _this_thread.errand, self.finished = None, True
+        self._pending.release()
+
+    def wait(self, limit: Limit | None) -> Exception | None:
+        """Until it is finished; or give the error of a limit that came first."""
+        while not self.finished and not self._pending.acquire(True, _NAP_SECONDS):
+            if limit is None:
+                continue
+            if limit.cancel_event is not None and limit.cancel_event.is_set():
+                return Cancelled("the wait was cancelled")
+            if time.monotonic() > limit.deadline + GRACE_SECONDS:
+                return Expired("timed out, waiting for a shard's answer")
+        return None
+
+    def give_up(self, patience: float) -> None:
+        """Withdraw it, or give it time to finish with the caller's data."""
+        if self._take() is None and not self.finished:
+            self._pending.acquire(True, -1 if patience == math.inf else patience)
+
+    def result(self) -> T:
+        """It can be taken once."""
+        value: T = self._value
+        self._value = None
+        try:
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None
+        return value
+
+    def _take(self) -> Callable[[], T] | None:
+        try:
+            return self._work.pop()
+        except IndexError:
+            return None
+
+
+class _Line:
+    """A thread that runs one caller's errands in order, for as long as this object lives."""
+
+    def __init__(self) -> None:
+        self.caller = this_caller()
+        self.errands: SimpleQueue[Errand[Any] | None] = SimpleQueue()
+        weakref.finalize(self, self.errands.put, None).atexit = False
+        arguments = self.errands, self.caller
+        threading.Thread(target=_serve, args=arguments, name="relive-ray", daemon=True).start()
+
+
+class Courier:
+    """Carries one buffer's calls, so that a silent shard holds up no other buffer."""
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+        atexit.unregister(_call_off)
+        atexit.register(_call_off)  # after Ray's own, so that it runs before
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Courier, ()
+
+    def run(
+        self, work: Callable[[], T], limit: Limit | None = None, patience: float = GRACE_SECONDS
+    ) -> T:
+        """The result of `work`. An interruption waits up to `patience` seconds for its end."""
+        if _this_thread.errand is not None:
+            return work()
+        errand = Errand(work)
+        if (overdue := self.see_through(errand, limit, patience)) is not None:
+            raise overdue
+        return errand.result()
+
+    def see_through(
+        self, errand: Errand[Any], limit: Limit | None, patience: float = GRACE_SECONDS
+    ) -> Exception | None:
+        """Start `errand` unless that was done, and wait for it as `Errand.wait` does."""
+        line = getattr(self._local, "line", None)
+        if line is None or line.caller.process != os.getpid():
+            line = self._local.line = _Line()
+        try:
+            line.errands.put(errand)
+            return errand.wait(limit)
+        except BaseException:
+            errand.give_up(patience)
+            raise
+
+
+def _serve(errands: SimpleQueue[Errand[Any] | None], caller: Caller) -> None:
+    _this_thread.caller = caller
+    while (errand := errands.get()) is not None:
+        errand.run()
+        del errand
+
+
+def _call_off() -> None:
+    # A daemon thread that Python's exit catches inside Ray or torch aborts the process.
+    deadline = time.monotonic() + _EXIT_SECONDS
+    while _running and time.monotonic() < deadline:
+        for errand in list(_running):
+            errand.called_off = True
+        time.sleep(_NAP_SECONDS)
