@@ -1,8 +1,8 @@
 """Raises an exception at the nth point of Relive's code, for each n, as a signal handler might.
 
 A point is the start of one of our lines, the start of any Python function that we call, or the
-return from a built-in one. A seeded sample of the points is tried, or all of them when
-RELIVE_SWEEP is "all".
+return from a built-in one. A seeded sample of the points is tried, as many as RELIVE_SWEEP
+says if it is set, or all of them if it is "all".
 """
 
 import dis
@@ -17,7 +17,7 @@ from concurrent.futures import Future
 import relive
 
 SOURCE = os.path.dirname(relive.__file__)
-EVERY_POINT = os.environ.get("RELIVE_SWEEP") == "all"
+TRIALS = os.environ.get("RELIVE_SWEEP")
 KINDS = (TimeoutError, KeyboardInterrupt)  # an Exception that is also an OSError, and a bare one
 
 
@@ -110,8 +110,9 @@ def sweep(make, act, check, sample=12):
     counting.run(lambda: act(subject))
     assert counting.passed, "the call never entered Relive"
     trials = [(nth, kind) for nth in range(counting.passed) for kind in KINDS]
-    if not EVERY_POINT:
-        trials = random.Random(counting.passed).sample(trials, min(sample, len(trials)))
+    if TRIALS != "all":
+        count = min(int(TRIALS or sample), len(trials))
+        trials = random.Random(counting.passed).sample(trials, count)
     for nth, kind in trials:
         subject, interruption, caught = make(), Interruption(nth, kind("interrupted")), None
         try:

@@ -5,6 +5,7 @@ before that call or after it, in its saved state and in all that it goes on to d
 """
 
 import copy
+import functools
 import itertools
 import pickle
 import warnings
@@ -13,7 +14,7 @@ from typing import Any
 
 import pytest
 import torch
-from helpers import assert_same, seeded
+from helpers import seeded
 from interrupting import sweep
 from tensordict import TensorDict
 
@@ -23,8 +24,9 @@ SIZE = 8
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 
-def rows(first, count):
-    """Episodes of four steps, with every key that some kind of buffer reads."""
+@functools.cache
+def rows(kind, first, count):
+    """Episodes of four steps, with just the keys that this kind of buffer reads."""
     ids = torch.arange(first, first + count)
     frames = (ids[:, None] + torch.arange(2)).to(torch.uint8)[..., None].repeat(1, 1, 2)
     done = (ids % 4 == 3)[:, None]
@@ -38,7 +40,8 @@ def rows(first, count):
         "pixels": frames,
         "next": {"reward": ids.float()[:, None], "done": done, "pixels": frames + 1},
     }
-    return TensorDict(fields, [count])
+    keys = ["id", *KEYS.get(kind, []), *["td_error"] * (kind in {*PRIORITIZED, "max value"})]
+    return TensorDict(fields, [count]).select(*keys)
 
 
 def tensors():
@@ -64,7 +67,7 @@ def tracking():
 
 
 def strided():
-    data = rows(0, SIZE)
+    data = rows("wrapped", 0, SIZE).clone()
     data["pixels"] = data["pixels"].transpose(1, 2).contiguous().transpose(1, 2)
     return relive.TensorStorage(data)
 
@@ -110,15 +113,33 @@ KINDS = {
 }
 
 
+PRIORITIZED = {"wrapped", "prioritized", "shared", "disk", "prefetch", "prioritized slices"}
+WITH_TENSORS = KINDS.keys() - {"list", "wrapped"}
+KEYS = {
+    "wrapped": ["pixels"],
+    "frames": ["pixels", ("next", "pixels")],
+    "slices": ["episode"],
+    "prioritized slices": [("next", "done")],
+    "fragments": ["episode", "step_count"],
+    "n-step": [("next", "reward"), ("next", "done")],
+    "staleness": ["policy_version"],
+    "groups": ["group_id"],
+}
+
+
 @dataclass
 class Case:
+    kind: str
     buffer: Any
     folder: Any
     given: Any = None
 
+    def rows(self, first, count):
+        return rows(self.kind, first, count)
+
 
 def filled(case):
-    case.buffer.extend(rows(0, 6))
+    case.buffer.extend(case.rows(0, 6))
     case.given = case.buffer.sample(return_info=True)
 
 
@@ -130,7 +151,7 @@ def another_state(case):
     """The state to load differs in the records, the counters, the transform and the batch size."""
     filled(case)
     other = copy.deepcopy(case.buffer)
-    other.extend(rows(6, 4))
+    other.extend(case.rows(6, 4))
     other.sample()
     for transform in other.transform:
         transform.by += 1
@@ -149,7 +170,7 @@ def with_errors(case):
 
 def edit_if_present(case):
     info = case.given[1]
-    patch = {"td_error": torch.tensor([8.0, 9.0])}
+    patch = {"id": torch.tensor([8, 9])}
     case.buffer.update_if_present(
         index=info["index"], generation=info["index_generation"], patch=patch
     )
@@ -159,25 +180,32 @@ def set_alpha(case):
     case.buffer.sampler.alpha = 0.5
 
 
-NEW, ONE, INDEX = rows(6, 4), rows(6, 1)[0], torch.tensor([1, 4])
-WIDER, FIRST = rows(6, 4).set("wider", torch.ones(4)), rows(0, 6)
-PRIORITIZED = {"wrapped", "prioritized", "shared", "disk", "prefetch", "prioritized slices"}
-WITH_TENSORS = KINDS.keys() - {"list", "wrapped"}
+def set_key(case):
+    """One that the sampler reads, where it reads integers."""
+    key = "episode" if "episode" in KEYS.get(case.kind, []) else "id"
+    case.buffer.set_at_(key, INDEX + 20, INDEX)
+
+
+INDEX = torch.tensor([1, 4])
 
 # Each has what prepares it, the call, and the kinds that it applies to.
 OPERATIONS = {
-    "first extend": (unwritten, lambda c: c.buffer.extend(FIRST), KINDS),
-    "add": (filled, lambda c: c.buffer.add(ONE), KINDS),
-    "extend": (filled, lambda c: c.buffer.extend(NEW), KINDS),
-    "new key": (filled, lambda c: c.buffer.extend(WIDER), WITH_TENSORS),
+    "first extend": (unwritten, lambda c: c.buffer.extend(c.rows(0, 6)), KINDS),
+    "add": (filled, lambda c: c.buffer.add(c.rows(6, 1)[0]), KINDS),
+    "extend": (filled, lambda c: c.buffer.extend(c.rows(6, 4)), KINDS),
+    "new key": (
+        filled,
+        lambda c: c.buffer.extend(c.rows(6, 4).copy().set("new", torch.ones(4))),
+        WITH_TENSORS,
+    ),
     "sample": (filled, lambda c: c.buffer.sample(), KINDS),
     "wait": (filled, lambda c: c.buffer.sample(wait=True, timeout=100), KINDS),
     "wait until": (filled, lambda c: c.buffer.wait_until_sampleable(timeout=100), KINDS),
     "iterate": (filled, lambda c: c.buffer.next(), KINDS),
     "read": (filled, lambda c: (c.buffer[1], c.buffer[:3], c.buffer["id"]), KINDS),
     "stats": (filled, lambda c: (c.buffer.stats(), c.buffer.synchronize()), KINDS),
-    "assign": (filled, lambda c: c.buffer.__setitem__(INDEX, NEW[:2]), KINDS),
-    "set key": (filled, lambda c: c.buffer.set_at_("episode", INDEX, INDEX), KINDS),
+    "assign": (filled, lambda c: c.buffer.__setitem__(INDEX, c.rows(6, 2)), KINDS),
+    "set key": (filled, set_key, KINDS),
     "update if present": (filled, edit_if_present, {"list", "prioritized"}),
     "priorities": (filled, lambda c: c.buffer.update_priority(INDEX, [30.0, 0.5]), PRIORITIZED),
     "batch priorities": (
@@ -210,11 +238,12 @@ OPERATIONS = {
 DRAWS = {"sample", "wait", "iterate"}
 
 
-def conduct(buffer, *, drew):
+def conduct(case, *, drew):
     """What the buffer holds, and what it does from here on.
 
     An interrupted draw may have used up random numbers, and may not have been counted.
     """
+    buffer = case.buffer
     state = buffer.state_dict()
     state["_storage"].pop("stamps")  # a repeated step makes old generations older
     counts = state["_usage"]["arrays"]["counts"]
@@ -228,16 +257,16 @@ def conduct(buffer, *, drew):
             if buffer.can_sample(2):
                 batch = buffer.sample(2)
                 seen.append(batch.exclude("index_generation"))
-        seen.append(buffer.extend(rows(first, 4)))
-    return seen
+        seen.append(buffer.extend(case.rows(first, 4)))
+    return plain(seen)
 
 
-def is_same(left, right):
-    try:
-        assert_same(left, right)
-    except (AssertionError, ValueError):
-        return False
-    return True
+def plain(value):
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape, value.contiguous().numpy().tobytes()
+    if hasattr(value, "items"):
+        return {key: plain(item) for key, item in value.items()}
+    return [*map(plain, value)] if isinstance(value, list | tuple) else value
 
 
 @pytest.mark.parametrize(
@@ -250,19 +279,19 @@ def test_an_operation_happens_whole_or_not_at_all(kind, operation, tmp_path):
 
     def make():
         folder = next(folders)
-        case = Case(KINDS[kind](folder), folder)
+        case = Case(kind, KINDS[kind](folder), folder)
         prepare(case)
         return case
 
     def observe(case):
-        return conduct(case.buffer, drew=operation in DRAWS)
+        return conduct(case, drew=operation in DRAWS)
 
     twin = make()
     act(twin)
     before, after = observe(make()), observe(twin)
 
     def check(case):
-        if not is_same(seen := observe(case), before):
-            assert_same(seen, after)
+        if (seen := observe(case)) != before:
+            assert seen == after
 
     sweep(make, act, check, sample=3)
