@@ -220,13 +220,13 @@ def test_a_stopped_run_resumes_and_finishes(number, tmp_path, capsys):
 
     assert train(*words, "--resume", "eval_episodes=1") == 0
     start = int(re.search(r"from frame ([\d,]+)", capsys.readouterr().out)[1].replace(",", ""))
-    assert (300 if number == signal.SIGKILL else 500) <= start < 3000
+    assert 500 <= start < 3000
     assert read_column(metrics.parent, "frames") == list(range(100, 3001, 100))
     assert read_column(metrics.parent, "optim_steps") == list(range(4, 121, 4))
-    assert (
-        max(read_column(metrics.parent, "eval_return"))
-        == read_column(metrics.parent, "best_return")[-1]
-    )
+    best, logged = (read_column(metrics.parent, name) for name in ("best_return", "eval_return"))
+    assert best == sorted(best)
+    # A kill may come after a policy is saved and before its evaluation has a line.
+    assert best[-1] >= max(logged) if number == signal.SIGKILL else best[-1] == max(logged)
 
 
 def test_a_finished_run_is_extended_and_remembers_its_new_settings(tmp_path):

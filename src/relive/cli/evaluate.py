@@ -3,7 +3,6 @@
 import argparse
 import json
 import statistics
-from contextlib import closing
 from pathlib import Path
 
 from relive.cli.errors import mistakes
@@ -23,9 +22,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
+        from relive.interrupts import always
         from relive.training.command.folder import saved_settings
+        from relive.training.files import full_path
 
-        settings = saved_settings(arguments.run)
+        settings = saved_settings(folder := full_path(arguments.run))
         from relive.training import evaluate, load_policy
         from relive.training.algorithms.config import RunConfig
         from relive.training.algorithms.environments import make_env
@@ -36,9 +37,9 @@ def execute(arguments: argparse.Namespace) -> None:
         seed = check_count("--seed", arguments.seed, minimum=0)
         limit = {key: text for key, text in settings.items() if key == "eval_max_steps"}
         max_steps = parse_config(RunConfig, {}, limit).eval_max_steps
-        policy, env = load_policy(arguments.run), make_env(settings["env"])
+        policy, env = load_policy(folder), make_env(settings["env"])
 
-    with closing(env):
+    with always(env.close):
         returns = [
             evaluate(policy, env, episodes=1, max_steps=max_steps, seed=None if n else seed).item()
             for n in tracked(episodes, "playing")

@@ -1,12 +1,14 @@
 """``relive train``."""
 
 import argparse
+import os
 import shlex
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from relive.cli.errors import FAILED, MISTAKE, CommandError, mistakes, status_of_signal
 
@@ -55,23 +57,33 @@ def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
         out, resume = _folder(arguments), arguments.resume is not None
         settings = _settings(arguments.words, arguments.config, complete=not resume)
+        from relive.interrupts import always
         from relive.training.command.run import Run
 
         try:
             run = Run(settings, out, resume=resume)
         except (MemoryError, RuntimeError) as error:  # as torch reports a failed allocation
+            if isinstance(error, RuntimeError) and type(error) is not RuntimeError:
+                raise  # such as a signal handler's
             raise CommandError(f"cannot set up the run: {error}", MISTAKE) from error
 
     trainer = run.trainer
     start = f", from frame {trainer.collected_frames:,}" if resume else ""
+    received: list[int] = []
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with _stopping_on_signals(trainer.request_stop) as received:
+        with always(run.close), always(_set_handlers, handlers):
+            _set_handlers(dict.fromkeys(handlers, _stopper(trainer.request_stop, received)))
+            for note in run.notes:
+                print(f"relive: warning: {note}", file=sys.stderr)
             print(
                 f"Training {run.algorithm_name} on {run.env_id} into {run.folder}{start}",
                 flush=True,
             )
             run.train()
     except (FloatingPointError, MemoryError, OSError) as error:
+        if isinstance(error, TimeoutError) and error.errno is None:  # a signal handler's
+            raise
         raise CommandError(f"training stopped: {error}", FAILED) from error
     finally:
         if run.best is not None:
@@ -88,17 +100,18 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _folder(arguments: argparse.Namespace) -> Path | None:
-    out: Path | None = arguments.out
-    if out is not None and arguments.resume and not Path(arguments.resume).exists():
+    out = None if arguments.out is None else Path(os.path.expanduser(arguments.out))
+    resumed = Path(os.path.expanduser(arguments.resume or ""))
+    if out is not None and arguments.resume and not resumed.exists():
         from relive.training.algorithms import ALGORITHMS
 
         # It is the command's next word, which argparse took for DIR.
         word, words = arguments.resume, arguments.words
         arguments.words = [word, *words] if word in ALGORITHMS else [*words, word]
     elif arguments.resume:
-        if out is not None and out.resolve() != Path(arguments.resume).resolve():
+        if out is not None and out.resolve() != resumed.resolve():
             raise ValueError("a run resumes in its own folder, so --out must not name another")
-        return Path(arguments.resume)
+        return resumed
     if out is None and arguments.resume is not None:
         raise ValueError("--resume needs the run's folder, after it or in --out")
     return out
@@ -119,10 +132,10 @@ def _settings(words: list[str], config: Path | None, *, complete: bool) -> dict[
     return settings
 
 
-@contextmanager
-def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
-    """The first Ctrl-C or SIGTERM asks to stop; a second Ctrl-C does not wait."""
-    received: list[int] = []
+def _stopper(
+    stop: Callable[[], None], received: list[int]
+) -> Callable[[int, FrameType | None], None]:
+    """A handler: the first Ctrl-C or SIGTERM asks to stop; a second Ctrl-C does not wait."""
 
     def handle(number: int, frame: FrameType | None) -> None:
         if received and number == signal.SIGINT:
@@ -130,9 +143,9 @@ def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
         received.append(number)
         stop()
 
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    return handle
+
+
+def _set_handlers(handlers: dict[signal.Signals, Any]) -> None:
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

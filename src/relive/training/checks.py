@@ -2,8 +2,11 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 def check_count(name: str, value: int, minimum: int = 1) -> int:
@@ -49,3 +52,22 @@ def check_not_negative(name: str, value: float) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, got {value!r}")
     return float(value)
+
+
+def explained(
+    call: Callable[[], T], refusals: tuple[type[Exception], ...], explanation: Exception
+) -> T:
+    """The result of ``call``, which changes nothing; or ``explanation``, with why it refused.
+
+    A signal handler may raise the same types, but not again when the call is repeated.
+    """
+    try:
+        return call()
+    except refusals as error:
+        first = error
+    try:
+        call()
+    except refusals as error:
+        if type(error) is type(first):
+            raise type(explanation)(f"{explanation}: {error}") from error
+    raise first

@@ -1,10 +1,9 @@
 """The settings of ``make_replay_buffer`` and ``make_trainer``, read from any kind of config."""
 
 import dataclasses
-import difflib
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +15,7 @@ from relive.training.checks import (
     check_not_negative,
     check_positive,
 )
+from relive.training.config_entries import find_settings
 from relive.training.keys import check_keys
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamax": torch.optim.Adamax, "sgd": torch.optim.SGD}
@@ -104,27 +104,32 @@ Config = TypeVar("Config", ReplayArgsConfig, TrainerConfig)
 _KNOWN = {
     field.name for kind in (ReplayArgsConfig, TrainerConfig) for field in dataclasses.fields(kind)
 }
+# The names of the sections in which a nested config may keep each kind's settings.
+_SECTIONS = {
+    ReplayArgsConfig: ("buffer", "replay_buffer", "replay"),
+    TrainerConfig: ("trainer", "training", "train", "optim", "optimization", "collector", "logger"),
+}
 
 
 def read_config(kind: type[Config], cfg: Any, **defaults: Any) -> Config:
     """A checked copy of the settings that a mapping or an object has, and defaults for the rest.
 
-    It may have others, for other uses. One that looks like a misspelling gets a warning.
+    It may have others, for other uses. One that seems meant for ``kind`` gets a warning.
     """
     if isinstance(cfg, str | bytes | os.PathLike | Sequence | int | float):
         raise TypeError(f"cfg must be a mapping or an object with settings, got {cfg!r}")
-    is_mapping = isinstance(cfg, Mapping)
-    present = {str(name) for name in (cfg if is_mapping else dir(cfg))}
     names = [field.name for field in dataclasses.fields(kind)]
-    if is_mapping:
-        given = {name: cfg[name] for name in names if name in present}
-    else:
-        given = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
-    absent = [name for name in names if name not in given]
-    for name in sorted(present - _KNOWN):
-        for nearest in difflib.get_close_matches(name, absent, n=1, cutoff=0.87):
-            warnings.warn(f"cfg's {name!r} is not used; did you mean {nearest!r}?", stacklevel=3)
+    sections = {name: other is kind for other, own in _SECTIONS.items() for name in own}
+    given, doubts = find_settings(cfg, names, sections, _KNOWN)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)
     return kind(**(defaults | given))
+
+
+def asks_for_priorities(cfg: Any) -> bool:
+    sections = dict.fromkeys(_SECTIONS[ReplayArgsConfig], True)
+    found, _ = find_settings(cfg, ["prb"], sections, _KNOWN)
+    return found.get("prb") is True
 
 
 def _settle_counts(config: Any, **minimums: int) -> None:

@@ -21,8 +21,16 @@ from relive.training.any_collector import (
     total_steps_of,
     yields_rewards,
 )
+from relive.training.checks import explained
 from relive.training.collecting.stepping import Policy
-from relive.training.helper_configs import OPTIMIZERS, ReplayArgsConfig, TrainerConfig, read_config
+from relive.training.files import real_path
+from relive.training.helper_configs import (
+    OPTIMIZERS,
+    ReplayArgsConfig,
+    TrainerConfig,
+    asks_for_priorities,
+    read_config,
+)
 from relive.training.hooks.logs import CountFramesLog, LogScalar
 from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys, moved
 from relive.training.hooks.rewards import RewardNormalizer
@@ -50,13 +58,16 @@ def make_replay_buffer(
     0.7
     """
     config = read_config(ReplayArgsConfig, cfg)
-    try:
-        on_cpu = device is None or torch.device(device).type == "cpu"
-    except (RuntimeError, TypeError):
-        raise ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}") from None
+    mistake = ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}")
+    on_cpu = explained(
+        lambda: device is None or torch.device(device).type == "cpu",
+        (RuntimeError, TypeError),
+        mistake,
+    )
     size = config.buffer_size
+    folder = None if config.buffer_scratch_dir is None else real_path(config.buffer_scratch_dir)
     return TensorDictReplayBuffer(
-        storage=LazyMemmapStorage(size, scratch_dir=config.buffer_scratch_dir),
+        storage=LazyMemmapStorage(size, scratch_dir=folder),
         sampler=PrioritizedSampler(size, alpha=0.7, beta=0.5) if config.prb else RandomSampler(),
         pin_memory=not on_cpu,
         prefetch=config.buffer_prefetch,
@@ -92,7 +103,8 @@ def make_trainer(
         warnings.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults", stacklevel=2)
     buffer = _chosen_buffer(collector, replay_buffer)
     batch_size = getattr(buffer, "batch_size", None) or TrainerConfig.batch_size
-    config = _with_frames(read_config(TrainerConfig, cfg, batch_size=batch_size), collector)
+    given = read_config(TrainerConfig, cfg, batch_size=batch_size)
+    config = _with_frames(given, collector)
     if target_net_updater is not None and not hasattr(target_net_updater, "step"):
         raise TypeError(f"target_net_updater, {type(target_net_updater).__name__}, has no step")
     assert config.total_frames is not None
@@ -127,6 +139,14 @@ def make_trainer(
     if recorder is not None:
         _wire_evaluations(trainer, recorder, policy_exploration, config)
     _wire_logs(trainer, config)
+    for name, reason in _idle_settings(given, config, recorder).items():
+        warnings.warn(f"cfg's {name!r} has no effect, since {reason}", stacklevel=2)
+    if asks_for_priorities(cfg) and not hasattr(getattr(buffer, "sampler", None), "alpha"):
+        warnings.warn(
+            "cfg's 'prb' has no effect, since make_trainer got no prioritized replay_buffer; "
+            "make_replay_buffer makes one from cfg",
+            stacklevel=2,
+        )
     if logger is not None and hasattr(logger, "log_hparams"):
         logger.log_hparams(dataclasses.asdict(config))
     return trainer
@@ -148,6 +168,30 @@ def _with_frames(config: TrainerConfig, collector: Any) -> TrainerConfig:
         total_frames=min(filter(None, (config.total_frames, total)), default=_FRAMES_WITHOUT_END),
         frames_per_batch=per_batch or config.frames_per_batch or _ASSUMED_FRAMES_PER_BATCH,
     )
+
+
+def _idle_settings(given: TrainerConfig, config: TrainerConfig, recorder: Any) -> dict[str, str]:
+    """Those that differ from their defaults in vain, each with the reason."""
+    reasons = {}
+    for is_idle, reason, prefixes in (
+        (recorder is None, "there is no recorder", ("record_", "recorder_")),
+        (config.clip_norm is None, "clip_norm is None", ("clip_grad_norm",)),
+        (config.save_trainer_file is None, "save_trainer_file is None", ("save_trainer_",)),
+        (
+            not config.normalize_rewards_online,
+            "normalize_rewards_online is False",
+            ("normalize_rewards_online_",),
+        ),
+        (
+            given.frames_per_batch != config.frames_per_batch,
+            f"the collector's batches have {config.frames_per_batch} frames",
+            ("frames_per_batch",),
+        ),
+    ):
+        for name, value in vars(given).items():
+            if is_idle and name.startswith(prefixes) and value != getattr(TrainerConfig, name):
+                reasons[name] = reason
+    return reasons
 
 
 def _make_optimizer(loss_module: nn.Module, config: TrainerConfig) -> torch.optim.Optimizer:

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from relive.interrupts import finish
 from relive.training.checks import check_count
-from relive.training.files import replace_file
+from relive.training.files import full_path, make_folder, replace_file
 
 # A spreadsheet runs a cell that starts with one of the first four. The last is our own escape.
 _NEEDS_ESCAPE = ("=", "+", "-", "@", "'")
@@ -41,15 +42,18 @@ class CSVLogger:
     ) -> None:
         if resume_at is not None:
             check_count("resume_at", resume_at, minimum=0)
-        self.path = Path("csv_logs" if log_dir is None else log_dir, exp_name, "metrics.csv")
+        self._path = _folder("csv_logs" if log_dir is None else log_dir, exp_name) / "metrics.csv"
         self._columns = ["frames"]
         self._row: dict[str, float | str] = {}
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         if resume_at is not None and self.path.exists():
             self._resume(resume_at)
         else:
             with self.path.open("xb") as file:
                 self._row_offset = self._end_offset = file.write(_line(self._columns))
+
+    @property
+    def path(self) -> Path:
+        return self._path
 
     def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
         """Record one value. Without ``step`` it joins the latest line."""
@@ -58,30 +62,35 @@ class CSVLogger:
         column = f"'{name}" if name.lstrip().startswith(_NEEDS_ESCAPE) else name
         value = value if isinstance(value, int) else float(value)
         step = int(self._row.get("frames", 0) if step is None else step)
-        if step != self._row.get("frames"):
-            self._row = {"frames": step}
-            self._row_offset = self._end_offset
-        if column not in self._columns:
-            self._add_column(column)
-        self._row[column] = value
-        with self.path.open("r+b") as file:
-            file.seek(self._row_offset)
-            file.write(_line([self._row.get(column, "") for column in self._columns]))
-            self._end_offset = file.truncate()
+        same_line = step == self._row.get("frames")
+        row: dict[str, float | str] = dict(self._row) if same_line else {"frames": step}
+        row[column] = value
+        columns, offset = self._columns, self._row_offset if same_line else self._end_offset
+        if column in columns:
+            finish(self._write_row, columns, row, offset)
+        else:  # the earlier lines get one cell wider
+            _, *rows = _parse(self._path.read_bytes()[:offset])
+            columns = [*columns, column]
+            earlier = _line(columns) + b"".join(_line([*cells, ""]) for cells in rows)
+            finish(self._rewrite, columns, row, earlier)
 
     def log_hparams(self, cfg: Any) -> None:
         """Write a mapping's or an object's settings to ``hparams.json``, beside the metrics."""
         text = json.dumps(_flat_settings(cfg), indent=2) + "\n"
         replace_file(self.path.with_name("hparams.json"), text.encode())
 
-    def _add_column(self, name: str) -> None:
-        """Rewrite the lines one cell wider."""
-        _, *rows = _parse(self.path.read_bytes()[: self._row_offset])
-        finished = _line([*self._columns, name]) + b"".join(_line([*row, ""]) for row in rows)
-        latest = _line([*(self._row.get(column, "") for column in self._columns), ""])
-        replace_file(self.path, finished + latest)
-        self._columns.append(name)
-        self._row_offset = len(finished)
+    def _write_row(self, columns: list[str], row: dict[str, float | str], offset: int) -> None:
+        with self._path.open("r+b") as file:
+            file.seek(offset)
+            file.write(_line([row.get(column, "") for column in columns]))
+            self._end_offset = file.truncate()
+        self._row, self._row_offset = row, offset
+
+    def _rewrite(self, columns: list[str], row: dict[str, float | str], earlier: bytes) -> None:
+        content = earlier + _line([row.get(column, "") for column in columns])
+        replace_file(self._path, content)
+        self._columns, self._row = columns, row
+        self._row_offset, self._end_offset = len(earlier), len(content)
 
     def _resume(self, frames: int) -> None:
         content = self.path.read_bytes()
@@ -126,10 +135,14 @@ class TensorboardLogger:
                 "TensorboardLogger needs TensorBoard: pip install 'relive[tensorboard]'"
             ) from error
         self._step = 0 if resume_at is None else check_count("resume_at", resume_at, minimum=0)
-        self.path = Path(log_dir, exp_name)
+        self._path = _folder(log_dir, exp_name)
         self.experiment: Any = SummaryWriter(
             str(self.path), purge_step=None if resume_at is None else resume_at + 1
         )
+
+    @property
+    def path(self) -> Path:
+        return self._path
 
     def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
         """Record one value; without ``step``, at the latest one."""
@@ -153,6 +166,12 @@ class TensorboardLogger:
     def close(self) -> None:
         """Stop the writer's thread and close the file."""
         self.experiment.close()
+
+
+def _folder(log_dir: str | os.PathLike[str], exp_name: str) -> Path:
+    """Made if it is missing. An ``exp_name`` from the root or from ``~`` stands alone."""
+    make_folder(folder := full_path(log_dir) / os.path.expanduser(exp_name))
+    return folder
 
 
 def _flat_settings(cfg: Any) -> dict[str, Any]:
@@ -184,4 +203,5 @@ def _line(cells: Sequence[float | str]) -> bytes:
 
 
 def _parse(content: bytes) -> list[list[str]]:
-    return list(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+    text = content.decode().removeprefix("\ufeff")  # "utf-8-sig" would wrap a handler's exception
+    return list(csv.reader(io.StringIO(text, newline="")))

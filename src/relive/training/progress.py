@@ -1,10 +1,11 @@
 """The trainer's progress bar."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from relive.interrupts import always, contextmanager
 
 
 @contextmanager
@@ -15,7 +16,7 @@ def frame_progress(
     if not visible:
         yield lambda frames, metrics: None
         return
-    with Progress(
+    progress = Progress(
         BarColumn(bar_width=24),
         MofNCompleteColumn(),
         TextColumn("frames"),
@@ -24,7 +25,9 @@ def frame_progress(
         console=Console(stderr=True),
         refresh_per_second=2,  # drawing holds the GIL, which training needs
         redirect_stdout=False,
-    ) as progress:
+    )
+    with always(progress.stop):
+        progress.start()
         task = progress.add_task("", total=total_frames)
 
         def show(frames: int, metrics: Mapping[str, float]) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from relive.training.checks import check_count, check_fraction
+from relive.training.modes import without_grad
 
 
 class HardUpdate:
@@ -65,7 +66,7 @@ class SoftUpdate:
         ]
 
     def step(self) -> None:
-        with torch.no_grad():
+        with without_grad():
             torch._foreach_lerp_(self._target, self._online, self.tau)
             for source, copy, name in self._buffers:
                 getattr(copy, name).copy_(getattr(source, name))

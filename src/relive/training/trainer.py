@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -12,8 +13,10 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 
 from relive import CheckpointGroup
+from relive.interrupts import always
 from relive.training.any_collector import batch_steps_of, random_steps_of, saved_part_of
 from relive.training.checks import check_choice, check_count, check_positive
+from relive.training.files import full_path, real_path
 from relive.training.keys import count_steps
 from relive.training.loggers import Logger
 from relive.training.progress import frame_progress
@@ -99,6 +102,15 @@ class Trainer:
     def optim_steps(self) -> int:
         return self._tally.optim_steps
 
+    @property
+    def save_trainer_file(self) -> str | os.PathLike[str] | None:
+        """A relative path counts from the working directory at the time that it was given."""
+        return self._typed_file
+
+    @save_trainer_file.setter
+    def save_trainer_file(self, file: str | os.PathLike[str] | None) -> None:
+        self._typed_file, self._file = file, None if file is None else full_path(file)
+
     def register_module(self, module_name: str, module: Any) -> None:
         """Include in checkpoints a buffer, or anything with ``state_dict`` and ``load_state_dict``.
 
@@ -131,7 +143,7 @@ class Trainer:
         Raises:
             FloatingPointError: a loss or a weight was NaN or infinite. The last checkpoint stays.
         """
-        try:
+        with always(self._end_training):
             with frame_progress(self.total_frames, visible=self.progress_bar) as show:
                 show(self.collected_frames, self._tally.on_bar)
                 for batch in self.collector if self.collected_frames < self.total_frames else ():
@@ -142,13 +154,10 @@ class Trainer:
                     self.save_trainer()
             # A run that will be resumed logs when its interval is over, as if it had not stopped.
             paused = self._stopping and self.collected_frames < self.total_frames
-            if not (paused and self.save_trainer_file is not None):
-                self._flush_metrics()
-            self.save_trainer(force_save=True)
-        finally:
-            self._stopping = False
-            if hasattr(self.collector, "shutdown"):
-                self.collector.shutdown()
+            if not (paused and self._file is not None):
+                self.flush_metrics()
+            if self._file is not None:
+                self.save_trainer(force_save=True)
 
     def request_stop(self) -> None:
         """Make ``train`` save and return after the current batch. Safe in a signal handler."""
@@ -158,14 +167,25 @@ class Trainer:
         """Write the checkpoint to ``save_trainer_file``, if there is one and a save is due."""
         frames = self.collected_frames
         due = interval_passed(self._saved_frames, frames, self.save_trainer_interval)
-        if self.save_trainer_file is not None and (due or force_save):
+        if self._file is None:
+            if force_save:
+                warnings.warn("nothing is saved, since save_trainer_file is None", stacklevel=2)
+        elif due or force_save:
             check_weights(self)
-            self._group().dumps(self.save_trainer_file)
+            self._group().dumps(real_path(self._file))
             self._saved_frames = frames
+
+    def flush_metrics(self) -> None:
+        """Give the logger the newest value of each metric now, without waiting for the interval."""
+        if self.logger is not None:
+            for name, value in self._tally.unlogged.items():
+                self.logger.log_scalar(name, value, step=self.collected_frames)
+        self._tally.unlogged.clear()
+        self._tally.logged_frames = self.collected_frames
 
     def load_from_file(self, file: str | os.PathLike[str], *, allow_pickle: bool = False) -> Self:
         """Go on from a checkpoint of a trainer that was set up like this one."""
-        self._group().loads(file, allow_pickle=allow_pickle)
+        self._group().loads(full_path(file), allow_pickle=allow_pickle)
         self._saved_frames = self.collected_frames
         return self
 
@@ -176,6 +196,11 @@ class Trainer:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._group().load_state_dict(state_dict)
         self._saved_frames = self.collected_frames
+
+    def _end_training(self) -> None:
+        self._stopping = False
+        if hasattr(self.collector, "shutdown"):
+            self.collector.shutdown()
 
     def _own_parts(self) -> dict[str, Any]:
         return {
@@ -203,7 +228,7 @@ class Trainer:
         self._notify("post_steps")
         self._gather_metrics("post_steps_log", batch)
         if interval_passed(self._tally.logged_frames, self.collected_frames, self.log_interval):
-            self._flush_metrics()
+            self.flush_metrics()
 
     def _optimize(self, collected: TensorDictBase) -> None:
         self._notify("pre_optim_steps")
@@ -277,13 +302,6 @@ class Trainer:
             self._tally.unlogged.update(metrics)
             if result.get("log_pbar", False):
                 self._tally.on_bar.update(metrics)
-
-    def _flush_metrics(self) -> None:
-        if self.logger is not None:
-            for name, value in self._tally.unlogged.items():
-                self.logger.log_scalar(name, value, step=self.collected_frames)
-        self._tally.unlogged.clear()
-        self._tally.logged_frames = self.collected_frames
 
 
 def check_weights(trainer: Trainer) -> None:

@@ -60,6 +60,10 @@ class RunConfig:
         """The defaults that differ for this kind of environment."""
         return dict(cls.image_defaults) if has_images(env) else {}
 
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that have no effect, each with the setting that is the cause."""
+        return {}
+
     @property
     def batches(self) -> int:
         return math.ceil(self.total_frames / self.frames_per_batch)

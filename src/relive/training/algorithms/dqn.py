@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
+import gymnasium as gym
 from tensordict import TensorDictBase
 from torch import nn
 
@@ -55,6 +56,10 @@ class DQNConfig(OffPolicyConfig):
     eps_end: Fraction = 0.04
     annealing_frames: Count = 8_000
 
+    def idle_keys(self) -> dict[str, str]:
+        keys = ("eps_init", "eps_end", "annealing_frames") if self.noisy else ()
+        return super().idle_keys() | dict.fromkeys(keys, "noisy=true")
+
     @classmethod
     def defaults_for(cls, env: Env) -> dict[str, Any]:
         atari = {"buffer_size": 1_000_000, "clip_rewards": True} if is_atari(env) else {}
@@ -67,6 +72,7 @@ def make_policy(
     action_count: int,
     dueling: bool,
     noisy: bool,
+    action_start: int = 0,
 ) -> QValueActor:
     linear = NoisyLinear if noisy else nn.Linear
 
@@ -74,7 +80,8 @@ def make_policy(
         head = MLP(features, hidden_sizes, action_count, linear)
         return Dueling(MLP(features, hidden_sizes, 1, linear), head) if dueling else head
 
-    return QValueActor(with_encoder(observation_shape, make_head))
+    space = gym.spaces.Discrete(action_count, start=action_start)
+    return QValueActor.for_space(with_encoder(observation_shape, make_head), space)
 
 
 def make_trainer(env_maker: Callable[[], Env], policy: QValueActor, config: DQNConfig) -> Trainer:

@@ -32,6 +32,10 @@ class OffPolicyConfig(RunConfig):
     beta: Fraction = 0.4
     priority_eps: Positive = 0.01
 
+    def idle_keys(self) -> dict[str, str]:
+        keys = () if self.prioritized else ("alpha", "beta", "priority_eps")
+        return dict.fromkeys(keys, "prioritized=false")
+
 
 def make_storage(env: Env, size: int) -> relive.Storage:
     """Where ``env``'s steps are kept, each field in its own dtype."""

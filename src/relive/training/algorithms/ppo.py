@@ -17,6 +17,7 @@ from relive.training.losses.ppo import GAE, ClipPPOLoss
 from relive.training.models.actors import Actor, CategoricalHead, ClippedNormalHead
 from relive.training.models.bounds import ActionBounds
 from relive.training.models.networks import make_network
+from relive.training.modes import without_grad
 from relive.training.trainer import Trainer
 
 _LOSS_KEYS = ("observation", "action", "action_log_prob", "advantage", "value_target")
@@ -61,9 +62,11 @@ def make_policy(
     action_count: int | None = None,
     low: ArrayLike = (),
     high: ArrayLike = (),
+    action_start: int = 0,
 ) -> Actor:
     if action_count is not None:
-        return Actor(CategoricalHead(_make_body(observation_shape, hidden_sizes, action_count)))
+        logits = _make_body(observation_shape, hidden_sizes, action_count)
+        return Actor(CategoricalHead(logits, action_start))
     bounds = ActionBounds(low, high)
     body = _make_body(observation_shape, hidden_sizes, bounds.size)
     return Actor(ClippedNormalHead(body, bounds))
@@ -85,10 +88,10 @@ def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: PPOConfig)
         env, policy, loss, config, optim_steps_per_batch=config.epochs * minibatches.count
     )
 
-    @torch.no_grad()
     def add_log_probs(batch: TensorDictBase) -> None:
         # The weights are still those that acted, and one pass costs far less than one a step.
-        batch["action_log_prob"] = policy.module(batch["observation"]).log_prob(batch["action"])
+        with without_grad():
+            batch["action_log_prob"] = policy.module(batch["observation"]).log_prob(batch["action"])
 
     advantages = GAE(gamma=config.gamma, lmbda=config.gae_lambda, value_network=critic)
     trainer.register_op("batch_process", add_log_probs)
@@ -111,7 +114,8 @@ class Minibatches:
     def take(self, batch: TensorDictBase) -> TensorDictBase:
         if not self._left:
             steps = batch.select(*_LOSS_KEYS).reshape(-1)
-            parts = torch.randperm(len(steps)).tensor_split(min(self.count, len(steps)))
+            order = torch.randperm(len(steps), device="cpu")
+            parts = order.tensor_split(min(self.count, len(steps)))
             self._left = [steps[rows] for rows in parts]
         return self._left.pop()
 

@@ -57,14 +57,24 @@ class AsyncCollector(BackgroundCollector):
             init_random_frames=init_random_frames,
             max_batches_ahead=max_batches_ahead,
         )
-        if not isinstance(replay_buffer, ReplayBuffer):
-            raise TypeError(
-                f"replay_buffer must be a relive.ReplayBuffer, got {type(replay_buffer).__name__}"
-            )
         self._num_threads = check_count("num_threads", num_threads)
         self._start_method = check_choice("start_method", start_method, ("spawn", "forkserver"))
-        self.replay_buffer = replay_buffer.share()
+        self.replay_buffer = replay_buffer
         self._pool = self._new_pool(ledger)
+
+    @property
+    def replay_buffer(self) -> ReplayBuffer:
+        """It can be set until the workers start."""
+        return self._buffer
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: ReplayBuffer) -> None:
+        self._check_idle("replay_buffer")
+        if not isinstance(buffer, ReplayBuffer):
+            raise TypeError(
+                f"replay_buffer must be a relive.ReplayBuffer, got {type(buffer).__name__}"
+            )
+        self._buffer = buffer.share()
 
     def _new_pool(self, ledger: Ledger) -> ProcessPool:
         return ProcessPool(

@@ -11,12 +11,14 @@ from typing import Any, Self, TypeAlias
 from tensordict import TensorDictBase
 from torch import nn
 
+from relive.interrupts import finish
 from relive.training.background.ledger import Ledger, Report, light_batch
 from relive.training.background.pool import Pool
 from relive.training.background.work import PolicyWeights, Postproc, pack_jobs, snapshot_of
-from relive.training.checks import check_count
+from relive.training.checks import check_count, check_total_frames
 from relive.training.collecting.collector import check_env_maker, load_weights
 from relive.training.collecting.stepping import Env, Policy, VectorEnv
+from relive.training.modes import undisturbed
 
 EnvMakers: TypeAlias = Callable[[], Env | VectorEnv] | Iterable[Callable[[], Env | VectorEnv]]
 
@@ -42,26 +44,59 @@ class BackgroundCollector(ABC):
         self._env_makers = [check_env_maker(maker) for maker in makers]
         if not (workers := len(self._env_makers)):
             raise ValueError("env_makers is empty; give a function for each worker")
-        self._policies = for_each_worker("policy", policy, workers)
-        for name, function in [("postproc", postproc), *(("policy", p) for p in self._policies)]:
-            if function is not None and not callable(function):
-                raise TypeError(f"{name} must be callable, got {type(function).__name__}")
-        self.policy: Policy | None = self._policies[0]
-        self.frames_per_batch = ledger.frames_per_batch
-        self.total_frames = ledger.total_frames
-        self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
+        self._weights: list[PolicyWeights] | None = None  # while there are workers
+        self._ledger = ledger
+        _check_callable("postproc", postproc)
+        self._set_policies(policy)
+        self.init_random_frames = init_random_frames
         if max_batches_ahead is None:
             max_batches_ahead = 2 * workers
         self.max_batches_ahead = check_count("max_batches_ahead", max_batches_ahead)
         self.failed = threading.Event()
         self._postproc = postproc
-        self._weights: list[PolicyWeights] | None = None  # while there are workers
         self._failure_was_raised = self._closed = False
+
+    @property
+    def policy(self) -> Policy | None:
+        """The first worker's. It and the three frame counts can be set until the workers start."""
+        return self._policies[0]
+
+    @policy.setter
+    def policy(self, policy: Policy | None) -> None:
+        self._check_idle("policy")
+        self._set_policies(policy)
+
+    @property
+    def frames_per_batch(self) -> int:
+        return self._ledger.frames_per_batch
+
+    @frames_per_batch.setter
+    def frames_per_batch(self, frames: int) -> None:
+        self._check_idle("frames_per_batch")
+        self._ledger.frames_per_batch = check_count("frames_per_batch", frames)
+
+    @property
+    def total_frames(self) -> int:
+        return self._ledger.total_frames
+
+    @total_frames.setter
+    def total_frames(self, frames: int) -> None:
+        self._check_idle("total_frames")
+        self._ledger.total_frames = check_total_frames(frames)
+
+    @property
+    def init_random_frames(self) -> int:
+        return self._init_random_frames
+
+    @init_random_frames.setter
+    def init_random_frames(self, frames: int) -> None:
+        self._check_idle("init_random_frames")
+        self._init_random_frames = check_count("init_random_frames", frames, minimum=0)
 
     @property
     def collected_frames(self) -> int:
         """The frames that the workers have written, yielded or not."""
-        return self._pool.ledger.written
+        return self._ledger.written
 
     def start(self) -> None:
         """Collect in the background as fast as the workers can, until the learner iterates."""
@@ -108,29 +143,24 @@ class BackgroundCollector(ABC):
         it asks for the next. So a buffer saved after this call holds exactly the frames counted.
         """
         pool = self._pool
+        if pool.most_ahead is not None:
+            pool.pace(0)
+            pool.changed.wait_for(
+                lambda: pool.dismissed or not pool.ledger.underway, _SETTLE_SECONDS
+            )
         with pool.changed:
-            if pool.most_ahead is not None:
-                pool.pace(0)
-                pool.changed.wait_for(
-                    lambda: pool.dismissed or not pool.ledger.underway, _SETTLE_SECONDS
-                )
             return pool.ledger.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Stop any workers. The next ones carry on from the saved count, with new episodes."""
-        ledger = self._pool.ledger.resumed(state_dict)
-        self._stop_workers(_SETTLE_SECONDS)
-        self._pool = self._new_pool(ledger)
-        self._failure_was_raised = False
-        self.failed.clear()
+        finish(self._resume, self._ledger.resumed(state_dict))
 
     def shutdown(self, timeout: float = 5.0) -> None:
         """Stop the workers, killing those still busy after ``timeout`` seconds.
 
         It warns of a failure that no other call has raised. Calling it again does nothing.
         """
-        self._closed = True
-        self._stop_workers(timeout)
+        finish(self._close, timeout)
         if (failure := self._pool.failure) is not None and not self._failure_was_raised:
             self._failure_was_raised = True
             details = "\n".join([repr(failure), *getattr(failure, "__notes__", ())])
@@ -142,9 +172,30 @@ class BackgroundCollector(ABC):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
+    def _check_idle(self, name: str) -> None:
+        if self._weights is not None:
+            raise AttributeError(f"{name} cannot be set, since the workers have started with it")
+
+    def _set_policies(self, policy: Policy | Sequence[Policy] | None) -> None:
+        policies: list[Policy | None] = for_each_worker("policy", policy, len(self._env_makers))
+        for each in policies:
+            _check_callable("policy", each)
+        self._policies = policies
+
+    def _resume(self, ledger: Ledger) -> None:
+        self._stop_workers(_SETTLE_SECONDS)
+        self._pool, self._ledger = self._new_pool(ledger), ledger
+        self._failure_was_raised = False
+        if self.failed.is_set():
+            undisturbed(self.failed.clear)
+
+    def _close(self, timeout: float) -> None:
+        self._closed = True
+        self._stop_workers(timeout)
+
     def _run(self, most_ahead: int | None) -> None:
         self._raise_failure()
-        if self._pool.ledger.complete:
+        if self._ledger.complete:
             return
         if self._closed:
             raise RuntimeError("this collector has been shut down")
@@ -160,31 +211,36 @@ class BackgroundCollector(ABC):
         return light_batch(report)
 
     def _start_workers(self) -> None:
-        pool = self._new_pool(self._pool.ledger)
+        pool = self._new_pool(self._ledger)
         weights, jobs = pack_jobs(
             self._env_makers, self._policies, self._postproc, pool.ledger, self.init_random_frames
         )
-        pool.start(jobs, owner=self)
-        self._pool, self._weights = pool, weights
+        try:
+            pool.start(jobs, owner=self)
+            self._pool, self._weights = pool, weights
+        except BaseException:
+            if pool is not self._pool:
+                pool.kill()
+            raise
 
     def _stop_workers(self, timeout: float) -> None:
         self._pool.stop(timeout)
         self._weights = None
 
     def _next_batch(self) -> TensorDictBase | None:
-        pool, ledger = self._pool, self._pool.ledger
+        pool, ledger = self._pool, self._ledger
         self._sleep_until(lambda: bool(ledger.unread) or ledger.complete)
         with pool.changed:
             if not ledger.unread:
                 return None
             report = ledger.unread.popleft()
-            pool.pace(self.max_batches_ahead)
+        pool.pace(self.max_batches_ahead)
         return self._batch_of(report)
 
     def _sleep_until(self, ready: Callable[[], bool], timeout: float | None = None) -> bool:
         pool = self._pool
+        pool.changed.wait_for(lambda: ready() or pool.dismissed, timeout)
         with pool.changed:
-            pool.changed.wait_for(lambda: ready() or pool.dismissed, timeout)
             self._raise_failure()
             if pool.dismissed and not ready():
                 raise RuntimeError("this collector has been shut down")
@@ -194,6 +250,11 @@ class BackgroundCollector(ABC):
         if self._pool.failure is not None:
             self._failure_was_raised = True
             raise self._pool.failure
+
+
+def _check_callable(name: str, function: object) -> None:
+    if function is not None and not callable(function):
+        raise TypeError(f"{name} must be callable, got {type(function).__name__}")
 
 
 def for_each_worker(name: str, given: Any, workers: int) -> list[Any]:

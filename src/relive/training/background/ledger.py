@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 
 from relive.training.checks import check_count, check_total_frames
+from relive.training.collecting.columns import Columns, as_batch
 from relive.training.collecting.seeding import root_seed
 
 # Of NumPy arrays, since torch would send each tensor through a shared-memory file of its own.
@@ -19,13 +20,14 @@ _MOST_UNREAD = 4096  # a learner that never iterates must not fill its memory wi
 
 
 def report_of(batch: TensorDictBase) -> Report:
-    return {name: batch.get(("next", name)).numpy() for name in _REPORTED}
+    """A copy, since a postproc may go on to change the batch in place."""
+    return {name: batch.get(("next", name)).numpy().copy() for name in _REPORTED}
 
 
 def light_batch(report: Report) -> TensorDictBase:
     """The rewards and end flags of a batch, in its shape."""
-    fields = {name: torch.tensor(values) for name, values in report.items()}
-    return TensorDict({"next": fields}, batch_size=report["done"].shape[:-1])
+    columns: Columns = {("next", name): values.copy() for name, values in report.items()}
+    return as_batch(columns, report["done"].shape[:-1])
 
 
 class Ledger:
@@ -49,11 +51,14 @@ class Ledger:
     def complete(self) -> bool:
         return 0 <= self.total_frames <= self.written
 
+    def can_order(self, most_ahead: int | None) -> bool:
+        if 0 <= self.total_frames <= self._ordered and not self._lost:
+            return False
+        return most_ahead is None or self.underway + len(self.unread) < most_ahead
+
     def order(self, most_ahead: int | None) -> int | None:
         """The frame at which the next batch starts, or None if there is none to collect now."""
-        if 0 <= self.total_frames <= self._ordered and not self._lost:
-            return None
-        if most_ahead is not None and self.underway + len(self.unread) >= most_ahead:
+        if not self.can_order(most_ahead):
             return None
         self.underway += 1
         if self._lost:
@@ -78,7 +83,10 @@ class Ledger:
         """Steps that lie only in unread reports are not saved, and so do not count."""
         light = [report for report in self.unread if STEPS not in report]
         unsaved = sum(report["done"].size for report in self.unread if STEPS in report)
-        unread = [{name: torch.tensor(report[name]) for name in _REPORTED} for report in light]
+        unread = [
+            {name: torch.tensor(report[name], device="cpu") for name in _REPORTED}
+            for report in light
+        ]
         return {"collected_frames": self.written - unsaved, "seed": self.seed, "unread": unread}
 
     def resumed(self, state: Mapping[str, Any]) -> "Ledger":

@@ -9,6 +9,8 @@ from typing import Any
 
 import xxhash
 
+from relive.interrupts import finish
+
 _HEADER = struct.Struct("QQQ")  # version, length, checksum
 
 
@@ -26,7 +28,10 @@ class Noticeboard:
     def post(self, notice: bytes) -> None:
         self._version += 1
         checksum = xxhash.xxh3_64_intdigest(notice, seed=self._version)
-        content = memoryview(_HEADER.pack(self._version, len(notice), checksum) + notice)
+        # Readers wait for a notice that is half written.
+        finish(self._write, memoryview(_HEADER.pack(self._version, len(notice), checksum) + notice))
+
+    def _write(self, content: memoryview) -> None:
         done = 0
         while done < len(content):
             done += os.pwrite(self._file.fileno(), content[done:], done)

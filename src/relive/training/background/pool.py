@@ -5,8 +5,11 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 
+from relive.interrupts import always, finish
 from relive.training.background.ledger import Ledger, Report
+from relive.training.background.monitor import Monitor
 from relive.training.collecting.seeding import derived_seed
+from relive.training.modes import undisturbed
 
 
 class Pool(ABC):
@@ -21,51 +24,46 @@ class Pool(ABC):
 
     def __init__(self, ledger: Ledger, failed: threading.Event) -> None:
         self.ledger = ledger
-        self.changed = threading.Condition()
+        self.changed = Monitor()
         self.most_ahead: int | None = None
         self.failure: Exception | None = None
         self.dismissed = False
         self._failed = failed
         self._idle: list[int] = []
         self._seeds_drawn = 0
-        self._thread: threading.Thread | None = None
+        self._started = self._ended = False  # the supervising thread
 
     def start(self, jobs: list[bytes], owner: object) -> None:
         """Start a worker for each job. They end when ``owner`` is freed, if not before."""
-        try:
-            with self.changed:
-                self._start(jobs, owner)
-        except BaseException:
-            self.kill()
-            raise
-        finally:
-            self._thread = threading.Thread(
-                target=self._supervise, name="relive-collector", daemon=True
-            )
-            self._thread.start()
+        with always(undisturbed, self._start_supervising):
+            try:
+                with self.changed:
+                    self._start(jobs, owner)
+            except BaseException:
+                self.kill()
+                raise
 
     @abstractmethod
     def post(self, weights: bytes) -> None:
         """Have every batch that begins from now on use these."""
 
     def pace(self, most_ahead: int | None) -> None:
-        """Set the limit, and order as many batches as it allows."""
+        """Set the limit, and order as many batches as it allows.
+
+        The main thread must not hold ``changed``.
+        """
         with self.changed:
             self.most_ahead = most_ahead
-            while self._idle and not self.dismissed:
-                if (first_frame := self.ledger.order(most_ahead)) is None:
-                    break
-                self._order(self._idle.pop(0), first_frame)
+            due = self._idle and not self.dismissed and self.ledger.can_order(most_ahead)
+        if due:
+            undisturbed(self._give_orders)  # an order that is counted and not sent is never met
 
     def stop(self, timeout: float) -> None:
         """Let the workers finish their batches and close their environments; then kill them."""
-        self._dismiss()
-        if self._thread is not None:
-            try:
-                self._thread.join(timeout)
-            finally:
-                self.kill()
-            self._thread.join()
+        with always(self.kill):
+            self._dismiss()
+            self._wait_for_end(timeout)
+        self._wait_for_end(None)
 
     def kill(self) -> None:
         self._dismiss()
@@ -89,6 +87,33 @@ class Pool(ABC):
     def _supervise(self) -> None:
         """Pass what workers say to ``_record`` and ``_fail``, until none is left."""
 
+    def _start_supervising(self) -> None:
+        with self.changed:
+            if not self._started:
+                threading.Thread(target=self._run, name="relive-collector", daemon=True).start()
+                self._started = True
+
+    def _run(self) -> None:
+        try:
+            self._supervise()
+        except Exception as error:  # or the learner would wait for ever
+            self._fail(error)
+            self._kill_workers()
+        finally:
+            with self.changed:
+                self._ended = True
+                self.changed.notify_all()
+
+    def _wait_for_end(self, timeout: float | None) -> None:
+        self.changed.wait_for(lambda: self._ended or not self._started, timeout)
+
+    def _give_orders(self) -> None:
+        with self.changed:
+            while self._idle and not self.dismissed:
+                if (first_frame := self.ledger.order(self.most_ahead)) is None:
+                    break
+                self._order(self._idle.pop(0), first_frame)
+
     def _new_seed(self) -> int:
         self._seeds_drawn += 1
         return derived_seed(self.ledger.seed, self.ledger.written, self._seeds_drawn - 1)
@@ -111,6 +136,9 @@ class Pool(ABC):
     def _dismiss(self) -> None:
         with self.changed:
             if not self.dismissed:
-                self.dismissed = True
-                self._release_workers()
+                finish(self._send_away)
             self.changed.notify_all()
+
+    def _send_away(self) -> None:
+        self.dismissed = True
+        self._release_workers()

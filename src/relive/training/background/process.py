@@ -8,8 +8,8 @@ import os
 import pickle
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -20,6 +20,7 @@ import cloudpickle
 import torch
 
 from relive.failures import pack_error
+from relive.interrupts import always, contextmanager
 from relive.training.background.noticeboard import Noticeboard
 from relive.training.background.work import Worker
 
@@ -34,20 +35,33 @@ def start_worker(
     weights: Noticeboard,
     start_method: str,
     threads: int,
-) -> tuple[BaseProcess, Connection]:
-    """Start a process that takes first frames, answers each with a report, and ends on None."""
+    enrol: Callable[[tuple[BaseProcess, Connection]], None],
+) -> None:
+    """Start a process that takes first frames, answers each with a report, and ends on None.
+
+    ``enrol`` gets it before it starts, so that no exception can leave it running unknown.
+    """
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe()
+    luggage = Noticeboard()
     # Large arguments would fill a pipe, and hang `start` for good if the child died importing.
-    with closing(theirs), closing(Noticeboard()) as luggage:
+    with always(theirs.close), always(luggage.close):
         packer = _Packer(luggage, job, seed, buffer)
         # No daemon, since those cannot have the children that an async vector environment needs.
         process = context.Process(
             target=_serve, args=(theirs, packer, weights, threads), name="relive-collector"
         )
+        enrol((process, ours))
         with _deaf_to_ctrl_c(start_method):
             process.start()
-    return process, ours
+
+
+def send(connection: Connection, message: object) -> None:
+    """Send, unless the other process is dead, which each side has its own way to find out."""
+    try:  # noqa: SIM105
+        connection.send(message)
+    except (BrokenPipeError, ConnectionResetError):
+        pass
 
 
 class _Packer:
@@ -79,11 +93,10 @@ def _deaf_to_ctrl_c(start_method: str) -> Iterator[None]:
         yield
         return
     resource_tracker.ensure_running()  # starting that unblocks the signal
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    with always(signal.pthread_sigmask, signal.SIG_SETMASK, before):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, threads: int) -> None:
@@ -101,15 +114,15 @@ def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, thre
                 report, _ = worker.collect(first_frame, weights.read_new())
                 learner.send(report)
     except BaseException as error:
-        with suppress(OSError):  # the learner is gone
-            learner.send(pack_error(error))
+        send(learner, pack_error(error))
 
 
 def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None and parent.pid is not None
     # A fork of the parent that outlives it keeps the sentinel open, so look at the id as well.
-    with suppress(OSError):
+    try:
         while not wait([parent.sentinel], timeout=0.5):
             os.kill(parent.pid, 0)
-    os._exit(1)
+    finally:
+        os._exit(1)

@@ -6,7 +6,6 @@ import multiprocessing.util
 import signal
 import threading
 import time
-from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from relive.failures import unpack_error
 from relive.training.background.ledger import Ledger
 from relive.training.background.noticeboard import Noticeboard
 from relive.training.background.pool import Pool
-from relive.training.background.process import start_worker
+from relive.training.background.process import send, start_worker
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
@@ -36,8 +35,7 @@ class ProcessPool(Pool):
     ) -> None:
         super().__init__(ledger, failed)
         self._buffer, self._start_method, self._threads = buffer, start_method, threads
-        self._processes: list[BaseProcess] = []
-        self._connections: list[Connection] = []
+        self._workers: list[tuple[BaseProcess, Connection]] = []
         self._board: Noticeboard | None = None  # while there are workers
 
     def post(self, weights: bytes) -> None:
@@ -49,48 +47,48 @@ class ProcessPool(Pool):
         self._board = Noticeboard()
         # Runs when the owner is freed, and at exit before multiprocessing waits for children.
         # It must not hold the pool, whose failure's traceback would keep the owner alive.
-        multiprocessing.util.Finalize(owner, _kill_all, (self._processes,), exitpriority=0)
+        multiprocessing.util.Finalize(owner, _kill_all, (self._workers,), exitpriority=0)
         for worker, job in enumerate(jobs):
-            process, connection = start_worker(
-                job, self._new_seed(), self._buffer, self._board, self._start_method, self._threads
-            )
-            self._processes.append(process)
-            self._connections.append(connection)
+            settings = self._buffer, self._board, self._start_method, self._threads
+            start_worker(job, self._new_seed(), *settings, enrol=self._workers.append)
             self._idle.append(worker)
 
+    # Sending never blocks: a worker has at most one order and its dismissal waiting.
     def _order(self, worker: int, first_frame: int) -> None:
-        _send(self._connections[worker], first_frame)
+        send(self._workers[worker][1], first_frame)
 
     def _release_workers(self) -> None:
-        for connection in self._connections:
-            _send(connection, None)
+        for _, connection in self._workers:
+            if not connection.closed:
+                send(connection, None)
 
     def _kill_workers(self) -> None:
-        _kill_all(self._processes)
+        _kill_all(self._workers)
 
     def _supervise(self) -> None:
-        living = list(self._connections)
+        living = {connection: worker for worker, (_, connection) in enumerate(self._workers)}
         while living:
-            ready: list[Any] = wait(living)
+            ready: list[Any] = wait(list(living))
             for connection in ready:
                 self._hear_from(connection, living)
         with self.changed:
-            for connection in self._connections:
+            for _, connection in self._workers:
                 connection.close()
             if self._board is not None:
                 self._board.close()
                 self._board = None
-        for process in self._processes:
-            _reap(process)
+        for process, _ in self._workers:
+            if process.pid is not None:
+                _reap(process)
 
-    def _hear_from(self, connection: Connection, living: list[Connection]) -> None:
-        worker = self._connections.index(connection)
+    def _hear_from(self, connection: Connection, living: dict[Connection, int]) -> None:
+        worker = living[connection]
         try:
             message = connection.recv()
         except (EOFError, OSError):
-            living.remove(connection)
+            del living[connection]
             if not self.dismissed:
-                self._fail(_death(worker, _reap(self._processes[worker])))
+                self._fail(_death(worker, _reap(self._workers[worker][0])))
             return
         if isinstance(message, tuple):
             self._fail(unpack_error(message, f"collector worker {worker}"))
@@ -98,16 +96,11 @@ class ProcessPool(Pool):
             self._record(worker, message)
 
 
-def _kill_all(processes: list[BaseProcess]) -> None:
+def _kill_all(workers: list[tuple[BaseProcess, Connection]]) -> None:
     """Takes no lock, since the garbage collector may call it in any thread."""
-    for process in processes:
-        process.kill()
-
-
-def _send(connection: Connection, order: int | None) -> None:
-    # Never blocks: a worker has at most one order and its dismissal waiting.
-    with suppress(OSError):  # it is dead, which the thread finds out
-        connection.send(order)
+    for process, _ in workers:
+        if process.pid is not None:  # it has started
+            process.kill()
 
 
 def _reap(process: BaseProcess) -> int:

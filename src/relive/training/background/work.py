@@ -16,9 +16,11 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from relive.training.background.ledger import Ledger, Report, report_of
+from relive.training.checks import explained
 from relive.training.collecting.collector import Collector
 from relive.training.collecting.stepping import Env, Policy, VectorEnv
 from relive.training.collecting.storing import store_steps
+from relive.training.modes import without_grad
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
@@ -90,7 +92,8 @@ def pack_jobs(
 ) -> tuple[list[PolicyWeights], list[bytes]]:
     """For each worker, the learner's handle on its weights, and its pickled ``Job``."""
     sizes = ledger.frames_per_batch, ledger.total_frames, init_random_frames
-    try:
+
+    def pack() -> tuple[list[PolicyWeights], list[bytes]]:
         distinct: dict[int, PolicyWeights] = {}
         for worker, policy in enumerate(policies):
             if id(policy) not in distinct:
@@ -98,10 +101,12 @@ def pack_jobs(
         weights = [distinct[id(policy)] for policy in policies]
         jobs = [Job(*own, *sizes) for own in zip(env_makers, weights, strict=True)]
         return weights, [cloudpickle.dumps(job) for job in jobs]
-    except (TypeError, RuntimeError, pickle.PicklingError) as error:
-        raise TypeError(
-            f"workers need copies of the policy and env_makers, and of all they refer to: {error}"
-        ) from error
+
+    return explained(
+        pack,
+        (TypeError, RuntimeError, pickle.PicklingError),
+        TypeError("workers need copies of the policy and env_makers, and of all they refer to"),
+    )
 
 
 class Worker:
@@ -130,7 +135,7 @@ class Worker:
         batch = next(iter(self._collector))
         report = report_of(batch)
         if self._weights.postproc is not None:
-            with torch.no_grad():
+            with without_grad():
                 batch = self._weights.postproc(batch)
             if not isinstance(batch, TensorDictBase):
                 raise TypeError(f"postproc must return a TensorDict, got {type(batch).__name__}")

@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from tensordict import TensorDict, TensorDictBase
-from tensordict.nn import InteractionType, set_interaction_type
+from tensordict import TensorDictBase
+from tensordict.nn import InteractionType
 from torch import nn
 
+from relive.interrupts import finish
 from relive.training.checks import check_count, check_total_frames
 from relive.training.collecting.autoreset import VectorStepper, make_stepper
 from relive.training.collecting.backlog import Backlog
+from relive.training.collecting.casting import EXACT, narrow_rewards
+from relive.training.collecting.columns import Columns, as_batch, with_time_last
+from relive.training.collecting.policy_keys import PolicyKeys
 from relive.training.collecting.seeding import derived_seed, root_seed
-from relive.training.collecting.spaces import as_tensors, empty_rows
+from relive.training.collecting.spaces import Path, Rows, arrays_of, empty_rows
 from relive.training.collecting.stepping import (
     Env,
     Policy,
@@ -24,13 +27,15 @@ from relive.training.collecting.stepping import (
     VectorEnv,
     check_env,
     lane_shape,
-    observation_fields,
 )
 from relive.training.collecting.storing import store_steps
 from relive.training.collecting.trajectory_ids import TrajectoryIds
+from relive.training.modes import acting
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
+
+_DONE = ("next", "done")
 
 
 class Collector:
@@ -42,6 +47,9 @@ class Collector:
     An episode's last step keeps its true final observation, and a reset is never a step. Episodes
     run on from one batch into the next, and every batch owns its memory. Trajectory ids differ
     between lanes, collectors and processes, whatever their seeds.
+
+    The policy's keys are copied at each step. Where it leaves one out, a step has zeros, or
+    ``None`` in place of text and other objects.
 
     Args:
         env_maker: returns the Gymnasium environment, or a vector environment in any autoreset
@@ -80,29 +88,42 @@ class Collector:
         self.init_random_frames = check_count("init_random_frames", init_random_frames, minimum=0)
         self.replay_buffer = replay_buffer
         self.collected_frames = 0
-        self.policy = policy
         self._root_seed = root_seed(seed)
         seed = None if seed is None else self._root_seed
 
-        self.env = env_maker()
+        self._env = env = env_maker()
         try:
-            check_env(self.env)
-            self._lane_shape = lane_shape(self.env)
+            check_env(env)
+            self._lane_shape = lane_shape(env)
             self._lanes = math.prod(self._lane_shape)
-            _check_whole_steps("frames_per_batch", self.frames_per_batch, self._lanes)
-            if self.total_frames != -1:
-                _check_whole_steps("total_frames", self.total_frames, self._lanes)
-            self._stepper = make_stepper(self.env, seed)
-            self._runner = None if policy is None else PolicyRunner(policy, self.env)
-        except (TypeError, ValueError):
-            if hasattr(self.env, "close"):
-                self.env.close()  # an async vector environment has workers to stop
+            self._check_sizes()
+            self._stepper = make_stepper(env, seed)
+            self.policy = policy
+        except BaseException:
+            if hasattr(env, "close"):
+                env.close()  # an async vector environment has workers to stop
             raise
         if seed is not None:
-            self.env.action_space.seed(seed)
+            env.action_space.seed(seed)
         self._backlog = Backlog(self._lanes)
         self._trajectory_ids = TrajectoryIds(self._lanes)
+        self._reward_dtype: Any = np.float32
         self._closed = False
+
+    @property
+    def env(self) -> Env | VectorEnv:
+        return self._env
+
+    @property
+    def policy(self) -> Policy | None:
+        """Setting it changes who acts from the next batch on."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy | None) -> None:
+        runner = None if policy is None else PolicyRunner(policy, self._env)
+        keys = PolicyKeys(self._lane_shape)
+        self._policy, self._runner, self._policy_keys = policy, runner, keys
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         while self.total_frames == -1 or self.collected_frames < self.total_frames:
@@ -111,16 +132,17 @@ class Collector:
             frames = self.frames_per_batch
             if self.total_frames != -1:
                 frames = min(frames, self.total_frames - self.collected_frames)
+            if frames < 1 or frames % self._lanes:  # the sizes were set since they were checked
+                self._check_sizes()
             try:
-                with torch.no_grad(), set_interaction_type(InteractionType.RANDOM):
-                    batch = self._collect(frames // self._lanes)
-                self._label(batch)
-                if self.replay_buffer is not None:
-                    store_steps(self.replay_buffer, batch)
+                with acting(InteractionType.RANDOM):
+                    columns = self._collect(frames // self._lanes)
+                batch = self._finish(columns)
+                self._store_and_count(batch, frames)
             except BaseException:
+                self._stepper.give_up()
                 self._break_trajectories()
                 raise
-            self.collected_frames += frames
             yield batch
 
     def update_policy_weights_(
@@ -146,50 +168,72 @@ class Collector:
         frames = check_count("collected_frames", state_dict["collected_frames"], minimum=0)
         root = check_count("seed", state_dict["seed"], minimum=0)
         _check_whole_steps("collected_frames", frames, self._lanes)
-        self.collected_frames, self._root_seed = frames, root
-        seed = derived_seed(root, frames)
-        self._stepper.restart(seed)
-        self.env.action_space.seed(seed)
-        self._break_trajectories()
+        finish(self._resume, frames, root)
 
     def shutdown(self) -> None:
         """Close the environment. Calling it again does nothing."""
+        finish(self._close)
+
+    def _close(self) -> None:
         if not self._closed:
+            self._env.close()
             self._closed = True
-            self.env.close()
+
+    def _check_sizes(self) -> None:
+        per_batch = check_count("frames_per_batch", self.frames_per_batch)
+        _check_whole_steps("frames_per_batch", per_batch, self._lanes)
+        _check_whole_steps("collected_frames", self.collected_frames, self._lanes)
+        if self.total_frames != -1:
+            _check_whole_steps("total_frames", self.total_frames, self._lanes)
+
+    def _resume(self, frames: int, root: int) -> None:
+        self.collected_frames, self._root_seed = frames, root
+        seed = derived_seed(root, frames)
+        self._stepper.restart(seed)
+        self._env.action_space.seed(seed)
+        self._break_trajectories()
 
     def _break_trajectories(self) -> None:
         """Steps were lost, so later ones must not pass for the earlier ones' sequel."""
         self._backlog.clear()
         self._trajectory_ids.renew()
 
-    def _collect(self, steps: int) -> TensorDictBase:
+    def _collect(self, steps: int) -> Columns:
         """The next ``steps`` real steps of every lane, with time last."""
         stepper = self._stepper
         if not isinstance(stepper, VectorStepper):
             return self._roll_out(steps)
         if not stepper.has_reset_steps:
-            return self._roll_out(steps).transpose(0, 1).contiguous()
+            return with_time_last(self._roll_out(steps))
         while (missing := steps - self._backlog.shortest()) > 0:
             ended_before = stepper.ended
             taken = self._roll_out(missing)
-            is_reset = np.vstack([ended_before, taken["next", "done"].numpy()[:-1, :, 0]])
+            is_reset = np.vstack([ended_before, taken[_DONE][:-1, :, 0]])
             self._backlog.push(taken, keep=~is_reset)
         return self._backlog.pop(steps)
 
-    def _roll_out(self, steps: int) -> TensorDictBase:
+    def _roll_out(self, steps: int) -> Columns:
         """Step the environment ``steps`` times, and return what happened with time first."""
-        env, stepper = self.env, self._stepper
+        env, stepper, policy_keys = self._env, self._stepper, self._policy_keys
         runner = self._runner if self.collected_frames >= self.init_random_frames else None
         shape = (steps, *self._lane_shape)
         # NumPy rows, turned into tensors once a batch: a tensor write costs many times more.
         observations = empty_rows(env.observation_space, steps)
         next_observations = empty_rows(env.observation_space, steps)
         actions = empty_rows(env.action_space, steps)
-        rewards = np.empty((steps, self._lanes), np.float32)  # takes a one-element array too
+        rewards = np.empty((steps, self._lanes), EXACT)  # takes a one-element array too
         terminations = np.empty(shape, np.bool_)
         truncations = np.empty(shape, np.bool_)
-        policy_outputs = []
+        columns: Columns = {
+            **_observation_columns(observations, ()),
+            **arrays_of(actions, ("action",)),
+            **_observation_columns(next_observations, ("next",)),
+            ("next", "reward"): rewards.reshape(*shape, 1),
+            _DONE: None,
+            ("next", "terminated"): terminations.reshape(*shape, 1),
+            ("next", "truncated"): truncations.reshape(*shape, 1),
+        }
+        policy_keys.begin(steps, columns)
 
         for step in range(steps):
             observations[step] = observation = stepper.observe()
@@ -197,32 +241,40 @@ class Collector:
                 action = env.action_space.sample()
             else:
                 action, output = runner(observation)
-                policy_outputs.append(output)
+                policy_keys.record(step, output)
             actions[step] = action
             reward, terminated, truncated = stepper.step(action, next_observations, step)
             rewards[step] = reward
             terminations[step] = terminated
             truncations[step] = truncated
 
-        fields = {
-            **observation_fields(as_tensors(observations)),
-            "action": as_tensors(actions),
-            "next": {
-                **observation_fields(as_tensors(next_observations)),
-                "reward": torch.from_numpy(rewards.reshape(*shape, 1)),
-                "done": torch.from_numpy((terminations | truncations).reshape(*shape, 1)),
-                "terminated": torch.from_numpy(terminations.reshape(*shape, 1)),
-                "truncated": torch.from_numpy(truncations.reshape(*shape, 1)),
-            },
-        }
-        batch = TensorDict(fields, batch_size=shape)
-        _add_policy_keys(batch, policy_outputs)
-        return batch
+        columns[_DONE] = (terminations | truncations).reshape(*shape, 1)
+        return columns | policy_keys.end()
 
-    def _label(self, batch: TensorDictBase) -> None:
-        done = batch.get(("next", "done")).numpy()
+    def _finish(self, columns: Columns) -> TensorDictBase:
+        rewards = narrow_rewards(columns["next", "reward"], self._reward_dtype)
+        columns["next", "reward"], self._reward_dtype = rewards, rewards.dtype
+        done = columns[_DONE]
         ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
-        batch.set(("collector", "traj_ids"), torch.from_numpy(ids.reshape(done.shape[:-1])))
+        columns["collector", "traj_ids"] = ids.reshape(done.shape[:-1])
+        return as_batch(columns, done.shape[:-1])
+
+    def _store_and_count(self, batch: TensorDictBase, frames: int) -> None:
+        buffer, total = self.replay_buffer, self.collected_frames + frames
+        written = getattr(buffer, "write_count", None)
+        try:
+            if buffer is not None:
+                store_steps(buffer, batch)
+            self.collected_frames = total
+        except BaseException:
+            # A handler's exception may have come after the write.
+            if (
+                written is not None
+                and buffer is not None
+                and buffer.write_count == written + frames
+            ):
+                self.collected_frames = total
+            raise
 
 
 def check_env_maker(env_maker: Callable[[], Env | VectorEnv]) -> Callable[[], Env | VectorEnv]:
@@ -250,10 +302,6 @@ def _check_whole_steps(name: str, frames: int, lanes: int) -> None:
         )
 
 
-def _add_policy_keys(batch: TensorDictBase, outputs: list[TensorDictBase]) -> None:
-    """Keep what the policy wrote besides its action, such as log-probabilities."""
-    if not outputs:
-        return
-    for key in outputs[0].keys(include_nested=True, leaves_only=True):
-        if batch.get(key, None) is None:
-            batch.set(key, torch.stack([output[key] for output in outputs]))
+def _observation_columns(rows: Rows, path: Path) -> Columns:
+    """A ``Dict`` observation's entries are keys of the step itself, as in TorchRL."""
+    return arrays_of(rows, (*path, "observation") if isinstance(rows, np.ndarray) else path)

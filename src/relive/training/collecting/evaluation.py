@@ -3,10 +3,12 @@
 import itertools
 
 import torch
-from tensordict.nn import InteractionType, set_interaction_type
+from tensordict.nn import InteractionType
 
 from relive.training.checks import check_count
+from relive.training.collecting.spaces import ObservationReader
 from relive.training.collecting.stepping import Env, Policy, PolicyRunner, check_single_env
+from relive.training.modes import acting
 
 
 def evaluate(
@@ -30,19 +32,20 @@ def evaluate(
     if max_steps is not None:
         check_count("max_steps", max_steps)
     runner = PolicyRunner(policy, env)
-    with torch.no_grad(), set_interaction_type(exploration_type):
+    with acting(exploration_type):
         returns = [
             _play_episode(runner, env, max_steps, seed if episode == 0 else None)
             for episode in range(episodes)
         ]
-    return torch.tensor(returns, dtype=torch.float64)
+    return torch.tensor(returns, dtype=torch.float64, device="cpu")
 
 
 def _play_episode(runner: PolicyRunner, env: Env, max_steps: int | None, seed: int | None) -> float:
+    reader = ObservationReader(env.observation_space)
     observation, _ = env.reset(seed=seed)
     total = 0.0
     for _step in itertools.islice(itertools.count(), max_steps):
-        action, _ = runner(observation)
+        action, _ = runner(reader.read(observation))
         observation, reward, terminated, truncated, _ = env.step(action)
         total += float(reward)
         if terminated or truncated:

@@ -1,5 +1,7 @@
 """Moves the values of Gymnasium spaces between NumPy and torch."""
 
+import math
+import warnings
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -8,8 +10,11 @@ import torch
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
 
+from relive.training.collecting.casting import cast
+
 Space: TypeAlias = gym.Space[Any]
 Tensors: TypeAlias = "torch.Tensor | dict[str, Tensors]"
+Path: TypeAlias = tuple[str, ...]
 
 _ARRAY_SPACES = (
     gym.spaces.Box,
@@ -53,58 +58,134 @@ def empty_rows(space: Space, count: int) -> Rows:
     return np.empty((count, *(space.shape or ())), dtype=space.dtype)
 
 
-def as_tensors(rows: Rows) -> Tensors:
-    if isinstance(rows, DictRows):
-        return {key: as_tensors(entry) for key, entry in rows.entries.items()}
-    return torch.from_numpy(rows)
+def arrays_of(rows: Rows, path: Path) -> dict[Path, NDArray[Any]]:
+    """Each array of ``rows``, by its key under ``path``."""
+    if not isinstance(rows, DictRows):
+        return {path: rows}
+    entries = (arrays_of(entry, (*path, name)) for name, entry in rows.entries.items())
+    return {key: array for entry in entries for key, array in entry.items()}
 
 
-class Converter:
-    """Converts one space's values. What it needs of the space is looked up once, for speed."""
+def as_tensors(value: Any) -> Tensors:
+    if isinstance(value, dict):
+        return {name: as_tensors(entry) for name, entry in value.items()}
+    return torch.from_numpy(value)
 
-    def __init__(self, space: Space, key: tuple[str, ...]) -> None:
-        self._space = space
-        self._label = repr(key[0] if len(key) == 1 else key)
-        self._discrete = isinstance(space, gym.spaces.Discrete)
+
+def label_of(key: Path) -> str:
+    return repr(key[0] if len(key) == 1 else key)
+
+
+class ObservationReader:
+    """Copies what an environment returns, since it may reuse its arrays, into its space's dtype."""
+
+    def __init__(self, space: Space, key: Path = ("observation",)) -> None:
+        self._space, self._dtype, self._size = space, space.dtype, math.prod(space.shape or ())
+        self._label = f"the environment's {label_of(key)}"
         self._entries = (
-            {name: Converter(entry, (*key, name)) for name, entry in space.spaces.items()}
+            {name: ObservationReader(entry, (*key, name)) for name, entry in space.spaces.items()}
             if isinstance(space, gym.spaces.Dict)
             else None
         )
 
-    def to_policy(self, value: Any) -> Tensors:
+    def read(self, value: Any) -> Any:
         if self._entries is not None:
-            return {name: entry.to_policy(value[name]) for name, entry in self._entries.items()}
-        # A copy, since the environment may reuse its array and the policy may edit it.
-        return torch.from_numpy(np.array(value, dtype=self._space.dtype))
+            if len(value) > len(self._entries):
+                warnings.warn(
+                    f"{self._label} has the keys {[k for k in value if k not in self._entries]}, "
+                    "which are not collected since its observation_space lacks them",
+                    stacklevel=1,
+                )
+            return {name: entry.read(value[name]) for name, entry in self._entries.items()}
+        array = np.asarray(value)
+        if array.size != self._size:
+            raise ValueError(
+                f"{self._label} must have shape {self._space.shape} for {self._space}, "
+                f"got {array.shape}"
+            )
+        return array.copy() if array.dtype == self._dtype else cast(array, self._dtype, self._label)
 
-    def from_policy(self, value: Any) -> Any:
-        """Check what the policy wrote, and return it as the environment takes it."""
-        space = self._space
+
+class ActionReader:
+    """Checks what a policy wrote, and copies it into what the environment takes.
+
+    What it needs of the space is looked up once, for speed.
+
+    Args:
+        single: the space of one lane. A vector environment calls some discrete spaces a ``Box``.
+    """
+
+    def __init__(self, space: Space, single: Space, key: Path = ("action",)) -> None:
+        self._space, self._single, self._shape, self._dtype = (
+            space,
+            single,
+            space.shape,
+            space.dtype,
+        )
+        self._key, self._label = label_of(key), f"the policy's {label_of(key)}"
+        self._discrete = isinstance(space, gym.spaces.Discrete)
+        self._takes_floats = space.dtype is not None and space.dtype.kind == "f"
+        self._limits = _limits_of(space, single)
+        self._entries = None
+        if isinstance(space, gym.spaces.Dict):
+            singles = single.spaces if isinstance(single, gym.spaces.Dict) else {}
+            self._entries = {
+                name: ActionReader(entry, singles.get(name, entry), (*key, name))
+                for name, entry in space.spaces.items()
+            }
+
+    def read(self, value: Any) -> Any:
         if value is None:
-            raise ValueError(f"the policy must return a TensorDict with the key {self._label}")
+            raise ValueError(f"the policy must return a TensorDict with the key {self._key}")
         if self._entries is not None:
             if not isinstance(value, TensorDictBase):
                 raise ValueError(
-                    f"the policy's {self._label} must be a TensorDict with the keys "
-                    f"{list(self._entries)}, got {type(value).__name__}"
+                    f"{self._label} must be a TensorDict with the keys {list(self._entries)}, "
+                    f"got {type(value).__name__}"
                 )
             return {
-                name: entry.from_policy(value.get(name, None))
-                for name, entry in self._entries.items()
+                name: entry.read(value.get(name, None)) for name, entry in self._entries.items()
             }
         if not isinstance(value, torch.Tensor):
             raise ValueError(
-                f"the policy's {self._label} must be a tensor for {space}, "
-                f"got {type(value).__name__}"
+                f"{self._label} must be a tensor for {self._space}, got {type(value).__name__}"
             )
-        if value.shape != space.shape:
+        if value.shape != self._shape:
             raise ValueError(
-                f"the policy's {self._label} must have shape {space.shape} for {space}, "
+                f"{self._label} must have shape {self._shape} for {self._space}, "
                 f"got {tuple(value.shape)}"
             )
-        if value.is_floating_point() and not np.issubdtype(space.dtype, np.floating):
+        if value.is_floating_point() and not self._takes_floats:
             raise ValueError(
-                f"the policy's {self._label} must hold integers for {space}, got {value.dtype}"
+                f"{self._label} must hold integers for {self._space}, got {value.dtype}"
             )
-        return int(value) if self._discrete else value.numpy(force=True).astype(space.dtype)
+        if self._discrete:
+            if not self._limits[0] <= (choice := int(value)) <= self._limits[1]:
+                raise self._outside(choice)
+            return choice
+        # NumPy has no bfloat16, which autocast makes.
+        array = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+        if self._limits and np.count_nonzero((array < self._limits[0]) | (array > self._limits[1])):
+            raise self._outside(array.tolist())
+        return array.copy() if array.dtype == self._dtype else cast(array, self._dtype, self._label)
+
+    def _outside(self, action: object) -> ValueError:
+        hint = ""
+        if np.any(getattr(self._single, "start", 0)):
+            hint = "; add the space's start to an index, as QValueActor.for_space does"
+        return ValueError(
+            f"{self._label} is {action}, which is outside the action space {self._single}{hint}"
+        )
+
+
+def _limits_of(space: Space, single: Space) -> tuple[Any, ...]:
+    """The least and the greatest action of a discrete space. Nothing for any other."""
+    if isinstance(space, gym.spaces.Discrete):
+        return int(space.start), int(space.start) + int(space.n) - 1
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return space.start, space.start + (space.nvec - 1)
+    if isinstance(space, gym.spaces.MultiBinary):
+        return 0, 1
+    if isinstance(space, gym.spaces.Box) and not isinstance(single, gym.spaces.Box):
+        return space.low, space.high
+    return ()

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from tensordict import TensorDict, TensorDictBase
 
-from relive.training.collecting.spaces import Converter, Tensors, check_space
+from relive.training.collecting.spaces import ActionReader, as_tensors, check_space
 
 Env: TypeAlias = gym.Env[Any, Any]
 VectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"
@@ -43,11 +43,6 @@ def lane_shape(env: "Env | VectorEnv") -> tuple[int, ...]:
     return (env.num_envs,) if isinstance(env, gym.vector.VectorEnv) else ()
 
 
-def observation_fields(observation: Tensors) -> dict[str, Tensors]:
-    """A ``Dict`` observation's entries are keys of the step itself, as in TorchRL."""
-    return observation if isinstance(observation, dict) else {"observation": observation}
-
-
 class PolicyRunner:
     """Asks a policy for an environment's next action."""
 
@@ -56,12 +51,17 @@ class PolicyRunner:
             raise TypeError(f"policy must be callable, got {type(policy).__name__}")
         self._policy = policy
         self._lane_shape = lane_shape(env)
-        self._observations = Converter(env.observation_space, ("observation",))
-        self._actions = Converter(env.action_space, ("action",))
+        single = getattr(env, "single_action_space", env.action_space)
+        self._actions = ActionReader(env.action_space, single)
 
     def __call__(self, observation: Any) -> tuple[Any, TensorDictBase]:
-        """Return the action as the environment takes it, and all that the policy wrote."""
-        fields = observation_fields(self._observations.to_policy(observation))
+        """Return the action as the environment takes it, and all that the policy wrote.
+
+        ``observation`` is a copy from an ``ObservationReader``, which the policy may edit.
+        """
+        # A ``Dict`` observation's entries are keys of the step itself, as in TorchRL.
+        tensors = as_tensors(observation)
+        fields = tensors if isinstance(tensors, dict) else {"observation": tensors}
         output = self._policy(TensorDict(fields, batch_size=self._lane_shape))
         action = output.get("action", None) if isinstance(output, TensorDictBase) else None
-        return self._actions.from_policy(action), output
+        return self._actions.read(action), output

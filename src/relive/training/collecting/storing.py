@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING
 
-from tensordict import TensorDictBase
+from tensordict import TensorDictBase, is_leaf_nontensor
+from torch import Tensor
 
 from relive.training.keys import MASK
 
@@ -23,4 +25,23 @@ def store_steps(buffer: ReplayBuffer, steps: TensorDictBase) -> None:
             steps = steps.unsqueeze(0)
         if buffer.dim_extend == 0:
             steps = steps.transpose(0, 1)
-    buffer.extend(steps)
+    write_steps(buffer, steps)
+
+
+def write_steps(buffer: ReplayBuffer, steps: TensorDictBase) -> None:
+    """``extend``; with a warning and without the steps' text and objects, if it refuses those."""
+    try:
+        buffer.extend(steps)
+    except TypeError as error:
+        leaves = steps.items(include_nested=True, leaves_only=True, is_leaf=is_leaf_nontensor)
+        objects = [key for key, value in leaves if not isinstance(value, Tensor)]
+        if not objects or type(error) is not TypeError:
+            raise
+        tensors = steps.exclude(*objects)
+        tensors.filter_empty_()
+        buffer.extend(tensors)
+        warnings.warn(
+            f"the steps were stored without {', '.join(map(repr, objects))}, since the buffer "
+            "holds only tensors; a ListStorage holds other objects",
+            stacklevel=1,
+        )

@@ -6,6 +6,8 @@ from typing import Any
 
 import yaml
 
+from relive.training.files import full_path
+
 FORMAT_VERSION = 1  # of the file, and of the run folder that it describes
 MAX_BYTES = 64 << 10
 _MAX_DEPTH = 2  # a mapping whose values may be lists
@@ -14,9 +16,11 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 def read_settings(path: Path) -> dict[str, str]:
     try:
-        with path.open("rb") as file:
+        with full_path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
+        if error.errno is None:  # a signal handler's
+            raise
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")

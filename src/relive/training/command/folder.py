@@ -3,10 +3,11 @@
 import fcntl
 import os
 import re
-from contextlib import ExitStack
+import weakref
 from pathlib import Path
 
 from relive.training.command.config_file import read_settings
+from relive.training.files import make_folder
 
 CONFIG_FILE = "config.yaml"
 CHECKPOINT_FOLDER = "checkpoint"
@@ -17,7 +18,7 @@ def claim_folder(folder: Path, config_text: str) -> Path:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         hint = "; --resume goes on with its run" if (folder / CONFIG_FILE).exists() else ""
         raise FileExistsError(f"{folder} already exists and is not an empty folder{hint}")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     # Exclusive creation: of two runs started together, only one gets the folder.
     with (folder / CONFIG_FILE).open("x", encoding="utf-8") as file:
         file.write(config_text)
@@ -26,7 +27,7 @@ def claim_folder(folder: Path, config_text: str) -> Path:
 
 def claim_numbered_folder(parent: Path, name: str, config_text: str) -> Path:
     """Take the first free one of ``parent/name-1``, ``parent/name-2`` and so on."""
-    parent.mkdir(parents=True, exist_ok=True)
+    make_folder(parent)
     stem = re.sub(r"[^\w.-]", "-", name)
     number = 1
     while True:
@@ -45,15 +46,27 @@ def saved_settings(folder: Path) -> dict[str, str]:
     return settings
 
 
-def occupy(folder: Path) -> ExitStack:
-    """Keep other runs out until the result is closed, or this process ends."""
-    with ExitStack() as occupation:
-        descriptor = os.open(folder, os.O_RDONLY)
-        occupation.callback(os.close, descriptor)
+class Occupation:
+    """Keeps other runs out of a folder until ``close``, or until this process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._descriptor = os.open(folder, os.O_RDONLY)
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+
+    def begin(self) -> None:
+        self._flock(fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def close(self) -> None:
+        if self._close.alive:
+            self._flock(fcntl.LOCK_UN)  # first, since unlike closing it can be repeated
+            self._close()
+
+    def _flock(self, operation: int) -> None:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._descriptor, operation)
         except BlockingIOError:
-            raise FileExistsError(f"the run in {folder} is still going") from None
-        except OSError:  # some network file systems have no such locks
-            pass
-        return occupation.pop_all()
+            raise FileExistsError(f"the run in {self._folder} is still going") from None
+        except OSError as error:  # some network file systems have no such locks
+            if error.errno is None:  # a signal handler's
+                raise

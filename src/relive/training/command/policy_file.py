@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors
 import safetensors.torch
@@ -13,18 +12,21 @@ import torch
 from torch import nn
 
 from relive.training.algorithms import find_algorithm
-from relive.training.files import replace_file
+from relive.training.checks import explained
+from relive.training.files import full_path, replace_file
+from relive.training.modes import outside_inference, undisturbed
 
 POLICY_FILE = "policy.safetensors"
 _METADATA_KEY = "relive.policy"
 _FORMAT_VERSION = 1
 
+T = TypeVar("T")
 
-def save_policy(
-    path: Path, weights: dict[str, Any], algorithm: str, architecture: dict[str, Any]
-) -> None:
-    recipe = {"version": _FORMAT_VERSION, "algorithm": algorithm, "architecture": architecture}
-    replace_file(path, safetensors.torch.save(weights, {_METADATA_KEY: json.dumps(recipe)}))
+
+def save_policy(path: Path, weights: dict[str, Any], recipe: dict[str, Any]) -> None:
+    """``recipe`` has the ``algorithm``, its policy's ``architecture`` and the ``evaluation``."""
+    metadata = {_METADATA_KEY: json.dumps({"version": _FORMAT_VERSION} | recipe)}
+    replace_file(path, safetensors.torch.save(weights, metadata))
 
 
 def load_policy(path: str | os.PathLike[str]) -> nn.Module:
@@ -33,29 +35,42 @@ def load_policy(path: str | os.PathLike[str]) -> nn.Module:
     The policy takes a TensorDict with ``observation``, batched or not, and writes ``action``.
     Nothing is unpickled.
     """
-    file = Path(path, POLICY_FILE) if Path(path).is_dir() else Path(path)
+    path = full_path(path)
+    policy, _ = read_policy(path / POLICY_FILE if path.is_dir() else path)
+    return policy
+
+
+def read_policy(file: Path) -> tuple[nn.Module, dict[str, Any]]:
+    """The policy and its recipe, which in older files has no ``evaluation``."""
     if not file.is_file():
         raise FileNotFoundError(f"there is no saved policy at {file}")
-    with _blaming(file):
-        with safetensors.safe_open(file, framework="pt") as saved:
-            recipe = json.loads((saved.metadata() or {})[_METADATA_KEY])
-        version = recipe["version"]
+    content = file.read_bytes()  # once, since a run that is going may replace it
+
+    def read_recipe() -> tuple[dict[str, Any], dict[str, Any], Any]:
+        with outside_inference():
+            weights = safetensors.torch.load(content)
+        # The format: the header's length in 8 bytes, then the header as JSON.
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        recipe = json.loads(header["__metadata__"][_METADATA_KEY])
+        return weights, recipe, recipe["version"]
+
+    def rebuild() -> nn.Module:
+        # The meta device allocates nothing and leaves the caller's random stream alone.
+        with torch.device("meta"):
+            policy = find_algorithm(recipe["algorithm"]).make_policy(**recipe["architecture"])
+        policy.load_state_dict(weights, assign=True)
+        return policy.eval()
+
+    weights, recipe, version = _blaming(file, read_recipe)
     if version != _FORMAT_VERSION:
         raise ValueError(
             f"{file} has format version {version!r}, but this Relive reads only "
             f"{_FORMAT_VERSION}; upgrade it"
         )
-    with _blaming(file):
-        # The meta device allocates nothing and leaves the caller's random stream alone.
-        with torch.device("meta"):
-            policy = find_algorithm(recipe["algorithm"]).make_policy(**recipe["architecture"])
-        policy.load_state_dict(safetensors.torch.load(file.read_bytes()), assign=True)
-    return policy.eval()
+    # In a thread of its own, the meta device cannot be left on, and no ambient mode applies.
+    return _blaming(file, lambda: undisturbed(rebuild)), recipe
 
 
-@contextmanager
-def _blaming(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"{file} is not a policy saved by relive train: {error}") from error
+def _blaming(file: Path, call: Callable[[], T]) -> T:
+    refusals = (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError)
+    return explained(call, refusals, ValueError(f"{file} is not a policy saved by relive train"))

@@ -37,9 +37,9 @@ class LogScalar:
         self.reduction = check_choice("reduction", reduction, ("mean", "sum", "min", "max"))
 
     def __call__(self, batch: TensorDictBase) -> dict[str, float]:
-        values = read_key(batch, self.key).float()
+        values = read_key(batch, self.key).cpu().double()
         if (real := batch.get(MASK, None)) is not None:
-            values = values[real]
+            values = values[real.cpu()]
         metrics = {self.logname: getattr(values, self.reduction)().item()}
         if self.include_std:
             metrics[f"{self.logname}_std"] = values.std().item() if values.numel() > 1 else 0.0

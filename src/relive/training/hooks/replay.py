@@ -10,7 +10,7 @@ from tensordict import TensorDictBase
 
 from relive.training.any_collector import buffer_of
 from relive.training.checks import check_count
-from relive.training.collecting.storing import store_steps
+from relive.training.collecting.storing import store_steps, write_steps
 from relive.training.keys import Key, check_keys, read_key
 
 if TYPE_CHECKING:
@@ -54,7 +54,9 @@ class ReplayBufferTrainer:
         if self.flatten_tensordicts is None:
             store_steps(self.replay_buffer, batch)
         else:
-            self.replay_buffer.extend(batch.reshape(-1) if self.flatten_tensordicts else batch)
+            write_steps(
+                self.replay_buffer, batch.reshape(-1) if self.flatten_tensordicts else batch
+            )
         return batch
 
     def sample(self, batch: TensorDictBase) -> TensorDictBase:

@@ -74,13 +74,14 @@ class RewardNormalizer:
         trainer.register_module(name, self)
         trainer.register_op("batch_process", self.update_reward_stats)
         trainer.register_op("process_optim_batch", self.normalize_reward)
-        if self.log_pbar:
-            trainer.register_op("pre_steps_log", self._report)
+        trainer.register_op("pre_steps_log", self._report)
 
     def _std(self) -> float:
         return max(math.sqrt(self._variance), self.eps)
 
-    def _report(self, batch: TensorDictBase) -> dict[str, float]:
+    def _report(self, batch: TensorDictBase) -> dict[str, float] | None:
+        if not self.log_pbar:
+            return None
         return {"reward_mean": self._mean, "reward_std": self._std(), "log_pbar": True}
 
 

@@ -51,10 +51,10 @@ class BatchSubSampler:
             self._find_runs(batch)
         count = self.batch_size // self._length
         if len(self._undrawn) < count:
-            self._undrawn = self._starts[torch.randperm(len(self._starts))]
+            self._undrawn = self._starts[torch.randperm(len(self._starts), device="cpu")]
         steps, self._undrawn = self._undrawn[:count], self._undrawn[count:]
         if self.sub_traj_len > 0:
-            steps = steps.unsqueeze(-1) + torch.arange(self._length)
+            steps = steps.unsqueeze(-1) + torch.arange(self._length, device="cpu")
         return (batch if batch.ndim == 1 else batch.reshape(-1))[steps]
 
     def register(self, trainer: Trainer, name: str = "batch_subsampler") -> None:
@@ -64,7 +64,7 @@ class BatchSubSampler:
     def _forget_batch(self) -> None:
         self._batch: TensorDictBase | None = None
         self._length = 1
-        self._starts = self._undrawn = torch.empty(0, dtype=torch.int64)
+        self._starts = self._undrawn = torch.empty(0, dtype=torch.int64, device="cpu")
 
     def _find_runs(self, batch: TensorDictBase) -> None:
         if batch.ndim == 0 or 0 in batch.shape:
@@ -84,7 +84,7 @@ class BatchSubSampler:
 def _steps_left_in_episode(batch: TensorDictBase) -> torch.Tensor:
     """For each step of the flat batch, those up to the end of its episode or lane; padding 0."""
     shape = (batch.numel() // batch.shape[-1], batch.shape[-1], -1)
-    is_last = torch.zeros(shape[:2], dtype=torch.bool)
+    is_last = torch.zeros(shape[:2], dtype=torch.bool, device="cpu")
     is_last[:, -1] = True
     for flag in ("done", "terminated", "truncated"):
         if (ended := batch.get(("next", flag), None)) is not None:
@@ -93,7 +93,8 @@ def _steps_left_in_episode(batch: TensorDictBase) -> torch.Tensor:
         if (values := batch.get(("collector", label), None)) is not None:
             values = values.cpu().reshape(shape)
             is_last[:, :-1] |= (values[:, 1:] != values[:, :-1]).any(-1)
-    steps, lasts = torch.arange(is_last.numel()), is_last.flatten().nonzero().squeeze(-1)
+    steps = torch.arange(is_last.numel(), device="cpu")
+    lasts = is_last.flatten().nonzero().squeeze(-1)
     left = lasts[torch.searchsorted(lasts, steps)] - steps + 1
     real = batch.get(MASK, None)
     return left if real is None else left * real.cpu().flatten()

@@ -50,7 +50,18 @@ class UpdateWeights(CountsCalls):
             "update_weights_interval", update_weights_interval
         )
         self.policy_weights_getter = policy_weights_getter
-        self.interval_unit = check_choice("interval_unit", interval_unit, _STAGE_OF_UNIT)
+        self._registered = False
+        self.interval_unit = interval_unit
+
+    @property
+    def interval_unit(self) -> str:
+        return self._interval_unit
+
+    @interval_unit.setter
+    def interval_unit(self, unit: str) -> None:
+        if self._registered:
+            raise AttributeError("interval_unit cannot be set once the hook is registered")
+        self._interval_unit = check_choice("interval_unit", unit, _STAGE_OF_UNIT)
 
     def __call__(self) -> None:
         self._calls += 1
@@ -61,6 +72,7 @@ class UpdateWeights(CountsCalls):
     def register(self, trainer: Trainer, name: str = "update_weights") -> None:
         trainer.register_module(name, self)
         trainer.register_op(_STAGE_OF_UNIT[self.interval_unit], self)
+        self._registered = True
 
 
 class ClearCudaCache(CountsCalls):

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import InteractionType, set_interaction_type
+from tensordict.nn import InteractionType
 
 from relive.training.checks import check_count
 from relive.training.collecting.evaluation import evaluate
 from relive.training.collecting.stepping import Policy, check_single_env
 from relive.training.hooks.upkeep import CountsCalls
 from relive.training.keys import REWARD, Key, check_keys, metric_name, read_key
+from relive.training.modes import acting
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
@@ -72,7 +73,10 @@ class LogValidationReward(CountsCalls):
         self.exploration_type = exploration_type
         self.log_keys = check_keys("log_keys", [REWARD] if log_keys is None else log_keys)
         self.log_pbar = log_pbar
-        self._names = _metric_names(self.log_keys, out_keys or {}, suffix)
+        self._out_keys, self._suffix = dict(out_keys or {}), suffix
+        for key in self._out_keys:
+            if key not in self.log_keys:
+                raise ValueError(f"out_keys has {key!r}, which is not in log_keys, {self.log_keys}")
 
     def __call__(self, batch: TensorDictBase) -> dict[str, float] | None:
         due = self._calls % self.record_interval == 0
@@ -81,32 +85,37 @@ class LogValidationReward(CountsCalls):
             return None
         returns, steps = self._play()
         metrics: dict[str, float] = {"log_pbar": self.log_pbar}
-        for key, name in self._names.items():
+        for key in check_keys("log_keys", self.log_keys):
+            name = self._name_of(key)
             if key == REWARD:
                 metrics[name] = returns.mean().item()
                 metrics[f"{name}_std"] = returns.std(correction=0).item()
             else:
                 values = torch.cat([read_key(part, key).flatten() for part in steps])
-                metrics[name] = values.float().mean().item()
+                metrics[name] = values.cpu().double().mean().item()
         return metrics
 
     def register(self, trainer: Trainer, name: str = "recorder") -> None:
         trainer.register_module(name, self)
         trainer.register_op("post_steps_log", self)
 
+    def _name_of(self, key: Key) -> str:
+        name = self._out_keys.get(key, f"eval_{'return' if key == REWARD else metric_name(key)}")
+        return f"{name}_{self._suffix}" if self._suffix else name
+
     def _play(self) -> tuple[torch.Tensor, list[TensorDictBase]]:
         """The episodes' returns, and TensorDicts that hold the other ``log_keys`` of all steps."""
         policy, env, frames = self.policy_exploration, self.environment, self.record_frames
         max_steps = None if frames is None else math.ceil(frames / self.frame_skip)
         if hasattr(env, "rollout"):
-            with torch.no_grad(), set_interaction_type(self.exploration_type):
+            with acting(self.exploration_type):
                 episodes = [env.rollout(max_steps, policy) for _ in range(self.record_episodes)]
             return torch.stack([episode[REWARD].sum() for episode in episodes]), episodes
 
         steps = []
 
         def watched_policy(step: TensorDictBase) -> TensorDictBase:
-            steps.append(policy(step))
+            steps.append(policy(step).clone())  # it may change its tensors at the next step
             return steps[-1]
 
         returns = evaluate(
@@ -117,14 +126,3 @@ class LogValidationReward(CountsCalls):
             exploration_type=self.exploration_type,
         )
         return returns, steps
-
-
-def _metric_names(
-    log_keys: list[Key], out_keys: Mapping[Key, str], suffix: str | None
-) -> dict[Key, str]:
-    names = {key: f"eval_{'return' if key == REWARD else metric_name(key)}" for key in log_keys}
-    for key, name in out_keys.items():
-        if key not in names:
-            raise ValueError(f"out_keys has {key!r}, which is not in log_keys, {log_keys}")
-        names[key] = name
-    return {key: f"{name}_{suffix}" if suffix else name for key, name in names.items()}

@@ -1,12 +1,12 @@
 """The losses of DDPG (Lillicrap et al. 2016)."""
 
-import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import nn
 
 from relive.training.checks import check_fraction
 from relive.training.losses.parts import frozen, target_of
 from relive.training.losses.rows import as_rows, find_distance, td_target, value_loss, weighted_mean
+from relive.training.modes import without_grad
 
 _VALUES = "the output of value_network"
 
@@ -44,7 +44,7 @@ class DDPGLoss(nn.Module):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observation, next_observation = batch["observation"], batch["next", "observation"]
-        with torch.no_grad():
+        with without_grad():
             next_action = self.target_actor_network(next_observation)
             next_value = self.target_value_network(next_observation, next_action)
             target = td_target(batch, as_rows(next_value, batch, _VALUES), self.gamma)

@@ -1,6 +1,5 @@
 """What the losses do with their networks: copy them, hold them still and check their outputs."""
 
-import contextlib
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,23 +9,26 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from relive.interrupts import always, contextmanager
+
 
 def target_of(network: nn.Module) -> nn.Module:
     """A copy that no gradient moves, for ``HardUpdate`` or ``SoftUpdate`` to move."""
     return copy.deepcopy(network).requires_grad_(False)
 
 
-@contextlib.contextmanager
+@contextmanager
 def frozen(network: nn.Module) -> Iterator[None]:
     """What ``network`` computes in here sends gradients to its inputs, but not to its weights."""
     learning = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    for parameter in learning:
-        parameter.requires_grad = False
-    try:
+    with always(_set_learning, learning, True):
+        _set_learning(learning, False)
         yield
-    finally:
-        for parameter in learning:
-            parameter.requires_grad = True
+
+
+def _set_learning(parameters: list[nn.Parameter], learning: bool) -> None:
+    for parameter in parameters:
+        parameter.requires_grad = learning
 
 
 class CriticList(nn.ModuleList):

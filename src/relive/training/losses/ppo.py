@@ -15,6 +15,7 @@ from relive.training.losses.rows import (
     value_loss,
     weighted_mean,
 )
+from relive.training.modes import without_grad
 
 
 class GAE(nn.Module):
@@ -35,10 +36,13 @@ class GAE(nn.Module):
         self.lmbda = check_fraction("lmbda", lmbda)
         self.value_network = value_network
 
-    @torch.no_grad()
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         if not batch.ndim:
             raise ValueError("GAE needs a batch with time as its last dimension, got shape ()")
+        with without_grad():
+            return self._add_advantages(batch)
+
+    def _add_advantages(self, batch: TensorDictBase) -> TensorDictBase:
         value, next_value = (
             as_rows(self.value_network(batch[key]), batch, "the output of value_network")
             for key in ("observation", ("next", "observation"))

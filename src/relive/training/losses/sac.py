@@ -1,6 +1,7 @@
 """The losses of soft actor-critic with a learnt temperature (Haarnoja et al. 2018)."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -18,6 +19,7 @@ from relive.training.losses.parts import (
     target_of,
 )
 from relive.training.losses.rows import find_distance, td_target, value_loss, weighted_mean
+from relive.training.modes import without_grad
 
 
 class SACLoss(nn.Module):
@@ -58,6 +60,8 @@ class SACLoss(nn.Module):
         self.target_entropy = (
             None if target_entropy == "auto" else check_finite("target_entropy", target_entropy)
         )
+        if fixed_alpha and self.target_entropy is not None:
+            warnings.warn("target_entropy has no effect with fixed_alpha=True", stacklevel=2)
         self._distance = find_distance("loss_function", loss_function)
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
@@ -67,7 +71,7 @@ class SACLoss(nn.Module):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observation, critics = batch["observation"], self.qvalue_network
-        with torch.no_grad():
+        with without_grad():
             alpha = self.log_alpha.exp()
             target = td_target(batch, self._next_value(batch, alpha), self.gamma)
         values = ensemble_values(critics, observation, batch["action"], batch)

@@ -12,6 +12,7 @@ from relive.training.checks import check_count, check_fraction, check_not_negati
 from relive.training.losses.parts import as_ensemble, ensemble_values, frozen, target_of
 from relive.training.losses.rows import find_distance, td_target, value_loss, weighted_mean
 from relive.training.models.bounds import bounds_of, is_bounded_box
+from relive.training.modes import without_grad
 
 
 class TD3Loss(nn.Module):
@@ -63,7 +64,7 @@ class TD3Loss(nn.Module):
 
     def forward(self, batch: TensorDictBase) -> TensorDictBase:
         observation = batch["observation"]
-        with torch.no_grad():
+        with without_grad():
             target = td_target(batch, self._next_value(batch), self.gamma)
         values = ensemble_values(self.qvalue_network, observation, batch["action"], batch)
         terms = {

@@ -1,12 +1,15 @@
 """Networks from observations to actions or their distributions, and the policies around them."""
 
+from typing import Any, Self
+
+import gymnasium as gym
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
 from relive.training.models.bounds import ActionBounds
-from relive.training.models.distributions import ClippedNormal, TanhNormal
+from relive.training.models.distributions import ClippedNormal, Shifted, TanhNormal
 from relive.training.models.exploration import is_exploring
 
 _LOG_SCALE_RANGE = (-20.0, 2.0)
@@ -31,29 +34,49 @@ class Actor(nn.Module):
 
 
 class QValueActor(nn.Module):
-    """The greedy policy of a Q-network: writes the index of the best action to ``action``.
+    """The greedy policy of a Q-network: writes the best action to ``action``.
 
     Args:
         module: maps observations ``[..., *observation_shape]`` to values ``[..., actions]``.
+
+    Attributes:
+        first_action: the action of the first value; 0 unless it comes from ``for_space``.
     """
+
+    _first_action = 0
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module = module
 
+    @classmethod
+    def for_space(cls, module: nn.Module, spec: gym.Space[Any]) -> Self:
+        """An actor whose actions count from the ``start`` of ``spec``, a ``Discrete`` space."""
+        if not isinstance(spec, gym.spaces.Discrete):
+            raise TypeError(f"spec must be a Discrete action space, got {spec!r}")
+        actor = cls(module)
+        actor._first_action = int(spec.start)
+        return actor
+
+    @property
+    def first_action(self) -> int:
+        return self._first_action
+
     def forward(self, step: TensorDictBase) -> TensorDictBase:
-        return step.set("action", self.module(step["observation"]).argmax(-1))
+        best = self.module(step["observation"]).argmax(-1)
+        return step.set("action", best + self._first_action if self._first_action else best)
 
 
 class CategoricalHead(nn.Module):
-    """Takes ``body``'s outputs as the logits of discrete actions."""
+    """Takes ``body``'s outputs as the logits of discrete actions, from ``start`` on."""
 
-    def __init__(self, body: nn.Module) -> None:
+    def __init__(self, body: nn.Module, start: int = 0) -> None:
         super().__init__()
-        self.body = body
+        self.body, self._start = body, start
 
-    def forward(self, observation: Tensor) -> Categorical:
-        return Categorical(logits=self.body(observation), validate_args=False)
+    def forward(self, observation: Tensor) -> Distribution:
+        indices = Categorical(logits=self.body(observation), validate_args=False)
+        return Shifted(indices, self._start) if self._start else indices
 
 
 class _BoxHead(nn.Module):

@@ -61,7 +61,7 @@ class EGreedyModule(Exploration):
             raise TypeError(f"epsilon-greedy needs a Discrete action space, got {spec!r}")
         self.eps_init = check_fraction("eps_init", eps_init)
         self.eps_end = check_fraction("eps_end", eps_end)
-        self._low, self._high = int(spec.start), int(spec.start + spec.n)
+        self._low, self._high = int(spec.start), int(spec.start) + int(spec.n)
 
     @property
     def eps(self) -> float:
@@ -71,9 +71,14 @@ class EGreedyModule(Exploration):
         if not is_exploring():
             return step
         action = step["action"]
+        if self._low and ((action < self._low) | (action >= self._high)).any():
+            raise ValueError(
+                f"the policy's action is {action.tolist()}, but the space has {self._low} to "
+                f"{self._high - 1}; add its start to an index, as QValueActor.for_space does"
+            )
         if action.ndim == 0:
             # A collector's single action: one draw usually settles it.
-            if torch.rand(()).item() < self.eps:
+            if torch.rand((), device="cpu").item() < self.eps:
                 step.set("action", torch.randint_like(action, self._low, self._high))
             return step
         explore = torch.rand(action.shape, device=action.device) < self.eps

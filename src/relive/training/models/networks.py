@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from relive.training.checks import check_count, check_positive
 from relive.training.models.exploration import is_exploring
+from relive.training.modes import outside_inference
 
 _LARGE_IMAGE = 36  # the least side that the large convolutions fit
 # Filters, kernel, stride and padding. The large ones are those of Mnih et al. 2015.
@@ -49,8 +50,9 @@ class NoisyLinear(nn.Linear):
 
     def reset_noise(self) -> None:
         # New tensors, since a backward pass that is still to come needs the old ones.
-        self.input_noise = _signed_root(torch.randn_like(self.input_noise))
-        self.output_noise = _signed_root(torch.randn_like(self.output_noise))
+        with outside_inference():
+            self.input_noise = _signed_root(torch.randn_like(self.input_noise))
+            self.output_noise = _signed_root(torch.randn_like(self.output_noise))
 
     def forward(self, features: Tensor) -> Tensor:
         weight: Tensor = self.weight

@@ -1,0 +1,50 @@
+"""Changes of dtype that lose nothing in silence. Only a float may be rounded."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+EXACT = np.longdouble  # holds every float64 and every 64-bit integer
+_LARGEST_SURE_INTEGER = 2**24  # in float32
+
+
+def cast(array: NDArray[Any], dtype: Any, label: str) -> NDArray[Any]:
+    """A copy of ``array`` in ``dtype``."""
+    kinds = array.dtype.kind + dtype.kind
+    if kinds == "ff" and array.itemsize <= dtype.itemsize:
+        return array.astype(dtype)
+    if kinds[0] == "c":
+        raise ValueError(f"{label} must be real, got {array.dtype}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = array.astype(dtype)
+    if kinds != "ff":
+        changed = result.astype(EXACT) != (exact := array.astype(EXACT))
+        changed &= (exact == exact) | (kinds[1] != "f")  # a float can hold NaN
+    elif np.count_nonzero(changed := np.isinf(result)):
+        changed &= np.isfinite(array)
+    if np.count_nonzero(changed):
+        raise ValueError(
+            f"{label} is {array[changed].tolist()[0]!r}, which its space's dtype, {dtype}, "
+            "cannot hold"
+        )
+    return result
+
+
+def narrow_rewards(rewards: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """``EXACT`` rewards as ``dtype``, or as float64 if float32 would change a whole number."""
+    if not np.count_nonzero(large := np.abs(rewards) > _LARGEST_SURE_INTEGER):
+        return rewards.astype(dtype)
+    whole = rewards[large & (rewards == np.floor(rewards))]
+    with np.errstate(over="ignore"):
+        if not len(changed := whole[whole.astype(dtype) != whole]):
+            return rewards.astype(dtype)
+    if len(lost := whole[whole.astype(np.float64) != whole]):
+        raise ValueError(f"the environment's reward is {int(lost[0])}, which float64 cannot hold")
+    warnings.warn(
+        f"float32 cannot hold the reward {float(changed[0])}, so rewards are float64 from this "
+        "batch on. A buffer that already holds float32 rewards rounds them",
+        stacklevel=1,
+    )
+    return rewards.astype(np.float64)

@@ -1,0 +1,72 @@
+"""Torch's and tensordict's modes, for blocks that an exception may interrupt at any line.
+
+Their own context managers leave in Python code, so a handler's exception can leave a mode on.
+"""
+
+import _thread
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+import torch
+from tensordict.nn import InteractionType, interaction_type, set_interaction_type
+
+from relive.interrupts import always, contextmanager
+
+T = TypeVar("T")
+
+
+def without_grad() -> AbstractContextManager[Any]:
+    """``torch.no_grad``, which itself serves under ``torch.compile``, to keep the graph whole."""
+    return torch.no_grad() if torch.compiler.is_compiling() else _without_grad()
+
+
+@contextmanager
+def _without_grad() -> Iterator[None]:
+    with always(torch._C._set_grad_enabled, torch.is_grad_enabled()):
+        torch._C._set_grad_enabled(False)
+        yield
+
+
+def outside_inference() -> AbstractContextManager[Any]:
+    """Tensors made in this block can be learned from. It also turns gradients on."""
+    return torch._C._InferenceMode(False)
+
+
+@contextmanager
+def acting(kind: InteractionType) -> Iterator[None]:
+    """How a policy runs in an environment: without gradients, and exploring or not."""
+    # Autocast keeps its casts of the weights. The learner's would be stale here, and ours, which
+    # have no gradients, would stop the learner.
+    torch.clear_autocast_cache()
+    with always(_stop_acting, torch.is_grad_enabled(), interaction_type()):
+        torch._C._set_grad_enabled(False)
+        set_interaction_type(kind).__enter__()
+        yield
+
+
+def _stop_acting(grad_enabled: bool, kind: InteractionType | None) -> None:
+    torch.clear_autocast_cache()
+    torch._C._set_grad_enabled(grad_enabled)
+    set_interaction_type(kind).__enter__()
+
+
+def undisturbed(step: Callable[[], T]) -> T:
+    """Call ``step``, which must not be cut short, off the main thread, where no handler runs."""
+    if threading.current_thread() is not threading.main_thread():
+        return step()
+    outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put((step(), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    _thread.start_new_thread(run, ())  # `Thread.start` would wait on a Condition
+    result, error = outcome.get()
+    if error is not None:
+        raise error
+    return cast(T, result)
