@@ -38,7 +38,7 @@ def with_errors(index):
 
 
 OPERATIONS = {
-    "extend": lambda e, index: e.extend(routed(20), update_priority=False),
+    "extend": lambda e, index: e.extend(routed(20)),
     "update_priority": lambda e, index: e.update_priority(index, 7.0),
     "update_tensordict_priority": lambda e, index: e.update_tensordict_priority(with_errors(index)),
     "update_if_present": lambda e, index: e.update_if_present(
