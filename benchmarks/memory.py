@@ -1,7 +1,7 @@
 """The resident memory and the files that buffers take, each case in a process of its own.
 
 python -m benchmarks.memory              # at the usual sizes
-python -m benchmarks.memory --scale 10   # at ten times those, which takes 6 GB of memory and 12 of disk
+python -m benchmarks.memory --scale 10   # ten times those: 6 GB of memory, and 12 of disk
 """
 
 from __future__ import annotations
