@@ -1,6 +1,6 @@
 """The public names and signatures, which every later version must keep.
 
-After adding to them, run this file as a script to rewrite the list.
+After adding to them, run this file as a script to add to the list.
 """
 
 import contextlib
@@ -58,9 +58,19 @@ def public_api():
         yield " ".join(["relive", command, *flags])
 
 
+def still_works(listed, now):
+    """Whether `now` is that signature with more arguments, each of which has a default."""
+    added = now.removeprefix(f"{listed[:-1]}, ")
+    return added != now and all("=" in each or each == "*" for each in added.split(", "))
+
+
 def test_the_public_api_is_the_listed_one():
-    assert list(public_api()) == LIST.read_text().splitlines()
+    present, listed = set(public_api()), set(LIST.read_text().splitlines())
+    assert not present - listed
+    for line in listed - present:
+        assert any(still_works(line, now) for now in present), line
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for line in public_api()))
+    listed = LIST.read_text().splitlines()
+    LIST.write_text("".join(f"{line}\n" for line in dict.fromkeys([*listed, *public_api()])))

@@ -200,10 +200,10 @@ def test_an_extended_run_keeps_its_steps_and_its_buffer_grows(register, buffer_s
 
 
 class Dial(gym.Env):
-    """Pays for the action that is as far from its space's start as the observation is from its."""
+    """Pays for the action that says how far the observation is from its space's start."""
 
-    def __init__(self, start):
-        self.observation_space, self.action_space = Discrete(2, start=7), Discrete(2, start=start)
+    def __init__(self):
+        self.observation_space, self.action_space = Discrete(2, start=7), Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -212,22 +212,21 @@ class Dial(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        reward = float(action - self.action_space.start == self.shown)
+        reward = float(action == self.shown)
         return self.reset()[0], reward, True, False, {}
 
 
 @pytest.mark.parametrize(
-    ("words", "start"),
-    [("dqn init_random_frames=50 optim_steps_per_batch=20", 10), ("ppo epochs=20", -1)],
+    "words", ["dqn init_random_frames=50 optim_steps_per_batch=20", "ppo epochs=20"]
 )
-def test_spaces_with_a_start_are_learnt_saved_and_evaluated(register, words, start, capsys):
+def test_observations_with_a_start_are_learnt_from(register, words, capsys):
     name = register(VECTOR, VECTOR)
-    gym.registry[name].entry_point = lambda: Dial(start)
+    gym.registry[name].entry_point = Dial
     algorithm, *own = words.split()
     brief = "total_frames=200 frames_per_batch=50 hidden_sizes=16 lr=0.02 --out run"
     assert main(["train", algorithm, name, *own, *brief.split()]) == 0
     steps = load_policy("run")(TensorDict(observation=torch.eye(2), batch_size=[2]))
-    assert steps["action"].tolist() == [start, start + 1]
+    assert steps["action"].tolist() == [0, 1]
     assert main(["eval", "run"]) == 0
     assert "mean return 1.0 ± 0.0" in capsys.readouterr().out
 
@@ -241,7 +240,7 @@ def test_spaces_with_a_start_are_learnt_saved_and_evaluated(register, words, sta
         ("ddpg", Box(0, np.finfo(np.float32).max, (2,)), "algorithms that fit: ppo"),
         ("ppo", MultiDiscrete([[2, 2], [3, 3]]), "no algorithm fits it"),
         ("ppo", Box(0, 5, (2,), np.int64), "no algorithm fits it"),
-        ("dqn", MultiDiscrete([3], start=[-1]), "no algorithm fits it"),
+        ("dqn", Discrete(3, start=-1), "no algorithm fits it"),
     ],
 )
 def test_an_unfit_algorithm_names_those_that_fit(register, name, actions, advice, capsys):

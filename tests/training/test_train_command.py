@@ -225,8 +225,7 @@ def test_a_stopped_run_resumes_and_finishes(number, tmp_path, capsys):
     assert read_column(metrics.parent, "optim_steps") == list(range(4, 121, 4))
     best, logged = (read_column(metrics.parent, name) for name in ("best_return", "eval_return"))
     assert best == sorted(best)
-    # A kill may come after a policy is saved and before its evaluation has a line.
-    assert best[-1] >= max(logged) if number == signal.SIGKILL else best[-1] == max(logged)
+    assert best[-1] == max(logged)
 
 
 def test_a_finished_run_is_extended_and_remembers_its_new_settings(tmp_path):

@@ -20,15 +20,15 @@ class Actions(NamedTuple):
     include: Callable[[object], bool]
 
 
-def _is_discrete(space: object) -> bool:
-    return isinstance(space, gym.spaces.Discrete)
+def _is_index(space: object) -> bool:
+    return isinstance(space, gym.spaces.Discrete) and bool(space.start == 0)
 
 
-_DISCRETE = Actions("a Discrete action space", _is_discrete)
+_DISCRETE = Actions("a Discrete action space that starts at 0", _is_index)
 _BOUNDED = Actions("a Box action space of floats with finite bounds", is_bounded_box)
 _EITHER = Actions(
     f"{_DISCRETE.description} or a Box of floats",
-    lambda space: _is_discrete(space) or is_real_box(space),
+    lambda space: _is_index(space) or is_real_box(space),
 )
 
 
@@ -46,9 +46,8 @@ class Algorithm(NamedTuple):
         self._check_fit(space)
         description = {key: getattr(config, key) for key in config.policy_keys}
         description["observation_shape"] = observation_shape(env)
-        if isinstance(space, gym.spaces.Discrete):
-            start = {"action_start": int(space.start)} if space.start else {}
-            return description | {"action_count": int(space.n)} | start
+        if _is_index(space):
+            return description | {"action_count": gym.spaces.flatdim(space)}
         return description | describe_bounds(space)
 
     def _check_fit(self, space: gym.Space[Any]) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-import gymnasium as gym
 from tensordict import TensorDictBase
 from torch import nn
 
@@ -72,7 +71,6 @@ def make_policy(
     action_count: int,
     dueling: bool,
     noisy: bool,
-    action_start: int = 0,
 ) -> QValueActor:
     linear = NoisyLinear if noisy else nn.Linear
 
@@ -80,8 +78,7 @@ def make_policy(
         head = MLP(features, hidden_sizes, action_count, linear)
         return Dueling(MLP(features, hidden_sizes, 1, linear), head) if dueling else head
 
-    space = gym.spaces.Discrete(action_count, start=action_start)
-    return QValueActor.for_space(with_encoder(observation_shape, make_head), space)
+    return QValueActor(with_encoder(observation_shape, make_head))
 
 
 def make_trainer(env_maker: Callable[[], Env], policy: QValueActor, config: DQNConfig) -> Trainer:

@@ -62,11 +62,9 @@ def make_policy(
     action_count: int | None = None,
     low: ArrayLike = (),
     high: ArrayLike = (),
-    action_start: int = 0,
 ) -> Actor:
     if action_count is not None:
-        logits = _make_body(observation_shape, hidden_sizes, action_count)
-        return Actor(CategoricalHead(logits, action_start))
+        return Actor(CategoricalHead(_make_body(observation_shape, hidden_sizes, action_count)))
     bounds = ActionBounds(low, high)
     body = _make_body(observation_shape, hidden_sizes, bounds.size)
     return Actor(ClippedNormalHead(body, bounds))
