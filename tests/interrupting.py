@@ -7,6 +7,7 @@ says if it is set, or all of them if it is "all".
 
 import dis
 import functools
+import gc
 import os
 import random
 import sys
@@ -49,6 +50,7 @@ class Interruption:
 
     def run(self, call):
         hook, sys.unraisablehook = sys.unraisablehook, self._ignore
+        gc.disable()  # or the count of points would depend on when it runs
         sys.settrace(self._trace)
         sys.setprofile(self._profile)
         try:
@@ -57,6 +59,7 @@ class Interruption:
             sys.settrace(None)
             sys.setprofile(None)
             sys.unraisablehook = hook
+            gc.enable()
 
     def _ignore(self, unraisable):
         """Python itself drops what is raised inside a finalizer or a weak reference's callback."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import weakref
 from contextlib import nullcontext
 from functools import cache, cached_property
 from typing import Any, ClassVar
@@ -87,12 +88,18 @@ def _settings_of(cls: type) -> frozenset[str]:
 class Binding:
     """Where one part's state lives. `idle` marks a store that exists only for that."""
 
-    def __init__(self, store: Store, name: str, *, idle: bool, owns: bool = True) -> None:
-        self.store, self.name, self.idle, self.owns = store, name, idle, owns
+    store: Store
+    name: str
+    idle: bool
+    owns: bool
 
-    def __del__(self) -> None:
-        if vars(self).get("owns"):
-            self.store.abandoned.append(self.name)
+    def __init__(self, store: Store, name: str, *, idle: bool, owns: bool = True) -> None:
+        self.__setstate__({"store": store, "name": name, "idle": idle, "owns": owns})
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        if self.owns:  # no finalizer, in which Python would drop a signal handler's exception
+            self.store.owners[self.name] = weakref.ref(self)
 
 
 class Part(Checkpointed):

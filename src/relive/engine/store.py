@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -75,6 +76,11 @@ class Store:
         with store.lock:
             return store
 
+    @cached_property
+    def owners(self) -> dict[str, weakref.ref[Any]]:
+        """Of the states that go with their owner. Unpickling may fill it before all else."""
+        return {}
+
     @property
     def shared(self) -> bool:
         return self.arena.memory.shared
@@ -105,7 +111,6 @@ class Store:
     def _open(self, columns: Columns | ColumnsFor, memory: Memory, *, create: bool) -> None:
         self._columns_for = columns if callable(columns) else lambda meta: columns
         self.home = os.getpid()  # the process that has the state of users' own parts
-        self.abandoned: list[str] = []  # states whose owner is gone
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
         self.gathers: dict[object, Callable[[], None]] = {}  # that prefetching has put off
         self._view_edits: dict[str, int] = {}
@@ -295,8 +300,13 @@ class Store:
 
     def _drop_abandoned(self) -> None:
         # In a shared arena, another process may still have their owner.
-        while self.abandoned and not self.shared:
-            self._drop_state(self.abandoned.pop())
+        for name, owner in list(self.owners.items()):
+            if owner() is not None or self.shared:
+                continue
+            if name in self.arena.meta["states"]:
+                self._drop_state(name)
+            else:  # only now, since the draft that dropped it might have been discarded
+                del self.owners[name]
 
     def _drop_state(self, name: str) -> None:
         self.arena.meta["states"].pop(name, None)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
 from relive.training.models.bounds import ActionBounds
-from relive.training.models.distributions import ClippedNormal, Shifted, TanhNormal
+from relive.training.models.distributions import ClippedNormal, TanhNormal
 from relive.training.models.exploration import is_exploring
 
 _LOG_SCALE_RANGE = (-20.0, 2.0)
@@ -68,15 +68,14 @@ class QValueActor(nn.Module):
 
 
 class CategoricalHead(nn.Module):
-    """Takes ``body``'s outputs as the logits of discrete actions, from ``start`` on."""
+    """Takes ``body``'s outputs as the logits of discrete actions."""
 
-    def __init__(self, body: nn.Module, start: int = 0) -> None:
+    def __init__(self, body: nn.Module) -> None:
         super().__init__()
-        self.body, self._start = body, start
+        self.body = body
 
-    def forward(self, observation: Tensor) -> Distribution:
-        indices = Categorical(logits=self.body(observation), validate_args=False)
-        return Shifted(indices, self._start) if self._start else indices
+    def forward(self, observation: Tensor) -> Categorical:
+        return Categorical(logits=self.body(observation), validate_args=False)
 
 
 class _BoxHead(nn.Module):

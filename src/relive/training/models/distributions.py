@@ -1,7 +1,7 @@
-"""Distributions of actions.
+"""Distributions of actions in a ``Box``.
 
-For a ``Box``, parameters and densities are in the units of [-1, 1], so one setting of the entropy
-suits any bounds. They skip torch's checks of arguments, which cost more than their arithmetic.
+Their parameters and densities are in the units of [-1, 1], so one setting of the entropy suits
+any bounds. They skip torch's checks of arguments, which cost more than their arithmetic.
 """
 
 import math
@@ -15,27 +15,6 @@ from torch.nn import functional
 from relive.training.models.bounds import ActionBounds
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-class Shifted(Distribution):
-    """A distribution of indices, as one of the actions that count from ``start``."""
-
-    def __init__(self, indices: Distribution, start: int) -> None:
-        super().__init__(indices.batch_shape, validate_args=False)
-        self._indices, self._start = indices, start
-
-    @property
-    def mode(self) -> Tensor:
-        return self._indices.mode + self._start
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._indices.sample(torch.Size(sample_shape)) + self._start
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self._indices.log_prob(value.long() - self._start)
-
-    def entropy(self) -> Tensor:
-        return self._indices.entropy()
 
 
 class _BoxNormal(Distribution):
