@@ -1,20 +1,10 @@
 """A change to a storage of Python objects, or to a chain, happens whole or not at all."""
 
-import gc
-
 import pytest
 import torch
 from interrupting import sweep
 
 import relive
-
-
-@pytest.fixture(autouse=True)
-def _no_collections():
-    """Python can crash if the sweep raises inside a finalizer that a collection runs."""
-    gc.disable()
-    yield
-    gc.enable()
 
 
 def records(*ids):

@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 import torch
 from helpers import seeded
-from interrupting import sweep
+from interrupting import in_another_thread, sweep
 from tensordict import TensorDict
 
 import relive
@@ -246,6 +246,12 @@ def conduct(case, *, drew):
     buffer = case.buffer
     state = buffer.state_dict()
     state["_storage"].pop("stamps")  # a repeated step makes old generations older
+    if case.kind == "frames":  # whose pools may hold some that nothing refers to
+        pools, _ = state["_storage"].pop("pools"), state["_storage"].pop("fields")
+        state["records"] = buffer[:] if pools else None
+    if case.kind == "consuming":  # only their order counts
+        arrays = state["_sampler"]["arrays"]
+        arrays.update(arrivals=arrays["arrivals"].argsort(), arrived=None)
     counts = state["_usage"]["arrays"]["counts"]
     assert counts[1] == 2 * counts[0]
     if drew:
@@ -288,7 +294,7 @@ def test_an_operation_happens_whole_or_not_at_all(kind, operation, tmp_path):
 
     twin = make()
     act(twin)
-    before, after = observe(make()), observe(twin)
+    before, after = (in_another_thread(functools.partial(observe, c)) for c in (make(), twin))
 
     def check(case):
         if (seen := observe(case)) != before:

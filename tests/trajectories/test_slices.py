@@ -296,3 +296,15 @@ def test_a_stream_loses_no_window_to_an_edit_that_torch_cannot_see():
     buffer = filled(episodes(20), StreamingSliceSampler(slice_len=3))
     buffer["next", "done"].numpy()[0] = True
     assert slices_in(buffer.sample(6)) == [(1, 2, 3), (4, 5, 6)]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_slices_take_the_name_of_time_from_the_records(nested):
+    inner = TensorDict({"x": torch.zeros(6, 3)}, [6, 3], names=[None, "time"])
+    data = TensorDict({"episode": torch.zeros(6).long()}, [6]).set("a", inner) if nested else inner
+    sampler = relive.SliceSampler(
+        slice_len=2, trajectories=torch.zeros(6).long(), output_layout="batch_time"
+    )
+    buffer = relive.ReplayBuffer(relive.LazyTensorStorage(6), sampler)
+    buffer.extend(data)
+    assert buffer.sample(4).names[:2] == [None, "time"]

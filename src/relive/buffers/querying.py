@@ -31,7 +31,7 @@ class Querying(BufferCore):
 
         An episode ends where its id changes: `trajectory_key`, or else the first stored of
         `("collector", "traj_ids")`, "traj_ids" and "episode". Without ids, it ends at `done`,
-        `terminated` or `truncated`. As in sampling, it also ends at a change of writer, and
+        `terminated` or `truncated`. As in sampling, a change of writer may end it, and
         transforms apply. Other calls to the buffer wait for the query.
 
         A predicate made of `traj` reads only the entries that it names, unless there is a

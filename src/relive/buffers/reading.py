@@ -12,6 +12,7 @@ from relive.buffers.prefetch import Job, Prefetcher
 from relive.buffers.randomness import OwnGenerator
 from relive.buffers.usage import CALLS, RETURNED, WAITS
 from relive.buffers.waiting import when_ready
+from relive.checkpoint.refusals import is_refusal
 from relive.engine.ambient import is_ordinary, ordinary_tensors
 from relive.engine.deadlines import Cancelled, Event, is_limited, within
 from relive.engine.devices import CPU, send
@@ -264,7 +265,7 @@ class Reading(BufferCore):
             batch.data = self._collate_fn(batch.data)
         batch.data = self._annotate(batch.data, batch)
         if self._sampler._time_name is not None and is_batched(batch.data):
-            batch.data.names = [None, self._sampler._time_name, *batch.data.names[2:]]
+            _name_time(batch.data, self._sampler._time_name)
         if self._transform._on_read:
             batch.data = self._annotate(self._transform(batch.data), batch, again=True)
         if self._delivery is not None:
@@ -298,3 +299,15 @@ class Reading(BufferCore):
             message = f"sampling {asked} records from a buffer with batch_size={self._batch_size}"
             warnings.warn(message, stacklevel=4)
         return asked
+
+
+def _name_time(data: Any, name: str) -> None:
+    """The second dimension takes `name`, even from a dimension of the records themselves."""
+    try:
+        data.names = [None, name, *data.names[2:]]
+    except ValueError as error:
+        if not is_refusal(error):
+            raise
+        for part in (data, *filter(is_batched, data.values(include_nested=True))):
+            part.names = [None if each == name else each for each in part.names]
+        data.names = [None, name, *data.names[2:]]

@@ -196,7 +196,7 @@ class Service:
 
     def check_edit(self, slots: Tensor, value: Any) -> None:
         buffer = self.buffer
-        value = buffer._inverted_record(value) if buffer.transform._on_write else value
+        value = buffer._inverted_edit(slots, value) if buffer.transform._on_write else value
         with buffer._engine.lock:
             buffer._engine.columns.check(value, slots.ndim, partial=True)
 

@@ -21,6 +21,7 @@ from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.schema import INDEX_KEY, split_records
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
+from relive.parts import whole_number
 from relive.recipes import recipe_of
 from relive.storages.builtin import BuiltinStorage
 
@@ -57,7 +58,7 @@ class TensorStorage(BuiltinStorage):
         if isinstance(storage, list):
             raise TypeError("TensorStorage wraps tensors; write a list to a LazyTensorStorage")
         tensors = {path: _wrapped(value, path) for path, value in leaves(take_apart(storage))}
-        records = split_records(storage, ndim)
+        records = split_records(storage, whole_number("ndim", ndim))
         rows, *lane_shape = records.lead
         if max_size not in (None, math.prod(records.lead)):
             raise ValueError(f"max_size is {max_size}, but the data holds {records.lead} records")
@@ -127,7 +128,9 @@ class TensorStorage(BuiltinStorage):
 
 def _wrapped(value: Any, path: Path) -> Tensor:
     tensor = to_tensor(value, path)
-    if isinstance(value, np.ndarray) and tensor.data_ptr() != value.ctypes.data and value.size:
+    is_lazy = isinstance(value, Tensor) and (value.is_conj() or value.is_neg())
+    is_copy = isinstance(value, np.ndarray) and tensor.data_ptr() != value.ctypes.data
+    if (is_lazy or is_copy) and tensor.numel():
         raise ValueError(f"torch cannot write to the memory of {describe(path)}; copy it")
     return tensor
 
