@@ -194,7 +194,7 @@ class Encoder:
         if tensor.ndim and tensor.nbytes > limit:
             size = max(limit, self._piece_bytes) * (8 if self._in_page else 1)
             pieces = self._tables.write([tensor], {}, piece_bytes=size)
-            description = {"table": self._table([tensor], pieces)}
+            description: dict[str, Any] = {"table": self._table([tensor], pieces)}
         else:
             if not self._in_page and self._bundle.nbytes + tensor.nbytes > limit:
                 self._bundle.spill()

@@ -105,7 +105,7 @@ class Save:
             )
 
     def _note_pickle(self, value: Any) -> None:
-        if self._allow_pickle is False:
+        if self._allow_pickle is not None and not self._allow_pickle:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self._pickled.add(type(value).__name__)
 

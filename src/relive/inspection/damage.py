@@ -25,7 +25,7 @@ def find_damage(path: Path, track: Track) -> tuple[int, list[str]]:
 def _of_policy(file: Path) -> list[str]:
     """It has no checksum, so only its header and its length can be checked."""
     try:
-        safetensors.deserialize(file.read_bytes())
+        safetensors.deserialize(file.read_bytes())  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         return [f"{file} is truncated or damaged: {error}"]
     return []
