@@ -201,9 +201,7 @@ def test_loading_needs_neither_torchrl_nor_its_pickle(saved):
 
 def test_what_is_passed_to_load_wins_whatever_the_default_device(tmp_path):
     data = pytest.importorskip("torchrl.data")
-    theirs = data.PrioritizedReplayBuffer(
-        alpha=1, beta=1, storage=data.LazyTensorStorage(9), generator=torch.Generator()
-    )
+    theirs = data.ReplayBuffer(storage=data.LazyTensorStorage(9), generator=torch.Generator())
     theirs.extend(torch.arange(9.0))
     theirs.dumps(tmp_path)
     generator, sampler = torch.Generator().manual_seed(5), relive.PrioritizedSampler(9, 0.5, 0.25)
