@@ -331,3 +331,17 @@ def test_the_default_device_plays_no_part():
     with torch.device("meta"):
         got = ours.sample(8, env)
     torch.testing.assert_close(got._asdict(), expected._asdict())
+
+
+def test_calls_work_inside_compile():
+    buffer = ReplayBuffer(9, VECTOR, spaces.Discrete(2), "cpu", **N_STEP)
+    state = np.ones((1, 3), np.float32)
+
+    @torch.compile(backend="eager")
+    def step(scale):
+        for _ in range(2):
+            buffer.add(state, state, [0], [2.0], [True], [{}])
+        buffer.pos -= 1
+        return buffer.sample(1).rewards * scale + buffer.size()
+
+    assert [step(torch.tensor(5)).item() for _ in range(2)] == [11, 12]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -34,6 +35,13 @@ _FIXED = (
     *("n_steps", "gamma", "compress_images"),
 )
 _ARRAYS = ("observations", "next_observations", "actions", "rewards", "timeouts")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _outside_compile(method: Method) -> Method:
+    """`torch.compile` would emulate NumPy's casts, and cannot trace a buffer's views."""
+    return cast(Method, torch.compiler.disable(method))  # type: ignore[no-untyped-call]
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -132,6 +140,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         pos, full = self._position()
         return self.buffer_size if full else pos
 
+    @_outside_compile
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
@@ -156,6 +165,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if self._ends is not None:
             self._note_ends()
 
+    @_outside_compile
     def sample(  # type: ignore[override]
         self, batch_size: int, env: VecNormalize | None = None
     ) -> ReplayBufferSamples | DictReplayBufferSamples:
@@ -186,6 +196,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._move(0, False)
 
     @property
+    @_outside_compile
     def dones(self) -> Tensor:  # type: ignore[override]
         """A `[steps, envs]` view of the episodes' ends, whose edits reach the samples."""
         ends: Tensor = self.buffer["next", "done"]
@@ -226,17 +237,20 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._build(**state["options"])
         self._buffer.load_state_dict(state["buffer"])
 
+    @_outside_compile
     def _stored(self) -> int:
         return len(self._buffer) // self.n_envs
 
     def _position(self) -> tuple[int, bool]:
         return self._moved_to or self._stored_position()
 
+    @_outside_compile
     def _stored_position(self) -> tuple[int, bool]:
         if (stored := self._stored()) < self.buffer_size:
             return stored, False
         return self._buffer.write_count % self.buffer_size, True
 
+    @_outside_compile
     def _move(self, pos: int, full: bool) -> None:
         """Only at the next use, so that `pos` and `full` can be set in either order."""
         if (pos, full) == (0, False):
