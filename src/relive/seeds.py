@@ -38,7 +38,7 @@ class Seeds:
     def digest(self) -> int:
         """A seed that depends on all that was drawn so far. It draws nothing."""
         state = (self.generator or torch.default_generator).get_state()
-        return xxhash.xxh3_64_intdigest(state.numpy()) >> 2
+        return xxhash.xxh3_64_intdigest(state.numpy().data) >> 2
 
     def snapshot(self) -> dict[str, Any] | None:
         if self.generator is None:

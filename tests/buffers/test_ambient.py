@@ -187,6 +187,7 @@ def test_every_call_works_inside_torch_compile():
         buffer.extend(data)
         buffer.add(data[0])
         buffer[0] = data[1]
+        buffer["id"][0] = 1
         batch = buffer.sample(3)
         errors = batch["observation"].sum(1) * scale
         buffer.update_tensordict_priority(batch.set("td_error", errors))

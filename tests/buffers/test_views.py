@@ -121,3 +121,9 @@ def test_strided_tensors_of_any_dtype_take_every_write(dtype, inference):
     assert buffer[[0, 1, 2, 3]].float()[:, 0, 0].tolist() == [5, 6, 8, 4]
     buffer.extend(records(0, 0, 1, 2, 3, 4))
     assert data.float()[:, 1, 2].tolist() == [1, 2, 3, 4]
+
+
+def test_a_key_goes_into_a_compiled_graph(tensor_storage):
+    buffer = numbered(tensor_storage, steps(6))
+    double = torch.compile(lambda values: values[1:] * 2, backend="aot_eager", fullgraph=True)
+    assert double(buffer["id"]).tolist() == [2, 4, 6, 8, 10]

@@ -107,10 +107,12 @@ PICKLED = {
     "factory": lambda: defaultdict(Counter, a=Counter("a")),
     "sparse": lambda: torch.eye(3).to_sparse(),
     "quantized": lambda: torch.quantize_per_tensor(torch.ones(3), 0.5, 1, torch.qint8),
-    "subclass": lambda: torch.ones(2).as_subclass(Marked),
-    "attribute": lambda: with_attributes(torch.ones(2), unit="m"),
     "masked": lambda: np.ma.array([1, 2], mask=[0, 1]),
     "structured": lambda: np.zeros(2, [("a", "i4")]),
+}
+SUBCLASSED = {
+    "subclass": lambda: torch.ones(2).as_subclass(Marked),
+    "attribute": lambda: with_attributes(torch.ones(2), unit="m"),
     "tensordict subclass": lambda: Table(a=torch.ones(1)),
     "params": lambda: TensorDictParams(TensorDict(a=torch.ones(1))),
 }
@@ -126,6 +128,17 @@ def round_trip(saved, loaded, folder, **options):
 def test_without_pickle(name, tmp_path):
     loaded = round_trip(Holder(PLAIN[name]()), Holder(), tmp_path, allow_pickle=False)
     assert portrait(loaded.value) == portrait(PLAIN[name]())
+
+
+@pytest.mark.parametrize("name", SUBCLASSED)
+def test_a_subclass_is_pickled_or_keeps_its_values_with_a_warning(name, tmp_path):
+    make = SUBCLASSED[name]
+    with pytest.warns(UserWarning, match="only the values"):
+        loaded = round_trip(Holder(make()), Holder(), tmp_path).value
+    assert type(loaded) in (torch.Tensor, TensorDict)
+    assert (loaded == 1).all()
+    loaded = round_trip(Holder(make()), Holder(), tmp_path, allow_pickle=True).value
+    assert portrait(loaded) == portrait(make())
 
 
 @pytest.mark.filterwarnings("ignore")

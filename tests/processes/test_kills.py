@@ -109,12 +109,12 @@ def test_a_killed_save_leaves_one_whole_checkpoint_and_no_litter(tmp_path, first
     old, new = filled(LazyTensorStorage(5), 2), filled(LazyTensorStorage(5), 7)
     old.dumps(tmp_path / "clean")
     tidy = {path.name for path in (tmp_path / "clean").iterdir()}
-    seen = []
+    seen, files = [], ("checkpoint/folder.py", "checkpoint/folder_writer.py")
     for line in itertools.count():
         folder = tmp_path / str(line)
         if not first_save:
             old.dumps(folder)
-        killed = killed_at(line, lambda: new.dumps(folder), ("checkpoint/folder.py",))  # noqa: B023
+        killed = killed_at(line, lambda: new.dumps(folder), files)  # noqa: B023
         try:
             seen.append(contents(relive.load(folder)))
         except (FileNotFoundError, relive.CheckpointError):

@@ -200,7 +200,6 @@ def test_loading_needs_neither_torchrl_nor_its_pickle(saved):
 
 
 def test_what_is_passed_to_load_wins_whatever_the_default_device(tmp_path):
-    data = pytest.importorskip("torchrl.data")
     theirs = data.ReplayBuffer(storage=data.LazyTensorStorage(9), generator=torch.Generator())
     theirs.extend(torch.arange(9.0))
     theirs.dumps(tmp_path)
@@ -210,3 +209,11 @@ def test_what_is_passed_to_load_wins_whatever_the_default_device(tmp_path):
         ours = relive.load(tmp_path, generator=generator, sampler=sampler)
     assert torch.equal(generator.get_state(), before)
     assert (ours.sampler.alpha, ours.sampler.beta, ours[:].tolist()) == (0.5, 0.25, [*range(9)])
+
+
+def test_the_names_of_dimensions_come_along(tmp_path):
+    data = pytest.importorskip("torchrl.data")
+    theirs = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(4))
+    theirs.extend(TensorDict({"a": torch.ones(2, 3)}, [2, 3], names=[None, "time"]))
+    theirs.dumps(tmp_path)
+    assert relive.load(tmp_path).sample(2).names == theirs.sample(2).names == [None, "time"]

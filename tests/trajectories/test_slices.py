@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 from helpers import assert_distributed, episodes, priorities_of
+from tensordict import TensorDict
 
 import relive
 from relive import (

@@ -37,7 +37,7 @@ def when_ready(
 ) -> T:
     """Run `act` with the lock held, as soon as `obstacle` names nothing left to wait for."""
     if timeout is not None or cancel_event is not None:
-        return within(timeout, cancel_event, when_ready, store, obstacle, act)
+        return within(timeout, cancel_event, lambda: when_ready(store, obstacle, act))
     while True:
         check_cancelled()
         with store.lock:
@@ -54,7 +54,7 @@ def retried(attempt: Callable[[], T], timeout: float | None, cancel_event: Event
 
     What it raises must end in ", waiting for" and what that is.
     """
-    return within(timeout, cancel_event, _retry, attempt)
+    return within(timeout, cancel_event, lambda: _retry(attempt))
 
 
 def _retry(attempt: Callable[[], T]) -> T:

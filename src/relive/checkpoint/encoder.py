@@ -1,7 +1,8 @@
 """Nested Python values as JSON, with their tensors in chunks.
 
 None, booleans, numbers, strings and short lists are plain JSON. Anything else is an object with
-one key, its tag. A value that no tag would bring back as it is gets pickled.
+one key, its tag. A value that no tag would bring back as it is gets pickled, or saved
+as its base class.
 """
 
 from __future__ import annotations
@@ -67,8 +68,14 @@ class Encoded:
 
 class Encoder:
     def __init__(
-        self, folder: FolderWriter, tables: TableWriter, on_pickle: Callable[[Any], None]
+        self,
+        folder: FolderWriter,
+        tables: TableWriter,
+        on_pickle: Callable[[Any], None],
+        on_plain: Callable[[Any], None] | None,
     ) -> None:
+        """With `on_plain`, a subclass of a tensor or the like is saved as its base, not pickled."""
+        self._on_plain = on_plain
         self.used: set[str] = set()
         self._tables, self._on_pickle = tables, on_pickle
         # No method, whose cycle would keep the saved tensors alive after the save.
@@ -101,7 +108,11 @@ class Encoder:
             return self._list(value)
         if kind is Encoded:
             return value.tree
-        tag, content = self._container(value) or self._tagged(value) or self._pickled(value)
+        tagged = self._container(value) or self._tagged(value)
+        if tagged is None and self._on_plain and (plain := _as_base(value)) is not None:
+            self._on_plain(value)
+            return self._encode(plain)
+        tag, content = tagged or self._pickled(value)
         return {tag: content}
 
     def _list(self, items: list[Any]) -> Any:
@@ -219,6 +230,23 @@ class Encoder:
 def _store(folder: FolderWriter, used: set[str], data: bytes) -> str:
     used.add(name := folder.add(data))
     return name
+
+
+def _as_base(value: Any) -> Any:
+    """Without what a subclass or attributes add, if that leaves something that has a tag."""
+    if isinstance(value, Tensor):
+        dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
+        return value.detach().as_subclass(Tensor) if dense else None
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(value)
+    if isinstance(value, NonTensorData):
+        return NonTensorData(value.data, batch_size=value.batch_size)
+    if isinstance(value, LazyStackedTensorDict) and value.tensordicts:
+        return LazyStackedTensorDict(*value.tensordicts, stack_dim=value.stack_dim)
+    if isinstance(value, TensorDict | TensorDictParams):
+        names = value.names if any(value.names) else None
+        return TensorDict(dict(value.items()), value.batch_size, value.device, names=names)
+    return None
 
 
 def _attributes(value: Any) -> list[str]:

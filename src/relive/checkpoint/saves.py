@@ -17,6 +17,7 @@ from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.ambient import ordinary_tensors
+from relive.engine.eager import outside_compile
 from relive.engine.frame_columns import FrameColumns
 from relive.engine.store import Store
 from relive.interrupts import contextmanager
@@ -37,7 +38,9 @@ class Save:
         self._pickled: set[str] = set()
         size = piece_bytes_for(subject._bytes_of_rows(), folder.previous.get("piece_bytes"))
         self._tables = TableWriter(folder, size)
-        self._encoder = Encoder(folder, self._tables, self._note_pickle)
+        self._made_plain: set[str] = set()
+        on_plain = None if allow_pickle else self._note_plain
+        self._encoder = Encoder(folder, self._tables, self._note_pickle, on_plain)
 
     def of(self, store: Store | None) -> Save:
         """The same save, for the rows of one of several stores."""
@@ -98,11 +101,18 @@ class Save:
 
     def publish(self) -> None:
         self._folder.publish(self._body, self._encoder.used)
+        if self._made_plain:
+            names = ", ".join(sorted(self._made_plain))
+            message = f"saved only the values of each {names}; allow_pickle=True keeps the rest"
+            warnings.warn(message, stacklevel=3)
         if self._pickled and self._allow_pickle is None:
             names = ", ".join(sorted(self._pickled))
             warnings.warn(
                 f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=3
             )
+
+    def _note_plain(self, value: Any) -> None:
+        self._made_plain.add(type(value).__name__)
 
     def _note_pickle(self, value: Any) -> None:
         if self._allow_pickle is not None and not self._allow_pickle:
@@ -142,6 +152,10 @@ class Checkpointed:
     """`dumps` and `loads`, with their aliases, for whatever has a `state_dict`."""
 
     _role = "part"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        outside_compile(cls)
 
     def dumps(self, path: PathLike, *, allow_pickle: bool | None = None) -> None:
         """Save to the folder `path`, which keeps its last checkpoint until this one is whole.

@@ -20,7 +20,7 @@ from relive.checkpoint.refusals import is_refusal
 from relive.engine.convert import dtype_named
 from relive.engine.devices import CPU
 from relive.engine.schema import MAX_FIELD_DIMS
-from relive.engine.structure import MAX_DEPTH, Branch, Key
+from relive.engine.structure import MAX_DEPTH, Branch, Key, as_names
 
 _PIECE_BYTES = 8 << 20
 _SINGLE_TENSOR = "_-single-tensor-_"
@@ -138,7 +138,9 @@ class Folder:
                 raise ValueError(f"{key!r} in {self.path} is a nested tensor")
             else:
                 children[key] = self.array(key, entry["dtype"], entry["shape"])
-        return Branch("tensordict", children, tuple(meta["shape"]))
+        return Branch(
+            "tensordict", children, tuple(meta["shape"]), names=as_names(meta.get("_names") or ())
+        )
 
     def pytree(self, described: dict[str, Any]) -> Any:
         """A tree of files, from arrays whose names are paths joined with dots."""

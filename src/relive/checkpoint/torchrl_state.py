@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -88,7 +89,7 @@ class TorchRLCheckpoint:
         tree = self._tree
         if indexed and isinstance(tree, Branch):
             kept = {key: child for key, child in tree.children.items() if key != INDEX_KEY}
-            tree = Branch(tree.kind, kept, tree.batch)
+            tree = replace(tree, children=kept)
         schema = map_tree(
             tree, lambda _, file: Field(file.dtype, file.shape[ndim:]), lambda batch: batch[ndim:]
         )

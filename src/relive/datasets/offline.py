@@ -17,7 +17,6 @@ from relive.buffers.transforms import Transform, chain_of
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.datasets import mixing, sides
 from relive.datasets.source import as_buffer
-from relive.engine.eager import outside_compile
 from relive.engine.state import State
 from relive.engine.store import Store
 from relive.engine.structure import Path, describe
@@ -61,7 +60,6 @@ class _Fractions(Part):
             self._state_in(self.store).values[:] = initial, current
 
 
-@outside_compile
 class OfflineToOnlineReplayBuffer(Checkpointed):
     """Serves batches with a set share of offline records; the rest are online ones.
 

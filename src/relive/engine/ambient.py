@@ -17,7 +17,7 @@ P = ParamSpec("P")
 def ordinary_tensors() -> Iterator[None]:
     """Tensors made here can later be written and learned from, whatever mode the caller is in."""
     # The guard behind `torch.inference_mode`, whose Python methods an exception could cut short.
-    with torch._C._InferenceMode(False):  # type: ignore[attr-defined]
+    with torch._C._InferenceMode(False):
         torch.set_grad_enabled(False)  # until the guard ends
         yield
 
@@ -27,7 +27,7 @@ def writing_any_tensor(write: Callable[P, None]) -> Callable[P, None]:
 
     @functools.wraps(write)
     def permitted(*args: P.args, **kwargs: P.kwargs) -> None:
-        with torch._C._InferenceMode(True):  # type: ignore[attr-defined]
+        with torch._C._InferenceMode(True):
             write(*args, **kwargs)
 
     return permitted

@@ -154,7 +154,8 @@ class FileMemory:
 
     def _free(self, end: int, at_least: int = 1) -> list[tuple[int, int]]:
         """Whole pages, in order. It skips short gaps but for the last, which can grow."""
-        gap, free = 0, []
+        gap = 0
+        free: list[tuple[int, int]] = []
         for offset, nbytes in [*sorted(self._taken), (end, 0)]:
             if offset - gap >= at_least or offset == end:
                 free += self._pins.unpinned(gap, offset)

@@ -20,6 +20,7 @@ from relive.engine.devices import CPU
 from relive.engine.structure import Path
 
 _REMEMBERED = 16  # of each field's latest views, which a new one is compared with
+_BASE = Tensor._base.__get__  # type: ignore[union-attr]
 
 
 class Views:
@@ -75,6 +76,8 @@ class StridedView(Tensor):
     ) -> Any:
         kwargs = dict(kwargs or {})
         with torch._C.DisableTorchFunctionSubclass():
+            if torch.compiler.is_compiling() or function == _BASE:
+                return function(*args, **kwargs)
             if "out" in kwargs:
                 target = kwargs["out"]
                 args = tuple(_apart(value, target) for value in args)
@@ -86,7 +89,7 @@ class StridedView(Tensor):
             is_view = type(result) is Tensor and bool(args) and _overlap(result, args[0])
             return result.as_subclass(cls) if is_view else result
 
-    def __repr__(self, **options: Any) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
         return repr(self._plain())
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -127,6 +127,7 @@ class BuiltinSampler(Sampler):
     _custom_sample: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._custom_sample = is_custom(cls, "sample")
         cls._chooses_blindly &= not cls._custom_sample
 

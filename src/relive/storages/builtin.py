@@ -30,6 +30,7 @@ class BuiltinStorage(Storage):
     _custom_get: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._custom_set, cls._custom_get = is_custom(cls, "set"), is_custom(cls, "get")
 
     def _start(

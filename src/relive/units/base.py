@@ -74,6 +74,7 @@ class EpisodeUnit(SampleUnit):
     _custom_expand: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls._custom_expand = is_custom(cls, "expand")
 
     def expand(self, index: Any, info: Info, storage: Storage) -> tuple[Any, Info]:

@@ -58,7 +58,7 @@ def start_worker(
 
 def send(connection: Connection, message: object) -> None:
     """Send, unless the other process is dead, which each side has its own way to find out."""
-    try:  # noqa: SIM105
+    try:
         connection.send(message)
     except (BrokenPipeError, ConnectionResetError):
         pass
