@@ -267,6 +267,13 @@ def _load_mixed(state: dict[str, Any], options: dict[str, Any]) -> OfflineToOnli
     if options.get("online_storage") is None and options.get("online_capacity") is None:
         options = options | {"online_storage": from_recipe(recipe["online"]["storage"], "storage")}
     mixed = OfflineToOnlineReplayBuffer(dataset, **options)
+    saved, made = recipe["online"]["sampler"], mixed.online_buffer.sampler._recipe()
+    # Release 1 made a RandomSampler, whatever the dataset's. Any other that differs is the user's.
+    if saved["class"] != "RandomSampler" and (saved["class"], arguments_in(saved)) != (
+        made["class"],
+        arguments_in(made),
+    ):
+        mixed.online_buffer.set_sampler(from_recipe(saved, "sampler"))
     _yield_to_options(state["offline"], dataset, recipe["offline"], _for_members(options))
     state["transforms"] = _transform_state(state["transforms"], mixed._transform, recipe)
     if "generator" in options:

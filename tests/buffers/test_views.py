@@ -24,17 +24,15 @@ def numbered(storage, data):
     return buffer
 
 
-@pytest.mark.parametrize("shift", SHIFTS)
-def test_a_key_that_shares_its_rows_shifts_onto_itself(tensor_storage, shift):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_key_that_shares_its_rows_shifts_onto_itself(tensor_storage, mode):
     buffer = numbered(tensor_storage, steps(6))
-    SHIFTS[shift](buffer)
-    assert buffer["id"].tolist() == [0, 0, 1, 2, 3, 4]
-
-
-def test_arithmetic_in_place_reads_the_old_values(tensor_storage):
-    buffer = numbered(tensor_storage, steps(6))
-    buffer["id"][1:] += buffer["id"][:-1]
-    assert buffer["id"].tolist() == [0, 1, 3, 5, 7, 9]
+    with mode():
+        buffer["id"][1:] = buffer["id"][:-1]
+        assert buffer["id"].tolist() == [0, 0, 1, 2, 3, 4]
+        earlier = buffer[:]["id"][:-2]
+        buffer["id"][2:] = earlier
+    assert buffer["id"].tolist() == [0, 0, 0, 0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +53,8 @@ def test_torch_refuses_dense_views_that_overlap(tensor_storage, shift):
 
 
 def test_what_is_made_of_a_key_is_a_plain_tensor(tensor_storage):
-    view, file = numbered(tensor_storage, steps(6))["id"], io.BytesIO()
+    buffer, file = numbered(tensor_storage, steps(6)), io.BytesIO()
+    _, view = buffer["id"][1:], buffer["id"]
     torch.save(view, file)
     saved = torch.load(io.BytesIO(file.getvalue()))
     for made in (
@@ -126,4 +125,9 @@ def test_strided_tensors_of_any_dtype_take_every_write(dtype, inference):
 def test_a_key_goes_into_a_compiled_graph(tensor_storage):
     buffer = numbered(tensor_storage, steps(6))
     double = torch.compile(lambda values: values[1:] * 2, backend="aot_eager", fullgraph=True)
-    assert double(buffer["id"]).tolist() == [2, 4, 6, 8, 10]
+    for _ in range(2):
+        ids = buffer["id"]
+        assert double(ids).tolist() == [2, 4, 6, 8, 10]
+    for _ in range(2):
+        ids = buffer["id"][:3]
+        assert double(ids).tolist() == [2, 4]

@@ -237,3 +237,12 @@ def test_prefill_from_an_empty_dataset_copies_nothing():
 def test_the_example_finds_the_goal_only_with_demonstrations():
     example = Path(__file__).parents[2] / "examples" / "demonstrations.py"
     assert runpy.run_path(str(example))["main"]([]) == {"online only": 0, "with demonstrations": 1}
+
+
+def test_a_sampler_that_the_user_gave_the_online_side_is_loaded(tmp_path):
+    buffer = mixed(dataset(), online=6)
+    buffer.online_buffer.set_sampler(relive.SamplerWithoutReplacement(shuffle=False))
+    buffer.dumps(tmp_path)
+    loaded = relive.load(tmp_path)
+    assert repr(loaded.online_buffer.sampler) == repr(buffer.online_buffer.sampler)
+    assert loaded.sample(4)["id"][2:].tolist() == [ONLINE, ONLINE + 1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ from tensordict.nn import TensorDictModuleBase
 from torch import nn
 
 from relive.engine.items import as_tensordict
-from relive.interrupts import contextmanager, finish
 
 Transform = Callable[[Any], Any]
 
@@ -101,17 +99,6 @@ class Compose:
             raise ValueError(f"the saved transform at position {unknown[0]} has no counterpart")
         for name, module in stateful.items():
             module.load_state_dict(state_dict.get(name, {}))
-
-    @contextmanager
-    def _loading(self, state_dict: dict[str, Any]) -> Iterator[None]:
-        """Load a state, and go back to the present one if that or the block raises."""
-        before = copy.deepcopy(self.state_dict())
-        try:
-            self.load_state_dict(state_dict)
-            yield
-        except BaseException:
-            finish(self.load_state_dict, before)
-            raise
 
     def _stateful(self) -> dict[str, Any]:
         plain = (t.transform if isinstance(t, Inverted) else t for t in self._members)

@@ -38,7 +38,7 @@ from relive.engine.structure import (
 )
 from relive.engine.tables import Reader, column_in, copy_fields, make_table, pack
 from relive.engine.torch_table import TorchTable
-from relive.engine.views import StridedView, Views
+from relive.engine.views import Views
 
 
 class TensorColumns(Columns):
@@ -159,11 +159,10 @@ class TensorColumns(Columns):
             return self._views.of(path, stored.transpose(0, swap)[index + within], stored)
 
     def view_of_key(self, path: Path, swap: int) -> Tensor:
-        view = self.view_of(path, (), swap)
-        if path in self.outside or self.tensors[path].is_contiguous():
-            return view
+        self.ring.counters[VIEWED] = 1
         with ordinary_tensors():
-            return view.as_subclass(StridedView)
+            stored = self.tensors[path][: self.ring.length]
+            return self._views.of_key(path, stored.transpose(0, swap), stored)
 
     def view_edits(self, path: Path) -> int:
         return self._views.edits(path)

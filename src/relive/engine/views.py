@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -20,7 +20,6 @@ from relive.engine.devices import CPU
 from relive.engine.structure import Path
 
 _REMEMBERED = 16  # of each field's latest views, which a new one is compared with
-_BASE = Tensor._base.__get__  # type: ignore[union-attr]
 
 
 class Views:
@@ -36,11 +35,16 @@ class Views:
             return part
         if path not in self._tokens:
             self._tokens[path] = torch.empty(0, device=CPU)
-        view, latest = self._tokens[path].detach(), self._latest[path]
-        others = [other for reference in latest if (other := reference()) is not None]
+        view, others = self._tokens[path].detach(), self._alive(path)
         view.data = _on_small_storage(part, stored, others) if part.numel() else part.clone()
         self._latest[path] = deque(map(weakref.ref, [*others, view]), _REMEMBERED)
         return view
+
+    def of_key(self, path: Path, whole: Tensor, stored: Tensor) -> Tensor:
+        """`of`, ready for `buffer[key][1:] = buffer[key][:-1]`, whose right side comes first."""
+        sliced = [other for other in self._alive(path) if other._use_count() > 1]
+        view = self.of(path, whole, stored)
+        return view.as_subclass(_Target) if sliced and not stored.is_contiguous() else view
 
     def edits(self, path: Path) -> int:
         """Changes whenever this process edits the field through a view."""
@@ -54,73 +58,39 @@ class Views:
             torch.autograd.graph.increment_version(changed)
             self._our_edits = {path: self._version(path) - edits for path, edits in before.items()}
 
+    def _alive(self, path: Path) -> list[Tensor]:
+        return [view for reference in self._latest[path] if (view := reference()) is not None]
+
     def _version(self, path: Path) -> int:
         counter = self.owned.get(path, self._tokens.get(path))
         return 0 if counter is None or counter.is_inference() else counter._version
 
 
-class StridedView(Tensor):
-    """One key of all records, where it shares its rows with other keys.
+class _Target(Tensor):
+    """A strided view that may be about to get a slice of itself assigned.
 
-    torch looks for overlap only between dense tensors, and between others an in-place operation
-    reads what it has just written. This copies such an argument first.
+    torch looks for overlap only between dense tensors, and between others it reads what it has
+    just written. No other view is of this class, since compiled graphs refuse subclasses.
     """
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        kwargs = dict(kwargs or {})
-        with torch._C.DisableTorchFunctionSubclass():
-            if torch.compiler.is_compiling() or function == _BASE:
-                return function(*args, **kwargs)
-            if "out" in kwargs:
-                target = kwargs["out"]
-                args = tuple(_apart(value, target) for value in args)
-            elif args and _is_in_place(getattr(function, "__name__", "")):
-                target = args[0]
-                args = (target, *(_apart(value, target) for value in args[1:]))
-                kwargs = {name: _apart(value, target) for name, value in kwargs.items()}
-            result = function(*args, **kwargs)
-            is_view = type(result) is Tensor and bool(args) and _overlap(result, args[0])
-            return result.as_subclass(cls) if is_view else result
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, value.clone() if _overlap(value, self) else value)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
-        return repr(self._plain())
+        return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._plain().clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def __deepcopy__(self, memo: Any) -> Tensor:
-        return self._plain().clone()
-
-    def _plain(self) -> Tensor:
-        with torch._C.DisableTorchFunctionSubclass():
-            return self.as_subclass(Tensor)
-
-
-def _is_in_place(name: str) -> bool:
-    return name in _OPERATORS_IN_PLACE or (name.endswith("_") and not name.endswith("__"))
-
-
-_OPERATORS_IN_PLACE = {
-    "__setitem__",
-    *(f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")),
-    *(f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift")),
-}
-
-
-def _apart(value: Any, target: Any) -> Any:
-    return value.clone() if _overlap(value, target) else value
+        return self.detach().clone()
 
 
 def _overlap(one: Any, other: Any) -> bool:
     for tensor in (one, other):
-        if not (type(tensor) in (Tensor, StridedView) and tensor.layout is torch.strided):
+        if not (type(tensor) in (Tensor, _Target) and tensor.layout is torch.strided):
             return False
         if not (tensor.is_cpu and torch._C._has_storage(tensor) and tensor.numel()):
             return False
