@@ -153,6 +153,7 @@ def another_state(case):
     other = copy.deepcopy(case.buffer)
     other.extend(case.rows(6, 4))
     other.sample()
+    other.synchronize()
     for transform in other.transform:
         transform.by += 1
     case.given = other.state_dict() | {"_batch_size": 4}

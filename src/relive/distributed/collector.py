@@ -94,7 +94,7 @@ class RayCollector(BackgroundCollector):
                 "replay_buffer must be a RayReplayBuffer, since each actor would fill its own copy "
                 f"of a {type(replay_buffer).__name__}; or give none, and store the batches yielded"
             )
-        self.replay_buffer = replay_buffer
+        self._replay_buffer = replay_buffer
         configs = for_each_worker("remote_configs", remote_configs, len(self._env_makers))
         self._settings = ActorSettings(
             remote_configs=[_actor_options(config) for config in configs],
@@ -109,6 +109,11 @@ class RayCollector(BackgroundCollector):
         self._pool = self._new_pool(ledger)
 
     @property
+    @property
+    def replay_buffer(self) -> RayReplayBuffer | None:
+        """Where the workers write. It is fixed, since each gets it when it starts."""
+        return self._replay_buffer
+
     def restarts(self) -> int:
         """How many actors were replaced, since the start or the last `load_state_dict`."""
         return self._pool.restarts
