@@ -204,11 +204,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return ends[..., 0].T
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _ARRAYS:
+        is_ours = type(self) is ReplayBuffer  # a subclass may have its own use for a name
+        if is_ours and name in _ARRAYS:
             raise AttributeError(
                 f"there is no array {name}; edit the steps in the attribute buffer"
             )
-        if name in _FIXED and "_buffer" in vars(self):
+        if is_ours and name in _FIXED and "_buffer" in vars(self):
             present = self._options[name] if name in self._options else getattr(self, name)
             if value != present:
                 raise AttributeError(f"{name} is fixed when the buffer is made; make another")

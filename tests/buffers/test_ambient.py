@@ -203,3 +203,48 @@ def test_every_call_works_inside_torch_compile():
         assert (read, length, written) == (6 * turn + 4, 5 * turn, 5 * turn)
     assert graphs
     assert buffer.sampler.beta == 1 / 8
+
+
+def test_a_transform_that_replays_the_global_generator_still_does():
+    def twice(batch):
+        state = torch.get_rng_state()
+        first = torch.rand(3)
+        torch.set_rng_state(state)
+        return first, torch.rand(3), torch.poisson(batch, seeded())
+
+    buffer = relive.ReplayBuffer(LazyTensorStorage(4), transform=twice, prefetch=1)
+    buffer.extend(torch.ones(4))
+    with pytest.warns(UserWarning, match="twice seeds torch's global generator"):
+        buffer.sample(1)
+        buffer.synchronize()
+    assert torch.equal(*buffer.sample(1)[:2])
+
+
+def test_a_transform_may_sample_its_own_buffer():
+    inside = threading.local()
+
+    def mix_up(batch):
+        if vars(inside).setdefault("now", False) or calls.pop() == 0:
+            return batch
+        inside.now = True
+        return batch + buffer.sample(2)
+
+    calls = [0] * 9 + [1]
+    buffer = relive.ReplayBuffer(LazyTensorStorage(4), transform=mix_up, prefetch=1)
+    buffer.extend(torch.ones(4))
+    assert buffer.sample(2).tolist() == [2, 2]
+
+
+def test_a_sampler_that_runs_dry_raises_in_its_turn():
+    class Five(relive.Sampler):
+        def __init__(self):
+            self.left = [4, 3, 2, 1, 0]
+
+        def sample(self, storage, batch_size):
+            return torch.tensor([self.left.pop()]), {}
+
+    buffer = relive.ReplayBuffer(LazyTensorStorage(5), Five(), prefetch=2, batch_size=1)
+    buffer.extend(torch.arange(5))
+    assert [buffer.sample().item() for _ in range(5)] == [0, 1, 2, 3, 4]
+    with pytest.raises(IndexError):
+        buffer.sample()

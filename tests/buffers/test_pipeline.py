@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import assert_whole, priorities_of, steps
 
+import relive
 from relive import (
     Compose,
     InPlaceSampler,
@@ -195,3 +196,11 @@ def test_parts_can_be_swapped():
     assert len(buffer) == 0
     buffer.extend(steps(5, 100))
     assert set(buffer.sample(200)["id"].tolist()) == set(range(100, 105))
+
+
+def test_a_chains_transforms_can_be_put_aside_and_back():
+    chain = relive.Compose(lambda x: x + 1)
+    aside, chain.transforms = chain.transforms, []
+    assert chain(0) == 0
+    chain.transforms = [abs] + aside.copy()  # noqa: RUF005
+    assert chain(-1) == 2

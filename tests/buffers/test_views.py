@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import steps
 
-from relive import ReplayBuffer, TensorDictReplayBuffer, TensorStorage
+from relive import LazyTensorStorage, ReplayBuffer, TensorDictReplayBuffer, TensorStorage
 
 SHIFTS = {
     "by key": lambda b: b["id"].__setitem__(slice(1, None), b["id"][:-1]),
@@ -131,3 +131,13 @@ def test_a_key_goes_into_a_compiled_graph(tensor_storage):
     for _ in range(2):
         ids = buffer["id"][:3]
         assert double(ids).tolist() == [2, 4]
+
+
+def test_a_small_view_is_saved_and_sent_apart_from_a_large_one():
+    buffer = ReplayBuffer(LazyTensorStorage(10_000))
+    buffer.extend(torch.zeros(10_000))
+    whole = buffer[:]
+    assert len(pickle.dumps(buffer[:4])) < 1000
+    buffer[:4].share_memory_()
+    whole[50] = 7
+    assert buffer[50] == 7

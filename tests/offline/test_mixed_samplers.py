@@ -213,3 +213,13 @@ def test_a_mix_works_inside_compile():
         return buffer.sample(2) + len(buffer) + buffer.offline_fraction
 
     assert step(torch.ones(2)).tolist() == [4.5, 5.5]
+
+
+def test_online_records_without_the_samplers_key_are_drawn_uniformly():
+    dataset = relive.ReplayBuffer(relive.LazyTensorStorage(4), relive.StalenessAwareSampler())
+    dataset.extend({"a": torch.zeros(4), "policy_version": torch.zeros(4).long()})
+    buffer = relive.OfflineToOnlineReplayBuffer(dataset, online_capacity=4)
+    buffer.extend({"a": torch.ones(2)})
+    with pytest.warns(UserWarning) as caught:
+        assert buffer.sample(4)["a"].tolist() == [0, 0, 1, 1]
+    assert "drawn uniformly" in str(caught[0].message)

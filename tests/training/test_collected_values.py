@@ -167,12 +167,10 @@ def test_a_final_observation_that_gymnasium_has_lost_gets_a_warning():
 
 
 @pytest.mark.parametrize("reward", [2**24 + 1, np.int64(-(2**53)) + 1, 123456789.0, 1e200])
-def test_a_reward_that_float32_would_change_is_kept_in_float64(reward):
-    with pytest.warns(UserWarning, match="rewards are float64"):
-        batches = collect(lambda: Count(reward=reward))
-    assert {value for batch in batches for value in batch["next", "reward"][:, 0].tolist()} == {
-        reward
-    }
+def test_a_whole_reward_that_float32_changes_gets_a_warning(reward):
+    with pytest.warns(UserWarning, match="rounds some"):
+        batch, *_ = collect(lambda: Count(reward=reward))
+    assert_same(batch["next", "reward"], torch.full((8, 1), reward, dtype=torch.float64).float())
 
 
 @pytest.mark.parametrize("reward", [0.1, 2**30, -np.inf])

@@ -246,3 +246,12 @@ def test_a_state_past_the_end_yields_nothing_and_a_bad_one_changes_nothing():
     assert collector.collected_frames == 0
     collector.load_state_dict({"collected_frames": 15, "seed": 0})
     assert list(collector) == []
+
+
+def test_a_subclass_may_set_attributes_ahead_of_the_constructor():
+    class Mine(relive.Collector):
+        def __init__(self, env):
+            self.env, self.policy = env, None
+            super().__init__(lambda: env, frames_per_batch=2, total_frames=2)
+
+    assert [len(batch) for batch in Mine(gym.make("CartPole-v1"))] == [2]

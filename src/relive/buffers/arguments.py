@@ -15,8 +15,11 @@ class Argument:
         self,
         read: Callable[[Any], Any] | None = None,
         write: Callable[[Any, Any], object] | None = None,
+        *,
+        is_given: Callable[[Any], object] | None = None,
     ) -> None:
-        self._read, self._write = read, write
+        """Turning off one that is not given changes nothing, and so is no error."""
+        self._read, self._write, self._is_given = read, write, is_given
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -33,10 +36,10 @@ class Argument:
     def __set__(self, buffer: Any, value: Any) -> None:
         if not is_built_in(type(buffer)):
             vars(buffer)[self._name] = value
-        elif self._write is None:
-            raise AttributeError(f"give {self._name} to the constructor; it cannot change later")
-        else:
+        elif self._write is not None:
             self._write(buffer, value)
+        elif value not in (None, False) or (self._is_given is not None and self._is_given(buffer)):
+            raise AttributeError(f"give {self._name} to the constructor; it cannot change later")
 
 
 def of_sampler(name: str) -> Argument:

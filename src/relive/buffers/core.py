@@ -65,8 +65,10 @@ class BufferCore(Part):
 
     collate_fn = Argument(lambda self: self._collate_fn, lambda self, f: self._set_collate_fn(f))
     generator = Argument(lambda self: self._rng, lambda self, generator: self.set_rng(generator))
-    pin_memory, output_device, transform_factory = Argument(), Argument(), Argument()
-    checkpointer, consume_after_n_samples = Argument(), Argument()
+    pin_memory = Argument(is_given=lambda self: self._delivery and self._delivery.pins)
+    output_device = Argument(is_given=lambda self: self._delivery and self._delivery.device)
+    consume_after_n_samples = Argument(is_given=lambda self: self._sampler._consumes)
+    transform_factory, checkpointer = Argument(), Argument()
 
     def __init__(
         self,

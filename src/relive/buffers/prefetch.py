@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from relive.engine.devices import this_stream
 from relive.interrupts import always
 
 _AWAITED = "a prefetched batch"
+_IDLE_SECONDS = 5
 
 
 class Job:
@@ -94,7 +96,7 @@ class Prefetcher:
         """Have a thread complete `job`, where no signal handler and no caller's mode reaches it."""
         self.hand_over(job)
         while not job.done:
-            if _exiting:
+            if _exiting or threading.current_thread() in _running:  # or it might wait for itself
                 job.run()
             elif not job.ends_soon():
                 patience(_AWAITED)
@@ -144,5 +146,8 @@ def _stop_threads() -> None:
     _exiting = True
     for thread, work in list(_running.items()):
         work.put(None)
-        if thread.is_alive():
-            thread.join()
+        while thread.is_alive():
+            before = time.process_time()
+            thread.join(_IDLE_SECONDS)
+            if time.process_time() - before < 0.02 * _IDLE_SECONDS:
+                break  # it is blocked, and not computing

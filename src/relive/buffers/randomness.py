@@ -6,6 +6,8 @@ would the learner's own.
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,6 +30,7 @@ _TAKE_A_GENERATOR = {
     *(getattr(Tensor, name) for name in _METHODS),
     *(init.uniform_, init.normal_),
 }
+_SEEDING = {"manual_seed", "set_rng_state", "fork_rng", "set_seed", "seed_everything"}
 
 
 class OwnGenerator(TorchFunctionMode):
@@ -48,12 +51,15 @@ class OwnGenerator(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():  # a graph cannot take a generator
             return function(*args, **kwargs)
+        if function is not functional.dropout and function not in _TAKE_A_GENERATOR:
+            return function(*args, **kwargs)
+        given = [*args, *kwargs.values()]
+        if torch.Generator in map(type, given) or _caller_seeds():
+            return function(*args, **kwargs)
         if function is functional.dropout:
             return self._dropout(*args, **kwargs)
-        if function in _TAKE_A_GENERATOR and kwargs.get("generator") is None:
-            device = kwargs.get("device") or _device_of([*args, *kwargs.values()])
-            kwargs = kwargs | {"generator": self._generator_on(torch.device(device))}
-        return function(*args, **kwargs)
+        generator = self._generator_on(torch.device(kwargs.get("device") or _device_of(given)))
+        return function(*args, **kwargs | {"generator": generator})
 
     def _generator_on(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:
@@ -68,6 +74,24 @@ class OwnGenerator(TorchFunctionMode):
             1 - p, generator=self._generator_on(values.device)
         )
         return values.mul_(kept / (1 - p)) if inplace else values * kept / (1 - p)
+
+
+def _caller_seeds() -> bool:
+    """Whether the transform sets the global generator, as for one crop of two images.
+
+    torch tells no mode of such calls, so this looks at the names that the calling code uses.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") != "relive.buffers.reading":
+        if not _SEEDING.isdisjoint(frame.f_code.co_names):
+            warnings.warn(
+                f"{frame.f_code.co_qualname} seeds torch's global generator on a prefetch thread, "
+                "so random numbers depend on timing; draw from a torch.Generator of your own",
+                stacklevel=1,
+            )
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _device_of(values: Iterable[Any]) -> torch.device | str:

@@ -137,9 +137,12 @@ class Reading(BufferCore):
         jobs = prefetcher.jobs
         # The next epoch is not begun, as its length is not known yet.
         while len(jobs) <= prefetcher.depth and not jobs[-1].batch.ran_out:
-            if self._obstacle(size) is not None:  # the caller will hear of it in its turn
-                return
-            jobs.append(self._put_off(prefetcher, size))
+            try:
+                jobs.append(self._put_off(prefetcher, size))
+            except Exception as error:
+                if is_refusal(error):  # the sampler raises it again when the caller gets that far
+                    return
+                raise
             prefetcher.hand_over(jobs[-1])
 
     def _put_off(self, prefetcher: Prefetcher, size: int) -> Job:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from tensordict import TensorDictBase
@@ -33,7 +33,7 @@ class Compose:
         self._use(transforms)
 
     @property
-    def transforms(self) -> MutableSequence[Transform]:
+    def transforms(self) -> list[Transform]:
         """The transforms, in order. Changing them changes the chain."""
         return _Members(self)
 
@@ -117,39 +117,29 @@ class Compose:
         return f"Compose({', '.join(map(repr, self._members))})"
 
 
-class _Members(MutableSequence[Transform]):
+def _passed_on(name: str) -> Any:
+    def edit(members: _Members, *arguments: Any, **options: Any) -> Any:
+        result = getattr(list, name)(members, *arguments, **options)
+        members.chain._use(members)
+        return result
+
+    return edit
+
+
+class _Members(list[Transform]):
     """A chain's transforms as a list, whose changes reach the chain."""
 
     def __init__(self, chain: Compose) -> None:
-        self._chain = chain
+        super().__init__(chain)
+        self.chain = chain
 
-    def __len__(self) -> int:
-        return len(self._chain)
+    append, extend, insert = map(_passed_on, ("append", "extend", "insert"))
+    pop, remove, clear = map(_passed_on, ("pop", "remove", "clear"))
+    reverse, sort, __iadd__ = map(_passed_on, ("reverse", "sort", "__iadd__"))
+    __setitem__, __delitem__ = map(_passed_on, ("__setitem__", "__delitem__"))
 
-    def __getitem__(self, index: Any) -> Any:
-        return self._chain[index]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        members = list(self._chain)
-        members[index] = value
-        self._chain._use(members)
-
-    def __delitem__(self, index: Any) -> None:
-        members = list(self._chain)
-        del members[index]
-        self._chain._use(members)
-
-    def insert(self, index: int, value: Transform) -> None:
-        self[index:index] = [value]
-
-    def __add__(self, other: Iterable[Transform]) -> list[Transform]:
-        return [*self, *other]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, list | _Members) and list(self) == list(other)
-
-    def __repr__(self) -> str:
-        return repr(list(self))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 def chain_of(transform: Transform | None) -> Compose:

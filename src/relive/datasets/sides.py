@@ -11,6 +11,7 @@ from torch import Tensor
 from relive.buffers.hindsight import HERReplayBuffer
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.engine.boundaries import MissingKey
 from relive.engine.schema import INDEX_KEY
 from relive.interrupts import always
 from relive.parts import Part, is_custom
@@ -63,7 +64,8 @@ def _counterpart(part: P) -> P | None:
         return kind(**{name: _ONLINE_OPTIONS.get(name, v) for name, v in arguments.items()})
     own = {name: value for name, value in vars(part).items() if name not in _BOUND}
     built_in = next(filter(is_built_in, kind.__mro__))
-    collections = (Tensor, np.ndarray) + (list, dict, set) * (built_in is Sampler)
+    # What a sampler that is written from scratch holds, such as a length, may be of the dataset.
+    collections = (Tensor, np.ndarray) + (list, dict, set, int) * (built_in is Sampler)
     if is_custom(kind, *part._signs_of_state) or any(
         isinstance(value, collections) for value in own.values()
     ):
@@ -102,7 +104,12 @@ def can_give(buffer: ReplayBuffer, whole: Share) -> bool:
     stored = len(buffer)
     if not stored or type(buffer.sampler) is RandomSampler:
         return bool(stored)
-    return stored >= buffer.storage.max_size or buffer.can_sample(whole.size)
+    try:
+        return buffer.can_sample(whole.size) or stored >= buffer.storage.max_size
+    except MissingKey as error:
+        warnings.warn(f"online records are drawn uniformly, since {error}", stacklevel=3)
+        buffer.set_sampler(RandomSampler())
+        return True
 
 
 def draw(buffer: ReplayBuffer, share: Share, *, regroup: bool) -> list[Any]:
@@ -127,7 +134,11 @@ def _sample(buffer: ReplayBuffer, share: Share) -> Any:
     if not settings.get(name):
         return buffer.sample(share.size, True)
     if buffer.prefetch:
-        raise ValueError(f"a dataset with {name} cannot prefetch for a mix, whose shares vary")
+        warnings.warn(
+            f"a mix's shares vary, so a dataset with {name} stops prefetching", stacklevel=4
+        )
+        buffer._discard_prefetched()
+        buffer._prefetcher = None
     with buffer._engine.lock, always(settings.__setitem__, name, settings[name]):
         settings[name] = share.groups
         return buffer.sample(share.size, True)

@@ -109,11 +109,11 @@ class RayCollector(BackgroundCollector):
         self._pool = self._new_pool(ledger)
 
     @property
-    @property
     def replay_buffer(self) -> RayReplayBuffer | None:
         """Where the workers write. It is fixed, since each gets it when it starts."""
         return self._replay_buffer
 
+    @property
     def restarts(self) -> int:
         """How many actors were replaced, since the start or the last `load_state_dict`."""
         return self._pool.restarts

@@ -125,7 +125,7 @@ def _as_tensors(items: Sequence[Any], kinds: set[type], path: Path) -> Sequence[
 
 def _is_numbers(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic):
-        return is_numeric(value) and not isinstance(value, np.ma.MaskedArray)
+        return is_numeric(value) and not np.ma.is_masked(value)
     if isinstance(value, int):
         return -(2**63) <= value < 2**64
     return isinstance(value, Tensor | float | complex)

@@ -152,9 +152,9 @@ class Store:
 
     def settle(self) -> None:
         """With the lock held, let those who chose records gather them before they change."""
-        while self.gathers:
+        for reader in reversed(list(self.gathers)):  # a copy: readers leave without the lock
             with ordinary_tensors():
-                finish(self._gather_for, next(reversed(self.gathers)))
+                finish(self._gather_for, reader)
 
     def _gather_for(self, reader: object) -> None:
         if (gather := self.gathers.get(reader)) is not None:

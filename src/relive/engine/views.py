@@ -109,7 +109,9 @@ def _on_small_storage(part: Tensor, stored: Tensor, others: list[Tensor]) -> Ten
     for holder in others:
         storage = holder.untyped_storage()
         start = storage.data_ptr()
-        if _overlap(part, holder) and start <= begin and end <= start + storage.nbytes():
+        # A far larger storage would make a small view costly to save, unless a slice needs it.
+        is_apt = storage.nbytes() <= 9 * (end - begin) or holder._use_count() > 1
+        if is_apt and _overlap(part, holder) and start <= begin and end <= start + storage.nbytes():
             break
     else:
         # With room on both sides, for any later view of this length that overlaps it.

@@ -29,9 +29,8 @@ from relive.recipes import constructor_arguments, is_built_in, recipe_of
 if TYPE_CHECKING:
     from relive.dataloader import StorageDataset
 
-_SIZES = ("max_size", "ndim")
 _SETTINGS = (
-    *("device", "scratch_dir", "stack_dim"),
+    *("max_size", "ndim", "device", "scratch_dir", "stack_dim"),
     *("compression_fn", "decompression_fn", "compression_level"),
 )
 
@@ -56,8 +55,7 @@ class Storage(Checkpointed, ABC):
         """Refuses to change what only the constructor can, since that would have no effect."""
         if name == "checkpointer" and is_built_in(type(self)):
             refuse_checkpointer(value)
-        # A subclass may give the other settings a meaning of its own.
-        fixed = name in _SIZES or (name in _SETTINGS and is_built_in(type(self)))
+        fixed = name in _SETTINGS and is_built_in(type(self))  # a subclass may have its own use
         attributes = vars(self)
         if fixed and "_engine" in attributes and attributes.get(name, value) != value:
             raise AttributeError(

@@ -69,7 +69,8 @@ class AsyncCollector(BackgroundCollector):
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: ReplayBuffer) -> None:
-        self._check_idle("replay_buffer")
+        if not self._may_set("replay_buffer"):
+            return
         if not isinstance(buffer, ReplayBuffer):
             raise TypeError(
                 f"replay_buffer must be a relive.ReplayBuffer, got {type(buffer).__name__}"

@@ -63,8 +63,8 @@ class BackgroundCollector(ABC):
 
     @policy.setter
     def policy(self, policy: Policy | None) -> None:
-        self._check_idle("policy")
-        self._set_policies(policy)
+        if self._may_set("policy"):
+            self._set_policies(policy)
 
     @property
     def frames_per_batch(self) -> int:
@@ -72,8 +72,8 @@ class BackgroundCollector(ABC):
 
     @frames_per_batch.setter
     def frames_per_batch(self, frames: int) -> None:
-        self._check_idle("frames_per_batch")
-        self._ledger.frames_per_batch = check_count("frames_per_batch", frames)
+        if self._may_set("frames_per_batch"):
+            self._ledger.frames_per_batch = check_count("frames_per_batch", frames)
 
     @property
     def total_frames(self) -> int:
@@ -81,8 +81,8 @@ class BackgroundCollector(ABC):
 
     @total_frames.setter
     def total_frames(self, frames: int) -> None:
-        self._check_idle("total_frames")
-        self._ledger.total_frames = check_total_frames(frames)
+        if self._may_set("total_frames"):
+            self._ledger.total_frames = check_total_frames(frames)
 
     @property
     def init_random_frames(self) -> int:
@@ -90,8 +90,8 @@ class BackgroundCollector(ABC):
 
     @init_random_frames.setter
     def init_random_frames(self, frames: int) -> None:
-        self._check_idle("init_random_frames")
-        self._init_random_frames = check_count("init_random_frames", frames, minimum=0)
+        if self._may_set("init_random_frames"):
+            self._init_random_frames = check_count("init_random_frames", frames, minimum=0)
 
     @property
     def collected_frames(self) -> int:
@@ -172,9 +172,13 @@ class BackgroundCollector(ABC):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def _check_idle(self, name: str) -> None:
+    def _may_set(self, name: str) -> bool:
+        """Not ahead of the constructor, which sets them all. A subclass may try that."""
+        if "_weights" not in vars(self):
+            return False
         if self._weights is not None:
             raise AttributeError(f"{name} cannot be set, since the workers have started with it")
+        return True
 
     def _set_policies(self, policy: Policy | Sequence[Policy] | None) -> None:
         policies: list[Policy | None] = for_each_worker("policy", policy, len(self._env_makers))

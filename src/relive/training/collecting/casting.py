@@ -32,19 +32,13 @@ def cast(array: NDArray[Any], dtype: Any, label: str) -> NDArray[Any]:
     return result
 
 
-def narrow_rewards(rewards: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    """``EXACT`` rewards as ``dtype``, or as float64 if float32 would change a whole number."""
+def narrow_rewards(rewards: NDArray[Any]) -> NDArray[Any]:
+    """``EXACT`` rewards as float32, with a warning if that changes a whole number."""
     if not np.count_nonzero(large := np.abs(rewards) > _LARGEST_SURE_INTEGER):
-        return rewards.astype(dtype)
-    whole = rewards[large & (rewards == np.floor(rewards))]
+        return rewards.astype(np.float32)
     with np.errstate(over="ignore"):
-        if not len(changed := whole[whole.astype(dtype) != whole]):
-            return rewards.astype(dtype)
-    if len(lost := whole[whole.astype(np.float64) != whole]):
-        raise ValueError(f"the environment's reward is {int(lost[0])}, which float64 cannot hold")
-    warnings.warn(
-        f"float32 cannot hold the reward {float(changed[0])}, so rewards are float64 from this "
-        "batch on. A buffer that already holds float32 rewards rounds them",
-        stacklevel=1,
-    )
-    return rewards.astype(np.float64)
+        narrow = rewards.astype(np.float32)
+    if np.count_nonzero(large & (narrow != rewards) & (rewards == np.floor(rewards))):
+        message = "rewards are float32, which rounds some of this environment's whole numbers"
+        warnings.warn(f"{message}; scale them to at most 2**24", stacklevel=1)
+    return narrow

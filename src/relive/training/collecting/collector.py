@@ -107,12 +107,17 @@ class Collector:
             env.action_space.seed(seed)
         self._backlog = Backlog(self._lanes)
         self._trajectory_ids = TrajectoryIds(self._lanes)
-        self._reward_dtype: Any = np.float32
         self._closed = False
 
     @property
     def env(self) -> Env | VectorEnv:
         return self._env
+
+    @env.setter
+    def env(self, env: Env | VectorEnv) -> None:
+        if "_stepper" in vars(self) and env is not self._env:
+            raise AttributeError("env cannot be set, since its episodes are under way")
+        self._env = env
 
     @property
     def policy(self) -> Policy | None:
@@ -121,6 +126,9 @@ class Collector:
 
     @policy.setter
     def policy(self, policy: Policy | None) -> None:
+        if "_stepper" not in vars(self):  # a subclass, ahead of this class's constructor
+            self._policy = policy
+            return
         runner = None if policy is None else PolicyRunner(policy, self._env)
         keys = PolicyKeys(self._lane_shape)
         self._policy, self._runner, self._policy_keys = policy, runner, keys
@@ -252,8 +260,7 @@ class Collector:
         return columns | policy_keys.end()
 
     def _finish(self, columns: Columns) -> TensorDictBase:
-        rewards = narrow_rewards(columns["next", "reward"], self._reward_dtype)
-        columns["next", "reward"], self._reward_dtype = rewards, rewards.dtype
+        columns["next", "reward"] = narrow_rewards(columns["next", "reward"])
         done = columns[_DONE]
         ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
         columns["collector", "traj_ids"] = ids.reshape(done.shape[:-1])
