@@ -109,12 +109,12 @@ def test_a_killed_save_leaves_one_whole_checkpoint_and_no_litter(tmp_path, first
     old, new = filled(LazyTensorStorage(5), 2), filled(LazyTensorStorage(5), 7)
     old.dumps(tmp_path / "clean")
     tidy = {path.name for path in (tmp_path / "clean").iterdir()}
-    seen, files = [], ("checkpoint/folder.py", "checkpoint/folder_writer.py")
+    seen = []
     for line in itertools.count():
         folder = tmp_path / str(line)
         if not first_save:
             old.dumps(folder)
-        killed = killed_at(line, lambda: new.dumps(folder), files)  # noqa: B023
+        killed = killed_at(line, lambda: new.dumps(folder), ("checkpoint/folder.py",))  # noqa: B023
         try:
             seen.append(contents(relive.load(folder)))
         except (FileNotFoundError, relive.CheckpointError):
@@ -127,6 +127,18 @@ def test_a_killed_save_leaves_one_whole_checkpoint_and_no_litter(tmp_path, first
     committed = seen.index(after)
     assert 0 < committed < len(seen) - 1
     assert seen == [before] * committed + [after] * (len(seen) - committed)
+
+
+def test_a_kill_while_the_files_are_written_leaves_one_whole_checkpoint(tmp_path):
+    """Every third line; a thread writes some files, so the lines come in no fixed order."""
+    old, new = filled(LazyTensorStorage(5), 2), filled(LazyTensorStorage(5), 7)
+    seen = []
+    for line in itertools.count(0, 3):
+        old.dumps(tmp_path)
+        if not killed_at(line, lambda: new.dumps(tmp_path), ("checkpoint/folder_writer.py",)):
+            break
+        seen.append([contents(old), contents(new)].index(contents(relive.load(tmp_path))))
+    assert set(seen) == {0, 1}
 
 
 def test_a_short_soak():

@@ -25,17 +25,16 @@ ABSENT_MEMBERS = {
     "RayReplayBuffer": {"clients", "transport_kind"},
     "Storage": {"attach", "checkpointer", "cleanup", "supports_conditional_update"},
     "Writer": {"write_at", "get_insert_index", "WRITING_ERR"},
-    # All but the first two are attributes of instances in Relive.
-    "Sampler": {"device", "max_size", "fragmented", "output_layout", "slice_end_key", "step_key"}
-    | {"time_dim_name"},
+    # The last is an attribute of instances in Relive.
+    "Sampler": {"device", "max_size", "slice_end_key"},
     "SubgoalTriplet": {"num_records"},
-    # Ensembles are no subclasses of their members' classes here. The first five are attributes
+    # Ensembles are no subclasses of their members' classes here. The first two are attributes
     # of instances.
-    "BufferEnsemble": {"batch_size", "sampler", "storage", "transform", "writer"}
+    "BufferEnsemble": {"batch_size", "transform"}
     | {"as_dataset", "as_remote", "dim_extend", "initialized", "mark_update", "read_all_in_order"}
     | {"register_load_hook", "register_save_hook", "set_", "set_at_", "update_", "write_all"}
     | {"set_sampler", "set_storage", "set_writer", "query", "export"},
-    "SamplerEnsemble": {"num_buffer_sampled", "add", "can_sample", "default_priority", "extend"}
+    "SamplerEnsemble": {"add", "can_sample", "default_priority", "extend"}
     | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
     "StorageEnsemble": {"add", "as_dataset", "contains", "extend", "flatten", "ndim", "set"}
     | {"shape", "register_load_hook", "register_save_hook"},

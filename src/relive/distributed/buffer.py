@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, Self, TypeVar, cast
 
+from relive.buffers.arguments import Argument
 from relive.buffers.delivery import delivery_for
 from relive.buffers.exporting import Exporter
 from relive.buffers.replay_buffer import ReplayBuffer
@@ -70,6 +71,10 @@ class RayReplayBuffer(ReplayBuffer):
         call_timeout: the seconds after which a shard that has not answered raises `ShardError`.
         prefetch: how many batches one request brings; another is in flight while they last.
     """
+
+    generator = Argument(write=lambda self, generator: self.set_rng(generator))
+    collate_fn, pin_memory, output_device = Argument(), Argument(), Argument()
+    transform_factory, checkpointer, consume_after_n_samples = Argument(), Argument(), Argument()
 
     def __init__(
         self,

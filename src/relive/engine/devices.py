@@ -21,15 +21,13 @@ def resolve(device: Device) -> torch.device:
 
 def if_present(device: str) -> torch.device:
     """The CPU stands in for a device that this machine lacks."""
-    wanted = torch.device(device)
-    if wanted.type in ("cpu", "meta"):
-        return resolve(wanted)
+    kind, _, number = device.partition(":")  # torch may not even know that kind
+    if kind in ("cpu", "meta"):
+        return resolve(device)
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    is_here = accelerator is not None and accelerator.type == wanted.type
+    is_here = accelerator is not None and accelerator.type == kind
     return (
-        resolve(wanted)
-        if is_here and (wanted.index or 0) < torch.accelerator.device_count()
-        else CPU
+        resolve(device) if is_here and int(number or 0) < torch.accelerator.device_count() else CPU
     )
 
 
