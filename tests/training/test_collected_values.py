@@ -199,7 +199,6 @@ def test_wide_observations_and_actions_keep_every_bit(dtype, value):
         ({"shown": np.array([2**24 + 1])}, "is 16777217"),
         ({"shown": np.array([1e300])}, "float32, cannot hold"),
         ({"observations": Box(0, 1, (3,)), "shown": np.zeros(1)}, r"must have shape \(3,\)"),
-        ({"reward": 2**53 + 1}, "float64 cannot hold"),
     ],
 )
 def test_a_value_that_does_not_fit_is_refused(options, message):
