@@ -51,22 +51,23 @@ def append(store: Store, data: Any, step_axis: int) -> tuple[int, int]:
                 store.settle()
             rows = store.columns.match(data, step_axis)
             ring = store.ring
-            head, records = ring.counters[HEAD], 0 if rows is None else len(rows)
-            count = records // ring.lanes
-            if not count or (head + count > ring.period and records > store.journal.room):
+            counters, lanes, period = ring.counters, ring.lanes, ring.period
+            head, records = counters[HEAD], 0 if rows is None else len(rows)
+            count = records // lanes
+            if not count or (head + count > period and records > store.journal.room):
                 rows = _stage_steps(store, data, step_axis)
                 ring = store.ring
-                count = len(rows) // ring.lanes
-            if ring.counters[VIEWED] and (
-                head + count > ring.period or head < ring.counters[TOUCHED]
-            ):
+                counters, lanes, period = ring.counters, ring.lanes, ring.period
+                count = len(rows) // lanes
+            end = head + count
+            if counters[VIEWED] and (end > period or head < counters[TOUCHED]):
                 store.columns.overwriting()
-            if head + count <= ring.period:
-                store.columns.write(rows, head * ring.lanes)
+            if end <= period:
+                store.columns.write(rows, head * lanes)
                 rows = None
-            ring.plan(head + count, count, count)
+            ring.plan(end, count, count)
             _commit(store, APPEND, rows, None)
-            return head % ring.period, count
+            return head % period, count
         except BaseException:
             _carry_on(store, append, data, step_axis)
             raise
@@ -157,19 +158,26 @@ def recover(store: Store) -> None:
 
 
 def _commit(store: Store, operation: int, rows: Any, slots: Tensor | None) -> None:
-    header, journal, ring = store.arena.words, store.journal, store.ring
+    header, journal = store.arena.words, store.journal
     if header[REPLACED]:
         raise RuntimeError(REPLACED_MESSAGE)
     journal.record(rows, slots)
     try:
         header[UNFINISHED] = operation
-        _apply(store, operation, rows, slots)
-        for state in store.states.values() if operation == CLEAR else store.listeners:
-            if operation == APPEND:
+        if operation == APPEND:  # as in `_apply`, whose call would cost an `add` 3%
+            ring = store.ring
+            if rows is not None:
+                store.columns.write(rows, ring.first_appended() * ring.lanes)
+            ring.publish()
+            for state in store.listeners:
                 state.appended(ring.first_appended(), ring.counters[APPENDED])
-            elif slots is None:
+        elif slots is None:
+            _apply(store, operation, rows, slots)
+            for state in store.states.values():
                 state.cleared()
-            else:
+        else:
+            _apply(store, operation, rows, slots)
+            for state in store.listeners:
                 (state.replaced if operation == REPLACE else state.patched)(slots[slots >= 0])
         store.lock.wake()
         header[UNFINISHED] = 0
