@@ -42,7 +42,7 @@ class Views:
 
     def of_key(self, path: Path, whole: Tensor, stored: Tensor) -> Tensor:
         """`of`, ready for `buffer[key][1:] = buffer[key][:-1]`, whose right side comes first."""
-        sliced = [other for other in self._alive(path) if other._use_count() > 1]
+        sliced = any(map(_is_sliced, self._alive(path)))
         view = self.of(path, whole, stored)
         return view.as_subclass(_Target) if sliced and not stored.is_contiguous() else view
 
@@ -78,7 +78,7 @@ class _Target(Tensor):
     def __setitem__(self, index: Any, value: Any) -> None:
         super().__setitem__(index, value.clone() if _overlap(value, self) else value)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -86,6 +86,11 @@ class _Target(Tensor):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.detach().clone()
+
+
+def _is_sliced(view: Tensor) -> bool:
+    """A slice keeps a reference to the view that it was taken from."""
+    return bool(view._use_count() > 1)  # type: ignore[attr-defined]
 
 
 def _overlap(one: Any, other: Any) -> bool:
@@ -110,7 +115,7 @@ def _on_small_storage(part: Tensor, stored: Tensor, others: list[Tensor]) -> Ten
         storage = holder.untyped_storage()
         start = storage.data_ptr()
         # A far larger storage would make a small view costly to save, unless a slice needs it.
-        is_apt = storage.nbytes() <= 9 * (end - begin) or holder._use_count() > 1
+        is_apt = storage.nbytes() <= 9 * (end - begin) or _is_sliced(holder)
         if is_apt and _overlap(part, holder) and start <= begin and end <= start + storage.nbytes():
             break
     else:
