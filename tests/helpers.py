@@ -1,5 +1,6 @@
 """Data and checks that several test files use."""
 
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -120,3 +121,12 @@ def episodes(*lengths, first=0):
     done = torch.zeros(len(data), 1, dtype=torch.bool)
     done[torch.tensor(lengths).cumsum(0) - 1] = True
     return data.update({"next": {"done": done, "terminated": done.clone(), "id": data["id"]}})
+
+
+@contextlib.contextmanager
+def default_dtype(dtype):
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)

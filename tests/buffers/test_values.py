@@ -1,12 +1,11 @@
 """No storage changes a value or drops a key unnoticed, whatever the input and torch's modes."""
 
-import contextlib
 from collections import OrderedDict, UserDict, defaultdict, namedtuple
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, steps
+from helpers import assert_same, default_dtype, steps
 from tensordict import TensorDict, lazy_stack, tensorclass
 
 import relive
@@ -327,15 +326,6 @@ def test_ordered_dicts_are_compressed_too():
     assert_same(storage[0], record)
     assert storage.bytes() < 400
     assert storage.state_dict()["compressed"][0][1]["pixels"][1][0] == "zlib"
-
-
-@contextlib.contextmanager
-def default_dtype(dtype):
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 MODES = {

@@ -1,21 +1,14 @@
 """No setting of torch's spoils what is saved or loaded under it."""
 
-import contextlib
-
 import pytest
 import torch
-from helpers import assert_same, seeded
+from helpers import assert_same, default_dtype, seeded
 
 import relive
 
 
-@contextlib.contextmanager
 def doubles():
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
+    return default_dtype(torch.float64)
 
 
 @pytest.fixture(params=[torch.inference_mode, doubles, lambda: torch.device("meta")])

@@ -1,6 +1,5 @@
 """A collector stores what the policy and the environment gave, or says that it cannot."""
 
-import contextlib
 import itertools
 
 import gymnasium as gym
@@ -9,7 +8,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
-from helpers import assert_same
+from helpers import assert_same, default_dtype
 from tensordict import NonTensorStack, TensorDict, tensorclass
 from torch import nn
 
@@ -259,15 +258,6 @@ def test_q_values_count_from_the_start_of_the_space():
         training.DQNLoss(network)(indexed.set("action", indexed["action"] + 0.5))
     with pytest.raises(ValueError, match="add its start"):
         explore(training.QValueActor(network)(batch))
-
-
-@contextlib.contextmanager
-def default_dtype(dtype):
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 AMBIENT = {

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import assert_same, episodes, seeded
+from helpers import assert_same, default_dtype, episodes, seeded
 from interrupting import sweep
 
 import relive
@@ -199,15 +199,6 @@ def test_integers_that_a_float_must_round_cause_a_warning():
         buffer_with(relive.TensorDictMaxValueWriter("time")).add({"time": torch.tensor(2**60 + 1)})
     with pytest.warns(UserWarning, match="rounded"):
         relive.StalenessAwareSampler().consumer_version = 2**60 + 1
-
-
-@contextlib.contextmanager
-def default_dtype(dtype):
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 MODES = {
