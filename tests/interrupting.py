@@ -129,3 +129,5 @@ def sweep(make, act, check, sample=12):
         except Exception as error:
             error.add_note(f"After a {kind.__name__} at point {nth}:\n{interruption.place}")
             raise
+        # Python cannot collect a circle that goes through a suspended generator's trace function.
+        interruption.error = None
