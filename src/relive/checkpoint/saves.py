@@ -70,10 +70,10 @@ class Save:
 
     def with_rows_written(self, saved: dict[str, Any]) -> dict[str, Any]:
         """With the lock held, a storage's snapshot whose fields are in chunks."""
-        if self._store is None or not isinstance(saved.get("fields"), list) or not saved["fields"]:
+        if not isinstance(saved.get("fields"), list) or not saved["fields"]:
             return saved
         unchanged: Pieces = {}
-        if self._copied is not None and self._copied[0] is self._store.ring:
+        if self._store is not None and self._copied and self._copied[0] is self._store.ring:
             ring, moment, pieces = self._copied
             unchanged = {
                 rows: name

@@ -32,6 +32,8 @@ def save_to(save: Save, backend: OneShard, courier: Courier, hooks: Hooks) -> No
     def written(state: dict[str, Any]) -> Any:
         if hooks.on_save:
             state["_storage"] = hooks.before_save(state["_storage"], save.directory)
+        else:  # as tables, which a load reads only when it comes to their shard
+            state["_storage"] = save.of(None).with_rows_written(state["_storage"])
         return state if len(backend.links) == 1 else save.written(state)
 
     save.encode("buffer", whole_state(backend, courier, written))
