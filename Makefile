@@ -43,7 +43,7 @@ packages:
 
 soak: setup
 	$(VENV)/bin/python -m benchmarks.soak
-	RELIVE_SWEEP=all $(VENV)/bin/python -m pytest -q -n 2 --timeout=0 \
+	RELIVE_SWEEP=all $(VENV)/bin/python -m pytest -q -n 2 --maxschedchunk=1 --timeout=0 \
 		$$(grep -rl --include='test_*.py' 'from interrupting import' tests)
 
 # TorchRL's compiled samplers need their own version of torch, so the peers get their own environment.
