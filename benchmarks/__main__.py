@@ -7,6 +7,7 @@ import importlib
 import logging
 import os
 import platform
+import sys
 from importlib.metadata import version
 
 import torch
@@ -51,10 +52,12 @@ def main() -> None:
             timed = isinstance(contest, race.Race)
             results.append(race.run(contest, arguments.rounds) if timed else contest)
     console.print(race.tabulate(results))
-    packages = ("torch", "torchrl", "cpprb", "stable-baselines3", "tianshou")
+    known = ("torch", "torchrl", "cpprb", "stable_baselines3", "tianshou")
+    packages = [name for name in known if name in sys.modules]
+    gpu = f"{torch.cuda.get_device_name()}; " if torch.cuda.is_initialized() else ""
     console.print(
         f"{settings.rows:,} rows, batch {settings.batch}, median of {arguments.rounds} rounds; "
-        f"{os.cpu_count()} {platform.machine()} cores; "
+        f"{os.cpu_count()} {platform.machine()} cores; {gpu}"
         + ", ".join(f"{name} {version(name)}" for name in packages)
     )
 
