@@ -16,6 +16,7 @@ import traceback
 from concurrent.futures import Future
 
 import relive
+from relive.compat import add_note
 
 SOURCE = os.path.dirname(relive.__file__)
 TRIALS = os.environ.get("RELIVE_SWEEP")
@@ -127,7 +128,7 @@ def sweep(make, act, check, sample=12):
                 assert caught is interruption.error, "the exception did not reach the caller"
             in_another_thread(functools.partial(check, subject))
         except Exception as error:
-            error.add_note(f"After a {kind.__name__} at point {nth}:\n{interruption.place}")
+            add_note(error, f"After a {kind.__name__} at point {nth}:\n{interruption.place}")
             raise
         # Python cannot collect a circle that goes through a suspended generator's trace function.
         interruption.error = None

@@ -1,18 +1,19 @@
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import TypeVarTuple, Unpack
 
 _Dense = Tensor | NDArray[Any]
 _T = TypeVar("_T")
 _Ts = TypeVarTuple("_Ts")
 
-def finish(step: Callable[[*_Ts], _T], /, *args: *_Ts) -> _T: ...
+def finish(step: Callable[[Unpack[_Ts]], _T], /, *args: Unpack[_Ts]) -> _T: ...
 
 class Always:
-    def __init__(self, step: Callable[[*_Ts], object], /, *args: *_Ts) -> None: ...
+    def __init__(self, step: Callable[[Unpack[_Ts]], object], /, *args: Unpack[_Ts]) -> None: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 

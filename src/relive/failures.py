@@ -7,6 +7,8 @@ import traceback
 
 import cloudpickle
 
+from relive.compat import add_note
+
 PackedError = tuple[bytes, str]
 
 
@@ -31,5 +33,5 @@ def unpack_error(packed: PackedError, place: str) -> Exception:
         error = None
     # Another process's SystemExit must not end this one as if it had asked to.
     rebuilt = error if isinstance(error, Exception) else RuntimeError(trace.splitlines()[-1])
-    rebuilt.add_note(f"Raised in {place}:\n{trace}")
+    add_note(rebuilt, f"Raised in {place}:\n{trace}")
     return rebuilt

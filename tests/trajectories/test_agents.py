@@ -100,7 +100,7 @@ def test_each_agents_return_stops_at_its_own_flag(group, first, storage):
     data["next", "state"] = seen[..., 0]
     unit = relive.NStep(3, 0.5, reward_keys=[(*group, "reward")] if group else None)
     batch = filled(data, storage, unit).sample(6)
-    agents = batch["next", *group]
+    agents = batch[("next", *group)]
     steps = [[2, 3], [1, 3], [1 if first[2] == "1" else 2, 2], [1, 1], [2, 2], [1, 1]]
     steps = torch.tensor(steps)[..., None]
     assert torch.equal(agents["steps_to_next_obs"], steps)

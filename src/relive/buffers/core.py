@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
+from typing_extensions import Self
 
 from relive.buffers.arguments import Argument
 from relive.buffers.collate import InPlaceSampler

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Self
+
+from typing_extensions import Self
 
 from relive.buffers.core import BufferCore
 from relive.engine.deadlines import within

@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.nn import functional, init
 from torch.overrides import TorchFunctionMode
 
+from relive.compat import qualified_name
+
 _FUNCTIONS = (
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
     *("normal", "bernoulli", "binomial", "multinomial", "poisson"),
@@ -85,8 +87,9 @@ def _caller_seeds() -> bool:
     while frame is not None and frame.f_globals.get("__name__") != "relive.buffers.reading":
         if not _SEEDING.isdisjoint(frame.f_code.co_names):
             warnings.warn(
-                f"{frame.f_code.co_qualname} seeds torch's global generator on a prefetch thread, "
-                "so random numbers depend on timing; draw from a torch.Generator of your own",
+                f"{qualified_name(frame.f_code)} seeds torch's global generator on a prefetch "
+                "thread, so random numbers depend on timing; draw from a torch.Generator of your "
+                "own",
                 stacklevel=1,
             )
             return True

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from relive.buffers.exporting import Exporting
 from relive.buffers.lifetime import Lifetime

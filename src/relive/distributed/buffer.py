@@ -6,7 +6,9 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
+
+from typing_extensions import Self
 
 from relive.buffers.arguments import Argument
 from relive.buffers.delivery import delivery_for

@@ -27,8 +27,9 @@ _METHODS = (
     "__setitem__",
     *(
         name
-        for name, _ in inspect.getmembers_static(TensorDictReplayBuffer, inspect.isfunction)
+        for name in dir(TensorDictReplayBuffer)
         if not name.startswith("_")
+        and inspect.isfunction(inspect.getattr_static(TensorDictReplayBuffer, name))
     ),
 )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import secrets
 import warnings
@@ -23,6 +22,7 @@ from relive.engine.columns import ONE_STEP
 from relive.engine.files import in_subfolder
 from relive.engine.ring import Moment
 from relive.failures import PackedError, pack_error
+from relive.interrupts import always
 
 RESTARTED = b""  # the answer of a shard that has yet to be told where its files are
 _SETS_PRIORITIES = ("add", "extend", "update_priority", "update_tensordict_priority")
@@ -77,7 +77,8 @@ class Shard:
             torch.set_default_dtype(ambience.default_dtype)
             if not os.access(ambience.folder, os.X_OK):
                 return self._answer(*request)
-            with contextlib.chdir(ambience.folder):
+            with always(os.chdir, os.getcwd()):
+                os.chdir(ambience.folder)
                 return self._answer(*request)
         except Exception as error:
             return pack(tuple(Reply(error=pack_error(error))))

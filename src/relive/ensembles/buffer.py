@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
+from typing_extensions import Self
 
 from relive.buffers.arguments import Argument, of_sampler
 from relive.buffers.batch import Batch

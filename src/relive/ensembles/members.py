@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict
 from torch import Tensor
+from typing_extensions import Self
 
 from relive.checkpoint.saves import Checkpointed
 from relive.engine.convert import to_slots, without_autocast

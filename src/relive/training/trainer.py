@@ -7,10 +7,11 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
+from typing_extensions import Self
 
 from relive import CheckpointGroup
 from relive.interrupts import always

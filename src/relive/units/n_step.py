@@ -123,8 +123,8 @@ class NStep(EpisodeUnit):
             )
         for group in groups:
             device, own = entries[path].device, (self.gamma ** group.steps.double()).to(gamma.dtype)
-            entries[*group.parent, "gamma"] = send(own, device)
-            entries[*group.parent, "steps_to_next_obs"] = send(group.steps, device)
+            entries[(*group.parent, "gamma")] = send(own, device)
+            entries[(*group.parent, "steps_to_next_obs")] = send(group.steps, device)
         info = info | {"steps_to_next_obs": steps, "gamma": gamma}
         return Expansion(anchors, info, slots, last, (entries, groups))
 

@@ -6,10 +6,11 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 from tensordict import TensorDictBase
 from torch import nn
+from typing_extensions import Self
 
 from relive.interrupts import finish
 from relive.training.background.ledger import Ledger, Report, light_batch

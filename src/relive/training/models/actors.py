@@ -1,12 +1,13 @@
 """Networks from observations to actions or their distributions, and the policies around them."""
 
-from typing import Any, Self
+from typing import Any
 
 import gymnasium as gym
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
+from typing_extensions import Self
 
 from relive.training.models.bounds import ActionBounds
 from relive.training.models.distributions import ClippedNormal, TanhNormal
