@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "exchange.hpp"
 #include "os.hpp"
 
 namespace relive {
@@ -24,9 +25,6 @@ bool borrow_tensor(PyObject* object, View& view) {
   dlpack::Tensor tensor;
   if (exchange->borrow(object, &tensor) != 0) return false;
   if (tensor.device_type != dlpack::kCpu || tensor.ndim > kMaxDims) return false;
-  // torch negates and conjugates lazily, with a flag that DLPack does not carry.
-  if (tensor.type != kBool && !answers_false(is_neg, object)) return false;
-  if (tensor.type.code == dlpack::kComplex && !answers_false(is_conj, object)) return false;
   view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
   view.type = tensor.type;
   view.shape.ndim = tensor.ndim;
@@ -34,6 +32,9 @@ bool borrow_tensor(PyObject* object, View& view) {
     view.shape.sizes[d] = tensor.shape[d];
     view.strides[d] = tensor.strides[d] * tensor.type.bytes();
   }
+  // torch negates and conjugates lazily, with a flag that DLPack does not carry.
+  if (tensor.type != kBool && !answers_false(is_neg, object)) return false;
+  if (tensor.type.code == dlpack::kComplex && !answers_false(is_conj, object)) return false;
   return tensor.data != nullptr || view.shape.count() == 0;
 }
 
@@ -194,11 +195,7 @@ Slots::Slots(nb::handle array, int64_t limit, bool skipped) {
 void find_array_types() {
   nb::object tensor = nb::module_::import_("torch").attr("Tensor");
   nb::object numpy = nb::module_::import_("numpy");
-  nb::object capsule = tensor.attr("__dlpack_c_exchange_api__");
-  exchange = static_cast<dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (!exchange) throw nb::python_error();
-  if (exchange->version.major != dlpack::kMajorVersion || !exchange->borrow)
-    throw nb::import_error("this torch speaks a DLPack version that Relive does not know");
+  exchange = find_exchange();
   is_neg = keep(tensor.attr("is_neg"));
   is_conj = keep(tensor.attr("is_conj"));
   tensor_type = reinterpret_cast<PyTypeObject*>(keep(tensor));

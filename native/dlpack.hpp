@@ -44,6 +44,12 @@ struct Managed {
   Tensor tensor;
 };
 
+struct Unversioned {
+  Tensor tensor;
+  void* context;
+  void (*deleter)(Unversioned*);
+};
+
 // The table behind `torch.Tensor.__dlpack_c_exchange_api__`. Its functions return 0 on success,
 // and otherwise leave a Python error set.
 struct Exchange {
