@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-bench
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*)
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/* third_party/*/*.h third_party/*/*/*)
 
 .PHONY: setup demo test lint bench parity sanitize soak packages
 
@@ -31,6 +31,7 @@ sanitize: setup
 	$(PYTHON) -m venv --clear --without-pip $(SANITIZED)
 	$(VENV)/bin/python -m pip install --quiet --no-deps --target $(SANITIZED)/package . \
 		--config-settings=install.strip=false \
+		--config-settings=cmake.define.CMAKE_C_FLAGS='-g -fsanitize=address' \
 		--config-settings=cmake.define.CMAKE_CXX_FLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	PYTHONPATH=$(abspath $(SANITIZED)/package):$(abspath $(wildcard $(VENV)/lib/*/site-packages)) \
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \

@@ -10,7 +10,7 @@
 namespace relive {
 namespace {
 
-const dlpack::Exchange* exchange;
+const DLPackExchangeAPI* exchange;
 PyTypeObject *tensor_type, *ndarray_type, *numpy_scalar_type;
 PyObject *is_neg, *is_conj;
 
@@ -22,29 +22,29 @@ bool answers_false(PyObject* method, PyObject* tensor) {
 }
 
 bool borrow_tensor(PyObject* object, View& view) {
-  dlpack::Tensor tensor;
-  if (exchange->borrow(object, &tensor) != 0) return false;
-  if (tensor.device_type != dlpack::kCpu || tensor.ndim > kMaxDims) return false;
+  DLTensor tensor;
+  if (exchange->dltensor_from_py_object_no_sync(object, &tensor) != 0) return false;
+  if (tensor.device.device_type != kDLCPU || tensor.ndim > kMaxDims) return false;
   view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
-  view.type = tensor.type;
+  view.type = {tensor.dtype};
   view.shape.ndim = tensor.ndim;
   for (int d = 0; d < tensor.ndim; ++d) {
     view.shape.sizes[d] = tensor.shape[d];
-    view.strides[d] = tensor.strides[d] * tensor.type.bytes();
+    view.strides[d] = tensor.strides[d] * view.type.bytes();
   }
   // torch negates and conjugates lazily, with a flag that DLPack does not carry.
-  if (tensor.type != kBool && !answers_false(is_neg, object)) return false;
-  if (tensor.type.code == dlpack::kComplex && !answers_false(is_conj, object)) return false;
+  if (view.type != kBool && !answers_false(is_neg, object)) return false;
+  if (view.type.code == kDLComplex && !answers_false(is_conj, object)) return false;
   return tensor.data != nullptr || view.shape.count() == 0;
 }
 
 bool parse_format(const char* format, uint8_t& code) {
   if (format[0] == '\0' || format[1] != '\0') return false;  // another byte order, or a record
   switch (format[0]) {
-    case 'e': case 'f': case 'd': code = dlpack::kFloat; return true;
-    case 'b': case 'h': case 'i': case 'l': case 'q': code = dlpack::kInt; return true;
-    case 'B': case 'H': case 'I': case 'L': case 'Q': code = dlpack::kUInt; return true;
-    case '?': code = dlpack::kBool; return true;
+    case 'e': case 'f': case 'd': code = kDLFloat; return true;
+    case 'b': case 'h': case 'i': case 'l': case 'q': code = kDLInt; return true;
+    case 'B': case 'H': case 'I': case 'L': case 'Q': code = kDLUInt; return true;
+    case '?': code = kDLBool; return true;
     default: return false;
   }
 }
@@ -67,7 +67,7 @@ bool borrow_numpy(PyObject* object, View& view) {
 
 // An output tensor's header; its values follow in the same allocation.
 struct Block {
-  dlpack::Managed managed;
+  DLManagedTensorVersioned managed;
   size_t bytes;
   int64_t sizes[kMaxDims], strides[kMaxDims];
 };
@@ -97,7 +97,7 @@ bool recycle(Block* block) {
   return false;
 }
 
-void release(dlpack::Managed* managed) {
+void release(DLManagedTensorVersioned* managed) {
   Block* block = reinterpret_cast<Block*>(managed);
   if (block->bytes < kRecycledFrom || block->bytes > kRecycledTotal) return std::free(block);
   if (recycle(block)) return;
@@ -171,10 +171,10 @@ Output new_tensor(Type type, const Shape& shape) {
   }
   char* data = reinterpret_cast<char*>(block + 1);
   data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
-  block->managed = {{dlpack::kMajorVersion, 0}, nullptr, release, 0,
-                    {data, dlpack::kCpu, 0, shape.ndim, type, block->sizes, block->strides, 0}};
+  block->managed = {{DLPACK_MAJOR_VERSION, 0}, nullptr, release, 0,
+                    {data, {kDLCPU, 0}, shape.ndim, type, block->sizes, block->strides, 0}};
   void* tensor;
-  if (exchange->import_managed(&block->managed, &tensor) != 0) throw nb::python_error();
+  if (exchange->managed_tensor_to_py_object_no_sync(&block->managed, &tensor) != 0) throw nb::python_error();
   return {nb::steal(static_cast<PyObject*>(tensor)), data};
 }
 

@@ -1,6 +1,7 @@
 // Borrowing the memory of torch tensors and NumPy arrays, and creating output tensors.
 #pragma once
 
+#include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <unistd.h>
@@ -9,16 +10,19 @@
 #include <string>
 #include <vector>
 
-#include "dlpack.hpp"
-
 namespace relive {
 
 namespace nb = nanobind;
-using dlpack::Type;
+
+struct Type : DLDataType {
+  int64_t bytes() const { return bits * lanes / 8; }
+  bool operator==(Type other) const { return code == other.code && bits == other.bits && lanes == other.lanes; }
+  bool operator!=(Type other) const { return !(*this == other); }
+};
 
 constexpr int kMaxDims = 24;
-constexpr Type kInt64{dlpack::kInt, 64, 1}, kBool{dlpack::kBool, 8, 1};
-constexpr Type kFloat32{dlpack::kFloat, 32, 1}, kFloat64{dlpack::kFloat, 64, 1};
+constexpr Type kInt64{kDLInt, 64, 1}, kBool{kDLBool, 8, 1};
+constexpr Type kFloat32{kDLFloat, 32, 1}, kFloat64{kDLFloat, 64, 1};
 
 // A flat arena array. Slow to convert, so objects bind these once and keep them.
 template <class T>

@@ -20,7 +20,7 @@ struct Entry {
       throw std::runtime_error("a stored tensor is no longer a dense CPU tensor");
     base = view.data, stride = view.strides[0], item = view.type.bytes();
     bytes = capacity ? view.shape.count() / capacity * item : 0;
-    has_sign = view.type.code == dlpack::kFloat || view.type.code == dlpack::kBfloat;
+    has_sign = view.type.code == kDLFloat || view.type.code == kDLBfloat;
   }
 
   int64_t agents() const { return bytes / item; }

@@ -18,24 +18,24 @@ Dtype dtypes[] = {  // searched in order, so the common ones come first
     {"float32", kFloat32},
     {"int64", kInt64},
     {"bool", kBool},
-    {"uint8", {dlpack::kUInt, 8, 1}},
+    {"uint8", {kDLUInt, 8, 1}},
     {"float64", kFloat64},
-    {"float16", {dlpack::kFloat, 16, 1}},
-    {"bfloat16", {dlpack::kBfloat, 16, 1}},
-    {"int32", {dlpack::kInt, 32, 1}},
-    {"int16", {dlpack::kInt, 16, 1}},
-    {"int8", {dlpack::kInt, 8, 1}},
-    {"uint16", {dlpack::kUInt, 16, 1}},
-    {"uint32", {dlpack::kUInt, 32, 1}},
-    {"uint64", {dlpack::kUInt, 64, 1}},
-    {"complex32", {dlpack::kComplex, 32, 1}},
-    {"complex64", {dlpack::kComplex, 64, 1}},
-    {"complex128", {dlpack::kComplex, 128, 1}},
-    {"float8_e4m3fn", {10, 8, 1}},
-    {"float8_e4m3fnuz", {11, 8, 1}},
-    {"float8_e5m2", {12, 8, 1}},
-    {"float8_e5m2fnuz", {13, 8, 1}},
-    {"float8_e8m0fnu", {14, 8, 1}},
+    {"float16", {kDLFloat, 16, 1}},
+    {"bfloat16", {kDLBfloat, 16, 1}},
+    {"int32", {kDLInt, 32, 1}},
+    {"int16", {kDLInt, 16, 1}},
+    {"int8", {kDLInt, 8, 1}},
+    {"uint16", {kDLUInt, 16, 1}},
+    {"uint32", {kDLUInt, 32, 1}},
+    {"uint64", {kDLUInt, 64, 1}},
+    {"complex32", {kDLComplex, 32, 1}},
+    {"complex64", {kDLComplex, 64, 1}},
+    {"complex128", {kDLComplex, 128, 1}},
+    {"float8_e4m3fn", {kDLFloat8_e4m3fn, 8, 1}},
+    {"float8_e4m3fnuz", {kDLFloat8_e4m3fnuz, 8, 1}},
+    {"float8_e5m2", {kDLFloat8_e5m2, 8, 1}},
+    {"float8_e5m2fnuz", {kDLFloat8_e5m2fnuz, 8, 1}},
+    {"float8_e8m0fnu", {kDLFloat8_e8m0fnu, 8, 1}},
 };
 
 nb::handle get_dtype, get_is_cpu, get_shape, get_strides, get_data;
@@ -59,7 +59,7 @@ bool read_numbers(const nb::object& tuple, int32_t count, int64_t* numbers) {
 
 // By attributes, since `to_dlpack` is slower, refuses float8, and dispatches an operator.
 // Tensors without plain memory (sparse, nested, wrapped by vmap) raise at their shape or address.
-bool describe(PyObject* object, dlpack::Tensor& tensor) {
+bool describe(PyObject* object, DLTensor& tensor) {
   static int64_t sizes[kMaxDims], strides[kMaxDims];
   if (!property(get_is_cpu, object).is(nb::handle(Py_True))) return false;
   nb::object dtype = property(get_dtype, object);
@@ -73,13 +73,13 @@ bool describe(PyObject* object, dlpack::Tensor& tensor) {
   if (ndim > kMaxDims) return false;
   // Making a tuple may start a collection and so switch threads. Fill the statics only after it.
   if (ndim > 0 && !read_numbers(call(get_strides, object), ndim, strides)) return false;
-  tensor = {PyLong_AsVoidPtr(address.ptr()), dlpack::kCpu, 0, ndim, found->type, sizes, strides, 0};
+  tensor = {PyLong_AsVoidPtr(address.ptr()), {kDLCPU, 0}, ndim, found->type, sizes, strides, 0};
   return read_numbers(shape, ndim, sizes);
 }
 
 // The caller discards our errors. So no torch function mode may run, as a signal handler could
 // raise in its Python code.
-int borrow_by_attributes(void* object, dlpack::Tensor* tensor) {
+int borrow_by_attributes(void* object, DLTensor* tensor) {
   PyObject* given = static_cast<PyObject*>(object);
   if (is_in_function_mode().is(nb::handle(Py_False))) return describe(given, *tensor) ? 0 : -1;
   nb::object guard = without_function_modes(), leave = guard.attr("__exit__");
@@ -91,15 +91,15 @@ int borrow_by_attributes(void* object, dlpack::Tensor* tensor) {
 }
 
 // Old torch reads only unversioned capsules, and no float8 from them.
-int import_by_capsule(dlpack::Managed* managed, void** object) {
-  auto* unversioned = new dlpack::Unversioned{managed->tensor, managed, [](dlpack::Unversioned* self) {
-    auto* owner = static_cast<dlpack::Managed*>(self->context);
+int import_by_capsule(DLManagedTensorVersioned* managed, void** object) {
+  auto* unversioned = new DLManagedTensor{managed->dl_tensor, managed, [](DLManagedTensor* self) {
+    auto* owner = static_cast<DLManagedTensorVersioned*>(self->manager_ctx);
     delete self;
     owner->deleter(owner);
   }};
-  Type type = managed->tensor.type;
-  bool as_bytes = type.code > dlpack::kBool;
-  if (as_bytes) unversioned->tensor.type = {dlpack::kUInt, 8, 1};
+  Type type{managed->dl_tensor.dtype};
+  bool as_bytes = type.code > kDLBool;
+  if (as_bytes) unversioned->dl_tensor.dtype = {kDLUInt, 8, 1};
   nb::object capsule = nb::steal(PyCapsule_New(unversioned, "dltensor", nullptr));
   nb::object tensor = capsule ? call(from_dlpack, capsule.ptr()) : nb::object();
   if (!tensor) return -1;
@@ -112,12 +112,12 @@ int import_by_capsule(dlpack::Managed* managed, void** object) {
 
 }  // namespace
 
-const dlpack::Exchange* find_exchange() {
+const DLPackExchangeAPI* find_exchange() {
   nb::object torch = nb::module_::import_("torch"), tensor = torch.attr("Tensor");
   nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) {
-    auto* table = static_cast<dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-    if (table->version.major == dlpack::kMajorVersion && table->borrow) return table;
+    auto* table = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (table->header.version.major == DLPACK_MAJOR_VERSION && table->dltensor_from_py_object_no_sync) return table;
   }
   auto keep = [](nb::object object) { return object.release(); };
   for (Dtype& dtype : dtypes)
@@ -132,9 +132,9 @@ const dlpack::Exchange* find_exchange() {
   from_dlpack = keep(core.attr("_from_dlpack"));
   is_in_function_mode = keep(core.attr("_is_torch_function_mode_enabled"));
   without_function_modes = keep(core.attr("DisableTorchFunction"));
-  static dlpack::Exchange stand_in{};
-  stand_in.borrow = borrow_by_attributes;
-  stand_in.import_managed = import_by_capsule;
+  static DLPackExchangeAPI stand_in{};
+  stand_in.dltensor_from_py_object_no_sync = borrow_by_attributes;
+  stand_in.managed_tensor_to_py_object_no_sync = import_by_capsule;
   return &stand_in;
 }
 

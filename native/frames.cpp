@@ -1,6 +1,7 @@
 // Frames of one size, each kept once: finding those that are stored, storing the rest, decoding.
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#define XXH_INLINE_ALL
+#include <xxhash/xxhash.h>
 
 #include <atomic>
 #include <thread>
@@ -18,20 +19,8 @@ namespace {
 constexpr int64_t kBytesPerThread = 2 << 20;  // less is decoded before a thread has started
 constexpr size_t kDictionaryHead = 8;         // zeros, so that no frame passes for zstd's own format
 
-// Only a hint, since bytes are always compared. Four independent lanes keep the multiplier busy.
-uint64_t fingerprint(const char* data, int64_t bytes) {
-  constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
-  uint64_t lanes[4] = {1, 2, 3, 4}, result = 0;
-  auto mix = [](uint64_t state, uint64_t word) { return state = (state ^ word) * kOdd, state ^ state >> 32; };
-  int64_t at = 0;
-  for (uint64_t words[4]; at + 32 <= bytes; at += 32) {
-    std::memcpy(words, data + at, 32);
-    for (int k = 0; k < 4; ++k) lanes[k] = mix(lanes[k], words[k]);
-  }
-  for (; at < bytes; ++at) result = mix(result, uint8_t(data[at]));
-  for (uint64_t lane : lanes) result = mix(result, lane);
-  return result;
-}
+// Only a hint, since bytes are always compared. So a file may hold those of another hash.
+uint64_t fingerprint(const char* data, int64_t bytes) { return XXH3_64bits(data, bytes); }
 
 // `copying`, for work that may throw.
 template <class Work>
@@ -66,9 +55,9 @@ class Frames {
  public:
   // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first.
   // `dictionary` has room for the first frame, and then a flag that it is there.
-  Frames(const Heap& heap, int64_t frame_bytes, Array<uint64_t> recent, Array<uint8_t> dictionary, const Zstd* zstd,
+  Frames(const Heap& heap, int64_t frame_bytes, Array<uint64_t> recent, Array<uint8_t> dictionary, bool compresses,
          bool on_disk)
-      : heap_(heap), pager_(on_disk), bytes_(frame_bytes), recent_(recent), dictionary_(dictionary), zstd_(zstd) {
+      : heap_(heap), pager_(on_disk), bytes_(frame_bytes), recent_(recent), dictionary_(dictionary), compresses_(compresses) {
     if (bytes_ < 1 || bytes_ >> Reference::kLengthBits || recent.size() < 4 || recent.size() % 4 ||
         int64_t(dictionary.size()) != dictionary_bytes(bytes_))
       throw std::invalid_argument("the frames' arrays have the wrong size");
@@ -88,7 +77,7 @@ class Frames {
         sources.push_back(view.data + at);
     }
     auto first = std::find_if_not(sources.begin(), sources.end(), [&](const char* s) { return is_zero(s); });
-    if (zstd_ && first != sources.end()) digest(*first);
+    if (compresses_ && first != sources.end()) digest(*first);
     working(sources.size() * bytes_, [&] {
       std::unordered_multimap<uint64_t, int64_t> met;
       std::vector<char> scratch(bytes_);
@@ -151,7 +140,7 @@ class Frames {
       for (int64_t i = 0, count = view.shape.count(); i < count; ++i)
         tasks.push_back({reinterpret_cast<const Reference*>(view.data)[i], output.data + i / stack * stack_bytes + i % stack * run});
     }
-    if (zstd_) digest(nullptr);
+    if (compresses_) digest(nullptr);
     int64_t bytes = tasks.size() * bytes_;
     std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) { return a.frame.bits < b.frame.bits; });
     auto request = [&](PageRequests&& pages) {
@@ -189,8 +178,8 @@ class Frames {
       std::atomic_thread_fence(std::memory_order_release);
       present = 1;
     }
-    if (present && !reading_) reading_ = zstd_->decompressor_digest(dictionary, kDictionaryHead + bytes_);
-    if (first && !writing_) writing_ = zstd_->compressor_digest(dictionary, kDictionaryHead + bytes_);
+    if (present && !reading_) reading_ = codec::own(ZSTD_createDDict(dictionary, kDictionaryHead + bytes_));
+    if (first && !writing_) writing_ = codec::own(ZSTD_createCDict(dictionary, kDictionaryHead + bytes_, codec::kLevel));
   }
 
   int64_t number_of(const char* source, Encoded& encoded, std::unordered_multimap<uint64_t, int64_t>& met, char* scratch) const {
@@ -204,9 +193,8 @@ class Frames {
       const char* bytes = bytes_of(candidate, scratch);
       if (bytes && !std::memcmp(bytes, source, bytes_)) frame.stored = candidate;
     }
-    if (!frame.stored.bits && zstd_) {
-      thread_local Zstd::Handle context = zstd_->compressor();
-      size_t length = zstd_->compress(context.get(), scratch, bytes_ - 1, source, bytes_, writing_.get());
+    if (!frame.stored.bits && compresses_) {
+      size_t length = codec::compress(scratch, bytes_ - 1, source, bytes_, writing_.get());
       if (length < size_t(bytes_)) encoded.compressed.insert(encoded.compressed.end(), scratch, scratch + (frame.length = length));
     }
     encoded.new_bytes += frame.stored.bits ? 0 : frame.length;
@@ -220,8 +208,7 @@ class Frames {
     const char* stored = heap_.find(frame);
     if (!stored || frame.length() == bytes_) return stored;
     if (!reading_) return nullptr;
-    thread_local Zstd::Handle context = zstd_->decompressor();
-    return zstd_->decompress(context.get(), room, bytes_, stored, frame.length(), reading_.get()) == size_t(bytes_) ? room : nullptr;
+    return codec::decompress(room, bytes_, stored, frame.length(), reading_.get()) == size_t(bytes_) ? room : nullptr;
   }
 
   bool decode_all(const std::vector<Task>& tasks, int64_t run, int64_t stack, int64_t threads) const {
@@ -273,19 +260,18 @@ class Frames {
   int64_t bytes_;
   Array<uint64_t> recent_;
   Array<uint8_t> dictionary_;
-  const Zstd* zstd_;
-  Zstd::Handle reading_{nullptr, nullptr}, writing_{nullptr, nullptr};
+  bool compresses_;
+  codec::Owned<ZSTD_DDict> reading_;
+  codec::Owned<ZSTD_CDict> writing_;
 };
 
 }  // namespace
 
 void bind_frames(nb::module_& module) {
-  nb::class_<Zstd>(module, "Zstd").def(nb::init<const std::string&>());
   nb::class_<Heap>(module, "Heap").def(nb::init<Array<int64_t>, Array<uint32_t>, std::vector<Array<uint8_t>>, int64_t>());
   nb::class_<Encoded>(module, "Encoded").def_ro("new_bytes", &Encoded::new_bytes);
   nb::class_<Frames>(module, "Frames")
-      .def(nb::init<const Heap&, int64_t, Array<uint64_t>, Array<uint8_t>, const Zstd*, bool>(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::keep_alive<1, 6>())
+      .def(nb::init<const Heap&, int64_t, Array<uint64_t>, Array<uint8_t>, bool, bool>())
       .def_static("dictionary_bytes", &Frames::dictionary_bytes)
       .def("encode", &Frames::encode)
       .def("store", &Frames::store)

@@ -181,9 +181,6 @@ def discount(
     rewards: _Dense, slots: _Dense, real: _Dense, n: int, gamma: float, /
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]: ...
 
-class Zstd:
-    def __init__(self, library: str, /) -> None: ...
-
 class Heap:
     def __init__(
         self,
@@ -204,7 +201,7 @@ class Frames:
         frame_bytes: int,
         recent: NDArray[np.uint64],
         dictionary: NDArray[np.uint8],
-        zstd: Zstd | None,
+        compresses: bool,
         on_disk: bool,
         /,
     ) -> None: ...

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes.util
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,21 +22,6 @@ _END = 0  # of the heap's words: the lines that were ever used
 _COMPRESSED_LINE = 256
 _RECENT_FRAMES = 1 << 14  # a new frame is looked for among this many
 _SMALLEST_CHUNK, _GROWTH = 1 << 20, 4  # a new chunk adds a quarter
-
-
-@functools.cache
-def load_zstd() -> _native.Zstd:
-    try:
-        return _native.Zstd("libzstd.so.1")
-    except RuntimeError as error:
-        if "zstd" not in str(error):  # the loader names the library; a signal handler does not
-            raise
-        if (found := ctypes.util.find_library("zstd")) is None:
-            raise OSError(
-                f"codec='zstd' needs the zstd library, such as Debian's libzstd1 ({error}); "
-                "codec=None does not"
-            ) from None
-        return _native.Zstd(found)
 
 
 @dataclass(frozen=True)
@@ -89,9 +72,8 @@ class FramePool:
             "dictionary", np.uint8, _native.Frames.dictionary_bytes(frame_bytes)
         )
         heap = _native.Heap(self._words, self._counts, self._chunks, self.line)
-        codec = load_zstd() if compressed else None
         self.frames = _native.Frames(
-            heap, frame_bytes, self._recent, self._dictionary, codec, arena.memory.on_disk
+            heap, frame_bytes, self._recent, self._dictionary, compressed, arena.memory.on_disk
         )
         self._model = torch.empty((), dtype=stacks.field.dtype, device="cpu").expand(stacks.shape)
         after = stacks.shape if stacks.dim is None else stacks.shape[stacks.dim :][1:]

@@ -15,7 +15,7 @@ from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
 from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns
-from relive.engine.frame_pool import Stacks, load_zstd
+from relive.engine.frame_pool import Stacks
 from relive.engine.schema import from_json
 from relive.engine.structure import leaves
 from relive.inspection.source import Source, one_frame
@@ -141,9 +141,8 @@ def _frame_decoder(
                 stored[:] = part.numpy().ravel()[offset % line :][:length]
             offset -= lines * line
         own = _native.Heap(np.zeros(4, np.int64), np.zeros(length, np.uint32), [stored], 1)
-        zstd = load_zstd() if codec else None
         frames = _native.Frames(
-            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), zstd, False
+            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), bool(codec), False
         )
         return one_frame(frames, stacks, length)
 

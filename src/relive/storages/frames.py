@@ -11,7 +11,6 @@ from torch import Tensor
 
 from relive.checkpoint.hooks import NO_HOOKS_MESSAGE, Hook
 from relive.engine.frame_columns import FrameColumns
-from relive.engine.frame_pool import load_zstd
 from relive.engine.structure import NestedKey, Path, as_path
 from relive.parts import whole_number
 from relive.recipes import recipe_of
@@ -63,8 +62,6 @@ class FrameStorage(LazyTensorStorage):
             )
         if codec not in ("zstd", None):
             raise ValueError(f"codec must be 'zstd' or None; got {codec!r}")
-        if codec is not None:
-            load_zstd()
         options = {
             "keys": [list(key) for key in keys],
             "stack_dim": None if stack_dim is None else operator.index(stack_dim),
