@@ -1,0 +1,78 @@
+"""Differences that do not fail the run, each with its reason.
+
+A pattern is a regex for the line that reports a difference:
+"topic: program [options and code] path: what TorchRL gives | what Relive gives".
+"""
+
+# TorchRL is wrong or unsafe there, or Relive gives a key more.
+INTENDED = {
+    "an extra key, so that late priority updates skip overwritten records": (
+        r"/(index|anchor)_generation: absent \|"
+    ),
+    "an extra key: a TensorDict buffer's reads have `index` whatever the writer": (
+        r"(writer=RoundRobinWriter|max value).*/index: absent \|"
+    ),
+    "an extra key: padded slices have their mask even if none is short": (
+        r"slices: layouts.*pad_output.*collector.*: absent \|"
+    ),
+    "TorchRL's cursor is the writer's, so it skips free slots or overwrites new records": (
+        r"rb\.set_(storage|writer)\(.*\] /[123]: "
+        r"|ReplayBuffer\(storage=rb\.storage\)\.extend.*\] /\d: "
+    ),
+    "TorchRL counts a negative index from the capacity, and so writes where no record is": (
+        r"assignment \[storage=LazyTensorStorage.*index=(negative|tail).*\] after/0"
+        r"|storage=Lazy(Tensor|Memmap).*contains\(-1\)\] : True \| False"
+    ),
+    "TorchRL silently drops an assignment to a key of a part-full storage": (
+        r'storage=LazyTensorStorage, .*rb\["(x|n", "y|episode)"\] = .* \| (torch|\[)'
+    ),
+    "TorchRL takes a write past its records, then hides it or samples unwritten slots": (
+        r"storage=Lazy(Tensor|Memmap)Storage, (rb\[6\] =|s\.set\([45], td).*raises IndexError"
+    ),
+    "TorchRL leaves a former record's values under a key that a write lacks": r"lacks key 'more'",
+    "TorchRL replaces lazily stacked records by ones that lack keys": (
+        r'LazyStackStorage, rb\[:2\] = .*select\("x"\).*: absent \|'
+    ),
+    "a view of one record would change under the caller when the ring wraps": (
+        r'storage=Lazy(Tensor|Memmap)Storage, rb\[1\]\["x"\]\.zero_\(\).*\] : torch.* \| torch'
+    ),
+    "TorchRL's emptied buffer owes samples for records that it no longer has": (
+        r"rate limits: budget.*rb\.empty.*\] : \[.* \| \[|rb\.empty\(\); rb\.stats\(\)\] /sample"
+    ),
+    "TorchRL loses a record's type or text when it saves or compresses it": (
+        r"(saving: |CompressedListStorage).*: (TensorDict\S* on None \| (Record|mapping|non-tensor)"
+        r"|list of \d \| tuple|non-tensor .* \| list)"
+    ),
+    "TorchRL's load_state_dict forgets the storage's device": (
+        r"saving: .*LazyTensorStorage.*route=(state_dict|torch.save).* on None \| \S+ on cpu"
+    ),
+    "TorchRL gives a compressed record's nested entries another device than the record": (
+        r"CompressedListStorage.*/n: TensorDict\S* on cpu \| TensorDict\S* on None"
+    ),
+    "TorchRL counts the rows of a given storage, and the records of a lazy one": (
+        r"TensorStorage\(.*ndim=2.*\] /[01]: 3 \| 6"
+    ),
+    "TorchRL broadcasts end flags that have no trailing dimension into a square": (
+        r"slices: .*: torch\.bool\[3, 3\].* \| torch\.bool\[3\]"
+    ),
+    "TorchRL's padding of lazily stacked records masks out the last real step": (
+        r"LazyStackStorage, go\(SliceSampler.*pad_output.*/(truncated|mask): torch.* \| torch"
+    ),
+    "TorchRL's staleness sampler ignores the buffer's generator": (
+        r"the draws go on \[sampler=staleness.*same draws: False \| True"
+    ),
+    "TorchRL says that it can sample, and then raises": (
+        r"consumer_version = 9; rb\.can_sample\(1\)\] : True \| False"
+    ),
+    "TorchRL fails on bad input by accident": (
+        r"misuse.* raises (AttributeError\('\w+' object|TypeError\('NoneType').* \| raises"
+    ),
+}
+
+# These count against the agreement.
+KNOWN_GAPS = {
+    "an ensemble lacks much of a buffer's interface": (
+        r"^ensembles: members|^surface: methods and keywords \[name=\w+Ensemble\]"
+    ),
+    "tensor storages hold no text": r"raises \w+\(key '(text|query)' must be a tensor",
+}
