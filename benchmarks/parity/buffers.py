@@ -73,6 +73,7 @@ Lines("buffers: methods", cls=[PLAIN[0], *KEYED], storage=STORAGES[1:3]).add("""
     rb.start() is rb, rb.is_alive, rb.client() is rb, rb.service_backend, rb.synchronize()
     rb.shutdown(), rb.is_alive
     data = td(2); rb.extend(data); rb.add(data[0]); data
+    rb.extend(rb.sample()); set(rb[0].keys())
     0 in rb.storage, 7 in rb.storage, rb.dim_extend, rb.initialized, bool(rb)
 """)
 
@@ -87,6 +88,11 @@ Lines("buffers: construction").add("""
     rb = ReplayBuffer(); rb.extend([(torch.ones(2), 1, True)] * 2); rb.sample(2)
     rb = ReplayBuffer(); rb.extend(range(3)), rb[1]
     rb = ReplayBuffer(); rb.extend([torch.ones(1), torch.ones(2)]); rb[1], rb.storage[:]
+    type(make(lib, OrderedDict(a=torch.ones(2)), PLAIN[0])[0]).__name__
+    make(lib, Node(torch.ones(2)), PLAIN[0]).sample(1).x
+    make(lib, [episodes(2), episodes(3)], PLAIN[0], "ListStorage", sampler="in order").sample(2)
+    s = sampler_of(lib, "slices"); a, b = (make(lib, episodes(2), sampler=s) for _ in "ab")
+        a.sample(2), b.sample(2)
     make(lib, td(1), PLAIN[0], collate_fn=lambda x: x["x"]).sample(2)
     make(lib, td(1), storage="ListStorage", collate_fn=torch.stack).sample(2)
     make(lib, td(1), prefetch=True, batch_size=2).sample()
@@ -268,6 +274,8 @@ Lines("transforms: TorchRL's", cls=[PLAIN[0], KEYED[0]]).add("""
     go(lambda data: data.set("x", data["x"] + 1), storage="ListStorage").sample(4)["x"]
     go(lambda data: data.set("had index", tensor(["index" in data] * 4))).sample(4)["had index"]
     rb = go(t := T.ExcludeTransform("x")); rb.transform[0] is t, isinstance(rb.transform, T.Compose)
+    rb = go(T.Compose(T.SelectTransform("x"), T.SelectTransform("x"))); len(rb.transform)
+    rb = go(T.ExcludeTransform("x")); rb.transform[0] = T.SelectTransform("x"); rb[0]
     rb = go(None); rb.transform.append(T.ExcludeTransform("x")); rb.sample(2)
     rb = go(None); rb.append_transform(T.ObservationNorm(1.0, 2.0, in_keys=obs), invert=True)
         rb.extend(episodes(2)); rb[:]

@@ -6,7 +6,8 @@ import copy
 import pickle
 import tempfile
 import threading  # noqa: F401 (the imports that look unused are for the programs that are text)
-from collections import namedtuple
+from collections import OrderedDict, namedtuple  # noqa: F401
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace  # noqa: F401
 
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from tensordict import TensorDict, lazy_stack, tensorclass
 from torch import arange, tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import register_pytree_node, tree_map
 from torch.utils.data import DataLoader  # noqa: F401
 from torchrl.envs import transforms as T  # noqa: F401
 
@@ -32,6 +33,14 @@ Pair = namedtuple("Pair", "x y")
 class Record:
     x: torch.Tensor
     y: torch.Tensor
+
+
+@dataclass
+class Node:
+    x: torch.Tensor
+
+
+register_pytree_node(Node, lambda node: ([node.x], None), lambda leaves, _: Node(*leaves))
 
 
 def td(start: int, stop: int | None = None, **more) -> TensorDict:

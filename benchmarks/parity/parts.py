@@ -15,6 +15,7 @@ from .fixtures import (
     make,
     record,
     td,
+    weights,
 )
 from .observing import distinct, outline, shares
 from .registry import Lines, program
@@ -199,6 +200,19 @@ def parts_of_ones_own(lib, cls):
     rb = getattr(lib, cls)(storage=Counting(5), sampler=sampler())
     rb.extend(td(5))
     yield "storage", rb.sample(2)
+
+
+@program("priorities", route=["update_priority", "update_tensordict_priority"])
+def an_overridden_update(lib, route):
+    class Clipping(lib.TensorDictPrioritizedReplayBuffer):
+        def update_priority(self, index, priority):
+            super().update_priority(index, priority.clamp(max=2))
+
+    rb = Clipping(alpha=1, beta=1, storage=lib.LazyTensorStorage(4))
+    rb.extend(td(4))
+    data = rb[:].set("td_error", torch.arange(1.0, 5))
+    getattr(rb, route)(*([data] if "tensordict" in route else [data["index"], data["td_error"]]))
+    yield "weights", weights(rb)
 
 
 @program("priorities", alpha=[0, 0.5, 1], beta=[0, 0.4], eps=[1e-8, 0.5], within=[False, True])

@@ -94,5 +94,6 @@ Lines("stats and repr: repr", storage=STORAGES[1:3], sampler=SAMPLERS).add("""
     ---
     [type(part).__name__ in repr(rb) for part in (rb, rb.storage, rb.sampler, rb.writer)]
     "batch_size=2" in repr(rb)
+    "observation" in repr(rb.storage), "cursor=4" in repr(rb.writer)
     [repr(part).startswith(type(part).__name__) for part in (rb.storage, rb.sampler, rb.writer)]
 """)
