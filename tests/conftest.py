@@ -1,8 +1,11 @@
 import multiprocessing
+import re
 import signal
+from importlib.util import find_spec
 
 import pytest
 import torch
+import torch.utils.backend_registration
 from hypothesis import HealthCheck, settings
 
 import relive
@@ -18,6 +21,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+OPTIONAL = ("ale_py", "cv2", "minari", "ray", "stable_baselines3", "tensorboard", "torchrl")
+MISSING = {name for name in OPTIONAL if find_spec(name) is None}
+# The simulated accelerator is a backend written in Python, which older torch cannot have.
+HAS_PYTHON_BACKENDS = hasattr(torch.utils.backend_registration, "_DummyBackendModule")
+collect_ignore = [] if HAS_PYTHON_BACKENDS else ["accelerators"]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A test file that itself imports an optional package is skipped where that is missing."""
+    report = yield
+    if report.failed and collector.path.is_file():
+        imports = re.findall(r"^(?:import|from) (\w+)", collector.path.read_text(), re.M)
+        if needed := MISSING.intersection(imports):
+            report.outcome = "skipped"
+            report.longrepr = (str(collector.path), 1, f"needs {', '.join(sorted(needed))}")
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +58,7 @@ def tensor_storage(request):
 
 @pytest.fixture(scope="session")
 def cluster():
+    pytest.importorskip("ray")
     from ray_cluster import start_cluster
 
     yield from start_cluster()

@@ -22,6 +22,11 @@ SOURCE = os.path.dirname(relive.__file__)
 TRIALS = os.environ.get("RELIVE_SWEEP")
 KINDS = (TimeoutError, KeyboardInterrupt)  # an Exception that is also an OSError, and a bare one
 
+# Instructions, as Python 3.11 and later have them and then as 3.10 does.
+_IDLE = ("SWAP", "NOP", "ROT_TWO", "POP_BLOCK")
+_LEAVING = (["None"] * 3, ["None", "DUP_TOP", "DUP_TOP"])
+_UNCHECKED = ("NOP", "PUSH_EXC_INFO", "SETUP_FINALLY", "WITH_EXCEPT_START")
+
 
 @functools.cache
 def _without_handlers(code):
@@ -29,9 +34,9 @@ def _without_handlers(code):
     instructions = list(dis.get_instructions(code))
     offsets = set()
     for at, first in enumerate(instructions):
-        ahead = [each for each in instructions[at : at + 6] if each.opname not in ("SWAP", "NOP")]
-        leaves = [each.argrepr for each in ahead[:3]] == ["None"] * 3
-        if leaves or first.opname in ("NOP", "PUSH_EXC_INFO"):
+        ahead = [each for each in instructions[at : at + 6] if each.opname not in _IDLE]
+        leaves = [each.argrepr or each.opname for each in ahead[:3]] in _LEAVING
+        if leaves or first.opname in _UNCHECKED:
             offsets.add(first.offset)
     return offsets
 

@@ -5,8 +5,27 @@ Nothing here imports a library until it is asked about.
 
 from __future__ import annotations
 
+import copy
+import ctypes
+import enum
+import fcntl
+import functools
+import os
 import sys
-from types import CodeType
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+
+def _major_and_minor(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
+
 
 # Python
 
@@ -31,3 +50,291 @@ else:
 
     def qualified_name(code: CodeType) -> str:
         return code.co_name
+
+
+# A Python that was built against an old C library, as conda's are, lacks newer calls and constants.
+F_OFD_GETLK: int = getattr(fcntl, "F_OFD_GETLK", 36)
+F_OFD_SETLK: int = getattr(fcntl, "F_OFD_SETLK", 37)
+_MFD_CLOEXEC = 1
+
+
+def memfd_create(name: str) -> int:
+    """The descriptor of a new file in memory, which has no path."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    libc = ctypes.CDLL(None, use_errno=True)
+    if not hasattr(libc, "memfd_create"):  # before glibc 2.27
+        with tempfile.TemporaryFile(prefix=name, dir="/dev/shm") as file:
+            return os.dup(file.fileno())
+    fd: int = libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return fd
+
+
+# torch
+
+
+@functools.cache
+def torch_version() -> tuple[int, ...]:
+    import torch
+
+    return _major_and_minor(torch.__version__)
+
+
+def current_accelerator(check_available: bool = False) -> torch.device | None:
+    import torch
+
+    if torch_version() >= (2, 7):
+        return torch.accelerator.current_accelerator(check_available=check_available)
+    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+
+
+def tensor_of(reference: weakref.ref[Tensor]) -> Tensor | None:
+    """Before torch 2.10, a tensor that only its views keep alive must be told of its new owner."""
+    tensor: Any = reference()
+    if tensor is not None and torch_version() < (2, 10):
+        tensor._fix_weakref()
+    return cast("Tensor | None", tensor)
+
+
+def draw(
+    function: Callable[..., Any],
+    generator: torch.Generator,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Calls a random function of torch. Before 2.10, `rand_like` and its kin take no generator."""
+    fill = _FILLS.get(function.__name__)
+    if fill is None or torch_version() >= (2, 10):
+        return function(*args, **{**kwargs, "generator": generator})
+    import torch
+
+    options = dict(kwargs)
+    named = [options.pop(name) for name in ("input", "low", "high") if name in options]
+    model, *bounds = *args, *named
+    requires_grad = options.pop("requires_grad", False)
+    drawn = getattr(torch.empty_like(model, **options), fill)(*bounds, generator=generator)
+    return drawn.requires_grad_(requires_grad)
+
+
+_FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "random_"}
+
+
+def never_compiled(function: FunctionType) -> Callable[..., Any]:
+    """`function` or a stand-in, which `torch.compile` runs as it is, with all that it calls."""
+    from torch._C._dynamo import eval_frame
+
+    frames: Any = eval_frame
+    vars(function)["_torchdynamo_disable"] = True  # not traced from its caller
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        return function
+
+    # torch 2.6 can skip a function, but not the calls that it makes.
+    if function.__globals__ is globals():  # a stand-in already
+        return function
+
+    @functools.wraps(function)
+    def uncompiled(*args: Any, **kwargs: Any) -> Any:
+        callback = frames.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            frames.set_eval_frame(callback)
+
+    stand_in: Any = uncompiled
+    frames.skip_code(stand_in.__code__)
+    return uncompiled
+
+
+# tensordict
+
+# Attributes that some versions fill in on first use, so that a new TensorDict need not have them.
+TENSORDICT_CACHES = frozenset({"_validate_value_cached"})
+
+
+@functools.cache
+def tensordict_version() -> tuple[int, ...]:
+    import tensordict
+
+    return _major_and_minor(tensordict.__version__)
+
+
+def stack_batches(stack: Callable[[list[Any]], Any], items: list[Any]) -> Any:
+    """`stack(items)`. Before 0.9, tensordict refuses unlike batch sizes, and drops names."""
+    if tensordict_version() >= (0, 9):
+        return stack(items)
+    from tensordict import LazyStackedTensorDict, TensorDictBase
+
+    if isinstance(items[0], TensorDictBase) and len({item.batch_size for item in items}) > 1:
+        return LazyStackedTensorDict(*items)
+    stacked = stack(items)
+    _name_after(stacked, items)
+    return stacked
+
+
+def _name_after(stacked: Any, items: list[Any]) -> None:
+    from tensordict import LazyStackedTensorDict, is_tensor_collection
+    from tensordict.utils import is_non_tensor
+
+    if isinstance(stacked, LazyStackedTensorDict):  # which asks its members
+        return
+    if any(names := items[0].names) and all(item.names == names for item in items):
+        stacked.names = [None, *names]
+    for key, entry in stacked.items():
+        if is_tensor_collection(entry) and not is_non_tensor(entry):
+            _name_after(entry, [item.get(key) for item in items])
+
+
+# safetensors
+
+
+def serialize_tensors(tensors: Mapping[str, Tensor]) -> bytes:
+    """Contiguous CPU tensors in the safetensors format."""
+    import safetensors
+
+    # safetensors.torch.save makes checks that would take a quarter of a save's time.
+    specs: dict[str, Any] = {}
+    for name, tensor in tensors.items():
+        spec: Any = {"dtype": str(tensor.dtype).removeprefix("torch."), "shape": list(tensor.shape)}
+        if hasattr(safetensors, "TensorSpec"):
+            address = tensor.data_ptr() or 1
+            specs[name] = safetensors.TensorSpec(**spec, data_ptr=address, data_len=tensor.nbytes)
+        else:  # before 0.8
+            specs[name] = spec | {"data": ctypes.string_at(tensor.data_ptr(), tensor.nbytes)}
+    return bytes(safetensors.serialize(specs))
+
+
+# Gymnasium
+
+# The values of `AutoresetMode`, which came with 1.1.
+NEXT_STEP, SAME_STEP, DISABLED = "NextStep", "SameStep", "Disabled"
+
+
+@functools.cache
+def gymnasium_version() -> tuple[int, ...]:
+    import gymnasium
+
+    return _major_and_minor(gymnasium.__version__)
+
+
+def _vector_classes(name: str) -> tuple[type, ...]:
+    """0.29 has two families of them: `make_vec` uses the experimental one."""
+    import gymnasium
+
+    gym: Any = gymnasium
+    families = (
+        [gym.vector] if gymnasium_version() >= (1, 0) else [gym.vector, gym.experimental.vector]
+    )
+    return tuple(getattr(family, name) for family in families)
+
+
+def is_vector_env(env: Any) -> bool:
+    """In 0.29 the wrappers of single environments also wrap vector ones."""
+    kinds = _vector_classes("VectorEnv")
+    if gymnasium_version() >= (1, 0):
+        return isinstance(env, kinds)
+    return isinstance(env, kinds) or isinstance(getattr(env, "unwrapped", None), kinds)
+
+
+def is_sync_vector_env(env: Any) -> bool:
+    """Whether it is Gymnasium's own class, neither wrapped nor derived from."""
+    return type(env) in _vector_classes("SyncVectorEnv")
+
+
+def has_attribute(env: Any, name: str) -> bool:
+    """`hasattr`, at which the wrappers of 0.29 warn."""
+    import gymnasium
+
+    warns = gymnasium_version() < (1, 0) and isinstance(env, gymnasium.Wrapper)
+    return name in dir(env) if warns else hasattr(env, name)
+
+
+def vector_attribute(env: Any, name: str, *default: Any) -> Any:
+    """`num_envs` or a single space, which the wrappers of 0.29 hand on only with a warning."""
+    while gymnasium_version() < (1, 0) and name not in dir(env) and "env" in vars(env):
+        env = env.env
+    return getattr(env, name, *default)
+
+
+def autoreset_mode(env: Any) -> Any:
+    """What a vector environment says of its resets, or what all of its version do; else None."""
+    mode = env.metadata.get("autoreset_mode")
+    if isinstance(mode, enum.Enum):
+        # Before 1.4 these write their mode into a dict that all environments of a class share.
+        inner = env.unwrapped
+        built_in = _vector_classes("SyncVectorEnv") + _vector_classes("AsyncVectorEnv")
+        if env.metadata is inner.metadata and isinstance(inner, built_in):
+            mode = vars(inner).get("autoreset_mode", mode)
+        return mode.value
+    if mode is None and gymnasium_version() < (1, 1):
+        return SAME_STEP if gymnasium_version() < (1, 0) else NEXT_STEP
+    return mode
+
+
+def has_masked_resets() -> bool:
+    return gymnasium_version() >= (1, 1)
+
+
+def final_observation_key() -> str:
+    """Where the info of a same-step reset has the observation that ended the episode."""
+    return "final_observation" if gymnasium_version() < (1, 0) else "final_obs"
+
+
+def resets_itself(env: Any) -> bool:
+    """Whether a single environment's last step resets it too, as 0.29's `AutoResetWrapper` does."""
+    import gymnasium
+
+    gym: Any = gymnasium
+    return gymnasium_version() < (1, 0) and any(
+        isinstance(layer, gym.wrappers.AutoResetWrapper) for layer in _wrappers(env)
+    )
+
+
+def wrapper_of_live_observations(env: Any) -> Any:
+    """A wrapper that changes observations but not the final ones in `info`, which 1.1 refuses."""
+    import gymnasium
+
+    if gymnasium_version() >= (1, 0):
+        return None
+    gym: Any = gymnasium
+    for layer in _wrappers(env):
+        if isinstance(layer, gym.wrappers.AutoResetWrapper):
+            break
+        if isinstance(layer, gym.ObservationWrapper | gym.wrappers.NormalizeObservation):
+            return layer
+    return None
+
+
+def _wrappers(env: Any) -> list[Any]:
+    """The outermost first."""
+    layers = []
+    while env is not env.unwrapped and "env" in vars(env):
+        layers.append(env)
+        env = env.env
+    return layers
+
+
+class KeepsFinalObservation:
+    """Stands in for a lane of 0.29's `SyncVectorEnv`, whose reset may overwrite a reused array."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+        return observation, reward, terminated, truncated, info
+
+
+def stack_frames(env: Any, count: int) -> Any:
+    import gymnasium
+
+    name = "FrameStack" if gymnasium_version() < (1, 0) else "FrameStackObservation"
+    return getattr(gymnasium.wrappers, name)(env, count)

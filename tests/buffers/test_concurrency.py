@@ -64,6 +64,8 @@ def interrupted(call, line):
     calls = itertools.count()
 
     def trace(frame, event, argument):
+        if sys.version_info < (3, 11) and frame.f_lasti >= 0:
+            return  # a tracer's exception, unlike a signal's, skips a resumed generator's handlers
         if frame.f_globals["__name__"].startswith("relive") and next(calls) == line:
             raise KeyboardInterrupt
 

@@ -31,7 +31,10 @@ def episodes(count=3):
     agents = TensorDict({"reward": torch.ones(*size, 2)}, [*size, 2], names=[None, None, "agent"])
     team = Team(torch.ones(*size, 5), batch_size=[*size, 5], names=[None, None, "member"])
     data = TensorDict({"observation": torch.ones(*size, 3), "agents": agents, "team": team}, size)
-    return data.refine_names("env", "time")
+    data.refine_names("env", "time")
+    # Older versions of tensordict have forgotten these by now.
+    data["agents"].names, data["team"].names = ["env", "time", "agent"], ["env", "time", "member"]
+    return data
 
 
 def assert_named(batch, lead=1):

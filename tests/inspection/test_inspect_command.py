@@ -40,7 +40,7 @@ def test_episodes_across_the_seam_and_priorities(live, lanes, tmp_path, capsys):
     buffer = relive.TensorDictPrioritizedReplayBuffer(1, 1, storage=storage)
     data = episodes(40, 30, 40, 10, 9)[:-1]  # the first is cut by the ring, and the last is open
     data["td_error"] = data["id"].float()
-    buffer.extend(data if lanes == 1 else data.expand(2, -1))
+    buffer.extend(data if lanes == 1 else data.expand(2, len(data)))
     buffer.dumps(tmp_path / "saved")
     (report,) = inspect(tmp_path / ("live" if live else "saved"), capsys)
     found = report["episodes"]

@@ -260,7 +260,8 @@ def conduct(case, *, drew):
     seen = [state, repr(buffer.sampler), repr(buffer.writer), buffer.shared]
     buffer.set_rng(seeded(1))
     for first in (12, 16, 20):
-        with warnings.catch_warnings(action="ignore"):  # of another batch size
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of another batch size
             if buffer.can_sample(2):
                 batch = buffer.sample(2)
                 seen.append(batch.exclude("index_generation"))

@@ -198,7 +198,8 @@ def test_joining_the_sides_loses_nothing_unnoticed():
     buffer = both({"a": torch.ones(1), "b": torch.ones(1)}, {"a": torch.ones(1)})
     with pytest.warns(UserWarning, match="lack .*'b'"):
         buffer.sample(2)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         buffer.sample(2)
     texts = (TensorDict(text=NonTensorStack(word), batch_size=[1]) for word in ("old", "new"))
     assert list(both(*texts, relive.ListStorage).sample(4)["text"]) == ["old"] * 2 + ["new"] * 2

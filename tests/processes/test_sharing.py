@@ -247,7 +247,8 @@ def test_scratch_space_is_private_nameless_and_gone_after_a_kill(tmp_path):
         files = [fd.stat() for fd in Path(f"/proc/{child.pid}/fd").iterdir() if int(fd.name) > 2]
         assert [(file.st_nlink, file.st_mode & 0o777) for file in files] == [(0, 0o600)] * 2
         child.send_signal(signal.SIGKILL)
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    left = {path.name.split(".")[0] for path in tmp_path.rglob("*") if path.is_file()}
+    assert left <= {"_remote_module_non_scriptable"}  # which older torch writes as it is imported
 
 
 def test_sharing_leaves_untouched_capacity_unallocated():

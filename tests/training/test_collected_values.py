@@ -7,10 +7,18 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from helpers import assert_same, default_dtype
 from tensordict import NonTensorStack, TensorDict, tensorclass
 from torch import nn
+from vector_envs import (
+    DEFAULT_MODE,
+    MODES,
+    VectorWrapper,
+    family,
+    in_mode,
+    needs_masked_resets,
+    needs_same_step,
+)
 
 import relive
 from relive import training
@@ -39,8 +47,8 @@ class Count(gym.Env):
         return shown, self.reward, bool(self.age[0] == self.length), False, {}
 
 
-def lanes(mode=AutoresetMode.NEXT_STEP, **options):
-    return SyncVectorEnv([lambda n=n: Count(n, **options) for n in (2, 5)], autoreset_mode=mode)
+def lanes(mode=DEFAULT_MODE, **options):
+    return family.SyncVectorEnv([lambda n=n: Count(n, **options) for n in (2, 5)], **in_mode(mode))
 
 
 MAKERS = {"single": Count, "vector": lanes, "queued": lambda: VectorWrapper(lanes())}
@@ -151,18 +159,28 @@ def test_a_key_that_a_step_has_already_gets_a_warning(key):
     assert batch["next", "reward"].eq(1).all()
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("mode", MODES)
 def test_a_reused_array_keeps_its_final_observation(mode):
     env = lanes(mode)
+    own_lanes, own_mode = env.envs, vars(env).get("autoreset_mode")
     batch = torch.cat(collect(lambda: env), 1)
     assert ages(batch).tolist() == [[n % length for n in range(12)] for length in (2, 5)]
     assert torch.equal(ages(batch["next"]), ages(batch) + 1)
-    assert env.autoreset_mode is mode
+    assert env.envs is own_lanes
+    assert vars(env).get("autoreset_mode") is own_mode
 
 
-def test_a_final_observation_that_gymnasium_has_lost_gets_a_warning():
+@needs_same_step
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
+@pytest.mark.parametrize("kind", ["async", pytest.param("wrapped", marks=needs_masked_resets)])
+def test_a_final_observation_that_gymnasium_has_lost_gets_a_warning(kind):
+    if kind == "async":
+        env = family.AsyncVectorEnv([Count] * 2, context="fork", **in_mode("SameStep"))
+    else:
+        env = VectorWrapper(lanes("SameStep"))
     with pytest.warns(UserWarning, match="reuses its arrays"):
-        collect(lambda: VectorWrapper(lanes(AutoresetMode.SAME_STEP)))
+        collect(lambda: env)
+    env.close()
 
 
 @pytest.mark.parametrize("reward", [2**24 + 1, np.int64(-(2**53)) + 1, 123456789.0, 1e200])

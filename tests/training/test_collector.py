@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from vector_envs import needs_next_step
 
 import relive
 from relive.training import Collector
@@ -20,7 +21,9 @@ def with_observation_keys(key):
     def make():
         env = gym.make("CartPole-v1")
         space = gym.spaces.Dict({key: env.observation_space})
-        return gym.wrappers.TransformObservation(env, lambda value: {key: value}, space)
+        wrapped = gym.ObservationWrapper(env)
+        wrapped.observation_space, wrapped.observation = space, lambda value: {key: value}
+        return wrapped
 
     return make
 
@@ -215,7 +218,9 @@ def test_an_unfit_action_is_refused(policy, message):
 
 
 @pytest.mark.parametrize("seed", [0, None])
-@pytest.mark.parametrize("mode", [None, "sync", "vector_entry_point"])
+@pytest.mark.parametrize(
+    "mode", [None, "sync", pytest.param("vector_entry_point", marks=needs_next_step)]
+)
 def test_a_loaded_collector_starts_new_episodes_that_the_state_decides(mode, seed):
     def build():
         def make():

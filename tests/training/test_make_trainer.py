@@ -172,6 +172,7 @@ def test_padding_is_not_counted_as_frames():
 
 @pytest.mark.filterwarnings("ignore:::torchrl", "ignore::DeprecationWarning")
 def test_a_torchrl_collector_may_write_the_buffer_itself(tmp_path):
+    pytest.importorskip("torchrl")
     from torchrl import collectors, envs
 
     def build(**settings):

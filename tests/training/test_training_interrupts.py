@@ -10,11 +10,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from interrupting import sweep
 from tensordict import TensorDict
-from tensordict.nn import interaction_type
+from tensordict.nn.probabilistic import interaction_type
 from torch import nn
+from vector_envs import VectorWrapper, family, in_mode, needs_same_step
 
 import relive
 from relive import training
@@ -59,8 +59,10 @@ def sweep_modes(make, act, check, **options):
     "make_env",
     [
         Count,
-        lambda: SyncVectorEnv([Count] * 2, autoreset_mode=AutoresetMode.SAME_STEP),
-        lambda: VectorWrapper(SyncVectorEnv([Count] * 2)),
+        pytest.param(
+            lambda: family.SyncVectorEnv([Count] * 2, **in_mode("SameStep")), marks=needs_same_step
+        ),
+        lambda: VectorWrapper(family.SyncVectorEnv([Count] * 2)),
     ],
 )
 def test_a_collector_goes_on_with_true_steps(make_env):

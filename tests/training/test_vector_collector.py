@@ -5,9 +5,20 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 from tensordict import TensorDict
 from torch import nn
+from vector_envs import (
+    DEFAULT_MODE,
+    MODES,
+    VERSION,
+    VectorWrapper,
+    family,
+    in_mode,
+    needs_masked_resets,
+    needs_next_step,
+    needs_same_step,
+    only_before_1_0,
+)
 
 import relive
 from relive import training
@@ -15,6 +26,7 @@ from relive.training import Collector
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 
+SyncVectorEnv, AsyncVectorEnv = family.SyncVectorEnv, family.AsyncVectorEnv
 LIMITS = (1, 4, 30)  # episode lengths so unlike that the lanes drift far apart
 LANES = len(LIMITS)
 VECTORIZERS = {
@@ -24,6 +36,15 @@ VECTORIZERS = {
     "async": functools.partial(AsyncVectorEnv, context="fork"),
     "async-piped": functools.partial(AsyncVectorEnv, context="fork", shared_memory=False),
 }
+if VERSION < (1, 0):
+    VECTORIZERS |= {
+        "first-sync": gym.vector.SyncVectorEnv,
+        "first-async": functools.partial(gym.vector.AsyncVectorEnv, context="fork"),
+        "first-wrapped": lambda makers: gym.vector.VectorEnvWrapper(
+            gym.vector.SyncVectorEnv(makers)
+        ),
+        "wrapped-as-single": lambda makers: gym.Wrapper(gym.vector.SyncVectorEnv(makers)),
+    }
 
 
 class Walk(gym.Env):
@@ -72,9 +93,9 @@ def single(name, limit):
     return gym.make(name, max_episode_steps=limit)
 
 
-def vector(name="CartPole-v1", kind="sync", mode=AutoresetMode.NEXT_STEP):
+def vector(name="CartPole-v1", kind="sync", mode=DEFAULT_MODE):
     makers = [functools.partial(single, name, limit) for limit in LIMITS]
-    return lambda: VECTORIZERS[kind](makers, autoreset_mode=mode)
+    return lambda: VECTORIZERS[kind](makers, **in_mode(mode))
 
 
 def collect(make, policy=None, **options):
@@ -115,7 +136,7 @@ def assert_one_id_an_episode(steps):
     assert len(ids.unique()) == len(ids) + ended.sum()
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("kind", VECTORIZERS)
 @pytest.mark.parametrize("name", POLICIES)
 def test_each_lane_matches_a_lone_environment(name, kind, mode):
@@ -136,6 +157,7 @@ def test_a_single_environment_takes_dict_spaces(policy):
     assert_one_id_an_episode(steps.unsqueeze(0))
 
 
+@needs_next_step
 @pytest.mark.parametrize("frames_per_batch", [4, 40])
 def test_a_native_vector_environment_loses_only_its_reset_steps(frames_per_batch):
     log = []
@@ -158,6 +180,7 @@ def test_a_native_vector_environment_loses_only_its_reset_steps(frames_per_batch
     assert_one_id_an_episode(steps)
 
 
+@pytest.mark.skipif(VERSION == (1, 0), reason="Gymnasium 1.0 always spends a step on a reset")
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_no_lane_runs_ahead_where_it_can_be_reset_early(kind):
     calls = []
@@ -173,15 +196,65 @@ def test_the_policys_keys_stay_with_their_steps_and_are_zero_in_random_ones(kind
     _, *later = collect(vector(kind=kind), policy, init_random_frames=21, seed=0)
     steps = torch.cat(later, dim=1)
     was_random = (steps["policy", "saw"] == 0).all(-1)
-    assert was_random.any() == (kind == "sync-wrapped")
+    runs_ahead = VERSION == (1, 0) or (VERSION > (1, 0) and kind == "sync-wrapped")
+    assert was_random.any() == runs_ahead
     assert not was_random[:, 7:].any()
     assert torch.equal(steps["policy", "saw"][~was_random], steps["observation"][~was_random])
 
 
+@needs_same_step
 def test_final_observations_are_found_in_a_list_of_infos():
-    make = vector(mode=AutoresetMode.SAME_STEP)
-    steps = torch.cat(collect(lambda: gym.wrappers.vector.DictInfoToList(make()), seed=0), dim=1)
+    if VERSION < (1, 0):
+        make, as_list = vector(kind="first-sync"), gym.wrappers.VectorListInfo
+    else:
+        make, as_list = vector(mode="SameStep"), gym.wrappers.vector.DictInfoToList
+    steps = torch.cat(collect(lambda: as_list(make()), seed=0), dim=1)
     assert_replays(steps[1], single("CartPole-v1", LIMITS[1]), seed=1)
+
+
+@needs_masked_resets
+@pytest.mark.parametrize("kind", ["sync-wrapped", "async"])
+def test_an_environment_keeps_its_mode_when_another_is_made(kind):
+    env = vector(kind=kind, mode="SameStep")()
+    vector(mode="NextStep")().close()
+    steps = torch.cat(collect(lambda: env, seed=0), dim=1)
+    assert_replays(steps[1], single("CartPole-v1", LIMITS[1]), seed=1)
+
+
+@only_before_1_0
+@pytest.mark.parametrize("inner", ["vector", "single"])
+def test_a_wrapper_that_misses_final_observations_is_refused(inner):
+    env = (
+        vector(kind="first-sync")()
+        if inner == "vector"
+        else gym.make("CartPole-v1", autoreset=True)
+    )
+    for wrapped in (
+        gym.wrappers.NormalizeObservation(env),
+        gym.wrappers.TransformObservation(env, np.sin),
+    ):
+        with pytest.raises(TypeError, match=f"{type(wrapped).__name__} does not change the final"):
+            collect(lambda wrapped=wrapped: wrapped)
+
+
+@only_before_1_0
+def test_a_single_environment_that_resets_itself_keeps_its_final_observations():
+    def make():
+        return gym.wrappers.AutoResetWrapper(gym.wrappers.FlattenObservation(single("Walk", 3)))
+
+    steps = torch.cat(collect(make, seed=0))
+    assert steps["next", "done"].sum() >= 50
+    ages = (
+        steps["observation"][:, 2:102].argmax(-1),
+        steps["next", "observation"][:, 2:102].argmax(-1),
+    )
+    assert torch.equal(ages[1], ages[0] + 1)
+
+
+@only_before_1_0
+def test_a_vector_environment_that_keeps_no_final_observations_is_refused():
+    with pytest.raises(ValueError, match="no 'final_observation'"):
+        collect(lambda: gym.make_vec("CartPole-v1", 3, "custom"))
 
 
 @pytest.mark.parametrize(("ndim", "dim_extend"), [(1, None), (2, None), (2, 0)])
@@ -242,7 +315,11 @@ def test_a_count_that_the_lanes_do_not_divide_is_refused(name):
 
 @pytest.mark.parametrize(
     ("claimed", "error", "message"),
-    [(None, TypeError, "must say how it resets"), ("SameStep", ValueError, "no 'final_obs'")],
+    [
+        pytest.param(None, TypeError, "must say how it resets", marks=needs_masked_resets),
+        ("Never", TypeError, "must say how it resets"),
+        pytest.param("SameStep", ValueError, "no 'final_obs'", marks=needs_next_step),
+    ],
 )
 def test_a_missing_or_false_autoreset_mode_is_named(claimed, error, message):
     env = vector()()

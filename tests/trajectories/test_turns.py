@@ -116,7 +116,8 @@ def test_an_interrupted_turn_still_goes_on_with_the_episode():
         return buffer
 
     def check(buffer):
-        with warnings.catch_warnings(action="error"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
             assert buffer.sample(2)["next", "reward"].tolist() in ([1], [2, 1])
 
     sweep(make, lambda buffer: buffer.add(second), check, sample=30)

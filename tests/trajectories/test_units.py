@@ -3,7 +3,6 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from helpers import assert_distributed, episodes, priorities_of, steps
-from stable_baselines3.common.buffers import NStepReplayBuffer
 from tensordict import TensorDict
 
 from relive import (
@@ -116,7 +115,10 @@ def test_n_step_on_dicts_with_several_rewards():
 def test_n_step_agrees_with_stable_baselines(envs, written):
     rows, random = 50, np.random.default_rng(0)
     space = Box(-np.inf, np.inf, (1,))
-    theirs = NStepReplayBuffer(rows * envs, space, space, "cpu", n_envs=envs, n_steps=3, gamma=0.9)
+    buffers = pytest.importorskip("stable_baselines3.common.buffers")
+    theirs = buffers.NStepReplayBuffer(
+        rows * envs, space, space, "cpu", n_envs=envs, n_steps=3, gamma=0.9
+    )
     ours = TensorDictReplayBuffer(
         storage=LazyTensorStorage(rows * envs, ndim=2),
         sampler=SamplerWithoutReplacement(),

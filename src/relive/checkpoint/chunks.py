@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from relive.compat import serialize_tensors
 from relive.engine.convert import dtype_name
 from relive.engine.devices import CPU
 
@@ -25,18 +26,7 @@ def describe_tensor(tensor: Tensor) -> dict[str, Any]:
 
 def pack(tensors: Sequence[Tensor]) -> bytes:
     """One chunk, whose tensors are named "0", "1", and so on."""
-    # safetensors.torch.save makes checks that would take a quarter of a save's time.
-    stored = [_stored(tensor) for tensor in tensors]  # alive until their memory has been read
-    specs = {
-        str(number): safetensors.TensorSpec(
-            dtype=dtype_name(t.dtype),
-            shape=list(t.shape),
-            data_ptr=t.data_ptr() or 1,
-            data_len=t.nbytes,
-        )
-        for number, t in enumerate(stored)
-    }
-    return bytes(safetensors.serialize(specs))
+    return serialize_tensors({str(number): _stored(t) for number, t in enumerate(tensors)})
 
 
 def _stored(tensor: Tensor) -> Tensor:

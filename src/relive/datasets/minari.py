@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from tensordict import NonTensorStack, TensorDict
 
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
@@ -149,6 +147,9 @@ def _fault_of(read: Callable[[], object]) -> Exception | None:
 
 @contextmanager
 def _progress_bar(label: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console  # only here, since `relive.load` imports this module
+    from rich.progress import MofNCompleteColumn, Progress
+
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     hidden = not (console.is_terminal if shown is None else shown)

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.compat import current_accelerator
 from relive.engine.devices import CPU
 from relive.engine.tensordicts import (
     DICT_HOLDER,
@@ -100,6 +101,6 @@ def _here(name: str) -> torch.device:
     if name == "cpu":
         return CPU
     device = torch.device(name)
-    available = torch.accelerator.current_accelerator(check_available=True)
+    available = current_accelerator(check_available=True)
     usable = available is not None and available.type == device.type
     return device if usable and (device.index or 0) < torch.accelerator.device_count() else CPU

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from types import FunctionType
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from torch._C._dynamo import eval_frame
+from relive.compat import never_compiled
 
 T = TypeVar("T", bound=type)
-
-_SKIP = eval_frame._FrameAction.SKIP
 
 
 def outside_compile(cls: T) -> T:
@@ -18,12 +16,18 @@ def outside_compile(cls: T) -> T:
     This marks their code, where that would wrap each call and import the whole compiler.
     """
     for base in cls.__mro__:
-        for name, member in vars(base).items():
+        for name, member in list(vars(base).items()):
             if name.startswith("_") and not name.startswith("__"):
                 continue
-            for function in (member.fget, member.fset) if type(member) is property else (member,):
-                if type(function) is FunctionType and function.__module__.startswith("relive."):
-                    vars(function)["_torchdynamo_disable"] = True  # not traced from its caller
-                    strategy = eval_frame._FrameExecStrategy(_SKIP, _SKIP)  # nor it, nor its calls
-                    eval_frame.set_code_exec_strategy(function.__code__, strategy)
+            if type(member) is property:
+                getter, setter = _marked(member.fget), _marked(member.fset)
+                if (getter, setter) != (member.fget, member.fset):
+                    setattr(base, name, member.getter(getter).setter(setter))
+            elif (marked := _marked(member)) is not member:
+                setattr(base, name, marked)
     return cls
+
+
+def _marked(member: Any) -> Any:
+    is_ours = type(member) is FunctionType and member.__module__.startswith("relive.")
+    return never_compiled(member) if is_ours else member

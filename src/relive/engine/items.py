@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib import recfunctions
 from tensordict import LazyStackedTensorDict, NonTensorData, TensorDict, TensorDictBase
 from torch import Tensor
 
+from relive.compat import stack_batches
 from relive.engine.ambient import ordinary_tensors
 from relive.engine.convert import (
     common_dtype,
@@ -157,10 +159,12 @@ def _stack_batched(items: list[Any], path: Path) -> Any:
             continue
         items = [item.copy().set(key, part) for item, part in zip(items, parts, strict=True)]
     if not isinstance(items[0], TensorDictBase):
-        return private_copy(items) if lazily else without_autocast(torch.stack, items)
+        return (
+            private_copy(items) if lazily else without_autocast(stack_batches, torch.stack, items)
+        )
     if lazily:
         return LazyStackedTensorDict(*private_copy(items))
-    stacked = without_autocast(LazyStackedTensorDict.maybe_dense_stack, items)
+    stacked = without_autocast(stack_batches, LazyStackedTensorDict.maybe_dense_stack, items)
     # A lazy stack holds the records themselves, which a batch must not let anyone change.
     return stacked.clone() if _holds_lazy(stacked) else stacked
 
@@ -250,6 +254,8 @@ def _as_entries(value: Any, path: Path) -> Any:
             raise TypeError(f"a record's keys must be strings; got {odd[0]!r}")
         return {key: _as_entries(entry, (*path, key)) for key, entry in value.items()}
     if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.ndarray) and value.dtype.names:  # torch views only aligned fields
+            return recfunctions.repack_fields(value, align=True, recurse=True)
         return to_tensor(value, path) if value.dtype.kind in "biufc" else value
     numbers = list(value) if isinstance(value, tuple) else value
     if isinstance(numbers, list) and holds_numbers(numbers):

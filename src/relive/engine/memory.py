@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relive import _native
+from relive.compat import memfd_create
 from relive.engine.pins import Pins
 from relive.engine.ram import ram_limit
 
@@ -93,9 +94,7 @@ class FileMemory:
 
     @classmethod
     def in_ram(cls) -> FileMemory:
-        if not hasattr(os, "memfd_create"):
-            return cls.scratch(None)
-        fd = os.memfd_create("relive")
+        fd = memfd_create("relive")
         os.fchmod(fd, 0o600)
         return cls(fd, on_disk=False, name="shared memory")
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relive import _native
+from relive.compat import F_OFD_GETLK, F_OFD_SETLK
 
 _FLOCK = struct.Struct("hhqqi4x")  # kind, whence, start, length, process
 # How file systems without such locks refuse, and those on which `flock` covers every byte.
@@ -33,7 +34,7 @@ class Pins:
         pin = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, max(nbytes, 1), 0)
         try:
             with open(f"/proc/self/fd/{self._fd}", "r+b", buffering=0) as own:
-                fcntl.fcntl(own, fcntl.F_OFD_SETLK, pin)
+                fcntl.fcntl(own, F_OFD_SETLK, pin)
                 return _native.map_memory(own.fileno(), offset, nbytes)
         except OSError as error:
             if error.errno not in _NO_PINS:
@@ -49,9 +50,7 @@ class Pins:
             if begin >= end:
                 continue
             wish = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, begin, end - begin, 0)
-            kind, _, start, length, _ = _FLOCK.unpack(
-                fcntl.fcntl(self._fd, fcntl.F_OFD_GETLK, wish)
-            )
+            kind, _, start, length, _ = _FLOCK.unpack(fcntl.fcntl(self._fd, F_OFD_GETLK, wish))
             if kind == fcntl.F_UNLCK:
                 yield begin, end
             else:

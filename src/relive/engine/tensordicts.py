@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 
+from relive.compat import TENSORDICT_CACHES
 from relive.engine.devices import CPU, send
 
 Entries = dict[Any, Any]
@@ -35,6 +36,7 @@ def _private_parts_work() -> bool:
         ours, public = vars(_new_unchecked(*arguments)), vars(_new_checked(*arguments))
     except AttributeError:  # one of them is gone, or cannot be set
         return False
+    public = {name: value for name, value in public.items() if name not in TENSORDICT_CACHES}
     return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
 
 

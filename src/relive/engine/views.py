@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
+from relive.compat import tensor_of
 from relive.engine.devices import CPU
 from relive.engine.structure import Path
 
@@ -59,7 +60,7 @@ class Views:
             self._our_edits = {path: self._version(path) - edits for path, edits in before.items()}
 
     def _alive(self, path: Path) -> list[Tensor]:
-        return [view for reference in self._latest[path] if (view := reference()) is not None]
+        return [view for view in map(tensor_of, self._latest[path]) if view is not None]
 
     def _version(self, path: Path) -> int:
         counter = self.owned.get(path, self._tokens.get(path))
@@ -123,5 +124,6 @@ def _on_small_storage(part: Tensor, stored: Tensor, others: list[Tensor]) -> Ten
         first, last = _span(stored)
         start, stop = max(first, 2 * begin - end), min(last, 2 * end - begin)
         offset = stored.storage_offset() + (start - first) // part.itemsize
-        holder = from_dlpack(stored.as_strided([(stop - start) // part.itemsize], [1], offset))
+        span = stored.as_strided([(stop - start) // part.itemsize], [1], offset)
+        holder = from_dlpack(span.view(torch.uint8)).view(span.dtype)  # DLPack lacks some dtypes
     return holder.detach().as_strided(part.shape, part.stride(), (begin - start) // part.itemsize)

@@ -5,6 +5,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 
+from relive.compat import stack_frames
 from relive.training.collecting.stepping import Env
 
 
@@ -39,7 +40,8 @@ def _make_atari(env_id: str) -> Env:
         raise ImportError(f"it needs {error.name}: pip install 'relive[atari]'") from None
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Warning)  # no banner
     env = gym.wrappers.AtariPreprocessing(gym.make(env_id, frameskip=1))
-    return gym.wrappers.FrameStackObservation(env, 4)
+    stacked: Env = stack_frames(env, 4)
+    return stacked
 
 
 def is_atari(env: Env) -> bool:

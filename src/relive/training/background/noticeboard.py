@@ -9,6 +9,7 @@ from typing import Any
 
 import xxhash
 
+from relive.compat import memfd_create
 from relive.interrupts import finish
 
 _HEADER = struct.Struct("QQQ")  # version, length, checksum
@@ -21,7 +22,7 @@ class Noticeboard:
     """
 
     def __init__(self, sent_file: Any = None) -> None:
-        fd = os.memfd_create("relive-notice") if sent_file is None else sent_file.detach()
+        fd = memfd_create("relive-notice") if sent_file is None else sent_file.detach()
         self._file = io.FileIO(fd, "r+")
         self._version = 0  # the last that this process posted or read
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv
 
+from relive import compat
+from relive.compat import DISABLED, NEXT_STEP, SAME_STEP
 from relive.interrupts import always
 from relive.training.collecting.spaces import ObservationReader, Rows
-from relive.training.collecting.stepping import Env, VectorEnv
+from relive.training.collecting.stepping import Env, VectorEnv, lane_shape
 
 
 class SingleStepper:
@@ -20,6 +21,9 @@ class SingleStepper:
     def __init__(self, env: Env, seed: int | None) -> None:
         self._env = env
         self._reader = ObservationReader(env.observation_space)
+        self._resets_itself = compat.resets_itself(env)
+        if self._resets_itself:
+            _check_final_observations(env)
         self.restart(seed)
 
     def restart(self, seed: int | None) -> None:
@@ -40,7 +44,9 @@ class SingleStepper:
 
     def step(self, action: Any, next_observations: Rows, row: int) -> tuple[Any, Any, Any]:
         """Record the observation that ``action`` leads to; return the reward and end flags."""
-        observation, reward, terminated, truncated, _ = self._env.step(action)
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        if self._resets_itself and (terminated or truncated):
+            observation = info[compat.final_observation_key()]
         next_observations[row] = observation = self._reader.read(observation)
         self._observation = None if terminated or truncated else observation
         return reward, terminated, truncated
@@ -57,18 +63,21 @@ class VectorStepper:
     def __init__(self, env: VectorEnv, seed: int | None) -> None:
         self._env = env
         self._mode = _autoreset_mode(env)
-        if self._mode is AutoresetMode.NEXT_STEP and _can_reset_early(env):
-            self._mode = AutoresetMode.DISABLED  # no reset steps, so the lanes stay level
+        if self._mode == NEXT_STEP and _can_reset_early(env):
+            self._mode = DISABLED  # no reset steps, so the lanes stay level
         # Gymnasium does not copy a final observation, so a reset in the same step may overwrite it.
-        self._defers_resets = (
-            type(env) is SyncVectorEnv
-            and self._mode is env.autoreset_mode is AutoresetMode.SAME_STEP
-        )
+        self._defers_resets = self._copies_finals = False
+        if self._mode == SAME_STEP and compat.has_masked_resets():
+            self._defers_resets = _is_sync_in_same_step_mode(env)
+        elif self._mode == SAME_STEP:
+            self._copies_finals = compat.is_sync_vector_env(env.unwrapped)
         if self._defers_resets:
-            self._mode = AutoresetMode.DISABLED
+            self._mode = DISABLED
+        if self._mode == SAME_STEP:
+            _check_final_observations(env)
         self._reader = ObservationReader(env.observation_space)
-        self.has_reset_steps = self._mode is AutoresetMode.NEXT_STEP
-        self.ended = np.zeros(env.num_envs, np.bool_)
+        self.has_reset_steps = self._mode == NEXT_STEP
+        self.ended = np.zeros(lane_shape(env), np.bool_)
         self.restart(seed)
 
     def restart(self, seed: int | None) -> None:
@@ -86,30 +95,36 @@ class VectorStepper:
         if self._observation is None:
             self._observation = self._reader.read(self._env.reset(seed=self._seed)[0])
             self._seed = None
-        elif self._mode is AutoresetMode.DISABLED and self.ended.any():
+        elif self._mode == DISABLED and self.ended.any():
             observation, _ = self._env.reset(options={"reset_mask": self.ended})
             self._observation = self._reader.read(observation)
             self.ended = np.zeros_like(self.ended)
         return self._observation
 
     def step(self, action: Any, next_observations: Rows, row: int) -> tuple[Any, Any, Any]:
-        step = self._step_without_resets if self._defers_resets else self._env.step
-        observation, reward, terminated, truncated, info = step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         next_observations[row] = self._observation = self._reader.read(observation)
         self.ended = np.logical_or(terminated, truncated)
-        if self._mode is AutoresetMode.SAME_STEP:
+        if self._mode == SAME_STEP:
             for lane in np.flatnonzero(self.ended).tolist():
                 next_observations[row, lane] = self._read_final(info, lane)
         return reward, terminated, truncated
 
-    def _step_without_resets(self, action: Any) -> Any:
+    def _step_env(self, action: Any) -> Any:
         env: Any = self._env
-        with always(setattr, env, "autoreset_mode", AutoresetMode.SAME_STEP):
-            env.autoreset_mode = AutoresetMode.DISABLED
-            return env.step(action)
+        if self._defers_resets:
+            with always(setattr, env, "autoreset_mode", env.autoreset_mode):
+                env.autoreset_mode = type(env.autoreset_mode)(DISABLED)
+                return env.step(action)
+        if self._copies_finals:
+            inner = env.unwrapped
+            with always(setattr, inner, "envs", inner.envs):
+                inner.envs = [compat.KeepsFinalObservation(lane) for lane in inner.envs]
+                return env.step(action)
+        return env.step(action)
 
     def _read_final(self, info: Any, lane: int) -> Any:
-        reader = ObservationReader(self._env.single_observation_space)
+        reader = ObservationReader(compat.vector_attribute(self._env, "single_observation_space"))
         final = reader.read(_final_observation(info, lane))
         if _is_first_of(final, self._observation, lane):
             warnings.warn(
@@ -121,22 +136,31 @@ class VectorStepper:
         return final
 
 
-def make_stepper(env: Env | VectorEnv, seed: int | None) -> SingleStepper | VectorStepper:
-    if isinstance(env, gym.vector.VectorEnv):
-        return VectorStepper(env, seed)
-    return SingleStepper(env, seed)
+def make_stepper(env: Any, seed: int | None) -> SingleStepper | VectorStepper:
+    return VectorStepper(env, seed) if compat.is_vector_env(env) else SingleStepper(env, seed)
 
 
-def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
-    mode = env.metadata.get("autoreset_mode")
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
+def _autoreset_mode(env: VectorEnv) -> str:
+    mode: str = compat.autoreset_mode(env)
+    if mode not in (NEXT_STEP, SAME_STEP, DISABLED):
         # A wrong guess would silently store resets as steps, or drop real ones.
         raise TypeError(
             f"{type(env).__name__} must say how it resets: set its metadata['autoreset_mode'] "
             f"to a gymnasium.vector.AutoresetMode, got {mode!r}"
-        ) from None
+        )
+    return mode
+
+
+def _is_sync_in_same_step_mode(env: Any) -> bool:
+    return compat.is_sync_vector_env(env) and env.autoreset_mode.value == SAME_STEP
+
+
+def _check_final_observations(env: Env | VectorEnv) -> None:
+    if (wrapper := compat.wrapper_of_live_observations(env)) is not None:
+        raise TypeError(
+            f"{type(wrapper).__name__} does not change the final observations that the environment "
+            "under it puts in info as it resets; wrap each single environment in it first"
+        )
 
 
 def _can_reset_early(env: VectorEnv) -> bool:
@@ -145,19 +169,22 @@ def _can_reset_early(env: VectorEnv) -> bool:
     Other environments may ignore the mask, and wrappers may refuse it. An async worker without
     shared memory resets a second time.
     """
+    if not compat.has_masked_resets():
+        return False
     if type(env) is AsyncVectorEnv:
         return bool(env.shared_memory) and env.worker is None
-    return type(env) is SyncVectorEnv
+    return compat.is_sync_vector_env(env)
 
 
 def _final_observation(info: Any, lane: int) -> Any:
+    key = compat.final_observation_key()
     try:
         # The wrapper DictInfoToList gives each lane its own dict.
-        return info[lane]["final_obs"] if isinstance(info, list) else info["final_obs"][lane]
+        return info[lane][key] if isinstance(info, list) else info[key][lane]
     except KeyError:
         raise ValueError(
             "an episode ended in same-step autoreset mode, but the environment's info has no "
-            "'final_obs'; check its metadata['autoreset_mode']"
+            f"{key!r}; check its metadata['autoreset_mode']"
         ) from None
 
 

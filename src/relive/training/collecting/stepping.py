@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from tensordict import TensorDict, TensorDictBase
 
+from relive.compat import is_vector_env, vector_attribute
 from relive.training.collecting.spaces import ActionReader, as_tensors, check_space
 
 Env: TypeAlias = gym.Env[Any, Any]
@@ -15,9 +16,9 @@ Policy: TypeAlias = Callable[[TensorDictBase], TensorDictBase]
 _STEP_KEYS = ("action", "collector", "done", "next", "reward", "terminated", "truncated")
 
 
-def check_env(env: object) -> None:
+def check_env(env: Any) -> None:
     """Refuse anything but an environment, single or vector, whose steps fit in a TensorDict."""
-    if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+    if not (isinstance(env, gym.Env) or is_vector_env(env)):
         raise TypeError(f"expected a Gymnasium environment, got {type(env).__name__}")
     check_space(env.observation_space, "observation_space", "FlattenObservation")
     check_space(env.action_space, "action_space", "TransformAction")
@@ -31,7 +32,7 @@ def check_env(env: object) -> None:
 
 
 def check_single_env(env: object) -> None:
-    if isinstance(env, gym.vector.VectorEnv):
+    if is_vector_env(env):
         raise TypeError(
             "evaluation takes a single environment, as from gymnasium.make, not a vector one"
         )
@@ -40,7 +41,7 @@ def check_single_env(env: object) -> None:
 
 def lane_shape(env: "Env | VectorEnv") -> tuple[int, ...]:
     """The batch shape of one step."""
-    return (env.num_envs,) if isinstance(env, gym.vector.VectorEnv) else ()
+    return (vector_attribute(env, "num_envs"),) if is_vector_env(env) else ()
 
 
 class PolicyRunner:
@@ -51,7 +52,9 @@ class PolicyRunner:
             raise TypeError(f"policy must be callable, got {type(policy).__name__}")
         self._policy = policy
         self._lane_shape = lane_shape(env)
-        single = getattr(env, "single_action_space", env.action_space)
+        single = env.action_space
+        if self._lane_shape:
+            single = vector_attribute(env, "single_action_space", single)
         self._actions = ActionReader(env.action_space, single)
 
     def __call__(self, observation: Any) -> tuple[Any, TensorDictBase]:

@@ -10,6 +10,7 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import InteractionType
 
+from relive.compat import has_attribute
 from relive.training.checks import check_count
 from relive.training.collecting.evaluation import evaluate
 from relive.training.collecting.stepping import Policy, check_single_env
@@ -52,7 +53,7 @@ class LogValidationReward(CountsCalls):
         suffix: str | None = None,
         log_pbar: bool = False,
     ) -> None:
-        if not hasattr(environment, "rollout"):
+        if not has_attribute(environment, "rollout"):
             check_single_env(environment)
         elif math.prod(environment.batch_size) != 1:
             raise TypeError("evaluation takes a single environment, not a batch of them")
@@ -107,7 +108,7 @@ class LogValidationReward(CountsCalls):
         """The episodes' returns, and TensorDicts that hold the other ``log_keys`` of all steps."""
         policy, env, frames = self.policy_exploration, self.environment, self.record_frames
         max_steps = None if frames is None else math.ceil(frames / self.frame_skip)
-        if hasattr(env, "rollout"):
+        if has_attribute(env, "rollout"):
             with acting(self.exploration_type):
                 episodes = [env.rollout(max_steps, policy) for _ in range(self.record_episodes)]
             return torch.stack([episode[REWARD].sum() for episode in episodes]), episodes

@@ -5,7 +5,8 @@ from typing import Any
 import gymnasium as gym
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import InteractionType, interaction_type
+from tensordict.nn import InteractionType
+from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor, nn
 
 from relive.training.checks import check_count, check_finite, check_fraction, check_not_negative
