@@ -27,7 +27,7 @@ INTENDED = {
         r'storage=LazyTensorStorage, .*rb\["(x|n", "y|episode)"\] = .* \| (torch|\[)'
     ),
     "TorchRL takes a write past its records, then hides it or samples unwritten slots": (
-        r"storage=Lazy(Tensor|Memmap)Storage, (rb\[6\] =|s\.set\([45], td).*raises IndexError"
+        r"storage=Lazy(Tensor|Memmap)Storage, (rb\[6\] =|s\.set\([45], td).*\| raises .*index \d"
     ),
     "TorchRL leaves a former record's values under a key that a write lacks": r"lacks key 'more'",
     "TorchRL replaces lazily stacked records by ones that lack keys": (
@@ -42,9 +42,11 @@ INTENDED = {
     "TorchRL loses a record's type or text when it saves or compresses it": (
         r"(saving: |CompressedListStorage).*: (TensorDict\S* on None \| (Record|mapping|non-tensor)"
         r"|list of \d \| tuple|non-tensor .* \| list)"
+        r"|ListStorage, kind=dict, route=torch.save\] restored/\d/n/z/\d: absent"
     ),
     "TorchRL's load_state_dict forgets the storage's device": (
-        r"saving: .*LazyTensorStorage.*route=(state_dict|torch.save).* on None \| \S+ on cpu"
+        r"saving: .*(LazyTensorStorage.*|options \[)route=(state_dict|torch.save)"
+        r".* on None \| \S+ on cpu"
     ),
     "TorchRL gives a compressed record's nested entries another device than the record": (
         r"CompressedListStorage.*/n: TensorDict\S* on cpu \| TensorDict\S* on None"

@@ -82,6 +82,7 @@ Lines(
     "checkpointers: round trips", cls=[PLAIN[0], KEYED[0]], storage=STORAGES[2:], size=[7, 10]
 ).add("""
     data = episodes(3, 4)
+    data.update(data["next"].select("done", "terminated", "truncated").apply(torch.zeros_like))
     go = lambda data=None, **k: make(lib, data, cls, storage, size, **k)
     trip = lambda c: restored(go(data, checkpointer=c()), go(checkpointer=c()), "dumps")[:]
     ---
