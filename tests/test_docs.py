@@ -23,6 +23,7 @@ EXAMPLES = {
 
 def run_page(folder, code):
     os.chdir(folder)
+    multiprocessing.set_start_method(None, force=True)  # as a script has it
     if run := re.search(r'load_policy\("(runs/[^"/]+)', code):
         assert main(["train", "dqn", "CartPole-v1", "total_frames=250", "--out", run[1]]) == 0
     runpy.run_path(str(folder / "example.py"), run_name="__main__")

@@ -2,6 +2,7 @@
 
 import gzip
 import importlib
+import inspect
 import pickle
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from gymnasium import spaces
 from stable_baselines3 import DDPG, DQN, SAC, TD3
 from stable_baselines3.common import buffers
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
 import relive
@@ -200,6 +202,9 @@ def test_a_saved_buffer_names_no_internal_class_and_has_a_version(name, tmp_path
         loaded.__setstate__(loaded.__getstate__() | {"version": 2})
 
 
+@pytest.mark.skipif(
+    np.__version__.startswith("1."), reason="NumPy 1 cannot unpickle its spaces' generators"
+)
 def test_a_saved_buffer_of_format_1_opens_whole():
     """It was saved after the same calls as `theirs` gets here."""
     saved = Path(__file__).parent / "fixtures" / "format-1" / "sb3.pkl.gz"
@@ -221,9 +226,15 @@ def test_optimize_memory_usage_survives_a_second_learn():
     assert torch.equal(model.replay_buffer.buffer["next", "terminated"][:, :3], terminated)
 
 
-def test_n_steps_is_never_silently_wrong():
+@pytest.mark.skipif(
+    "is ignored" not in inspect.getsource(OffPolicyAlgorithm), reason="older versions do not warn"
+)
+def test_the_algorithms_own_n_steps_gets_a_warning():
     with pytest.warns(UserWarning, match="n_steps=3` is ignored.*replay_buffer_kwargs"):
         model_of(TD3, "MlpPolicy", noise(), n_steps=3)
+
+
+def test_n_steps_is_never_silently_wrong():
     with pytest.raises(ValueError, match="needs the algorithm's gamma"):
         model_of(TD3, "MlpPolicy", noise(), replay_buffer_kwargs={"n_steps": 3})
 

@@ -15,7 +15,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
@@ -149,6 +149,14 @@ def never_compiled(function: FunctionType) -> Callable[..., Any]:
     return uncompiled
 
 
+def caller_of(frame: FrameType) -> str:
+    """The module that called the function of `frame`, perhaps through its stand-in."""
+    caller = frame.f_back
+    if caller is not None and caller.f_globals is globals():
+        caller = caller.f_back
+    return "" if caller is None else caller.f_globals.get("__name__", "")
+
+
 # tensordict
 
 # Attributes that some versions fill in on first use, so that a new TensorDict need not have them.
@@ -164,14 +172,17 @@ def tensordict_version() -> tuple[int, ...]:
 
 def stack_batches(stack: Callable[[list[Any]], Any], items: list[Any]) -> Any:
     """`stack(items)`. Before 0.9, tensordict refuses unlike batch sizes, and drops names."""
-    if tensordict_version() >= (0, 9):
-        return stack(items)
     from tensordict import LazyStackedTensorDict, TensorDictBase
 
-    if isinstance(items[0], TensorDictBase) and len({item.batch_size for item in items}) > 1:
+    is_old = tensordict_version() < (0, 9)
+    if is_old and isinstance(items[0], TensorDictBase) and len({i.batch_size for i in items}) > 1:
         return LazyStackedTensorDict(*items)
     stacked = stack(items)
-    _name_after(stacked, items)
+    # Older versions leave this after a lazy stack, and then cannot stack in any new process.
+    if os.environ.get("LAZY_LEGACY_OP") == "None":
+        os.environ.pop("LAZY_LEGACY_OP", None)
+    if is_old:
+        _name_after(stacked, items)
     return stacked
 
 

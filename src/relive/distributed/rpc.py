@@ -18,6 +18,7 @@ from torch.utils.data import Dataset
 from relive import _native
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.saves import Checkpointed
+from relive.compat import caller_of
 from relive.engine.eager import outside_compile
 from relive.interrupts import always, contextmanager
 
@@ -96,7 +97,7 @@ def _serving(name: str) -> Callable[..., Any]:
         else:
             result = getattr(_buffer_behind(self), name)(*args, **kwargs)
         # By the frame and not the thread: a function that RPC runs makes ordinary local calls.
-        called_from = sys._getframe(1).f_globals.get("__name__", "")
+        called_from = caller_of(sys._getframe())
         return _reply(result) if called_from.startswith(rpc.__name__) else result
 
     # RPC pickles a function as these names.
