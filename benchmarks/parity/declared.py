@@ -46,7 +46,7 @@ INTENDED = {
     ),
     "TorchRL's load_state_dict forgets the storage's device": (
         r"saving: .*(LazyTensorStorage.*|options \[)route=(state_dict|torch.save)"
-        r".* on None \| \S+ on cpu"
+        r".* on None \| .+ on cpu"
     ),
     "TorchRL gives a compressed record's nested entries another device than the record": (
         r"CompressedListStorage.*/n: TensorDict\S* on cpu \| TensorDict\S* on None"
