@@ -60,6 +60,7 @@ def public_api():
 
 def still_works(listed, now):
     """Whether `now` is that signature with more arguments, each of which has a default."""
+    now = now.replace("=Ellipsis", "", 1)  # a required argument that has got a second name
     added = now.removeprefix(f"{listed[:-1]}, ")
     return added != now and all("=" in each or each == "*" for each in added.split(", "))
 

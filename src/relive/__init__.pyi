@@ -11,6 +11,9 @@ from .buffers.prioritized import (
 )
 from .buffers.rate_limited import RateLimitedReplayBuffer as RateLimitedReplayBuffer
 from .buffers.replay_buffer import ReplayBuffer as ReplayBuffer
+from .buffers.splitting import filter_trajectories as filter_trajectories
+from .buffers.splitting import find_start_stop_traj as find_start_stop_traj
+from .buffers.splitting import iter_trajectories as iter_trajectories
 from .buffers.tensordict_buffer import TensorDictReplayBuffer as TensorDictReplayBuffer
 from .buffers.trajectory import Trajectory as Trajectory
 from .buffers.transforms import Compose as Compose
@@ -50,6 +53,23 @@ from .samplers.staleness import StalenessAwareSampler as StalenessAwareSampler
 from .samplers.uniform import RandomSampler as RandomSampler
 from .samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
 from .storages.base import Storage as Storage
+from .storages.checkpointers import DEFAULT_DONE_KEYS as DEFAULT_DONE_KEYS
+from .storages.checkpointers import (
+    CompressedListStorageCheckpointer as CompressedListStorageCheckpointer,
+)
+from .storages.checkpointers import Flat2TED as Flat2TED
+from .storages.checkpointers import FlatStorageCheckpointer as FlatStorageCheckpointer
+from .storages.checkpointers import H5Combine as H5Combine
+from .storages.checkpointers import H5Split as H5Split
+from .storages.checkpointers import H5StorageCheckpointer as H5StorageCheckpointer
+from .storages.checkpointers import ListStorageCheckpointer as ListStorageCheckpointer
+from .storages.checkpointers import Nested2TED as Nested2TED
+from .storages.checkpointers import NestedStorageCheckpointer as NestedStorageCheckpointer
+from .storages.checkpointers import StorageCheckpointerBase as StorageCheckpointerBase
+from .storages.checkpointers import StorageEnsembleCheckpointer as StorageEnsembleCheckpointer
+from .storages.checkpointers import TED2Flat as TED2Flat
+from .storages.checkpointers import TED2Nested as TED2Nested
+from .storages.checkpointers import TensorStorageCheckpointer as TensorStorageCheckpointer
 from .storages.compressed import CompressedListStorage as CompressedListStorage
 from .storages.frames import FrameStorage as FrameStorage
 from .storages.lists import ListStorage as ListStorage
@@ -60,6 +80,7 @@ from .storages.tensors import TensorStorage as TensorStorage
 from .training.collecting.collector import Collector as Collector
 from .units.base import SampleUnit as SampleUnit
 from .units.base import Transition as Transition
+from .units.hindsight import HindsightStrategy as HindsightStrategy
 from .units.n_step import NStep as NStep
 from .units.sequence import Sequence as Sequence
 from .units.subgoals import SubgoalTriplet as SubgoalTriplet

@@ -16,7 +16,7 @@ from relive.buffers.waiting import deadline_after
 from relive.engine.convert import cast, to_tensor
 from relive.engine.items import stack
 from relive.parts import whole_number
-from relive.samplers.base import EpochOver
+from relive.samplers.base import EpochOver, UsedUp
 from relive.storages.base import Storage
 
 
@@ -146,7 +146,7 @@ class _Batches(Iterator[Any]):
             self._checked = True
         try:
             batch = buffer.sample(**self._options)
-        except EpochOver:
+        except (EpochOver, UsedUp):
             self._left = 0
             raise StopIteration from None
         if type(batch) is list and not buffer.storage._lists_records:

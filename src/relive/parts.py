@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 import weakref
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, cached_property
 from typing import Any, ClassVar
@@ -20,6 +21,7 @@ from relive.recipes import constructor_arguments, is_built_in, recipe_of
 from relive.seeds import Seeds
 
 UNBOUNDED = 2**63 - 1
+SavedWords = dict[str, tuple[str, int]]  # for each name, an array of the state and a place in it
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -46,12 +48,15 @@ def describe_part(part: object) -> str:
     return f"{type(part).__name__}({arguments})"
 
 
-def setting(*, replaces: str | None = None, fixed: bool = False) -> Any:
+def setting(
+    *, replaces: str | None = None, fixed: bool = False, found: Callable[[Any], Any] | None = None
+) -> Any:
     """Declares an attribute of a part that takes effect when it is assigned, or else raises.
 
     Any value but None unsets the setting that this one `replaces`. A `fixed` one always raises.
+    While it is None, reading it gives what `found` finds.
     """
-    return _Setting(replaces, fixed)
+    return _Setting(replaces, fixed) if found is None else _FoundSetting(replaces, fixed, found)
 
 
 class _Setting:
@@ -78,6 +83,18 @@ class _Setting:
             part._reconfigure({name: value, self._replaces: None})
         else:
             part._reconfigure({name: value})
+
+
+class _FoundSetting(_Setting):
+    def __init__(self, replaces: str | None, fixed: bool, found: Callable[[Any], Any]) -> None:
+        super().__init__(replaces, fixed)
+        self._found = found
+
+    def __get__(self, part: Part | None, owner: type) -> Any:
+        if part is None:
+            return self
+        given = vars(part).get(self._name)
+        return self._found(part) if given is None else given
 
 
 @cache
@@ -113,6 +130,10 @@ class Part(Checkpointed):
     _needs_order = False  # whether it takes consecutive slots for consecutive steps
     _signs_of_state: ClassVar[tuple[str, ...]] = ("state_dict",)  # if a subclass overrides them
     _binding: Binding | None = None
+    # What `state_dict` also gives under TorchRL's names: state, which a load takes from there;
+    # and attributes, which it leaves alone.
+    _saved_words: ClassVar[SavedWords] = {}
+    _saved_settings: ClassVar[tuple[str, ...]] = ()
 
     @cached_property
     def _seeds(self) -> Seeds:
@@ -188,7 +209,7 @@ class Part(Checkpointed):
             saved = (
                 {"kind": kind.kind, "arrays": self._initial_arrays()}
                 if old is None
-                else Part.state_dict(self)
+                else self._copy_of_state()
             )
             with store.change():
                 name = store.add_state(kind, config)
@@ -205,10 +226,16 @@ class Part(Checkpointed):
         """The state, for a caller that holds the lock of `store`."""
         binding = self._binding
         if binding is None or binding.store is not store:
-            raise RuntimeError(
-                f"this {type(self).__name__} now serves another storage; give each storage its own"
-            )
+            return self._state_elsewhere(store)
         return store.state(binding.name)
+
+    def _state_elsewhere(self, store: Store) -> Any:
+        """The state in a store that this part is not bound to."""
+        if self._binding is None or self._binding.idle:
+            raise RuntimeError(f"give a buffer its {self._role} with set_{self._role}")
+        raise RuntimeError(
+            f"this {type(self).__name__} now serves another storage; give each storage its own"
+        )
 
     def _snapshot(self) -> dict[str, Any]:
         """`state_dict` without the copy, for a caller that holds the lock."""
@@ -220,22 +247,50 @@ class Part(Checkpointed):
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, made of tensors and plain values."""
         if self._state_type is None:
-            return {}
+            return self._named_values()
         with self._bound().store.lock:
-            state: dict[str, Any] = private_copy(Part._snapshot(self))
-        return state
+            return self._copy_of_state() | self._named_values()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over a saved state. One that does not fit raises and changes nothing."""
         expected = self._state_type.kind if self._state_type else None
-        if state_dict.get("kind") != expected:
+        only_words = bool(state_dict) and state_dict.keys() <= self._saved_words.keys()
+        if state_dict.get("kind") != expected and not only_words:
             raise ValueError(
                 f"{type(self).__name__} keeps {expected or 'no state'}, "
                 f"but the saved one has {state_dict.get('kind') or 'none'}"
             )
         if expected:
             binding = self._bound()
-            binding.store.restore_state(binding.name, state_dict)
+            with binding.store.lock:
+                state = self._copy_of_state() if only_words else state_dict
+                binding.store.restore_state(binding.name, self._with_words(state, state_dict))
+
+    def _copy_of_state(self) -> dict[str, Any]:
+        with self._bound().store.lock:
+            state: dict[str, Any] = private_copy(Part._snapshot(self))
+        return state
+
+    def _word(self, name: str) -> float:
+        """One of `_saved_words`."""
+        array, place = self._saved_words[name]
+        store = self._bound().store
+        with store.lock:
+            value: float = self._state_in(store).saved(array)[place].item()
+            return value
+
+    def _named_values(self) -> dict[str, Any]:
+        words = {name: self._word(name) for name in self._saved_words}
+        return words | {name: getattr(self, name) for name in self._saved_settings}
+
+    def _with_words(self, state: dict[str, Any], words: dict[str, Any]) -> dict[str, Any]:
+        arrays = dict(state["arrays"])
+        for name in self._saved_words.keys() & words.keys():
+            array, place = self._saved_words[name]
+            values = arrays[array] = arrays[array].clone()
+            whole = not values.is_floating_point()
+            values[place] = whole_number(name, words[name], -UNBOUNDED) if whole else words[name]
+        return state | {"arrays": arrays}
 
     def __repr__(self) -> str:
         return describe_part(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from relive.engine.convert import dtype_name, dtype_named
 
 def is_built_in(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "relive"
+
+
+def is_torchrls(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "torchrl"
 
 
 def constructor_arguments(part: object) -> dict[str, Any]:
@@ -60,7 +65,7 @@ def _to_json(value: Any) -> Any:
         return {"tuple": items} if isinstance(value, tuple) else items
     if isinstance(value, torch.Tensor | np.ndarray) and value.ndim:
         return {"array": None}  # its values are part of the state
-    if isinstance(value, torch.device):
+    if isinstance(value, torch.device | Enum):
         return str(value)
     return value.item() if hasattr(value, "item") else value
 

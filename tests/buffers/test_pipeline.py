@@ -151,8 +151,26 @@ def test_order_of_transforms_and_inverted_ones():
     buffer.add(torch.tensor(1.0))
     assert buffer.storage[0] == (1 * 10 + 4) / 2
     assert buffer.sample(1) == pytest.approx((7 + 1) * 2 / 10)
-    with pytest.raises(IndexError, match="among 4"):
-        buffer.insert_transform(5, abs)
+
+
+@pytest.mark.parametrize("position", [-9, -2, -1, 0, 1, 2, 9])
+def test_a_transform_is_inserted_where_a_list_would_put_it(position):
+    expected = [torch.sin, torch.cos]
+    buffer = ReplayBuffer(transform=Compose(*expected)).insert_transform(position, abs)
+    expected.insert(position, abs)
+    assert list(buffer.transform) == expected
+
+
+def test_a_chain_is_edited_like_a_list_and_moved_like_a_module():
+    layer = torch.nn.Linear(1, 1)
+    buffer = ReplayBuffer(LazyTensorStorage(5), transform=Compose(torch.sin, torch.cos, abs))
+    buffer.add(torch.ones(1, dtype=torch.float64))
+    assert buffer.transform.pop() is abs
+    del buffer.transform[0]
+    buffer.transform[0] = layer
+    assert buffer.transform.to(torch.float64) is buffer.transform
+    assert not layer.training
+    assert torch.equal(buffer.sample(1), layer(buffer.storage[:]))
 
 
 def test_transforms_see_the_info_and_cannot_lose_it():

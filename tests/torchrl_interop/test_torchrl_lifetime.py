@@ -99,7 +99,7 @@ def test_the_prioritized_sampler_is_the_sampler(name):
     assert buffer.prioritized_sampler is buffer.sampler
 
 
-@pytest.mark.parametrize("option", [{"eps": 1}, {"dtype": torch.half}, {"sampler_device": "cuda"}])
+@pytest.mark.parametrize("option", [{"eps": 1}, {"dtype": torch.half}])
 def test_options_that_a_given_sampler_would_overrule_are_refused(option):
     with pytest.raises(ValueError, match="with a sampler"):
         relive.PrioritizedReplayBuffer(1, 1, sampler=relive.PrioritizedSampler(9, 1, 1), **option)

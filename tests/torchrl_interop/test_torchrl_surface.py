@@ -16,18 +16,10 @@ THEIRS = {
 NO_TENSORCLASSES_HERE = {"ConditionalUpdateResult", "Trajectory"}
 SHARED = [name for name in THEIRS.keys() - NO_TENSORCLASSES_HERE if hasattr(relive, name)]
 
-ABSENT_CLASSES = {
-    *("Flat2TED", "Nested2TED", "TED2Flat", "TED2Nested", "H5Combine", "H5Split"),
-    *("HindsightStrategy", "StoreStorage"),
-}
+ABSENT_CLASSES = {"StoreStorage"}
 # By a part of the class's name.
 ABSENT_MEMBERS = {
-    "RayReplayBuffer": {"clients", "transport_kind"},
-    "Storage": {"attach", "checkpointer", "cleanup", "supports_conditional_update"},
-    "Writer": {"write_at", "get_insert_index", "WRITING_ERR"},
-    # The last is an attribute of instances in Relive.
-    "Sampler": {"device", "max_size", "slice_end_key"},
-    "SubgoalTriplet": {"num_records"},
+    "Sampler": {"slice_end_key"},  # an attribute of instances in Relive
     # Ensembles are no subclasses of their members' classes here. The first two are attributes
     # of instances.
     "BufferEnsemble": {"batch_size", "transform"}
@@ -37,20 +29,17 @@ ABSENT_MEMBERS = {
     "SamplerEnsemble": {"add", "can_sample", "default_priority", "extend"}
     | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
     "StorageEnsemble": {"add", "as_dataset", "contains", "extend", "flatten", "ndim", "set"}
-    | {"shape", "register_load_hook", "register_save_hook"},
+    | {"shape", "register_load_hook", "register_save_hook"}
+    | {"attach", "checkpointer", "supports_conditional_update"},
 }
 # A method, TorchRL's name for its argument, and how Relive differs.
 DIFFERENCES = {
-    ("extend", "tensordicts", "renamed"),
-    ("contains", "item", "renamed"),
-    ("TrajectoryPredicate.__init__", "fn", "renamed"),  # predicates are made from `traj`
-    ("TrajectoryPredicate.__init__", "keys", "absent"),
-    ("TrajectoryPredicate.__init__", "description", "absent"),
-    ("get", "indices", "renamed"),
-    ("get", "item", "renamed"),
+    # These are taken by position too, through `*operands`.
+    *(("TrajectoryPredicate.__init__", name, "moved") for name in ("description", "keys")),
+    *((f"{name}.__init__", "done_key", "default") for name in ("Flat2TED", "Nested2TED")),  # unused
     ("RemoteTensorDictReplayBuffer.sample", "include_info", "moved"),
     ("RemoteTensorDictReplayBuffer.sample", "return_info", "moved"),
-    ("RayReplayBuffer.__init__", "delayed_init", "default"),  # a hint, without effect
+    ("RayReplayBuffer.__init__", "delayed_init", "default"),  # None is as good as False
     ("RayReplayBuffer.__init__", "replay_buffer_cls", "default"),  # each library's own
     ("PrioritizedReplayBuffer.__init__", "delayed_init", "default"),
     ("TensorDictPrioritizedReplayBuffer.__init__", "compilable", "default"),
@@ -93,9 +82,10 @@ def differences(name, method):
         if parameter.kind in VARIADIC:
             continue
         positional = parameter.kind in POSITIONAL
+        aliased = [name for name in order[:1] if not place and ours[name].default is ...] or None
         if parameter.name not in ours:
             yield parameter.name, "renamed" if positional and place < len(order) else "absent"
-        elif positional and order[place : place + 1] != [parameter.name]:
+        elif positional and order[place : place + 1] not in ([parameter.name], aliased):
             yield parameter.name, "moved"
         elif parameter.default not in (Parameter.empty, ours[parameter.name].default):
             yield parameter.name, "default"
@@ -108,7 +98,7 @@ def differences(name, method):
 
 
 def test_only_the_known_classes_are_absent():
-    absent = {name for name in THEIRS if not hasattr(relive, name) and "Checkpointer" not in name}
+    absent = {name for name in THEIRS if not hasattr(relive, name)}
     assert absent == ABSENT_CLASSES
 
 
@@ -127,7 +117,8 @@ def test_only_the_known_signatures_differ():
         (method if (method, *difference) in DIFFERENCES else f"{name}.{method}", *difference)
         for name in SHARED
         for method in ["__init__", *public(THEIRS[name]) & public(getattr(relive, name))]
-        if inspect.isroutine(getattr(THEIRS[name], method))
+        if inspect.isfunction(getattr(THEIRS[name], method))
+        or inspect.ismethod(getattr(THEIRS[name], method))
         for difference in differences(name, method)
     }
     assert found == DIFFERENCES

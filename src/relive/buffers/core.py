@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
 from typing_extensions import Self
 
-from relive.buffers.arguments import Argument
+from relive.arguments import Argument
 from relive.buffers.collate import InPlaceSampler
 from relive.buffers.combinations import check_consuming, check_order
 from relive.buffers.delivery import delivery_for
 from relive.buffers.prefetch import Job, Prefetcher
-from relive.buffers.transforms import Compose, Inverted, Transform, chain_of
+from relive.buffers.transforms import Compose, DelayedChain, Inverted, Transform, chain_of
 from relive.buffers.usage import CALLS, RETURNED, Usage
 from relive.engine.devices import Device
 from relive.engine.header import ON_TRIAL
@@ -22,13 +23,14 @@ from relive.engine.ring import WRITTEN
 from relive.engine.store import Store
 from relive.interrupts import all_or_none, contextmanager, finish
 from relive.parts import Part, is_custom, whole_number
-from relive.recipes import is_built_in, recipe_of
+from relive.recipes import is_built_in, is_torchrls, recipe_of
 from relive.samplers.base import Sampler
 from relive.samplers.consuming import ConsumingSampler
 from relive.samplers.uniform import RandomSampler
 from relive.seeds import Seeds
-from relive.storages.base import Storage, refuse_checkpointer
+from relive.storages.base import Storage
 from relive.storages.builtin import BuiltinStorage
+from relive.storages.checkpointers import StorageCheckpointerBase, checked_checkpointer
 from relive.storages.lists import ListStorage
 from relive.units.base import SampleUnit, Transition
 from relive.writers.base import Writer
@@ -45,11 +47,17 @@ def make_part(name: str, given: Any, kind: Any, default: Callable[[], T] | None 
     if not isinstance(part, kind) and callable(part):
         part = part()
     if not isinstance(part, kind):
+        if is_torchrls(type(part)):
+            raise TypeError(f"this {name} is TorchRL's; import {type(part).__name__} from relive")
         raise TypeError(
             f"{name} must be a {kind.__name__}, or a function that returns one; got {part!r}"
         )
     made: T = part
     return made
+
+
+def prefetch_depth(prefetch: int | None) -> int:
+    return 1 if prefetch is True else whole_number("prefetch", prefetch or 0, 0)
 
 
 def default_storage() -> Storage:
@@ -60,6 +68,7 @@ class BufferCore(Part):
     _role = "buffer"
     _state_type = Usage
     _saved_options: ClassVar[tuple[str, ...]] = ("batch_size", "dim_extend", "prefetch")
+    _shown_options: ClassVar[tuple[str, ...]] = ()  # by `repr`
     _owns_recipe = True  # false of a buffer that attached to another's storage
     _alive = True
     _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
@@ -69,7 +78,11 @@ class BufferCore(Part):
     pin_memory = Argument(is_given=lambda self: self._delivery and self._delivery.pins)
     output_device = Argument(is_given=lambda self: self._delivery and self._delivery.device)
     consume_after_n_samples = Argument(is_given=lambda self: self._sampler._consumes)
-    transform_factory, checkpointer = Argument(), Argument()
+    transform_factory = Argument()
+    checkpointer = Argument(
+        lambda self: self._storage.checkpointer,
+        lambda self, given: self._storage._set_checkpointer(given),
+    )
 
     def __init__(
         self,
@@ -86,7 +99,7 @@ class BufferCore(Part):
         batch_size: int | None = None,
         dim_extend: int | None = None,
         output_device: Device | None = None,
-        checkpointer: None = None,
+        checkpointer: StorageCheckpointerBase | None = None,
         generator: torch.Generator | None = None,
         consume_after_n_samples: int | None = None,
         shared: bool = False,
@@ -101,18 +114,19 @@ class BufferCore(Part):
             raise ValueError(f"service_backend must be 'direct' or 'ray'; got {service_backend!r}")
         if service_backend_options or transport_options or transport not in ("auto", "direct"):
             raise ValueError("a transport, and options for it, need service_backend='ray'")
-        refuse_checkpointer(checkpointer)
+        checkpointer = None if checkpointer is None else checked_checkpointer(checkpointer)
         if consume_after_n_samples is not None:
             if type(make_part("sampler", sampler, Sampler, RandomSampler)) is not RandomSampler:
                 raise ValueError("consume_after_n_samples makes the sampler, so give no other")
             sampler = ConsumingSampler(consume_after_n_samples)
         if transform is not None and transform_factory is not None:
             raise TypeError("pass transform or transform_factory, not both")
-        if transform_factory is not None:
-            transform = transform_factory()
-        self._transform = chain_of(transform)
+        make_transform = transform_factory or partial(chain_of, chain_of(transform))
+        self._transform = (
+            DelayedChain(make_transform) if delayed_init else chain_of(make_transform())
+        )
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-        depth = whole_number("prefetch", prefetch or 0, 0)
+        depth = prefetch_depth(prefetch)
         self._prefetcher = Prefetcher(depth) if depth else None
         self._collate_fn = self._checked_collate(collate_fn)
         self._delivery = delivery_for(pin_memory, output_device)
@@ -129,6 +143,7 @@ class BufferCore(Part):
             make_part("sampler", sampler, Sampler, RandomSampler),
             make_part("writer", writer, Writer, self._default_writer),
         )
+        self._storage._set_checkpointer(checkpointer)
         if shared:
             self.share()
         self._leave_recipe()
@@ -205,8 +220,8 @@ class BufferCore(Part):
 
     @property
     def initialized(self) -> bool:
-        """Always true: the parts are made with the buffer."""
-        return True
+        """False with `delayed_init`, until the first write, read or use of the transforms."""
+        return not isinstance(self._transform, DelayedChain) or self._transform.is_made
 
     @property
     def dim_extend(self) -> int:
@@ -272,7 +287,7 @@ class BufferCore(Part):
         return self.insert_transform(len(self._transform), transform, invert=invert)
 
     def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
-        """`append_transform`, at a given position."""
+        """`append_transform`, at a position, as in `list.insert`."""
         with self._changing_parts(self._transform):
             self._transform.insert(index, Inverted(transform) if invert else transform)
         return self
@@ -303,7 +318,7 @@ class BufferCore(Part):
                 "size": size,
                 "storage_size": len(self._storage),
                 "sampleable_size": size,
-                "write_count": self.write_count,
+                "write_count": self.write_count if self._writer._counts_writes else 0,
                 "sample_calls": counts[CALLS],
                 "samples_returned": counts[RETURNED],
                 "prefetch_queue_size": len(self._queued_jobs()),
@@ -314,10 +329,11 @@ class BufferCore(Part):
 
     def __repr__(self) -> str:
         names = [
+            *self._shown_options,
             "storage",
             "sampler",
             "writer",
-            *["transform"] * bool(self._transform),
+            *["transform"] * (not self.initialized or bool(self._transform)),
             "batch_size",
         ]
         lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)

@@ -10,7 +10,7 @@ from torch import Tensor
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.engine.structure import NestedKey
 from relive.parts import setting
-from relive.units.hindsight import Hindsight
+from relive.units.hindsight import Hindsight, HindsightStrategy
 
 
 class HERReplayBuffer(TensorDictReplayBuffer):
@@ -21,19 +21,17 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     achieved. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
 
     Args:
-        strategy: the goal is what was achieved at a step from this one to the episode's end
-            ("future"), at its last step ("final"), at any of its steps ("episode"), or at any
-            stored step ("random").
+        strategy: a `HindsightStrategy`, or its text: "future", "final", "episode" or "random".
         achieved_goal_key: `("next", "achieved_goal")` takes what a step achieved, rather than
             what had been achieved before it.
         end_key: ends an episode, as do `terminated` and `truncated` beside it, and a change of a
             stored trajectory id.
     """
 
-    _saved_options = (
-        *TensorDictReplayBuffer._saved_options,
-        *("her_ratio", "strategy", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
+    _shown_options = (
+        *("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
     )
+    _saved_options = (*TensorDictReplayBuffer._saved_options, *_shown_options)
     reward_fn: Callable[[Any], Tensor] = setting()
     her_ratio: float = setting()
     strategy: str = setting()
@@ -56,7 +54,8 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     ) -> None:
         if options.pop("sample_unit", None) is not None:
             raise ValueError("hindsight relabels single steps, so it takes no sample_unit")
-        self.reward_fn, self.her_ratio, self.strategy = reward_fn, her_ratio, strategy
+        self.reward_fn, self.her_ratio = reward_fn, her_ratio
+        self.strategy = HindsightStrategy(strategy)
         self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
         self.reward_key, self.end_key = reward_key, end_key
         super().__init__(sample_unit=self._new_unit(), **options)
@@ -67,6 +66,7 @@ class HERReplayBuffer(TensorDictReplayBuffer):
 
     def _settle(self) -> None:
         unit = self._new_unit()
+        self._normalize(strategy=HindsightStrategy(self.strategy))
         if "_engine" in vars(self):
             unit._seeds = self._seeds
             unit._bind(self._engine)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from relive.buffers.arguments import of_sampler
+from relive.arguments import of_sampler
 from relive.buffers.core import BufferCore, default_storage, make_part
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
@@ -68,12 +68,8 @@ class PrioritizedReplayBuffer(ReplayBuffer, _Prioritized):
         )
         if sampler is not None and (chosen.alpha, chosen.beta) != (alpha, beta):
             warnings.warn("the sampler's alpha and beta apply, not the buffer's", stacklevel=2)
-        if sampler is not None and (
-            eps not in (1e-8, chosen.eps)
-            or dtype not in (torch.float32, chosen.dtype)
-            or torch.device(sampler_device or "cpu").type != "cpu"
-        ):
-            raise ValueError("with a sampler, give eps, dtype and the device to that")
+        if eps not in (1e-8, chosen.eps) or dtype not in (torch.float32, chosen.dtype):
+            raise ValueError("with a sampler, give eps and dtype to that")
         super().__init__(
             made, chosen, writer, collate_fn, pin_memory, prefetch, transform, **options
         )

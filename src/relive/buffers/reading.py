@@ -196,7 +196,8 @@ class Reading(BufferCore):
         ring = self._engine.ring
         if self._writer.track_generations:
             info[GENERATION_KEY] = ring.generations(slots)
-        batch = Batch(size, slots, info, sampler.ran_out, ring.now())
+        # A consuming buffer may be refilled before the next batch.
+        batch = Batch(size, slots, info, sampler.ran_out and not sampler._consumes, ring.now())
         if self._expands:
             expansion = self._unit._expand(self._storage, slots, info)
             batch.slots, batch.info = expansion.slots, expansion.info

@@ -8,9 +8,11 @@ from typing import Any
 
 from typing_extensions import Self
 
+from relive.arguments import Argument
 from relive.buffers.exporting import Exporting
 from relive.buffers.lifetime import Lifetime
 from relive.buffers.querying import Querying
+from relive.buffers.replay_lock import ReplayLock
 from relive.buffers.saving import Saving
 from relive.buffers.updates import Updating
 
@@ -29,6 +31,9 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
         prefetch: how many batches to make ahead on background threads.
         transform: applied to what is read; its `inv` method, if any, to what is written.
         transform_factory: a function that returns the transform.
+        delayed_init: call that function only when the buffer is first used, so that each process
+            which gets the buffer by then makes its own.
+        checkpointer: becomes the storage's.
         batch_size: the default for `sample`; iteration needs it.
         dim_extend: the dimension of `extend`'s input that counts steps.
         output_device: where batches go after the transforms; with `prefetch`, ahead of time.
@@ -46,6 +51,8 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
     >>> buffer.sample()["observation"].shape
     torch.Size([32, 4])
     """
+
+    _replay_lock, _write_lock = Argument(ReplayLock), Argument(ReplayLock)
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if options.get("service_backend") != "ray":

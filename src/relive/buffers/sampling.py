@@ -11,6 +11,7 @@ from relive.buffers.waiting import Cancelled, Event, when_ready
 from relive.engine.items import private_copy
 from relive.engine.structure import as_path, is_key, lookup
 from relive.interrupts import Expired
+from relive.samplers.base import UsedUp
 
 if TYPE_CHECKING:
     from relive.dataloader import ReplayBufferDataset
@@ -66,21 +67,27 @@ class Sampling(Reading):
         return ReplayBufferDataset(self, num_batches=num_batches, **options)  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[Any]:
-        """Batches of `batch_size` records: to the end of the sampler's epoch, if it has epochs."""
+        """Batches of `batch_size` records: until an epoch ends, or all records are consumed."""
         self._size_of_batch(None)
         while True:
-            batch = self.sample()
+            try:
+                batch = self.sample()
+            except UsedUp:
+                return
             last = self._ran_out
             yield batch
             if last:
                 return
 
     def next(self) -> Any:
-        """The next batch, or None once at the end of each epoch."""
+        """The next batch, or None: once at the end of each epoch, and while all is consumed."""
         if self._next_is_none:
             self._next_is_none = False
             return None
-        batch = self.sample()
+        try:
+            batch = self.sample()
+        except UsedUp:
+            return None
         self._next_is_none = self._ran_out
         return batch
 

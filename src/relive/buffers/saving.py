@@ -42,12 +42,17 @@ ForkingPickler.register(_NotForOthers, lambda _: (list, ()))
 
 
 class Saving(BufferCore):
+    _user_holds = 0  # how often `_replay_lock` is held
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
         with self._still() as prefetched:
             state: dict[str, Any] = private_copy(
                 self._snapshot_all(self._storage._snapshot(), prefetched)
             )
+            for name, part in (("_sampler", self._sampler), ("_writer", self._writer)):
+                if not is_custom(type(part), "state_dict"):
+                    state[name] |= part._named_values()
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -156,7 +161,10 @@ class Saving(BufferCore):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._still() as prefetched:
-            return vars(self) | {"_prefetched": _NotForOthers(private_copy(prefetched))}
+            return vars(self) | {
+                "_prefetched": _NotForOthers(private_copy(prefetched)),
+                "_user_holds": 0,
+            }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         prefetched = attributes.pop("_prefetched")
@@ -233,7 +241,7 @@ def loading_together(buffers: Sequence[Saving]) -> Iterator[Outcome]:
 @contextmanager
 def held_still(buffers: Sequence[Saving]) -> Iterator[list[list[dict[str, Any]]]]:
     """Hold the locks at an instant when every prefetched batch is complete; give each buffer's."""
-    if any(buffer._engine.lock.held() for buffer in buffers):
+    if any(buffer._engine.lock.held() and not buffer._user_holds for buffer in buffers):
         raise RuntimeError(MID_CALL_MESSAGE)
     while True:
         with all_locked(buffers):

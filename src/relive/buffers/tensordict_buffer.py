@@ -10,15 +10,17 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from relive import _native
+from relive.arguments import ABSENT, either
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.waiting import Event
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
 from relive.engine.convert import reduce_scores, to_scores, to_slots
+from relive.engine.errors import EmptyBatch
 from relive.engine.items import count_records
 from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import NestedKey, as_path, describe, lookup
+from relive.engine.structure import NestedKey, as_path, describe, is_batched, lookup
 from relive.engine.tensordicts import put_entries
 from relive.interrupts import all_or_none
 from relive.parts import is_custom
@@ -50,6 +52,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     _default_writer = TensorDictRoundRobinWriter
     _annotates = True
+    _custom_update = False
     _saved_options = (*ReplayBuffer._saved_options, "priority_key")
 
     def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
@@ -64,13 +67,27 @@ class TensorDictReplayBuffer(ReplayBuffer):
     def priority_key(self, key: NestedKey) -> None:
         self._priority_path, self._priority_key = as_path(key), key
 
-    def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
-        """`ReplayBuffer.extend`. With `update_priority=False`, `priority_key` is only stored."""
+    def extend(
+        self, data: Any = ABSENT, *, update_priority: bool | None = None, tensordicts: Any = ABSENT
+    ) -> Tensor:
+        """`ReplayBuffer.extend`, except that a TensorDict of no records writes nothing.
+
+        Args:
+            data: the batch. `tensordicts` is another name for it.
+            update_priority: with False, `priority_key` is only stored.
+        """
+        if data is ABSENT or tensordicts is not ABSENT:
+            data = either("data", data, "tensordicts", tensordicts)
         if self._transform._on_write and (data := self._inverted_batch(data)) is None:
             return self._no_index()
         prioritize = self._prioritized and update_priority is not False
         write = TensorDictReplayBuffer._write if prioritize else ReplayBuffer._write
-        index: Tensor = write(self, data, self._dim_extend)
+        try:
+            index: Tensor = write(self, data, self._dim_extend)
+        except EmptyBatch:
+            if not is_batched(data):
+                raise
+            return self._no_index()
         return index
 
     def sample(
@@ -139,9 +156,12 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 self._sampler.mark_update(ring.coordinates(slots), storage=self._storage)
             else:
                 priorities = self._priorities(values, slots.shape)
-                self._sampler.update_priority(
-                    ring.coordinates(slots), priorities, storage=self._storage
-                )
+                if self._custom_update:
+                    self.update_priority(ring.coordinates(slots), priorities)
+                else:
+                    self._sampler.update_priority(
+                        ring.coordinates(slots), priorities, storage=self._storage
+                    )
 
     def _assemble(self, storage: Storage, sampler: Sampler, writer: Writer) -> None:
         if hasattr(storage, "_engine"):
@@ -150,6 +170,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         self._custom_info = is_custom(type(sampler), "sample") or is_custom(
             type(self._unit), "expand"
         )
+        self._custom_update = is_custom(type(self), "update_priority")
         self._prioritized = sampler._has_priorities
 
     def _write(self, data: Any, step_axis: int) -> Any:

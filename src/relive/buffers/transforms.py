@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import cloudpickle
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from typing_extensions import Self
 
 from relive.engine.items import as_tensordict
+from relive.recipes import is_torchrls
 
 Transform = Callable[[Any], Any]
+
+_making = threading.RLock()
 
 
 class Compose:
@@ -46,10 +51,19 @@ class Compose:
         self.insert(len(self), transform)
 
     def insert(self, index: int, transform: Transform) -> None:
-        if not -len(self) <= index <= len(self):
-            raise IndexError(f"cannot insert at {index} among {len(self)} transforms")
         _set_mode(transform, False)
         self._use([*self._members[:index], transform, *self._members[index:]])
+
+    def pop(self, index: int = -1) -> Transform:
+        """Remove the transform at `index`, and return it."""
+        return self.transforms.pop(index)
+
+    def to(self, *arguments: Any, **options: Any) -> Self:
+        """Call `to` on the modules among the transforms, as to move them to a device."""
+        for transform in self._members:
+            if (module := _module_of(transform)) is not None:
+                module.to(*arguments, **options)
+        return self
 
     def train(self, mode: bool = True) -> Self:
         """Put the modules among the transforms in training mode, or with False in eval mode."""
@@ -62,16 +76,16 @@ class Compose:
         return self.train(False)
 
     def __call__(self, data: Any) -> Any:
-        return _run(self._on_read, data, None)
+        return run_steps(self._on_read, data, None)
 
     def inv(self, data: Any) -> Any:
-        return _run(self._on_write, data, None)
+        return run_steps(self._on_write, data, None)
 
     def _inverted(self, data: Any, dims: int) -> Any:
         """`inv` of data whose first `dims` dimensions count records."""
         if type(self).inv is not Compose.inv:
             return self.inv(data)
-        return _run(self._on_write, data, dims)
+        return run_steps(self._on_write, data, dims)
 
     def _writes_tensordicts(self) -> bool:
         """Whether the first step of `inv` takes nothing else."""
@@ -114,6 +128,13 @@ class Compose:
     def __getitem__(self, index: int) -> Transform:
         return self._members[index]
 
+    def __setitem__(self, index: int, transform: Transform) -> None:
+        _set_mode(transform, False)
+        self.transforms[index] = transform
+
+    def __delitem__(self, index: int) -> None:
+        del self.transforms[index]
+
     def __repr__(self) -> str:
         return f"Compose({', '.join(map(repr, self._members))})"
 
@@ -141,6 +162,38 @@ class _Members(list[Transform]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
+
+
+class DelayedChain(Compose):
+    """A buffer's chain that is made when it is first used, in whichever process that is."""
+
+    def __init__(self, make: Callable[[], Transform | None]) -> None:
+        self._make = make
+
+    @property
+    def is_made(self) -> bool:
+        return "_members" in vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_members", "_on_read", "_on_write"):
+            raise AttributeError(f"'Compose' object has no attribute {name!r}")
+        with _making:
+            if not self.is_made:
+                chain = chain_of(self._make())
+                self._use(chain if type(chain) is Compose else [chain])
+        return vars(self)[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.is_made:
+            return Compose, tuple(self)
+        return _delayed_chain, (cloudpickle.dumps(self._make),)  # a factory is often a lambda
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.is_made else f"Compose(<made by {self._make!r}>)"
+
+
+def _delayed_chain(pickled: bytes) -> DelayedChain:
+    return DelayedChain(cloudpickle.loads(pickled))
 
 
 def chain_of(transform: Transform | None) -> Compose:
@@ -175,13 +228,17 @@ def _steps_of(transform: Transform) -> tuple[Transform | None, Transform | None]
     return transform, getattr(transform, "inv", None)
 
 
-def _set_mode(transform: Transform, training: bool) -> None:
+def _module_of(transform: Transform) -> nn.Module | Compose | None:
     module = transform.transform if isinstance(transform, Inverted) else transform
-    if isinstance(module, nn.Module | Compose):
+    return module if isinstance(module, nn.Module | Compose) else None
+
+
+def _set_mode(transform: Transform, training: bool) -> None:
+    if (module := _module_of(transform)) is not None:
         module.train(training)
 
 
-def _run(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
+def run_steps(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
     """A dict becomes a TensorDict of `dims` dimensions for a step that takes nothing else.
 
     If that number is not known, it becomes a dict again afterwards.
@@ -215,4 +272,4 @@ def _may_hold_back(step: Transform) -> bool:
 
 
 def _is_torchrls(owner: object) -> bool:
-    return any(base.__module__.startswith("torchrl.") for base in type(owner).__mro__)
+    return any(map(is_torchrls, type(owner).__mro__))

@@ -71,6 +71,12 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 
+def _as_column(values: Any, path: Path) -> Tensor:
+    """`[records, 1, ...]`, of values that may lack that second dimension."""
+    tensor = to_tensor(values, path)
+    return tensor if tensor.shape[1:2] == (1,) or not tensor.ndim else tensor[:, None]
+
+
 class Updating(Writing, Sampling):
     def update_if_present(
         self,
@@ -188,6 +194,8 @@ class Updating(Writing, Sampling):
             raise ValueError(f"got {generations.numel()} generations for {slots.numel()} indices")
         slots = slots.masked_fill(slots >= ring.stored(), -1).view(generations.shape)
         slots, rejected = ring.still_present(slots, generations), None
+        if slots.ndim == 2 and slots.shape[1] == 1:  # as in a batch of slices
+            entries = {path: _as_column(values, path) for path, values in entries.items()}
         if version_key is not None:
             if (path := as_path(version_key)) in entries:
                 raise ValueError(f"the patch must not hold {describe(path)}; version sets it")

@@ -120,10 +120,14 @@ class Writing(BufferCore):
     def _write(self, data: Any, step_axis: int) -> Any:
         """Write a batch, or one record if `step_axis` is ONE_STEP."""
         if self._sampler._consumes:
-            return self._write_over_consumed(data, step_axis)
-        if self._has_own_parts:
-            return self._write_with_own_parts(data, step_axis)
-        return self._writer._place(data, step_axis)
+            index = self._write_over_consumed(data, step_axis)
+        elif self._has_own_parts:
+            index = self._write_with_own_parts(data, step_axis)
+        else:
+            index = self._writer._place(data, step_axis)
+        if self._storage._write_listeners and index is not None:
+            self._storage._announce(index)
+        return index
 
     def _check_write(self, data: Any) -> None:
         """With the lock held, raise if `_write` would refuse this batch."""

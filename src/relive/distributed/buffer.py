@@ -10,7 +10,8 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from typing_extensions import Self
 
-from relive.buffers.arguments import Argument
+from relive.arguments import Argument
+from relive.buffers.core import prefetch_depth
 from relive.buffers.delivery import delivery_for
 from relive.buffers.exporting import Exporter
 from relive.buffers.replay_buffer import ReplayBuffer
@@ -100,7 +101,7 @@ class RayReplayBuffer(ReplayBuffer):
                 f"call_timeout must be a positive number of seconds; got {call_timeout}"
             )
         placing = actor_options(remote_config, whole_number("num_shards", num_shards))
-        depth = whole_number("prefetch", options.pop("prefetch", None) or 0, 0)
+        depth = prefetch_depth(options.pop("prefetch", None))
         self._delivery = delivery_for(
             options.pop("pin_memory", False), options.pop("output_device", None)
         )
@@ -304,6 +305,15 @@ class RayReplayBuffer(ReplayBuffer):
         """A handle that cannot end the shards, as any copy is."""
         return copy.copy(self)
 
+    def clients(self, num_clients: int) -> list[Self]:
+        """A `client()` for each of `num_clients` consumers."""
+        return [self.client() for _ in range(whole_number("num_clients", num_clients))]
+
+    @property
+    def transport_kind(self) -> str:
+        """How records travel: always "ray", through its object store."""
+        return "ray"
+
     def __enter__(self) -> Self:
         return self
 
@@ -414,8 +424,8 @@ class RayReplayBuffer(ReplayBuffer):
     @_up_to_date
     def _call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         if METHODS[name] is Effect.WRITE:
-            if not arguments and "data" in options:
-                arguments = (options.pop("data"),)
+            if not arguments:
+                arguments = tuple(options.pop(n) for n in ("data", "tensordicts") if n in options)
             if self._backend.facts.writers_wait:
                 return self._write_in_turn(name, arguments, options)
         return self._courier.run(lambda: self._carry_out(name, arguments, options))

@@ -32,6 +32,7 @@ from relive.engine.structure import (
     NestedKey,
     Path,
     as_path,
+    is_batched,
     is_key,
     lookup,
     take,
@@ -123,7 +124,8 @@ class ManyShards(Addressing):
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
         placement, facts = self._placement(), self.facts
-        if facts.ndim > 1 or facts.dim_extend:  # lanes do not end together, so they cannot move on
+        # Lanes do not end together, so they cannot move on.
+        if facts.ndim > 1 or facts.dim_extend or (is_batched(data) and 0 in data.batch_size):
             request = self.links[placement.home].send(
                 "extend", data, update_priority=update_priority
             )

@@ -16,6 +16,7 @@ from torch.distributed import rpc
 from torch.utils.data import Dataset
 
 from relive import _native
+from relive.arguments import ABSENT
 from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.saves import Checkpointed
 from relive.compat import caller_of
@@ -59,11 +60,16 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
             return super().add(data)
 
     def extend(
-        self, data: Any, *, update_priority: bool | None = None, caller: str | None = None
+        self,
+        data: Any = ABSENT,
+        *,
+        update_priority: bool | None = None,
+        caller: str | None = None,
+        tensordicts: Any = ABSENT,
     ) -> Tensor:
         """`TensorDictReplayBuffer.extend`, with `caller` as in `add`."""
         with _writing_as(caller):
-            return super().extend(data, update_priority=update_priority)
+            return super().extend(data, update_priority=update_priority, tensordicts=tensordicts)
 
     def _recipe(self) -> dict[str, Any]:
         # What `relive.load` and `relive.attach` make of it.

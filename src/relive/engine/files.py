@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relive import _native
+from relive.engine.arena import Arena
 from relive.engine.header import ON_TRIAL, REPLACED, UNWRITTEN, Header
 from relive.engine.memory import PAGE, FileMemory
 from relive.interrupts import all_or_none, always, contextmanager
@@ -85,6 +87,23 @@ def opening(directory: Path) -> Iterator[tuple[FileMemory, bool]]:
         # The lock is let go for an instant, in which another may have found itself alone.
         if (reason := header.why_elsewhere()) is not None:
             raise RuntimeError(reason)
+
+
+def remove(directory: Path, arena: Arena) -> bool:
+    """Delete the arena's file unless another has replaced it, and then an empty `directory`."""
+    assert isinstance(arena.memory, FileMemory)
+    path = directory / FILE_NAME
+    if is_ours := _is_at(arena.memory.fd, path):
+        with always(_remove, arena.memory.fd, path):
+            arena.words[REPLACED] = 1
+            arena.lock.wake()
+    try:
+        directory.rmdir()
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
+            raise
+        return is_ours
+    return True
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from relive.engine.convert import (
     to_tensor,
     without_autocast,
 )
+from relive.engine.errors import BadShape, EmptyBatch
 from relive.engine.structure import (
     MAX_DEPTH,
     Path,
@@ -44,7 +45,7 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
     """A list is a sequence of records; tuples and mappings are batches of one structure."""
     if isinstance(data, Tensor | np.ndarray) or is_batched(data):
         if data.ndim <= dim:
-            raise ValueError(f"expected {dim + 1} batch dimension(s); got shape {[*data.shape]}")
+            raise BadShape(f"expected {dim + 1} batch dimension(s); got shape {[*data.shape]}")
         # Copied, or the records would change when the caller reuses the batch.
         if isinstance(data, np.ndarray):
             rows = data.swapaxes(0, dim).copy()
@@ -56,7 +57,7 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
         parts = {key: unstack(v, dim) for key, v in entries.items() if not _is_hollow(v)}
         if len({len(part) for part in parts.values()}) > 1:
             lengths = {key: len(part) for key, part in parts.items()}
-            raise ValueError(f"the entries hold different numbers of records: {lengths}")
+            raise BadShape(f"the entries hold different numbers of records: {lengths}")
         count = min(map(len, parts.values()), default=0)
         for key in entries.keys() - parts.keys():
             parts[key] = [private_copy(entries[key]) for _ in range(count)]
@@ -67,9 +68,9 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
 
 
 def _is_hollow(data: Any) -> bool:
-    """Whether it is containers and nothing else, as an empty dict is."""
+    """Whether it is None, or containers of nothing else, as an empty dict is."""
     if not isinstance(data, Mapping | tuple) or is_batched(data):
-        return False
+        return data is None
     return all(map(_is_hollow, data.values() if isinstance(data, Mapping) else data))
 
 
@@ -78,7 +79,7 @@ def count_records(data: Any) -> int:
         entries = data.values() if isinstance(data, Mapping) else data
         data = next((entry for entry in entries if not _is_hollow(entry)), ())
     if len(data) == 0:
-        raise ValueError("cannot write an empty batch")
+        raise EmptyBatch("cannot write an empty batch")
     return len(data)
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,9 +21,11 @@ from relive.engine.convert import (
     stack_exactly,
     to_tensor,
 )
+from relive.engine.errors import BadShape, EmptyBatch
 from relive.engine.structure import (
     BATCHED_KINDS,
     MAPPING_KINDS,
+    NONE_KIND,
     SEQUENCE_KINDS,
     Branch,
     Names,
@@ -29,6 +33,7 @@ from relive.engine.structure import (
     as_names,
     describe,
     has_names,
+    is_batched,
     known_class,
     leaves,
     map_branches,
@@ -72,14 +77,14 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
         tree.children.pop(INDEX_KEY, None)
     needed = max(lead_dims, swap + 1 if swap else 0)
     if isinstance(tree, Branch) and tree.kind in BATCHED_KINDS and len(tree.batch) < needed:
-        raise ValueError(f"expected {needed} batch dimension(s); got batch size {list(tree.batch)}")
+        raise BadShape(f"expected {needed} batch dimension(s); got batch size {list(tree.batch)}")
     values: dict[Path, Tensor] = {}
     leads: dict[tuple[int, ...], Path] = {}
 
     def to_field(path: Path, value: Any) -> Field:
         tensor = to_tensor(value, path)
         if not needed <= tensor.ndim <= lead_dims + MAX_FIELD_DIMS:
-            raise ValueError(
+            raise BadShape(
                 f"{describe(path)} needs {needed} leading dimension(s) and at most "
                 f"{MAX_FIELD_DIMS} more; got shape {list(tensor.shape)}"
             )
@@ -108,7 +113,7 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
         raise ValueError("the data holds no tensor, array or number")
     if len(leads) > 1:
         (lead, path), (other_lead, other_path) = list(leads.items())[:2]
-        raise ValueError(
+        raise BadShape(
             f"{describe(other_path)} has leading shape {list(other_lead)}, "
             f"but {describe(path)} has {list(lead)}"
         )
@@ -127,7 +132,7 @@ def without_step_name(schema: Any, ndim: int) -> Any:
 
 def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
     if not items:
-        raise ValueError("cannot write an empty list")
+        raise EmptyBatch("cannot write an empty list")
     trees = [take_apart(item) for item in items]
     rows = [dict(leaves(tree)) for tree in trees]
     for number, row in enumerate(rows):
@@ -141,7 +146,7 @@ def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
         tensors = [to_tensor(row[path], path) for row in rows]
         for number, tensor in enumerate(tensors):
             if tensor.shape != tensors[0].shape:
-                raise ValueError(
+                raise BadShape(
                     f"{describe(path)} has shape {list(tensors[0].shape)} in item 0, "
                     f"but {list(tensor.shape)} in item {number}"
                 )
@@ -179,8 +184,8 @@ def _check_field_order(known: Branch, given: Branch, path: Path) -> None:
 def merge(known: Any, given: Any, path: Path = ()) -> Any:
     """`known` with the keys that only `given` has, as optional fields. Conflicts raise."""
     if isinstance(known, Field) and isinstance(given, Field):
-        if known.shape != given.shape:
-            raise ValueError(
+        if known.shape != given.shape and {known.shape, given.shape} != {(), (1,)}:
+            raise BadShape(
                 f"{describe(path)} has shape {list(known.shape)} in each record; "
                 f"got {list(given.shape)}"
             )
@@ -203,6 +208,8 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
 def _outline(tree: Any) -> str:
     if isinstance(tree, Field):
         return "a tensor"
+    if tree.kind == NONE_KIND:
+        return "None"
     return "a mapping" if tree.kind in MAPPING_KINDS else f"a sequence of {len(tree.children)}"
 
 
@@ -212,6 +219,8 @@ def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any
         if within is not None and (not path or tree.shape[: len(within)] != within):
             raise ValueError(f"{describe(path)} does not fit in a TensorDict of these records")
         return tree
+    if within is not None and tree.kind == NONE_KIND:
+        raise TypeError(f"{describe(path)} is None, which a tensor storage keeps only in pytrees")
     if within is not None and tree.kind in SEQUENCE_KINDS:
         raise ValueError(f"{describe(path)} is a {tree.kind}, which a TensorDict cannot hold")
     if within is not None and (tree.kind == "dict" or tree.batch[: len(within)] != within):
@@ -250,8 +259,41 @@ def conform(schema: Any, records: Records, *, partial: bool) -> list[Tensor | No
             raise ValueError(f"the data lacks {describe(path)}, which the first write had")
         for integers in records.integers.get(path, ()):
             cast(integers, field.dtype, path)
+        if value is not None and value.ndim != len(field.shape) + 1:  # [] for [1], or the reverse
+            value = value.reshape(len(value), *field.shape)
         values.append(None if value is None else cast(value, field.dtype, path))
     return values
+
+
+def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) -> Any:
+    """An edit of `lead` records, with each value that stands for all of them repeated.
+
+    That is a number, or a value with the shape of one record's. A number fills every field.
+    """
+    if isinstance(schema, Field):
+        if not isinstance(data, Tensor | np.ndarray | np.generic | Number):
+            return data
+        shape = getattr(data, "shape", ())
+        if shape not in ((), schema.shape) or shape == (*lead, *schema.shape):
+            return data
+        return to_tensor(data, path).expand((*lead, *schema.shape))
+    if isinstance(data, Number):
+        data = dict.fromkeys(schema.children, data)
+    elif is_batched(data) and data.batch_size[: len(lead)] == lead:
+        return data
+    given = take_apart(data)
+    if not isinstance(given, Branch) or given.kind == "list":  # which is one of records
+        return data
+    entries = dict(data.items() if given.kind in MAPPING_KINDS else enumerate(data or ()))
+    repeated = {
+        key: broadcast(schema.children[key], value, lead, (*path, key))
+        if key in schema.children
+        else value
+        for key, value in entries.items()
+    }
+    if all(repeated[key] is value for key, value in entries.items()):
+        return data
+    return repeated if schema.kind in MAPPING_KINDS else tuple(repeated.values())
 
 
 def to_json(tree: Any) -> dict[str, Any]:
@@ -272,7 +314,7 @@ def from_json(description: dict[str, Any]) -> Any:
         dtype = dtype_named(description["dtype"])
         return Field(dtype, tuple(description["shape"]), bool(description["optional"]))
     kind = description["kind"]
-    if kind not in MAPPING_KINDS + SEQUENCE_KINDS:
+    if kind not in (*MAPPING_KINDS, *SEQUENCE_KINDS, NONE_KIND):
         raise ValueError(f"unknown kind of container {kind!r}")
     children = {key: from_json(child) for key, child in description["children"]}
     batch, names = tuple(description["batch"]), as_names(description.get("names", ()))

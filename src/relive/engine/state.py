@@ -78,6 +78,10 @@ class State:
         self._saved[name] = (array, True) if self.ring.rows else (self._arena[full_name], False)
         return array
 
+    def saved(self, name: str) -> NDArray[Any]:
+        """An array that `array` or `per_slot` declared."""
+        return self._saved[name][0]
+
     def derived(self, name: str, dtype: DTypeLike, length: int) -> NDArray[Any]:
         """An array that is never saved, because `rebuild` computes it."""
         full_name = derived_prefix(self._name) + name

@@ -33,6 +33,7 @@ MAX_DEPTH = 32
 BATCHED_KINDS = ("tensordict", "tensorclass")
 MAPPING_KINDS = (*BATCHED_KINDS, "dict")
 SEQUENCE_KINDS = ("tuple", "list", "namedtuple")
+NONE_KIND = "none"  # a None within a pytree, which is a branch without children
 _PLAIN_LEAVES = (Tensor, np.ndarray, np.generic, int, float)
 
 _classes_met: dict[str, type] = {}
@@ -97,6 +98,8 @@ def take_apart(data: Any, path: Path = ()) -> Any:
     """The tree of `data`. A list of numbers counts as one array."""
     if isinstance(data, _PLAIN_LEAVES) or is_non_tensor(data):
         return data
+    if data is None and path:
+        return Branch(NONE_KIND, {})
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")
     batch: tuple[int, ...] = ()
@@ -190,6 +193,8 @@ def _compile(tree: Branch | int, device: torch.device | None) -> Builder | int:
             return find_class(class_name).from_tensordict(inner)
         if kind == "namedtuple":
             return find_class(class_name)._make(entries.values())
+        if kind == NONE_KIND:
+            return None
         return tuple(entries.values()) if kind == "tuple" else list(entries.values())
 
     # Of several dimensions that count records, only the index can tell which ones remain.

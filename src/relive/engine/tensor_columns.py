@@ -16,6 +16,7 @@ from relive.engine.ambient import ordinary_tensors, writing_any_tensor
 from relive.engine.arena import Arena
 from relive.engine.columns import Change, Checked, Columns, match_nothing
 from relive.engine.devices import CPU
+from relive.engine.errors import NotStored
 from relive.engine.ring import VIEWED, Ring, period_of
 from relive.engine.schema import (
     INDEX_KEY,
@@ -119,7 +120,7 @@ class TensorColumns(Columns):
 
     def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
         if self.table is None:
-            raise IndexError("nothing has been written to the storage yet")
+            raise NotStored("nothing has been written to the storage yet")
         return self.reader.read(slots, next_slots, self.ring.stored())
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
@@ -157,6 +158,12 @@ class TensorColumns(Columns):
             within = (slice(None),) * (tensor.ndim - self.ring.ndim) if ... in index else ()
             stored = tensor[: self.ring.length]
             return self._views.of(path, stored.transpose(0, swap)[index + within], stored)
+
+    def view_of_capacity(self, path: Path) -> Tensor:
+        """A writable view of one field in every slot, filled or not."""
+        self.ring.counters[VIEWED] = 1
+        with ordinary_tensors():
+            return self._views.of(path, self.tensors[path][:], self.tensors[path])
 
     def view_of_key(self, path: Path, swap: int) -> Tensor:
         self.ring.counters[VIEWED] = 1

@@ -19,6 +19,7 @@ import numpy as np
 from torch import Tensor
 
 from relive.engine.columns import ONE_STEP, Checked
+from relive.engine.errors import BadShape, EmptyBatch, NotStored
 from relive.engine.header import APPEND, CLEAR, PATCH, REPLACE, REPLACED, UNFINISHED, UPDATE_STATE
 from relive.engine.ring import (
     APPENDED,
@@ -38,8 +39,8 @@ if TYPE_CHECKING:
     from relive.engine.store import Store
 
 REPLACED_MESSAGE = (
-    "a new buffer has replaced this one in its scratch_dir, so nobody would see more writes; "
-    "use relive.attach to join the new one"
+    "a new buffer has replaced this one in its scratch_dir, or it was cleaned up, so nobody would "
+    "see more writes; use relive.attach to join a new one"
 )
 
 
@@ -85,7 +86,7 @@ def replace(store: Store, slots: Tensor, data: Any, writes: int | None = None) -
             places = np.unique(slots.numpy())
             free = places[places >= ring.stored()]
             if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored() + len(free) - 1):
-                raise IndexError(
+                raise NotStored(
                     f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "
                     f"{ring.max_size} records, and fills up in order"
                 )
@@ -217,11 +218,9 @@ def _stage_steps(store: Store, data: Any, step_axis: int) -> Any:
     checked = store.columns.check(data, ring.ndim - single, 0 if single else step_axis)
     steps, *lane_shape = (1, *checked.lead) if single else checked.lead
     if math.prod(checked.lead) == 0:
-        raise ValueError("cannot write an empty batch")
+        raise EmptyBatch("cannot write an empty batch")
     if ring.rows and tuple(lane_shape) != ring.lane_shape:
-        raise ValueError(
-            f"the storage has lanes of shape {list(ring.lane_shape)}; got {lane_shape}"
-        )
+        raise BadShape(f"the storage has lanes of shape {list(ring.lane_shape)}; got {lane_shape}")
     head = ring.counters[HEAD] + steps
     _make_room(store, checked, tuple(lane_shape), head)
     if head > store.ring.period:
@@ -232,7 +231,7 @@ def _stage_steps(store: Store, data: Any, step_axis: int) -> Any:
 def _stage_at(store: Store, slots: Tensor, data: Any, head: int, *, partial: bool) -> Any:
     checked = store.columns.check(data, slots.ndim, partial=partial)
     if checked.lead != slots.shape:
-        raise ValueError(f"the index selects {list(slots.shape)} records; got {list(checked.lead)}")
+        raise BadShape(f"the index selects {list(slots.shape)} records; got {list(checked.lead)}")
     _make_room(store, checked, store.ring.lane_shape, head)
     _make_journal_room(store, checked, slots)
     return store.columns.stage(checked, store.change, partial=partial)

@@ -10,7 +10,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from typing_extensions import Self
 
-from relive.buffers.arguments import Argument, of_sampler
+from relive.arguments import Argument, of_sampler
 from relive.buffers.batch import Batch
 from relive.buffers.replay_buffer import ReplayBuffer
 from relive.buffers.saving import held_still, loading_together

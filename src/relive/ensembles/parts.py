@@ -11,6 +11,7 @@ from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
 from relive import _native
+from relive.arguments import ABSENT, either
 from relive.engine.convert import to_slots
 from relive.engine.devices import CPU
 from relive.engine.items import stack
@@ -42,8 +43,12 @@ class StorageEnsemble(Members[Storage]):
         if len(self.transforms) != len(storages):
             raise ValueError(f"expected {len(storages)} transforms; got {len(self.transforms)}")
 
-    def get(self, routed: Any) -> list[tuple[int, Any]]:
-        """For each row of `SamplerEnsemble.sample`'s index, its member's id and records."""
+    def get(self, routed: Any = ABSENT, *, item: Any = ABSENT) -> list[tuple[int, Any]]:
+        """For each row of `SamplerEnsemble.sample`'s index, its member's id and records.
+
+        `item` is another name for `routed`, that index.
+        """
+        routed = either("routed", routed, "item", item)
         ids = self._checked_ids(routed[IDS_KEY]).tolist()
         rows = [(n, self._members[n], routed[row][INDEX_KEY]) for row, n in enumerate(ids)]
         return [

@@ -21,6 +21,14 @@ class EpochOver(Exception):
     """Another worker of the same loader took the epoch's last batch."""
 
 
+class UsedUp(RuntimeError):
+    """Every record of a consuming buffer has been served."""
+
+
+class NoSuchSampler(TypeError, ValueError):
+    """There is no variant of a sampler for that `replacement`."""
+
+
 class Sampler(Part, ABC):
     """Chooses the records of a batch.
 
@@ -137,6 +145,13 @@ class BuiltinSampler(Sampler):
         with storage._engine.lock:
             slots, info = self._draw_stored(storage, batch_size)
             return self._index_of(slots, storage._ring()), info
+
+    def _check_replacement(self, replacement: bool | None) -> None:
+        if replacement is not None and not replacement:
+            raise NoSuchSampler(
+                f"{type(self).__name__} cannot sample without replacement; use or subclass "
+                "SamplerWithoutReplacement or SliceSamplerWithoutReplacement"
+            )
 
     def _draw(self, storage: Storage, batch_size: int) -> tuple[Tensor, Info]:
         if self._custom_sample:

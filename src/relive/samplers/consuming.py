@@ -10,7 +10,7 @@ from relive import _native
 from relive.engine.state import State
 from relive.parts import setting, whole_number
 from relive.positions import Info
-from relive.samplers.base import EMPTY_MESSAGE, BuiltinSampler
+from relive.samplers.base import EMPTY_MESSAGE, BuiltinSampler, UsedUp
 from relive.seeds import Seeds
 from relive.storages.base import Storage
 
@@ -96,7 +96,7 @@ class ConsumingSampler(BuiltinSampler):
 
     A batch is short if too few records are left. The buffer's length counts those that are, and
     its writes go to the slots of the others first; only a full buffer evicts its oldest. It needs
-    `ndim=1` and a round-robin writer.
+    `ndim=1` and a round-robin writer. Iterating over the buffer ends when none is left.
 
     >>> from relive import ReplayBuffer
     >>> buffer = ReplayBuffer(sampler=ConsumingSampler())
@@ -107,11 +107,24 @@ class ConsumingSampler(BuiltinSampler):
 
     _state_type = Uses
     _consumes = True
+    _saved_settings = ("max_sample_count",)
     max_sample_count: int = setting()
 
-    def __init__(self, max_sample_count: int = 1) -> None:
+    def __init__(self, max_sample_count: int = 1, *, replacement: bool = True) -> None:
+        self._check_replacement(replacement)
         self.max_sample_count = max_sample_count
         self._settle()
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether there were records, and all are consumed."""
+        store = self._bound().store
+        with store.lock:
+            return bool(store.ring.stored()) and not self._state_in(store).left
+
+    @ran_out.setter
+    def ran_out(self, value: bool) -> None:
+        """Only a write can change it."""
 
     def _settle(self) -> None:
         self._normalize(max_sample_count=whole_number("max_sample_count", self.max_sample_count))
@@ -124,7 +137,7 @@ class ConsumingSampler(BuiltinSampler):
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         uses: Uses = self._state_in(storage._engine)
         if not uses.left:
-            raise RuntimeError(f"{EMPTY_MESSAGE}: every record has been consumed")
+            raise UsedUp(f"{EMPTY_MESSAGE}: every record has been consumed")
         return uses.take(batch_size, self._seeds), {}
 
     def _available(self, storage: Storage, batch_size: int) -> int:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
+from typing import ClassVar
+
 import numpy as np
 from torch import Tensor
 
 from relive import _native
 from relive.engine.state import State
+from relive.parts import SavedWords
 from relive.samplers.base import BuiltinSampler, EpochOver
 
 _SEED, _LENGTH, _SERVED, _NUMBER = range(4)
@@ -81,6 +85,17 @@ class ServesEpochs(BuiltinSampler):
     shuffle: bool
     _has_epochs = True
     _only_epoch: int | None = None
+    _saved_words: ClassVar[SavedWords] = {"len_storage": ("epoch", _LENGTH)}
+    _saved_settings = ("drop_last", "_ran_out")
+
+    @property
+    def len_storage(self) -> int:
+        """How many records or episodes the current epoch has."""
+        return int(self._word("len_storage"))
+
+    def _check_replacement(self, replacement: bool | None) -> None:
+        if replacement:
+            warnings.warn(f"{type(self).__name__} ignores replacement=True", stacklevel=3)
 
     def _next_of_epoch(self, epoch: Epoch, length: int, count: int, things: str) -> Tensor:
         if self.drop_last and count > length:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from relive.arguments import Argument, alias_of
 from relive.engine import transaction
 from relive.engine.convert import check_reduction, reduce_scores, to_scores
+from relive.engine.devices import CPU
 from relive.engine.priorities import ALPHA, BETA, EPS, Priorities, check_setting
 from relive.engine.store import Store
-from relive.parts import setting, whole_number
+from relive.parts import SavedWords, setting, whole_number
 from relive.positions import GENERATION_KEY, Info, slots_of
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -27,7 +29,8 @@ class PrioritizedSampler(BuiltinSampler):
     `dtype`, and `index_generation`. A new record gets the highest priority so far, at first 1; with
     `max_priority_within_buffer`, the highest among the records that remain. `reduction` makes one
     priority of several values per record. The sampler sizes itself to its storage, so
-    `max_capacity` bounds only one that has none yet.
+    `max_capacity` bounds only one that has none yet. The priorities stay on the CPU whatever
+    `device` is, and the info goes to the batch's device.
 
     >>> from relive import LazyTensorStorage, ReplayBuffer
     >>> sampler = PrioritizedSampler(10, alpha=1.0, beta=1.0, eps=0.0)
@@ -43,6 +46,13 @@ class PrioritizedSampler(BuiltinSampler):
     dtype: torch.dtype = setting()
     reduction: str = setting()
     max_priority_within_buffer: bool = setting()
+    max_size = alias_of("max_capacity")
+    device = Argument(lambda self: CPU)
+    _alpha, _beta, _eps = map(alias_of, ("alpha", "beta", "eps"))
+    _saved_words: ClassVar[SavedWords] = {
+        name: ("settings", word)
+        for name, word in (("_alpha", ALPHA), ("_beta", BETA), ("_eps", EPS))
+    }
 
     def __init__(
         self,
@@ -54,11 +64,12 @@ class PrioritizedSampler(BuiltinSampler):
         reduction: str = "max",
         max_priority_within_buffer: bool = False,
         device: torch.device | str | None = None,
+        *,
+        replacement: bool = True,
     ) -> None:
-        if device is not None and torch.device(device).type != "cpu":
-            raise ValueError(
-                f"priorities are kept on the CPU, whatever the storage; got {device!r}"
-            )
+        self._check_replacement(replacement)
+        if device is not None:
+            torch.device(device)  # which refuses what names none
         self.max_capacity, self.dtype, self.reduction = max_capacity, dtype, reduction
         self.max_priority_within_buffer = max_priority_within_buffer
         PrioritizedSampler._settle(self)
@@ -76,6 +87,11 @@ class PrioritizedSampler(BuiltinSampler):
             max_capacity=whole_number("max_capacity", self.max_capacity),
             max_priority_within_buffer=bool(self.max_priority_within_buffer),
         )
+
+    def _recipe(self) -> dict[str, Any]:
+        recipe = super()._recipe()
+        recipe["arguments"].pop("device", None)
+        return recipe
 
     def _state_config(self) -> dict[str, Any]:
         return self._initial | {"max_within_buffer": self.max_priority_within_buffer}

@@ -28,8 +28,12 @@ class PrioritizedStarts(Episodes, Priorities):
         super().declare()
         self._rule = self.derived("rule", np.int64, 3).data  # `may_start`'s; zeros until asked for
 
-    def use_rule(self, *rule: int) -> None:
-        """Another rule costs a pass over the buffer."""
+    def use_rule(self, steps: int, kept: int, strict: bool) -> None:
+        """A slice keeps `kept` of its `steps`, or unless `strict` all of a shorter episode.
+
+        Another rule costs a pass over the buffer.
+        """
+        rule = steps, kept, -strict  # in a file from release 1, +1 left out more episodes
         if tuple(self._rule) != rule:
             self.update(self._change_rule, rule)
 
@@ -53,17 +57,19 @@ class PrioritizedStarts(Episodes, Priorities):
         self._allow(0, self.ring.period)
 
     def _allow(self, step: int, steps: int) -> None:
-        length, kept, strict = self._rule
-        if length:
+        _, kept, strict = self._rule
+        if kept:
             for begin, end in self.ring.stored_ranges(step, steps):
-                self.tree.allow(begin, self.runs.may_start(begin, end, length, kept, bool(strict)))
+                self.tree.allow(begin, self.runs.may_start(begin, end, kept, kept, bool(strict)))
 
 
 class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
     """Draws each slice's first step by its priority, among the steps where a slice can start.
 
     Its weight repeats over the slice. The arguments are those of `PrioritizedSampler`, then those
-    of `SliceSampler` except `fragmented`. A slice cannot hang over an episode's start.
+    of `SliceSampler` except `fragmented`. A slice cannot hang over an episode's start. At its end,
+    an integer `span` is how many steps a slice may lack, and any span admits the episodes that are
+    short by no more than that.
     """
 
     _state_type = PrioritizedStarts
@@ -97,6 +103,13 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
     def _state_config(self) -> dict[str, Any]:
         return SliceSampler._state_config(self) | PrioritizedSampler._state_config(self)
 
+    def _overhang(self, steps: int) -> tuple[int, int]:
+        lost, kept = super()._overhang(steps)
+        return lost, kept if isinstance(self.span[1], bool) else steps - self.span[1]
+
+    def _shortest_episode(self, steps: int) -> int:
+        return self._overhang(steps)[1] if self.strict_length else 1
+
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         slots, info = super()._choose(storage, stored, batch_size)
         info[GENERATION_KEY] = storage._engine.ring.generations(slots)
@@ -106,7 +119,7 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
         self, index: PrioritizedStarts, count: int, steps: int
     ) -> tuple[_native.Slices, Info]:
         self._long_runs(index, steps)
-        index.use_rule(steps, self._overhang(steps)[1], self.strict_length)
+        index.use_rule(steps, self._overhang(steps)[1], bool(self.strict_length))
         starts, weights = index.tree.draw(count, self._seeds.next(), self.dtype is torch.float64)
         return index.runs.starting_at(starts, steps), {WEIGHT_KEY: weights}
 
@@ -115,6 +128,6 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
             return awaited
         _, steps = self._shape(batch_size)
         self._state_in(storage._engine).use_rule(
-            steps, self._overhang(steps)[1], self.strict_length
+            steps, self._overhang(steps)[1], bool(self.strict_length)
         )
         return PrioritizedSampler._obstacle(self, storage, batch_size)

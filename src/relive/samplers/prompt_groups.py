@@ -114,7 +114,9 @@ class PromptGroupSampler(BuiltinSampler):
         strategy: str = "random",
         reward_key: NestedKey = ("next", "reward"),
         cache_groups: bool = True,
+        replacement: bool = True,
     ) -> None:
+        self._check_replacement(replacement)
         if (num_groups is None) == (samples_per_group is None):
             raise TypeError("give exactly one of num_groups and samples_per_group")
         self.cache_groups = bool(cache_groups)

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from relive.arguments import alias_of
 from relive.interrupts import contextmanager
 from relive.parts import whole_number
 
@@ -62,6 +63,8 @@ class LinearScheduler(ParameterScheduler):
     >>> sampler.beta
     0.75
     """
+
+    final_val = alias_of("final_value")
 
     def __init__(self, obj: Any, param_name: str, final_value: float, num_steps: int) -> None:
         super().__init__(obj, param_name)

@@ -14,6 +14,7 @@ from relive.engine.ring import HEAD
 from relive.positions import Info
 from relive.samplers.epochs import Epoch, ServesEpochs
 from relive.samplers.slices import SliceSampler
+from relive.samplers.uniform import SamplerWithoutReplacement
 from relive.storages.base import Storage
 
 
@@ -26,6 +27,7 @@ class EpisodeEpoch(Episodes, Epoch):
         self.rebuild()
 
 
+@SamplerWithoutReplacement.register
 class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
     """Serves one slice of each episode per epoch. A change in their number starts a new epoch.
 
@@ -38,9 +40,8 @@ class SliceSamplerWithoutReplacement(ServesEpochs, SliceSampler):
     def __init__(self, *, drop_last: bool = False, shuffle: bool = True, **options: Any) -> None:
         if options.get("fragmented"):
             raise ValueError("fragmented=True samples only with replacement")
-        if options.pop("replacement", False):
-            raise ValueError("to sample with replacement, use SliceSampler")
         self.drop_last, self.shuffle = drop_last, shuffle
+        options.setdefault("replacement", False)
         super().__init__(**options)
 
     def _slices(self, index: EpisodeEpoch, count: int, steps: int) -> tuple[_native.Slices, Info]:
@@ -98,6 +99,7 @@ class StreamingSliceSampler(SliceSampler):
 
     _state_type = Stream
     _ids_suffice = False
+    _saved_settings = ("slice_len",)
     _has_epochs = True  # in that a batch which is dropped is not served again
 
     def __init__(self, *, slice_len: int, **options: Any) -> None:

@@ -16,6 +16,7 @@ from relive.engine.episodes import Episodes, Fragments, RunIndex
 from relive.engine.items import stack
 from relive.engine.ring import INTERLEAVED, MANY_WRITERS
 from relive.engine.state import State
+from relive.engine.store import Store
 from relive.engine.structure import NestedKey, Path, as_path
 from relive.parts import setting, whole_number
 from relive.positions import MASK_KEY, Info
@@ -33,7 +34,8 @@ class SliceSampler(BuiltinSampler):
 
     Args:
         num_slices, slice_len: give one; the batch size decides the other.
-        traj_key: an id that changes between episodes.
+        traj_key: an id that changes between episodes. If none is given, the attribute is the
+            one that was found.
         end_key, end_keys: flags set at an episode's last step, by all agents if each has one.
             Without any of these three, the first stored of `("collector", "traj_ids")`, `"episode"`
             and `("next", "done")` counts.
@@ -67,7 +69,7 @@ class SliceSampler(BuiltinSampler):
     slice_len: int | None = setting()  # which counts while it is set, in place of `num_slices`
     end_key: NestedKey | None = setting(replaces="end_keys")
     end_keys: Sequence[NestedKey] | None = setting(replaces="end_key")
-    traj_key: NestedKey | None = setting()
+    traj_key: NestedKey | None = setting(found=lambda self: self._found_traj_key())
     step_key: NestedKey = setting()
     fragmented: bool = setting(fixed=True)
     ends: Tensor | None = setting(fixed=True)
@@ -112,8 +114,7 @@ class SliceSampler(BuiltinSampler):
     ) -> None:
         if (num_slices is None) == (slice_len is None):
             raise TypeError("give exactly one of num_slices and slice_len")
-        if not replacement:
-            raise ValueError("to sample without replacement, use SliceSamplerWithoutReplacement")
+        self._check_replacement(replacement)
         if pad_output and strict_length:
             raise ValueError("pad_output=True needs strict_length=False")
         self.num_slices, self.slice_len = num_slices, slice_len
@@ -149,7 +150,25 @@ class SliceSampler(BuiltinSampler):
         recipe = super()._recipe()
         if recipe["arguments"].get("slice_len") is not None:
             recipe["arguments"]["num_slices"] = None
+        if "traj_key" in recipe["arguments"] and self._given_traj_key is None:
+            recipe["arguments"]["traj_key"] = None
         return recipe
+
+    @property
+    def _given_traj_key(self) -> NestedKey | None:
+        return vars(self).get("traj_key")
+
+    def _found_traj_key(self) -> NestedKey | None:
+        if self._binding is None:
+            return None
+        store = self._binding.store
+        with store.lock:
+            if not store.ring.stored():
+                return None
+            first = torch.zeros(1, dtype=torch.int64, device=devices.CPU)
+            paths = map(tuple, self._state_config()["ids"])
+            found = (path for path in paths if store.columns.read_key(path, first) is not None)
+            return next(map(_key, found), None)
 
     def _check_options(self) -> None:
         given = [tensor for tensor in (self.ends, self.trajectories) if tensor is not None]
@@ -160,7 +179,7 @@ class SliceSampler(BuiltinSampler):
             "end_keys must be a list of keys": isinstance(self.end_keys, str)
             or self.end_keys in ([], ()),
             "ends and trajectories each replace every other way to find episodes": (
-                len(given) > 1 or (given and (flags or self.traj_key or self.fragmented))
+                len(given) > 1 or (given and (flags or self._given_traj_key or self.fragmented))
             ),
             "fragmented=True uses traj_key and step_key, not end flags": self.fragmented and flags,
             "output_layout must be 'flat' or 'batch_time'": self.output_layout
@@ -177,7 +196,7 @@ class SliceSampler(BuiltinSampler):
             self._overhang(self.slice_len)
 
     def _state_config(self) -> dict[str, Any]:
-        ids = [] if self.traj_key is None else [self.traj_key]
+        ids = [] if self._given_traj_key is None else [self._given_traj_key]
         ends = [self.end_key] if self.end_key is not None else list(self.end_keys or ())
         given = (
             "ids" if self.trajectories is not None else "ends" if self.ends is not None else None
@@ -188,6 +207,13 @@ class SliceSampler(BuiltinSampler):
         suffice = self._ids_suffice and not explicit
         rule = boundaries.rule(ids, ends, ids_suffice=suffice, hint="set traj_key or end_key")
         return rule | {"given": given, "step": list(as_path(self.step_key))}
+
+    def _state_elsewhere(self, store: Store) -> Any:
+        # An index that follows from the records alone lets one sampler serve several buffers.
+        kind, config = self._state_type, self._state_config()
+        if kind not in (Episodes, Fragments) or config["given"]:
+            return super()._state_elsewhere(store)
+        return store.state(store.find_state(kind, config) or store.add_state(kind, config))
 
     def _initial_arrays(self) -> dict[str, Tensor]:
         given = (
@@ -236,9 +262,12 @@ class SliceSampler(BuiltinSampler):
         return index.runs.draw(ranks, steps, lost, kept, seed)
 
     def _long_runs(self, index: RunIndex, steps: int) -> int:
-        if not (found := index.long_runs(steps if self.strict_length else 1)):
-            raise self._none_long_enough(index, steps)
+        if not (found := index.long_runs(self._shortest_episode(steps))):
+            raise self._none_long_enough(index, self._shortest_episode(steps))
         return found
+
+    def _shortest_episode(self, steps: int) -> int:
+        return steps if self.strict_length else 1
 
     @staticmethod
     def _none_long_enough(index: RunIndex, steps: int) -> RuntimeError:
@@ -256,8 +285,8 @@ class SliceSampler(BuiltinSampler):
             return super()._obstacle(storage, batch_size)
         index: RunIndex = self._state_in(storage._engine)
         index.require_keys()
-        if not index.long_runs(steps if self.strict_length else 1):
-            return f"an episode of {steps} steps"
+        if not index.long_runs(self._shortest_episode(steps)):
+            return f"an episode of {self._shortest_episode(steps)} steps"
         return None
 
     def _available(self, storage: Storage, batch_size: int) -> int:

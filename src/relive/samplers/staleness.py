@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from relive.engine.groups import (
     to_sortable,
 )
 from relive.engine.structure import NestedKey, as_path, describe
-from relive.parts import UNBOUNDED, setting, whole_number
+from relive.parts import UNBOUNDED, SavedWords, setting, whole_number
 from relive.positions import Info
 from relive.samplers.base import BuiltinSampler
 from relive.storages.base import Storage
@@ -97,6 +97,10 @@ class StalenessAwareSampler(BuiltinSampler):
     """
 
     _state_type = Versions
+    _saved_words: ClassVar[SavedWords] = {
+        "consumer_version": ("settings", _CONSUMER_VERSION),
+        "max_staleness": ("settings", _MAX_STALENESS),
+    }
     staleness_weight_fn: Callable[[Tensor], Tensor] | None = setting()
     version_key: NestedKey = setting()
 
@@ -105,7 +109,10 @@ class StalenessAwareSampler(BuiltinSampler):
         max_staleness: int = -1,
         staleness_weight_fn: Callable[[Tensor], Tensor] | None = None,
         version_key: NestedKey = "policy_version",
+        *,
+        replacement: bool = True,
     ) -> None:
+        self._check_replacement(replacement)
         self._initial_bound = whole_number("max_staleness", max_staleness, -UNBOUNDED)
         self.staleness_weight_fn, self.version_key = staleness_weight_fn, version_key
         self._settle()
@@ -128,7 +135,7 @@ class StalenessAwareSampler(BuiltinSampler):
     @property
     def consumer_version(self) -> int:
         """The version of the policy being trained: 0 at first, and after `empty`."""
-        return self._setting(_CONSUMER_VERSION)
+        return int(self._word("consumer_version"))
 
     @consumer_version.setter
     def consumer_version(self, value: int) -> None:
@@ -139,7 +146,7 @@ class StalenessAwareSampler(BuiltinSampler):
 
     @property
     def max_staleness(self) -> int:
-        return self._setting(_MAX_STALENESS)
+        return int(self._word("max_staleness"))
 
     @max_staleness.setter
     def max_staleness(self, value: int) -> None:
@@ -198,11 +205,6 @@ class StalenessAwareSampler(BuiltinSampler):
         if not weights.any():
             raise NoneEligible("a record to which staleness_weight_fn gives a weight above zero")
         return weights / float(weights.max())
-
-    def _setting(self, word: int) -> int:
-        store = self._bound().store
-        with store.lock:
-            return int(self._state_in(store).settings[word])
 
     def _set(self, word: int, value: int) -> None:
         store = self._bound().store

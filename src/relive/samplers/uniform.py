@@ -27,8 +27,7 @@ class RandomSampler(BuiltinSampler):
         return SamplerWithoutReplacement(*args, **options)
 
     def __init__(self, *, replacement: bool = True) -> None:
-        if not replacement:
-            raise ValueError("to sample without replacement, subclass SamplerWithoutReplacement")
+        self._check_replacement(replacement)
 
     def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
         return _native.draw_uniform(batch_size, stored, self._seeds.next()), {}
@@ -51,7 +50,10 @@ class SamplerWithoutReplacement(ServesEpochs):
     _state_type = Epoch
     _chooses_blindly = True
 
-    def __init__(self, drop_last: bool = False, shuffle: bool = True) -> None:
+    def __init__(
+        self, drop_last: bool = False, shuffle: bool = True, *, replacement: bool = False
+    ) -> None:
+        self._check_replacement(replacement)
         self.drop_last = drop_last
         self.shuffle = shuffle
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from relive.arguments import ABSENT, Argument, either
 from relive.checkpoint.hooks import Hook, Hooks
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.engine import sharing, transaction  # noqa: F401  (importing `sharing` enables it)
@@ -25,6 +26,11 @@ from relive.engine.structure import Path, describe, map_tensors, take
 from relive.parts import describe_part, whole_number
 from relive.positions import index_of
 from relive.recipes import constructor_arguments, is_built_in, recipe_of
+from relive.storages.checkpointers import (
+    StorageCheckpointerBase,
+    checked_checkpointer,
+    is_layout_hook,
+)
 
 if TYPE_CHECKING:
     from relive.dataloader import StorageDataset
@@ -46,15 +52,25 @@ class Storage(Checkpointed, ABC):
     ndim = 1
     _lists_records = True  # whether a list that `get` returns is one of records
 
-    def __init__(self, max_size: int, checkpointer: None = None, compilable: bool = False) -> None:
-        refuse_checkpointer(checkpointer)
+    _default_checkpointer: ClassVar[type[StorageCheckpointerBase]] = StorageCheckpointerBase
+    _write_listeners: Sequence[Any] = ()
+    supports_conditional_update = True
+    checkpointer = Argument(
+        lambda self: self._get_checkpointer(), lambda self, given: self._set_checkpointer(given)
+    )
+
+    def __init__(
+        self,
+        max_size: int,
+        checkpointer: StorageCheckpointerBase | None = None,
+        compilable: bool = False,
+    ) -> None:
         self.max_size = whole_number("max_size", max_size)
         self._engine = Store(self.max_size, 1, _ForeignColumns(self))
+        self._set_checkpointer(checkpointer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Refuses to change what only the constructor can, since that would have no effect."""
-        if name == "checkpointer" and is_built_in(type(self)):
-            refuse_checkpointer(value)
         fixed = name in _SETTINGS and is_built_in(type(self))  # a subclass may have its own use
         attributes = vars(self)
         if fixed and "_engine" in attributes and attributes.get(name, value) != value:
@@ -87,13 +103,26 @@ class Storage(Checkpointed, ABC):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.set(index, value)
+        self._announce(index)
+
+    def attach(self, buffer: Any) -> None:
+        """Call `buffer.mark_update(index)` after each new record that this process writes here.
+
+        Buffers on this storage, and their built-in samplers, see every write without this.
+        """
+        if not callable(getattr(buffer, "mark_update", None)):
+            raise TypeError(f"{type(buffer).__name__} has no mark_update to be told of writes")
+        binding = getattr(buffer, "_binding", None)
+        sees_writes = binding is not None and binding.store is self._engine
+        if not sees_writes and not any(buffer is other for other in self._write_listeners):
+            self._write_listeners = _Listeners([*self._write_listeners, buffer])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(self.shape[0]))
 
-    def contains(self, index: Any) -> Any:
-        """Whether `index`, or each of a tensor of them, holds a record."""
-        slots = to_slots(index)
+    def contains(self, index: Any = ABSENT, *, item: Any = ABSENT) -> Any:
+        """Whether `index` (also named `item`), or each of a tensor of them, holds a record."""
+        slots = to_slots(either("index", index, "item", item))
         stored = (slots >= 0) & (slots < self.shape[0])
         return stored if slots.ndim else bool(stored)
 
@@ -114,16 +143,32 @@ class Storage(Checkpointed, ABC):
 
     def register_save_hook(self, hook: Hook) -> None:
         """`dumps` saves what `hook(records)` makes of a copy of the records. It may take `path`."""
-        self._hooks.on_save.append(hook)
+        if not is_layout_hook(hook):
+            self._hooks.on_save.append(hook)
 
     def register_load_hook(self, hook: Hook) -> None:
         """`loads` restores what `hook(saved)` makes of the saved records."""
-        self._hooks.on_load.append(hook)
+        if not is_layout_hook(hook):
+            self._hooks.on_load.append(hook)
 
     def __repr__(self) -> str:
         return describe_part(self)
 
     # What buffers, samplers and writers call. Built-in storages have shortcuts for all of it.
+
+    def _announce(self, index: Any) -> None:
+        for listener in self._write_listeners:
+            listener.mark_update(index)
+
+    def _get_checkpointer(self) -> StorageCheckpointerBase:
+        self._set_checkpointer(vars(self).get("_checkpointer") or self._default_checkpointer())
+        return self._checkpointer
+
+    def _set_checkpointer(self, given: Any) -> None:
+        if given is not None:
+            checkpointer = checked_checkpointer(given)
+            checkpointer._serve(self)
+            self._checkpointer = checkpointer
 
     def _ring(self) -> Ring:
         """With the lock held, the ring, which follows the length that the subclass reports."""
@@ -157,6 +202,15 @@ class Storage(Checkpointed, ABC):
                 [data[n] for n in kept.tolist()] if isinstance(data, list) else take(data, kept)
             )
             self.set(slots[kept], picked)
+
+    def _write_at(self, index: Any, data: Any) -> None:
+        with self._engine.lock:
+            self._engine.settle()
+            written = self._ring().counters[WRITTEN]
+            self.set(index, data)
+            if self._engine.ring.counters[WRITTEN] == written:
+                slots = to_slots(index).reshape(-1)
+                self._note_written(slots, len(slots))
 
     def _note_written(self, slots: Tensor, writes: int) -> None:
         """Account for records that `set` put in `slots` without the store's knowledge."""
@@ -275,9 +329,9 @@ class Storage(Checkpointed, ABC):
         self.load_state_dict(saved["records"])
 
 
-def refuse_checkpointer(checkpointer: object) -> None:
-    if checkpointer is not None:
-        raise ValueError("checkpointer is not supported: one format saves every storage")
+class _Listeners(list[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()  # they belong to this process
 
 
 def swap_dims(data: Any, dim: int) -> Any:

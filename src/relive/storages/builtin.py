@@ -8,9 +8,11 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from relive.arguments import ABSENT, Argument, either
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP, Columns
 from relive.engine.devices import CPU
+from relive.engine.errors import NotStored
 from relive.engine.items import private_copy
 from relive.engine.memory import Memory
 from relive.engine.ring import Ring
@@ -21,6 +23,7 @@ from relive.engine.tensordicts import put_entries
 from relive.parts import is_custom, whole_number
 from relive.storages import indexing
 from relive.storages.base import Storage
+from relive.storages.live import LiveList
 
 _MAX_NDIM = 6
 
@@ -28,6 +31,10 @@ _MAX_NDIM = 6
 class BuiltinStorage(Storage):
     _custom_set: ClassVar[bool] = False
     _custom_get: ClassVar[bool] = False
+    # TorchRL's private names, which its users' programs rely on.
+    _storage = Argument(lambda self: self._all_slots(), lambda self, _: self._refuse_slots())
+    _len = Argument(lambda self: BuiltinStorage.__len__(self), lambda self, n: self._set_length(n))
+    _is_full = Argument(lambda self: self._len >= self.max_size)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -54,9 +61,12 @@ class BuiltinStorage(Storage):
         with self._engine.lock:
             return torch.Size(self._engine.ring.shape)
 
-    def get(self, index: Any) -> Any:
-        """Index the stored records like a tensor. Slices are writable views; the rest, copies."""
-        return self._select(index, 0)
+    def get(self, index: Any = ABSENT, *, indices: Any = ABSENT) -> Any:
+        """The records at `index` (also named `indices`), which may be whatever indexes a tensor.
+
+        Slices give writable views; all else gives copies.
+        """
+        return self._select(either("index", index, "indices", indices), 0)
 
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Write new records: over stored ones, or into the free slots right after them.
@@ -80,10 +90,7 @@ class BuiltinStorage(Storage):
                 if torch.equal(rows.view(-1), upcoming):
                     transaction.append(self._engine, data, 0 if rows.ndim else ONE_STEP)
                     return None
-            slots = (
-                rows if rows is not None and self.ndim == 1 else indexing.select(index, ring.shape)
-            )
-            transaction.replace(self._engine, slots, data)
+            transaction.replace(self._engine, self._slots_to_fill(index, rows), data)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the stored records and the cursor."""
@@ -98,6 +105,31 @@ class BuiltinStorage(Storage):
     def _empty(self) -> None:
         transaction.clear(self._engine, keep_write_count=True)
 
+    def _all_slots(self) -> Any:
+        return LiveList(self)
+
+    def _refuse_slots(self) -> None:
+        raise AttributeError("_storage cannot be replaced; write to it, or call extend")
+
+    def _set_length(self, length: int) -> None:
+        """Forget all records, or count as stored what was written through `_storage`."""
+        length = whole_number("_len", length, 0)
+        with self._engine.lock:
+            ring, slots = self._engine.ring, self._all_slots()
+            rows, odd = divmod(length, ring.lanes)
+            if length == ring.stored():
+                return
+            if not length:
+                self._clear(keep_write_count=True)
+            elif odd or isinstance(slots, LiveList) or not ring.length < rows <= ring.rows:
+                raise ValueError(
+                    f"_len can go from {ring.stored()} to 0, or up to rows that a tensor storage "
+                    f"has allocated; got {length}"
+                )
+            else:
+                written = private_copy(take(slots, slice(ring.length, rows)))
+                transaction.append(self._engine, written, 0)
+
     def _ring(self) -> Ring:
         return self._engine.ring
 
@@ -110,6 +142,22 @@ class BuiltinStorage(Storage):
         if self._custom_set:
             return super()._replace(slots, data, writes)
         transaction.replace(self._engine, slots, data, writes)
+
+    def _write_at(self, index: Any, data: Any) -> None:
+        if self._custom_set:
+            return super()._write_at(index, data)
+        index = indexing.normalise(index)
+        with self._engine.lock:
+            if not self._engine.ring.stored():  # so that the write can fix the lanes
+                return self.set(index, data)
+            transaction.replace(
+                self._engine, self._slots_to_fill(index, self._rows_at(index)), data
+            )
+
+    def _slots_to_fill(self, index: tuple[Any, ...], rows: Tensor | None) -> Tensor:
+        if rows is not None and self.ndim == 1:
+            return rows
+        return indexing.select(index, self._engine.ring.shape)
 
     def _read(
         self, slots: Tensor, next_slots: Tensor | None = None, with_index: bool = True
@@ -175,7 +223,11 @@ class BuiltinStorage(Storage):
             )
         with self._engine.lock:
             slots = indexing.select(indexing.normalise(index), self._engine.ring.shape, swap)
-            transaction.patch(self._engine, slots, value)
+            transaction.patch(self._engine, slots, self._fitted(value, tuple(slots.shape)))
+
+    def _fitted(self, value: Any, lead: tuple[int, ...]) -> Any:
+        """`value` as an edit of `lead` records."""
+        return value
 
     def _rows_at(self, index: tuple[Any, ...]) -> Tensor | None:
         """The rows, stored or not, that an index of the first dimension alone names."""
@@ -190,7 +242,7 @@ class BuiltinStorage(Storage):
         if rows.dtype == torch.bool:
             return None
         if (rows < -ring.length).any():
-            raise IndexError(f"index {int(rows.min())} is outside the {ring.length} stored rows")
+            raise NotStored(f"index {int(rows.min())} is outside the {ring.length} stored rows")
         return rows + ring.length * (rows < 0)
 
     def _with_index(self, data: Any, slots: Tensor) -> Any:

@@ -20,6 +20,7 @@ from relive.engine.structure import (
 )
 from relive.parts import whole_number
 from relive.recipes import constructor_arguments, recipe_of
+from relive.storages.checkpointers import CompressedListStorageCheckpointer
 from relive.storages.lists import ListStorage
 from relive.storages.packing import Packed, Packer, as_bytes, packed_size
 from relive.storages.ragged import independent_copy
@@ -43,6 +44,8 @@ class CompressedListStorage(ListStorage):
     >>> storage.get(0).shape, storage.bytes() < 400
     (torch.Size([100, 100]), True)
     """
+
+    _default_checkpointer = CompressedListStorageCheckpointer
 
     def __init__(
         self,

@@ -14,7 +14,9 @@ from relive.engine.frame_columns import FrameColumns
 from relive.engine.structure import NestedKey, Path, as_path
 from relive.parts import whole_number
 from relive.recipes import recipe_of
-from relive.storages.tensors import LazyTensorStorage, scratch_folder
+from relive.storages.checkpointers import is_layout_hook
+from relive.storages.live import LiveList
+from relive.storages.tensors import LazyTensorStorage, remove_scratch, scratch_folder
 
 
 class FrameStorage(LazyTensorStorage):
@@ -98,10 +100,18 @@ class FrameStorage(LazyTensorStorage):
             held, plain = self._columns.held_bytes(), len(self) * self._columns.record_bytes
         return {"bytes_held": held, "bytes_plain": plain, "saving": plain / max(held, 1)}
 
+    def cleanup(self) -> bool:
+        """As `LazyMemmapStorage.cleanup`."""
+        return remove_scratch(self._engine, self.scratch_dir)
+
     def register_save_hook(self, hook: Hook) -> None:
-        raise TypeError(NO_HOOKS_MESSAGE)
+        if not is_layout_hook(hook):
+            raise TypeError(NO_HOOKS_MESSAGE)
 
     register_load_hook = register_save_hook
+
+    def _all_slots(self) -> Any:
+        return LiveList(self)
 
     @property
     def _columns(self) -> FrameColumns:

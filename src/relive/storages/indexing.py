@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.convert import to_slots, to_tensor
+from relive.engine.errors import NotStored
 
 
 def normalise(index: Any) -> tuple[Any, ...]:
@@ -100,5 +101,5 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Ten
 def _within(positions: Any, length: int) -> Tensor:
     outside = positions[(positions < -length) | (positions >= length)]
     if outside.size:
-        raise IndexError(f"index {outside[0]} is outside the {length} stored records")
+        raise NotStored(f"index {outside[0]} is outside the {length} stored records")
     return torch.from_numpy(np.asarray(positions + length * (positions < 0), np.int64, order="C"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from tensordict import TensorDictBase
@@ -17,6 +17,7 @@ from relive.engine.structure import Path
 from relive.parts import UNBOUNDED
 from relive.storages import indexing
 from relive.storages.builtin import BuiltinStorage
+from relive.storages.checkpointers import ListStorageCheckpointer, StorageCheckpointerBase
 
 
 class ListStorage(BuiltinStorage):
@@ -29,6 +30,8 @@ class ListStorage(BuiltinStorage):
     >>> storage.get([1, 0])
     [{'b': 1}, 'a']
     """
+
+    _default_checkpointer: ClassVar[type[StorageCheckpointerBase]] = ListStorageCheckpointer
 
     def __init__(
         self,

@@ -14,16 +14,19 @@ from torch import Tensor
 
 from relive.engine.convert import to_tensor
 from relive.engine.devices import CPU, Device, resolve
-from relive.engine.files import buffer_folder, creating
+from relive.engine.files import buffer_folder, creating, remove
 from relive.engine.memory import FileMemory
 from relive.engine.object_columns import with_entry
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
-from relive.engine.schema import INDEX_KEY, split_records
+from relive.engine.schema import INDEX_KEY, broadcast, split_records
+from relive.engine.store import Store
 from relive.engine.structure import Path, describe, leaves, nest, take_apart
 from relive.engine.tensor_columns import TensorColumns
 from relive.parts import whole_number
 from relive.recipes import recipe_of
 from relive.storages.builtin import BuiltinStorage
+from relive.storages.checkpointers import TensorStorageCheckpointer
+from relive.storages.live import live_view
 
 
 def _resolve(device: Device | None) -> torch.device | None:
@@ -45,6 +48,7 @@ class TensorStorage(BuiltinStorage):
     """
 
     _lists_records = False
+    _default_checkpointer = TensorStorageCheckpointer
 
     def __init__(
         self,
@@ -92,6 +96,10 @@ class TensorStorage(BuiltinStorage):
             kind, {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}, None
         )
 
+    def _all_slots(self) -> Any:
+        with self._engine.lock:
+            return live_view(self) if self.initialized else None
+
     def _view(self, index: tuple[Any, ...], swap: int) -> Any:
         return self._columns.view(index, swap) if self.initialized else None
 
@@ -121,6 +129,10 @@ class TensorStorage(BuiltinStorage):
         if patch:
             self._columns.check(patch, 1, partial=True)
         return patch
+
+    def _fitted(self, value: Any, lead: tuple[int, ...]) -> Any:
+        schema = self._columns.schema
+        return value if schema is None else broadcast(schema, value, lead)
 
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
         self._patch(index, nest(path, value), swap)
@@ -216,6 +228,21 @@ class LazyMemmapStorage(LazyTensorStorage):
             self._start(max_size, ndim, TensorColumns(CPU), FileMemory.scratch(folder))
         else:
             self._start_in(folder, existsok, max_size, ndim, TensorColumns(CPU))
+
+    def cleanup(self) -> bool:
+        """Delete the file, and `scratch_dir` if that leaves it empty. Returns whether any went.
+
+        Writes then raise in every process that uses the file, and its room on the disk is freed
+        once they have all dropped the storage.
+        """
+        return remove_scratch(self._engine, self.scratch_dir)
+
+
+def remove_scratch(store: Store, folder: FilePath | None) -> bool:
+    if folder is None:
+        return False
+    with store.lock:
+        return remove(folder, store.arena)
 
 
 def scratch_folder(scratch_dir: str | os.PathLike[str] | None) -> FilePath | None:

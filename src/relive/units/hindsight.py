@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from enum import Enum
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -18,7 +19,28 @@ from relive.engine.tensordicts import replace_entry
 from relive.positions import Info
 from relive.units.base import EpisodeUnit, Expansion, moved, steps_around
 
-STRATEGIES = ("future", "final", "episode", "random")
+
+class HindsightStrategy(str, Enum):
+    """Where a new goal comes from. Each member equals its text.
+
+    The goal is what was achieved at a step from this one to the episode's end (`FUTURE`), at its
+    last step (`FINAL`), at any of its steps (`EPISODE`), or at any stored step (`RANDOM`).
+    """
+
+    FUTURE = "future"
+    FINAL = "final"
+    EPISODE = "episode"
+    RANDOM = "random"
+
+    def __str__(self) -> str:
+        return self.value
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise ValueError(f"strategy must be one of {', '.join(cls)}; got {value!r}")
 
 
 class Hindsight(EpisodeUnit):
@@ -35,9 +57,8 @@ class Hindsight(EpisodeUnit):
             raise TypeError(f"reward_fn must be callable; got {type(reward_fn).__name__}")
         if not 0 <= ratio <= 1:
             raise ValueError(f"her_ratio must be from 0 to 1; got {ratio}")
-        if strategy not in STRATEGIES:
-            raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}; got {strategy!r}")
-        self._reward_fn, self._ratio, self._strategy = reward_fn, ratio, strategy
+        self._reward_fn, self._ratio = reward_fn, ratio
+        self._strategy = HindsightStrategy(strategy).value
         self._goal, self._achieved, self._reward, self._end = map(as_path, keys)
 
     def _takes_slices(self, *, flat: bool) -> bool:

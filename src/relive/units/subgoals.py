@@ -25,7 +25,7 @@ class SubgoalTriplet(EpisodeUnit):
     unset for an episode of one step.
     """
 
-    _records_per_anchor = 4
+    num_records = _records_per_anchor = 4
     goal_discount: float | None = setting()
     policy_goal_discount: float | None = setting()
     done_key: NestedKey = setting()

@@ -8,9 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
+from relive.arguments import Argument
 from relive.engine.columns import ONE_STEP
+from relive.engine.items import private_copy
 from relive.engine.ring import WRITTEN
-from relive.parts import Part
+from relive.parts import Part, whole_number
 from relive.positions import slots_of
 from relive.storages.base import Storage, swap_dims
 from relive.storages.builtin import BuiltinStorage
@@ -25,6 +27,7 @@ class Writer(Part, ABC):
 
     _role = "writer"
     _keeps_order = True  # whether consecutive records go to consecutive slots
+    _counts_writes = True
     track_generations = False
 
     def __init__(self, compilable: bool = False) -> None:
@@ -78,11 +81,51 @@ class Writer(Part, ABC):
         return self.add(data) if step_axis == ONE_STEP else self.extend(swap_dims(data, step_axis))
 
 
+class BuiltinWriter(Writer):
+    """Shows the storage's counters under TorchRL's private names, which programs rely on."""
+
+    _cursor = Argument(lambda self: self._next_row(), lambda self, row: self._move_cursor(row))
+    _write_count = Argument(lambda self: self.write_count, lambda self, n: self._recount(n))
+
+    def _named_values(self) -> dict[str, Any]:
+        if "_storage" not in vars(self):
+            return {}
+        return {"_cursor": self._next_row(), "_write_count": self.write_count}
+
+    def _next_row(self) -> int:
+        if "_storage" not in vars(self):
+            return 0
+        with self._storage._engine.lock:
+            return self._storage._ring().cursor
+
+    def _move_cursor(self, row: int) -> None:
+        if (row := whole_number("_cursor", row, 0)) == self._next_row():
+            return
+        store = self._storage._engine
+        with store.lock:
+            ring = self._storage._ring()
+            if not row < ring.period == ring.length:
+                raise ValueError(
+                    f"_cursor can move only among the rows of a full storage, and this one has "
+                    f"{ring.length} of {ring.period}; set the storage's _len first"
+                )
+            store.settle()
+            store.restore(private_copy(store.snapshot()) | {"head": ring.period + row})
+
+    def _recount(self, writes: int) -> None:
+        with self._storage._engine.lock:
+            self._storage._engine.lock.wake()
+            self._storage._ring().counters[WRITTEN] = whole_number("_write_count", writes, 0)
+
+
 class ImmutableDatasetWriter(Writer):
-    """Refuses new records, for a fixed dataset."""
+    """Refuses new records, for a fixed dataset. A buffer's `stats` then count no writes."""
+
+    WRITING_ERR = "this buffer is a fixed dataset: its writer refuses new records"
+    _counts_writes = False
 
     def add(self, data: Any) -> Any:
-        raise RuntimeError("this buffer is a fixed dataset: its writer refuses new records")
+        raise RuntimeError(self.WRITING_ERR)
 
     def extend(self, data: Any) -> Tensor:
         return self.add(data)  # type: ignore[no-any-return]

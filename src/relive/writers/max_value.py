@@ -22,7 +22,7 @@ from relive.engine.state import State
 from relive.engine.structure import NestedKey, as_path, describe
 from relive.parts import setting
 from relive.storages.base import Storage
-from relive.writers.base import Writer
+from relive.writers.base import BuiltinWriter
 
 
 class Ranks(State):
@@ -58,7 +58,7 @@ class Ranks(State):
         return reduce_scores(values, slots.shape, self.config["reduction"], path)
 
 
-class TensorDictMaxValueWriter(Writer):
+class TensorDictMaxValueWriter(BuiltinWriter):
     """Once the storage is full, a new record replaces the one of lowest rank, if it ranks higher.
 
     The rank is the `reduction` of the entry at `rank_key`, by default `("next", "reward")`.
@@ -110,6 +110,14 @@ class TensorDictMaxValueWriter(Writer):
             if accepted and storage._engine.ring.counters[WRITTEN] == written:
                 storage._note_written(slots, accepted)
         return slots
+
+    def get_insert_index(self, data: Any) -> int | None:
+        """The slot that `add` would give the record `data` now, or None. It reserves nothing."""
+        ranks = self._ranks([data])
+        with self._storage._engine.lock:
+            self._storage._ring()
+            slot = int(self._choose_slots(self._storage, ranks.tolist())[0])
+        return None if slot < 0 else slot
 
     def _check(self, data: Any) -> None:
         super()._check(data)

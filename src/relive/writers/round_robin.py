@@ -9,10 +9,10 @@ from torch import Tensor
 from relive import _native
 from relive.engine.columns import ONE_STEP
 from relive.storages.base import Storage
-from relive.writers.base import Writer
+from relive.writers.base import BuiltinWriter
 
 
-class RoundRobinWriter(Writer):
+class RoundRobinWriter(BuiltinWriter):
     """Writes at the storage's cursor, wrapping around when it is full.
 
     `add` returns an int, and `extend` a tensor of indices. With `ndim=2` both return
@@ -27,6 +27,20 @@ class RoundRobinWriter(Writer):
 
     def extend(self, data: Any) -> Tensor:
         index: Tensor = self._place(data, 0)
+        return index
+
+    def write_at(self, index: Any, data: Any) -> Any:
+        """Write new records over stored ones, or right after them, and return `index`.
+
+        They get a new generation and a new record's priority. The cursor moves only past slots
+        that were empty.
+
+        Args:
+            index: an integer for one record, or a tensor of them for a batch.
+            data: the record or the batch.
+        """
+        self._storage._write_at(index, data)
+        self._storage._announce(index)
         return index
 
     def _place(self, data: Any, step_axis: int) -> Any:

@@ -1,0 +1,13 @@
+"""Errors about records. Each is also a `RuntimeError`, which is what TorchRL's programs catch."""
+
+
+class BadShape(ValueError, RuntimeError):
+    """The shapes of some data disagree with each other, or with the stored records'."""
+
+
+class EmptyBatch(ValueError, RuntimeError):
+    """A batch has no records."""
+
+
+class NotStored(IndexError, RuntimeError):
+    """An index is not that of a stored record."""
