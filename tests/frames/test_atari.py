@@ -1,9 +1,9 @@
 import json
 import sys
 
+import ale_py  # noqa: F401
 import pytest
 import torch
-from ale_py.vector_env import AtariVectorEnv
 from helpers import assert_same
 
 import relive
@@ -16,9 +16,10 @@ BRIEF = (
 
 
 def test_real_frames_read_back_and_take_little_room():
+    vector_env = pytest.importorskip("ale_py.vector_env")
     buffer = relive.TensorDictReplayBuffer(storage=relive.FrameStorage(2000, ndim=2))
     collector = relive.Collector(
-        lambda: AtariVectorEnv("breakout", 2, num_threads=1),
+        lambda: vector_env.AtariVectorEnv("breakout", 2, num_threads=1),
         frames_per_batch=200,
         total_frames=1000,
         replay_buffer=buffer,

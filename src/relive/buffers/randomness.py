@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional, init
 from torch.overrides import TorchFunctionMode
 
-from relive.compat import qualified_name
+from relive.compat import draw, qualified_name
 
 _FUNCTIONS = (
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
@@ -61,7 +61,7 @@ class OwnGenerator(TorchFunctionMode):
         if function is functional.dropout:
             return self._dropout(*args, **kwargs)
         generator = self._generator_on(torch.device(kwargs.get("device") or _device_of(given)))
-        return function(*args, **kwargs | {"generator": generator})
+        return draw(function, generator, args, kwargs)
 
     def _generator_on(self, device: torch.device) -> torch.Generator:
         if device not in self._generators:

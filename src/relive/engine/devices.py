@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from relive.compat import current_accelerator
+
 Device = torch.device | str | int
 CPU = torch.device("cpu")
 
@@ -24,7 +26,7 @@ def if_present(device: str) -> torch.device:
     kind, _, number = device.partition(":")  # torch may not even know that kind
     if kind in ("cpu", "meta"):
         return resolve(device)
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    accelerator = current_accelerator(check_available=True)
     is_here = accelerator is not None and accelerator.type == kind
     return (
         resolve(device) if is_here and int(number or 0) < torch.accelerator.device_count() else CPU
@@ -68,7 +70,7 @@ def this_stream() -> AbstractContextManager[Any]:
 @functools.cache
 def _streams_of(kind: str | None) -> Any:
     """The module of the accelerator, such as `torch.cuda`, if it is of `kind` and has streams."""
-    accelerator = torch.accelerator.current_accelerator()
+    accelerator = current_accelerator()
     if accelerator is None or kind not in (None, accelerator.type):
         return None
     module = torch.get_device_module(accelerator)

@@ -20,6 +20,8 @@ def normalise(index: Any) -> tuple[Any, ...]:
 
 
 def _normalise_one(part: Any) -> Any:
+    if type(part) is int and not -(2**63) <= part < 2**63:  # older torch and NumPy overflow
+        raise IndexError(f"index {part} is outside the stored records")
     if part is None or part is Ellipsis or isinstance(part, slice) or type(part) is int:
         return part
     if isinstance(part, str | float | bool) or not isinstance(part, Sized | SupportsIndex):
