@@ -19,7 +19,6 @@ from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkp
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.engine.files import FILE_NAME
 from relive.engine.header import ON_TRIAL, UNWRITTEN
-from relive.engine.priorities import EPS
 from relive.engine.store import Store
 from relive.ensembles.buffer import ReplayBufferEnsemble
 from relive.interrupts import Outcome, all_or_none
@@ -207,9 +206,7 @@ def _apply(settings: dict[str, Any], sampler: Sampler) -> None:
         if getattr(sampler, name) == value:
             continue
         if name == "eps":  # which has no setter
-            state = Part.state_dict(sampler)
-            state["arrays"]["settings"][EPS] = value
-            Part.load_state_dict(sampler, state)
+            Part.load_state_dict(sampler, {"_eps": value})
         else:
             setattr(sampler, name, value)
 
