@@ -1,6 +1,7 @@
 // torch publishes a DLPack exchange table from 2.10 on. This file stands in for it before that.
 #include "exchange.hpp"
 
+#include <algorithm>
 #include <iterator>
 
 #include "array.hpp"
@@ -71,10 +72,15 @@ bool describe(PyObject* object, DLTensor& tensor) {
   if (!shape) return false;
   int32_t ndim = static_cast<int32_t>(PyTuple_Size(shape.ptr()));
   if (ndim > kMaxDims) return false;
-  // Making a tuple may start a collection and so switch threads. Fill the statics only after it.
-  if (ndim > 0 && !read_numbers(call(get_strides, object), ndim, strides)) return false;
+  int64_t own_sizes[kMaxDims];
+  if (!read_numbers(shape, ndim, own_sizes)) return false;
+  // `stride` is the dearest call, and a single number, such as a step's reward, does without it.
+  // It may start a collection and so switch threads, so the statics are filled only after it.
+  if (std::count(own_sizes, own_sizes + ndim, 1) == ndim) std::fill_n(strides, ndim, 1);
+  else if (!read_numbers(call(get_strides, object), ndim, strides)) return false;
+  std::copy_n(own_sizes, ndim, sizes);
   tensor = {PyLong_AsVoidPtr(address.ptr()), {kDLCPU, 0}, ndim, found->type, sizes, strides, 0};
-  return read_numbers(shape, ndim, sizes);
+  return true;
 }
 
 // The caller discards our errors. So no torch function mode may run, as a signal handler could

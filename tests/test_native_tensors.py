@@ -44,6 +44,7 @@ def test_every_dtype_keeps_its_bytes(dtype):
     [
         lambda: torch.rand(6, 4)[::2, 1:],
         lambda: torch.rand(6, 4)[2:3, :2],
+        lambda: torch.rand(6, 4)[2:3, 1:2],
         lambda: torch.rand(1, 6, 4).transpose(0, 1),
         lambda: torch.rand(4).expand(3, 4),
         lambda: torch.rand(3, 0),
