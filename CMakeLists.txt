@@ -27,6 +27,7 @@ target_compile_options(_native PRIVATE -Wall -Wextra)
 target_include_directories(_native SYSTEM PRIVATE third_party)
 target_link_libraries(_native PRIVATE zstd Threads::Threads)
 # Nothing that is linked in is exported, so it cannot clash with another copy in the process.
-target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__native; local: *; };")
+target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
 
 install(TARGETS _native LIBRARY DESTINATION relive)
