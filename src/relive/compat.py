@@ -91,9 +91,9 @@ def current_accelerator(check_available: bool = False) -> torch.device | None:
 
 
 def tensor_of(reference: weakref.ref[Tensor]) -> Tensor | None:
-    """Before torch 2.10, a tensor that only its views keep alive must be told of its new owner."""
+    """In older torch, a tensor that only its views keep alive must be told of its new owner."""
     tensor: Any = reference()
-    if tensor is not None and torch_version() < (2, 10):
+    if hasattr(tensor, "_fix_weakref"):
         tensor._fix_weakref()
     return cast("Tensor | None", tensor)
 
@@ -104,12 +104,12 @@ def draw(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
 ) -> Any:
-    """Calls a random function of torch. Before 2.10, `rand_like` and its kin take no generator."""
-    fill = _FILLS.get(function.__name__)
-    if fill is None or torch_version() >= (2, 10):
-        return function(*args, **{**kwargs, "generator": generator})
+    """Calls a random function of torch. In older ones `rand_like` and its kin take no generator."""
     import torch
 
+    fill = _FILLS.get(function.__name__)
+    if fill is None or hasattr(torch.ops.aten.rand_like, "generator"):
+        return function(*args, **{**kwargs, "generator": generator})
     options = dict(kwargs)
     named = [options.pop(name) for name in ("input", "low", "high") if name in options]
     model, *bounds = *args, *named

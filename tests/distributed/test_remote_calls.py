@@ -55,10 +55,11 @@ def test_a_cluster_is_joined_or_else_starts_on_loopback(
 
 def test_no_call_starts_a_ray_that_was_shut_down(ray):
     buffer = remote(prefetch=2)
-    buffer.extend(torch.arange(9))
-    buffer.sample(1)
+    # Before prefetching starts, as a stand-in's shard would catch this process's warnings.
     with pytest.warns(UserWarning, match="ray_init_config has no effect"):
         remote(ray_init_config={"num_cpus": 1})
+    buffer.extend(torch.arange(9))
+    buffer.sample(1)
     ray.shutdown()
     for call in (
         len,
