@@ -3,7 +3,7 @@ VENV := .venv
 PEERS := .venv-bench
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/* third_party/*/*.h third_party/*/*/*)
 
-.PHONY: setup demo test lint bench parity sanitize soak packages
+.PHONY: setup demo test lint matrix bench parity sanitize soak packages
 
 setup: $(VENV)/installed
 
@@ -24,6 +24,9 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
 	$(VENV)/bin/lint-imports
+
+matrix:
+	$(PYTHON) scripts/matrix.py $(ARGS)
 
 # A bare interpreter, since an editable install would override the instrumented copy.
 SANITIZED := build/sanitized
