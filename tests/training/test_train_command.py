@@ -202,11 +202,16 @@ def test_a_bad_config_file_gets_one_line(data, message, tmp_path, capsys):
     assert not (tmp_path / "runs").exists()
 
 
+def train_and_exit(*words):
+    sys.exit(train(*words))
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_and_finishes(number, tmp_path, capsys):
     words = ("--out", "run", "total_frames=3000", "checkpoint_interval=300", "hidden_sizes=8")
     metrics = tmp_path / "run" / "metrics.csv"
-    process = start_process(lambda: sys.exit(train(*words)))
+    # Once autograd has started a device's threads, a fork of this process cannot use it.
+    process = start_process(train_and_exit, *words, method="forkserver")
     while not metrics.exists() or "\n500," not in metrics.read_text():
         assert process.is_alive()
         time.sleep(0.002)
