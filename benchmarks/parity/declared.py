@@ -66,6 +66,12 @@ INTENDED = {
     "TorchRL says that it can sample, and then raises": (
         r"consumer_version = 9; rb\.can_sample\(1\)\] : True \| False"
     ),
+    "TorchRL silently drops what a transform forgets to return": (
+        r"lambda x: None, invert=True.*\| raises TypeError\(the transform"
+    ),
+    "TorchRL never starts a prioritized slice at an episode's last step, though its docs do": (
+        r"spans \[name=PrioritizedSliceSampler.*True\)?\] slices/\[\[\d+\], .*: absent \|"
+    ),
     "TorchRL fails on bad input by accident": (
         r"misuse.* raises (AttributeError\('\w+' object|TypeError\('NoneType').* \| raises"
     ),
@@ -75,6 +81,44 @@ INTENDED = {
 KNOWN_GAPS = {
     "an ensemble lacks much of a buffer's interface": (
         r"^ensembles: members|^surface: methods and keywords \[name=\w+Ensemble\]"
+    ),
+    "there is no StoreStorage": r"name=StoreStorage",
+    "LazyStackStorage holds copies, as TensorDicts": (
+        r"storage=LazyStackStorage(, kind=dict|.*(rb\[:\]\[.x.\] =|zero_\(\)| is s\.get))"
+    ),
+    "a lazy stack of unlike agents does not fit a tensor storage": r"key 'agents' does not stack",
+    "records that stack come stacked densely": r": LazyStackedTensorDict.* \| (Tensor|Record)",
+    "a batch from a tensor storage has that storage's device": (
+        r"(on None \| \S+( \d\])? on cpu|to_tensordict\(\)\] /2/.*|TensorStorage\(td\(1\)\).*|: None \| device\(type='cpu'\))$"
+    ),
+    "only dicts, tuples and lists are pytree nodes": r"'OrderedDict' \| 'dict'|got Node",
+    "views of small fields are strided": r"raises RuntimeError\(view size is not compatible",
+    "a Compose of TorchRL's is one transform of the chain": (
+        r"T\.Compose.*(2 \| 1|\(True, True\) \| \(True, False\))$"
+    ),
+    "a trajectory is no tensorclass": r"lazy_stack\(\[t, u\]\)",
+    "the files are in Relive's format": r"TensorDict\.load_memmap",
+    "a state loads only into a storage of its size": r"the saved storage has max_size=10",
+    "the cursor and the length are the storage's, and follow its records": (
+        r"\._cursor\] : 3 \| 0|raises ValueError\(_(cursor|len) can"
+        r"|storage=(List|LazyStack)Storage.*raises NotStored"
+    ),
+    "bad input raises another class of error": r"misuse.* raises \w+\(.* \| raises \w+\(",
+    "tuning hints are not kept as attributes": r"lacks: \[\] \| \['(cache_values|cleanup_memmap)",
+    "a prioritized batch that is written back brings its extra key": r"rb\.extend\(rb\.sample\(\)\)",
+    "None is a record like any other in a list": r"rb\.add\(None\)",
+    "a view of a file is not locked": r"rb\[:\]\.is_locked",
+    "collating keeps tuples": r"^datasets: .*: list of 1 \| tuple of 1",
+    "a prioritized buffer takes no other sampler": r"sampler must be a PrioritizedSampler",
+    "a writer gives an int for one record, and adds no key to its input": (
+        r"^writers: .*(: torch\.int64\[\] \[1\] \| 1|; data\] /index: .* \| absent)"
+    ),
+    "an update's result has the shape of its generations": r"index=tensor\(\[\[0\], \[2\]\]\)",
+    "an attribute has another value": (
+        r"s\.end_key.*: \('next', 'done'\) \| None|s\.requires_shared_state\] : True \| False"
+        r"|s\.default_priority\] /2|delayed_init=True\)\.stats\(\)\] /(capacity|utilization)"
+        r"|(List|LazyStack)Storage, s\.(shape|contains\(-1\)|supports_conditional_update)"
+        r"|(List|LazyStack)Storage.*.observation. in repr"
     ),
     "tensor storages hold no text": r"raises \w+\(key '(text|query)' must be a tensor",
 }

@@ -43,8 +43,8 @@ def is_custom(cls: type, *methods: str) -> bool:
     return not all(map(is_built_in, owners))
 
 
-def describe_part(part: object) -> str:
-    arguments = ", ".join(f"{k}={v!r}" for k, v in constructor_arguments(part).items())
+def describe_part(part: object, **facts: Any) -> str:
+    arguments = ", ".join(f"{k}={v!r}" for k, v in (constructor_arguments(part) | facts).items())
     return f"{type(part).__name__}({arguments})"
 
 

@@ -229,7 +229,8 @@ def test_a_conditional_update_takes_the_index_of_a_batch_of_slices():
     buffer = filled(writer=writer)
     index = torch.tensor([[1], [2]])
     patch = {"id": torch.tensor([8, 9]), ("next", "reward"): torch.tensor([[8.0], [9.0]])}
-    buffer.update_if_present(index=index, generation=torch.zeros_like(index), patch=patch)
+    result = buffer.update_if_present(index=index, generation=torch.zeros_like(index), patch=patch)
+    assert (result.batch_size, result[1].updated_count) == ((2, 1), 1)
     assert buffer["id"].tolist() == buffer["next", "reward"][:, 0].tolist() == [0, 8, 9, 3]
 
 
@@ -362,3 +363,16 @@ def test_the_span_of_prioritized_slices_admits_short_episodes(span, starts):
 
 def test_prefetch_may_be_true():
     assert filled(prefetch=True).prefetch == 1
+
+
+def test_a_number_fills_an_entry_of_any_storage(any_storage):
+    buffer = filled(any_storage(10))
+    buffer.set_at_("observation", 5, slice(1, 3))
+    assert_same(buffer[1:3]["observation"], torch.full((2, 5), 5.0))
+    assert_whole(buffer[[0, 3]])
+
+
+def test_printing_a_buffer_shows_what_it_holds():
+    text = repr(buffer := filled())
+    assert "len=4, keys=['id', 'observation', 'pixels', ('next', 'reward')" in text
+    assert "cursor=4" in text and buffer.storage.state_dict()["_len"] == 4

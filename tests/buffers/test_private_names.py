@@ -138,7 +138,6 @@ def test_moving_the_cursor_keeps_priorities_and_counters_that_make_no_sense_are_
     buffer = filled(LazyTensorStorage(4), 3, sampler=relive.PrioritizedSampler(4, 1, 1))
     for part, name, value in [
         ("writer", "_cursor", 1),
-        ("storage", "_len", 2),
         ("storage", "_len", 5),
     ]:
         with pytest.raises(ValueError, match=name):
@@ -148,6 +147,9 @@ def test_moving_the_cursor_keeps_priorities_and_counters_that_make_no_sense_are_
     buffer.writer._cursor = 2
     assert priorities_of(buffer) == [1, 2, 3, 4]
     assert buffer.add(steps(1)[0]) == 2
+    buffer.storage._len = buffer.writer._cursor = 2
+    assert (buffer["id"].tolist(), priorities_of(buffer)) == ([0, 1], [1, 2])
+    assert buffer.sample(50)["id"].unique().tolist() == [0, 1]
     buffer.storage._len = buffer.writer._cursor = 0
     assert len(buffer) == 0
 

@@ -31,6 +31,16 @@ class ConditionalUpdateResult:
     version_rejected: Tensor | None = None
 
     @property
+    def batch_size(self) -> torch.Size:
+        return self.updated.shape
+
+    def __getitem__(self, index: Any) -> ConditionalUpdateResult:
+        rejected = self.version_rejected
+        return ConditionalUpdateResult(
+            self.updated[index], None if rejected is None else rejected[index]
+        )
+
+    @property
     def updated_count(self) -> int:
         return int(self.updated.sum())
 

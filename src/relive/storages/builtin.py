@@ -18,9 +18,9 @@ from relive.engine.memory import Memory
 from relive.engine.ring import Ring
 from relive.engine.schema import INDEX_KEY
 from relive.engine.store import Store
-from relive.engine.structure import take
+from relive.engine.structure import Branch, leaves, take
 from relive.engine.tensordicts import put_entries
-from relive.parts import is_custom, whole_number
+from relive.parts import describe_part, is_custom, whole_number
 from relive.storages import indexing
 from relive.storages.base import Storage
 from relive.storages.live import LiveList
@@ -96,11 +96,19 @@ class BuiltinStorage(Storage):
         """A copy of the stored records and the cursor."""
         with self._engine.lock:
             state: dict[str, Any] = private_copy(self._engine.snapshot())
-        return state
+            return state | {"_len": self._engine.ring.stored()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over saved records. Ones that do not fit raise and change nothing."""
         self._engine.restore(state_dict)
+
+    def __repr__(self) -> str:
+        with self._engine.lock:
+            schema = self._engine.columns.schema
+            facts: dict[str, Any] = {"len": self._engine.ring.stored()}
+        if isinstance(schema, Branch):
+            facts["keys"] = [path if len(path) > 1 else path[0] for path, _ in leaves(schema)]
+        return describe_part(self, **facts)
 
     def _empty(self) -> None:
         transaction.clear(self._engine, keep_write_count=True)
@@ -112,7 +120,7 @@ class BuiltinStorage(Storage):
         raise AttributeError("_storage cannot be replaced; write to it, or call extend")
 
     def _set_length(self, length: int) -> None:
-        """Forget all records, or count as stored what was written through `_storage`."""
+        """Forget records, or count as stored those that were written through `_storage`."""
         length = whole_number("_len", length, 0)
         with self._engine.lock:
             ring, slots = self._engine.ring, self._all_slots()
@@ -121,11 +129,15 @@ class BuiltinStorage(Storage):
                 return
             if not length:
                 self._clear(keep_write_count=True)
-            elif odd or isinstance(slots, LiveList) or not ring.length < rows <= ring.rows:
+            elif odd or isinstance(slots, LiveList) or rows > ring.rows:
                 raise ValueError(
-                    f"_len can go from {ring.stored()} to 0, or up to rows that a tensor storage "
-                    f"has allocated; got {length}"
+                    f"_len can be 0, or whole rows that a tensor storage has room for; got {length}"
                 )
+            elif rows < ring.length:
+                self._engine.settle()
+                saved = self._engine.snapshot()
+                kept = [field[:rows] for field in saved["fields"]]
+                self._engine.restore(private_copy(saved | {"fields": kept, "head": rows}))
             else:
                 written = private_copy(take(slots, slice(ring.length, rows)))
                 transaction.append(self._engine, written, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Number
 from typing import Any, ClassVar
 
 import torch
@@ -10,10 +11,11 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.engine import transaction
+from relive.engine.convert import cast, to_tensor
 from relive.engine.items import private_copy, unstack
 from relive.engine.object_columns import ObjectColumns, with_entry
 from relive.engine.patching import patched
-from relive.engine.structure import Path
+from relive.engine.structure import Path, lookup
 from relive.parts import UNBOUNDED
 from relive.storages import indexing
 from relive.storages.builtin import BuiltinStorage
@@ -58,7 +60,13 @@ class ListStorage(BuiltinStorage):
         self._change(index, value, patched)
 
     def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
-        self._change(index, value, lambda old, entry: with_entry(old, path, entry), swap)
+        def edited(old: Any, entry: Any) -> Any:
+            if isinstance(value, Number) and isinstance(stored := lookup(old, path), Tensor):
+                entry = cast(to_tensor(entry, path), stored.dtype, path).to(stored.device)
+                entry = entry.expand(stored.shape).clone()
+            return with_entry(old, path, entry)
+
+        self._change(index, value, edited, swap)
 
     def _change(
         self, index: Any, values: Any, change: Callable[[Any, Any], Any], swap: int = 0
@@ -70,7 +78,8 @@ class ListStorage(BuiltinStorage):
             if slots.ndim > 1:
                 raise IndexError("a list of records takes an index of one dimension")
             items = store.columns.read(slots.view(-1))
-            values = unstack(values, swap) if slots.ndim else [values]
+            is_one = not slots.ndim or isinstance(values, Number)
+            values = [values] * len(items) if is_one else unstack(values, swap)
             if len(values) != len(items):
                 raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
             transaction.patch(store, slots.view(-1), [*map(change, items, values)])
