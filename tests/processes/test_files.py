@@ -26,10 +26,13 @@ def unshared(namespaces, folder, program):
     if subprocess.run([*command, "true"], capture_output=True).returncode:
         pytest.skip("this machine does not let us make namespaces")
     start = """
-        import os, subprocess, sys, pytest, torch, relive
+        import os, subprocess, sys
         folder = sys.argv[1]
         def mount(*arguments):
             subprocess.run(["mount", *arguments], check=True)
+        # LLVM's OpenMP aborts at a file there that an earlier process with the same id has left.
+        mount("-t", "tmpfs", "tmpfs", "/dev/shm")
+        import pytest, torch, relive
     """
     code = textwrap.dedent(start) + textwrap.dedent(program)
     result = subprocess.run(
