@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -127,14 +128,19 @@ def test(python: Path, selection: str, jobs: int) -> tuple[bool, str]:
     return pytest.returncode == 0, re.sub(r", \d+ warnings?| in [\d.]+s.*", "", line.strip())
 
 
-def exchange(pythons: dict[str, Path]) -> None:
+def exchange(pythons: dict[str, Path], jobs: int) -> None:
     """Each stack opens what every stack saved."""
-    with tempfile.TemporaryDirectory(prefix="relive-exchange-") as name:
-        folders = [Path(name, stack) for stack in pythons]
-        for python, folder in zip(pythons.values(), folders, strict=True):
-            run(python, "tests/versions/exchange.py", "save", folder)
-        for python in pythons.values():
-            run(python, "tests/versions/exchange.py", "open", *folders)
+
+    def step(stack: str, verb: str, *folders: Path) -> None:
+        command = [pythons[stack], "tests/versions/exchange.py", verb, *folders]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{done.stdout}{done.stderr}{stack} failed to {verb} checkpoints")
+
+    with tempfile.TemporaryDirectory(prefix="relive-") as name, ThreadPoolExecutor(jobs) as pool:
+        folders = {stack: Path(name, stack) for stack in pythons}
+        list(pool.map(lambda stack: step(stack, "save", folders[stack]), pythons))
+        list(pool.map(lambda stack: step(stack, "open", *folders.values()), pythons))
 
 
 def versions(python: Path) -> list[str]:
@@ -174,7 +180,7 @@ def main() -> None:
     for row in [["---"] * 7, *rows]:
         print(f"| {' | '.join(row)} |", flush=True)
     if len(pythons) > 1 and given.tests != "none":
-        exchange(pythons)
+        exchange(pythons, given.jobs)
         print("Each stack opened the checkpoints of every stack.")
     print(f"It took {(time.monotonic() - start) / 60:.0f} minutes.")
     if failed:

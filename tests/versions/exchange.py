@@ -96,5 +96,5 @@ def open_copy(folder):
 
 if __name__ == "__main__":
     for folder in sys.argv[2:]:
-        with contextlib.redirect_stdout(io.StringIO()):  # the reports of `relive train`
-            {"save": save, "open": open_copy}[sys.argv[1]](Path(folder))
+        print(sys.argv[1], folder, flush=True)
+        {"save": save, "open": open_copy}[sys.argv[1]](Path(folder))
