@@ -45,6 +45,11 @@ def _is_ours(frame):
     return frame is not None and frame.f_code.co_filename.startswith(SOURCE)
 
 
+def skips_handlers(called):
+    """On 3.10 a tracer's exception, unlike a signal's, ends a resumed generator with no cleanup."""
+    return sys.version_info < (3, 11) and called.f_lasti >= 0
+
+
 class Interruption:
     """Counts the points that this thread passes, and raises `error` at the `nth`."""
 
@@ -80,7 +85,8 @@ class Interruption:
 
     def _profile(self, frame, event, _):
         if event == "call" and _is_ours(frame.f_back) and not _is_ours(frame):
-            self._pass(frame.f_back)
+            if not skips_handlers(frame):
+                self._pass(frame.f_back)
         elif event == "c_return" and _is_ours(frame):
             self._pass(frame)
 

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import interrupting
 import pytest
 import torch
 from helpers import assert_distributed, assert_whole, priorities_of, seeded, steps
@@ -64,8 +65,8 @@ def interrupted(call, line):
     calls = itertools.count()
 
     def trace(frame, event, argument):
-        if sys.version_info < (3, 11) and frame.f_lasti >= 0:
-            return  # a tracer's exception, unlike a signal's, skips a resumed generator's handlers
+        if interrupting.skips_handlers(frame):
+            return
         if frame.f_globals["__name__"].startswith("relive") and next(calls) == line:
             raise KeyboardInterrupt
 
