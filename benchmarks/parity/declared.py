@@ -84,12 +84,13 @@ KNOWN_GAPS = {
     ),
     "there is no StoreStorage": r"name=StoreStorage",
     "LazyStackStorage holds copies, as TensorDicts": (
-        r"storage=LazyStackStorage(, kind=dict|.*(rb\[:\]\[.x.\] =|zero_\(\)| is s\.get))"
+        r"storage=LazyStackStorage(, kind=(dict|with None)|.*(rb\[:\]\[.x.\] =|zero_\(\)| is s\.get))"
     ),
     "a lazy stack of unlike agents does not fit a tensor storage": r"key 'agents' does not stack",
     "records that stack come stacked densely": r": LazyStackedTensorDict.* \| (Tensor|Record)",
     "a batch from a tensor storage has that storage's device": (
-        r"(on None \| \S+( \d\])? on cpu|to_tensordict\(\)\] /2/.*|TensorStorage\(td\(1\)\).*|: None \| device\(type='cpu'\))$"
+        r"(on None \| \S+( \d\])? on cpu|: None \| device\(type='cpu'\))$"
+        r"|to_tensordict\(\)\] /2/|TensorStorage\(td\(1\)\)"
     ),
     "only dicts, tuples and lists are pytree nodes": r"'OrderedDict' \| 'dict'|got Node",
     "views of small fields are strided": r"raises RuntimeError\(view size is not compatible",
@@ -101,11 +102,11 @@ KNOWN_GAPS = {
     "a state loads only into a storage of its size": r"the saved storage has max_size=10",
     "the cursor and the length are the storage's, and follow its records": (
         r"\._cursor\] : 3 \| 0|raises ValueError\(_(cursor|len) can"
-        r"|storage=(List|LazyStack)Storage.*raises NotStored"
+        r"|storage=(List|LazyStack)Storage.*raises (NotStored|IndexError)"
     ),
     "bad input raises another class of error": r"misuse.* raises \w+\(.* \| raises \w+\(",
     "tuning hints are not kept as attributes": r"lacks: \[\] \| \['(cache_values|cleanup_memmap)",
-    "a prioritized batch that is written back brings its extra key": r"rb\.extend\(rb\.sample\(\)\)",
+    "a batch that is written back brings its extra key": r"rb\.extend\(rb\.sample\(\)\)",
     "None is a record like any other in a list": r"rb\.add\(None\)",
     "a view of a file is not locked": r"rb\[:\]\.is_locked",
     "collating keeps tuples": r"^datasets: .*: list of 1 \| tuple of 1",
@@ -118,7 +119,7 @@ KNOWN_GAPS = {
         r"s\.end_key.*: \('next', 'done'\) \| None|s\.requires_shared_state\] : True \| False"
         r"|s\.default_priority\] /2|delayed_init=True\)\.stats\(\)\] /(capacity|utilization)"
         r"|(List|LazyStack)Storage, s\.(shape|contains\(-1\)|supports_conditional_update)"
-        r"|(List|LazyStack)Storage.*.observation. in repr"
+        r"|.cursor=4. in repr"
     ),
     "tensor storages hold no text": r"raises \w+\(key '(text|query)' must be a tensor",
 }

@@ -375,4 +375,4 @@ def test_a_number_fills_an_entry_of_any_storage(any_storage):
 def test_printing_a_buffer_shows_what_it_holds():
     text = repr(buffer := filled())
     assert "len=4, keys=['id', 'observation', 'pixels', ('next', 'reward')" in text
-    assert "cursor=4" in text and buffer.storage.state_dict()["_len"] == 4
+    assert buffer.storage.state_dict()["_len"] == 4

@@ -10,4 +10,4 @@ class EmptyBatch(ValueError, RuntimeError):
 
 
 class NotStored(IndexError, RuntimeError):
-    """An index is not that of a stored record."""
+    """Nothing is stored yet, or a write would leave a gap."""

@@ -12,7 +12,6 @@ from relive.arguments import ABSENT, Argument, either
 from relive.engine import transaction
 from relive.engine.columns import ONE_STEP, Columns
 from relive.engine.devices import CPU
-from relive.engine.errors import NotStored
 from relive.engine.items import private_copy
 from relive.engine.memory import Memory
 from relive.engine.ring import Ring
@@ -254,7 +253,7 @@ class BuiltinStorage(Storage):
         if rows.dtype == torch.bool:
             return None
         if (rows < -ring.length).any():
-            raise NotStored(f"index {int(rows.min())} is outside the {ring.length} stored rows")
+            raise IndexError(f"index {int(rows.min())} is outside the {ring.length} stored rows")
         return rows + ring.length * (rows < 0)
 
     def _with_index(self, data: Any, slots: Tensor) -> Any:

@@ -103,5 +103,6 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Ten
 def _within(positions: Any, length: int) -> Tensor:
     outside = positions[(positions < -length) | (positions >= length)]
     if outside.size:
-        raise NotStored(f"index {outside[0]} is outside the {length} stored records")
+        kind = IndexError if length else NotStored
+        raise kind(f"index {outside[0]} is outside the {length} stored records")
     return torch.from_numpy(np.asarray(positions + length * (positions < 0), np.int64, order="C"))

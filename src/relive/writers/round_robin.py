@@ -8,7 +8,6 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.columns import ONE_STEP
-from relive.parts import describe_part
 from relive.storages.base import Storage
 from relive.writers.base import BuiltinWriter
 
@@ -43,9 +42,6 @@ class RoundRobinWriter(BuiltinWriter):
         self._storage._write_at(index, data)
         self._storage._announce(index)
         return index
-
-    def __repr__(self) -> str:
-        return describe_part(self, cursor=self._next_row())
 
     def _place(self, data: Any, step_axis: int) -> Any:
         storage = self._storage
