@@ -84,7 +84,8 @@ KNOWN_GAPS = {
     ),
     "there is no StoreStorage": r"name=StoreStorage",
     "LazyStackStorage holds copies, as TensorDicts": (
-        r"storage=LazyStackStorage(, kind=(dict|with None)|.*(rb\[:\]\[.x.\] =|zero_\(\)| is s\.get))"
+        r"storage=LazyStackStorage, kind=(dict|with None)"
+        r"|storage=LazyStackStorage.*(rb\[:\]\[.x.\] =|zero_\(\)| is s\.get)"
     ),
     "a lazy stack of unlike agents does not fit a tensor storage": r"key 'agents' does not stack",
     "records that stack come stacked densely": r": LazyStackedTensorDict.* \| (Tensor|Record)",

@@ -67,6 +67,13 @@ def test_the_shards_are_on_different_nodes(running):
     assert len(set(ray.get([actor.__ray_call__.remote(node) for actor in running._actors]))) == 2
 
 
+def test_clients_take_torchrls_calls(using):
+    first, second = using().clients(2)
+    assert len(first.extend(tensordicts=steps(3))) == 3
+    assert first.extend(steps(0)).tolist() == []
+    assert (len(second), second.transport_kind) == (3, "ray")
+
+
 def test_uneven_shards_give_uniform_draws_in_no_order(using):
     buffer = using()
     index = buffer.extend(episodes(3, 4, 11))
