@@ -376,3 +376,22 @@ def test_printing_a_buffer_shows_what_it_holds():
     text = repr(buffer := filled())
     assert "len=4, keys=['id', 'observation', 'pixels', ('next', 'reward')" in text
     assert buffer.storage.state_dict()["_len"] == 4
+
+
+def test_a_given_transform_is_never_delayed():
+    chain = relive.Compose(torch.neg)
+    assert ReplayBuffer(transform=chain, delayed_init=True).transform is chain
+
+
+def test_write_at_takes_the_next_step_of_several_lanes():
+    buffer = ReplayBuffer(LazyTensorStorage(8, ndim=2))
+    for row in (0, 1, 0):
+        buffer.writer.write_at(row, torch.full((2,), len(buffer)))
+    assert buffer.storage[:].tolist() == [[4, 4], [2, 2]]
+
+
+def test_a_number_leaves_none_as_it_is():
+    buffer = ReplayBuffer(LazyTensorStorage(2))
+    buffer.add({"x": torch.zeros(2), "none": None})
+    buffer[0] = 1
+    assert_same(buffer[0], {"x": torch.ones(2), "none": None})

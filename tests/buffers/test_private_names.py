@@ -1,12 +1,15 @@
 """The private names of TorchRL's that its users' programs rely on."""
 
 import copy
+import gc
 import pickle
+import signal
 import threading
 
 import pytest
 import torch
 from helpers import assert_same, assert_whole, episodes, priorities_of, run_in_process, steps
+from tensordict import tensorclass
 
 import relive
 from relive import LazyTensorStorage, ReplayBuffer, TensorDictReplayBuffer
@@ -190,20 +193,64 @@ def test_the_lock_keeps_other_threads_out():
         lock.release()
 
 
-@pytest.mark.parametrize("transform", [None, lambda batch: batch])
-def test_whoever_holds_the_lock_can_sample_and_save(tmp_path, transform):
-    options = {"prefetch": 3, "batch_size": 2, "transform": transform}
-    buffer, restored = (filled(LazyTensorStorage(10), **options) for _ in range(2))
-    for _ in range(20):
-        buffer.sample()
-        with buffer._replay_lock:
-            for _ in range(5):
-                assert_whole(buffer.sample())
+def test_whoever_holds_the_lock_can_sample_and_save_unless_threads_would_wait_for_it(tmp_path):
+    buffer = filled(LazyTensorStorage(10), batch_size=2)
+    ahead = TensorDictReplayBuffer(storage=buffer.storage, batch_size=2, prefetch=2)
+    ahead.sample()
     with buffer._replay_lock:
-        buffer.sample()
+        assert_whole(buffer.sample())
         buffer.dumps(tmp_path)
-    restored.loads(tmp_path)
-    assert_same(restored.sample(), buffer.sample())
+        for call in (ahead.sample, ahead.state_dict, ahead.synchronize):
+            with pytest.raises(RuntimeError, match="prefetch threads wait"):
+                call()
+    assert_whole(ahead.sample())
+    assert len(relive.load(tmp_path)) == 4
+
+
+def test_an_alarm_never_leaves_the_lock_held():
+    def hammer():
+        buffer = filled(LazyTensorStorage(10))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + number * 1e-6)
+                while True:
+                    with buffer._replay_lock:
+                        pass
+            except KeyboardInterrupt:
+                assert not buffer._engine.lock.held()
+
+    run_in_process(hammer)
+
+
+def test_a_buffer_may_be_dropped_while_it_is_locked():
+    def drop():
+        filled(LazyTensorStorage(10))._replay_lock.acquire()
+        gc.collect()
+        assert len(filled(LazyTensorStorage(10))) == 4
+
+    run_in_process(drop)
+
+
+def test_the_tensors_stay_live_when_the_counters_are_set(tensor_storage):
+    buffer = filled(tensor_storage(4))
+    storage, live = buffer.storage, buffer.storage._storage
+    buffer.writer._cursor = 1
+    storage._len = 2
+    live[2:] = steps(2, 8).set("index", torch.tensor([2, 3]))
+    storage._len = 4
+    assert buffer["id"].tolist() == [0, 1, 8, 9]
+
+
+def test_a_field_of_a_tensorclass_is_assigned():
+    @tensorclass
+    class Record:
+        x: torch.Tensor
+
+    buffer = ReplayBuffer(LazyTensorStorage(2))
+    buffer.extend(Record(torch.zeros(2), batch_size=[2]))
+    buffer.storage._storage.x = torch.ones(2)
+    assert buffer[:].x.tolist() == [1, 1]
 
 
 def test_a_prefetched_transform_can_take_the_lock():
@@ -213,3 +260,15 @@ def test_a_prefetched_transform_can_take_the_lock():
 
     buffer = filled(LazyTensorStorage(10), prefetch=3, batch_size=2, transform=count)
     assert all(buffer.sample()["stored"].tolist() == [4, 4] for _ in range(30))
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_fork_does_not_inherit_the_lock(shared):
+    def child():
+        gc.collect()
+        assert buffer._replay_lock.acquire(timeout=0.1) is not shared
+
+    buffer = filled(LazyTensorStorage(10), shared=shared)
+    with buffer._replay_lock:
+        run_in_process(child)
+    assert_whole(buffer.sample(2))

@@ -145,3 +145,13 @@ def test_large_episodes_are_not_all_transformed_together():
     buffer.extend({"episode": torch.arange(6) // 2, "x": pixels})
     assert buffer.query(lambda _: False) == []
     assert sizes == [2, 2, 2]
+
+
+def test_a_transform_still_goes_before_one_that_removes_its_input():
+    def rename(steps):
+        return steps.rename_key_("id", "number")
+
+    rename.in_keys, rename.out_keys = ["id"], ["number"]
+    copying = counted([], "keep", torch.clone, "id", "raw")
+    buffer = with_transforms(relive.LazyTensorStorage(9), copying, rename)
+    assert [t.raw.tolist() for t in buffer.query(traj.number.max() > 5)] == [[4, 5, 6, 7]]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -121,9 +120,10 @@ class BufferCore(Part):
             sampler = ConsumingSampler(consume_after_n_samples)
         if transform is not None and transform_factory is not None:
             raise TypeError("pass transform or transform_factory, not both")
-        make_transform = transform_factory or partial(chain_of, chain_of(transform))
         self._transform = (
-            DelayedChain(make_transform) if delayed_init else chain_of(make_transform())
+            DelayedChain(transform_factory or Compose)
+            if delayed_init and transform is None
+            else chain_of(transform if transform_factory is None else transform_factory())
         )
         self._batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         depth = prefetch_depth(prefetch)
@@ -220,7 +220,7 @@ class BufferCore(Part):
 
     @property
     def initialized(self) -> bool:
-        """False with `delayed_init`, until the first write, read or use of the transforms."""
+        """False with `delayed_init` and no `transform`, until the first write or read."""
         return not isinstance(self._transform, DelayedChain) or self._transform.is_made
 
     @property
@@ -388,8 +388,16 @@ class BufferCore(Part):
     def _queued_jobs(self) -> list[Job]:
         return [] if self._prefetcher is None else list(self._prefetcher.jobs)
 
+    def _check_can_wait_for_jobs(self) -> None:
+        if self._prefetcher is not None and self._engine.user_holds and self._engine.lock.held():
+            raise RuntimeError(
+                "prefetch threads wait for _replay_lock, so its holder cannot sample or save a "
+                "buffer that prefetches; those calls lock by themselves"
+            )
+
     def _finished_jobs(self) -> list[Job]:
         """Those that are queued now, once they are done. It must not hold the lock."""
+        self._check_can_wait_for_jobs()
         with self._engine.lock:
             jobs = self._queued_jobs()
         for job in jobs:

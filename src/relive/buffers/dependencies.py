@@ -18,15 +18,15 @@ def split_chain(
     first: list[Transform] = []
     rest: list[Transform] = []
     needed: list[Path] = paths or []
-    written: list[Path] = []
+    changed: list[Path] = []  # by the first steps, which may also remove their inputs
     for position, step in reversed(list(enumerate(steps))):
         reads, writes = _declared(step, "in_keys"), _declared(step, "out_keys")
         if paths is None or not writes:
             return steps[: position + 1] + first, rest
-        # It must also stay ahead of a step that overwrites what it reads.
-        if _overlap(writes, needed + written) or _overlap(reads, written):
+        # It must also stay ahead of a step that changes what it reads.
+        if _overlap(writes, needed + changed) or _overlap(reads, changed):
             first.insert(0, step)
-            needed, written = needed + reads, written + writes
+            needed, changed = needed + reads, changed + reads + writes
         else:
             rest.insert(0, step)
     return first, rest

@@ -75,7 +75,6 @@ class Prefetcher:
         self.depth = depth
         self.steps: list[Any] = []  # the transforms that the jobs apply
         self.stalled = False  # whether choosing ahead raised
-        self.paused = False  # while the user holds the lock, for which a thread would wait
         self._process = 0
 
     @property
@@ -88,7 +87,7 @@ class Prefetcher:
         return self._jobs
 
     def hand_over(self, job: Job) -> None:
-        if job.done or _exiting or self.paused:
+        if job.done or _exiting:
             return
         work = self._work = self._work or self._start_threads()
         work.put(weakref.ref(job))  # a job that was discarded is not worth running
@@ -97,8 +96,7 @@ class Prefetcher:
         """Have a thread complete `job`, where no signal handler and no caller's mode reaches it."""
         self.hand_over(job)
         while not job.done:
-            # One of the threads might wait for itself.
-            if _exiting or self.paused or on_prefetch_thread():
+            if _exiting or threading.current_thread() in _running:  # or it might wait for itself
                 job.run()
             elif not job.ends_soon():
                 patience(_AWAITED)
@@ -130,10 +128,6 @@ class Prefetcher:
 
     def __reduce__(self) -> tuple[type[Prefetcher], tuple[int]]:
         return Prefetcher, (self.depth,)
-
-
-def on_prefetch_thread() -> bool:
-    return threading.current_thread() in _running
 
 
 def _serve(work: _Work) -> None:

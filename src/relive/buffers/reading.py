@@ -104,6 +104,8 @@ class Reading(BufferCore):
 
     def _take_prefetched(self, prefetcher: Prefetcher, size: int) -> Job:
         store, sampler = self._engine, self._sampler
+        if store.user_holds:
+            self._check_can_wait_for_jobs()
         jobs = prefetcher.jobs
         steps = self._transform._on_read  # a new list whenever the chain changes
         if jobs and (

@@ -2,48 +2,65 @@
 
 from __future__ import annotations
 
-from relive.buffers.prefetch import on_prefetch_thread
-from relive.buffers.saving import Saving, held_still
+from collections.abc import Callable, Generator
+
+from relive.buffers.core import BufferCore
 from relive.engine.deadlines import within
-from relive.interrupts import Expired
+from relive.engine.store import Store
+from relive.interrupts import Expired, always, finish
+
+Hold = Generator[None, None, None]
+
+_held: set[Store] = set()  # a mutex must not be unmapped while it is locked
 
 
-class ReplayLock:
+class ReplayLock(always):
     """Like a `threading.RLock`. While it is held, only this thread's calls use the storage.
 
-    A prefetch thread would wait for it, so meanwhile batches are made by whoever asks for them.
+    Each hold is a suspended generator, since closing one can be repeated. `with` ends in the base
+    class, in native code.
     """
 
-    def __init__(self, buffer: Saving) -> None:
-        self._buffer, self._lock = buffer, buffer._engine.lock
+    def __init__(self, buffer: BufferCore) -> None:
+        self._store, self._token = buffer._engine, object()
+        super().__init__(_leave, self._store, self._token)
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         try:
-            within((None if timeout < 0 else timeout) if blocking else 0, None, self._take)
+            within((None if timeout < 0 else timeout) if blocking else 0, None, self.__enter__)
         except Expired:
             return False
         return True
 
     def release(self) -> None:
-        if not (self._lock.held() and self._buffer._user_holds):
+        store = self._store
+        if not (store.lock.held() and store.user_holds):
             raise RuntimeError("cannot release a lock that this thread has not acquired")
-        self._count(-1)
-        self._lock.__exit__()
+        finish(next(reversed(store.user_holds)).close)
 
-    def __enter__(self) -> bool:
-        return self.acquire()
+    def __enter__(self) -> None:
+        hold: Hold = _holding(self._store, self._token, lambda: hold)
+        try:
+            return next(hold)
+        except BaseException:
+            finish(hold.close)
+            raise
 
-    def __exit__(self, *exception: object) -> None:
-        self.release()
 
-    def _take(self) -> None:
-        # A transform or a user's part may ask for it in the middle of a call.
-        is_nested = self._lock.held() or on_prefetch_thread()
-        with self._lock if is_nested else held_still([self._buffer]):
-            self._lock.__enter__()
-            self._count(1)
+def _holding(store: Store, token: object, itself: Callable[[], Hold]) -> Hold:
+    with store.lock, always(_forget, store, itself()):
+        _held.add(store)
+        store.user_holds[itself()] = token
+        yield
 
-    def _count(self, change: int) -> None:
-        self._buffer._user_holds += change
-        if self._buffer._prefetcher is not None:
-            self._buffer._prefetcher.paused = self._buffer._user_holds > 0
+
+def _forget(store: Store, hold: Hold) -> None:
+    store.user_holds.pop(hold, None)
+    if not store.user_holds:
+        _held.discard(store)
+
+
+def _leave(store: Store, token: object) -> None:
+    if store.lock.held():
+        for hold in [hold for hold, owner in store.user_holds.items() if owner is token][-1:]:
+            hold.close()

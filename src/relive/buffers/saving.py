@@ -42,8 +42,6 @@ ForkingPickler.register(_NotForOthers, lambda _: (list, ()))
 
 
 class Saving(BufferCore):
-    _user_holds = 0  # how often `_replay_lock` is held
-
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
         with self._still() as prefetched:
@@ -161,10 +159,7 @@ class Saving(BufferCore):
 
     def __getstate__(self) -> dict[str, Any]:
         with self._still() as prefetched:
-            return vars(self) | {
-                "_prefetched": _NotForOthers(private_copy(prefetched)),
-                "_user_holds": 0,
-            }
+            return vars(self) | {"_prefetched": _NotForOthers(private_copy(prefetched))}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         prefetched = attributes.pop("_prefetched")
@@ -241,8 +236,10 @@ def loading_together(buffers: Sequence[Saving]) -> Iterator[Outcome]:
 @contextmanager
 def held_still(buffers: Sequence[Saving]) -> Iterator[list[list[dict[str, Any]]]]:
     """Hold the locks at an instant when every prefetched batch is complete; give each buffer's."""
-    if any(buffer._engine.lock.held() and not buffer._user_holds for buffer in buffers):
-        raise RuntimeError(MID_CALL_MESSAGE)
+    for buffer in buffers:
+        if buffer._engine.lock.held() and not buffer._engine.user_holds:
+            raise RuntimeError(MID_CALL_MESSAGE)
+        buffer._check_can_wait_for_jobs()
     while True:
         with all_locked(buffers):
             if all(job.done for buffer in buffers for job in buffer._queued_jobs()):

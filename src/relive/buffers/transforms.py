@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,8 +15,6 @@ from relive.engine.items import as_tensordict
 from relive.recipes import is_torchrls
 
 Transform = Callable[[Any], Any]
-
-_making = threading.RLock()
 
 
 class Compose:
@@ -177,10 +174,10 @@ class DelayedChain(Compose):
     def __getattr__(self, name: str) -> Any:
         if name not in ("_members", "_on_read", "_on_write"):
             raise AttributeError(f"'Compose' object has no attribute {name!r}")
-        with _making:
-            if not self.is_made:
-                chain = chain_of(self._make())
-                self._use(chain if type(chain) is Compose else [chain])
+        # If several threads make one at once, all take the first.
+        chain = vars(self).setdefault("_chain", chain_of(self._make()))
+        if not self.is_made:
+            self._use(chain if type(chain) is Compose else [chain])
         return vars(self)[name]
 
     def __reduce__(self) -> tuple[Any, ...]:

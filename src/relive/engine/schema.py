@@ -277,6 +277,8 @@ def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) ->
         if shape not in ((), schema.shape) or shape == (*lead, *schema.shape):
             return data
         return to_tensor(data, path).expand((*lead, *schema.shape))
+    if isinstance(data, Number) and schema.kind == NONE_KIND:
+        return None
     if isinstance(data, Number):
         data = dict.fromkeys(schema.children, data)
     elif is_batched(data) and data.batch_size[: len(lead)] == lead:

@@ -113,6 +113,7 @@ class Store:
         self.home = os.getpid()  # the process that has the state of users' own parts
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
         self.gathers: dict[object, Callable[[], None]] = {}  # that prefetching has put off
+        self.user_holds: dict[Any, object] = {}  # of the lock, by users' own code
         self._view_edits: dict[str, int] = {}
         # Weak, so that the memory is freed as soon as the last user drops the store.
         this = weakref.proxy(self)
@@ -327,6 +328,9 @@ def _after_fork() -> None:
                 store.lock.bar(reason)
         else:
             store.lock.reset()
+        while store.user_holds:  # now, or the collector would unlock a later hold of the child's
+            if not (hold := store.user_holds.popitem()[0]).gi_running:
+                hold.close()
 
 
 os.register_at_fork(after_in_child=_after_fork)

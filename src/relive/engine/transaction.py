@@ -34,6 +34,7 @@ from relive.engine.ring import (
     Moment,
     allocate_rows,
 )
+from relive.interrupts import always
 
 if TYPE_CHECKING:
     from relive.engine.store import Store
@@ -135,6 +136,24 @@ def clear(store: Store, *, keep_write_count: bool) -> None:
     with store.lock:
         store.ring.plan(0, 0 if keep_write_count else -store.ring.counters[WRITTEN], 0)
         _commit(store, CLEAR, None, None)
+
+
+def move_head(store: Store, head: int) -> None:
+    """Forget the rows from `head` on, or in a full ring move the cursor. No record moves."""
+    with store.lock:
+        store.settle()
+        ring = store.ring
+        with always(_finish_update, store):
+            store.arena.words[UNFINISHED] = UPDATE_STATE
+            ring.counters[EDITS] += 1
+            ring.counters[CLEARS] += 1
+            ring.stamps[head : ring.length] += 1
+            ring.counters[HEAD] = head
+
+
+def _finish_update(store: Store) -> None:
+    if store.arena.words[UNFINISHED]:
+        recover(store)
 
 
 def recover(store: Store) -> None:

@@ -133,10 +133,7 @@ class BuiltinStorage(Storage):
                     f"_len can be 0, or whole rows that a tensor storage has room for; got {length}"
                 )
             elif rows < ring.length:
-                self._engine.settle()
-                saved = self._engine.snapshot()
-                kept = [field[:rows] for field in saved["fields"]]
-                self._engine.restore(private_copy(saved | {"fields": kept, "head": rows}))
+                transaction.move_head(self._engine, rows)
             else:
                 written = private_copy(take(slots, slice(ring.length, rows)))
                 transaction.append(self._engine, written, 0)
@@ -159,11 +156,10 @@ class BuiltinStorage(Storage):
             return super()._write_at(index, data)
         index = indexing.normalise(index)
         with self._engine.lock:
-            if not self._engine.ring.stored():  # so that the write can fix the lanes
-                return self.set(index, data)
-            transaction.replace(
-                self._engine, self._slots_to_fill(index, self._rows_at(index)), data
-            )
+            ring, rows = self._engine.ring, self._rows_at(index)
+            if self.ndim > 1 and rows is not None and (rows >= ring.length).any():
+                return self.set(index, data)  # only an append adds rows of several lanes
+            transaction.replace(self._engine, self._slots_to_fill(index, rows), data)
 
     def _slots_to_fill(self, index: tuple[Any, ...], rows: Tensor | None) -> Tensor:
         if rows is not None and self.ndim == 1:

@@ -50,8 +50,11 @@ class StorageCheckpointerBase:
         """See `Storage.register_load_hook`."""
         self._register("register_load_hook", hook)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()  # hooks are code, which a copy starts without
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_hooks": [], "_storages": None}  # a copy starts without hooks
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _storages=weakref.WeakValueDictionary())
 
     def _register(self, method: str, hook: Hook) -> None:
         for storage in self._storages.values():

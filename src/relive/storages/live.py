@@ -12,7 +12,16 @@ from relive.engine.convert import cast, to_tensor
 from relive.engine.devices import CPU
 from relive.engine.errors import BadShape
 from relive.engine.schema import INDEX_KEY, Field
-from relive.engine.structure import Key, Path, builder, describe, leaves, take
+from relive.engine.structure import (
+    MAPPING_KINDS,
+    Key,
+    Path,
+    builder,
+    describe,
+    find_class,
+    leaves,
+    take,
+)
 from relive.engine.tensordicts import new_tensordict
 
 if TYPE_CHECKING:
@@ -51,11 +60,12 @@ def live_view(storage: TensorStorage, path: Path = ()) -> Any:
     shape = torch.Size([ring.rows, *ring.lane_shape])
     if isinstance(tree, Field):
         return columns.view_of_capacity(path)
-    if tree.kind not in ("tensordict", "dict"):
+    if tree.kind not in MAPPING_KINDS:
         views = [columns.view_of_capacity((*path, *rest)) for rest, _ in leaves(tree)]
         return builder(tree, columns.device)(views, shape)
     views_by_key = {key: live_view(storage, (*path, key)) for key in tree.children}
-    if not path and storage._engine.indexed and INDEX_KEY not in views_by_key:
+    is_indexed = not path and storage._engine.indexed and tree.kind == "tensordict"
+    if is_indexed and INDEX_KEY not in views_by_key:
         rows = torch.arange(ring.rows, device=columns.device or CPU)
         views_by_key[INDEX_KEY] = rows.view(-1, *[1] * (len(shape) + len(tree.batch) - 1)).expand(
             shape + tree.batch
@@ -63,7 +73,8 @@ def live_view(storage: TensorStorage, path: Path = ()) -> Any:
     entries = _WriteThrough(storage, path, views_by_key)
     if tree.kind == "dict":
         return entries
-    return new_tensordict(entries, shape + tree.batch, columns.device)
+    made = new_tensordict(entries, shape + tree.batch, columns.device)
+    return made if tree.kind == "tensordict" else find_class(tree.class_name).from_tensordict(made)
 
 
 class _WriteThrough(dict[Key, Any]):

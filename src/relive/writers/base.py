@@ -9,8 +9,8 @@ from typing import Any
 from torch import Tensor
 
 from relive.arguments import Argument
+from relive.engine import transaction
 from relive.engine.columns import ONE_STEP
-from relive.engine.items import private_copy
 from relive.engine.ring import WRITTEN
 from relive.parts import Part, whole_number
 from relive.positions import slots_of
@@ -109,8 +109,7 @@ class BuiltinWriter(Writer):
                     f"_cursor can move only among the rows of a full storage, and this one has "
                     f"{ring.length} of {ring.period}; set the storage's _len first"
                 )
-            store.settle()
-            store.restore(private_copy(store.snapshot()) | {"head": ring.period + row})
+            transaction.move_head(store, ring.period + row)
 
     def _recount(self, writes: int) -> None:
         with self._storage._engine.lock:
