@@ -72,6 +72,9 @@ INTENDED = {
     "TorchRL never starts a prioritized slice at an episode's last step, though its docs do": (
         r"spans \[name=PrioritizedSliceSampler.*True\)?\] slices/\[\[\d+\], .*: absent \|"
     ),
+    "TorchRL's prefetch threads race for an epoch's batches": (
+        r"iteration \[.*sampler=epochs, size=3, pre=2\] .* \| \[3, 3, 2\]$"
+    ),
     "TorchRL fails on bad input by accident": (
         r"misuse.* raises (AttributeError\('\w+' object|TypeError\('NoneType').* \| raises"
     ),
