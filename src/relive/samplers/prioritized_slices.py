@@ -104,8 +104,10 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
         return SliceSampler._state_config(self) | PrioritizedSampler._state_config(self)
 
     def _overhang(self, steps: int) -> tuple[int, int]:
+        if not (right := self.span[1]):
+            return 0, steps
         lost, kept = super()._overhang(steps)
-        return lost, kept if isinstance(self.span[1], bool) else steps - self.span[1]
+        return lost, kept if right is True else steps - right
 
     def _shortest_episode(self, steps: int) -> int:
         return self._overhang(steps)[1] if self.strict_length else 1
