@@ -17,7 +17,7 @@ _held: set[Store] = set()  # a mutex must not be unmapped while it is locked
 class ReplayLock(always):
     """Like a `threading.RLock`. While it is held, only this thread's calls use the storage.
 
-    Each hold is a suspended generator, since closing one can be repeated. `with` ends in the base
+    Each hold is a suspended generator, since ending one can be repeated. `with` ends in the base
     class, in native code.
     """
 
@@ -36,7 +36,7 @@ class ReplayLock(always):
         store = self._store
         if not (store.lock.held() and store.user_holds):
             raise RuntimeError("cannot release a lock that this thread has not acquired")
-        finish(next(reversed(store.user_holds)).close)
+        finish(next, next(reversed(store.user_holds)), None)
 
     def __enter__(self) -> None:
         hold: Hold = _holding(self._store, self._token, lambda: hold)
@@ -63,4 +63,4 @@ def _forget(store: Store, hold: Hold) -> None:
 def _leave(store: Store, token: object) -> None:
     if store.lock.held():
         for hold in [hold for hold, owner in store.user_holds.items() if owner is token][-1:]:
-            hold.close()
+            next(hold, None)  # not `close`: Python 3.10 may skip an `__exit__` while it unwinds
