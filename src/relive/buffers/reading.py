@@ -199,7 +199,7 @@ class Reading(BufferCore):
         if self._writer.track_generations:
             info[GENERATION_KEY] = ring.generations(slots)
         # A consuming buffer may be refilled before the next batch.
-        batch = Batch(size, slots, info, sampler.ran_out and not sampler._consumes, ring.now())
+        batch = Batch(size, slots, info, not sampler._consumes and sampler.ran_out, ring.now())
         if self._expands:
             expansion = self._unit._expand(self._storage, slots, info)
             batch.slots, batch.info = expansion.slots, expansion.info

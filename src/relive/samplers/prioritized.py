@@ -99,7 +99,7 @@ class PrioritizedSampler(BuiltinSampler):
     @property
     def alpha(self) -> float:
         """Setting it recomputes every record's mass."""
-        return self._setting(ALPHA)
+        return self._word("_alpha")
 
     @alpha.setter
     def alpha(self, value: float) -> None:
@@ -111,7 +111,7 @@ class PrioritizedSampler(BuiltinSampler):
 
     @property
     def beta(self) -> float:
-        return self._setting(BETA)
+        return self._word("_beta")
 
     @beta.setter
     def beta(self, value: float) -> None:
@@ -121,7 +121,7 @@ class PrioritizedSampler(BuiltinSampler):
 
     @property
     def eps(self) -> float:
-        return self._setting(EPS)
+        return self._word("_eps")
 
     @property
     def default_priority(self) -> float:
@@ -179,12 +179,6 @@ class PrioritizedSampler(BuiltinSampler):
 
     def _check_priorities(self, priorities: Tensor) -> None:
         self._state_in(self._bound().store).check_values(priorities)
-
-    def _setting(self, word: int) -> float:
-        store = self._bound().store
-        with store.lock:
-            value: float = self._state_in(store).settings[word]
-            return value
 
     def _stand_in_for_storage(self, store: Store, slots: Tensor, scores: Tensor) -> None:
         """Without a storage, every slot up to the highest one named counts as stored."""
