@@ -20,10 +20,11 @@ target_compile_definitions(zstd PRIVATE
   ZSTD_EXCLUDE_BTLAZY2_BLOCK_COMPRESSOR ZSTD_EXCLUDE_BTOPT_BLOCK_COMPRESSOR
   ZSTD_EXCLUDE_BTULTRA_BLOCK_COMPRESSOR)
 
-file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS native/kernels/*.cpp native/bindings/*.cpp)
 # Its own domain, since a wheel has its own C++ runtime, whose exceptions no other module may handle.
 nanobind_add_module(_native NOMINSIZE LTO NB_DOMAIN relive ${sources})
 target_compile_options(_native PRIVATE -Wall -Wextra)
+target_include_directories(_native PRIVATE native)
 target_include_directories(_native SYSTEM PRIVATE third_party)
 target_link_libraries(_native PRIVATE zstd Threads::Threads)
 # Nothing that is linked in is exported, so it cannot clash with another copy in the process.

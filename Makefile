@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-bench
-NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/* third_party/*/*.h third_party/*/*/*)
+NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/* third_party/*/*.h third_party/*/*/*)
 
 .PHONY: setup demo test lint matrix bench parity sanitize soak packages
 

@@ -27,7 +27,7 @@ TRIPLE = f"{MACHINE}-conda-linux-gnu"
 STRAYS = [
     ".venv/lib/stray.py",
     ".venv-bench/lib/stray.py",
-    "native/stray.o",
+    "native/kernels/stray.o",
     "runs/stray.pt",
     "src/relive/__pycache__/stray.pyc",
     "src/relive/_native.stray.so",

@@ -8,9 +8,9 @@
 #include <sstream>
 #include <tuple>
 
-#include "array.hpp"
-#include "descend.hpp"
-#include "random.hpp"
+#include "bindings/array.hpp"
+#include "kernels/descend.hpp"
+#include "kernels/random.hpp"
 
 namespace relive {
 namespace {

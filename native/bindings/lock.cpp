@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <system_error>
 
-#include "array.hpp"
-#include "os.hpp"
+#include "bindings/array.hpp"
+#include "kernels/os.hpp"
 
 namespace relive {
 namespace {

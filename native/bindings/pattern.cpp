@@ -1,4 +1,4 @@
-#include "pattern.hpp"
+#include "bindings/pattern.hpp"
 
 #include <cmath>
 #include <limits>

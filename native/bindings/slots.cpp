@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <random>
 
-#include "array.hpp"
-#include "random.hpp"
-#include "ring.hpp"
+#include "bindings/array.hpp"
+#include "kernels/random.hpp"
+#include "kernels/ring.hpp"
 
 namespace relive {
 namespace {

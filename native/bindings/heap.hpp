@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 

@@ -1,6 +1,6 @@
 // Episodes whose steps lie anywhere, joined by their (episode id, step number) in a hash table.
 // A missing step splits an episode into two runs.
-#include "runs.hpp"
+#include "bindings/runs.hpp"
 
 namespace relive {
 namespace {

@@ -2,8 +2,8 @@
 // appended before it) and a lane; the stored steps are [tail, head).
 #include <cstring>
 
-#include "ring.hpp"
-#include "runs.hpp"
+#include "kernels/ring.hpp"
+#include "bindings/runs.hpp"
 
 namespace relive {
 namespace {

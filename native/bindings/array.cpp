@@ -1,11 +1,11 @@
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
 
-#include "exchange.hpp"
-#include "os.hpp"
+#include "bindings/exchange.hpp"
+#include "kernels/os.hpp"
 
 namespace relive {
 namespace {

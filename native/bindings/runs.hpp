@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "array.hpp"
-#include "random.hpp"
+#include "bindings/array.hpp"
+#include "kernels/random.hpp"
 
 namespace relive {
 

@@ -1,6 +1,6 @@
 // Steps that a signal handler cannot cut in two, since handlers run only between Python's
 // instructions. `src/relive/interrupts.py` says how they are used.
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 namespace {

@@ -1,8 +1,8 @@
 // Reading scattered bytes of a mapped file that is not all in the page cache.
 #pragma once
 
-#include "array.hpp"
-#include "os.hpp"
+#include "bindings/array.hpp"
+#include "kernels/os.hpp"
 
 namespace relive {
 

@@ -7,11 +7,11 @@
 #include <thread>
 #include <unordered_map>
 
-#include "codec.hpp"
-#include "cold_copy.hpp"
-#include "heap.hpp"
-#include "paging.hpp"
-#include "rows.hpp"
+#include "kernels/codec.hpp"
+#include "kernels/cold_copy.hpp"
+#include "bindings/heap.hpp"
+#include "bindings/paging.hpp"
+#include "bindings/rows.hpp"
 
 namespace relive {
 namespace {

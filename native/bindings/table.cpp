@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "cold_copy.hpp"
-#include "paging.hpp"
-#include "pattern.hpp"
+#include "kernels/cold_copy.hpp"
+#include "bindings/paging.hpp"
+#include "bindings/pattern.hpp"
 
 namespace relive {
 namespace {

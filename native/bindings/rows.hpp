@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 

@@ -2,7 +2,7 @@
 // recognise goes to Python, which converts it or explains what is wrong.
 #pragma once
 
-#include "rows.hpp"
+#include "bindings/rows.hpp"
 
 namespace relive {
 

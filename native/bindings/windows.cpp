@@ -1,7 +1,7 @@
 // Arithmetic over windows of steps, laid end to end.
 #include <algorithm>
 
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 namespace {

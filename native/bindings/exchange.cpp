@@ -1,10 +1,10 @@
 // torch publishes a DLPack exchange table from 2.10 on. This file stands in for it before that.
-#include "exchange.hpp"
+#include "bindings/exchange.hpp"
 
 #include <algorithm>
 #include <iterator>
 
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 namespace {

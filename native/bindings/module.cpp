@@ -1,5 +1,5 @@
 // relive._native: loops and the lock. `src/relive/_native.pyi` lists what it offers.
-#include "array.hpp"
+#include "bindings/array.hpp"
 
 namespace relive {
 void bind_episodes(nb::module_&);

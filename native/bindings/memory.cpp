@@ -1,6 +1,6 @@
 // Mapped memory as NumPy bytes. Unlike Python's mmap, a mapping holds no file descriptor.
-#include "array.hpp"
-#include "os.hpp"
+#include "bindings/array.hpp"
+#include "kernels/os.hpp"
 
 namespace relive {
 namespace {
