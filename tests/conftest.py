@@ -12,7 +12,7 @@ import relive
 
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
-multiprocessing.set_forkserver_preload(["relive.dataloader"])
+multiprocessing.set_forkserver_preload(["relive.api.dataloader"])
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -16,7 +16,7 @@ import traceback
 from concurrent.futures import Future
 
 import relive
-from relive.compat import add_note
+from relive.runtime.compat import add_note
 
 SOURCE = os.path.dirname(relive.__file__)
 TRIALS = os.environ.get("RELIVE_SWEEP")

@@ -65,8 +65,13 @@ def still_works(listed, now):
     return added != now and all("=" in each or each == "*" for each in added.split(", "))
 
 
+def without_modules(lines):
+    """A class that is a default is public by its name, whichever module defines it."""
+    return {re.sub(r"<class 'relive[\w.]*\.", "<class 'relive.", line) for line in lines}
+
+
 def test_the_public_api_is_the_listed_one():
-    present, listed = set(public_api()), set(LIST.read_text().splitlines())
+    present, listed = without_modules(public_api()), without_modules(LIST.read_text().splitlines())
     assert not present - listed
     for line in listed - present:
         assert any(still_works(line, now) for now in present), line
@@ -74,4 +79,6 @@ def test_the_public_api_is_the_listed_one():
 
 if __name__ == "__main__":
     listed = LIST.read_text().splitlines()
-    LIST.write_text("".join(f"{line}\n" for line in dict.fromkeys([*listed, *public_api()])))
+    known = without_modules(listed)
+    new = [line for line in public_api() if without_modules([line]) - known]
+    LIST.write_text("".join(f"{line}\n" for line in dict.fromkeys([*listed, *new])))

@@ -7,7 +7,7 @@ from films import assert_films, film
 from interrupting import sweep
 
 from relive import FrameStorage, TensorDictReplayBuffer
-from relive.engine import frame_pool
+from relive.heap import frame_pool
 
 SIZE, FRAME = 4, 24 * 24
 OLD, NEW = (film(range(first, first + SIZE)) for first in (3, 20))

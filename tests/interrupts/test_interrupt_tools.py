@@ -1,4 +1,4 @@
-"""The tools of `relive.interrupts`, and the sweep that tests what is built on them."""
+"""The tools of `relive.runtime.interrupts`, and the sweep that tests what is built on them."""
 
 import contextlib
 import threading
@@ -6,7 +6,7 @@ import threading
 import interrupting
 import pytest
 
-from relive import interrupts
+from relive.runtime import interrupts
 
 
 def holding(decorator):

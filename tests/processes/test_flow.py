@@ -42,9 +42,7 @@ def test_can_sample_asks_the_sampler():
 
 
 def test_a_write_in_another_process_wakes_a_sampler_at_once(monkeypatch):
-    monkeypatch.setattr(
-        "relive.buffers.waiting._LONGEST_SLEEP", 1000
-    )  # so only a wake-up can end it
+    monkeypatch.setattr("relive.engine.store._LONGEST_SLEEP", 1000)  # so only a wake-up can end it
     buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(8), shared=True)
     later(lambda: buffer.add({"a": 7}))
     assert buffer.sample(2, wait=True)["a"].tolist() == [7, 7]
@@ -101,7 +99,7 @@ def test_the_budget_counts_every_write_and_sample():
 
 
 def test_writers_and_readers_in_several_processes_keep_in_step(monkeypatch):
-    monkeypatch.setattr("relive.buffers.waiting._LONGEST_SLEEP", 1000)
+    monkeypatch.setattr("relive.engine.store._LONGEST_SLEEP", 1000)
     buffer = limited(samples_per_insert=2, min_size=3, max_budget=10, batch_size=4)
 
     def write():

@@ -293,7 +293,7 @@ def test_another_process_shares_versions_and_groups():
 def test_a_writer_killed_while_indexing_leaves_the_groups_whole(line):
     data = records(query=[0, 0, 0, 0])
     buffer = buffer_of(sampler_of("recency"), data, LazyTensorStorage(4), shared=True)
-    assert killed_at(line, lambda: buffer.extend(data[:2]), ("engine/groups.py",))
+    assert killed_at(line, lambda: buffer.extend(data[:2]), ("indexes/groups.py",))
     assert draw(buffer, 3) == [3, 0, 1]
 
 

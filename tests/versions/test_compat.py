@@ -11,8 +11,8 @@ from helpers import assert_same, assert_whole, run_in_process, seeded, steps
 from tensordict import TensorDict
 
 import relive
-from relive import compat
-from relive.engine import tensordicts
+from relive.records import tensordicts
+from relive.runtime import compat
 from relive.training.background.noticeboard import Noticeboard
 
 

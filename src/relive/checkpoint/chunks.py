@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from relive.compat import serialize_tensors
-from relive.engine.convert import dtype_name
-from relive.engine.devices import CPU
+from relive.records.convert import dtype_name
+from relive.runtime.compat import serialize_tensors
+from relive.runtime.devices import CPU
 
 # Other dtypes are stored as their bytes.
 _STANDARD_DTYPES = {

@@ -16,9 +16,9 @@ from relive.checkpoint import chunks
 from relive.checkpoint.encoder import COLLECTIONS, FACTORIES
 from relive.checkpoint.folder import CheckpointError, FolderReader
 from relive.checkpoint.tables import StoredTable
-from relive.engine.convert import dtype_named
-from relive.engine.devices import if_present
-from relive.engine.structure import find_class
+from relive.records.convert import dtype_named
+from relive.records.structure import find_class
+from relive.runtime.devices import if_present
 
 
 class Decoder:

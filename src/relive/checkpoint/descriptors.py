@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 # What network file systems answer if they cannot lock a folder.
 _CANNOT_LOCK = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EBADF, errno.EINVAL}

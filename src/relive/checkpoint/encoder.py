@@ -33,8 +33,8 @@ from relive.checkpoint.bundles import Bundle
 from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.sizes import PIECES, SHORT_LIST, doubled_to, page_ranges, rough_bytes
 from relive.checkpoint.tables import Pieces, TableWriter, describe_table
-from relive.engine.convert import dtype_name
-from relive.engine.structure import is_batched, remember_class
+from relive.records.convert import dtype_name
+from relive.records.structure import is_batched, remember_class
 
 COLLECTIONS: dict[str, type] = {
     "tuple": tuple,

@@ -15,8 +15,8 @@ from typing import Any
 import xxhash
 
 from relive.checkpoint.descriptors import locked, opened
-from relive.checkpoint.refusals import is_refusal
-from relive.interrupts import contextmanager
+from relive.runtime.interrupts import contextmanager
+from relive.runtime.refusals import is_refusal
 
 FORMAT, VERSION = "relive-checkpoint", 1
 MANIFEST = "manifest.json"

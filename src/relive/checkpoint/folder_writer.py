@@ -29,7 +29,7 @@ from relive.checkpoint.folder import (
     read_file,
     status_of,
 )
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 _NEXT_MANIFEST = "manifest.json.relive-next"
 # Lists the chunks that a save under way may leave behind, so that the next one can tell them

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.saves import Checkpointed, Save
-from relive.engine.ambient import ordinary_tensors
-from relive.engine.structure import map_tensors
-from relive.interrupts import always, finish
+from relive.records.structure import map_tensors
+from relive.runtime.interrupts import always, finish
+from relive.runtime.refusals import is_refusal
+from relive.runtime.torch_modes import ordinary_tensors
 
 
 class CheckpointGroup(Checkpointed):

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from relive.checkpoint.refusals import is_refusal
-from relive.engine.devices import CPU
-from relive.engine.items import private_copy
-from relive.engine.schema import conform, from_json, split_records, to_json
-from relive.engine.structure import builder, leaves, map_tree
+from relive.records.items import private_copy
+from relive.records.schema import conform, from_json, split_records, to_json
+from relive.records.structure import builder, leaves, map_tree
+from relive.runtime.devices import CPU
+from relive.runtime.refusals import is_refusal
 
 Hook = Callable[..., Any]
 NO_HOOKS_MESSAGE = "a FrameStorage takes no hooks, which would need every stack in memory"

@@ -13,14 +13,14 @@ from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
 from relive.checkpoint.folder_writer import FolderWriter, writing
-from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
-from relive.engine.ambient import ordinary_tensors
-from relive.engine.eager import outside_compile
-from relive.engine.frame_columns import FrameColumns
 from relive.engine.store import Store
-from relive.interrupts import contextmanager
+from relive.fields.frame_columns import FrameColumns
+from relive.runtime.eager import outside_compile
+from relive.runtime.interrupts import contextmanager
+from relive.runtime.refusals import is_refusal
+from relive.runtime.torch_modes import ordinary_tensors
 
 _BYTES_OF_AN_OBJECT, _BYTES_IF_UNKNOWN = 256, 32 << 20  # guesses, which only size the pieces
 
@@ -127,7 +127,7 @@ class Save:
 @contextmanager
 def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
     """The saved state, whose records stay on disk. Errors in the block name the manifest."""
-    with reading(path) as folder, blaming(folder.manifest):
+    with reading(path) as folder, as_checkpoint_error(folder.manifest):
         if folder.body["kind"] != kind:
             raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
         with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
@@ -136,7 +136,7 @@ def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def blaming(path: PathLike, verb: str = "load") -> Iterator[None]:
+def as_checkpoint_error(path: PathLike, verb: str = "load") -> Iterator[None]:
     """Errors that bad data causes in the block become a `CheckpointError` that names `path`."""
     try:
         yield

@@ -18,10 +18,10 @@ from torch import Tensor
 from relive.checkpoint.chunks import describe_tensor, load, pack, unpack
 from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
 from relive.checkpoint.folder_writer import FolderWriter
-from relive.checkpoint.refusals import is_refusal
 from relive.checkpoint.sizes import GROWTH_BEFORE_RECUT, LARGEST_PIECE, PIECES, doubled_to
-from relive.engine.convert import dtype_named
-from relive.engine.devices import CPU
+from relive.records.convert import dtype_named
+from relive.runtime.devices import CPU
+from relive.runtime.refusals import is_refusal
 
 Pieces = dict[tuple[int, int], tuple[str, str | None]]  # chunk and patch, by range of rows
 

@@ -16,11 +16,11 @@ from torch import Tensor
 
 from relive.checkpoint.descriptors import opened
 from relive.checkpoint.folder import MAX_MANIFEST_BYTES, read_file
-from relive.checkpoint.refusals import is_refusal
-from relive.engine.convert import dtype_named
-from relive.engine.devices import CPU
-from relive.engine.schema import MAX_FIELD_DIMS
-from relive.engine.structure import MAX_DEPTH, Branch, Key, as_names
+from relive.records.convert import dtype_named
+from relive.records.schema import MAX_FIELD_DIMS
+from relive.records.structure import MAX_DEPTH, Branch, Key, as_names
+from relive.runtime.devices import CPU
+from relive.runtime.refusals import is_refusal
 
 _PIECE_BYTES = 8 << 20
 _SINGLE_TENSOR = "_-single-tensor-_"

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from relive.checkpoint.folder import MANIFEST, PathLike, full_path
 from relive.checkpoint.torchrl_files import ArrayFile, Folder, StoredRows
-from relive.engine.devices import CPU
 from relive.engine.ring import period_of
-from relive.engine.schema import INDEX_KEY, Field, to_json
-from relive.engine.structure import Branch, describe, leaves, map_tree
+from relive.records.schema import INDEX_KEY, Field, to_json
+from relive.records.structure import Branch, describe, leaves, map_tree
+from relive.runtime.devices import CPU
 
 _BUFFER_FILE, _SAMPLER_FILE = "buffer_metadata.json", "sampler_metadata.json"
 

@@ -22,7 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
-        from relive.interrupts import always
+        from relive.runtime.interrupts import always
         from relive.training.command.folder import saved_settings
         from relive.training.files import full_path
 

@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> None:
     with mistakes():
         out, resume = _folder(arguments), arguments.resume is not None
         settings = _settings(arguments.words, arguments.config, complete=not resume)
-        from relive.interrupts import always
+        from relive.runtime.interrupts import always
         from relive.training.command.run import Run
 
         try:

@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from tensordict import NonTensorStack, TensorDict
 
-from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.engine.convert import cast, dtype_name, to_tensor
-from relive.engine.devices import CPU
-from relive.interrupts import always, contextmanager
-from relive.storages.lists import ListStorage
-from relive.storages.tensors import LazyTensorStorage
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.storages.lists import ListStorage
+from relive.api.storages.tensors import LazyTensorStorage
+from relive.records.convert import cast, dtype_name, to_tensor
+from relive.runtime.devices import CPU
+from relive.runtime.interrupts import always, contextmanager
 
 T = TypeVar("T")
 

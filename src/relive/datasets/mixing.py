@@ -11,12 +11,12 @@ from tensordict import NonTensorStack, TensorDict, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
+from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.datasets.concatenation import concatenated
-from relive.engine.items import count_records
-from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import Path, describe
-from relive.positions import GENERATION_KEY
-from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
+from relive.engine.positions import GENERATION_KEY
+from relive.records.items import count_records
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import Path, describe
 
 # In a mixed batch these would not say which buffer they are about.
 PLACES = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)

@@ -12,28 +12,29 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from typing_extensions import Self
 
-from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.saving import loading_together
-from relive.buffers.transforms import Transform, chain_of
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.saving import loading_together
+from relive.api.parts import Part
+from relive.api.samplers.prioritized import WEIGHT_KEY
+from relive.api.samplers.uniform import RandomSampler
+from relive.api.storages.base import Storage
+from relive.api.storages.tensors import LazyTensorStorage
+from relive.api.units.sequence import Sequence
 from relive.checkpoint.saves import Checkpointed, Save
 from relive.datasets import mixing, sides
 from relive.datasets.source import as_buffer
-from relive.engine.state import State
+from relive.engine.index import Index
 from relive.engine.store import Store
-from relive.engine.structure import Path, describe
-from relive.interrupts import finish
-from relive.parts import Part, whole_number
-from relive.samplers.prioritized import WEIGHT_KEY
-from relive.samplers.uniform import RandomSampler
-from relive.seeds import Seeds
-from relive.storages.base import Storage
-from relive.storages.tensors import LazyTensorStorage
-from relive.units.sequence import Sequence
+from relive.pipeline.transforms import Transform, chain_of
+from relive.records.structure import Path, describe
+from relive.runtime.interrupts import finish
+from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
 
 _SECTIONS = ("offline", "online", "fractions", "batch_size", "transforms")
 
 
-class _FractionState(State):
+class _FractionState(Index):
     kind = "offline_fractions"
     follows_writes = False
 
@@ -44,7 +45,7 @@ class _FractionState(State):
 class _Fractions(Part):
     """The initial and the current offline fraction, in a store that can be shared."""
 
-    _state_type = _FractionState
+    _index_type = _FractionState
 
     def __init__(self, initial: float) -> None:
         self.store = LazyTensorStorage(1)._engine
@@ -317,7 +318,7 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
 
     def _with_sampler_state(self, online: dict[str, Any]) -> dict[str, Any]:
         """Release 1 saved none for the online side, whose sampler then starts afresh."""
-        kind = self._online.sampler._state_type
+        kind = self._online.sampler._index_type
         if kind is None or online.get("_sampler") != {}:
             return online
         return online | {"_sampler": {"kind": kind.kind, "arrays": {}}}

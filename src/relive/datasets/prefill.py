@@ -5,11 +5,11 @@ from __future__ import annotations
 import torch
 from tensordict import TensorDictBase
 
-from relive.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.datasets.source import as_buffer
-from relive.engine.devices import CPU
-from relive.engine.schema import INDEX_KEY
-from relive.parts import whole_number
+from relive.records.schema import INDEX_KEY
+from relive.runtime.devices import CPU
+from relive.runtime.numbers import whole_number
 
 
 def prefill_replay_buffer(

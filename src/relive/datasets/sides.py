@@ -8,20 +8,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from relive.buffers.hindsight import HERReplayBuffer
-from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.engine.boundaries import MissingKey
-from relive.engine.schema import INDEX_KEY
-from relive.interrupts import always
-from relive.parts import Part, is_custom
-from relive.recipes import constructor_arguments, is_built_in
-from relive.samplers.base import Sampler
-from relive.samplers.prompt_groups import PromptGroupSampler
-from relive.samplers.slices import SliceSampler
-from relive.samplers.uniform import RandomSampler
-from relive.storages.base import Storage
-from relive.units.base import Transition
+from relive.api.buffers.hindsight import HERReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.parts import Part
+from relive.api.recipes import constructor_arguments
+from relive.api.samplers.base import Sampler
+from relive.api.samplers.prompt_groups import PromptGroupSampler
+from relive.api.samplers.slices import SliceSampler
+from relive.api.samplers.uniform import RandomSampler
+from relive.api.storages.base import Storage
+from relive.api.units.base import Transition
+from relive.indexes.boundaries import MissingKey
+from relive.records.schema import INDEX_KEY
+from relive.runtime.interrupts import always
+from relive.runtime.origins import is_built_in, is_custom
 
 P = TypeVar("P", bound=Part)
 
@@ -85,7 +86,7 @@ def _counterpart(part: P) -> P | None:
 
 
 def follow_schedules(leader: Sampler, follower: Sampler) -> None:
-    if follower._state_type is not None:
+    if follower._index_type is not None:
         for name in _SCHEDULED:
             if hasattr(type(follower), name) and getattr(follower, name) != getattr(leader, name):
                 setattr(follower, name, getattr(leader, name))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from relive.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.datasets.minari import load_minari
 
 

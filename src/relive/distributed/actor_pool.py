@@ -17,8 +17,8 @@ import torch
 
 from relive.distributed import wire
 from relive.distributed.cluster import connect, load_ray
-from relive.failures import PackedError, pack_error, unpack_error
-from relive.interrupts import Expired
+from relive.runtime.failures import PackedError, pack_error, unpack_error
+from relive.runtime.interrupts import Expired
 from relive.training.background.ledger import STEPS, Ledger, Report
 from relive.training.background.pool import Pool
 from relive.training.background.work import Worker

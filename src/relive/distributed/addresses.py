@@ -13,9 +13,9 @@ from relive.distributed.backends import OneShard
 from relive.distributed.link import Link
 from relive.distributed.service import Facts
 from relive.distributed.splitting import groups_of, rows_of
-from relive.engine.convert import to_slots
-from relive.engine.devices import CPU
-from relive.engine.items import count_records
+from relive.records.convert import to_slots
+from relive.records.items import count_records
+from relive.runtime.devices import CPU
 
 _LONGEST_STRIDE = 1 << 40  # for storages without a limit
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.distributed.link import Link, replies
 from relive.distributed.service import Facts, Failure
-from relive.engine.schema import INDEX_KEY
-from relive.failures import unpack_error
-from relive.positions import GENERATION_KEY, MASK_KEY
-from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
+from relive.engine.positions import GENERATION_KEY, MASK_KEY
+from relive.records.schema import INDEX_KEY
+from relive.runtime.failures import unpack_error
 
 _PLACES = INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY, MASK_KEY
 Outcome = tuple[Any, bool] | Exception  # a sample, with whether it ended an epoch; or its error

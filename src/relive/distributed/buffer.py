@@ -10,14 +10,12 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from typing_extensions import Self
 
-from relive.arguments import Argument
-from relive.buffers.core import prefetch_depth
-from relive.buffers.delivery import delivery_for
-from relive.buffers.exporting import Exporter
-from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.buffers.trajectory import Trajectory
-from relive.buffers.waiting import Cancelled, Event, deadline_after, retried
+from relive.api.arguments import Argument
+from relive.api.buffers.core import prefetch_depth
+from relive.api.buffers.exporting import Exporter
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.buffers.trajectory import Trajectory
 from relive.checkpoint.hooks import Hook, Hooks
 from relive.checkpoint.saves import Save
 from relive.distributed import saving
@@ -30,12 +28,14 @@ from relive.distributed.many import ManyShards
 from relive.distributed.methods import METHODS, Effect
 from relive.distributed.remote_parts import RemotePart
 from relive.distributed.shard import ITSELF, Outdated, ShardError
-from relive.engine.eager import outside_compile
-from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import NestedKey, lookup
-from relive.interrupts import Expired, finish
-from relive.parts import whole_number
-from relive.seeds import Seeds
+from relive.pipeline.delivery import delivery_for
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import NestedKey, lookup
+from relive.runtime.deadlines import Cancelled, Event, deadline_after, retried
+from relive.runtime.eager import outside_compile
+from relive.runtime.interrupts import Expired, finish
+from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
 _config_in_use: dict[str, Any] = {}  # of our latest `ray.init`

@@ -18,9 +18,9 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from relive.buffers.waiting import Cancelled, Event
-from relive.engine.devices import this_stream
-from relive.interrupts import Expired
+from relive.runtime.deadlines import Cancelled, Event
+from relive.runtime.devices import this_stream
+from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
 

@@ -14,22 +14,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.buffers.batch import PENDING
-from relive.buffers.replay_buffer import ReplayBuffer
-from relive.buffers.usage import CALLS
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.samplers.base import Sampler
+from relive.api.samplers.prioritized import WEIGHT_KEY, PrioritizedSampler
+from relive.api.samplers.prioritized_slices import PrioritizedSliceSampler
+from relive.api.samplers.slices import SliceSampler
+from relive.api.samplers.uniform import RandomSampler
+from relive.api.storages.base import Storage
+from relive.api.units.base import ANCHOR_KEY
+from relive.api.writers.base import Writer
 from relive.distributed.joining import joined
-from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import is_batched
-from relive.interrupts import contextmanager
-from relive.parts import is_custom
-from relive.samplers.base import Sampler
-from relive.samplers.prioritized import WEIGHT_KEY, PrioritizedSampler
-from relive.samplers.prioritized_slices import PrioritizedSliceSampler
-from relive.samplers.slices import SliceSampler
-from relive.samplers.uniform import RandomSampler
-from relive.storages.base import Storage
-from relive.units.base import ANCHOR_KEY
-from relive.writers.base import Writer
+from relive.indexes.usage import CALLS
+from relive.pipeline.batch import PENDING
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import is_batched
+from relive.runtime.interrupts import contextmanager
+from relive.runtime.origins import is_custom
 
 _SAMPLERS = (RandomSampler, PrioritizedSampler, SliceSampler, PrioritizedSliceSampler)
 
@@ -84,7 +84,7 @@ def weigh(buffer: ReplayBuffer, size: int) -> Weight:
     sampler, storage, store = buffer.sampler, buffer.storage, buffer._engine
     with store.lock:
         anchors, steps = sampler._shape(size) if isinstance(sampler, SliceSampler) else (size, 1)
-        obstacle, mass, least = buffer._obstacle(size), float(len(storage)), 0.0
+        obstacle, mass, least = buffer._blocked_reason(size), float(len(storage)), 0.0
         if isinstance(sampler, PrioritizedSampler):
             tree = sampler._state_in(store).tree
             mass, least = tree.total(), tree.least()

@@ -12,15 +12,15 @@ from tensordict import NonTensorStack
 from torch import Tensor
 
 from relive.datasets.concatenation import concatenated
-from relive.engine.devices import CPU
-from relive.engine.items import count_records
-from relive.engine.structure import is_batched, map_tensors, take
-from relive.engine.tensordicts import (
+from relive.records.items import count_records
+from relive.records.structure import is_batched, map_tensors, take
+from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
     names_of_tensordict,
     new_tensordict,
 )
+from relive.runtime.devices import CPU
 
 
 def joined(parts: Sequence[Any], order: NDArray[np.int64] | None) -> Any:

@@ -6,14 +6,15 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from relive.api.recipes import arguments_in
+from relive.api.storages.base import Storage
 from relive.distributed.cluster import load_ray, spread
 from relive.distributed.courier import Courier
 from relive.distributed.link import Link, replies
 from relive.distributed.many import own_generator
 from relive.distributed.shard import Shard
-from relive.recipes import arguments_in, is_built_in
-from relive.seeds import Seeds
-from relive.storages.base import Storage
+from relive.runtime.origins import is_built_in
+from relive.runtime.seeds import Seeds
 
 RemoteConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 

@@ -20,7 +20,7 @@ from relive.distributed.methods import EFFECTS, Effect
 from relive.distributed.recovery import Home
 from relive.distributed.shard import RESTARTED, Ambience, Reply, ShardError
 from relive.distributed.wire import Message, pack, unpack
-from relive.failures import unpack_error
+from relive.runtime.failures import unpack_error
 
 _MOST_RESTARTS = 3  # within one call, which may be what kills the shard
 _LOOK_SECONDS = 0.25  # between looks at whether the program, or Ray, is ending

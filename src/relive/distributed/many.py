@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from relive.buffers.tensordict_buffer import EXTRA_INFO
-from relive.buffers.updates import ConditionalUpdateResult, entries_in
-from relive.buffers.usage import summed_stats
+from relive.api.buffers.tensordict_buffer import EXTRA_INFO
+from relive.api.buffers.updates import ConditionalUpdateResult, entries_in
+from relive.api.samplers.base import EMPTY_MESSAGE
+from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.distributed import draws
 from relive.distributed.addresses import Addressing
 from relive.distributed.backends import Batches, Outcome
@@ -25,10 +26,11 @@ from relive.distributed.placement import Placement
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import ITSELF
 from relive.distributed.splitting import groups_of, rows_of
-from relive.engine.devices import CPU
-from relive.engine.items import count_records
-from relive.engine.schema import INDEX_KEY
-from relive.engine.structure import (
+from relive.engine.positions import GENERATION_KEY
+from relive.indexes.usage import summed_stats
+from relive.records.items import count_records
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import (
     NestedKey,
     Path,
     as_path,
@@ -37,12 +39,10 @@ from relive.engine.structure import (
     lookup,
     take,
 )
-from relive.failures import unpack_error
-from relive.interrupts import Expired
-from relive.positions import GENERATION_KEY
-from relive.samplers.base import EMPTY_MESSAGE
-from relive.seeds import Seeds
-from relive.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
+from relive.runtime.devices import CPU
+from relive.runtime.failures import unpack_error
+from relive.runtime.interrupts import Expired
+from relive.runtime.seeds import Seeds
 
 
 class ManyShards(Addressing):

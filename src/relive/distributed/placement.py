@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.buffers.replay_buffer import ReplayBuffer
-from relive.engine import boundaries
-from relive.engine.structure import Path, lookup
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.indexes import boundaries
+from relive.records.structure import Path, lookup
 
 _MOST_RUN = 1024  # records in a row for one shard, so that most writes need only one
 _RUNS_PER_SHARD = 64  # and few enough that the shards fill evenly

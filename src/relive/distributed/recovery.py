@@ -11,12 +11,12 @@ import cloudpickle
 import torch
 from torch import Tensor
 
-from relive.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.storages.reopen import reopen_storage
 from relive.distributed.receipts import Ticket, replace_file
 from relive.engine.files import FILE_NAME
 from relive.engine.memory import FileMemory
 from relive.engine.ring import Moment
-from relive.storages.reopen import reopen_storage
 
 SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
 _HERE, _MOVED = b"=", b">"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from relive.distributed.service import Method
-from relive.engine.eager import outside_compile
+from relive.runtime.eager import outside_compile
 
 if TYPE_CHECKING:
     from relive.distributed.buffer import RayReplayBuffer

@@ -16,12 +16,12 @@ from torch.distributed import rpc
 from torch.utils.data import Dataset
 
 from relive import _native
-from relive.arguments import ABSENT
-from relive.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.arguments import ABSENT
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.checkpoint.saves import Checkpointed
-from relive.compat import caller_of
-from relive.engine.eager import outside_compile
-from relive.interrupts import always, contextmanager
+from relive.runtime.compat import caller_of
+from relive.runtime.eager import outside_compile
+from relive.runtime.interrupts import always, contextmanager
 
 _METHODS = (
     "__getitem__",

@@ -13,7 +13,7 @@ from relive.checkpoint.tables import StoredTable
 from relive.distributed.backends import OneShard
 from relive.distributed.courier import Courier
 from relive.distributed.many import ManyShards
-from relive.seeds import Seeds, generator_from
+from relive.runtime.seeds import Seeds, generator_from
 
 SHARDS_KEY = "_shards"
 

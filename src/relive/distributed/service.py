@@ -10,23 +10,25 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from relive.buffers.core import make_part
-from relive.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.core import make_part
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.parts import Part
+from relive.api.samplers.base import Sampler
+from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.storages.base import Storage
+from relive.api.writers.base import Writer
 from relive.distributed import draws
 from relive.distributed.placement import EpisodeKeys, episode_keys
-from relive.engine.convert import to_scores
-from relive.engine.devices import CPU
-from relive.engine.object_columns import ObjectColumns
-from relive.engine.priorities import HIGHEST
-from relive.engine.schema import INDEX_KEY
 from relive.engine.store import Store
-from relive.engine.structure import Path, is_batched, lookup
-from relive.failures import PackedError, pack_error
-from relive.parts import UNBOUNDED, Part, is_custom
-from relive.samplers.base import Sampler
-from relive.samplers.prioritized import PrioritizedSampler
-from relive.storages.base import Storage
-from relive.writers.base import Writer
+from relive.fields.object_columns import ObjectColumns
+from relive.indexes.priorities import HIGHEST
+from relive.records.convert import to_scores
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import Path, is_batched, lookup
+from relive.runtime.devices import CPU
+from relive.runtime.failures import PackedError, pack_error
+from relive.runtime.numbers import UNBOUNDED
+from relive.runtime.origins import is_custom
 
 _UPDATE = "update_tensordict_priority"
 P = TypeVar("P", bound=Part)

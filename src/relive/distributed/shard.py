@@ -11,7 +11,7 @@ import torch
 import xxhash
 
 from relive import _native
-from relive.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.distributed import draws, recovery
 from relive.distributed.methods import EFFECTS, Effect, relies_on_facts
 from relive.distributed.receipts import Receipts, Ticket
@@ -21,8 +21,8 @@ from relive.distributed.wire import Message, pack, unpack
 from relive.engine.columns import ONE_STEP
 from relive.engine.files import in_subfolder
 from relive.engine.ring import Moment
-from relive.failures import PackedError, pack_error
-from relive.interrupts import always
+from relive.runtime.failures import PackedError, pack_error
+from relive.runtime.interrupts import always
 
 RESTARTED = b""  # the answer of a shard that has yet to be told where its files are
 _SETS_PRIORITIES = ("add", "extend", "update_priority", "update_tensordict_priority")

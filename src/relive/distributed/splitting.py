@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tensordict.utils import is_non_tensor
 
-from relive.engine.structure import (
+from relive.records.structure import (
     describe,
     is_batched,
     leaves,

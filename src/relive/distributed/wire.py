@@ -15,14 +15,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.compat import current_accelerator
-from relive.engine.devices import CPU
-from relive.engine.tensordicts import (
+from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
     names_of_tensordict,
     new_tensordict,
 )
+from relive.runtime.compat import current_accelerator
+from relive.runtime.devices import CPU
 
 Message = bytes | tuple[bytes, list[Any]]
 

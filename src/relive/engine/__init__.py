@@ -1,1 +1,1 @@
-"""Internal: the arena, the write transaction and the indexes that every buffer runs on."""
+"""Internal: the store, with its arena, ring, journal and write transaction."""

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from relive import _native
-from relive.engine.deadlines import patience
 from relive.engine.header import MANIFEST, Header
 from relive.engine.memory import PAGE, FileMemory, Memory
+from relive.runtime.deadlines import patience
 
 _COPY_STEP = 1 << 20
 # One word holds the manifest's page and length, so that one store publishes it.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -13,10 +13,14 @@ from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.ring import Ring
-from relive.engine.structure import Path
+from relive.records.structure import Path
 
 ONE_STEP = -1  # in place of a step axis: the data is a single step
 Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
+# For each key, the slots that all under it is read from in place of the batch's own. They have the
+# batch's shape and perhaps more dimensions, which those entries get too. The longest key wins.
+Sources = Mapping[Path, Tensor]
+Keys = tuple[Path, ...]  # only what is under these is read
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,15 @@ class Checked:
 
 def match_nothing(data: Any, step_axis: int) -> None:
     return None
+
+
+def copy_fields(fields: Any, targets: list[Tensor]) -> None:
+    """`fields` is a list of tensors, or a checkpoint's table that streams itself."""
+    if not isinstance(fields, list):
+        fields.copy_into(targets)
+        return
+    for target, values in zip(targets, fields, strict=True):
+        target.copy_(values)
 
 
 class Columns(ABC):

@@ -14,7 +14,7 @@ from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.header import ON_TRIAL, REPLACED, UNWRITTEN, Header
 from relive.engine.memory import PAGE, FileMemory
-from relive.interrupts import all_or_none, always, contextmanager
+from relive.runtime.interrupts import all_or_none, always, contextmanager
 
 FILE_NAME = "buffer.relive"
 _DRAFT_NAME = f"{FILE_NAME}.new"

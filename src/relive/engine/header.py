@@ -22,6 +22,7 @@ APPEND, REPLACE, PATCH, CLEAR, UPDATE_STATE = range(1, 6)  # what may be unfinis
 REPLACED = 32  # whether another file has taken this one's name
 UNWRITTEN = 33  # whether it has never had room for records
 ON_TRIAL = 34  # the process whose buffer is still being made, or failed to make that room
+PRIORITIZED = 35  # the serial number of the index that the journal has priorities for, or 0
 
 
 class Header:

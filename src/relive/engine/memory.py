@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relive import _native
-from relive.compat import memfd_create
 from relive.engine.pins import Pins
 from relive.engine.ram import ram_limit
+from relive.runtime.compat import memfd_create
 
 PAGE = 4096
 _HUGE_PAGE = 2 << 20

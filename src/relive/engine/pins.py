@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relive import _native
-from relive.compat import F_OFD_GETLK, F_OFD_SETLK
+from relive.runtime.compat import F_OFD_GETLK, F_OFD_SETLK
 
 _FLOCK = struct.Struct("hhqqi4x")  # kind, whence, start, length, process
 # How file systems without such locks refuse, and those on which `flock` covers every byte.

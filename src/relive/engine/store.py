@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterator
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import torch
+from torch import Tensor
 
 from relive.engine import transaction
-from relive.engine.ambient import ordinary_tensors
 from relive.engine.arena import Arena
 from relive.engine.columns import Columns
 from relive.engine.header import MANIFEST, ON_TRIAL, REPLACED, UNFINISHED, UNWRITTEN, UPDATE_STATE
-from relive.engine.items import private_copy
-from relive.engine.journal import PrivateJournal, SharedJournal
+from relive.engine.index import Index, derived_prefix, index_type, saved_prefix
+from relive.engine.journal import Journal, NewPriorities, PrivateJournal, SharedJournal
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
-from relive.engine.ring import VIEWED, Moment, Ring
-from relive.engine.state import State, derived_prefix, saved_prefix, state_type
-from relive.interrupts import Outcome, all_or_none, contextmanager, finish
+from relive.engine.ring import NOBODY, VIEWED, WRITER, WRITTEN, Moment, Ring
+from relive.records.items import private_copy
+from relive.runtime.deadlines import check_cancelled, patience
+from relive.runtime.interrupts import Outcome, all_of, all_or_none, always, contextmanager, finish
+from relive.runtime.torch_modes import ordinary_tensors
 
+__all__ = ["MID_CALL_MESSAGE", "Hold", "NewPriorities", "Store", "atomic"]
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Hold = Generator[None, None, None]
+
+# A process that is killed just after its commit wakes nobody, so sleepers look again now and then.
+_LONGEST_SLEEP = 1.0
 MID_CALL_MESSAGE = (
     "cannot save a buffer from inside one of its own calls; in a signal handler, set a flag instead"
 )
@@ -30,14 +41,17 @@ _DRAFT = -1  # as the lock's `seen_manifest`: what we hold is not what is publis
 
 
 class Store:
-    """`ring`, `states` and what `columns` holds are valid only while `lock` is held."""
+    """The only taker of its arena's lock, which is reentrant.
+
+    `ring`, `indexes` and what `columns` holds are valid only while it is held: in a function that
+    `atomically` or `when_ready` calls, in an `atomic` method, or within `change`.
+    """
 
     ring: Ring
     columns: Columns
-    states: dict[str, State]
-    listeners: list[State]
-    journal: PrivateJournal | SharedJournal
-    last_replaced: torch.Tensor | None = None  # the slots of this process's latest `replace`
+    indexes: dict[str, Index]
+    listeners: list[Index]
+    journal: Journal
     widened_at: Moment | None = None  # when a write of this process last added fields
 
     def __init__(
@@ -59,9 +73,10 @@ class Store:
         *,
         alone: bool = False,
     ) -> Store:
-        """The store that is in `memory`. One who is `alone` with it distrusts its lock.
+        """The store that is in `memory`. Resets the lock if this process is `alone` with the file.
 
-        The OS frees the lock of a process that dies, but not after a reboot or in a copied file.
+        The OS frees the lock of a process that dies, but a copied file may hold it, as may one from
+        before a reboot.
         """
         store = cls.__new__(cls)
         store._open(columns, memory, create=False)
@@ -91,6 +106,98 @@ class Store:
         memory = self.arena.memory
         return (1, os.fstat(memory.fd).st_ino) if isinstance(memory, FileMemory) else (0, id(self))
 
+    def atomically(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `function` while no other thread or process uses the store."""
+        with self.lock:
+            return function(*args, **kwargs)
+
+    def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
+        """Sleep until `blocked_reason` names nothing to wait for, then `act` in the same hold."""
+        while True:
+            check_cancelled()
+            with self.lock:
+                if (awaited := blocked_reason()) is None:
+                    return act()
+                if self.arena.words[REPLACED]:
+                    raise RuntimeError(transaction.REPLACED_MESSAGE)
+                token = self.lock.listen()
+            self.lock.sleep(token, min(patience(awaited), _LONGEST_SLEEP))
+
+    @staticmethod
+    def all_held(stores: Sequence[Store]) -> AbstractContextManager[object]:
+        """Holds several stores. Every process takes them in one order, so none can deadlock."""
+        return all_of([store.lock for store in sorted(stores, key=lambda s: s.lock_rank)])
+
+    def hold_for_user(self, token: object, itself: Callable[[], Hold]) -> Hold:
+        """A hold that lasts while this generator, `itself()`, is suspended."""
+        with self.lock, always(self._forget_hold, itself()):
+            _held_by_users.add(self)
+            self.user_holds[itself()] = token
+            yield
+
+    def _forget_hold(self, hold: Hold) -> None:
+        self.user_holds.pop(hold, None)
+        if not self.user_holds:
+            _held_by_users.discard(self)
+
+    def stored(self) -> int:
+        with self.lock:
+            return self.ring.stored()
+
+    def shape(self) -> tuple[int, ...]:
+        with self.lock:
+            return self.ring.shape
+
+    def write_count(self) -> int:
+        with self.lock:
+            count: int = self.ring.counters[WRITTEN]
+            return count
+
+    def append(
+        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+    ) -> tuple[int, int]:
+        """Write steps at the cursor. Returns their first row and their number."""
+        with self.lock:
+            if self.deferred:
+                self.flush()
+            return transaction.append(self, data, step_axis, priorities)
+
+    def replace(
+        self,
+        slots: Tensor,
+        data: Any,
+        writes: int | None = None,
+        priorities: NewPriorities | None = None,
+    ) -> None:
+        """Put new records in stored slots, or in the free ones right after. -1 skips a record.
+
+        The cursor moves past the free slots that were filled.
+        """
+        with self.lock:
+            self.flush()
+            transaction.replace(self, slots, data, writes, priorities)
+
+    def patch(self, slots: Tensor, data: Any) -> None:
+        """Edit some entries of stored records, which keep their generation and priority."""
+        with self.lock:
+            self.flush()
+            transaction.patch(self, slots, data)
+
+    def clear(self, *, keep_write_count: bool) -> None:
+        with self.lock:
+            transaction.clear(self, keep_write_count=keep_write_count)
+
+    def move_head(self, head: int) -> None:
+        """Forget the rows from `head` on, or in a full ring move the cursor. No record moves."""
+        with self.lock:
+            self.flush()
+            transaction.move_head(self, head)
+
+    def end_stream(self) -> None:
+        """The next steps do not continue the stored ones."""
+        with self.lock:
+            self.ring.counters[WRITER] = NOBODY
+
     def share(self) -> None:
         """Move to memory that other processes can map, unless it is there."""
         with self.lock:
@@ -98,7 +205,7 @@ class Store:
                 return
             if (reason := self.columns.why_unshareable()) is not None:
                 raise ValueError(f"cannot share this storage between processes: {reason}")
-            self.settle()
+            self.flush()
             self.columns.prepare_to_share()
             finish(self._move, self.arena.copied_to(FileMemory.in_ram()))
 
@@ -112,13 +219,15 @@ class Store:
         self._columns_for = columns if callable(columns) else lambda meta: columns
         self.home = os.getpid()  # the process that has the state of users' own parts
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
-        self.gathers: dict[object, Callable[[], None]] = {}  # that prefetching has put off
-        self.user_holds: dict[Any, object] = {}  # of the lock, by users' own code
+        self.deferred: dict[object, Callable[[], None]] = {}  # that prefetching has put off
+        self.user_holds: dict[Hold, object] = {}  # of the lock, by users' own code
         self._view_edits: dict[str, int] = {}
         # Weak, so that the memory is freed as soon as the last user drops the store.
         this = weakref.proxy(self)
         self.arena = Arena(memory, lambda: this._catch_up(), create=create)
         self.lock = self.arena.lock
+        self.is_held: Callable[[], bool] = self.lock.held  # by this thread
+        self.wake: Callable[[], None] = self.lock.wake  # those who sleep in `when_ready`
         _stores.add(self)
 
     @contextmanager
@@ -141,7 +250,7 @@ class Store:
         with ordinary_tensors():
             yield
             self._map()
-            stale = [state for state in self.states.values() if state.needs_rebuild]
+            stale = [state for state in self.indexes.values() if state.needs_rebuild]
             for state in stale:
                 state.check()
             while self._last_steps and not self.columns.wraps:
@@ -151,23 +260,23 @@ class Store:
         self.arena.stage()
         outcome.if_done(self._publish)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """With the lock held, let those who chose records gather them before they change."""
-        for reader in reversed(list(self.gathers)):  # a copy: readers leave without the lock
+        for reader in reversed(list(self.deferred)):  # a copy: readers leave without the lock
             with ordinary_tensors():
                 finish(self._gather_for, reader)
 
     def _gather_for(self, reader: object) -> None:
-        if (gather := self.gathers.get(reader)) is not None:
+        if (gather := self.deferred.get(reader)) is not None:
             gather()
-            self.gathers.pop(reader, None)
+            self.deferred.pop(reader, None)
 
-    def find_state(self, kind: type[State], config: dict[str, Any]) -> str | None:
+    def find_index(self, kind: type[Index], config: dict[str, Any]) -> str | None:
         with self.lock:
             wanted, states = {"kind": kind.kind, "config": config}, self.arena.meta["states"]
             return next((name for name, entry in states.items() if entry == wanted), None)
 
-    def add_state(self, kind: type[State], config: dict[str, Any]) -> str:
+    def add_index(self, kind: type[Index], config: dict[str, Any]) -> str:
         with self.change():
             meta = self.arena.meta
             meta["serial"] += 1
@@ -175,9 +284,9 @@ class Store:
             meta["states"][name] = {"kind": kind.kind, "config": config}
         return name
 
-    def state(self, name: str) -> Any:
+    def index(self, name: str) -> Any:
         """With the lock held, a state that has seen this process's edits through views."""
-        state = self.states[name]
+        state = self.indexes[name]
         if state.watched and self.ring.counters[VIEWED]:
             edits = sum(map(self.columns.view_edits, state.watched))
             if edits != self._view_edits.get(name, 0):
@@ -185,7 +294,7 @@ class Store:
                 self._view_edits[name] = edits
         return state
 
-    def restore_state(self, name: str, saved: dict[str, Any]) -> None:
+    def restore_index(self, name: str, saved: dict[str, Any]) -> None:
         with self.change():
             kind = self.arena.meta["states"][name]["kind"]
             if saved["kind"] != kind:
@@ -197,12 +306,12 @@ class Store:
                 array = self.arena.create(saved_prefix(name) + key, dtype, values.shape[0])
                 torch.from_numpy(array).copy_(values)
 
-    def drop_states_without_recipe(self) -> None:
+    def drop_indexes_without_recipe(self) -> None:
         """For the only process that has the file open: their owners are gone for good."""
         with self.lock:
             recipe = self.arena.meta.get("recipe")
             parts = (recipe, recipe["sampler"], recipe["writer"]) if recipe else ()
-            if orphans := self.states.keys() - {part["state"] for part in parts}:
+            if orphans := self.indexes.keys() - {part["state"] for part in parts}:
                 with self.change():
                     for name in orphans:
                         self._drop_state(name)
@@ -238,7 +347,7 @@ class Store:
                 "on_disk": self.arena.memory.on_disk,
                 "meta": {key: self.arena.meta[key] for key in ("indexed", "serial")},
                 "rows": private_copy(self.snapshot()),
-                "states": {name: private_copy(s.snapshot()) for name, s in self.states.items()},
+                "states": {name: private_copy(s.snapshot()) for name, s in self.indexes.items()},
             }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -250,7 +359,7 @@ class Store:
             self.restore(rows)
             for name, state in saved["states"].items():
                 self.arena.meta["states"][name] = {"kind": state["kind"], "config": state["config"]}
-                self.restore_state(name, state)
+                self.restore_index(name, state)
         if not self.columns.readable:  # rebuild again at first use, when unpickling is over
             self.arena.words[UNFINISHED] = UPDATE_STATE
 
@@ -270,7 +379,7 @@ class Store:
             with ordinary_tensors():
                 for step in self._last_steps:
                     step()
-                for state in self.states.values():
+                for state in self.indexes.values():
                     state.rebuild()
         if self.ring.rows:
             self.arena.words[UNWRITTEN] = 0
@@ -287,16 +396,16 @@ class Store:
 
     def _map(self) -> None:
         arena = self.arena
-        self.ring = ring = Ring(arena)
+        self.ring = ring = Ring(arena)  # a new object, by which caches notice a new layout
         self.indexed: bool = arena.meta["indexed"]
         if "columns" not in vars(self):
             self.columns = self._columns_for(arena.meta)
         self.columns.map(arena, ring)
-        self.states = {
-            name: state_type(entry["kind"])(arena, name, ring, self.columns)
+        self.indexes = {
+            name: index_type(entry["kind"])(arena, name, ring, self.columns)
             for name, entry in arena.meta["states"].items()
         }
-        self.listeners = [state for state in self.states.values() if state.follows_writes]
+        self.listeners = [state for state in self.indexes.values() if state.follows_writes]
         self.journal = SharedJournal(arena, self.columns.table) if self.shared else PrivateJournal()
 
     def _drop_abandoned(self) -> None:
@@ -315,13 +424,33 @@ class Store:
         self.arena.drop(derived_prefix(name))
 
 
+class _HasStore(Protocol):
+    @property
+    def store(self) -> Store: ...
+
+
+Owner = TypeVar("Owner", bound=_HasStore)
+
+
+def atomic(method: Callable[Concatenate[Owner, P], T]) -> Callable[Concatenate[Owner, P], T]:
+    """Declares that the `store` of a method's object runs it `atomically`."""
+
+    @wraps(method)
+    def run(self: Owner, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with self.store.lock:
+            return method(self, *args, **kwargs)
+
+    return run
+
+
 _stores: weakref.WeakSet[Store] = weakref.WeakSet()
+_held_by_users: set[Store] = set()  # a mutex must not be unmapped while it is locked
 
 
 def _after_fork() -> None:
     # To the child, the other threads have died wherever they were.
     for store in _stores:
-        store.gathers.clear()
+        store.deferred.clear()
         if store.shared:
             store.lock.forget_holder()
             if (reason := store.arena.header.why_elsewhere()) is not None:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.engine import boundaries
-from relive.engine.structure import Path
+from relive.indexes import boundaries
+from relive.records.structure import Path
 
 REWARD: Path = ("next", "reward")
 _RULE = boundaries.unit_rule(boundaries.DONE)

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relive.engine.frame_columns import FrameColumns
-from relive.engine.frame_pool import Stacks
-from relive.engine.priorities import Priorities
+from relive.api.storages.reopen import reopen_storage
+from relive.fields.frame_columns import FrameColumns
+from relive.heap.frame_pool import Stacks
+from relive.indexes.priorities import Priorities
 from relive.inspection.source import Source, one_frame
-from relive.storages.reopen import reopen_storage
 
 _PIECE_BYTES = 4 << 20  # what is copied while writers wait
 
@@ -23,7 +23,7 @@ def live_source(directory: Path) -> Source:
     store, columns = storage._engine, storage._columns
     with store.lock:
         ring = store.ring.snapshot()
-        states = (state for state in store.states.values() if isinstance(state, Priorities))
+        states = (state for state in store.indexes.values() if isinstance(state, Priorities))
         priorities = next((s.raw[: len(storage)] for s in states), None)
         source = Source("buffer", type(storage).__name__, ring, None, columns.schema)
         tensors = [*columns.tensors.values()]

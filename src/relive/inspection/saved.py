@@ -14,11 +14,11 @@ from relive import _native
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
-from relive.engine.frame_columns import OPTIONS_KEY, FrameColumns
-from relive.engine.frame_pool import Stacks
-from relive.engine.schema import from_json
-from relive.engine.structure import leaves
+from relive.fields.frame_columns import OPTIONS_KEY, FrameColumns
+from relive.heap.frame_pool import Stacks
 from relive.inspection.source import Source, one_frame
+from relive.records.schema import from_json
+from relive.records.structure import leaves
 
 _LENGTH_BITS = 24  # of a frame's reference
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor

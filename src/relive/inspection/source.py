@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from relive import _native
-from relive.engine.frame_pool import Stacks
 from relive.engine.ring import period_of
-from relive.engine.structure import Path
+from relive.heap.frame_pool import Stacks
+from relive.records.structure import Path
 
 
 @dataclass

@@ -13,19 +13,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.checkpoint.folder import reading
-from relive.checkpoint.refusals import is_refusal
-from relive.checkpoint.saves import blaming
-from relive.engine.convert import dtype_name
+from relive.checkpoint.saves import as_checkpoint_error
 from relive.engine.files import FILE_NAME
 from relive.engine.ring import NEW_WRITER
-from relive.engine.schema import Field
-from relive.engine.structure import Path, leaves
 from relive.inspection.episodes import REWARD, Episodes
 from relive.inspection.live import live_source
 from relive.inspection.paths import checkpoint_in, live_buffer_in
 from relive.inspection.saved import member_names, saved_sources
 from relive.inspection.source import Source
 from relive.inspection.spreads import Values, spread_of
+from relive.records.convert import dtype_name
+from relive.records.schema import Field
+from relive.records.structure import Path, leaves
+from relive.runtime.refusals import is_refusal
 
 Track = Callable[[list[Any], str], Iterable[Any]]
 
@@ -37,10 +37,10 @@ _SMALLEST_SIDE = 16
 def summarize(path: FilePath, track: Track) -> dict[str, Any]:
     """A report on each of the "buffers"; for a group or a run, the names of its "members" too."""
     if (directory := live_buffer_in(path)) is not None:
-        with blaming(directory / FILE_NAME):
+        with as_checkpoint_error(directory / FILE_NAME):
             source = live_source(directory)
         return {"buffers": [_summary(source, track)]}
-    with reading(checkpoint_in(path)) as folder, blaming(folder.manifest):
+    with reading(checkpoint_in(path)) as folder, as_checkpoint_error(folder.manifest):
         report = {"buffers": [_summary(source, track) for source in saved_sources(folder)]}
         return report if (names := member_names(folder)) is None else report | {"members": names}
 

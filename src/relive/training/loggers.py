@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from relive.interrupts import finish
+from relive.runtime.interrupts import finish
 from relive.training.checks import check_count
 from relive.training.files import full_path, make_folder, replace_file
 

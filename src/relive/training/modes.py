@@ -14,7 +14,7 @@ import torch
 from tensordict.nn import InteractionType, set_interaction_type
 from tensordict.nn.probabilistic import interaction_type
 
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 T = TypeVar("T")
 

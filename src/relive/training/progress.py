@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 
 @contextmanager

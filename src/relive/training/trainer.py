@@ -14,7 +14,7 @@ from tensordict import TensorDict, TensorDictBase
 from typing_extensions import Self
 
 from relive import CheckpointGroup
-from relive.interrupts import always
+from relive.runtime.interrupts import always
 from relive.training.any_collector import batch_steps_of, random_steps_of, saved_part_of
 from relive.training.checks import check_choice, check_count, check_positive
 from relive.training.files import full_path, real_path

@@ -5,7 +5,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 
-from relive.compat import stack_frames
+from relive.runtime.compat import stack_frames
 from relive.training.collecting.stepping import Env
 
 

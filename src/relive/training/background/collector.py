@@ -12,7 +12,7 @@ from tensordict import TensorDictBase
 from torch import nn
 from typing_extensions import Self
 
-from relive.interrupts import finish
+from relive.runtime.interrupts import finish
 from relive.training.background.ledger import Ledger, Report, light_batch
 from relive.training.background.pool import Pool
 from relive.training.background.work import PolicyWeights, Postproc, pack_jobs, snapshot_of

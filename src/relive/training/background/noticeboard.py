@@ -9,8 +9,8 @@ from typing import Any
 
 import xxhash
 
-from relive.compat import memfd_create
-from relive.interrupts import finish
+from relive.runtime.compat import memfd_create
+from relive.runtime.interrupts import finish
 
 _HEADER = struct.Struct("QQQ")  # version, length, checksum
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 
-from relive.interrupts import always, finish
+from relive.runtime.interrupts import always, finish
 from relive.training.background.ledger import Ledger, Report
 from relive.training.background.monitor import Monitor
 from relive.training.collecting.seeding import derived_seed

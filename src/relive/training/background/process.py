@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import torch
 
-from relive.failures import pack_error
-from relive.interrupts import always, contextmanager
+from relive.runtime.failures import pack_error
+from relive.runtime.interrupts import always, contextmanager
 from relive.training.background.noticeboard import Noticeboard
 from relive.training.background.work import Worker
 

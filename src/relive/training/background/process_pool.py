@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
-from relive.failures import unpack_error
+from relive.runtime.failures import unpack_error
 from relive.training.background.ledger import Ledger
 from relive.training.background.noticeboard import Noticeboard
 from relive.training.background.pool import Pool

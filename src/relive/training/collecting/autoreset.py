@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from relive import compat
-from relive.compat import DISABLED, NEXT_STEP, SAME_STEP
-from relive.interrupts import always
+from relive.runtime import compat
+from relive.runtime.compat import DISABLED, NEXT_STEP, SAME_STEP
+from relive.runtime.interrupts import always
 from relive.training.collecting.spaces import ObservationReader, Rows
 from relive.training.collecting.stepping import Env, VectorEnv, lane_shape
 

@@ -11,7 +11,7 @@ from tensordict import TensorDictBase
 from tensordict.nn import InteractionType
 from torch import nn
 
-from relive.interrupts import finish
+from relive.runtime.interrupts import finish
 from relive.training.checks import check_count, check_total_frames
 from relive.training.collecting.autoreset import VectorStepper, make_stepper
 from relive.training.collecting.backlog import Backlog

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from tensordict import TensorDict, TensorDictBase
 
-from relive.compat import is_vector_env, vector_attribute
+from relive.runtime.compat import is_vector_env, vector_attribute
 from relive.training.collecting.spaces import ActionReader, as_tensors, check_space
 
 Env: TypeAlias = gym.Env[Any, Any]

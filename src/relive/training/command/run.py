@@ -12,7 +12,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import nn
 
-from relive.interrupts import always
+from relive.runtime.interrupts import always
 from relive.training.algorithms import find_algorithm
 from relive.training.algorithms.environments import make_env
 from relive.training.collecting.evaluation import evaluate

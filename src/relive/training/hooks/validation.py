@@ -10,7 +10,7 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import InteractionType
 
-from relive.compat import has_attribute
+from relive.runtime.compat import has_attribute
 from relive.training.checks import check_count
 from relive.training.collecting.evaluation import evaluate
 from relive.training.collecting.stepping import Policy, check_single_env

@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from relive.interrupts import always, contextmanager
+from relive.runtime.interrupts import always, contextmanager
 
 
 def target_of(network: nn.Module) -> nn.Module:

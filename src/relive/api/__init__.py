@@ -1,0 +1,1 @@
+"""TorchRL's classes, each a facade over the layers below."""

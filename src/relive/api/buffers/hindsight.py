@@ -1,0 +1,76 @@
+"""The buffer that relabels goals in hindsight."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.parts import setting
+from relive.api.units.hindsight import Hindsight, HindsightStrategy
+from relive.records.structure import NestedKey
+
+
+class HERReplayBuffer(TensorDictReplayBuffer):
+    """Gives the first `int(batch_size * her_ratio)` records of a batch a goal that was achieved.
+
+    The goal is replaced under "next" too, and `reward_fn` gives the new rewards from those
+    records. A goal is a tensor, or a dict of them at any depth, with the same keys as what was
+    achieved. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
+
+    Args:
+        strategy: a `HindsightStrategy`, or its text: "future", "final", "episode" or "random".
+        achieved_goal_key: `("next", "achieved_goal")` takes what a step achieved, rather than
+            what had been achieved before it.
+        end_key: ends an episode, as do `terminated` and `truncated` beside it, and a change of a
+            stored trajectory id.
+    """
+
+    _shown_options = (
+        *("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
+    )
+    _saved_options = (*TensorDictReplayBuffer._saved_options, *_shown_options)
+    reward_fn: Callable[[Any], Tensor] = setting()
+    her_ratio: float = setting()
+    strategy: str = setting()
+    goal_key: NestedKey = setting()
+    achieved_goal_key: NestedKey = setting()
+    reward_key: NestedKey = setting()
+    end_key: NestedKey = setting()
+
+    def __init__(
+        self,
+        reward_fn: Callable[[Any], Tensor],
+        *,
+        her_ratio: float = 0.8,
+        strategy: str = "future",
+        goal_key: NestedKey = "desired_goal",
+        achieved_goal_key: NestedKey = "achieved_goal",
+        reward_key: NestedKey = ("next", "reward"),
+        end_key: NestedKey = ("next", "done"),
+        **options: Any,
+    ) -> None:
+        if options.pop("sample_unit", None) is not None:
+            raise ValueError("hindsight relabels single steps, so it takes no sample_unit")
+        self.reward_fn, self.her_ratio = reward_fn, her_ratio
+        self.strategy = HindsightStrategy(strategy)
+        self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
+        self.reward_key, self.end_key = reward_key, end_key
+        super().__init__(sample_unit=self._new_unit(), **options)
+
+    def _new_unit(self) -> Hindsight:
+        keys = self.goal_key, self.achieved_goal_key, self.reward_key, self.end_key
+        return Hindsight(self.reward_fn, self.her_ratio, self.strategy, keys)
+
+    def _configure(self) -> None:
+        unit = self._new_unit()
+        self._normalize(strategy=HindsightStrategy(self.strategy))
+        if "_engine" in vars(self):
+            unit._seeds = self._seeds
+            unit._bind(self._engine)
+            self._unit = unit
+
+    def _recipe(self) -> dict[str, Any]:
+        return super()._recipe() | {"sample_unit": None}

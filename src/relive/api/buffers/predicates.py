@@ -1,0 +1,207 @@
+"""Conditions on trajectories, written as expressions that know which entries they read."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from operator import itemgetter, methodcaller
+from typing import Any, NoReturn
+
+from relive.api.arguments import ABSENT, either
+from relive.api.buffers.trajectory import Trajectory
+from relive.records.structure import NestedKey, as_path
+
+Keys = frozenset[NestedKey] | None
+
+
+class _Expression:
+    """A function of its operands, which are expressions or constants. It can be pickled.
+
+    `text` has a `{}` for each operand.
+    """
+
+    def __init__(self, text: str, function: Callable[..., Any], *operands: Any) -> None:
+        self._text, self._function, self._operands = text, function, operands
+
+    def _of(self, trajectory: Trajectory) -> Any:
+        return self._function(
+            *(o._of(trajectory) if isinstance(o, _Expression) else o for o in self._operands)
+        )
+
+    def _keys(self) -> Keys:
+        parts = [o._keys() for o in self._operands if isinstance(o, _Expression)]
+        return None if None in parts else frozenset(key for part in parts for key in part or ())
+
+    def __str__(self) -> str:
+        return self._text.format(*self._operands)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("combine conditions with &, | and ~, each in parentheses")
+
+
+class TrajectoryPredicate(_Expression):
+    """A condition on a `Trajectory`. Call it on one, or combine it with &, | and ~.
+
+    Comparisons of `traj` make these. So does any function:
+
+    Args:
+        function: says whether it accepts a trajectory. `fn` is another name for it.
+        description: its text in `repr`.
+        keys: the entries that the function reads, if known, so that a query need read no more.
+        operands: `description` and `keys` by position; or else expressions of `traj` and
+            constants, whose values the function gets in place of the trajectory.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any] = ABSENT,
+        *operands: Any,
+        fn: Callable[[Trajectory], bool] = ABSENT,
+        description: str = "predicate",
+        keys: Iterable[NestedKey] | None = None,
+    ) -> None:
+        function = either("function", function, "fn", fn)
+        if operands and not isinstance(operands[0], str):
+            super().__init__(_literal(description), function, *operands)
+            return
+        description = operands[0] if operands else description
+        keys = operands[1] if len(operands) > 1 else keys
+        super().__init__(_literal(description), function, _Whole(keys))
+
+    def __call__(self, trajectory: Trajectory) -> bool:
+        return bool(self._of(trajectory))
+
+    def required_keys(self) -> Keys:
+        """The entries that it reads, or None if that is not known."""
+        return self._keys()
+
+    def __and__(self, other: TrajectoryPredicate) -> TrajectoryPredicate:
+        return self._joined("({} & {})", operator.and_, other)
+
+    def __or__(self, other: TrajectoryPredicate) -> TrajectoryPredicate:
+        return self._joined("({} | {})", operator.or_, other)
+
+    def __invert__(self) -> TrajectoryPredicate:
+        return _condition("~{}", operator.not_, self)
+
+    def __repr__(self) -> str:
+        return f"TrajectoryPredicate({self})"
+
+    def _joined(
+        self, text: str, join: Callable[[Any, Any], Any], other: Any
+    ) -> TrajectoryPredicate:
+        if not isinstance(other, TrajectoryPredicate):
+            raise TypeError("& and | join conditions made of traj, after any() or all() if needed")
+        return _condition(text, join, self, other)
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _condition(text: str, function: Callable[..., Any], *operands: Any) -> TrajectoryPredicate:
+    made = TrajectoryPredicate.__new__(TrajectoryPredicate)
+    _Expression.__init__(made, text, function, *operands)
+    return made
+
+
+class _Whole(_Expression):
+    """The trajectory itself, for a function of the user's."""
+
+    def __init__(self, keys: Iterable[NestedKey] | None) -> None:
+        self._read = None if keys is None else frozenset(keys)
+
+    def _of(self, trajectory: Trajectory) -> Trajectory:
+        return trajectory
+
+    def _keys(self) -> Keys:
+        return self._read
+
+
+class _PerStep(_Expression):
+    def any(self) -> TrajectoryPredicate:
+        return _condition("{}.any()", methodcaller("any"), self)
+
+    def all(self) -> TrajectoryPredicate:
+        return _condition("{}.all()", methodcaller("all"), self)
+
+    def __call__(self, trajectory: Trajectory) -> NoReturn:
+        raise TypeError("this has a value for each step; reduce it, as with any() or all()")
+
+
+def _comparison(sign: str, compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def method(self: _Expression, other: Any) -> _Expression:
+        per_step = isinstance(self, _Entry) or isinstance(other, _Entry)
+        return (_PerStep if per_step else _condition)(f"({{}} {sign} {{}})", compare, self, other)
+
+    return method
+
+
+class _Value(_Expression):
+    __lt__, __le__ = _comparison("<", operator.lt), _comparison("<=", operator.le)
+    __gt__, __ge__ = _comparison(">", operator.gt), _comparison(">=", operator.ge)
+    __eq__, __ne__ = _comparison("==", operator.eq), _comparison("!=", operator.ne)
+
+
+class _Entry(_Value, _PerStep):
+    def __init__(self, key: NestedKey) -> None:
+        self._key: NestedKey = key if isinstance(key, str) else as_path(key)
+
+    def _of(self, trajectory: Trajectory) -> Any:
+        return trajectory._entry(self._key)
+
+    def _keys(self) -> Keys:
+        return frozenset([self._key])
+
+    def __str__(self) -> str:
+        return f"traj.{self._key}" if isinstance(self._key, str) else f"traj[{self._key}]"
+
+    def sum(self) -> _Value:
+        return _Value("{}.sum()", methodcaller("sum"), self)
+
+    def mean(self) -> _Value:
+        return _Value("{}.mean()", _mean, self)
+
+    def max(self) -> _Value:
+        return _Value("{}.max()", methodcaller("max"), self)
+
+    def min(self) -> _Value:
+        return _Value("{}.min()", methodcaller("min"), self)
+
+    def first(self) -> _Value:
+        return _Value("{}.first()", itemgetter(0), self)
+
+    def last(self) -> _Value:
+        return _Value("{}.last()", itemgetter(-1), self)
+
+
+def _mean(values: Any) -> Any:
+    return (values if values.is_floating_point() else values.double()).mean()
+
+
+class _AnyTrajectory:
+    """Stands for each trajectory in a condition for `ReplayBuffer.query`.
+
+    `traj.name` and `traj[key]` are entries. Reduce one with `sum`, `mean`, `max`, `min`, `first`
+    or `last` and compare that, or compare it step by step and take `any` or `all`.
+
+    >>> ((traj.reward.sum() > 100) & (traj.length >= 50)).required_keys()
+    frozenset({'reward'})
+    """
+
+    length = _Value("traj.length", len, _Whole(()))
+    total_reward = _Entry("reward").sum()
+
+    def __getitem__(self, key: NestedKey) -> _Entry:
+        return _Entry(key)
+
+    def __getattr__(self, name: str) -> _Entry:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Entry(name)
+
+
+traj = _AnyTrajectory()

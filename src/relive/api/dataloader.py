@@ -1,0 +1,186 @@
+"""Storages and buffers as datasets for `torch.utils.data.DataLoader`."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, IterableDataset, get_worker_info
+
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.samplers.base import EpochOver, UsedUp
+from relive.api.storages.base import Storage
+from relive.records.convert import cast, to_tensor
+from relive.records.items import stack
+from relive.runtime.deadlines import deadline_after
+from relive.runtime.numbers import whole_number
+
+
+def tensordict_collate(batch: Any) -> Any:
+    """A `collate_fn` that leaves a ready batch as it is, and stacks a list of records.
+
+    TensorDicts stack lazily where their shapes differ; mappings and tuples entry by entry.
+
+    >>> tensordict_collate([{"a": torch.tensor(1)}, {"a": torch.tensor(2)}])
+    {'a': tensor([1, 2])}
+    """
+    return stack(batch) if type(batch) is list else batch
+
+
+class _Fields(list[Any]):
+    """A batch whose records are lists, and so must not be taken for a list of records."""
+
+
+class StorageDataset(Dataset[Any]):
+    """A map-style dataset of a storage's records; use it with `tensordict_collate`.
+
+    With `share_memory`, a CPU tensor storage moves to shared memory, so that workers see later
+    writes. Workers read any other storage as it was when they started, and warn about that.
+
+    >>> from relive import TensorStorage
+    >>> dataset = TensorStorage(torch.arange(5)).as_dataset()
+    >>> list(torch.utils.data.DataLoader(dataset, batch_size=3, collate_fn=tensordict_collate))
+    [tensor([0, 1, 2]), tensor([3, 4])]
+    """
+
+    def __init__(self, storage: Storage, *, share_memory: bool = True) -> None:
+        if not isinstance(storage, Storage):
+            raise TypeError(
+                f"expected a Storage, such as buffer.storage; got {type(storage).__name__}"
+            )
+        if storage.ndim != 1:
+            raise ValueError(f"the storage has {storage.ndim} dimensions; use storage.flatten()")
+        self.storage = storage
+        if share_memory:
+            _share_if_possible(storage)
+
+    def __len__(self) -> int:
+        return len(self.storage)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get(index)
+
+    def __getitems__(self, indices: Sequence[int]) -> Any:
+        given = indices if isinstance(indices, torch.Tensor) else list(indices)
+        batch = self._get(cast(to_tensor(given, ("index",)), torch.int64, ("index",)))
+        return _Fields(batch) if type(batch) is list and not self.storage._lists_records else batch
+
+    def _get(self, index: Any) -> Any:
+        _warn_of_snapshot(self.storage)
+        with self.storage._engine.lock:
+            return self.storage.get(index)
+
+
+class ReplayBufferDataset(IterableDataset[Any]):
+    """Streams a buffer's batches. Use it with `batch_size=None` and `tensordict_collate`.
+
+    Workers sample and transform, each from its own seed, and share the records, priorities,
+    epoch and rate budget. One pass gives `num_batches` between them, or fewer if the sampler's
+    epoch ends. `wait` and `timeout` are passed to `sample`; with workers, wait only for writers
+    that do not depend on the loop over the loader, which takes batches in a fixed order. All
+    three can be set between passes, unless the workers are persistent.
+    """
+
+    def __init__(
+        self,
+        replay_buffer: ReplayBuffer,
+        *,
+        num_batches: int | None = None,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        if replay_buffer.batch_size is None:
+            raise RuntimeError("a dataset needs the buffer to be made with a batch_size")
+        self.replay_buffer = replay_buffer
+        self.num_batches, self.wait, self.timeout = num_batches, wait, timeout
+        self._check_settings()
+        self._set_up_for: int | None = None
+        _share_if_possible(replay_buffer.storage)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._check_settings()
+        worker, count = get_worker_info(), self.num_batches
+        options: dict[str, Any] = {} if self.timeout is None else {"timeout": self.timeout}
+        if self.wait:
+            options |= {"wait": True, "cancel_event": None if worker is None else _ParentGone()}
+        if worker is not None:
+            self._enter_worker(worker)  # at once, before the others can end the pass
+            if count is not None:
+                count = len(range(worker.id, count, worker.num_workers))
+        return _Batches(self.replay_buffer, math.inf if count is None else count, options)
+
+    def _check_settings(self) -> None:
+        if self.num_batches is not None:
+            self.num_batches = whole_number("num_batches", self.num_batches, 0)
+        deadline_after(self.timeout)
+
+    def _enter_worker(self, worker: Any) -> None:
+        buffer = self.replay_buffer
+        if self._set_up_for != worker.seed:  # a persistent worker goes on with its stream
+            self._set_up_for = worker.seed
+            buffer._prefetcher = None
+            if (generator := buffer.sampler._rng) is not None:
+                buffer.set_rng(torch.Generator(generator.device).manual_seed(worker.seed))
+        buffer.sampler._join_pass(
+            worker.seed - worker.id, worker.id, whole=self.num_batches is None
+        )
+
+
+class _Batches(Iterator[Any]):
+    """One pass. It goes on after an exception, where a generator would end as if it were over."""
+
+    def __init__(self, buffer: ReplayBuffer, count: float, options: dict[str, Any]) -> None:
+        self._buffer, self._left, self._options = buffer, count, options
+        self._checked = get_worker_info() is None
+
+    def __next__(self) -> Any:
+        buffer = self._buffer
+        if not self._left:
+            raise StopIteration
+        if not self._checked:
+            _check_usable_in_worker(buffer)
+            self._checked = True
+        try:
+            batch = buffer.sample(**self._options)
+        except (EpochOver, UsedUp):
+            self._left = 0
+            raise StopIteration from None
+        if type(batch) is list and not buffer.storage._lists_records:
+            batch = _Fields(batch)
+        self._left = 0 if buffer._ran_out else self._left - 1
+        return batch
+
+
+class _ParentGone:
+    """Ends a worker's wait, which would otherwise outlast a loader that was killed."""
+
+    def is_set(self) -> bool:
+        parent = multiprocessing.parent_process()
+        return parent is not None and not parent.is_alive()
+
+
+def _share_if_possible(storage: Storage) -> None:
+    store = storage._records_store()
+    if store.columns.why_unshareable() is None:
+        store.share()
+
+
+def _warn_of_snapshot(storage: Storage) -> None:
+    worker = get_worker_info()
+    if worker is not None and worker.id == 0 and not storage._records_store().shared:
+        message = f"workers read a copy of this {type(storage).__name__}, and miss later writes"
+        warnings.warn(message, stacklevel=1)
+
+
+def _check_usable_in_worker(buffer: ReplayBuffer) -> None:
+    buffer._check_own_parts_shareable()
+    if not buffer.shared and buffer._sampling_has_state():
+        raise RuntimeError(
+            f"workers cannot share the priorities, epoch or budget of a buffer on this "
+            f"{type(buffer.storage).__name__}; use a CPU tensor storage, or num_workers=0"
+        )
+    _warn_of_snapshot(buffer.storage)

@@ -1,0 +1,73 @@
+"""A built-in part's class and constructor arguments, as JSON from which it can be made again."""
+
+from __future__ import annotations
+
+import inspect
+from enum import Enum
+from typing import Any
+
+import numpy as np
+import torch
+
+from relive.records.convert import dtype_name, dtype_named
+from relive.runtime.origins import is_built_in
+
+
+def constructor_arguments(part: object) -> dict[str, Any]:
+    """Built-in parts keep each constructor argument in an attribute of the same name."""
+    names: dict[str, None] = {}
+    for cls in type(part).__mro__[:-1]:
+        if "__init__" in vars(cls):
+            parameters = list(inspect.signature(vars(cls)["__init__"]).parameters.values())[1:]
+            names |= dict.fromkeys(parameter.name for parameter in parameters)
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+                break  # and otherwise it passes the rest on
+    return {name: getattr(part, name) for name in names if hasattr(part, name)}
+
+
+def recipe_of(cls: type, arguments: dict[str, Any], state: str | None) -> dict[str, Any]:
+    if not is_built_in(cls):
+        return {"class": f"{cls.__module__}.{cls.__qualname__}", "arguments": {}, "state": state}
+    plain = {name: _to_json(value) for name, value in arguments.items()}
+    return {"class": cls.__name__, "arguments": plain, "state": state}
+
+
+def arguments_in(recipe: dict[str, Any]) -> dict[str, Any]:
+    return {name: _from_json(value) for name, value in recipe["arguments"].items()}
+
+
+def from_recipe(recipe: dict[str, Any], role: str) -> Any:
+    """Only Relive's own parts are ever made."""
+    import relive
+
+    name = recipe["class"]
+    cls: Any = getattr(relive, name) if name in relive.__all__ else None
+    if not (isinstance(cls, type) and getattr(cls, "_role", None) == role):
+        raise ValueError(f"the {role} is a {name}, which is not Relive's own; pass one as {role}=")
+    arguments = arguments_in(recipe)
+    if "scratch_dir" in arguments:  # stored data must not choose where files are written
+        raise ValueError("a recipe cannot name a directory")
+    return cls(**arguments)
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, torch.dtype):
+        return {"dtype": dtype_name(value)}
+    if isinstance(value, tuple | list):
+        items = [_to_json(item) for item in value]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, torch.Tensor | np.ndarray) and value.ndim:
+        return {"array": None}  # its values are part of the state
+    if isinstance(value, torch.device | Enum):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value
+
+
+def _from_json(value: Any) -> Any:
+    if value == {"array": None}:
+        return torch.zeros(0, dtype=torch.int64, device="cpu")
+    if isinstance(value, dict):
+        return (
+            dtype_named(value["dtype"]) if "dtype" in value else tuple(_from_json(value["tuple"]))
+        )
+    return [_from_json(item) for item in value] if isinstance(value, list) else value

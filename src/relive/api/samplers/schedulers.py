@@ -1,0 +1,172 @@
+"""Schedules for a sampler's `alpha` or `beta`."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from relive.api.arguments import alias_of
+from relive.runtime.interrupts import contextmanager
+from relive.runtime.numbers import whole_number
+
+
+class ParameterScheduler(ABC):
+    """Sets the attribute `param_name` of a sampler, or of a buffer's sampler, at each `step`."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        self.sampler = getattr(obj, "sampler", obj)
+        if not hasattr(self.sampler, param_name):
+            raise ValueError(f"{type(self.sampler).__name__} has no attribute {param_name!r}")
+        self.param_name = param_name
+        self.min_value = -math.inf if min_value is None else min_value
+        self.max_value = math.inf if max_value is None else max_value
+        if not self.min_value <= self.max_value:
+            raise ValueError(f"min_value {min_value} is above max_value {max_value}")
+        self.initial_val = self._current()
+        self._step_cnt = 0
+
+    def step(self) -> None:
+        with _all_or_none([self]):
+            self._step_cnt += 1
+            value = min(max(self._step(), self.min_value), self.max_value)
+            setattr(self.sampler, self.param_name, value)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"initial_value": self.initial_val, "steps": self._step_cnt}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.initial_val, self._step_cnt = state_dict["initial_value"], state_dict["steps"]
+
+    def _current(self) -> float:
+        return float(getattr(self.sampler, self.param_name))
+
+    @abstractmethod
+    def _step(self) -> float:
+        """The value after `_step_cnt` steps."""
+
+
+class LinearScheduler(ParameterScheduler):
+    """Moves to `final_value` in `num_steps` equal steps, and stays there.
+
+    >>> from relive import PrioritizedSampler
+    >>> sampler = PrioritizedSampler(10, alpha=0.6, beta=0.5)
+    >>> scheduler = LinearScheduler(sampler, "beta", final_value=1.0, num_steps=2)
+    >>> scheduler.step()
+    >>> sampler.beta
+    0.75
+    """
+
+    final_val = alias_of("final_value")
+
+    def __init__(self, obj: Any, param_name: str, final_value: float, num_steps: int) -> None:
+        super().__init__(obj, param_name)
+        self.final_value = float(final_value)
+        self.num_steps = whole_number("num_steps", num_steps)
+
+    def _step(self) -> float:
+        done = min(self._step_cnt / self.num_steps, 1.0)
+        return (1 - done) * self.initial_val + done * self.final_value
+
+
+class LambdaScheduler(ParameterScheduler):
+    """Sets the initial value times `lambda_fn(steps so far)`."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        lambda_fn: Callable[[int], float],
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        super().__init__(obj, param_name, min_value, max_value)
+        self.lambda_fn = lambda_fn
+
+    def _step(self) -> float:
+        return self.initial_val * self.lambda_fn(self._step_cnt)
+
+
+class StepScheduler(ParameterScheduler):
+    """Every `n_steps` steps, multiplies by `gamma`; with `mode="additive"`, adds it."""
+
+    def __init__(
+        self,
+        obj: Any,
+        param_name: str,
+        gamma: float = 0.9,
+        n_steps: int = 1,
+        mode: str = "multiplicative",
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        super().__init__(obj, param_name, min_value, max_value)
+        self.gamma = gamma
+        self.n_steps = whole_number("n_steps", n_steps)
+        self.mode = mode
+
+    @property
+    def mode(self) -> str:
+        return str(vars(self)["mode"])
+
+    @mode.setter
+    def mode(self, mode: str) -> None:
+        if mode not in ("multiplicative", "additive"):
+            raise ValueError(f"mode must be 'multiplicative' or 'additive'; got {mode!r}")
+        vars(self)["mode"] = mode
+
+    def _step(self) -> float:
+        value = self._current()
+        if self._step_cnt % self.n_steps:
+            return value
+        return value + self.gamma if self.mode == "additive" else value * self.gamma
+
+
+class SchedulerList:
+    """Steps several schedulers together."""
+
+    def __init__(self, schedulers: ParameterScheduler | Iterable[ParameterScheduler]) -> None:
+        self.schedulers = (
+            [schedulers] if isinstance(schedulers, ParameterScheduler) else [*schedulers]
+        )
+
+    def append(self, scheduler: ParameterScheduler) -> None:
+        self.schedulers.append(scheduler)
+
+    def step(self) -> None:
+        with _all_or_none(self.schedulers):
+            for scheduler in self.schedulers:
+                scheduler.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        with _all_or_none(self.schedulers):
+            for scheduler, saved in zip(self.schedulers, state_dict["schedulers"], strict=True):
+                scheduler.load_state_dict(saved)
+
+
+@contextmanager
+def _all_or_none(schedulers: Iterable[object]) -> Iterator[None]:
+    """If the block raises, puts the schedulers and what they set back as they were."""
+    before = [
+        (each, each.initial_val, each._step_cnt, each._current())
+        for each in schedulers
+        if isinstance(each, ParameterScheduler)
+    ]
+    try:
+        yield
+    except BaseException:
+        for each, initial, steps, value in before:
+            each.initial_val, each._step_cnt = initial, steps
+            if each._current() != value:
+                setattr(each.sampler, each.param_name, value)
+        raise

@@ -1,0 +1,132 @@
+"""A storage for stacked images."""
+
+from __future__ import annotations
+
+import operator
+import os
+from pathlib import Path as FilePath
+from typing import Any
+
+from torch import Tensor
+
+from relive.api.recipes import recipe_of
+from relive.api.storages.checkpointers import is_layout_hook
+from relive.api.storages.live import LiveList
+from relive.api.storages.tensors import LazyTensorStorage, remove_scratch, scratch_folder
+from relive.checkpoint.hooks import NO_HOOKS_MESSAGE, Hook
+from relive.fields.frame_columns import FrameColumns
+from relive.records.structure import NestedKey, Path, as_path
+from relive.runtime.numbers import whole_number
+
+
+class FrameStorage(LazyTensorStorage):
+    """A `LazyTensorStorage` that keeps each frame of its stacked observations once, compressed.
+
+    Whole stacks are written and read at `frame_key` and `("next", frame_key)`. Any data reads back
+    bit for bit, since a frame is reused only after its bytes were compared.
+
+    Args:
+        frame_key: the key, or a list with one for each camera.
+        stack_dim: the dimension of one observation that counts its frames; None if it is one.
+        codec: "zstd", or None to keep frames as they are.
+        max_bytes: the most room for frames; a write that needs more raises `MemoryError`.
+        scratch_dir, existsok: keep everything in a file there, as `LazyMemmapStorage` does.
+
+    >>> import torch
+    >>> from relive import ReplayBuffer
+    >>> film = torch.randint(256, (104, 84, 84), dtype=torch.uint8)
+    >>> stacks = film.unfold(0, 4, 1).movedim(-1, 1)
+    >>> buffer = ReplayBuffer(FrameStorage(1000))
+    >>> _ = buffer.extend({"observation": stacks[:-1], "next": {"observation": stacks[1:]}})
+    >>> torch.equal(buffer[7]["observation"], stacks[7]), buffer.stats()["saving"] > 5
+    (True, True)
+    """
+
+    scratch_dir: FilePath | None
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        frame_key: NestedKey | list[NestedKey] = "observation",
+        stack_dim: int | None = 0,
+        codec: str | None = "zstd",
+        ndim: int = 1,
+        max_bytes: int | None = None,
+        scratch_dir: str | os.PathLike[str] | None = None,
+        existsok: bool = False,
+    ) -> None:
+        keys = [as_path(key) for key in (frame_key if isinstance(frame_key, list) else [frame_key])]
+        paths = [path for key in keys for path in (key, ("next", *key))]
+        if not keys or len(set(paths)) < len(paths):
+            raise ValueError(
+                f"frame_key must name each camera once, without 'next'; got {frame_key!r}"
+            )
+        if codec not in ("zstd", None):
+            raise ValueError(f"codec must be 'zstd' or None; got {codec!r}")
+        options = {
+            "keys": [list(key) for key in keys],
+            "stack_dim": None if stack_dim is None else operator.index(stack_dim),
+            "codec": codec,
+            "max_bytes": None if max_bytes is None else whole_number("max_bytes", max_bytes),
+        }
+        self._check_size(max_size, ndim)
+        self.scratch_dir = folder = scratch_folder(scratch_dir)
+        if folder is None:
+            self._start(max_size, ndim, FrameColumns(options))
+        else:
+            self._start_in(folder, existsok, max_size, ndim, FrameColumns(options))
+
+    @property
+    def frame_key(self) -> NestedKey | list[NestedKey]:
+        keys = [key[0] if len(key) == 1 else tuple(key) for key in self._columns.options["keys"]]
+        return keys[0] if len(keys) == 1 else keys
+
+    @property
+    def stack_dim(self) -> int | None:
+        return self._columns.options["stack_dim"]  # type: ignore[no-any-return]
+
+    @property
+    def codec(self) -> str | None:
+        return self._columns.options["codec"]  # type: ignore[no-any-return]
+
+    @property
+    def max_bytes(self) -> int | None:
+        return self._columns.options["max_bytes"]  # type: ignore[no-any-return]
+
+    def stats(self) -> dict[str, Any]:
+        """`bytes_held`, the `bytes_plain` of a `LazyTensorStorage`, and their ratio, `saving`."""
+        with self._engine.lock:
+            held, plain = self._columns.held_bytes(), len(self) * self._columns.record_bytes
+        return {"bytes_held": held, "bytes_plain": plain, "saving": plain / max(held, 1)}
+
+    def cleanup(self) -> bool:
+        """As `LazyMemmapStorage.cleanup`."""
+        return remove_scratch(self._engine, self.scratch_dir)
+
+    def register_save_hook(self, hook: Hook) -> None:
+        if not is_layout_hook(hook):
+            raise TypeError(NO_HOOKS_MESSAGE)
+
+    register_load_hook = register_save_hook
+
+    def _all_slots(self) -> Any:
+        return LiveList(self)
+
+    @property
+    def _columns(self) -> FrameColumns:
+        assert isinstance(self._engine.columns, FrameColumns)
+        return self._engine.columns
+
+    def _stats(self) -> dict[str, Any]:
+        return self.stats()
+
+    def _recipe(self) -> dict[str, Any]:
+        names = ("max_size", "frame_key", "stack_dim", "codec", "ndim", "max_bytes")
+        return recipe_of(type(self), {name: getattr(self, name) for name in names}, None)
+
+    def _view(self, index: tuple[Any, ...], swap: int) -> None:
+        return None
+
+    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        return None if self._columns.is_frames(path) else super()._view_of_key(path, swap)

@@ -1,0 +1,253 @@
+"""Storages that keep each field of their records in one tensor."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path as FilePath
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive.api.recipes import recipe_of
+from relive.api.storages.builtin import BuiltinStorage
+from relive.api.storages.checkpointers import TensorStorageCheckpointer
+from relive.api.storages.live import live_view
+from relive.engine.files import buffer_folder, creating, remove
+from relive.engine.memory import FileMemory
+from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
+from relive.engine.store import Store
+from relive.fields.object_columns import with_entry
+from relive.fields.tensor_columns import TensorColumns
+from relive.records.convert import to_tensor
+from relive.records.schema import INDEX_KEY, broadcast, split_records
+from relive.records.structure import Path, describe, leaves, nest, take_apart
+from relive.runtime.devices import CPU, Device, resolve
+from relive.runtime.numbers import whole_number
+
+
+def _resolve(device: Device | None) -> torch.device | None:
+    """None stands for "auto"."""
+    return None if device is None or device == "auto" else resolve(device)
+
+
+class TensorStorage(BuiltinStorage):
+    """Uses the given tensors as its memory, and starts full.
+
+    `storage` is a tensor, a TensorDict, or a dict or tuple of these, whose first `ndim`
+    dimensions count the records. They stay on their own device.
+
+    >>> data = torch.arange(4)
+    >>> storage = TensorStorage(data)
+    >>> storage.set(0, torch.tensor(9))
+    >>> data
+    tensor([9, 1, 2, 3])
+    """
+
+    _lists_records = False
+    _default_checkpointer = TensorStorageCheckpointer
+
+    def __init__(
+        self,
+        storage: Any,
+        max_size: int | None = None,
+        *,
+        device: Device = "cpu",
+        ndim: int = 1,
+        compilable: bool = False,
+    ) -> None:
+        if isinstance(storage, list):
+            raise TypeError("TensorStorage wraps tensors; write a list to a LazyTensorStorage")
+        tensors = {path: _wrapped(value, path) for path, value in leaves(take_apart(storage))}
+        records = split_records(storage, whole_number("ndim", ndim))
+        rows, *lane_shape = records.lead
+        if max_size not in (None, math.prod(records.lead)):
+            raise ValueError(f"max_size is {max_size}, but the data holds {records.lead} records")
+        columns = TensorColumns(_common_device(tensors, _resolve(device)))
+        self._start(math.prod(records.lead), ndim, columns)
+        store = self._engine
+        with store.change():
+            allocate_rows(store.arena, tuple(lane_shape), rows, grows=False)
+            columns.wrap(store.arena, records.schema, tensors)
+            store.ring.counters[HEAD] = store.ring.counters[TOUCHED] = rows
+            store.ring.counters[VIEWED] = 1
+
+    @property
+    def _columns(self) -> TensorColumns:
+        assert isinstance(self._engine.columns, TensorColumns)
+        return self._engine.columns
+
+    @property
+    def device(self) -> torch.device | str:
+        return self._columns.device or "auto"
+
+    @property
+    def initialized(self) -> bool:
+        """Whether the first write has fixed the fields."""
+        with self._engine.lock:
+            return self._columns.schema is not None
+
+    def _recipe(self) -> dict[str, Any]:
+        kind = LazyTensorStorage if type(self) is TensorStorage else type(self)
+        return recipe_of(
+            kind, {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}, None
+        )
+
+    def _all_slots(self) -> Any:
+        with self._engine.lock:
+            return live_view(self) if self.initialized else None
+
+    def _view(self, index: tuple[Any, ...], swap: int) -> Any:
+        return self._columns.view(index, swap) if self.initialized else None
+
+    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        stored = path in self._columns.tensors and path != (INDEX_KEY,)
+        if self._custom_get or swap >= self.ndim or not stored:
+            return None
+        return self._columns.view_of_key(path, swap)
+
+    def _unlocked_reader(
+        self, slots: Tensor, next_slots: Tensor | None
+    ) -> Callable[[], Any] | None:
+        if self._custom_get or self._columns.wraps:
+            return None
+        reader, stored, indexed = self._columns.reader, len(self), self._engine.indexed
+
+        def read() -> Any:
+            data = reader.read(slots, next_slots, stored)
+            return self._with_index(data, slots) if indexed else data
+
+        return read
+
+    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
+        patch: dict[Any, Any] = {}
+        for path, values in rows.items():
+            patch = with_entry(patch, path, values)
+        if patch:
+            self._columns.check(patch, 1, partial=True)
+        return patch
+
+    def _fitted(self, value: Any, lead: tuple[int, ...]) -> Any:
+        schema = self._columns.schema
+        return value if schema is None else broadcast(schema, value, lead)
+
+    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        self._patch(index, nest(path, value), swap)
+
+
+def _wrapped(value: Any, path: Path) -> Tensor:
+    tensor = to_tensor(value, path)
+    is_lazy = isinstance(value, Tensor) and (value.is_conj() or value.is_neg())
+    is_copy = isinstance(value, np.ndarray) and tensor.data_ptr() != value.ctypes.data
+    if (is_lazy or is_copy) and tensor.numel():
+        raise ValueError(f"torch cannot write to the memory of {describe(path)}; copy it")
+    return tensor
+
+
+def _common_device(tensors: dict[Path, Tensor], wanted: torch.device | None) -> torch.device:
+    device = next(iter(tensors.values())).device
+    if wanted is not None and wanted.type != "cpu":
+        device = wanted
+    for path, tensor in tensors.items():
+        if tensor.device != device:
+            raise ValueError(f"{describe(path)} is on {tensor.device}, not on {device}")
+        if any(
+            stride == 0 and size > 1
+            for stride, size in zip(tensor.stride(), tensor.shape, strict=True)
+        ):
+            raise ValueError(f"{describe(path)} is expanded, so its records overlap; clone it")
+    return device
+
+
+class LazyTensorStorage(TensorStorage):
+    """Allocates its tensors at the first write, which fixes their keys, dtypes and shapes.
+
+    With `ndim=2`, each step holds one record for each environment, and `max_size` is rounded up
+    to whole steps. `device="auto"` follows the first write. `shared_init` puts a storage on the CPU
+    in shared memory, so that the first write may come from another process.
+
+    >>> storage = LazyTensorStorage(100)
+    >>> storage.set(range(3), {"reward": torch.ones(3)})
+    >>> len(storage), storage.get(slice(2))
+    (3, {'reward': tensor([1., 1.])})
+    """
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        device: Device = "cpu",
+        ndim: int = 1,
+        compilable: bool = False,
+        consolidated: bool = False,
+        shared_init: bool = False,
+        cleanup_memmap: bool = True,
+    ) -> None:
+        self._start(max_size, ndim, TensorColumns(_resolve(device)))
+        if shared_init and self.device == CPU:
+            self._engine.share()
+
+    def _start_in(
+        self, folder: FilePath, existsok: bool, max_size: int, ndim: int, columns: TensorColumns
+    ) -> None:
+        """`_start`, in the named file of a `scratch_folder`."""
+        with creating(folder, replace=existsok) as memory:
+            self._start(max_size, ndim, columns, memory)
+
+
+class LazyMemmapStorage(LazyTensorStorage):
+    """A `LazyTensorStorage` in a memory-mapped file, for more data than fits in memory.
+
+    The file stays in `scratch_dir`. One that is already there is replaced only if `existsok`, and
+    the writes of those who still use it then raise. Without `scratch_dir`, or with
+    `auto_cleanup`, it vanishes with its last process.
+    """
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        scratch_dir: str | os.PathLike[str] | None = None,
+        device: Device = "cpu",
+        ndim: int = 1,
+        existsok: bool = False,
+        compilable: bool = False,
+        shared_init: bool = False,
+        auto_cleanup: bool | None = None,
+    ) -> None:
+        if device not in (None, "auto") and torch.device(device).type != "cpu":
+            raise ValueError(f"a memory-mapped file is on the CPU; got device={device!r}")
+        if scratch_dir is None and auto_cleanup is False:
+            raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
+        self._check_size(max_size, ndim)
+        self.scratch_dir = folder = scratch_folder(scratch_dir)
+        if folder is None or auto_cleanup:
+            self._start(max_size, ndim, TensorColumns(CPU), FileMemory.scratch(folder))
+        else:
+            self._start_in(folder, existsok, max_size, ndim, TensorColumns(CPU))
+
+    def cleanup(self) -> bool:
+        """Delete the file, and `scratch_dir` if that leaves it empty. Returns whether any went.
+
+        Writes then raise in every process that uses the file, and its room on the disk is freed
+        once they have all dropped the storage.
+        """
+        return remove_scratch(self._engine, self.scratch_dir)
+
+
+def remove_scratch(store: Store, folder: FilePath | None) -> bool:
+    if folder is None:
+        return False
+    with store.lock:
+        return remove(folder, store.arena)
+
+
+def scratch_folder(scratch_dir: str | os.PathLike[str] | None) -> FilePath | None:
+    if scratch_dir is None:
+        return None
+    folder = buffer_folder(scratch_dir)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder

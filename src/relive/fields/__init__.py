@@ -1,0 +1,1 @@
+"""How each key of a storage's records is kept."""

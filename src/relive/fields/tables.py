@@ -1,0 +1,97 @@
+"""Tensors that hold a schema's fields, and copying records in and out of them."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.ring import Ring
+from relive.fields.torch_table import TorchTable
+from relive.records.schema import INDEX_KEY, Field
+from relive.records.structure import MAPPING_KINDS, Branch, builder, known_class, leaves, map_tree
+from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
+
+# Fields up to this size share a row, so that a record costs few cache misses. Larger ones
+# keep an array each, so that their views are contiguous.
+PACKED_BYTES = 256
+
+
+def pack(fields: list[Field]) -> list[tuple[int, dict[int, int]]]:
+    """Group fields into blocks: each block's row length, and its fields' offsets by number."""
+    blocks = [(f.nbytes, {n: 0}) for n, f in enumerate(fields) if f.nbytes > PACKED_BYTES]
+    small = [n for n, field in enumerate(fields) if field.nbytes <= PACKED_BYTES]
+    small.sort(key=lambda n: -fields[n].dtype.itemsize)  # so that each one is aligned
+    if small:
+        ends = np.cumsum([0, *(fields[n].nbytes for n in small)]).tolist()
+        alignment = fields[small[0]].dtype.itemsize
+        row = -(-max(ends[-1], 1) // alignment) * alignment
+        blocks.append((row, dict(zip(small, ends, strict=False))))
+    return blocks
+
+
+def column_in(block: Any, offset: int, field: Field, ring: Ring) -> Tensor:
+    """A field's `[rows, *lanes, *shape]` tensor within a block of bytes."""
+    rows = torch.from_numpy(block).view(ring.capacity, -1)[:, offset : offset + field.nbytes]
+    return rows.view(field.dtype).view(ring.rows, *ring.lane_shape, *field.shape)
+
+
+def make_table(
+    schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, on_disk: bool, indexed: bool
+) -> Any:
+    """The native table if it can address the tensors, else the general one."""
+    if not all(_flattens(tensor, ring.ndim) for tensor in tensors):
+        return TorchTable(tensors, ring)
+    flat = [tensor.view(ring.capacity, *tensor.shape[ring.ndim :]) for tensor in tensors]
+    if not all(tensor.is_cpu and tensor[0].is_contiguous() for tensor in flat):
+        return TorchTable(tensors, ring)
+    numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
+    description = _describe(map_tree(schema, lambda path, _: numbers[path]))
+    if indexed:
+        description.setdefault(INDEX_KEY, -1)
+    if ring.ndim > 2:
+        description = {}  # matches nothing: the native walk knows only one lane dimension
+    pattern = _native.Pattern(description, DICT_HOLDER, ENTRIES_ATTRIBUTE)
+    optional = [field.optional for _, field in leaves(schema)]
+    lanes = ring.lanes if ring.ndim > 1 else 0
+    return _native.Table(flat, optional, lanes, movable, on_disk, pattern)
+
+
+def _flattens(tensor: Tensor, ndim: int) -> bool:
+    """Whether its first `ndim` dimensions can be viewed as one."""
+    lead = zip(tensor.shape[:ndim], tensor.stride()[:ndim], strict=True)
+    pairs = pairwise((size, stride) for size, stride in lead if size > 1)
+    return not tensor.numel() or all(outer == size * inner for (_, outer), (size, inner) in pairs)
+
+
+def _describe(tree: Any) -> Any:
+    if not isinstance(tree, Branch):
+        return tree
+    children = {key: _describe(child) for key, child in tree.children.items()}
+    if tree.kind in MAPPING_KINDS:
+        return children
+    named: Any = known_class(tree.class_name) if tree.class_name else None
+    fits = len(getattr(named, "_fields", ())) == len(children) > 0
+    return named._make(children.values()) if fits else tuple(children.values())
+
+
+class Reader:
+    """Builds batches from a table. It never changes, so it can be used without the lock."""
+
+    def __init__(self, table: Any, schema: Any, device: torch.device | None) -> None:
+        self.build = builder(schema, device)
+        self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
+        self._table = table
+        self._later = [number for path, number in self.numbers.items() if path[:1] == ("next",)]
+        self._others = [number for number in self.numbers.values() if number not in self._later]
+
+    def read(self, slots: Tensor, next_slots: Tensor | None, stored: int) -> Any:
+        if next_slots is None or not self._later:
+            return self.build(self._table.read(slots, stored), slots.shape)
+        values, at = self._table.read_some(slots, stored, self._others), self._later[0]
+        values[at:at] = self._table.read_some(next_slots, stored, self._later)
+        return self.build(values, slots.shape)

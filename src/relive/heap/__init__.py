@@ -1,0 +1,1 @@
+"""Internal: reference-counted bytes in the arena, and the codecs that fill them."""

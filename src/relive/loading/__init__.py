@@ -1,0 +1,1 @@
+"""Making a buffer again from what it stored."""

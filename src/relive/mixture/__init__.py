@@ -1,0 +1,1 @@
+"""Internal: several buffers used as one."""

@@ -1,0 +1,46 @@
+"""The last step of sampling: moving a batch to pinned memory or to another device."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive.records.structure import map_tensors
+from relive.runtime import devices
+from relive.runtime.devices import CPU
+
+
+@dataclass(frozen=True)
+class Delivery:
+    pins: bool = False
+    device: torch.device | None = None
+
+    def __call__(self, data: Any, *, ahead: bool = False) -> Any:
+        """A batch that is made `ahead` travels while the device works on earlier ones."""
+        if (device := self.device) is not None:
+            send = devices.send_aside if ahead else devices.send
+            data = map_tensors(data, lambda tensor: send(tensor, device), device=device)
+            if ahead:
+                devices.finish_aside(device)
+        return map_tensors(data, _pinned) if self.pins else data
+
+    def taken_back(self, data: Any) -> Any:
+        """A delivered batch as it is saved, so that it loads on a machine without that device."""
+        return data if self.device is None else map_tensors(data, Tensor.cpu, device=CPU)
+
+
+def delivery_for(pin_memory: bool, output_device: devices.Device | None) -> Delivery | None:
+    device = None if output_device is None else devices.resolve(output_device)
+    pins = bool(pin_memory) and device in (None, CPU)  # on the way to a device, all is pinned
+    if pins and not torch.accelerator.is_available():
+        warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
+        pins = False
+    return Delivery(pins, device) if pins or device is not None else None
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor

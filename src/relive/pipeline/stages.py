@@ -1,0 +1,80 @@
+"""The interfaces of a pipeline's stages, other than its selector.
+
+"Held" marks a method that needs the store's lock held. The others may be called either way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from torch import Tensor
+
+from relive.engine.columns import Keys, Sources
+from relive.engine.ring import Ring
+from relive.engine.store import NewPriorities, Store
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import Selection
+
+
+class Records(Protocol):
+    """A storage's records: its store's columns, or whatever a user's `get` and `set` reach."""
+
+    store: Store
+    lists_records: bool  # whether a list that `read` returns is one of records
+    is_direct: bool  # whether no method of a user's stands between these calls and the store
+
+    def ring(self) -> Ring:
+        """Held. The ring, which follows the length that a user's storage reports."""
+
+    def read(
+        self,
+        slots: Tensor,
+        sources: Sources | None = None,
+        keys: Keys | None = None,
+        with_index: bool = True,
+    ) -> Any:
+        """Held. As `Columns.read`; `with_index` adds "index" to the records of an indexed store."""
+
+    def unlocked_reader(
+        self, slots: Tensor, sources: Sources | None, keys: Keys | None
+    ) -> Callable[[], Any] | None:
+        """Held. If there is one, a `read` that can run without the lock, though it may tear."""
+
+    def append(
+        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+    ) -> tuple[int, int]:
+        """As `Store.append`."""
+
+    def replace(
+        self, slots: Tensor, data: Any, writes: int, priorities: NewPriorities | None = None
+    ) -> None:
+        """As `Store.replace`."""
+
+
+class Expander(Protocol):
+    """Turns the selected slots, the anchors, into those of the batch."""
+
+    records_per_anchor: int
+
+    def expand(self, selection: Selection, seeds: Seeds) -> Selection:
+        """Held. It may read rows, and may change `selection` and return it."""
+
+    def finish(self, data: Any, extra: Any) -> Any:
+        """Change the stacked batch, if `expand` left an `extra`. Runs without the lock."""
+
+
+class Placer(Protocol):
+    """Decides which slots new records take, and writes them there."""
+
+    keeps_order: bool  # whether consecutive records go to consecutive slots
+    counts_writes: bool
+
+    def place(self, data: Any, step_axis: int, priorities: Tensor | None = None) -> Any:
+        """Write a batch, or one record if `step_axis` is ONE_STEP, and return its index.
+
+        `priorities` has one for each record, and is committed with them.
+        """
+
+    def check(self, data: Any, priorities: Tensor | None = None) -> None:
+        """Held. Raise if `place` would refuse this batch."""

@@ -1,0 +1,1 @@
+"""Internal: nested data taken apart, checked against a schema, and put together."""

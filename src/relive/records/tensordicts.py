@@ -1,0 +1,124 @@
+"""The only use of tensordict's private parts, with public fallbacks should they change."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+
+from relive.runtime.compat import TENSORDICT_CACHES
+from relive.runtime.devices import CPU, send
+
+Entries = dict[Any, Any]
+ENTRIES_ATTRIBUTE = "_tensordict"
+
+
+def _new_checked(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
+    return TensorDict(entries, batch_size=batch_size, device=device)
+
+
+def _new_unchecked(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
+    made = object.__new__(TensorDict)
+    made._tensordict = entries
+    made._batch_size = batch_size
+    made._device = device
+    made._td_dim_names = None
+    return made
+
+
+def _private_parts_work() -> bool:
+    """Whether our constructor sets exactly what the public one does."""
+    arguments = {"a": torch.zeros((), device=CPU)}, torch.Size(), CPU
+    try:
+        ours, public = vars(_new_unchecked(*arguments)), vars(_new_checked(*arguments))
+    except AttributeError:  # one of them is gone, or cannot be set
+        return False
+    public = {name: value for name, value in public.items() if name not in TENSORDICT_CACHES}
+    return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
+
+
+_FAST = _private_parts_work()
+
+# Entries must already have the batch's leading shape and device.
+new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
+    _new_unchecked if _FAST else _new_checked
+)
+# The class whose instances hold a plain dict in ENTRIES_ATTRIBUTE, if any.
+DICT_HOLDER: Any = TensorDict if _FAST else None
+
+
+def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:
+    """`put_entry` for each key and value."""
+    if batch.__class__ is not DICT_HOLDER or batch._device is not CPU:
+        own = None
+    else:
+        size = batch._batch_size
+        own = batch._tensordict if len(size) == lead_dims else None
+    for key, value in entries.items():
+        if own is None:
+            put_entry(batch, key, value, lead_dims)
+        elif type(key) is str:
+            own[key] = value
+        elif (
+            len(key) == 2
+            and (inner := own.get(key[0])).__class__ is DICT_HOLDER
+            and inner._batch_size == size
+        ):
+            inner._tensordict[key[1]] = value
+        else:
+            batch.set(key, value)
+
+
+def put_entry(batch: Any, key: Any, value: Any, lead_dims: int) -> None:
+    """Add a value for each record to a batch of ours, repeated over its further dimensions."""
+    size = batch.batch_size
+    if (device := batch.device) not in (None, CPU):
+        is_tensor, change = isinstance(value, torch.Tensor), functools.partial(send, device=device)
+        value = change(value) if is_tensor else value.apply(change, device=device)
+    if -1 in size and batch.stack_dim < lead_dims:  # records of unlike batch sizes
+        for member, own in zip(batch.tensordicts, value.unbind(batch.stack_dim), strict=True):
+            put_entry(member, key, own, lead_dims - 1)
+        return
+    # Flags that were read from the records have those dimensions already.
+    if len(size) > lead_dims and not (
+        value.dtype is torch.bool and value.shape[: len(size)] == size
+    ):
+        lead, rest = value.shape[:lead_dims], value.shape[lead_dims:]
+        padded = value.reshape((*lead, *[1] * (len(size) - lead_dims), *rest))
+        value = padded.expand((*size, *rest)).contiguous()
+    batch.set(key, value)
+
+
+def entries_of_tensordict(batch: Any) -> Entries:
+    """The entries of an instance of DICT_HOLDER, which must not be changed."""
+    entries: Entries = batch._tensordict
+    return entries
+
+
+def names_of_tensordict(batch: Any) -> list[str | None] | None:
+    """The dimension names of an instance of DICT_HOLDER, if it has any."""
+    return None if batch._td_dim_names is None else list(batch._td_dim_names)
+
+
+def name_dims(batch: Any, names: list[str | None]) -> None:
+    """Give a new batch of ours valid names, which those nested in it have already."""
+    if not any(names):
+        return
+    if batch.__class__ is DICT_HOLDER:
+        batch._td_dim_names = names
+    else:
+        batch.names = names
+
+
+def replace_entry(batch: Any, path: tuple[Any, ...], value: torch.Tensor) -> None:
+    """Replace an entry of a batch of ours, of any kind, by one of the same shape and device."""
+    for key in path:
+        holder = batch._tensordict if batch.__class__ is DICT_HOLDER else batch
+        batch = holder.get(key)
+    if isinstance(holder, dict):
+        holder[key] = value
+    else:
+        holder.set(key, value)

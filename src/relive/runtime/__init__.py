@@ -1,0 +1,1 @@
+"""Internal: what every layer needs from Python and torch, and knows nothing of replay."""

@@ -1,0 +1,87 @@
+"""A limit on every wait inside one call, those for the lock included."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, Protocol, TypeVar
+
+from relive.runtime.interrupts import Expired
+
+T = TypeVar("T")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
+CHECK_SECONDS = 0.02  # an event of the user's cannot wake a sleeper, who looks this often
+
+
+class Event(Protocol):
+    def is_set(self) -> bool: ...
+
+
+class Cancelled(RuntimeError):
+    pass
+
+
+# Each is a deadline, the timeout that it came from, and what cancels the wait.
+_limits: ContextVar[tuple[tuple[float, float | None, Event | None], ...]] = ContextVar(
+    "limits", default=()
+)
+
+
+def deadline_after(timeout: float | None) -> float:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be zero or more seconds; got {timeout}")
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
+def within(
+    timeout: float | None, cancel_event: Event | None, call: Callable[..., T], *arguments: Any
+) -> T:
+    """`call`, whose waits raise after `timeout` seconds or once `cancel_event` is set."""
+    if timeout is None and cancel_event is None:
+        return call(*arguments)
+    context = copy_context()  # which leaves nothing to reset
+    context.run(_limits.set, (*_limits.get(), (deadline_after(timeout), timeout, cancel_event)))
+    return context.run(call, *arguments)
+
+
+def is_limited() -> bool:
+    return bool(_limits.get())
+
+
+def check_cancelled() -> None:
+    if any(event is not None and event.is_set() for _, _, event in _limits.get()):
+        raise Cancelled("the wait was cancelled")
+
+
+def patience(awaited: str) -> float:
+    """For how long a wait may sleep before it asks again. Raises once it has to end."""
+    check_cancelled()
+    seconds = math.inf
+    for deadline, timeout, event in _limits.get():
+        if (left := deadline - time.monotonic()) <= 0:
+            raise Expired(f"timed out after {timeout:g} s, waiting for {awaited}")
+        seconds = min(seconds, left, math.inf if event is None else CHECK_SECONDS)
+    return seconds
+
+
+def retried(attempt: Callable[[], T], timeout: float | None, cancel_event: Event | None) -> T:
+    """Repeat `attempt` while it raises `Expired`, where there is no one store to sleep on.
+
+    What it raises must end in ", waiting for" and what that is.
+    """
+    return within(timeout, cancel_event, lambda: _retry(attempt))
+
+
+def _retry(attempt: Callable[[], T]) -> T:
+    pause = _FIRST_PAUSE
+    while True:
+        check_cancelled()
+        try:
+            return attempt()
+        except Expired as error:
+            awaited = str(error).partition(", waiting for ")[2]
+        time.sleep(min(pause, patience(awaited)))
+        pause = min(2 * pause, _LONGEST_PAUSE)

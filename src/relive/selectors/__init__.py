@@ -1,0 +1,1 @@
+"""Internal: which slots make up a batch."""

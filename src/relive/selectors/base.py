@@ -1,0 +1,61 @@
+"""The interface of whatever chooses the slots of a batch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from relive.engine.columns import Sources
+from relive.engine.positions import Info
+from relive.runtime.seeds import Seeds
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a selector can do, and what it needs."""
+
+    has_epochs: bool = False  # a batch that is dropped is not served again
+    has_priorities: bool = False
+    consumes: bool = False  # sampling frees slots for new records
+    needs_order: bool = False  # it takes consecutive slots for consecutive steps
+    ignores_contents: bool = False  # its choice holds whichever records are in the slots
+    gives_slices: bool = False  # so its index is a tuple, even with one dimension
+    is_flat: bool = True
+    smallest_batch: int = 1
+    time_name: str | None = None  # of the batch's second dimension
+
+    @property
+    def has_state(self) -> bool:
+        """Whether a batch depends on those before it, or on more than the records."""
+        return self.has_epochs or self.has_priorities or self.consumes
+
+
+@dataclass(slots=True)
+class Selection:
+    """The slots of a batch, and facts about them. `info` lacks their index."""
+
+    slots: Tensor
+    info: Info
+    ran_out: bool = False  # whether it ends an epoch
+    sources: Sources | None = None  # entries that are read from other slots
+    extra: object = None  # for an expander
+
+
+class Selector(ABC):
+    """Chooses among one store's slots, from its indexes alone. Runs with the store's lock held."""
+
+    traits: Traits  # replaced by another object whenever a setting changes
+
+    @abstractmethod
+    def select(self, size: int, seeds: Seeds) -> Selection:
+        """A batch of `size`. Raises if `blocked_reason` names anything."""
+
+    @abstractmethod
+    def blocked_reason(self, size: int) -> str | None:
+        """What must come before there can be a batch, to follow "waiting for"."""
+
+    @abstractmethod
+    def available(self, size: int) -> int:
+        """Among how many records or slices a batch would be drawn."""
