@@ -12,7 +12,7 @@ namespace {
 
 const DLPackExchangeAPI* exchange;
 PyTypeObject *tensor_type, *ndarray_type, *numpy_scalar_type;
-PyObject *is_neg, *is_conj;
+PyObject *is_neg, *is_conj, *get_num_threads;
 
 bool answers_false(PyObject* method, PyObject* tensor) {
   PyObject* answer = PyObject_CallOneArg(method, tensor);
@@ -175,29 +175,24 @@ Output new_tensor(Type type, const Shape& shape) {
                     {data, {kDLCPU, 0}, shape.ndim, type, block->sizes, block->strides, 0}};
   void* tensor;
   if (exchange->managed_tensor_to_py_object_no_sync(&block->managed, &tensor) != 0) throw nb::python_error();
-  return {nb::steal(static_cast<PyObject*>(tensor)), data};
+  return {nb::steal(static_cast<PyObject*>(tensor)), data, bytes};
 }
 
-Slots::Slots(nb::handle array, int64_t limit, bool skipped) {
+Slots::Slots(nb::handle array) {
   View view = borrow_dense(array, kInt64);
   shape = view.shape;
-  const int64_t* first = view.as<int64_t>();
-  values.assign(first, first + shape.count());
-  int64_t signs = 0;  // a pass without branches, which the compiler vectorises
-  for (int64_t slot : values) signs |= (skipped ? 0 : slot) | (~slot & static_cast<int64_t>(uint64_t(limit) - 1 - slot));
-  if (signs >= 0) return;
-  for (int64_t slot : values)
-    if (slot >= limit || (slot < 0 && !skipped))
-      throw std::out_of_range("index " + std::to_string(slot) + " is outside the " +
-                              std::to_string(limit) + " stored records");
+  values.assign(view.as<int64_t>(), view.as<int64_t>() + shape.count());
 }
 
+int64_t torch_threads() { return nb::cast<int64_t>(nb::handle(get_num_threads)()); }
+
 void find_array_types() {
-  nb::object tensor = nb::module_::import_("torch").attr("Tensor");
+  nb::object torch = nb::module_::import_("torch"), tensor = torch.attr("Tensor");
   nb::object numpy = nb::module_::import_("numpy");
   exchange = find_exchange();
   is_neg = keep(tensor.attr("is_neg"));
   is_conj = keep(tensor.attr("is_conj"));
+  get_num_threads = keep(torch.attr("get_num_threads"));
   tensor_type = reinterpret_cast<PyTypeObject*>(keep(tensor));
   ndarray_type = reinterpret_cast<PyTypeObject*>(keep(numpy.attr("ndarray")));
   numpy_scalar_type = reinterpret_cast<PyTypeObject*>(keep(numpy.attr("generic")));

@@ -6,9 +6,12 @@
 #include <nanobind/ndarray.h>
 #include <unistd.h>
 
+#include <exception>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include "kernels/span.hpp"
 
 namespace relive {
 
@@ -27,6 +30,14 @@ constexpr Type kFloat32{kDLFloat, 32, 1}, kFloat64{kDLFloat, 64, 1};
 // A flat arena array. Slow to convert, so objects bind these once and keep them.
 template <class T>
 using Array = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+// The memory of such an array, which the binding must keep alive.
+template <class T>
+Span<T> span_of(nb::handle object) {
+  Array<T> array;
+  if (!nb::try_cast(object, array, /*convert=*/false)) throw nb::type_error("expected a flat array of another dtype");
+  return {array.data(), static_cast<int64_t>(array.size())};
+}
 
 struct Shape {
   int ndim = 0;
@@ -54,6 +65,8 @@ struct View {
   bool is_dense_from(int first_dim) const;
   template <class T>
   T* as() const { return reinterpret_cast<T*>(data); }
+  template <class T>
+  Span<T> span() const { return {as<T>(), shape.count()}; }
 };
 
 // False unless `object` is a plain CPU tensor or NumPy array whose bytes are its values.
@@ -65,9 +78,12 @@ View borrow_dense(nb::handle object, Type type);
 struct Output {
   nb::object tensor;
   char* data;
+  int64_t bytes;
 
   template <class T>
   T* as() const { return reinterpret_cast<T*>(data); }
+  template <class T>
+  Span<T> span() const { return {as<T>(), bytes / static_cast<int64_t>(sizeof(T))}; }
 };
 
 Output new_tensor(Type type, const Shape& shape);
@@ -77,22 +93,29 @@ struct Slots {
   Shape shape;
   std::vector<int64_t> values;
 
-  // Raises IndexError for a slot at or past `limit`, or a negative one unless those are `skipped`.
-  Slots(nb::handle array, int64_t limit, bool skipped = false);
+  explicit Slots(nb::handle array);
+  Slots(nb::handle array, int64_t limit, bool skipped = false) : Slots(array) { check_slots(values, limit, skipped); }
+  operator SlotSpan() const { return values; }
   int64_t size() const { return static_cast<int64_t>(values.size()); }
 };
 
-// Runs `work`, which must not throw, without the GIL.
+// Runs `work` without the GIL.
 template <class Work>
 void without_gil(Work&& work) {
+  std::exception_ptr failure;
   PyThreadState* thread = PyEval_SaveThread();
-  work();
+  try {
+    work();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
   try {
     PyEval_RestoreThread(thread);
   } catch (...) {
     // Python is exiting and unwinds its daemon threads, which would abort in C++ frames.
     for (;;) pause();
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 // Giving up the GIL can cost a whole switch interval, so only long copies do.
@@ -101,6 +124,8 @@ void copying(int64_t bytes, Work&& work) {
   if (bytes < (1 << 18)) return work();
   without_gil(work);
 }
+
+int64_t torch_threads();
 
 void find_array_types();
 

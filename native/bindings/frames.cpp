@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "kernels/codec.hpp"
-#include "kernels/cold_copy.hpp"
+#include "kernels/copy.hpp"
 #include "bindings/heap.hpp"
 #include "bindings/paging.hpp"
 #include "bindings/rows.hpp"

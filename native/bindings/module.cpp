@@ -17,6 +17,7 @@ void bind_windows(nb::module_&);
 NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // buffers held by daemon threads outlive the module
   relive::find_array_types();
+  relive::bind_table(module);  // first, since others derive from its classes
   relive::bind_episodes(module);
   relive::bind_fragments(module);
   relive::bind_frames(module);
@@ -24,7 +25,6 @@ NB_MODULE(_native, module) {
   relive::bind_lock(module);
   relive::bind_memory(module);
   relive::bind_slots(module);
-  relive::bind_table(module);
   relive::bind_trees(module);
   relive::bind_windows(module);
 }

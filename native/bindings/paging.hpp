@@ -1,34 +1,10 @@
-// Reading scattered bytes of a mapped file that is not all in the page cache.
+// When a read of a mapped file asks for its pages first, and gives up the GIL.
 #pragma once
 
 #include "bindings/array.hpp"
-#include "kernels/os.hpp"
+#include "kernels/paging.hpp"
 
 namespace relive {
-
-// Asks for ranges of pages without waiting for them. Neighbours make one request.
-class PageRequests {
- public:
-  ~PageRequests() { send(); }
-
-  void add(const char* start, int64_t bytes) {
-    uintptr_t first = reinterpret_cast<uintptr_t>(start), begin = first - first % page_;
-    if (begin < begin_ || begin > end_ + page_ - 1 || end_ - begin_ >= kLongest) {
-      send();
-      begin_ = end_ = begin;
-    }
-    end_ = std::max<uintptr_t>(end_, first + bytes);
-  }
-
- private:
-  static constexpr uintptr_t kLongest = 64 << 10;  // Linux cuts a request at the disk's read-ahead
-
-  void send() const {
-    if (end_ > begin_) posix_madvise(reinterpret_cast<void*>(begin_), end_ - begin_, POSIX_MADV_WILLNEED);
-  }
-
-  uintptr_t page_ = os::page_size(), begin_ = 0, end_ = 0;
-};
 
 // Page faults wait for the disk one at a time, and each reads far more than its record. Asking for
 // cached pages is a waste too, so a batch asks for its pages only if the last one went to the disk.
@@ -36,7 +12,7 @@ class Pager {
  public:
   explicit Pager(bool on_disk) : on_disk_(on_disk) {}
 
-  // `copying`, where `request(pages)` names the bytes that `work` reads. Neither may throw.
+  // `copying`, where `request(pages)` names the bytes that `work` reads.
   template <class Request, class Work>
   void reading(int64_t bytes, Request&& request, Work&& work) {
     if (!on_disk_) return copying(bytes, work);

@@ -1,6 +1,7 @@
 #include "bindings/pattern.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 namespace relive {
@@ -30,14 +31,14 @@ bool match_number(PyObject* value, Type type, Source& source) {
 
 }  // namespace
 
-bool match_leaf(nb::handle value, const Column& column, Axes axes, Rows& rows, Source& source) {
+bool match_leaf(nb::handle value, const Field& field, Axes axes, MatchedRows& rows, Source& source) {
   View view;
   int lead = axes.count();
   if (!borrow(value, view))
-    return lead == 0 && column.shape.ndim == 0 && match_number(value.ptr(), column.type, source);
-  if (view.type != column.type || view.shape.ndim != lead + column.shape.ndim) return false;
-  for (int d = 0; d < column.shape.ndim; ++d)
-    if (view.shape.sizes[lead + d] != column.shape.sizes[d]) return false;
+    return lead == 0 && field.shape.ndim == 0 && match_number(value.ptr(), field.type, source);
+  if (view.type != field.type || view.shape.ndim != lead + field.shape.ndim) return false;
+  for (int d = 0; d < field.shape.ndim; ++d)
+    if (view.shape.sizes[lead + d] != field.shape.sizes[d]) return false;
   if (!view.is_dense_from(lead)) return false;
   if (axes.step >= 0) {
     if (rows.steps < 0) rows.steps = view.shape.sizes[axes.step];
@@ -48,7 +49,7 @@ bool match_leaf(nb::handle value, const Column& column, Axes axes, Rows& rows, S
     if (rows.lanes != view.shape.sizes[axes.lane]) return false;
     source.lane_stride = view.strides[axes.lane];
   }
-  source.owner = nb::borrow(value);
+  rows.owners.push_back(nb::borrow(value));
   source.data = view.data;
   source.mode = Source::kCopy;
   return true;
@@ -72,16 +73,16 @@ Pattern::Pattern(nb::handle description, nb::object dict_holder, nb::object dict
   }
 }
 
-bool Pattern::match(nb::handle value, const std::vector<Column>& columns, Axes axes, Rows& rows) const {
+bool Pattern::match(nb::handle value, const std::vector<Field>& fields, Axes axes, MatchedRows& rows) const {
   if (kind_ == kLeaf)
-    return column_ < 0 || match_leaf(value, columns.at(column_), axes, rows, rows.sources.at(column_));
+    return column_ < 0 || match_leaf(value, fields.at(column_), axes, rows, rows.sources.at(column_));
 
   if (kind_ == kSequence) {
     if (!PyTuple_Check(value.ptr()) || nb::len(value) != children_.size()) return false;
     // Another namedtuple may have the same fields in another order.
     if (tuple_class_.is_valid() && !PyTuple_CheckExact(value.ptr()) && !value.type().is(tuple_class_)) return false;
     for (size_t i = 0; i < children_.size(); ++i)
-      if (!children_[i].match(PyTuple_GET_ITEM(value.ptr(), i), columns, axes, rows)) return false;
+      if (!children_[i].match(PyTuple_GET_ITEM(value.ptr(), i), fields, axes, rows)) return false;
     return true;
   }
 
@@ -91,7 +92,7 @@ bool Pattern::match(nb::handle value, const std::vector<Column>& columns, Axes a
   for (size_t i = 0; i < children_.size(); ++i) {
     nb::object child = nb::borrow(PyDict_GetItem(entries.ptr(), keys_[i].ptr()));
     if (!child.is_valid()) continue;  // the table decides whether it may be absent
-    if (!children_[i].match(child, columns, axes, rows)) return false;
+    if (!children_[i].match(child, fields, axes, rows)) return false;
     ++known;
   }
   return known == PyDict_GET_SIZE(entries.ptr());

@@ -12,8 +12,8 @@ struct Axes {
   int count() const { return (step >= 0) + (lane >= 0); }
 };
 
-// False unless `value` fits `column` as it is. The first array met fixes `rows.steps`.
-bool match_leaf(nb::handle value, const Column& column, Axes axes, Rows& rows, Source& source);
+// False unless `value` fits `field` as it is. The first array met fixes `rows.steps`.
+bool match_leaf(nb::handle value, const Field& field, Axes axes, MatchedRows& rows, Source& source);
 
 class Pattern {
  public:
@@ -21,7 +21,7 @@ class Pattern {
   // Instances of `dict_holder` count as the dict in their attribute `dict_attribute`.
   Pattern(nb::handle description, nb::object dict_holder, nb::object dict_attribute);
 
-  bool match(nb::handle value, const std::vector<Column>& columns, Axes axes, Rows& rows) const;
+  bool match(nb::handle value, const std::vector<Field>& fields, Axes axes, MatchedRows& rows) const;
 
  private:
   enum Kind { kLeaf, kMapping, kSequence } kind_;

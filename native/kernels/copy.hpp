@@ -1,5 +1,4 @@
-// Copying large records that are in no cache. One core's rate is set by how many misses it has
-// under way, and each loop here is the fastest that was measured on its kind of processor.
+// Copying records, small and large.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +9,27 @@ namespace relive {
 
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kColdCopyBytes = 4096;
+
+// Calls `loop` with a function that copies `bytes` bytes. Small records dominate, and two
+// overlapping moves of a fixed width beat a call to memcpy several times over.
+template <int64_t kBytes = 1, class Loop>
+void with_copier(int64_t bytes, Loop&& loop) {
+  if constexpr (kBytes > 128) {
+    loop([bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
+  } else if (constexpr int64_t kTail = std::min<int64_t>(kBytes, 16); bytes >= kBytes + kTail) {
+    with_copier<kBytes + kTail>(bytes, loop);
+  } else if (bytes == kBytes) {
+    loop([](char* to, const char* from) { std::memcpy(to, from, kBytes); });
+  } else if (bytes > 0) {
+    loop([tail = bytes - kTail](char* to, const char* from) {
+      std::memcpy(to, from, kBytes);
+      std::memcpy(to + tail, from + tail, kTail);
+    });
+  }
+}
+
+// For a large record that is in no cache, one core's rate is set by how many misses it has under
+// way. Each loop below is the fastest that was measured on its kind of processor.
 
 // For Intel's. On AMD's it has half of memcpy's rate.
 inline void copy_in_four_streams(char* to, const char* from, int64_t bytes) {
