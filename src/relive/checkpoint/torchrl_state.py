@@ -12,7 +12,7 @@ from torch import Tensor
 from relive.checkpoint.folder import MANIFEST, PathLike, full_path
 from relive.checkpoint.torchrl_files import ArrayFile, Folder, StoredRows
 from relive.engine.ring import period_of
-from relive.records.schema import INDEX_KEY, Field, to_json
+from relive.records.schema import INDEX_KEY, Leaf, to_json
 from relive.records.structure import Branch, describe, leaves, map_tree
 from relive.runtime.devices import CPU
 
@@ -91,7 +91,7 @@ class TorchRLCheckpoint:
             kept = {key: child for key, child in tree.children.items() if key != INDEX_KEY}
             tree = replace(tree, children=kept)
         schema = map_tree(
-            tree, lambda _, file: Field(file.dtype, file.shape[ndim:]), lambda batch: batch[ndim:]
+            tree, lambda _, file: Leaf(file.dtype, file.shape[ndim:]), lambda batch: batch[ndim:]
         )
         return {
             "max_size": max_size,

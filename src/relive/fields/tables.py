@@ -12,7 +12,7 @@ from torch import Tensor
 from relive import _native
 from relive.engine.ring import Ring
 from relive.fields.torch_table import TorchTable
-from relive.records.schema import INDEX_KEY, Field
+from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.structure import MAPPING_KINDS, Branch, builder, known_class, leaves, map_tree
 from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 
@@ -21,7 +21,7 @@ from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 PACKED_BYTES = 256
 
 
-def pack(fields: list[Field]) -> list[tuple[int, dict[int, int]]]:
+def pack(fields: list[Leaf]) -> list[tuple[int, dict[int, int]]]:
     """Group fields into blocks: each block's row length, and its fields' offsets by number."""
     blocks = [(f.nbytes, {n: 0}) for n, f in enumerate(fields) if f.nbytes > PACKED_BYTES]
     small = [n for n, field in enumerate(fields) if field.nbytes <= PACKED_BYTES]
@@ -34,7 +34,7 @@ def pack(fields: list[Field]) -> list[tuple[int, dict[int, int]]]:
     return blocks
 
 
-def column_in(block: Any, offset: int, field: Field, ring: Ring) -> Tensor:
+def column_in(block: Any, offset: int, field: Leaf, ring: Ring) -> Tensor:
     """A field's `[rows, *lanes, *shape]` tensor within a block of bytes."""
     rows = torch.from_numpy(block).view(ring.capacity, -1)[:, offset : offset + field.nbytes]
     return rows.view(field.dtype).view(ring.rows, *ring.lane_shape, *field.shape)

@@ -20,7 +20,7 @@ from relive.fields.torch_table import TorchTable
 from relive.fields.views import Views
 from relive.records.schema import (
     INDEX_KEY,
-    Field,
+    Leaf,
     buildable,
     conform,
     from_json,
@@ -277,7 +277,7 @@ class TensorColumns(Columns):
     def _buildable(self, schema: Any) -> Any:
         if self._indexed and getattr(schema, "kind", None) not in MAPPING_KINDS:
             raise ValueError("this buffer holds TensorDicts; got a tensor or a tuple")
-        if self._indexed and isinstance(stored_index := schema.children.get(INDEX_KEY), Field):
+        if self._indexed and isinstance(stored_index := schema.children.get(INDEX_KEY), Leaf):
             optional = {INDEX_KEY: replace(stored_index, optional=True)}  # reads override it anyway
             schema = replace(schema, children=schema.children | optional)
         return buildable(schema, () if self._indexed else None)
@@ -312,5 +312,5 @@ class TensorColumns(Columns):
         }
 
 
-def _summary(field: Field | None) -> str:
+def _summary(field: Leaf | None) -> str:
     return "absent" if field is None else f"{field.dtype} {list(field.shape)}"

@@ -13,7 +13,7 @@ from torch import Tensor
 from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.columns import copy_fields
-from relive.records.schema import Field
+from relive.records.schema import Leaf
 
 MAX_FRAME_BYTES = (1 << 24) - 1
 PREFIX = "frames/"
@@ -28,7 +28,7 @@ _SMALLEST_CHUNK, _GROWTH = 1 << 20, 4  # a new chunk adds a quarter
 class Stacks:
     """How a field is cut into frames. Its shape is `batch`, and then one observation's."""
 
-    field: Field
+    field: Leaf
     batch: tuple[int, ...]
     dim: int | None  # of the observation, along which its frames are stacked
 
@@ -50,9 +50,9 @@ class Stacks:
         return math.prod(self.frame_shape) * self.field.dtype.itemsize if self.depth else 0
 
     @property
-    def references(self) -> Field:
+    def references(self) -> Leaf:
         """What a record holds in the field's place."""
-        return Field(torch.int64, (*self.batch, self.depth), self.field.optional)
+        return Leaf(torch.int64, (*self.batch, self.depth), self.field.optional)
 
 
 class FramePool:

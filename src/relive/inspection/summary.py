@@ -23,7 +23,7 @@ from relive.inspection.saved import member_names, saved_sources
 from relive.inspection.source import Source
 from relive.inspection.spreads import Values, spread_of
 from relive.records.convert import dtype_name
-from relive.records.schema import Field
+from relive.records.schema import Leaf
 from relive.records.structure import Path, leaves
 from relive.runtime.refusals import is_refusal
 
@@ -59,7 +59,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
     }
     if source.schema is None:
         return report | {"bytes": None, "bytes_plain": None, "fields": [], "episodes": None}
-    fields: dict[Path, Field] = dict(leaves(source.schema))
+    fields: dict[Path, Leaf] = dict(leaves(source.schema))
     seen = {path: Values(records * math.prod(field.shape)) for path, field in fields.items()}
     pictures: dict[Path, list[Any]] = {path: [] for path in fields}
     episodes = Episodes(lanes, wrapped=source.ring["head"] > source.period)

@@ -46,7 +46,7 @@ INDEX_KEY = "index"
 
 
 @dataclass(frozen=True)
-class Field:
+class Leaf:
     """A leaf of a schema. One that the first write lacked is optional, and zero where absent."""
 
     dtype: torch.dtype
@@ -81,7 +81,7 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
     values: dict[Path, Tensor] = {}
     leads: dict[tuple[int, ...], Path] = {}
 
-    def to_field(path: Path, value: Any) -> Field:
+    def to_field(path: Path, value: Any) -> Leaf:
         tensor = to_tensor(value, path)
         if not needed <= tensor.ndim <= lead_dims + MAX_FIELD_DIMS:
             raise BadShape(
@@ -94,7 +94,7 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
         lead, shape = tuple(moved.shape[:lead_dims]), tuple(moved.shape[lead_dims:])
         leads.setdefault(lead, path)
         values[path] = moved if lead_dims == 1 else moved.reshape(math.prod(lead), *shape)
-        return Field(natural_dtype(value, tensor), shape)
+        return Leaf(natural_dtype(value, tensor), shape)
 
     def swapped(dims: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(dims) > swap > 0:
@@ -183,7 +183,7 @@ def _check_field_order(known: Branch, given: Branch, path: Path) -> None:
 
 def merge(known: Any, given: Any, path: Path = ()) -> Any:
     """`known` with the keys that only `given` has, as optional fields. Conflicts raise."""
-    if isinstance(known, Field) and isinstance(given, Field):
+    if isinstance(known, Leaf) and isinstance(given, Leaf):
         if known.shape != given.shape and {known.shape, given.shape} != {(), (1,)}:
             raise BadShape(
                 f"{describe(path)} has shape {list(known.shape)} in each record; "
@@ -206,7 +206,7 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
 
 
 def _outline(tree: Any) -> str:
-    if isinstance(tree, Field):
+    if isinstance(tree, Leaf):
         return "a tensor"
     if tree.kind == NONE_KIND:
         return "None"
@@ -215,7 +215,7 @@ def _outline(tree: Any) -> str:
 
 def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any:
     """Check that `tree` can be built `within` a TensorDict of that batch size, or in none."""
-    if isinstance(tree, Field):
+    if isinstance(tree, Leaf):
         if within is not None and (not path or tree.shape[: len(within)] != within):
             raise ValueError(f"{describe(path)} does not fit in a TensorDict of these records")
         return tree
@@ -270,7 +270,7 @@ def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) ->
 
     That is a number, or a value with the shape of one record's. A number fills every field.
     """
-    if isinstance(schema, Field):
+    if isinstance(schema, Leaf):
         if not isinstance(data, Tensor | np.ndarray | np.generic | Number):
             return data
         shape = getattr(data, "shape", ())
@@ -299,7 +299,7 @@ def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) ->
 
 
 def to_json(tree: Any) -> dict[str, Any]:
-    if isinstance(tree, Field):
+    if isinstance(tree, Leaf):
         return {"dtype": dtype_name(tree.dtype), "shape": [*tree.shape], "optional": tree.optional}
     children = [[key, to_json(child)] for key, child in tree.children.items()]
     names = {"names": tree.names, "lead_names": tree.lead_names}
@@ -314,7 +314,7 @@ def to_json(tree: Any) -> dict[str, Any]:
 def from_json(description: dict[str, Any]) -> Any:
     if "dtype" in description:
         dtype = dtype_named(description["dtype"])
-        return Field(dtype, tuple(description["shape"]), bool(description["optional"]))
+        return Leaf(dtype, tuple(description["shape"]), bool(description["optional"]))
     kind = description["kind"]
     if kind not in (*MAPPING_KINDS, *SEQUENCE_KINDS, NONE_KIND):
         raise ValueError(f"unknown kind of container {kind!r}")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from relive.records.convert import cast, to_tensor
-from relive.records.schema import INDEX_KEY, Field
+from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.structure import (
     MAPPING_KINDS,
     Key,
@@ -58,7 +58,7 @@ def live_view(storage: TensorStorage, path: Path = ()) -> Any:
     for key in path:
         tree = tree.children[key]
     shape = torch.Size([ring.rows, *ring.lane_shape])
-    if isinstance(tree, Field):
+    if isinstance(tree, Leaf):
         return columns.view_of_capacity(path)
     if tree.kind not in MAPPING_KINDS:
         views = [columns.view_of_capacity((*path, *rest)) for rest, _ in leaves(tree)]
