@@ -90,8 +90,14 @@ class Columns(ABC):
         """Let go of what the records held."""
 
     @abstractmethod
-    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
-        """The records in `slots`, with the entries under "next" of those in `next_slots`."""
+    def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
+        """The records in `slots`. A key that they lack raises KeyError, but a "next" source."""
+
+    def unlocked_reader(
+        self, slots: Tensor, sources: Sources | None, keys: Keys | None
+    ) -> Callable[[], Any] | None:
+        """If there is one, a `read` that can run without the lock, though it may tear."""
+        return None
 
     @abstractmethod
     def read_key(self, path: Path, slots: Tensor) -> Tensor | list[Any] | None:

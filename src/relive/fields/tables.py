@@ -13,7 +13,7 @@ from relive import _native
 from relive.engine.ring import Ring
 from relive.fields.torch_table import TorchTable
 from relive.records.schema import INDEX_KEY, Leaf
-from relive.records.structure import MAPPING_KINDS, Branch, builder, known_class, leaves, map_tree
+from relive.records.structure import MAPPING_KINDS, Branch, known_class, leaves, map_tree
 from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 
 # Fields up to this size share a row, so that a record costs few cache misses. Larger ones
@@ -77,21 +77,3 @@ def _describe(tree: Any) -> Any:
     named: Any = known_class(tree.class_name) if tree.class_name else None
     fits = len(getattr(named, "_fields", ())) == len(children) > 0
     return named._make(children.values()) if fits else tuple(children.values())
-
-
-class Reader:
-    """Builds batches from a table. It never changes, so it can be used without the lock."""
-
-    def __init__(self, table: Any, schema: Any, device: torch.device | None) -> None:
-        self.build = builder(schema, device)
-        self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
-        self._table = table
-        self._later = [number for path, number in self.numbers.items() if path[:1] == ("next",)]
-        self._others = [number for number in self.numbers.values() if number not in self._later]
-
-    def read(self, slots: Tensor, next_slots: Tensor | None, stored: int) -> Any:
-        if next_slots is None or not self._later:
-            return self.build(self._table.read(slots, stored), slots.shape)
-        values, at = self._table.read_some(slots, stored, self._others), self._later[0]
-        values[at:at] = self._table.read_some(next_slots, stored, self._later)
-        return self.build(values, slots.shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence, Sized
@@ -13,9 +14,18 @@ import torch
 from torch import Tensor
 
 from relive.engine.arena import Arena
-from relive.engine.columns import Change, Checked, Columns, copy_fields, match_nothing
+from relive.engine.columns import (
+    Change,
+    Checked,
+    Columns,
+    Keys,
+    Sources,
+    copy_fields,
+    match_nothing,
+)
 from relive.engine.ring import VIEWED, Ring, period_of
-from relive.fields.tables import Reader, column_in, make_table, pack
+from relive.fields.reader import Reader
+from relive.fields.tables import column_in, make_table, pack
 from relive.fields.torch_table import TorchTable
 from relive.fields.views import Views
 from relive.records.schema import (
@@ -74,7 +84,7 @@ class TensorColumns(Columns):
         self.table = self._make_table(ring)
         self.match = self.table.match
         self.write = self.table.write  # type: ignore[method-assign]
-        self.reader = Reader(self.table, self.schema, self.device)
+        self.reader = Reader(self.table.read_some, self.schema, self.device)
 
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         drop_index = self._indexed and (INDEX_KEY,) not in self.tensors
@@ -118,10 +128,19 @@ class TensorColumns(Columns):
     def write_at(self, rows: Any, slots: Tensor) -> None:
         self.table.write_at(rows, slots)
 
-    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
+    def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
         if self.table is None:
             raise NotStored("nothing has been written to the storage yet")
-        return self.reader.read(slots, next_slots, self.ring.stored())
+        if isinstance(sources, Tensor):  # from callers that still pass `next_slots`
+            sources = {("next",): sources}
+        return self.reader.read(slots, sources, keys, self.ring.stored())
+
+    def unlocked_reader(
+        self, slots: Tensor, sources: Sources | None, keys: Keys | None
+    ) -> Callable[[], Any] | None:
+        if self.wraps or self.table is None:
+            return None
+        return functools.partial(self.reader.read, slots, sources, keys, self.ring.stored())
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
         if path not in self.tensors:

@@ -117,7 +117,9 @@ class TensorStorage(BuiltinStorage):
         reader, stored, indexed = self._columns.reader, len(self), self._engine.indexed
 
         def read() -> Any:
-            data = reader.read(slots, next_slots, stored)
+            data = reader.read(
+                slots, None if next_slots is None else {("next",): next_slots}, None, stored
+            )
             return self._with_index(data, slots) if indexed else data
 
         return read

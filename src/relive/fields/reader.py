@@ -1,0 +1,96 @@
+"""Builds batches from a table: all of a record or some keys, each from its own slots."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from relive.engine.columns import Keys, Sources
+from relive.records.structure import Branch, Builder, Path, builder, describe, leaves
+
+Gather = Callable[[Tensor, int, list[int]], list[Tensor]]  # slots, stored records, leaf numbers
+_Extra = Mapping[Path, tuple[int, ...]]  # the dimensions that each source adds
+_CACHED_PLANS = 64
+
+
+class _Plan(NamedTuple):
+    groups: list[tuple[Path | None, list[int]]]  # a source, or None, and the leaves read from it
+    order: list[int]  # for each leaf of the batch, its place among those of all groups
+    build: Builder
+
+
+class Reader:
+    """It belongs to one layout of the columns, so it can be used without the lock."""
+
+    def __init__(self, gather: Gather, schema: Any, device: torch.device | None) -> None:
+        self.build = builder(schema, device)
+        self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
+        self._gather, self._schema, self._device = gather, schema, device
+        self._every_leaf = [*self.numbers.values()]
+        self._plans: dict[object, _Plan] = {}
+
+    def read(self, slots: Tensor, sources: Sources | None, keys: Keys | None, stored: int) -> Any:
+        """As `Columns.read`, of `stored` records."""
+        shape = slots.shape
+        if not sources and keys is None:
+            return self.build(self._gather(slots, stored, self._every_leaf), shape)
+        sources = sources or {}
+        extra = tuple([(path, source.shape[len(shape) :]) for path, source in sources.items()])
+        groups, order, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
+        values: list[Tensor] = []
+        for source, numbers in groups:
+            values += self._gather(slots if source is None else sources[source], stored, numbers)
+        return build([values[place] for place in order], shape)
+
+    def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
+        added = {path: tuple(dims) for path, dims in extra}
+        for path in (*added.keys() - {("next",)}, *(keys or ())):
+            _require(self._schema, path)
+        tree = self._schema if keys is None else _pruned(self._schema, keys)
+        paths = [path for path, _ in leaves(tree)]
+        groups: dict[Path | None, list[int]] = {}
+        for path in paths:
+            groups.setdefault(_source_of(path, added), []).append(self.numbers[path])
+        gathered = [number for numbers in groups.values() for number in numbers]
+        order = [gathered.index(self.numbers[path]) for path in paths]
+        plan = _Plan([*groups.items()], order, builder(_resized(tree, added), self._device))
+        if len(self._plans) >= _CACHED_PLANS:
+            self._plans.clear()
+        self._plans[extra, keys] = plan
+        return plan
+
+
+def _require(tree: Any, path: Path) -> None:
+    for key in path:
+        if not isinstance(tree, Branch) or key not in tree.children:
+            raise KeyError(f"the records have no {describe(path)}")
+        tree = tree.children[key]
+
+
+def _pruned(tree: Any, keys: Keys) -> Any:
+    if () in keys or not isinstance(tree, Branch):
+        return tree
+    under = {key: tuple(path[1:] for path in keys if path[0] == key) for key in tree.children}
+    children = {key: _pruned(tree.children[key], rest) for key, rest in under.items() if rest}
+    return replace(tree, children=children)
+
+
+def _source_of(path: Path, added: _Extra) -> Path | None:
+    return max((key for key in added if path[: len(key)] == key), key=len, default=None)
+
+
+def _resized(tree: Any, added: _Extra, path: Path = ()) -> Any:
+    """A branch gets its source's dimensions, or keeps only the batch's if its entries disagree."""
+    if not isinstance(tree, Branch):
+        return tree
+    source = _source_of(path, added)
+    own = () if source is None else added[source]
+    children = {key: _resized(child, added, (*path, key)) for key, child in tree.children.items()}
+    if any(dims != own for key, dims in added.items() if key[: len(path)] == path):
+        return replace(tree, children=children, batch=(), names=())
+    names = tree.names and (None,) * len(own) + tree.names
+    return replace(tree, children=children, batch=own + tree.batch, names=names)
