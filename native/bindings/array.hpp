@@ -27,6 +27,13 @@ constexpr int kMaxDims = 24;
 constexpr Type kInt64{kDLInt, 64, 1}, kBool{kDLBool, 8, 1};
 constexpr Type kFloat32{kDLFloat, 32, 1}, kFloat64{kDLFloat, 64, 1};
 
+// Calls `work` with a zero of `type`, which is float32 or float64.
+template <class Work>
+void with_real(Type type, Work&& work) {
+  if (type == kFloat32) work(0.0f);
+  else work(0.0);
+}
+
 // A flat arena array. Slow to convert, so objects bind these once and keep them.
 template <class T>
 using Array = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;

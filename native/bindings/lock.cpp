@@ -1,44 +1,15 @@
-// The arena's lock: re-entrant, shared between processes, and freed by the OS if its holder dies.
-#include <pthread.h>
-
+// The arena's lock as Python takes it: waiting without the GIL, and catching up on entry.
 #include <algorithm>
-#include <cerrno>
 #include <system_error>
 
 #include "bindings/array.hpp"
-#include "kernels/os.hpp"
+#include "kernels/lock.hpp"
 
 namespace relive {
 namespace {
 
-// Lives in the arena's first page. Python reads and writes the first two words.
-struct Header {
-  int64_t manifest;    // where the current manifest lies; changes with each new one
-  int64_t unfinished;  // non-zero while a change is under way
-  std::atomic<uint32_t> signal;
-  uint32_t has_sleepers;
-  alignas(64) pthread_mutex_t mutex;
-};
-
-constexpr int kSpins = 400;
-constexpr long kCheckNanoseconds = 20'000'000;  // between looks at signals and deadlines
-
 void raise_pending_signal() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-int wait_briefly(pthread_mutex_t* mutex) {
-  // Holders stay for microseconds, less than it takes to fall asleep and be woken.
-  for (int spin = 0; spin < kSpins; ++spin) {
-    os::relax();
-    if (int status = pthread_mutex_trylock(mutex); status != EBUSY) return status;
-  }
-  timespec deadline;
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_nsec += kCheckNanoseconds;
-  deadline.tv_sec += deadline.tv_nsec / 1'000'000'000;
-  deadline.tv_nsec %= 1'000'000'000;
-  return pthread_mutex_timedlock(mutex, &deadline);
 }
 
 // Returns whether the last holder died. `still_waiting` ends a long wait by raising.
@@ -124,28 +95,13 @@ class Lock {
     raise_pending_signal();
   }
 
-  void wake() {
-    if (!header_->has_sleepers) return;
-    ++header_->signal;
-    os::wake_all(header_->signal);
-    header_->has_sleepers = 0;
-  }
+  void wake() { wake_sleepers(header_); }
 
  private:
   Header* adopt(const Array<uint8_t>& memory) {
     if (memory.size() < sizeof(Header)) throw std::invalid_argument("no room for the lock");
     memories_.push_back(memory);  // old headers stay mapped for threads still waiting on them
     return reinterpret_cast<Header*>(memory.data());
-  }
-
-  static void initialise(Header* header) {
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
-    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&header->mutex, &attributes);
-    pthread_mutexattr_destroy(&attributes);
   }
 
   std::vector<Array<uint8_t>> memories_;

@@ -3,7 +3,6 @@
 
 namespace relive {
 void bind_episodes(nb::module_&);
-void bind_fragments(nb::module_&);
 void bind_frames(nb::module_&);
 void bind_interrupts(nb::module_&);
 void bind_lock(nb::module_&);
@@ -19,7 +18,6 @@ NB_MODULE(_native, module) {
   relive::find_array_types();
   relive::bind_table(module);  // first, since others derive from its classes
   relive::bind_episodes(module);
-  relive::bind_fragments(module);
   relive::bind_frames(module);
   relive::bind_interrupts(module);
   relive::bind_lock(module);

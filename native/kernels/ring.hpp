@@ -1,7 +1,9 @@
-// The layout of the ring's arrays, which `engine/ring.py` names.
+// The ring's counters and stamps, whose layout `engine/ring.py` names.
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
+
+#include "kernels/span.hpp"
 
 namespace relive {
 
@@ -19,5 +21,35 @@ inline int64_t quotient(int64_t number, int64_t divisor) {
   if (divisor == 1) return number;
   return (number | divisor) >> 32 ? number / divisor : static_cast<uint32_t>(number) / static_cast<uint32_t>(divisor);
 }
+
+// The name that this thread's writes go by. Zero asks for a fresh one, which nobody else has.
+void name_writer(int64_t name);
+
+class Ring {
+ public:
+  Ring(Span<int64_t> counters, Span<int64_t> stamps, int64_t lanes, int64_t period);
+
+  const Counters& counters() const { return *counters_; }
+  int64_t lanes() const { return lanes_; }
+  int64_t stored() const { return std::min(counters_->head, period_) * lanes_; }
+
+  // Notes what a write is going to make of the ring.
+  void plan(int64_t head, int64_t writes, int64_t appended);
+  int64_t first_appended() const { return (counters_->next_head - counters_->appended) % period_; }
+  // Carries out the plan. Repeating it only advances the appended rows' stamps once more.
+  void publish();
+
+  // A negative slot has generation -1.
+  void generations(SlotSpan slots, int64_t* generations) const;
+  // Puts -1 in place of each slot whose record is no longer of the expected generation.
+  void drop_replaced(Span<int64_t> slots, Span<const int64_t> expected) const;
+
+ private:
+  int64_t generation(int64_t slot) const { return slot < 0 ? -1 : (stamps_[quotient(slot, lanes_)] & ~kBreak) - 1; }
+
+  Counters* counters_;
+  Span<int64_t> stamps_;
+  int64_t lanes_, period_;
+};
 
 }  // namespace relive

@@ -1,23 +1,18 @@
 // Episodes whose steps lie anywhere, joined by their (episode id, step number) in a hash table.
 // A missing step splits an episode into two runs.
-#include "bindings/runs.hpp"
+#pragma once
+
+#include "kernels/runs.hpp"
 
 namespace relive {
-namespace {
-
-struct Record {
-  int64_t id, step;
-  int64_t run_length;  // kept at a run's last step, as `lengths_` keeps it at the first
-};
 
 class Fragments : public Runs {
  public:
   // `table` holds the number of duplicates met, then a power of two of buckets: slot + 1, or 0.
-  Fragments(Array<int32_t> lengths, Array<uint64_t> words, Array<int64_t> records, Array<int32_t> table)
-      : Runs(lengths, words), record_array_(records), table_array_(table),
-        records_(reinterpret_cast<Record*>(records.data())), duplicates_(table.data()), buckets_(table.data() + 1),
-        mask_(table.size() - 2) {
-    if (records.nbytes() != capacity_ * sizeof(Record) || static_cast<int64_t>(table.size()) != table_size(capacity_))
+  Fragments(Span<int32_t> lengths, Span<uint64_t> words, Span<int64_t> records, Span<int32_t> table)
+      : Runs(lengths, words), records_(reinterpret_cast<Record*>(records.data)), duplicates_(table.data),
+        buckets_(table.data + 1), mask_(table.size - 2) {
+    if (records.bytes() != capacity_ * int64_t{sizeof(Record)} || table.size != table_size(capacity_))
       throw std::invalid_argument("the fragment arrays have the wrong size");
   }
 
@@ -32,20 +27,25 @@ class Fragments : public Runs {
   }
 
   // These slots now hold these steps, in place of whichever they held.
-  void put(nb::handle slot_array, nb::handle id_array, nb::handle step_array) {
-    Slots slots(slot_array, capacity_), ids(id_array, INT64_MAX, true), steps(step_array, INT64_MAX, true);
-    if (ids.size() != slots.size() || steps.size() != slots.size()) throw std::invalid_argument("one step per slot");
+  void put(SlotSpan slots, Span<const int64_t> ids, Span<const int64_t> steps) {
+    check_slots(slots, capacity_);
+    require(ids.size == slots.size && steps.size == slots.size, "one step per slot");
     auto holds = [&](int64_t i) {
-      const Record& record = records_[slots.values[i]];
-      return record.id == ids.values[i] && record.step == steps.values[i] && find(record.id, record.step) == slots.values[i];
+      const Record& record = records_[slots[i]];
+      return record.id == ids[i] && record.step == steps[i] && find(record.id, record.step) == slots[i];
     };
-    for (int64_t i = 0; i < slots.size(); ++i)
-      if (!holds(i)) remove(slots.values[i]);
-    for (int64_t i = 0; i < slots.size(); ++i)
-      if (!holds(i)) insert(slots.values[i], ids.values[i], steps.values[i]);
+    for (int64_t i = 0; i < slots.size; ++i)
+      if (!holds(i)) remove(slots[i]);
+    for (int64_t i = 0; i < slots.size; ++i)
+      if (!holds(i)) insert(slots[i], ids[i], steps[i]);
   }
 
  private:
+  struct Record {
+    int64_t id, step;
+    int64_t run_length;  // kept at a run's last step, as `lengths_` keeps it at the first
+  };
+
   uint64_t home(int64_t id, int64_t step) const { return mix(mix(id) + step) & mask_; }
 
   uint64_t bucket_of(int64_t id, int64_t step) const {
@@ -106,22 +106,9 @@ class Fragments : public Runs {
     for (int64_t k = 0; k < slice.steps; ++k) slots[k] = existing(first.id, first.step + slice.offset + k);
   }
 
-  Array<int64_t> record_array_;
-  Array<int32_t> table_array_;
   Record* records_;
   int32_t *duplicates_, *buckets_;
   uint64_t mask_;
 };
-
-}  // namespace
-
-void bind_fragments(nb::module_& module) {
-  nb::class_<Fragments, Runs>(module, "Fragments")
-      .def(nb::init<Array<int32_t>, Array<uint64_t>, Array<int64_t>, Array<int32_t>>())
-      .def_static("table_size", &Fragments::table_size)
-      .def("met_duplicates", &Fragments::met_duplicates)
-      .def("reset", &Fragments::reset)
-      .def("put", &Fragments::put);
-}
 
 }  // namespace relive

@@ -2,12 +2,11 @@
 // what every index of runs shares: finding those that are long enough, and cutting slices of them.
 #pragma once
 
-#include <nanobind/stl/vector.h>
-
 #include <algorithm>
+#include <vector>
 
-#include "bindings/array.hpp"
 #include "kernels/random.hpp"
+#include "kernels/span.hpp"
 
 namespace relive {
 
@@ -53,14 +52,20 @@ struct Slice {
   int64_t first, offset, steps;
 };
 
+// Slices end to end: their slots, and which are the first, the last and a real step of their slice.
+struct Layout {
+  int64_t* slots;
+  char *starts, *ends, *real;
+};
+
 class Runs {
  public:
   // `lengths` is non-zero at each run's first slot. `words` holds the least length that counts
   // as long enough, the number of windows of that length, then the set of such runs.
-  Runs(Array<int32_t> lengths, Array<uint64_t> words)
-      : length_array_(lengths), word_array_(words), capacity_(lengths.size()), lengths_(lengths.data()),
-        least_(words.data()), windows_(words.data() + 1), long_runs_(words.data() + 2, capacity_) {
-    if (static_cast<int64_t>(words.size()) != size(capacity_) || capacity_ > INT32_MAX)
+  Runs(Span<int32_t> lengths, Span<uint64_t> words)
+      : capacity_(lengths.size), lengths_(lengths.data), least_(words.data), windows_(words.data + 1),
+        long_runs_(words.data + 2, capacity_) {
+    if (words.size != size(capacity_) || capacity_ > INT32_MAX)
       throw std::invalid_argument("an episode index holds at most 2^31 - 1 records");
   }
   virtual ~Runs() = default;
@@ -79,11 +84,13 @@ class Runs {
 
   // A slice of each long run of the given ranks, starting anywhere that leaves at most `lost`
   // steps hanging over the run's start, and at least `kept` inside its end.
-  std::vector<Slice> draw(nb::handle rank_array, int64_t steps, int64_t lost, int64_t kept, uint64_t seed) const {
+  std::vector<Slice> draw(Span<const int64_t> ranks, int64_t steps, int64_t lost, int64_t kept, uint64_t seed) const {
     if (steps < 1 || lost < 0 || kept < 1) throw std::invalid_argument("a slice needs a step");
     Random random(mix(seed));  // the ranks may have come from the same seed
     std::vector<Slice> slices;
-    for (int64_t rank : Slots(rank_array, count()).values) {
+    check_slots(ranks, count());
+    slices.reserve(ranks.size);
+    for (int64_t rank : ranks) {
       int64_t first = long_runs_.member(rank), length = lengths_[first], fitting = std::min(steps, length);
       int64_t earliest = -std::min(lost, fitting - 1), latest = length - std::min(kept, fitting);
       int64_t start = earliest + random.below(latest - earliest + 1), offset = std::max<int64_t>(start, 0);
@@ -92,27 +99,26 @@ class Runs {
     return slices;
   }
 
-  // The slices' slots end to end, and which are the first, the last and a real step of their
-  // slice. Slices shorter than `padded` repeat their last slot.
-  nb::tuple lay_out(const std::vector<Slice>& slices, int64_t padded) const {
+  // How many steps `lay_out` gives.
+  static int64_t steps_in(Span<const Slice> slices, int64_t padded) {
     int64_t total = 0;
     for (const Slice& slice : slices)
       if (__builtin_add_overflow(total, std::max(slice.steps, padded), &total)) total = INT64_MAX;
-    Shape flat(total), column(total);
-    column.push(1);
-    Output slots = new_tensor(kInt64, flat), real = new_tensor(kBool, flat);
-    Output starts = new_tensor(kBool, column), ends = new_tensor(kBool, column);
+    return total;
+  }
+
+  // Slices shorter than `padded` repeat their last slot.
+  void lay_out(Span<const Slice> slices, int64_t padded, Layout layout) const {
     int64_t at = 0;
     for (const Slice& slice : slices) {
-      walk(slice, slots.as<int64_t>() + at);
+      walk(slice, layout.slots + at);
       for (int64_t k = 0; k < std::max(slice.steps, padded); ++k, ++at) {
-        if (k >= slice.steps) slots.as<int64_t>()[at] = slots.as<int64_t>()[at - 1];
-        starts.data[at] = k == 0;
-        ends.data[at] = k == slice.steps - 1;
-        real.data[at] = k < slice.steps;
+        if (k >= slice.steps) layout.slots[at] = layout.slots[at - 1];
+        layout.starts[at] = k == 0;
+        layout.ends[at] = k == slice.steps - 1;
+        layout.real[at] = k < slice.steps;
       }
     }
-    return nb::make_tuple(slots.tensor, starts.tensor, ends.tensor, real.tensor);
   }
 
  protected:
@@ -129,8 +135,6 @@ class Runs {
     long_runs_.clear();
   }
 
-  Array<int32_t> length_array_;
-  Array<uint64_t> word_array_;
   int64_t capacity_;
   int32_t* lengths_;
 
@@ -143,5 +147,3 @@ class Runs {
 };
 
 }  // namespace relive
-
-NB_MAKE_OPAQUE(std::vector<relive::Slice>)
