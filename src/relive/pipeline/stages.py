@@ -55,7 +55,8 @@ class Records(Protocol):
 class Expander(Protocol):
     """Turns the selected slots, the anchors, into those of the batch."""
 
-    records_per_anchor: int
+    @property
+    def records_per_anchor(self) -> int: ...
 
     def expand(self, selection: Selection, seeds: Seeds) -> Selection:
         """Held. It may read rows, and may change `selection` and return it."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from torch import Tensor
 
 from relive.engine.columns import Sources
 from relive.engine.positions import Info
+from relive.engine.store import Store
 from relive.runtime.seeds import Seeds
 
 
@@ -43,9 +45,25 @@ class Selection:
     extra: object = None  # for an expander
 
 
+class Groups(NamedTuple):
+    """How a batch divides into slices, prompt groups or single records."""
+
+    number: int
+    each: int
+
+
+class Mass(NamedTuple):
+    """What to weigh a store by, so that draws from several are distributed as from one."""
+
+    total: float
+    least: float = 0.0  # of one record, with priorities
+    beta: float = 0.0  # a record's weight is `(mass / least) ** -beta`
+
+
 class Selector(ABC):
     """Chooses among one store's slots, from its indexes alone. Runs with the store's lock held."""
 
+    store: Store
     traits: Traits  # replaced by another object whenever a setting changes
 
     @abstractmethod
@@ -59,3 +77,18 @@ class Selector(ABC):
     @abstractmethod
     def available(self, size: int) -> int:
         """Among how many records or slices a batch would be drawn."""
+
+    def select_groups(self, count: int, each: int, seeds: Seeds) -> Selection:
+        """A share of a larger batch: `count` of its `groups`."""
+        return self.select(count * each, seeds)
+
+    def groups(self, size: int) -> Groups:
+        """Raises if there can be no batch of this size. It needs no lock."""
+        return Groups(size, 1)
+
+    def mass(self, size: int) -> Mass:
+        """Its total counts only while `blocked_reason` names nothing."""
+        return Mass(self.available(size))
+
+    def check_priorities(self, priorities: Tensor) -> None:  # noqa: B027
+        """Raise `ValueError` if records could not have these priorities."""

@@ -15,6 +15,7 @@ from relive.engine.store import NewPriorities
 class StorageRecords:
     def __init__(self, storage: Storage) -> None:
         self._storage, self.store = storage, storage._engine
+        self.storage = storage
         self.lists_records = storage._lists_records
         built_in = isinstance(storage, BuiltinStorage)
         self._sets_directly = built_in and not getattr(storage, "_custom_set", False)
