@@ -22,6 +22,7 @@ SUITES = (
     "ensembles",
     "growth",
     "shapes",
+    "wide",
     "sharing",
     "checkpoints",
     "disk",

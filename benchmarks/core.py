@@ -9,8 +9,9 @@ import torch
 import torchrl.data
 
 import relive
+import relive.sb3
 from benchmarks import floors
-from benchmarks.race import FLOOR, OURS, Race
+from benchmarks.race import FLOOR, NEAR_FLOOR, OURS, Race
 from benchmarks.workloads import (
     BETA,
     Settings,
@@ -42,7 +43,7 @@ def uniform(settings: Settings) -> Iterator[Race]:
         "sample",
         {name: partial(buffer.sample, batch) for name, buffer in samplers.items()}
         | {FLOOR: floors.sample(bare, batch)},
-        {"TorchRL": 9, "cpprb": 3.5, "SB3": 6},
+        {"TorchRL": 12, "cpprb": 4.5, "SB3": 6, FLOOR: NEAR_FLOOR},
     )
 
     step = rows[0].clone()
@@ -55,7 +56,7 @@ def uniform(settings: Settings) -> Iterator[Race]:
             "Tianshou": partial(tianshou.add, tianshou_batch(rows[:1])[0]),
             FLOOR: floors.write(bare, step),
         },
-        {"TorchRL": 15, "cpprb": 3},
+        {"TorchRL": 15, "cpprb": 3, FLOOR: 1 / 2},
     )
 
     plain = relive.ReplayBuffer(storage=relive.LazyTensorStorage(settings.rows))
@@ -68,6 +69,16 @@ def uniform(settings: Settings) -> Iterator[Race]:
             "SB3": partial(sb3.add, *map(arrays.get, order), [{}]),
             FLOOR: floors.write(plain, arrays),
         },
+        {"SB3": 1, FLOOR: 1 / 2},
+    )
+
+    adapter = relive.sb3.ReplayBuffer(settings.rows, sb3.observation_space, sb3.action_space, "cpu")
+    # As an algorithm passes them: with a dimension for its one environment, and flat rewards.
+    given = [arrays[key][None] for key in order[:3]] + [arrays[key] for key in order[3:]]
+    adders = {OURS: adapter, "SB3": sb3}
+    yield Race(
+        "add, through the SB3 adapter",
+        {name: partial(buffer.add, *given, [{}]) for name, buffer in adders.items()},
         {"SB3": 1},
     )
 
@@ -76,7 +87,7 @@ def uniform(settings: Settings) -> Iterator[Race]:
         "extend, 64 rows",
         {name: partial(buffer.extend, chunk.clone()) for name, buffer in buffers.items()}
         | {"cpprb": partial(cpprb.add, **as_arrays(chunk)), FLOOR: floors.write(bare, chunk)},
-        {"TorchRL": 20, "cpprb": 3},
+        {"TorchRL": 20, "cpprb": 3, FLOOR: NEAR_FLOOR},
     )
 
 
@@ -105,5 +116,5 @@ def prioritized(settings: Settings) -> Iterator[Race]:
         }
         | {"cpprb": learn_cpprb, "Tianshou": learn_tianshou}
         | {FLOOR: floors.learn(full_buffer(relive, rows, prioritized=True), errors)},
-        {"TorchRL": 10, "cpprb": 7},
+        {"TorchRL": 13, "cpprb": 7, FLOOR: NEAR_FLOOR},
     )

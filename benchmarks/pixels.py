@@ -75,7 +75,7 @@ def frames_of(game: str) -> Iterator[Race | Share]:
     yield Race(f"{game}: sample {BATCH}", {n: samples[n] for n in (OURS, TORCHRL)}, {TORCHRL: 6})
     raw = {OURS: samples[RAW], "cpprb": samples["cpprb"], "SB3": samples["SB3"]}
     yield Race(f"{game}: sample {BATCH}, raw", raw, {"cpprb": 1})
-    yield Race(f"{game}: write {CHUNK} steps", writes)
+    yield Race(f"{game}: write {CHUNK} steps", writes, {"cpprb": 1, "SB3": 1})
 
 
 def keyed(library, storage, rows: int) -> tuple[Callable, Callable]:

@@ -11,6 +11,7 @@ from rich.table import Table
 
 OURS, FLOOR = "Relive", "its floor"
 TURN_SECONDS = 0.1
+NEAR_FLOOR = 1 / 1.3  # the speed-up over its floor of an operation that takes 1.3 times as long
 
 
 @dataclass

@@ -11,7 +11,7 @@ import relive
 from benchmarks import floors
 from benchmarks.atari import resident_bytes
 from benchmarks.core import LIBRARIES
-from benchmarks.race import FLOOR, OURS, Race, Share
+from benchmarks.race import FLOOR, NEAR_FLOOR, OURS, Race, Share
 from benchmarks.workloads import Settings, control_rows, full_buffer
 
 LANES, FIELDS = 8, 30
@@ -35,7 +35,7 @@ def races(settings: Settings) -> Iterator[Race | Share]:
         for batch in batches:
             contenders = {name: partial(buffer.sample, batch) for name, buffer in buffers.items()}
             contenders[FLOOR] = floors.sample(buffers[OURS], batch)
-            yield Race(f"sample {batch:,}{shape}", contenders, {"TorchRL": 9})
+            yield Race(f"sample {batch:,}{shape}", contenders, {"TorchRL": 9, FLOOR: NEAR_FLOOR})
         if shape:
             chunk = data[..., : 64 * data.shape[-1] // len(rows)]
             contenders = {
@@ -43,7 +43,7 @@ def races(settings: Settings) -> Iterator[Race | Share]:
             }
             if data.ndim == 1:
                 contenders[FLOOR] = floors.write(buffers[OURS], chunk.clone())
-            yield Race(f"extend, 64 rows{shape}", contenders, {"TorchRL": 20})
+            yield Race(f"extend, 64 rows{shape}", contenders, {"TorchRL": 20, FLOOR: NEAR_FLOOR})
 
 
 def memory(rows) -> Iterator[Share]:

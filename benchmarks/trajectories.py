@@ -12,7 +12,7 @@ import torch
 import relive
 from benchmarks import floors
 from benchmarks.core import LIBRARIES
-from benchmarks.race import FLOOR, OURS, Race
+from benchmarks.race import FLOOR, NEAR_FLOOR, OURS, Race
 from benchmarks.workloads import ALPHA, BETA, EPISODE, Settings, control_rows, full_buffer, full_sb3
 
 WRITTEN, SLICE = 16, 32
@@ -21,22 +21,22 @@ WRITTEN, SLICE = 16, 32
 def races(settings: Settings) -> Iterator[Race]:
     rows = control_rows(settings.rows)
     for work, prioritized, target in (
-        ("write 16, sample slices of 32", False, 50),
-        ("the same, prioritized, with the update", True, 150),
+        ("write 16, sample slices of 32", False, 80),
+        ("the same, prioritized, with the update", True, 280),
     ):
         turns = {
             name: slice_turn(library, rows, settings.batch, prioritized)
             for name, library in LIBRARIES.items()
         }
         turns[FLOOR] = floors.slices(*slice_inputs(relive, rows, settings.batch, prioritized))
-        yield Race(work, turns, {"TorchRL": target})
+        yield Race(work, turns, {"TorchRL": target, FLOOR: NEAR_FLOOR})
     theirs = full_sb3(rows, "NStepReplayBuffer", n_steps=3, gamma=0.99)
     contenders = {
         OURS: n_step_turn(rows, settings.batch),
         "SB3": partial(theirs.sample, settings.batch),
         FLOOR: floors.n_step(n_step_buffer(rows), settings.batch),
     }
-    yield Race("3-step sample", contenders, {"SB3": 3})
+    yield Race("3-step sample", contenders, {"SB3": 3, FLOOR: NEAR_FLOOR})
 
 
 def slice_inputs(library: ModuleType, rows, batch: int, prioritized: bool) -> tuple:

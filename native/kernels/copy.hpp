@@ -10,6 +10,13 @@ namespace relive {
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kColdCopyBytes = 4096;
 
+// A fixed number of hints, as a branch on each record's alignment costs more than a repeated hint.
+// Inlined by force: GCC deletes calls to a function that only prefetches.
+[[gnu::always_inline]] inline void prefetch(const char* record, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes - 1; offset += kCacheLine) __builtin_prefetch(record + offset);
+  __builtin_prefetch(record + bytes - 1);
+}
+
 // Calls `loop` with a function that copies `bytes` bytes. Small records dominate, and two
 // overlapping moves of a fixed width beat a call to memcpy several times over.
 template <int64_t kBytes = 1, class Loop>
@@ -60,6 +67,7 @@ inline void copy_in_one_stream(char* to, const char* from, int64_t bytes, const 
 inline void copy_cold(char* to, const char* from, int64_t bytes, const char* next) {
 #if defined(__x86_64__)
   if (__builtin_cpu_is("intel")) return copy_in_four_streams(to, from, bytes);
+  if (!__builtin_cpu_supports("avx512f")) return void(std::memcpy(to, from, bytes));  // AMD's before Zen 4
 #endif
   copy_in_one_stream(to, from, bytes, next);
 }

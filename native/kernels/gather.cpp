@@ -7,8 +7,9 @@
 namespace relive {
 namespace {
 
-constexpr int64_t kTile = 32;              // records copied field by field while in the L1 cache
-constexpr int64_t kPrefetchedBytes = 512;  // past this, the hardware prefetcher has caught on
+constexpr int64_t kTile = 8;    // rows copied field by field, few enough that memory never goes idle
+constexpr int64_t kAhead = 12;  // rows that are on their way
+constexpr int64_t kAheadBytes = 6 << 10;
 constexpr int64_t kBytesPerThread = 2 << 20, kMostThreads = 16;
 constexpr int64_t kBytesPerTask = 512 << 10;
 
@@ -17,8 +18,8 @@ bool join(Column& stretch, const Column& column) {
   auto first = reinterpret_cast<intptr_t>(stretch.base), other = reinterpret_cast<intptr_t>(column.base);
   int64_t begin = std::min<int64_t>(other - first, 0);
   int64_t bytes = std::max<int64_t>(stretch.bytes, other - first + column.bytes) - begin;
-  if (stretch.stride != column.stride || bytes > column.stride) return false;
-  if (bytes > stretch.bytes + column.bytes + 4 * kCacheLine) return false;
+  if (stretch.stride != column.stride || stretch.capacity != column.capacity || bytes > column.stride) return false;
+  if (bytes > stretch.bytes + column.bytes + 4 * kCacheLine || bytes >= kColdCopyBytes) return false;
   stretch.base += begin;
   stretch.bytes = bytes;
   return true;
@@ -27,39 +28,34 @@ bool join(Column& stretch, const Column& column) {
 }  // namespace
 
 void Gather::add(SlotSpan slots, const Column& column, Widen widen, char* output) {
-  const Pass* last = passes_.empty() ? nullptr : &passes_.back();
-  if (!last || !last->rows.empty() || last->slots.data != slots.data || last->slots.size != slots.size)
-    passes_.push_back({slots, {}, targets_.size(), targets_.size(), INT64_MAX, {}});
-  Pass& pass = passes_.back();
-  if (column.capacity < pass.checked) check_slots(slots, column.capacity);
-  pass.checked = std::min(pass.checked, column.capacity);
-  add_target(pass, {column, widen, output});
+  if (column.bytes == 0) return;
+  for (Pass& pass : passes_)
+    if (pass.slots.data == slots.data && pass.slots.size == slots.size && join(pass.stretch, column))
+      return add(pass, {column, widen, output});
+  check_slots(slots, column.capacity);
+  add(passes_.emplace_back(Pass{slots, {}, column, {}}), {column, widen, output});
 }
 
 void Gather::add(SlotSpan slots, const Indirection& indirection, int64_t bytes, Widen widen, char* output) {
+  if (bytes == 0) return;
   std::vector<const char*> rows(slots.size);
   indirection.locate(slots, rows.data());
-  passes_.push_back({slots, std::move(rows), targets_.size(), targets_.size(), INT64_MAX, {}});
-  add_target(passes_.back(), {{nullptr, 0, bytes, 0}, widen, output});
+  Column nowhere{nullptr, 0, bytes, 0};
+  add(passes_.emplace_back(Pass{slots, std::move(rows), nowhere, {}}), {nowhere, widen, output});
 }
 
-void Gather::add_target(Pass& pass, const Target& target) {
-  if (target.column.bytes == 0) return;
-  targets_.push_back(target);
-  pass.last = targets_.size();
+void Gather::add(Pass& pass, const Target& target) {
+  pass.targets.reserve(columns_);
+  pass.targets.push_back(target);
   bytes_ += pass.slots.size * target.column.bytes * (target.widen == Widen::kNo ? 1 : 2);
-  for (Column& stretch : pass.stretches)
-    if (join(stretch, target.column)) return;
-  pass.stretches.push_back(target.column);
 }
 
 int64_t Gather::useful_threads() const { return std::clamp<int64_t>(bytes_ / kBytesPerThread, 1, kMostThreads); }
 
 void Gather::request(PageRequests& pages) const {
   for (const Pass& pass : passes_)
-    for (const Column& stretch : pass.stretches)
-      for (int64_t i = 0; i < pass.slots.size; ++i)
-        pages.add(pass.rows.empty() ? stretch.base + pass.slots[i] * stretch.stride : pass.rows[i], stretch.bytes);
+    for (int64_t i = 0; i < pass.slots.size; ++i)
+      pages.add(pass.rows.empty() ? pass.stretch.base + pass.slots[i] * pass.stretch.stride : pass.rows[i], pass.stretch.bytes);
 }
 
 void Gather::run(int64_t threads) const noexcept {
@@ -73,41 +69,41 @@ void Gather::run(int64_t threads) const noexcept {
   });
 }
 
-void Gather::copy(const Pass& pass, int64_t begin, int64_t end) const {
-  if (!pass.rows.empty()) return copy(pass, begin, end, [rows = pass.rows.data()](Column, int64_t i) { return rows[i]; });
-  copy(pass, begin, end,
+void Gather::copy(const Pass& pass, int64_t first, int64_t last) const {
+  if (!pass.rows.empty()) return copy(pass, first, last, [rows = pass.rows.data()](Column, int64_t i) { return rows[i]; });
+  copy(pass, first, last,
        [slots = pass.slots.data](Column column, int64_t i) -> const char* { return column.base + slots[i] * column.stride; });
 }
 
 template <class Locate>
 void Gather::copy(const Pass& pass, int64_t first, int64_t last, Locate locate) const {
-  for (int64_t begin = first - kTile; begin < last; begin += kTile) {
-    int64_t end = std::min(last, begin + kTile);
-    // A fixed number of hints per stretch, as a branch on each record's alignment costs more than
-    // a repeated hint.
-    for (Column stretch : pass.stretches) {
-      int64_t reach = std::min(stretch.bytes, kPrefetchedBytes) - 1;
-      for (int64_t i = end; i < std::min(last, end + kTile); ++i) {
-        const char* record = locate(stretch, i);
-        for (int64_t offset = 0; offset < reach; offset += kCacheLine) __builtin_prefetch(record + offset);
-        __builtin_prefetch(record + reach);
-      }
-    }
-    if (begin < first) continue;
-    for (size_t number = pass.first; number < pass.last; ++number) {
-      Column column = targets_[number].column;
-      char* output = targets_[number].output;
-      int64_t bytes = column.bytes;
-      if (Widen widen = targets_[number].widen; widen != Widen::kNo) {
-        for (int64_t i = begin; i < end; ++i)
-          (widen == Widen::kBfloat16 ? widen_bfloat16 : widen_float16)(output + 2 * i * bytes, locate(column, i), bytes);
-      } else if (bytes < kColdCopyBytes) {
-        with_copier(bytes, [=](auto copy) {
-          for (int64_t i = begin; i < end; ++i) copy(output + i * bytes, locate(column, i));
-        });
+  Column stretch = pass.stretch;
+  auto row = [=](int64_t i) { return locate(stretch, std::min(i, last - 1)); };
+  int64_t ahead = std::clamp<int64_t>(kAheadBytes / stretch.bytes, 1, kAhead);
+  bool is_alone = pass.targets.size() == 1;
+  if (const Target& only = pass.targets[0]; is_alone && only.widen == Widen::kNo && stretch.bytes >= kColdCopyBytes) {
+    for (int64_t i = first; i < last; ++i) copy_cold(only.output + i * stretch.bytes, row(i), stretch.bytes, row(i + 1));
+    return;
+  }
+  int64_t hinted = std::min(stretch.bytes, kColdCopyBytes), tile = is_alone ? last - first : kTile;
+  for (int64_t i = first; i < std::min(last, first + ahead); ++i) prefetch(row(i), hinted);
+  for (int64_t begin = first; begin < last; begin += tile) {
+    int64_t end = std::min(last, begin + tile);
+    for (const Target& target : pass.targets) {
+      // The first field's loop asks for the coming rows, one for each that it copies.
+      auto each = [=, column = target.column, output = target.output, leads = &target == pass.targets.data()](
+                      int64_t width, auto copy) {
+        for (int64_t i = begin; i < end; ++i) {
+          if (leads) prefetch(row(i + ahead), hinted);
+          copy(output + i * width, locate(column, i));
+        }
+      };
+      int64_t bytes = target.column.bytes;
+      if (target.widen == Widen::kNo) {
+        with_copier(bytes, [&](auto copy) { each(bytes, copy); });
       } else {
-        for (int64_t i = begin; i < end; ++i)
-          copy_cold(output + i * bytes, locate(column, i), bytes, locate(column, std::min(i + 1, last - 1)));
+        auto widen = target.widen == Widen::kBfloat16 ? widen_bfloat16 : widen_float16;
+        each(2 * bytes, [=](char* to, const char* from) { widen(to, from, bytes); });
       }
     }
   }

@@ -26,11 +26,10 @@ class Indirection {
 };
 
 // A list of copies, which may throw while it is made and cannot when it is run. Slots and outputs
-// are borrowed. Columns that are added one after another with the same slots are copied together,
-// so that a row that holds several of them is fetched once.
+// are borrowed. Columns that share rows and slots are copied together, so that a row is fetched once.
 class Gather {
  public:
-  explicit Gather(size_t columns) { targets_.reserve(columns); }
+  explicit Gather(size_t columns) : columns_(columns) {}
 
   void add(SlotSpan slots, const Column& column, Widen widen, char* output);
   // `bytes` bytes for each slot, from wherever `indirection` says.
@@ -48,22 +47,21 @@ class Gather {
     char* output;
   };
 
-  // Targets [first, last), whose record `i` is in slot `slots[i]`, or else at `rows[i]`.
+  // Targets that lie in one stretch of each row. Row `i` is that of `slots[i]`, or else at `rows[i]`.
   struct Pass {
     SlotSpan slots;
     std::vector<const char*> rows;
-    size_t first, last;
-    int64_t checked;                // the slots are known to be below this
-    std::vector<Column> stretches;  // the targets' bytes, with neighbours joined
+    Column stretch;
+    std::vector<Target> targets;
   };
 
-  void add_target(Pass& pass, const Target& target);
+  void add(Pass& pass, const Target& target);
+  void copy(const Pass& pass, int64_t first, int64_t last) const;
   template <class Locate>
-  void copy(const Pass& pass, int64_t begin, int64_t end, Locate locate) const;
-  void copy(const Pass& pass, int64_t begin, int64_t end) const;
+  void copy(const Pass& pass, int64_t first, int64_t last, Locate locate) const;
 
-  std::vector<Target> targets_;
   std::vector<Pass> passes_;
+  size_t columns_;
   int64_t bytes_ = 0;
 };
 

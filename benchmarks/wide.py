@@ -1,0 +1,81 @@
+"""The shape of massively parallel training: many environments, long rows and a large batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from tensordict import TensorDict
+
+import relive
+from benchmarks.atari import resident_bytes
+from benchmarks.race import OURS, Race, Share
+from benchmarks.workloads import EPISODE, Settings
+
+ENVS, OBSERVATION, ACTION, BATCH = 1024, 150, 20, 32_768
+BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"
+
+
+def races(settings: Settings) -> Iterator[Race | Share]:
+    rows = wide_rows(max(settings.rows // ENVS, 4))
+    plain, plain_bytes = filled(rows)
+    sample, by_hand = partial(plain.sample, BATCH), index_select(rows)
+    yield Race("wide sample, 1 thread", {OURS: sample, BY_HAND: by_hand})
+    contenders = {OURS: on_two(sample), BY_HAND: on_two(by_hand), ONE_THREAD: sample}
+    yield Race("wide sample, 2 threads", contenders, {BY_HAND: 3, ONE_THREAD: 1.5})
+    del by_hand, contenders
+
+    n_step, _ = filled(rows, sample_unit=relive.NStep(3, 0.99))
+    contenders = {OURS: partial(n_step.sample, BATCH), PLAIN: sample}
+    yield Race("wide 3-step sample, 1 thread", contenders, {PLAIN: 1 / 1.3})
+    contenders = {name: on_two(call) for name, call in contenders.items()}
+    yield Race("wide 3-step sample, 2 threads", contenders, {PLAIN: 1 / 1.3})
+    del n_step, contenders
+
+    yield Share("wide: resident bytes a step", plain_bytes / rows.numel(), style=",.0f")
+
+
+def wide_rows(steps: int) -> TensorDict:
+    """`[envs, steps]`, with episodes that end at other steps in each environment."""
+    seen = torch.randn(ENVS, steps + 1, OBSERVATION)
+    done = (torch.arange(steps) + torch.randint(EPISODE, (ENVS, 1))) % EPISODE == 0
+    following = {
+        "observation": seen[:, 1:].clone(),
+        "reward": torch.randn(ENVS, steps, 1),
+        "done": done[..., None],
+        "terminated": done[..., None].clone(),
+    }
+    following["observation"][done] = torch.randn(int(done.sum()), OBSERVATION)  # before a reset
+    step = {"observation": seen[:, :-1], "action": torch.randn(ENVS, steps, ACTION)}
+    return TensorDict(step | {"next": following}, [ENVS, steps])
+
+
+def filled(rows: TensorDict, sample_unit=None, **options) -> tuple[relive.ReplayBuffer, int]:
+    """A buffer that was written a step at a time, and the memory that it took."""
+    before = resident_bytes()
+    storage = relive.LazyTensorStorage(rows.numel(), ndim=2, **options)
+    buffer = relive.TensorDictReplayBuffer(storage=storage, sample_unit=sample_unit)
+    for step in range(rows.shape[1]):
+        buffer.extend(rows[:, step : step + 1])
+    return buffer, resident_bytes() - before
+
+
+def index_select(rows: TensorDict) -> Callable[[], object]:
+    """What one would write by hand: a flat tensor for each field."""
+    columns = [values.flatten(0, 1).contiguous() for values in rows.values(True, True)]
+
+    def sample() -> object:
+        index = torch.randint(rows.numel(), (BATCH,))
+        return [column.index_select(0, index) for column in columns]
+
+    return sample
+
+
+def on_two(call: Callable[[], object]) -> Callable[[], None]:
+    def turn() -> None:
+        torch.set_num_threads(2)
+        call()
+        torch.set_num_threads(1)
+
+    return turn
