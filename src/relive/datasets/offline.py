@@ -2,64 +2,63 @@
 
 from __future__ import annotations
 
-import copy
+import itertools
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from typing_extensions import Self
 
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.buffers.saving import loading_together
-from relive.api.parts import Part
 from relive.api.samplers.prioritized import WEIGHT_KEY
-from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
+from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.api.units.sequence import Sequence
 from relive.checkpoint.saves import Checkpointed, Save
-from relive.datasets import mixing, sides
+from relive.datasets import sides
 from relive.datasets.source import as_buffer
-from relive.engine.index import Index
-from relive.engine.store import Store
+from relive.engine.positions import GENERATION_KEY
+from relive.engine.store import Store, atomic
+from relive.indexes.fractions import Fractions
+from relive.mixture import allocation, saving
+from relive.mixture.joining import Concatenation
+from relive.mixture.member import Drawn
 from relive.pipeline.transforms import Transform, chain_of
-from relive.records.structure import Path, describe
-from relive.runtime.interrupts import finish
+from relive.records.items import private_copy
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import describe
+from relive.runtime.interrupts import contextmanager, finish
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
 _SECTIONS = ("offline", "online", "fractions", "batch_size", "transforms")
+_SEQUENCE_KEY = "sequence_id"
+# In a mixed batch these would not say which buffer they are about.
+_PLACES = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
 
 
-class _FractionState(Index):
-    kind = "offline_fractions"
-    follows_writes = False
-
-    def declare(self) -> None:
-        self.values = self.array("values", np.float64, [0.0, 0.0])
-
-
-class _Fractions(Part):
+class _Fractions:
     """The initial and the current offline fraction, in a store that can be shared."""
 
-    _index_type = _FractionState
-
     def __init__(self, initial: float) -> None:
-        self.store = LazyTensorStorage(1)._engine
-        self._bind(self.store)
+        self.store = records_of(LazyTensorStorage(1)).store
+        self._name = self.store.add_index(Fractions, {})
         self.write(initial, initial)
 
+    @atomic
     def read(self) -> list[float]:
-        with self.store.lock:
-            values: list[float] = self._state_in(self.store).values.tolist()
+        values: list[float] = self.store.index(self._name).values.tolist()
         return values
 
+    @atomic
     def write(self, initial: float, current: float) -> None:
-        with self.store.lock:
-            self._state_in(self.store).values[:] = initial, current
+        self.store.index(self._name).values[:] = initial, current
 
 
 class OfflineToOnlineReplayBuffer(Checkpointed):
@@ -158,14 +157,12 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             raise ValueError("no batch size: pass batch_size to the buffer or to sample")
         size = whole_number("batch_size", self._batch_size if batch_size is None else batch_size)
         alike = self._keep_alike()
-        whole = sides.whole_batch(self._offline.sampler, size) if alike else sides.Share(size, 1)
-        ready = sides.can_give(self._online, whole) if alike else len(self._online)
-        offline = round(self.offline_fraction * whole.groups) if ready else whole.groups
-        parts = sides.draw(self._offline, sides.Share(offline, whole.each), regroup=alike)
-        parts += sides.draw(
-            self._online, sides.Share(whole.groups - offline, whole.each), regroup=alike
-        )
-        return self._transform(self._put_together(parts, only_offline=offline == whole.groups))
+        members = self._members
+        groups, each = members[0].groups(size) if alike else (size, 1)
+        ready = sides.can_give(self._online, groups * each) if alike else len(self._online)
+        fraction = self.offline_fraction if ready else 1.0
+        shares = allocation.by_fraction(fraction, groups, each, regroups=alike)
+        return self._transform(self._put_together(allocation.draw(members, shares)))
 
     def anneal(self, step: int, total_steps: int) -> None:
         """Set the fraction on a line from its initial value at step 0 to 0 at `total_steps`."""
@@ -207,8 +204,9 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that decides the next batches, the dataset's records included."""
-        self._keep_alike()
-        return self._state(self._offline.state_dict(), self._online.state_dict())
+        with self._snapshot(None) as state:
+            copied: dict[str, Any] = private_copy(state)
+        return copied
 
     def __len__(self) -> int:
         return len(self._offline) + len(self._online)
@@ -220,11 +218,9 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             f"batch_size={self._batch_size})"
         )
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
-        if "_samplers" not in attributes:  # release 1 drew online records uniformly by default
-            sampler = self._online.sampler
-            vars(self)["_samplers"] = None, sampler if type(sampler) is RandomSampler else None
+    @property
+    def _members(self) -> list[LocalMember]:
+        return [LocalMember(side, calls_sample=True) for side in (self._offline, self._online)]
 
     def _keep_alike(self) -> bool:
         """Follow the dataset's sampler; or say that the user gave the online side its own."""
@@ -236,27 +232,25 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
                 offline,
                 online.storage,
                 transform=online.transform,
-                generator=online._seeds.generator,
+                generator=online.generator,
                 dim_extend=online.dim_extend,
             )
             self._online, self._samplers = online, (offline.sampler, online.sampler)
         sides.follow_schedules(offline.sampler, online.sampler)
         return True
 
-    def _put_together(self, parts: list[Any], *, only_offline: bool) -> Any:
-        if self._online._annotates and not only_offline:
-            parts = [
-                part.exclude(*mixing.PLACES) if isinstance(part, TensorDictBase) else part
-                for part in parts
-            ]
-        batch, dropped = parts[0], list[Path]()
-        for part in parts[1:]:
-            if self._offline._annotates and isinstance(self._offline.sample_unit, Sequence):
-                part = mixing.numbered_after(batch, part)
-            batch = mixing.joined(batch, part, dropped)
-        if not self._has_warned and (
-            lost := [path for path in dropped if path[0] not in (*mixing.PLACES, WEIGHT_KEY)]
-        ):
+    def _put_together(self, drawn: list[tuple[int, Drawn]]) -> Any:
+        parts, (offline, online) = [part.data for _, part in drawn], self._members
+        if online.annotates and drawn[-1][0]:
+            parts = [p.exclude(*_PLACES) if isinstance(p, TensorDictBase) else p for p in parts]
+        if offline.annotates and isinstance(self._offline.sample_unit, Sequence):
+            numbered = [p for p in parts if isinstance(p, TensorDictBase) and _SEQUENCE_KEY in p]
+            for earlier, later in itertools.pairwise(numbered):
+                later[_SEQUENCE_KEY] = later[_SEQUENCE_KEY] + earlier[_SEQUENCE_KEY].max() + 1
+        concatenation = Concatenation([_SECTIONS[number] for number, _ in drawn])
+        batch = concatenation.join(parts)
+        lost = [path for path in concatenation.dropped if path[0] not in (*_PLACES, WEIGHT_KEY)]
+        if lost and not self._has_warned:
             self._has_warned = True
             warnings.warn(
                 f"batches lack {', '.join(sorted(map(describe, lost)))}, which only one side has",
@@ -264,35 +258,31 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             )
         return batch
 
-    def _state(self, offline: dict[str, Any], online: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "offline": offline,
-            "online": online,
-            "fractions": self._fractions.read(),
-            "batch_size": self._batch_size,
-            "transforms": copy.deepcopy(self._transform.state_dict()),
-        }
+    @contextmanager
+    def _snapshot(self, save: Save | None) -> Iterator[dict[str, Any]]:
+        self._keep_alike()
+        with saving.snapshots(self._members, save) as (offline, online):
+            yield {
+                "offline": offline,
+                "online": online,
+                "fractions": self._fractions.read(),
+                "batch_size": self._batch_size,
+                "transforms": self._transform.state_dict(),
+            }
 
     def _saved_store(self) -> Store | None:
-        return self._online._saved_store()
+        return self._members[1].saved_store()
 
     def _save(self, save: Save) -> None:
-        self._keep_alike()
-        offline, online = self._offline, self._online
-        saves = [save.of(buffer._saved_store()) for buffer in (offline, online)]
-        for each in saves:
-            each.copy_rows()
-        with offline._still() as early, online._still() as late:
-            dataset = offline._snapshot_all(offline.storage._snapshot_for(saves[0]), early)
-            recent = online._snapshot_all(online.storage._snapshot_for(saves[1]), late)
-            code = ["transform"] * bool(self._transform)
-            recipe = {"offline": offline._recipe(), "online": online._recipe(), "code": code}
-            save.encode(self._role, self._state(dataset, recent) | {"_recipe": recipe})
+        with self._snapshot(save) as state:
+            (offline, online), code = self._members, ["transform"] * bool(self._transform)
+            recipe = {"offline": offline.recipe(), "online": online.recipe(), "code": code}
+            save.encode(self._role, state | {"_recipe": recipe})
 
     def _load(self, state: dict[str, Any]) -> None:
-        for name, buffer in (("offline", self._offline), ("online", self._online)):
+        for name, member in zip(_SECTIONS, self._members, strict=False):
             if name in state:
-                state[name] = buffer._after_hooks(state[name])
+                state[name] = member.after_hooks(state[name])
         self.load_state_dict(state)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -308,11 +298,9 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
         batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
         self._keep_alike()
         online = self._with_sampler_state(state_dict["online"])
-        with loading_together([self._offline, self._online]) as outcome:
+        with saving.loading(self._members, [state_dict["offline"], online]) as outcome:
             outcome.keep_state(self._transform)
             self._transform.load_state_dict(state_dict["transforms"])
-            self._offline._draft_load(state_dict["offline"], outcome)
-            self._online._draft_load(online, outcome)
             outcome.if_done(self._fractions.write, initial, current)
             outcome.if_done(setattr, self, "_batch_size", batch_size)
 

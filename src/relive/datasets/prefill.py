@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from tensordict import TensorDictBase
 
+from relive.api.adapters.members import LocalMember
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.datasets.source import as_buffer
 from relive.records.schema import INDEX_KEY
@@ -34,14 +35,12 @@ def prefill_replay_buffer(
         raise ValueError("cannot prefill a buffer from its own storage")
     if rb.storage.ndim != 1:
         raise ValueError(f"rb takes flat records, so it needs ndim=1; got {rb.storage.ndim}")
-    with source._engine.lock:
-        ring = source.storage._ring()
-        total, rows, lane_shape = ring.stored(), ring.length, ring.lane_shape
-        oldest = ring.cursor if ring.length == ring.period else 0
+    member = LocalMember(source)
+    total, rows, lane_shape, oldest = member.store.atomically(_extent, member)
     if wanted is None or wanted >= total:
         positions = torch.arange(total, device=CPU)
     else:
-        generator = torch.Generator().manual_seed(source._seeds.next())
+        generator = torch.Generator().manual_seed(member.seeds.next())
         positions = torch.randperm(total, generator=generator, device=CPU)[:wanted]
     for start in range(0, len(positions), chunk_size):
         *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
@@ -49,7 +48,14 @@ def prefill_replay_buffer(
         if lane:
             index[0], index[dim] = index[dim], index[0]
         chunk = source[tuple(index) if lane else index[0]]
-        if source._engine.indexed and isinstance(chunk, TensorDictBase):
+        if member.store.indexed and isinstance(chunk, TensorDictBase):
             chunk = chunk.exclude(INDEX_KEY)  # stored, it would be required of every later write
         rb.extend(chunk)
     return rb
+
+
+def _extent(member: LocalMember) -> tuple[int, int, tuple[int, ...], int]:
+    """Held. Its records, its rows, the shape of its lanes and its oldest row."""
+    ring = member.ring()
+    oldest = ring.cursor if ring.length == ring.period else 0
+    return ring.stored(), ring.length, ring.lane_shape, oldest

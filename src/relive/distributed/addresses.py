@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.distributed import draws
 from relive.distributed.backends import OneShard
 from relive.distributed.link import Link
 from relive.distributed.service import Facts
-from relive.distributed.splitting import groups_of, rows_of
+from relive.mixture.routing import groups_of, rows_of, shifted, strided_routes, strided_rows
 from relive.records.convert import to_slots
 from relive.records.items import count_records
 from relive.runtime.devices import CPU
@@ -38,27 +37,16 @@ class Addressing(OneShard):
         return min(self.facts.max_size, _LONGEST_STRIDE)
 
     def _global(self, index: Any, number: int) -> Any:
-        return draws.shifted(index, number * self._stride, self.facts.ndim)
+        return shifted(index, number * self._stride, self.facts.ndim)
 
     def _routes(self, index: Any, *, stored: bool) -> list[tuple[int, Tensor]]:
         """Each shard that an index names, and the index there, with -1 for other shards' rows."""
-        if isinstance(index, tuple) and len(index) == self.facts.ndim:
-            index = np.stack(np.broadcast_arrays(*(to_slots(part).numpy() for part in index)), -1)
-            index = index[..., 0] if self.facts.ndim == 1 else index
-        index = to_slots(list(index) if isinstance(index, tuple) else index)
-        rows = (index if self.facts.ndim == 1 else index[..., 0]).numpy()
-        owners, own_rows = np.divmod(rows, self._stride)
-        if rows.size and owners.max() >= len(self.links):
+        index, rows = strided_rows(index, self.facts.ndim)
+        if rows.size and rows.max() // self._stride >= len(self.links):
             raise IndexError(f"index {rows.max()} is outside the {len(self.links)} shards")
         if stored and self.facts.ndim == 1:
             self._check_stored(rows[rows >= 0])
-        routes = []
-        for number in np.unique(owners[rows >= 0]).tolist() or [0]:
-            own = index.clone()
-            own_view = own if self.facts.ndim == 1 else own[..., 0]
-            own_view.numpy()[...] = np.where(owners == number, own_rows, -1)
-            routes.append((number, own))
-        return routes
+        return list(strided_routes(index, self._stride, self.facts.ndim).items())
 
     def _check_stored(self, rows: Any) -> None:
         owners, own_rows = np.divmod(rows, self._stride)
@@ -93,10 +81,10 @@ class Addressing(OneShard):
                 rows = torch.where(rows < 0, stored[rows.clamp(max=-1)], rows)
         flat = to_slots(rows).view(-1)
         self._check_stored(flat.numpy())
-        groups = groups_of(flat.numpy() // self._stride) or [(0, np.arange(0))]
+        groups = groups_of(flat.numpy() // self._stride) or {0: np.arange(0)}
         return rows.shape, {
             n: (flat[places].view(-1 if rows.ndim else ()) % self._stride, places)
-            for n, places in groups
+            for n, places in groups.items()
         }
 
     def _split(self, index: Any, value: Any) -> dict[int, tuple[Tensor, Any]]:

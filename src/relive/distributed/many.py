@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
-import numpy as np
 import torch
 
 from relive.api.buffers.tensordict_buffer import EXTRA_INFO
@@ -20,14 +19,14 @@ from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.distributed import draws
 from relive.distributed.addresses import Addressing
 from relive.distributed.backends import Batches, Outcome
-from relive.distributed.joining import joined
 from relive.distributed.link import Link, Request, replies
 from relive.distributed.placement import Placement
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import ITSELF
-from relive.distributed.splitting import groups_of, rows_of
 from relive.engine.positions import GENERATION_KEY
 from relive.indexes.usage import summed_stats
+from relive.mixture.member import Weight
+from relive.mixture.routing import groups_of, order_of, rows_of
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import (
@@ -69,9 +68,11 @@ class ManyShards(Addressing):
             if ahead:
                 return list
             if options.get("wait"):
-                raise Expired(f"timed out, waiting for {weights[0].obstacle}")
+                raise Expired(f"timed out, waiting for {weights[0].blocked_reason}")
             stored = any(self._lengths)
-            raise RuntimeError(f"no shard has {weights[0].obstacle}" if stored else EMPTY_MESSAGE)
+            raise RuntimeError(
+                f"no shard has {weights[0].blocked_reason}" if stored else EMPTY_MESSAGE
+            )
         plans = [
             draws.share_out(weights, self.seeds.next(), self._stride, with_info)
             for _ in range(count)
@@ -133,7 +134,9 @@ class ManyShards(Addressing):
                 self._run({placement.home: request})[placement.home], placement.home
             )
         owners = placement.owners(data, count_records(data), facts.episode_keys)
-        parts = {n: (rows_of(data, rows, len(owners)), rows) for n, rows in groups_of(owners)}
+        parts = {
+            n: (rows_of(data, rows, len(owners)), rows) for n, rows in groups_of(owners).items()
+        }
         if len(parts) > 1:
             replies(
                 {
@@ -147,7 +150,7 @@ class ManyShards(Addressing):
         )
         placement.commit()
         index = torch.cat([self._global(indices[number], number) for number in parts])
-        order = np.concatenate([rows for _, rows in parts.values()]).argsort()
+        order = order_of(rows for _, rows in parts.values())
         return index[order] if len(index) == len(order) else index  # a transform may add records
 
     def update_priority(self, index: Any, priority: Any) -> None:
@@ -209,8 +212,8 @@ class ManyShards(Addressing):
         sent = {
             n: self.links[n].send("read", own, n * self._stride) for n, (own, _) in parts.items()
         }
-        order = np.concatenate([rows for _, rows in parts.values()]).argsort()
-        data = joined(list(self._run(sent).values()), order)
+        order = order_of(rows for _, rows in parts.values())
+        data = draws.joined(self._run(sent), order)
         return (
             data if len(shape) < 2 else take(data, torch.arange(len(order), device=CPU).view(shape))
         )
@@ -251,7 +254,7 @@ class ManyShards(Addressing):
             self.everywhere("raise_highest_priority", highest)
         return {number: reply.value for number, reply in answered.items()}
 
-    def _weights(self, size: int, *, ahead: bool) -> list[draws.Weight]:
+    def _weights(self, size: int, *, ahead: bool) -> list[Weight]:
         def ask() -> dict[int, Request]:
             return {number: link.send("weigh", size) for number, link in enumerate(self.links)}
 

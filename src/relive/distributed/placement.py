@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.parts import index_config
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.units.base import Transition
 from relive.indexes import boundaries
 from relive.records.structure import Path, lookup
 
@@ -26,13 +29,13 @@ class EpisodeKeys(NamedTuple):
 
 
 def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
-    configs = (part._state_config() for part in (buffer.sampler, buffer.sample_unit))
+    configs = (index_config(part) for part in (buffer.sampler, buffer.sample_unit))
     rule = next((config for config in configs if "ends" in config), None)
-    needed = rule is not None or buffer._expands
+    needed = rule is not None or type(buffer.sample_unit) is not Transition
     return EpisodeKeys(
         rule or boundaries.unit_rule(boundaries.DONE),
         needed,
-        needed and bool(buffer.transform._on_write),
+        needed and LocalMember(buffer).transforms_writes,
         getattr(buffer.sampler, "fragmented", False),
     )
 

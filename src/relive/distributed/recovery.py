@@ -11,12 +11,15 @@ import cloudpickle
 import torch
 from torch import Tensor
 
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.storages.reopen import reopen_storage
 from relive.distributed.receipts import Ticket, replace_file
 from relive.engine.files import FILE_NAME
 from relive.engine.memory import FileMemory
 from relive.engine.ring import Moment
+from relive.engine.store import Store
 
 SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
 _HERE, _MOVED = b"=", b">"
@@ -30,17 +33,18 @@ class Home(NamedTuple):
 
 
 def directory_of(buffer: ReplayBuffer) -> Path | None:
-    memory = buffer._engine.arena.memory
+    memory = LocalMember(buffer).store.arena.memory
     named = isinstance(memory, FileMemory) and Path(memory.name).name == FILE_NAME
     return Path(memory.name).parent if named else None  # type: ignore[union-attr]
 
 
 def save_settings(home: Home, buffer: ReplayBuffer, ticket: Ticket | None, reply: Any) -> None:
     """The buffer without its store, and the request that made it so."""
+    store = LocalMember(buffer).store
 
     class WithoutStore(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> str | None:
-            return "store" if value is buffer._engine else None
+            return "store" if value is store else None
 
     file = io.BytesIO()
     WithoutStore(file).dump((buffer, ticket, reply))
@@ -60,30 +64,33 @@ def reopen(home: Home) -> tuple[Home, ReplayBuffer, Ticket | None, Any]:
             if (new := pickle.load(file)) is None:
                 raise ValueError("its storage was replaced by one in memory")
             return reopen(new)
-        store = reopen_storage(home.directory)._engine
+        store = records_of(reopen_storage(home.directory)).store
 
         class WithStore(pickle.Unpickler):
             def persistent_load(self, name: Any) -> Any:
                 return store
 
         buffer, ticket, reply = WithStore(file).load()
-    buffer._check_own_parts_shareable()  # the file does not hold their state
-    if buffer._seeds.generator is not None:
-        buffer._seeds.generator.seed()  # or it would repeat its draws since the settings were saved
+    LocalMember(buffer).check_shareable()  # the file does not hold their state
+    if buffer.generator is not None:
+        buffer.generator.seed()  # or it would repeat its draws since the settings were saved
     return home, buffer, ticket, reply
 
 
 def written_since(buffer: ReplayBuffer, moment: Moment) -> Tensor | None:
     """The index of the one write that a kill interrupted after `moment`, if it took effect."""
-    store = buffer._engine
-    with store.lock:
-        ring, (head, edits, _) = store.ring, store.ring.now()
-        if edits != moment[1]:
-            slots = store.journal.recall()[1]
-            return None if slots is None else ring.coordinates(slots)
-        if head == moment[0]:
-            return None
-        return ring.coordinates(ring.slots_from(moment[0] % ring.period, head - moment[0]))
+    store = LocalMember(buffer).store
+    return store.atomically(_written_since, store, moment)
+
+
+def _written_since(store: Store, moment: Moment) -> Tensor | None:
+    ring, (head, edits, _) = store.ring, store.ring.now()
+    if edits != moment[1]:
+        slots = store.journal.recall()[1]
+        return None if slots is None else ring.coordinates(slots)
+    if head == moment[0]:
+        return None
+    return ring.coordinates(ring.slots_from(moment[0] % ring.period, head - moment[0]))
 
 
 def as_added(index: Tensor, ndim: int) -> Any:

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.parts import detach
+from relive.api.adapters.samplers import raise_highest_priority, traits_of
 from relive.api.buffers.core import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.parts import Part
@@ -19,15 +21,12 @@ from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.distributed import draws
 from relive.distributed.placement import EpisodeKeys, episode_keys
-from relive.engine.store import Store
-from relive.fields.object_columns import ObjectColumns
-from relive.indexes.priorities import HIGHEST
+from relive.mixture import saving
+from relive.mixture.member import Weight, all_held
 from relive.records.convert import to_scores
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, is_batched, lookup
-from relive.runtime.devices import CPU
 from relive.runtime.failures import PackedError, pack_error
-from relive.runtime.numbers import UNBOUNDED
 from relive.runtime.origins import is_custom
 
 _UPDATE = "update_tensordict_priority"
@@ -67,19 +66,20 @@ class _DryRun(Exception):
 class Service:
     def __init__(self, buffer: ReplayBuffer, *, one_of_many: bool) -> None:
         self.buffer, self._one_of_many, self._writers_met = buffer, one_of_many, 0
+        self.member = LocalMember(buffer)
         self._check(buffer.sampler, buffer.writer)
 
     def facts(self) -> Facts:
-        buffer = self.buffer
+        buffer, traits = self.buffer, traits_of(self.buffer.sampler)
         return Facts(
             buffer.batch_size,
             buffer.storage.max_size,
             buffer.storage.ndim,
             buffer.dim_extend,
             hasattr(buffer, "max_budget"),
-            buffer.sampler._consumes or hasattr(buffer, "samples_per_insert"),
-            buffer.sampler._has_epochs,
-            getattr(buffer, "priority_key", None) if buffer.sampler._has_priorities else None,
+            traits.consumes or hasattr(buffer, "samples_per_insert"),
+            traits.has_epochs,
+            getattr(buffer, "priority_key", None) if traits.has_priorities else None,
             episode_keys(buffer),
             hasattr(buffer, _UPDATE) and is_custom(type(buffer), _UPDATE),
             _attributes_of(buffer),
@@ -111,10 +111,10 @@ class Service:
         made: list[Any] = []
         for _ in range(count):
             try:
-                made.append((buffer.sample(size, **options), buffer._ran_out))
+                made.append((buffer.sample(size, **options), self.member.ran_out))
             except Exception as error:
                 return [*made, Failure(pack_error(error))]
-            if buffer._ran_out:
+            if self.member.ran_out:
                 break
         return made
 
@@ -135,11 +135,11 @@ class Service:
         return self.buffer.set_storage(made, collate_fn)
 
     def saved_state(self) -> dict[str, Any]:
-        return self.buffer.state_dict() | {"_recipe": self.buffer._recipe()}
+        return self.buffer.state_dict() | {"_recipe": self.member.recipe()}
 
     def check_state(self, state: dict[str, Any]) -> None:
         try:
-            with self.buffer._loading(state):
+            with saving.loading([self.member], [state]):
                 raise _DryRun
         except _DryRun:
             pass
@@ -151,71 +151,61 @@ class Service:
         self._writers_met += 1
         return self._writers_met - 1
 
-    def weigh(self, size: int) -> draws.Weight:
-        return draws.weigh(self.buffer, size)
+    def weigh(self, size: int) -> Weight:
+        return self.member.weigh(size)
 
     def draw(self, shares: list[draws.Share]) -> list[draws.Drawn | Failure]:
         made: list[draws.Drawn | Failure] = []
         for share in shares:
             try:
-                made.append(draws.draw(self.buffer, share))
+                made.append(draws.draw(self.member, share))
             except Exception as error:
                 made.append(Failure(pack_error(error)))
         return made
 
     def check_write(self, data: Any, update_priority: bool | None) -> None:
-        buffer = self.buffer
-        data = buffer._inverted_batch(data) if buffer.transform._on_write else data
-        with buffer._engine.lock:
-            (buffer.writer._check if update_priority is False else buffer._check_write)(data)
+        member = self.member
+        records = member.prepare(data)
+        member.store.atomically(member.plan_write, records, update_priority, lambda *_: None)
 
     def check_priorities(self, values: Any) -> None:
-        with self.buffer._engine.lock:
-            self.buffer.sampler._check_priorities(to_scores(values, ("priority",)))
+        priorities = to_scores(values, ("priority",))
+        self.member.store.atomically(self.member.selector.check_priorities, priorities)
 
     def check_update(self, index: Tensor, **update: Any) -> None:
-        with self.buffer._engine.lock:
-            self.buffer._plan_update_of_patch(index=index, **update)
+        self.member.check_update(index, **update)
 
     def highest_priority(self) -> float:
         sampler = self.buffer.sampler
         return sampler.default_priority if isinstance(sampler, PrioritizedSampler) else 0.0
 
     def raise_highest_priority(self, value: float) -> None:
-        with self.buffer._engine.lock:
-            settings = self.buffer.sampler._state_in(self.buffer._engine).settings
-            settings[HIGHEST] = max(settings[HIGHEST], value)
+        assert isinstance(self.buffer.sampler, PrioritizedSampler)
+        raise_highest_priority(self.buffer.sampler, value)
 
     def read(self, slots: Tensor, offset: int) -> Any:
         data = self.buffer[slots if slots.ndim else int(slots)]
         if (
             is_batched(data)
-            and self.buffer._engine.indexed
+            and self.member.store.indexed
             and lookup(data, (INDEX_KEY,)) is not None
         ):
             data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
         return data
 
     def check_edit(self, slots: Tensor, value: Any) -> None:
-        buffer = self.buffer
-        value = buffer._inverted_edit(slots, value) if buffer.transform._on_write else value
-        with buffer._engine.lock:
-            buffer._engine.columns.check(value, slots.ndim, partial=True)
+        self.member.check_edit(slots, value)
 
     def write_entries(self, slots: Tensor, entries: dict[Path, Any], *, dry: bool) -> None:
-        with self.buffer._engine.lock:
-            apply = self.buffer.storage._plan_entries(slots, entries)
+        with all_held([self.member]):
+            apply = self.member.plan_entries(slots, entries)
             if not dry:
                 apply()
 
     def finish_write(self, index: Any, data: Any, step_axis: int) -> None:
         """A kill may have come between the records and the priorities that they brought."""
-        buffer: Any = self.buffer
         if self.facts().priority_key is not None and index is not None:
-            with buffer._engine.lock:
-                if (values := buffer._given_priorities(data)) is not None:
-                    priorities = buffer._written_priorities(values, step_axis)
-                    buffer.update_priority(torch.as_tensor(index, device=CPU), priorities.view(-1))
+            self.member.prioritize_written(index, data, step_axis)
 
     def _check(self, sampler: Sampler, writer: Writer) -> None:
         if self._one_of_many:
@@ -231,6 +221,6 @@ def _attributes_of(buffer: ReplayBuffer) -> tuple[str, ...]:
 def _without_records(part: P, successor: P) -> P:
     """A part that was replaced, with its own state but not its storage's."""
     if part is not successor:
-        part._bind(Store(UNBOUNDED, 1, ObjectColumns(None)), idle=True)
+        detach(part)
         vars(part).pop("_storage", None)
     return part

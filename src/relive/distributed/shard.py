@@ -146,8 +146,8 @@ class Shard:
             return self._finish_write(service, name, earlier.slots, arguments[0], options)
         if earlier is not None and not isinstance(earlier, _Landed | _Begun):
             return earlier  # type: ignore[no-any-return]
-        with buffer._engine.lock:
-            self._receipts.note(ticket, _Begun(buffer._engine.ring.now()))
+        store = service.member.store
+        self._receipts.note(ticket, _Begun(store.atomically(lambda: store.ring.now())))
         _native.name_writer(ticket.caller)  # so that two callers' steps are never one episode
         if effect is Effect.SETTING:
             with in_subfolder(f"shard-{self._number}"):
@@ -178,7 +178,7 @@ class Shard:
     ) -> Message:
         buffer = service.buffer
         index = recovery.as_added(slots, buffer.storage.ndim) if name == "add" else slots
-        if options.get("update_priority") is not False and not buffer.transform._on_write:
+        if options.get("update_priority") is not False and not service.member.transforms_writes:
             service.finish_write(index, data, ONE_STEP if name == "add" else buffer.dim_extend)
         return pack(tuple(Reply(index)))
 

@@ -6,6 +6,13 @@ import os
 import warnings
 from typing import Any
 
+from relive.api.adapters.members import (
+    LocalMember,
+    load_saved,
+    load_torchrl,
+    rebuilt,
+    saved_options,
+)
 from relive.api.buffers.core import ROLES, make_part
 from relive.api.buffers.hindsight import HERReplayBuffer
 from relive.api.buffers.prioritized import (
@@ -119,10 +126,8 @@ def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
         warnings.warn(
             f"no buffer has used the storage in {directory} yet; making a plain one", stacklevel=2
         )
-        buffer = ReplayBuffer.__new__(ReplayBuffer)
-        buffer._owns_recipe = False
-        ReplayBuffer.__init__(buffer, storage, **options)
-        return buffer
+        arguments = options | {"storage": storage}
+        return rebuilt(ReplayBuffer, ReplayBuffer, arguments, storage._engine, None)
     return _from_recipe(recipe, options | {"storage": storage}, storage._engine)
 
 
@@ -134,7 +139,7 @@ def _from_recipe(
         raise ValueError(f"unknown buffer class {recipe['class']!r}")
     kind, general = _BUFFERS[recipe["class"]]
     arguments = {
-        k: v for k, v in arguments_in(recipe).items() if k in general._saved_options
+        k: v for k, v in arguments_in(recipe).items() if k in saved_options(general)
     } | options
     for role in ROLES:
         if role not in options and recipe[role] is not None:
@@ -144,11 +149,7 @@ def _from_recipe(
     _warn_of_missing_code(recipe, options)
     if kind is HERReplayBuffer and "reward_fn" not in options:
         raise ValueError("the buffer's reward_fn is not stored; pass reward_fn=")
-    buffer = kind.__new__(kind)
-    _take_up(buffer, recipe, store)
-    buffer._owns_recipe = store is None
-    general.__init__(buffer, **arguments)
-    return buffer
+    return rebuilt(kind, general, arguments, store, recipe["state"])
 
 
 def _load_one(state: dict[str, Any], options: dict[str, Any]) -> ReplayBuffer:
@@ -159,7 +160,7 @@ def _load_one(state: dict[str, Any], options: dict[str, Any]) -> ReplayBuffer:
     passed_again = buffer.sampler._recipe()["class"] == recipe["sampler"]["class"]
     overrides = "sampler" in options and (is_built_in(type(buffer.sampler)) or not passed_again)
     settings = _settings_of(buffer.sampler) if overrides else {}
-    buffer._load(state)
+    load_saved(buffer, state)
     _apply(settings, buffer.sampler)
     return buffer
 
@@ -173,7 +174,7 @@ def _yield_to_options(
         state["_batch_size"] = buffer.batch_size
     if "generator" in options:
         state["_rng"] = None
-    if "generator" in options or not _draws_alike(recipe, buffer._recipe()):
+    if "generator" in options or not _draws_alike(recipe, LocalMember(buffer).recipe()):
         state["_prefetched"] = []
 
 
@@ -234,7 +235,7 @@ def _load_torchrl(saved: TorchRLCheckpoint, options: dict[str, Any]) -> ReplayBu
     buffer = (TensorDictReplayBuffer if saved.indexed else ReplayBuffer)(**parts | options)
     saved.keeps_generator = "generator" not in options
     settings = _settings_of(buffer.sampler) if "sampler" in options else {}
-    buffer._load_torchrl(saved)
+    load_torchrl(buffer, saved)
     _apply(settings, buffer.sampler)
     return buffer
 

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDict
 from typing_extensions import Self
 
+from relive.api.adapters.members import LocalMember, inverse_steps
 from relive.api.arguments import Argument, of_sampler
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.buffers.saving import held_still, loading_together
-from relive.api.ensembles.lifetime import EnsembleLifetime
-from relive.api.ensembles.members import IDS_KEY, stack_batches
+from relive.api.buffers.updates import ConditionalUpdateResult, as_future, entries_in
+from relive.api.ensembles import streams
+from relive.api.ensembles.members import Members
 from relive.api.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.api.ensembles.routing import Routing
 from relive.checkpoint.saves import Save
+from relive.engine.positions import GENERATION_KEY
 from relive.indexes.usage import summed_stats
-from relive.pipeline.batch import Batch
+from relive.mixture import allocation, joining, saving, updates
+from relive.mixture.member import Versions, all_held, carry_out
+from relive.mixture.routing import IDS_KEY
 from relive.pipeline.transforms import Inverted, Transform, chain_of
 from relive.records.items import private_copy, stack
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import NestedKey
-from relive.records.tensordicts import new_tensordict, put_entry
-from relive.runtime.deadlines import Event, within
-from relive.runtime.devices import CPU
-from relive.runtime.interrupts import all_or_none, contextmanager
+from relive.records.structure import NestedKey, is_batched
+from relive.runtime.deadlines import Cancelled, Event, retried, within
+from relive.runtime.interrupts import Expired, all_of, all_or_none, always, contextmanager
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds, generator_from
 
@@ -36,7 +39,7 @@ Collate = Callable[[Any], Any]
 _CHOICE = ("p", "sample_from_all", "num_buffer_sampled")
 
 
-class ReplayBufferEnsemble(Routing, EnsembleLifetime):
+class ReplayBufferEnsemble(Members[ReplayBuffer]):
     """Samples `[K, batch_size / K]` records: a sub-batch from each of K members.
 
     A batch's "index" holds each record's `buffer_ids` and its `index` there. Members' own
@@ -98,12 +101,14 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         super().__init__(
             buffers or _assembled(storages, samplers, writers, collate_fns), ReplayBuffer
         )
+        self._locals = [LocalMember(member) for member in self._members]
         options = {
             "p": p,
             "sample_from_all": sample_from_all,
             "num_buffer_sampled": num_buffer_sampled,
         }
-        self._sampler = samplers or SamplerEnsemble(*(m._sampler for m in self._members), **options)
+        all_held(self._locals)  # which raises for a remote buffer
+        self._sampler = samplers or SamplerEnsemble(*(m.sampler for m in self._members), **options)
         self._storage = storages or StorageEnsemble(*(m.storage for m in self._members))
         self._writer = writers or WriterEnsemble(*(m.writer for m in self._members))
         self.transform = chain_of(transform)
@@ -142,7 +147,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         for member, own in zip(self._members, sampler._members, strict=True):
             if own is not member.sampler:
                 member.set_sampler(own)
-        sampler._seeds, self._sampler = self._sampler._seeds, sampler
+        sampler._choice.seeds, self._sampler = self._sampler._choice.seeds, sampler
 
     def sample(
         self,
@@ -161,29 +166,152 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         if timeout is not None or cancel_event is not None:
             unlimited = partial(ReplayBufferEnsemble.sample, self, wait=wait)
             return within(timeout, cancel_event, unlimited, batch_size, return_info)
-        size = self._sub_batch(batch_size)
+        size, choice = self._size_of(batch_size), self._sampler._choice
         if wait:
-            self._wait(batch_size)
-        chosen = self._sampler._draw_members(lambda: self._available(size))
-        batches = list(zip(chosen, self._sub_batches(chosen, size), strict=True))
-        infos = [_routed_info(number, batch) for number, batch in batches]
-        parts = [_annotated(batch, info) for (_, batch), info in zip(batches, infos, strict=True)]
-        data = self.transform((self._collate_fn or stack_batches)(parts))
+            self._wait(size)
+        drawn = allocation.draw(self._locals, choice.shares(self._locals, size))
+        infos = [joining.routed_info(number, part) for number, part in drawn]
+        parts = [joining.annotated(p, info) for (_, p), info in zip(drawn, infos, strict=True)]
+        data = self.transform((self._collate_fn or stack)(parts))
         if not return_info:
             return data
         return data, stack([TensorDict(info, info[INDEX_KEY].shape) for info in infos])
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         """Whether every member that may be drawn can serve its sub-batch."""
-        available, p = (
-            torch.tensor(self._available(self._sub_batch(batch_size)), device=CPU) > 0,
-            self.sampler.p,
+        return self._sampler._choice.can_serve(self._locals, self._size_of(batch_size))
+
+    def add(self, data: Any) -> Any:
+        """Write one record to the member that its `routing_key` names."""
+        if self.routing_key is None:
+            raise RuntimeError("add needs a routing_key; or write to a member, as ensemble[0].add")
+        record = data if is_batched(data) else self._routing.record_of(data, self._locals)
+        if record.ndim:
+            raise ValueError(f"add takes one record; got batch size {list(record.batch_size)}")
+        return self.extend(record.unsqueeze(0))[0]
+
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
+        """Write each record to its member. If any part is refused, no member changes.
+
+        Returns their `buffer_ids` and `index`, flat and in the order given, and their
+        `index_generation` if all members track it. With `update_priority=False`, a member's
+        `priority_key` is only stored.
+        """
+        if self.routing_key is None and self.routing_dim is None:
+            raise RuntimeError(
+                "set routing_key or routing_dim; or write to a member, as ensemble[0].extend"
+            )
+        data = stack(data) if isinstance(data, list) else data
+        if not is_batched(data) or not data.ndim or not data.numel():
+            raise ValueError(
+                "a routed write takes a TensorDict with records in its batch dimensions"
+            )
+        if inverse_steps(self.transform):
+            data = self.transform.inv(private_copy(data))
+        ids = self._routing.member_ids(data, len(self))
+        index, generations = updates.write(self._locals, ids, data.reshape(-1), update_priority)
+        routed = TensorDict({IDS_KEY: ids, INDEX_KEY: index}, ids.shape)
+        return routed.set(GENERATION_KEY, generations) if self.writer.tracks_generations else routed
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        """Set priorities at a routed index, such as `batch["index"]`."""
+        updates.set_priorities(self._locals, index, priority)
+
+    def update_tensordict_priority(self, data: Any) -> None:
+        """Pass each row of a sampled batch on to its member, if that has priorities."""
+        updates.set_batch_priorities(self._locals, data)
+
+    def update_if_present(
+        self,
+        *,
+        index: Any,
+        generation: Any,
+        patch: Any,
+        version_key: NestedKey | None = None,
+        version: Any = None,
+        require_newer: bool = False,
+    ) -> ConditionalUpdateResult:
+        """`ReplayBuffer.update_if_present` at a routed index."""
+        if pick := self._locals[0].without_record_dims(generation, index):
+            index, generation, version = map(pick, (index, generation, version))
+        versions = Versions(version_key, version, require_newer)
+        return ConditionalUpdateResult(
+            *updates.update_if_present(self._locals, index, generation, entries_in(patch), versions)
         )
-        return bool(
-            available.any()
-            if isinstance(p, str)
-            else (available if p is None else available[p > 0]).all()
-        )
+
+    def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
+        """`update_if_present` as a future. It is done when this returns."""
+        return as_future(lambda: self.update_if_present(**arguments))
+
+    def end_streams(
+        self,
+        *,
+        end_key: NestedKey = streams.DONE,
+        terminated_key: NestedKey | None = streams.TERMINATED,
+        truncated_key: NestedKey | None = streams.TRUNCATED,
+    ) -> None:
+        """End each member's newest episode.
+
+        One that was open gets `end_key` set, and `truncated_key` too unless it has terminated.
+        Flags with a value for each agent are judged agent by agent.
+        """
+        keys = end_key, terminated_key, truncated_key
+        carry_out(self._locals, (s for m in self._locals for s in streams.plan_end(m, *keys)))
+
+    @property
+    def service_backend(self) -> str:
+        return "direct"
+
+    def start(self) -> Self:
+        if not self.is_alive:
+            raise RuntimeError("this buffer was shut down, and cannot start again")
+        return self
+
+    def client(self) -> Self:
+        return self
+
+    def wait_until_sampleable(
+        self,
+        min_items: int | None = None,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> bool:
+        """Sleep until `can_sample(min_items)`. False after `timeout` seconds, or once cancelled."""
+        try:
+            within(timeout, cancel_event, self._wait, min_items)
+        except (Expired, Cancelled):
+            return False
+        return True
+
+    @property
+    def is_alive(self) -> bool:
+        """True until a member is shut down."""
+        return all(member.is_alive for member in self._members)
+
+    def synchronize(self) -> None:
+        for member in self._members:
+            member.synchronize()
+
+    def shutdown(self, timeout: float | None = None) -> None:
+        """Shut every member down, even if one raises."""
+        within(timeout, None, self._shut_down)
+
+    def _shut_down(self) -> None:
+        with all_of([always(member.shutdown) for member in self._members]):
+            pass
+
+    def _wait(self, size: int | None) -> None:
+        def attempt() -> None:
+            for member in self._locals:
+                member.check_alive()
+            if not self.can_sample(size):
+                raise Expired("not yet, waiting for the members to have enough records")
+
+        retried(attempt, None, None)
+
+    @property
+    def _routing(self) -> Routing:
+        return Routing(self.routing_key, self.routing_dim)
 
     def next(self) -> Any:
         return self.sample()
@@ -201,16 +329,16 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         return summed_stats([member.stats() for member in self._members])
 
     def empty(self, empty_write_count: bool = True) -> None:
-        with self._all_locked(), all_or_none() as outcome:
+        with all_held(self._locals), all_or_none() as outcome:
             for member in self._members:
                 outcome.if_done(member.empty, empty_write_count)
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         seeds = Seeds(generator)
         with all_or_none() as outcome:
-            for member in self._members:
-                outcome.if_done(member._discard_prefetched)
-            outcome.if_done(self._use_seeds, seeds)
+            for member in self._locals:
+                outcome.if_done(member.use_seeds, seeds)
+            outcome.if_done(setattr, self._sampler._choice, "seeds", seeds)
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         return self.insert_transform(len(self.transform), transform, invert=invert)
@@ -233,7 +361,7 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of every member's state, at one instant."""
-        with self._snapshot(lambda member, _: member.storage._snapshot()) as state:
+        with self._snapshot(None) as state:
             copied: dict[str, Any] = private_copy(state)
         return copied
 
@@ -248,66 +376,48 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
         choice = {name: settings[name] for name in _CHOICE}
         sampler = SamplerEnsemble(*self.sampler._members, **choice)
         generator = None if rng is None else generator_from(rng)
-        with loading_together(self._members) as outcome:
+        with saving.loading(self._locals, saved) as outcome:
             outcome.keep_state(self.transform)
             self.transform.load_state_dict(state_dict["_transforms"])
-            for member, state in zip(self._members, saved, strict=True):
-                member._draft_load(state, outcome)
             outcome.if_done(self._take_settings, sampler, batch_size, generator)
 
     def _take_settings(
         self, sampler: SamplerEnsemble, batch_size: int | None, generator: torch.Generator | None
     ) -> None:
-        sampler._seeds, self.batch_size = self._sampler._seeds, batch_size
-        vars(self._sampler).update(vars(sampler))  # in place, for whoever holds the sampler
-        if generator is not None:
-            self._use_seeds(self._sampler._seeds.continued_from(generator))
-
-    def _use_seeds(self, seeds: Seeds) -> None:
-        """One stream for all, also in a pickled copy."""
-        self.sampler._seeds = seeds
-        for member in self._members:
-            member._use_seeds(seeds)
+        choice, self.batch_size = self._sampler._choice, batch_size
+        seeds = choice.seeds if generator is None else choice.seeds.continued_from(generator)
+        vars(choice).update(vars(sampler._choice), seeds=seeds)  # for whoever holds the sampler
+        for member in self._locals if generator is not None else ():
+            member.continue_with(seeds)
 
     def _save(self, save: Save) -> None:
-        saves = [save.of(member._saved_store()) for member in self._members]
-        for each in saves:
-            each.copy_rows()
-        with self._snapshot(
-            lambda member, number: member.storage._snapshot_for(saves[number])
-        ) as state:
+        with self._snapshot(save) as state:
             code = {"transform": len(self.transform), "collate_fn": self._collate_fn}
             recipe = {
-                "members": [m._recipe() for m in self._members],
+                "members": [m.recipe() for m in self._locals],
                 "code": [n for n in code if code[n]],
             }
             save.encode(self._role, state | {"_recipe": recipe})
 
     def _load(self, state: dict[str, Any]) -> None:
         members = state.get("_members", [])
-        for member, saved in zip(self._members, members, strict=False):
-            saved.update(member._after_hooks(saved))
+        for member, saved in zip(self._locals, members, strict=False):
+            saved.update(member.after_hooks(saved))
         self.load_state_dict(state)
 
     @contextmanager
-    def _snapshot(
-        self, storage_of: Callable[[Any, int], dict[str, Any]]
-    ) -> Iterator[dict[str, Any]]:
-        with held_still(self._members) as prefetched:
-            members = [
-                member._snapshot_all(storage_of(member, number), prefetched[number])
-                for number, member in enumerate(self._members)
-            ]
+    def _snapshot(self, save: Save | None) -> Iterator[dict[str, Any]]:
+        with saving.snapshots(self._locals, save) as members:
             yield {
                 "_members": members,
                 "_settings": self._settings(list(range(len(self)))),
                 "_transforms": self.transform.state_dict(),
-                "_rng": self.sampler._seeds.snapshot(),
+                "_rng": self.sampler._choice.seeds.snapshot(),
             }
 
     def _settings(self, positions: list[int]) -> dict[str, Any]:
         routing = {"routing_key": self.routing_key, "routing_dim": self.routing_dim}
-        return self.sampler._options_for(positions) | routing | {"batch_size": self.batch_size}
+        return self.sampler._choice.options(positions) | routing | {"batch_size": self.batch_size}
 
     def _of(self, positions: list[int]) -> ReplayBufferEnsemble:
         members = (self._members[number] for number in positions)
@@ -317,39 +427,13 @@ class ReplayBufferEnsemble(Routing, EnsembleLifetime):
             collate_fn=self._collate_fn,
             **self._settings(positions),
         )
-        part.sampler._seeds = self.sampler._seeds
+        part.sampler._choice.seeds = self.sampler._choice.seeds
         return part
 
-    def _sub_batch(self, batch_size: int | None) -> int:
+    def _size_of(self, batch_size: int | None) -> int:
         if (size := self.batch_size if batch_size is None else batch_size) is None:
             raise RuntimeError("no batch size: pass batch_size to the ensemble or to sample")
-        return self._sampler._sub_batch(size)
-
-    def _sub_batches(self, chosen: list[int], size: int) -> list[Batch]:
-        """Records are consumed last, and only once it is certain that the batch can be made."""
-        members = [self._members[number] for number in chosen]
-        batches = [None if m._sampler._consumes else m._sample_exactly(size) for m in members]
-        if all(batches):
-            return batches  # type: ignore[return-value]
-        with self._all_locked(lambda member: member._sampler._consumes):
-            for number, member in zip(chosen, members, strict=True):
-                needed = size * members.count(member)
-                if member._sampler._consumes and len(member) < needed:
-                    raise RuntimeError(
-                        f"member {number} has {len(member)} records that are not consumed, "
-                        f"and this batch takes {needed}"
-                    )
-            pairs = zip(batches, members, strict=True)
-            return [batch or member._sample_exactly(size) for batch, member in pairs]
-
-    def _available(self, size: int) -> list[int]:
-        most = size * (1 if self.sampler.sample_from_all else self.sampler.num_buffer_sampled)
-        return [
-            m.sampler._available_now(m.storage, size)
-            if m.can_sample(size) and not (m.sampler._consumes and len(m) < most)
-            else 0
-            for m in self._members
-        ]
+        return whole_number("batch_size", size)
 
 
 def _assembled(
@@ -369,27 +453,3 @@ def _assembled(
         ReplayBuffer(storage, sampler, writer, collate_fn, transform=transform)
         for storage, sampler, writer, collate_fn, transform in rows
     ]
-
-
-def _routed_info(number: int, batch: Batch) -> dict[Any, Any]:
-    index, shape = batch.info[INDEX_KEY], batch.slots.shape
-    if isinstance(index, tuple):
-        index = torch.stack(index, -1) if len(index) > 1 else index[0]
-    routed = new_tensordict(
-        {IDS_KEY: torch.full(shape, number, device=CPU), INDEX_KEY: index}, shape, None
-    )
-    return batch.info | {INDEX_KEY: routed}
-
-
-def _annotated(batch: Batch, info: dict[Any, Any]) -> Any:
-    data, shape = batch.data, batch.slots.shape
-    if not isinstance(data, TensorDictBase) or data.batch_size[: len(shape)] != shape:
-        return data
-    for key, value in info.items():
-        if key != INDEX_KEY and isinstance(value, torch.Tensor) and data.get(key, None) is None:
-            put_entry(data, key, value, len(shape))
-    routed = info[INDEX_KEY]
-    if data.ndim > len(shape):  # records with batch dimensions of their own
-        routed = routed.view(*shape, *[1] * (data.ndim - len(shape))).expand(data.shape)
-    put_entry(data, INDEX_KEY, routed, data.ndim)
-    return data

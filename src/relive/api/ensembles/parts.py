@@ -5,25 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
-from relive import _native
+from relive.api.adapters.members import available_in
 from relive.api.arguments import ABSENT, either
-from relive.api.ensembles.members import IDS_KEY, Members
+from relive.api.ensembles.members import Members
 from relive.api.samplers.base import Sampler
 from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
+from relive.mixture.allocation import ByChoice
+from relive.mixture.routing import IDS_KEY, checked_ids, routes
 from relive.records.convert import to_slots
 from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
-from relive.runtime.seeds import Seeds
 
-SAMPLEABLE = "sampleable"
+
+def _of_choice(name: str) -> Any:
+    def read(self: SamplerEnsemble) -> object:
+        return getattr(self._choice, name)
+
+    def write(self: SamplerEnsemble, value: object) -> None:
+        setattr(self._choice, name, value)
+
+    return property(read, write)
 
 
 class StorageEnsemble(Members[Storage]):
@@ -49,7 +57,7 @@ class StorageEnsemble(Members[Storage]):
         `item` is another name for `routed`, that index.
         """
         routed = either("routed", routed, "item", item)
-        ids = self._checked_ids(routed[IDS_KEY]).tolist()
+        ids = checked_ids(routed[IDS_KEY], len(self)).tolist()
         rows = [(n, self._members[n], routed[row][INDEX_KEY]) for row, n in enumerate(ids)]
         return [
             (n, storage.get(index if storage.ndim == 1 else index.unbind(-1)))
@@ -79,55 +87,21 @@ class SamplerEnsemble(Members[Sampler]):
         num_buffer_sampled: int | None = None,
     ) -> None:
         super().__init__(samplers, Sampler)
-        if sample_from_all and (p is not None or num_buffer_sampled not in (None, len(samplers))):
-            raise RuntimeError(
-                "sample_from_all takes each member once, so it excludes p and num_buffer_sampled"
-            )
-        self.sample_from_all, self.p = sample_from_all, p
-        self.num_buffer_sampled = num_buffer_sampled
-        self._seeds = Seeds()
+        self._choice = ByChoice(len(samplers), p, sample_from_all, num_buffer_sampled)
 
-    @property
-    def num_buffer_sampled(self) -> int:
-        # Kept under its own name, as the pickles of release 1 have it.
-        return len(self._members) if self.sample_from_all else int(vars(self)["num_buffer_sampled"])
-
-    @num_buffer_sampled.setter
-    def num_buffer_sampled(self, value: int | None) -> None:
-        count = len(self) if value is None else whole_number("num_buffer_sampled", value)
-        vars(self)["num_buffer_sampled"] = count
-        self.sample_from_all = self.sample_from_all and count == len(self)
-
-    @property
-    def p(self) -> Tensor | str | None:
-        return self._p
-
-    @p.setter
-    def p(self, value: Any) -> None:
-        self._p: Tensor | str | None
-        if value is None or (isinstance(value, str) and value == SAMPLEABLE):
-            self._p, self.sample_from_all = value, self.sample_from_all and value is None
-            return
-        given = np.nan if isinstance(value, str) else value
-        weights = torch.as_tensor(given, dtype=torch.float64, device=CPU).detach()
-        if weights.shape != (len(self),) or not (
-            0 < weights.sum() < np.inf and (weights >= 0).all()
-        ):
-            raise ValueError(
-                f"p must be {SAMPLEABLE!r}, or {len(self)} non-negative weights; got {value!r}"
-            )
-        self._p, self.sample_from_all = weights / weights.sum(), False
+    p, sample_from_all = _of_choice("p"), _of_choice("from_all")
+    num_buffer_sampled = _of_choice("count")
 
     def sample(self, storage: StorageEnsemble, batch_size: int) -> tuple[Any, Any]:
         """A TensorDict of `buffer_ids` and each one's `index`, and one of their info."""
-        size = self._sub_batch(batch_size)
+        size = self._choice.share_of(whole_number("batch_size", batch_size))
 
         def available() -> list[int]:
-            pairs = zip(self._members, storage._members, strict=True)
-            return [sampler._available_now(member, size) for sampler, member in pairs]
+            pairs = enumerate(self._members)
+            return [available_in(sampler, storage[number], size) for number, sampler in pairs]
 
         indices, infos = [], []
-        for number in self._draw_members(available):
+        for number in self._choice.choose(available):
             index, info = self._members[number].sample(storage[number], size)
             index = torch.stack(index, -1) if isinstance(index, tuple) else index
             indices.append(
@@ -136,42 +110,10 @@ class SamplerEnsemble(Members[Sampler]):
             infos.append(TensorDict(info))
         return stack(indices), stack(infos)
 
-    def _sub_batch(self, batch_size: int) -> int:
-        size, rest = divmod(whole_number("batch_size", batch_size), self.num_buffer_sampled)
-        if rest:
-            raise ValueError(
-                f"{batch_size} is no multiple of num_buffer_sampled={self.num_buffer_sampled}"
-            )
-        return size
-
-    def _draw_members(self, available: Callable[[], list[int]]) -> list[int]:
-        if self.sample_from_all:
-            return list(range(len(self)))
-        if self._p is None:
-            return _native.draw_uniform(
-                self.num_buffer_sampled, len(self), self._seeds.next()
-            ).tolist()
-        weights = self._p
-        if not isinstance(weights, Tensor):
-            weights = torch.tensor(available(), dtype=torch.float64, device=CPU)
-        if not weights.any():
-            raise RuntimeError("no member of the ensemble can be sampled yet")
-        generator = self._seeds.generator
-        weights = weights if generator is None else weights.to(generator.device)
-        return torch.multinomial(
-            weights, self.num_buffer_sampled, True, generator=generator
-        ).tolist()
-
-    def _options_for(self, positions: list[int]) -> dict[str, Any]:
-        p = None if self.sample_from_all else self._p
-        p = p[positions] if isinstance(p, Tensor) else p
-        count = None if self.num_buffer_sampled == len(self) else self.num_buffer_sampled
-        return {"p": p, "sample_from_all": self.sample_from_all, "num_buffer_sampled": count}
-
     def _of(self, positions: list[int]) -> SamplerEnsemble:
         members = (self._members[n] for n in positions)
-        part = SamplerEnsemble(*members, **self._options_for(positions))
-        part._seeds = self._seeds
+        part = SamplerEnsemble(*members, **self._choice.options(positions))
+        part._choice.seeds = self._choice.seeds
         return part
 
 
@@ -188,8 +130,8 @@ class WriterEnsemble(Members[Writer]):
             raise TypeError(f"expected a StorageEnsemble; got {type(storage).__name__}")
         if len(storage) != len(self):
             raise ValueError(f"{len(self)} writers need as many storages; got {len(storage)}")
-        for writer, member in zip(self._members, storage._members, strict=True):
-            writer.register_storage(member)
+        for number, writer in enumerate(self._members):
+            writer.register_storage(storage[number])
 
     def add(self, data: Any) -> Any:
         raise RuntimeError(
@@ -217,7 +159,9 @@ class WriterEnsemble(Members[Writer]):
                 if alike
                 else torch.nested.as_nested_tensor(rows, layout=torch.jagged)
             )
-        found = [(mask, writer.generations_of(rows)) for writer, mask, rows in self._routes(index)]
+        found = [
+            (mask, self[n].generations_of(own)) for n, mask, own in routes(index, range(len(self)))
+        ]
         if not found:
             return torch.empty_like(to_slots(index[INDEX_KEY]))
         mask, values = found[0]

@@ -1,0 +1,163 @@
+"""How much of a batch each member gives: by `p`, by a fraction, or by mass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from relive import _native
+from relive.mixture.member import Drawn, Member, Weight, all_held
+from relive.runtime.devices import CPU
+from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
+
+SAMPLEABLE = "sampleable"
+
+
+class Share(NamedTuple):
+    """What one member is asked for."""
+
+    member: int
+    groups: int  # slices, prompt groups or single anchors
+    each: int = 1
+    regroups: bool = False  # whether `groups` overrides the number that its sampler was given
+    tops_up: bool = False  # whether the next epoch makes up for a short last batch
+
+
+class ByChoice:
+    """Equal shares for `count` members, which are drawn with replacement, or else taken once each.
+
+    They are drawn uniformly, in proportion to `p`, or with `p=SAMPLEABLE` to what each can serve.
+    """
+
+    def __init__(self, members: int, p: Any, from_all: bool, count: int | None) -> None:
+        if from_all and (p is not None or count not in (None, members)):
+            raise RuntimeError(
+                "sample_from_all takes each member once, so it excludes p and num_buffer_sampled"
+            )
+        self.members, self.from_all = members, from_all
+        self.p, self.count = p, count
+        self.seeds = Seeds()
+
+    @property
+    def count(self) -> int:
+        return self.members if self.from_all else self._count
+
+    @count.setter
+    def count(self, value: int | None) -> None:
+        self._count = self.members if value is None else whole_number("num_buffer_sampled", value)
+        self.from_all = self.from_all and self._count == self.members
+
+    @property
+    def p(self) -> Tensor | str | None:
+        return self._p
+
+    @p.setter
+    def p(self, value: Any) -> None:
+        self._p: Tensor | str | None
+        if value is None or (isinstance(value, str) and value == SAMPLEABLE):
+            self._p, self.from_all = value, self.from_all and value is None
+            return
+        given = np.nan if isinstance(value, str) else value
+        weights = torch.as_tensor(given, dtype=torch.float64, device=CPU).detach()
+        if weights.shape != (self.members,) or not (
+            0 < weights.sum() < np.inf and (weights >= 0).all()
+        ):
+            raise ValueError(
+                f"p must be {SAMPLEABLE!r}, or {self.members} non-negative weights; got {value!r}"
+            )
+        self._p, self.from_all = weights / weights.sum(), False
+
+    def options(self, positions: Sequence[int]) -> dict[str, Any]:
+        """The same choice among some of the members, as an ensemble's arguments."""
+        p = None if self.from_all else self._p
+        return {
+            "p": p[list(positions)] if isinstance(p, Tensor) else p,
+            "sample_from_all": self.from_all,
+            "num_buffer_sampled": None if self.count == self.members else self.count,
+        }
+
+    def share_of(self, size: int) -> int:
+        each, rest = divmod(size, self.count)
+        if rest:
+            raise ValueError(f"{size} is no multiple of num_buffer_sampled={self.count}")
+        return each
+
+    def choose(self, available: Callable[[], list[int]]) -> list[int]:
+        if self.from_all:
+            return list(range(self.members))
+        if (weights := self._p) is None:
+            return _native.draw_uniform(self._count, self.members, self.seeds.next()).tolist()
+        if not isinstance(weights, Tensor):
+            weights = torch.tensor(available(), dtype=torch.float64, device=CPU)
+        if not weights.any():
+            raise RuntimeError("no member of the ensemble can be sampled yet")
+        generator = self.seeds.generator
+        weights = weights if generator is None else weights.to(generator.device)
+        return torch.multinomial(weights, self._count, True, generator=generator).tolist()
+
+    def shares(self, members: Sequence[Member], size: int) -> list[Share]:
+        each = self.share_of(size)
+        return [Share(n, each) for n in self.choose(lambda: self._available(members, each))]
+
+    def can_serve(self, members: Sequence[Member], size: int) -> bool:
+        """Whether every member that may be drawn can give its share."""
+        available = self._available(members, self.share_of(size))
+        if isinstance(self._p, Tensor) and not self.from_all:
+            return all(count for count, p in zip(available, self._p.tolist(), strict=True) if p)
+        return any(available) if self._p is not None and not self.from_all else all(available)
+
+    def _available(self, members: Sequence[Member], each: int) -> list[int]:
+        most = each * (1 if self.from_all else self._count)  # a member may be drawn every time
+        return [0 if m.consumes and len(m) < most else m.available(each) for m in members]
+
+
+def by_fraction(fraction: float, groups: int, each: int, *, regroups: bool) -> list[Share]:
+    """That fraction of the groups, rounded, from the first member and the rest from the second."""
+    counts = (first := round(fraction * groups)), groups - first
+    return [Share(n, count, each, regroups, True) for n, count in enumerate(counts) if count]
+
+
+def by_mass(weights: Sequence[Weight], seed: int) -> NDArray[np.int64]:
+    """The member of each group, so that a draw is distributed like one from all their records."""
+    masses = np.array([weight.mass for weight in weights], np.float64)
+    masses /= masses.max()
+    generator = np.random.default_rng(seed)
+    return generator.choice(len(masses), weights[0].groups, p=masses / masses.sum())
+
+
+def draw(members: Sequence[Member], shares: Sequence[Share]) -> list[tuple[int, Drawn]]:
+    """The parts of a batch, each with its member.
+
+    Whole shares of records are consumed last, and only once the batch is certain to be made.
+    """
+    parts = [None if _goes_last(members, share) else _draw(members, share) for share in shares]
+    if None in parts:
+        last = [share for share, part in zip(shares, parts, strict=True) if part is None]
+        with all_held(members[share.member] for share in last):
+            for number in {share.member for share in last}:
+                needed = sum(s.groups * s.each for s in last if s.member == number)
+                if (left := len(members[number])) < needed:
+                    raise RuntimeError(
+                        f"member {number} has {left} records that are not consumed, "
+                        f"and this batch takes {needed}"
+                    )
+            parts = [p or _draw(members, s) for p, s in zip(parts, shares, strict=True)]
+    return [pair for part in parts for pair in part or ()]
+
+
+def _goes_last(members: Sequence[Member], share: Share) -> bool:
+    return not share.tops_up and members[share.member].consumes
+
+
+def _draw(members: Sequence[Member], share: Share) -> list[tuple[int, Drawn]]:
+    number, groups, each, regroups, tops_up = share
+    drawn = members[number].draw(groups * each, groups if regroups else None)
+    if tops_up and drawn.ran_out and (left := groups - max(-(-drawn.anchors // each), 1)) > 0:
+        return [(number, drawn), *_draw(members, share._replace(groups=left))]
+    return [(number, drawn)]

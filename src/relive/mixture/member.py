@@ -1,0 +1,136 @@
+"""The interface of a buffer that is one of several.
+
+"Held" marks a method that needs the member's store held, as by `all_held`. A `plan_` method checks
+a change and returns the step that applies it, which cannot be refused and can be repeated.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from relive.checkpoint.saves import Save
+from relive.engine.positions import Info
+from relive.engine.store import Store
+from relive.records.structure import NestedKey, Path
+from relive.runtime.interrupts import Outcome, finish
+
+Step = Callable[[], None]
+State = dict[str, Any]
+
+
+class Weight(NamedTuple):
+    """What a member has to offer towards a batch of some size."""
+
+    mass: float  # the sum of its priorities, or its records or slices; 0 if it cannot serve
+    least_mass: float  # the lowest priority; 0 without priorities
+    groups: int  # the slices or prompt groups in that batch, or else its size
+    each: int  # the anchors in one group
+    blocked_reason: str | None
+    length: int
+
+
+class Drawn(NamedTuple):
+    """One member's part of a batch."""
+
+    data: Any
+    info: Info
+    shape: torch.Size  # of its slots
+    anchors: int  # fewer than were asked for if an epoch ended
+    ran_out: bool
+
+
+class Versions(NamedTuple):
+    """The condition of an update that only applies to records which are not newer."""
+
+    key: NestedKey | None = None
+    values: Any = None
+    require_newer: bool = False
+
+
+class Member(Protocol):
+    @property
+    def store(self) -> Store | None:
+        """What holds its records; None if they are in another process."""
+
+    @property
+    def consumes(self) -> bool:
+        """Whether a draw uses its records up."""
+
+    @property
+    def has_priorities(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def available(self, size: int) -> int:
+        """Among how many records or slices it would draw a batch; 0 if it cannot."""
+
+    def groups(self, size: int) -> tuple[int, int]:
+        """How many slices or prompt groups a batch has, and of how many anchors each."""
+
+    def weigh(self, size: int) -> Weight: ...
+
+    def draw(self, size: int, groups: int | None = None) -> Drawn:
+        """A batch; with `groups`, of that many slices or prompt groups whatever its settings."""
+
+    def prepare(self, records: Any) -> Any:
+        """A batch after the member's transforms on write."""
+
+    def plan_write(
+        self, records: Any, prioritize: bool | None, written: Callable[[Tensor, Tensor], None]
+    ) -> Step:
+        """Held. The step passes the index and the generations of the records to `written`."""
+
+    def plan_priorities(self, index: Tensor, priorities: Tensor | None) -> Step:
+        """Held. None stands for the priority of new records."""
+
+    def plan_batch_priorities(self, batch: TensorDictBase) -> Step:
+        """Held. From a batch that holds the member's own `index`."""
+
+    def plan_update(
+        self, index: Tensor, generations: Tensor, entries: dict[Path, Any], versions: Versions
+    ) -> tuple[Step, Tensor, Tensor | None]:
+        """Held. With the step, which records it updates and which have a newer version."""
+
+    def saved_store(self) -> Store | None:
+        """The store whose rows a save may copy ahead, unless hooks or users' code change them."""
+
+    def finish_prefetch(self) -> None:
+        """Wait for the batches that are being made. Its store must not be held."""
+
+    def is_idle(self) -> bool:
+        """Held. Whether no batch is being made."""
+
+    def snapshot(self, save: Save | None) -> State:
+        """Held. Its state, as views; with `save`, the rows are written there."""
+
+    def recipe(self) -> State:
+        """What `relive.load` needs to make it again."""
+
+    def after_hooks(self, state: State) -> State:
+        """A saved state, after the member's load hooks."""
+
+    def draft_load(self, state: State, outcome: Outcome) -> None:
+        """Held. Make a load part of `outcome`."""
+
+
+def all_held(members: Iterable[Member]) -> AbstractContextManager[object]:
+    return Store.all_held([member.store for member in members if member.store is not None])
+
+
+def carry_out(members: Iterable[Member], plans: Iterable[Step]) -> None:
+    """With all members held, make every plan and then take every step, even if interrupted."""
+    with all_held(members):
+        finish(_take, deque(plans))
+
+
+def _take(steps: deque[Step]) -> None:
+    while steps:
+        steps[0]()
+        steps.popleft()

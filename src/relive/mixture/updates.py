@@ -1,0 +1,104 @@
+"""Writes and updates at a routed index. Each is checked for every member before any changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from tensordict import LazyStackedTensorDict, TensorDictBase
+from torch import Tensor
+
+from relive.mixture.member import Member, Step, Versions, carry_out
+from relive.mixture.routing import IDS_KEY, routes
+from relive.records.convert import to_scores, to_slots, to_tensor
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import Path, describe
+from relive.runtime.devices import CPU
+
+
+def write(
+    members: Sequence[Member], ids: Tensor, records: TensorDictBase, prioritize: bool | None
+) -> tuple[Tensor, Tensor]:
+    """Write each of a flat batch's records to its member. Returns their index and generations."""
+    index, generations = torch.empty_like(ids), torch.empty_like(ids)
+
+    def written(mask: Tensor, own_index: Tensor, own_generations: Tensor) -> None:
+        index[mask], generations[mask] = own_index, own_generations - _later_writes(own_index)
+
+    masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
+    parts = [(member, member.prepare(records[mask]), mask) for member, mask in masks]
+    carry_out(members, (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts))
+    return index, generations.clamp_(min=-1)
+
+
+def _later_writes(index: Tensor) -> Tensor:
+    """For each write of a batch, how many later ones went to the same slot."""
+    ordered, order = index.sort(stable=True)
+    later = (
+        torch.searchsorted(ordered, ordered, right=True) - 1 - torch.arange(len(index), device=CPU)
+    )
+    return torch.empty_like(index).scatter_(0, order, later)
+
+
+def set_priorities(members: Sequence[Member], index: Any, priority: Any) -> None:
+    """From one value or one for each record; None stands for the priority of new ones."""
+    found, values = list(routes(index, range(len(members)))), None
+    if priority is not None:
+        shape, values = to_slots(index[IDS_KEY]).shape, to_scores(priority, ("priority",))
+        values = values.view(()).expand(shape) if values.numel() == 1 else values
+        values = values if values.shape[: len(shape)] == shape else values.reshape(shape)
+    plans = (
+        members[number].plan_priorities(slots, None if values is None else values[mask])
+        for number, mask, slots in found
+    )
+    carry_out(members, plans)
+
+
+def set_batch_priorities(members: Sequence[Member], data: TensorDictBase) -> None:
+    """Pass each row of a sampled batch on to its member, if that has priorities."""
+    parts = [
+        (members[number], batch[mask].exclude(INDEX_KEY).set(INDEX_KEY, slots))
+        for batch in (data.tensordicts if isinstance(data, LazyStackedTensorDict) else [data])
+        for number, mask, slots in routes(batch[INDEX_KEY], range(len(members)))
+        if members[number].has_priorities
+    ]
+    carry_out(members, (member.plan_batch_priorities(part) for member, part in parts))
+
+
+def update_if_present(
+    members: Sequence[Member],
+    index: Any,
+    generation: Any,
+    patch: dict[Path, Any],
+    versions: Versions,
+) -> tuple[Tensor, Tensor | None]:
+    """Which records were updated, and with versions which had a newer one."""
+    # Members on one storage are judged together, or a version could go backwards.
+    stores = [member.store or member for member in members]
+    found = list(routes(index, [[id(s) for s in stores].index(id(store)) for store in stores]))
+    shape, generations = to_slots(index[IDS_KEY]).shape, to_slots(generation)
+    entries = {path: to_tensor(value, path) for path, value in patch.items()}
+    given = None if versions.values is None else to_tensor(versions.values, ("version",))
+    for path, values in {("generation",): generations, **entries}.items():
+        if values.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"{describe(path)} must start with shape {[*shape]}; got {[*values.shape]}"
+            )
+    updated = torch.zeros_like(generations, dtype=torch.bool)
+    rejected = None if given is None else torch.zeros_like(updated)
+
+    def plans() -> Iterator[Step]:
+        for number, mask, slots in found:
+            own = {path: values[mask] for path, values in entries.items()}
+            values = given[mask] if given is not None and given.ndim else given
+            step, updated[mask], too_old = members[number].plan_update(
+                slots, generations[mask], own, versions._replace(values=values)
+            )
+            if rejected is not None:
+                rejected[mask] = too_old
+            yield step
+
+    carry_out(members, plans())
+    return updated, rejected
