@@ -24,6 +24,7 @@ from .api.ensembles.buffer import ReplayBufferEnsemble as ReplayBufferEnsemble
 from .api.ensembles.parts import SamplerEnsemble as SamplerEnsemble
 from .api.ensembles.parts import StorageEnsemble as StorageEnsemble
 from .api.ensembles.parts import WriterEnsemble as WriterEnsemble
+from .api.group import CheckpointGroup as CheckpointGroup
 from .api.samplers.base import Sampler as Sampler
 from .api.samplers.consuming import ConsumingSampler as ConsumingSampler
 from .api.samplers.prioritized import PrioritizedSampler as PrioritizedSampler
@@ -60,10 +61,10 @@ from .api.storages.checkpointers import StorageEnsembleCheckpointer as StorageEn
 from .api.storages.checkpointers import TED2Flat as TED2Flat
 from .api.storages.checkpointers import TED2Nested as TED2Nested
 from .api.storages.checkpointers import TensorStorageCheckpointer as TensorStorageCheckpointer
-from .api.storages.compressed import CompressedListStorage as CompressedListStorage
 from .api.storages.frames import FrameStorage as FrameStorage
+from .api.storages.lists import CompressedListStorage as CompressedListStorage
+from .api.storages.lists import LazyStackStorage as LazyStackStorage
 from .api.storages.lists import ListStorage as ListStorage
-from .api.storages.ragged import LazyStackStorage as LazyStackStorage
 from .api.storages.tensors import LazyMemmapStorage as LazyMemmapStorage
 from .api.storages.tensors import LazyTensorStorage as LazyTensorStorage
 from .api.storages.tensors import TensorStorage as TensorStorage
@@ -79,7 +80,6 @@ from .api.writers.max_value import TensorDictMaxValueWriter as TensorDictMaxValu
 from .api.writers.round_robin import RoundRobinWriter as RoundRobinWriter
 from .api.writers.round_robin import TensorDictRoundRobinWriter as TensorDictRoundRobinWriter
 from .checkpoint.folder import CheckpointError as CheckpointError
-from .checkpoint.group import CheckpointGroup as CheckpointGroup
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
 from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer

@@ -86,9 +86,9 @@ def test_a_newer_format_a_mismatch_and_a_missing_folder(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         relive.load(tmp_path / "nowhere")
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"version":1', '"version":2'))
+    manifest.write_text(manifest.read_text().replace('"version":1', '"version":3'))
     for use in (relive.load, filled(5).dumps):
-        with pytest.raises(CheckpointError, match=r"manifest\.json has format version 2"):
+        with pytest.raises(CheckpointError, match=r"manifest\.json has format version 3"):
             use(tmp_path)
 
 

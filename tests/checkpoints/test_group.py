@@ -51,7 +51,7 @@ def test_a_kill_during_a_save_leaves_no_mix(tmp_path):
     old, new, loaded = learner(10), learner(20), learner(1)
     old.dumps(tmp_path)
     line = 0
-    while killed_at(line, lambda: new.dumps(tmp_path), "checkpoint/group.py"):
+    while killed_at(line, lambda: new.dumps(tmp_path), "api/group.py"):
         loaded.loads(tmp_path)
         assert_same(loaded.state_dict(), old.state_dict())
         line += 2

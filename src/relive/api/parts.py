@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 
 import torch
 
+from relive.api.checkpointed import Checkpointed
 from relive.api.recipes import constructor_arguments, recipe_of
-from relive.checkpoint.saves import Checkpointed
 from relive.engine.binding import Binding
 from relive.engine.index import Index
 from relive.engine.store import Store

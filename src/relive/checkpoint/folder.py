@@ -18,7 +18,7 @@ from relive.checkpoint.descriptors import locked, opened
 from relive.runtime.interrupts import contextmanager
 from relive.runtime.refusals import is_refusal
 
-FORMAT, VERSION = "relive-checkpoint", 1
+FORMAT, VERSIONS = "relive-checkpoint", (1, 2)
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 64 << 20
 
@@ -88,7 +88,7 @@ class FolderReader:
         try:
             manifest = json.loads(text)
             form, version = manifest["format"], manifest["version"]
-            if form == FORMAT and version == VERSION:
+            if form == FORMAT and version in VERSIONS:
                 self.body: dict[str, Any] = manifest["body"]
                 intact = manifest["checksum"] == body_checksum(self.body)
                 self.chunks: dict[str, int] = dict(self.body["chunks"])
@@ -100,10 +100,10 @@ class FolderReader:
             ) from None
         if form != FORMAT:
             raise CheckpointError(f"{path} is no Relive manifest")
-        if version != VERSION:
+        if version not in VERSIONS:
             raise OtherVersion(
-                f"{path} has format version {version!r}, and this Relive reads version {VERSION}; "
-                "a newer Relive may read it"
+                f"{path} has format version {version!r}, and this Relive reads up to version "
+                f"{VERSIONS[-1]}; a newer Relive may read it"
             )
         if not intact:
             raise CheckpointError(f"{path} is damaged: its checksum does not match")

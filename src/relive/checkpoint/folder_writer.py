@@ -18,7 +18,6 @@ from relive.checkpoint.folder import (
     FORMAT,
     MANIFEST,
     MAX_MANIFEST_BYTES,
-    VERSION,
     CheckpointError,
     FolderReader,
     OtherVersion,
@@ -71,6 +70,7 @@ class _Background:
 class FolderWriter:
     def __init__(self, directory: Path, directory_fd: int) -> None:
         self.directory = directory
+        self.version = 1  # raised by what an older Relive could not read
         self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
         self.sizes: dict[str, int] = {}  # of the chunks known to be whole
         self._fd = directory_fd
@@ -106,7 +106,7 @@ class FolderWriter:
 
     def publish(self, body: dict[str, Any], chunks: set[str]) -> None:
         body = body | {"chunks": {name: self.sizes[name] for name in sorted(chunks)}}
-        manifest = {"format": FORMAT, "version": VERSION, "checksum": body_checksum(body)}
+        manifest = {"format": FORMAT, "version": self.version, "checksum": body_checksum(body)}
         text = json.dumps(
             manifest | {"body": body}, separators=(",", ":"), allow_nan=False
         ).encode()

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from relive.engine.columns import Snapshot
 from relive.records.items import private_copy
 from relive.records.schema import conform, from_json, split_records, to_json
 from relive.records.structure import builder, leaves, map_tree
@@ -23,21 +24,25 @@ NO_HOOKS_MESSAGE = "a FrameStorage takes no hooks, which would need every stack 
 class Hooks:
     """Hooks are code, so a copy in another process starts without them."""
 
-    def __init__(self) -> None:
+    def __init__(self, decode: Callable[[Snapshot], Snapshot] | None = None) -> None:
+        """`decode` turns a snapshot's records into those that users wrote."""
+        self._decode = decode
         self.on_save: list[Hook] = []
         self.on_load: list[Hook] = []
 
-    def __reduce__(self) -> tuple[type[Hooks], tuple[()]]:
-        return Hooks, ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hooks, (self._decode,)
 
-    def before_save(self, saved: dict[str, Any], path: Any) -> dict[str, Any]:
+    def before_save(self, saved: Snapshot, path: Any) -> Snapshot:
         """A storage's snapshot, with whatever the hooks make of its records under "hooked"."""
+        saved = self._decode(saved) if self._decode else saved
         if (key := _records_key(saved)) is None:
             return saved
         data = _run(self.on_save, _as_data(saved, private_copy(saved[key])), path=path)
         return saved | {key: None, "hooked": data}
 
-    def after_load(self, saved: dict[str, Any]) -> dict[str, Any]:
+    def after_load(self, saved: Snapshot) -> Snapshot:
+        saved = self._decode(saved) if self._decode and self.on_load else saved
         if ("hooked" not in saved and not self.on_load) or (key := _records_key(saved)) is None:
             return saved
         if "hooked" in saved:
@@ -64,7 +69,7 @@ class Hooks:
         return saved | {"schema": to_json(schema), "fields": fields}
 
 
-def _records_key(saved: dict[str, Any]) -> str | None:
+def _records_key(saved: Snapshot) -> str | None:
     if "frames" in saved:
         raise TypeError(NO_HOOKS_MESSAGE)
     if saved.get("schema") is not None:
@@ -72,7 +77,7 @@ def _records_key(saved: dict[str, Any]) -> str | None:
     return next((key for key in ("items", "records") if key in saved), None)
 
 
-def _as_data(saved: dict[str, Any], records: Any) -> Any:
+def _as_data(saved: Snapshot, records: Any) -> Any:
     if _records_key(saved) != "fields":
         return records
     shape = torch.Size(records[0].shape[: saved["ndim"]])

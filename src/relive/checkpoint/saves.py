@@ -5,38 +5,50 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
-from relive.checkpoint.folder_writer import FolderWriter, writing
+from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.store import Store
-from relive.fields.frame_columns import FrameColumns
-from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import contextmanager
 from relive.runtime.refusals import is_refusal
 from relive.runtime.torch_modes import ordinary_tensors
 
-_BYTES_OF_AN_OBJECT, _BYTES_IF_UNKNOWN = 256, 32 << 20  # guesses, which only size the pieces
+UNKNOWN_BYTES = 32 << 20  # a guess, which only sizes the pieces
+
+
+class Saveable(Protocol):
+    """What a checkpoint is made of, and loaded into."""
+
+    def saved_store(self) -> Store | None:
+        """The store whose rows `Save.copy_rows` may write while others go on using it."""
+
+    def row_bytes(self) -> int:
+        """Roughly what its records take; 0 only if it has none."""
+
+    def save(self, save: Save) -> None:
+        """Give its state to `save.encode`."""
+
+    def load(self, state: dict[str, Any]) -> None:
+        """Take over a saved state, wholly or not at all."""
 
 
 class Save:
     """One save: `copy_rows`, `encode`, then `publish`. Only `encode` holds the lock."""
 
-    def __init__(
-        self, folder: FolderWriter, subject: Checkpointed, allow_pickle: bool | None
-    ) -> None:
+    def __init__(self, folder: FolderWriter, subject: Saveable, allow_pickle: bool | None) -> None:
         self.directory = folder.directory
-        self._folder, self._store, self._allow_pickle = folder, subject._saved_store(), allow_pickle
+        self._folder, self._store, self._allow_pickle = folder, subject.saved_store(), allow_pickle
         self._is_part = False  # whether it saves one of several stores
         self._copied: tuple[Any, Any, Pieces] | None = None
         self._pickled: set[str] = set()
-        size = piece_bytes_for(subject._bytes_of_rows(), folder.previous.get("piece_bytes"))
+        size = piece_bytes_for(subject.row_bytes(), folder.previous.get("piece_bytes"))
         self._tables = TableWriter(folder, size)
         self._made_plain: set[str] = set()
         on_plain = None if allow_pickle else self._note_plain
@@ -48,10 +60,10 @@ class Save:
         part._store, part._is_part = store, True
         return part
 
-    def nested(self, member: Checkpointed) -> Encoded:
+    def nested(self, member: Saveable) -> Encoded:
         """Save `member` as its own `dumps` would, to be a value within this save's state."""
-        part = self.of(member._saved_store())
-        member._save(part)
+        part = self.of(member.saved_store())
+        member.save(part)
         return part._encoded
 
     def written(self, state: Any) -> Encoded:
@@ -69,7 +81,12 @@ class Save:
             self._copied = ring, moment, self._tables.write(fields, {}, owner=self._store)
 
     def with_rows_written(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """With the lock held, a storage's snapshot whose fields are in chunks."""
+        """Held. A storage's snapshot, with its records in chunks.
+
+        Its "fields" are tensors with a row for each of the ring's. Any "tables", however deep, are
+        lists of other such lists. Its "format" is the oldest that can hold it, by default 1.
+        """
+        self._folder.version = max(self._folder.version, saved.get("format", 1))
         if not isinstance(saved.get("fields"), list) or not saved["fields"]:
             return saved
         unchanged: Pieces = {}
@@ -85,12 +102,7 @@ class Save:
             saved = saved | {"fields": WrittenTable(fields, pieces)}
         else:
             saved = saved | {"fields": [field.detach().as_subclass(Tensor) for field in fields]}
-        for pool in saved.get("pools", ()):  # as tables too, so that they load without a copy
-            pool["tables"] = [
-                WrittenTable(t, self._tables.write(t, {})) if self._is_table(t) else t
-                for t in pool["tables"]
-            ]
-        return saved
+        return self._with_tables_written(saved)
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:
         if self._is_part:
@@ -110,6 +122,21 @@ class Save:
             warnings.warn(
                 f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=3
             )
+
+    def _with_tables_written(self, value: Any) -> Any:
+        if type(value) is list:
+            return [*map(self._with_tables_written, value)]
+        if type(value) is not dict:
+            return value
+        return {
+            key: [*map(self._table, item)] if key == "tables" else self._with_tables_written(item)
+            for key, item in value.items()
+        }
+
+    def _table(self, columns: list[Tensor]) -> WrittenTable | list[Tensor]:
+        """A table loads without a copy."""
+        is_table = self._is_table(columns)
+        return WrittenTable(columns, self._tables.write(columns, {})) if is_table else columns
 
     def _note_plain(self, value: Any) -> None:
         self._made_plain.add(type(value).__name__)
@@ -146,72 +173,3 @@ def as_checkpoint_error(path: PathLike, verb: str = "load") -> Iterator[None]:
         plain = type(error) in (ValueError, LookupError)
         cause = str(error) if plain else f"it is damaged or does not fit: {error!r}"
         raise CheckpointError(f"cannot {verb} {path}: {cause}") from error
-
-
-class Checkpointed:
-    """`dumps` and `loads`, with their aliases, for whatever has a `state_dict`."""
-
-    _role = "part"
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        outside_compile(cls)
-
-    def dumps(self, path: PathLike, *, allow_pickle: bool | None = None) -> None:
-        """Save to the folder `path`, which keeps its last checkpoint until this one is whole.
-
-        Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
-        and not at all if it is false.
-        """
-        with writing(path) as folder:
-            if (found := folder.previous.get("kind", self._role)) != self._role:
-                raise FileExistsError(
-                    f"{folder.directory} holds the checkpoint of a {found}, not a {self._role}"
-                )
-            save = Save(folder, self, allow_pickle)
-            self._save(save)
-            save.publish()
-
-    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
-        """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""
-        with loading(path, self._role, allow_pickle=allow_pickle) as state:
-            self._load(state)
-
-    def save(self, path: PathLike, **options: Any) -> None:
-        """An alias of `dumps`."""
-        self.dumps(path, **options)
-
-    dump = save
-
-    def load(self, path: PathLike, **options: Any) -> None:
-        """An alias of `loads`."""
-        self.loads(path, **options)
-
-    def state_dict(self) -> dict[str, Any]:
-        raise NotImplementedError(f"{type(self).__name__} does not implement state_dict")
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        raise NotImplementedError(f"{type(self).__name__} does not implement load_state_dict")
-
-    def _saved_store(self) -> Store | None:
-        return None
-
-    def _only_store(self) -> Store | None:
-        """None of a buffer that is remote, or made of others."""
-        return self._saved_store() if "_engine" in vars(self) else None
-
-    def _bytes_of_rows(self) -> int:
-        """Roughly, to size the pieces."""
-        if (store := self._only_store()) is None:
-            return _BYTES_IF_UNKNOWN if self._role == "buffer" else 0
-        with store.lock:
-            columns = store.columns
-            if isinstance(columns, FrameColumns):
-                return columns.held_bytes()
-            return store.ring.stored() * ((columns.record_bytes or _BYTES_OF_AN_OBJECT) + 8)
-
-    def _save(self, save: Save) -> None:
-        save.encode(self._role, self.state_dict())
-
-    def _load(self, state: dict[str, Any]) -> None:
-        self.load_state_dict(state)

@@ -15,12 +15,13 @@ from typing_extensions import Self
 from relive.api.adapters.members import LocalMember
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.checkpointed import Checkpointed
 from relive.api.samplers.prioritized import WEIGHT_KEY
 from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.api.units.sequence import Sequence
-from relive.checkpoint.saves import Checkpointed, Save
+from relive.checkpoint.saves import Save
 from relive.datasets import sides
 from relive.datasets.source import as_buffer
 from relive.engine.positions import GENERATION_KEY

@@ -18,7 +18,7 @@ from torch.utils.data import Dataset
 from relive import _native
 from relive.api.arguments import ABSENT
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.checkpoint.saves import Checkpointed
+from relive.api.checkpointed import Checkpointed
 from relive.runtime.compat import caller_of
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import always, contextmanager

@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.ring import Ring
-from relive.records.structure import Path
+from relive.records.schema import INDEX_KEY, broadcast
+from relive.records.structure import Path, nest, take
+from relive.records.tensordicts import put_entries
 
 ONE_STEP = -1  # in place of a step axis: the data is a single step
 Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
@@ -21,6 +24,8 @@ Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
 # batch's shape and perhaps more dimensions, which those entries get too. The longest key wins.
 Sources = Mapping[Path, Tensor]
 Keys = tuple[Path, ...]  # only what is under these is read
+Snapshot = dict[str, Any]
+_BYTES_OF_AN_OBJECT = 256  # a guess
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,10 @@ class Columns(ABC):
     device: torch.device | None = None  # of the records, if they have one
     record_bytes = 0
     readable = True
+    lists_records: ClassVar[bool] = False  # whether `read` gives a list of records
+    has_views = False  # whether every field has a `view_of_capacity`
+    takes_hooks = True  # whether users' save and load hooks can be given the records
+    decode_snapshot: Callable[[Snapshot], Snapshot] | None = None  # for those hooks
     wraps = False  # whether the records lie in tensors that users own
     schema: Any = None  # if all records have the same
     # Gives rows ready to write, if its data needs neither converting nor explaining.
@@ -98,6 +107,47 @@ class Columns(ABC):
     ) -> Callable[[], Any] | None:
         """If there is one, a `read` that can run without the lock, though it may tear."""
         return None
+
+    def with_index(self, data: Any, slots: Tensor) -> Any:
+        """What was read from `slots`, with each record's row under "index". Needs no lock."""
+        if isinstance(data, TensorDictBase):
+            lanes = self.ring.lanes
+            put_entries(data, {INDEX_KEY: slots if lanes == 1 else slots // lanes}, slots.ndim)
+        return data
+
+    def as_batch(
+        self, data: Any, dims: int, inner: tuple[Any, ...] = (), *, annotated: bool = False
+    ) -> Any:
+        """What was read from slots of `dims` dimensions, as `storage.get` returns it.
+
+        `inner` indexes each record. An `annotated` batch will get entries along those dimensions.
+        """
+        return take(data, (slice(None),) * dims + inner) if inner else data
+
+    def as_edit(self, value: Any, slots: Tensor, swap: int, path: Path) -> Any:
+        """The patch that gives the records in `slots` this `value` at `path`, which may be ()."""
+        value = nest(path, value)
+        return value if self.schema is None else broadcast(self.schema, value, tuple(slots.shape))
+
+    def view(self, index: tuple[Any, ...], swap: int) -> Any:
+        """Writable views of the records at an index of integers and slices, or None."""
+        return None
+
+    def view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        """A writable view of one entry of every record, or None."""
+        return None
+
+    def view_of_capacity(self, path: Path) -> Tensor:
+        """With `has_views`, a writable view of one field in every slot, filled or not."""
+        raise NotImplementedError
+
+    def held_bytes(self) -> int:
+        """Roughly what the stored records take."""
+        return self.ring.stored() * ((self.record_bytes or _BYTES_OF_AN_OBJECT) + 8)
+
+    def stats(self) -> dict[str, Any]:
+        """What these columns add to a buffer's `stats`."""
+        return {}
 
     @abstractmethod
     def read_key(self, path: Path, slots: Tensor) -> Tensor | list[Any] | None:

@@ -33,6 +33,7 @@ class FrameColumns(TensorColumns):
     """`options` holds `keys` (a list of paths), `stack_dim`, `codec` and `max_bytes`."""
 
     table: FrameTable
+    has_views = takes_hooks = False
 
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__(CPU)
@@ -79,6 +80,10 @@ class FrameColumns(TensorColumns):
             return 0
         row = sum(field.nbytes for _, field in leaves(self._stored(self.schema)))
         return row * self.ring.touched_slots + sum(pool.held_bytes for pool, _ in self.table.pools)
+
+    def stats(self) -> dict[str, Any]:
+        held, plain = self.held_bytes(), self.ring.stored() * self.record_bytes
+        return {"bytes_held": held, "bytes_plain": plain, "saving": plain / max(held, 1)}
 
     def snapshot(self) -> dict[str, Any]:
         pools = []

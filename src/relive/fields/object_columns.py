@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase, lazy_stack
 from torch import Tensor
 
 from relive.engine.arena import Arena
-from relive.engine.columns import Checked, Columns
+from relive.engine.columns import Checked, Columns, Keys, Sources
 from relive.engine.ring import Ring
-from relive.records.items import as_tensordict, detached, private_copy, unstack
+from relive.records.convert import cast, stack_exactly, to_tensor
+from relive.records.items import (
+    as_tensordict,
+    can_stack,
+    detached,
+    independent_copy,
+    private_copy,
+    unstack,
+)
+from relive.records.patching import patched
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import Path, dict_like, is_batched, lookup, map_tensors
+from relive.records.selecting import assemble, map_records, only, with_entry
+from relive.records.structure import Path, is_batched, lookup, map_tensors, take
+
+_ONE_DIMENSION = "a list of records takes an index of one dimension"
 
 
 class ObjectColumns(Columns):
+    lists_records = True
+
     def __init__(self, device: torch.device | None) -> None:
         self.device = device
 
@@ -30,7 +45,7 @@ class ObjectColumns(Columns):
 
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         if lead_dims > 1:
-            raise IndexError("a list of records takes an index of one dimension")
+            raise IndexError(_ONE_DIMENSION)
         items = [self._storable(item) for item in (unstack(data, swap) if lead_dims else [data])]
         return Checked((len(items),) * lead_dims, items)
 
@@ -44,16 +59,39 @@ class ObjectColumns(Columns):
     def clear(self) -> None:
         self.items.clear()
 
-    def read(self, slots: Tensor, next_slots: Tensor | None = None) -> Any:
-        items = self._pick(slots.tolist())
-        return items if next_slots is None else with_next_of(items, self.read(next_slots))
+    def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
+        if not sources and keys is None:
+            return self._fetch(slots)
+        return assemble(self._fetch, slots, sources or {}, keys, slots.ndim)
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
-        return entries_of(self.read(slots), path)
+        values = self._fetch(slots, path)
+        return None if slots.ndim and any(value is None for value in values) else values
 
     def entries(self, paths: Sequence[Path], slots: Tensor) -> dict[Path, Any]:
-        items = self.read(slots)
-        return {path: [lookup(item, path) for item in items] for path in paths}
+        return {path: self._fetch(slots, path) for path in paths}
+
+    def with_index(self, data: Any, slots: Tensor) -> Any:
+        if slots.ndim:
+            return [self.with_index(item, slot) for item, slot in zip(data, slots, strict=True)]
+        return super().with_index(data.copy(), slots) if isinstance(data, TensorDictBase) else data
+
+    def as_edit(self, value: Any, slots: Tensor, swap: int, path: Path) -> Any:
+        if slots.ndim > 1:
+            raise IndexError(_ONE_DIMENSION)
+        items, is_number = self.read(slots.view(-1)), isinstance(value, Number)
+        values = [value] * len(items) if is_number or not slots.ndim else unstack(value, swap)
+        if len(values) != len(items):
+            raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
+
+        def edited(old: Any, entry: Any) -> Any:
+            if is_number and isinstance(stored := lookup(old, path), Tensor):
+                entry = cast(to_tensor(entry, path), stored.dtype, path).to(stored.device)
+                entry = entry.expand(stored.shape).clone()
+            return with_entry(old, path, entry)
+
+        records = [*map(edited if path else patched, items, values)]
+        return records if slots.ndim else records[0]
 
     def snapshot(self) -> dict[str, Any]:
         return {"items": self.items[: self.ring.length]}
@@ -69,6 +107,14 @@ class ObjectColumns(Columns):
 
     def blank(self) -> ObjectColumns:
         return ObjectColumns(self.device)
+
+    def _fetch(
+        self, slots: Tensor, path: Path = (), keys: Keys | None = None, unneeded: Keys = ()
+    ) -> Any:
+        items = self._pick(slots.tolist())
+        if not path and keys is None:
+            return items
+        return map_records(lambda item: only(lookup(item, path), keys), items, slots.ndim)
 
     def _pick(self, slots: Any) -> Any:
         if isinstance(slots, list):
@@ -92,25 +138,61 @@ class ObjectColumns(Columns):
         return tensor.to(self.device)
 
 
-def entries_of(data: Any, path: Path) -> Any:
-    """One entry of a batch, or of each record in a list; None if any lacks it."""
-    if not isinstance(data, list):
-        return lookup(data, path)
-    entries = [lookup(item, path) for item in data]
-    return None if any(entry is None for entry in entries) else entries
+class RaggedColumns(ObjectColumns):
+    """Copies records on their way in and out, as a lazy stack would expose the stored ones."""
+
+    def __init__(self, device: torch.device | None, stack_dim: int) -> None:
+        super().__init__(device)
+        self.stack_dim = stack_dim
+
+    def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
+        return independent_copy(super().read(slots, sources, keys))
+
+    def as_batch(
+        self, data: Any, dims: int, inner: tuple[Any, ...] = (), *, annotated: bool = False
+    ) -> Any:
+        batch = _stacked(data, dims, self.stack_dim, inner)
+        if annotated and is_batched(batch) and self.stack_dim % (batch.ndim - dims + 1):
+            raise ValueError(
+                f"stack_dim={self.stack_dim} puts the records' own dimensions first, but "
+                "TensorDictReplayBuffer and NStep need the sampled one there; use stack_dim=0"
+            )
+        return batch
+
+    def snapshot(self) -> dict[str, Any]:
+        # Whoever hands a snapshot out copies its tensors, but not its other objects.
+        return {"items": independent_copy(self.items[: self.ring.length], keep_tensors=True)}
+
+    def blank(self) -> RaggedColumns:
+        return RaggedColumns(self.device, self.stack_dim)
+
+    def _storable(self, item: Any) -> Any:
+        if isinstance(item, Mapping) and not is_batched(item):
+            item = as_tensordict(item)
+        stacks = is_batched(item) or isinstance(item, Tensor)
+        if stacks and not -item.ndim - 1 <= self.stack_dim <= item.ndim:
+            raise ValueError(
+                f"records of shape {[*item.shape]} cannot be stacked along "
+                f"stack_dim={self.stack_dim}"
+            )
+        return independent_copy(super()._storable(item))
 
 
-def with_next_of(data: Any, later: Any) -> Any:
-    if isinstance(data, list):
-        return [with_next_of(*pair) for pair in zip(data, later, strict=True)]
-    return with_entry(data, ("next",), later["next"])
-
-
-def with_entry(item: Any, path: Path, value: Any) -> Any:
-    """A copy of `item`'s containers in which `path` holds `value`."""
-    if is_batched(item):
-        return item.copy().set(path, value)
-    if not isinstance(item, dict):
-        raise TypeError(f"records of type {type(item).__name__} have no keys")
-    entry = with_entry(item.get(path[0], {}), path[1:], value) if path[1:] else value
-    return dict_like(item, {**item, path[0]: entry})
+def _stacked(records: Any, depth: int, dim: int, inner: tuple[Any, ...] = ()) -> Any:
+    """Lists nested `depth` deep as one batch of each record's `inner`. Odd ones stay lists."""
+    if depth == 0 or type(records) is not list:
+        return take(records, inner) if inner else records
+    members = [_stacked(record, depth - 1, dim, inner) for record in records]
+    if not members:
+        return TensorDict(batch_size=[0])
+    first = members[0]
+    if dim < 0 and hasattr(first, "ndim"):
+        dim += first.ndim + 2 - depth  # so that outer lists come before inner ones
+    if all(isinstance(member, TensorDictBase) for member in members):
+        return LazyStackedTensorDict(*members, stack_dim=dim)
+    if is_batched(first) and all(type(member) is type(first) for member in members):
+        return lazy_stack(members, dim)
+    dense = all(isinstance(member, Tensor) for member in members) and can_stack(members)
+    if dense and all(member.shape == first.shape for member in members):
+        return stack_exactly(members, dim)
+    return members

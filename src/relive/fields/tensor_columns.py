@@ -59,6 +59,7 @@ class TensorColumns(Columns):
     """
 
     grows = False
+    has_views = True
 
     def __init__(self, device: torch.device | None) -> None:
         self.device = device  # None: that of the first write
@@ -167,6 +168,8 @@ class TensorColumns(Columns):
 
     def view(self, index: tuple[Any, ...], swap: int) -> Any:
         """Writable views of the stored records, for an index of integers and slices."""
+        if self.schema is None or not self.has_views:
+            return None
         shape = torch.empty(self.ring.shape, device="meta").transpose(0, swap)[index].shape
         return self.reader.build([self.view_of(path, index, swap) for path in self.tensors], shape)
 
@@ -184,7 +187,9 @@ class TensorColumns(Columns):
         with ordinary_tensors():
             return self._views.of(path, self.tensors[path][:], self.tensors[path])
 
-    def view_of_key(self, path: Path, swap: int) -> Tensor:
+    def view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        if self.address(path) is None if not self.has_views else path not in self.tensors:
+            return None
         self.ring.counters[VIEWED] = 1
         with ordinary_tensors():
             stored = self.tensors[path][: self.ring.length]

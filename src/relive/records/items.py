@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import UserDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -24,13 +25,16 @@ from relive.records.structure import (
     MAX_DEPTH,
     Path,
     describe,
+    dict_like,
     holds_numbers,
     is_batched,
     map_tensors,
+    names_of,
 )
 from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
+    name_dims,
     names_of_tensordict,
     new_tensordict,
 )
@@ -39,6 +43,7 @@ from relive.runtime.errors import BadShape, EmptyBatch
 from relive.runtime.torch_modes import ordinary_tensors
 
 _STACKED_LAYOUTS = (torch.strided, torch.sparse_coo)
+_IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None), torch.dtype))
 
 
 def unstack(data: Any, dim: int = 0) -> list[Any]:
@@ -278,6 +283,42 @@ def _cloned(tensor: Tensor) -> Tensor:
 
 def _copied(array: Any) -> Any:
     return array.copy(order="K")  # unlike `np.copy`, this keeps a mask
+
+
+def independent_copy(value: Any, keep_tensors: bool = False) -> Any:
+    """A copy that shares nothing mutable with `value`, and is outside any autograd graph."""
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if isinstance(value, Tensor):
+        if keep_tensors:
+            return value
+        return (value.detach() if value.requires_grad else value).clone()
+    if kind is TensorDict:
+        entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
+        made = new_tensordict(entries, value.batch_size, value.device)
+        if value.ndim and any(value.names):
+            name_dims(made, value.names)
+        return made
+    if kind is NonTensorData:
+        data = independent_copy(value.data, keep_tensors)
+        return NonTensorData(data, batch_size=value.batch_size, device=value.device)
+    if isinstance(value, LazyStackedTensorDict):
+        members = independent_copy(list(value.tensordicts), keep_tensors)
+        name = names[value.stack_dim] if (names := names_of(value)) else None
+        return kind(*members, stack_dim=value.stack_dim, stack_dim_name=name)
+    if kind in (list, tuple):
+        return kind(independent_copy(entry, keep_tensors) for entry in value)
+    if isinstance(value, dict):
+        entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
+        return entries if kind is dict else dict_like(value, entries)
+    if isinstance(value, TensorDictBase):
+        return independent_copy(value.to_tensordict(), keep_tensors)
+    if is_batched(value):
+        return kind.from_tensordict(
+            independent_copy(value.to_tensordict(retain_none=False), keep_tensors)
+        )
+    return copy.deepcopy(value)
 
 
 def detached(item: Any) -> Any:

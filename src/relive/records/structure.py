@@ -266,6 +266,14 @@ def take(data: Any, index: Any) -> Any:
     return map_tensors(data, lambda tensor: tensor[index], lambda array: array[array_index])
 
 
+def swap_dims(data: Any, dim: int) -> Any:
+    if dim == 0:
+        return data
+    if hasattr(data, "batch_size"):
+        return data.transpose(0, dim)
+    return map_tensors(data, lambda tensor: tensor.transpose(0, dim), lambda a: a.swapaxes(0, dim))
+
+
 def map_tensors(
     data: Any,
     change: Callable[[Tensor], Tensor],

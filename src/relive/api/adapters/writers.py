@@ -117,7 +117,7 @@ class _WriterPlacer:
             return None
         if store.ring.counters[WRITTEN] == written:
             slots = to_slots(index).reshape(-1)
-            self._records.note_written(slots, int((slots >= 0).sum()))
+            self._records.note_written(slots)
         kept = index[index >= 0] if not single and index.ndim == 1 else index
         self._sampler.mark_update(kept, storage=self._storage)
         (self._sampler.add if single else self._sampler.extend)(kept)

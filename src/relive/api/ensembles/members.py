@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from typing_extensions import Self
 
-from relive.checkpoint.saves import Checkpointed
+from relive.api.checkpointed import Checkpointed
 from relive.records.convert import to_slots
 from relive.runtime.interrupts import always
 

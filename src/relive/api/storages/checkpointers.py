@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
 from relive.records.structure import NestedKey
 from relive.runtime.origins import is_built_in, is_torchrls
 
-if TYPE_CHECKING:
-    from relive.api.storages.base import Storage
-
 DEFAULT_DONE_KEYS = ("done", "truncated", "terminated")
 Keys = Sequence[NestedKey]
+
+
+class Served(Protocol):
+    """A storage, or an ensemble of them."""
+
+    def dumps(self, path: PathLike) -> None: ...
+    def loads(self, path: PathLike) -> None: ...
 
 
 class StorageCheckpointerBase:
@@ -30,14 +34,14 @@ class StorageCheckpointerBase:
 
     def __init__(self) -> None:
         self._hooks: list[tuple[str, Hook]] = []
-        self._storages: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self._storages: weakref.WeakValueDictionary[int, Served] = weakref.WeakValueDictionary()
 
-    def dumps(self, storage: Storage, path: PathLike) -> None:
+    def dumps(self, storage: Served, path: PathLike) -> None:
         """Save `storage` to the folder `path`."""
         self._serve(storage)
         storage.dumps(path)
 
-    def loads(self, storage: Storage, path: PathLike) -> None:
+    def loads(self, storage: Served, path: PathLike) -> None:
         """Load the checkpoint at `path` into `storage`."""
         self._serve(storage)
         storage.loads(path)
@@ -61,7 +65,7 @@ class StorageCheckpointerBase:
             getattr(storage, method)(hook)
         self._hooks.append((method, hook))
 
-    def _serve(self, storage: Storage) -> None:
+    def _serve(self, storage: Served) -> None:
         if id(storage) not in self._storages:
             for method, hook in self._hooks:
                 getattr(storage, method)(hook)

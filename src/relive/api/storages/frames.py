@@ -7,15 +7,10 @@ import os
 from pathlib import Path as FilePath
 from typing import Any
 
-from torch import Tensor
-
 from relive.api.recipes import recipe_of
-from relive.api.storages.checkpointers import is_layout_hook
-from relive.api.storages.live import LiveList
 from relive.api.storages.tensors import LazyTensorStorage, remove_scratch, scratch_folder
-from relive.checkpoint.hooks import NO_HOOKS_MESSAGE, Hook
 from relive.fields.frame_columns import FrameColumns
-from relive.records.structure import NestedKey, Path, as_path
+from relive.records.structure import NestedKey, as_path
 from relive.runtime.numbers import whole_number
 
 
@@ -43,6 +38,8 @@ class FrameStorage(LazyTensorStorage):
     """
 
     scratch_dir: FilePath | None
+    register_save_hook = LazyTensorStorage.register_save_hook  # both raise, but for layout hooks
+    register_load_hook = LazyTensorStorage.register_load_hook
 
     def __init__(
         self,
@@ -96,37 +93,17 @@ class FrameStorage(LazyTensorStorage):
 
     def stats(self) -> dict[str, Any]:
         """`bytes_held`, the `bytes_plain` of a `LazyTensorStorage`, and their ratio, `saving`."""
-        with self._engine.lock:
-            held, plain = self._columns.held_bytes(), len(self) * self._columns.record_bytes
-        return {"bytes_held": held, "bytes_plain": plain, "saving": plain / max(held, 1)}
+        return self._engine_records.stats()
 
     def cleanup(self) -> bool:
         """As `LazyMemmapStorage.cleanup`."""
         return remove_scratch(self._engine, self.scratch_dir)
-
-    def register_save_hook(self, hook: Hook) -> None:
-        if not is_layout_hook(hook):
-            raise TypeError(NO_HOOKS_MESSAGE)
-
-    register_load_hook = register_save_hook
-
-    def _all_slots(self) -> Any:
-        return LiveList(self)
 
     @property
     def _columns(self) -> FrameColumns:
         assert isinstance(self._engine.columns, FrameColumns)
         return self._engine.columns
 
-    def _stats(self) -> dict[str, Any]:
-        return self.stats()
-
     def _recipe(self) -> dict[str, Any]:
         names = ("max_size", "frame_key", "stack_dim", "codec", "ndim", "max_bytes")
         return recipe_of(type(self), {name: getattr(self, name) for name in names}, None)
-
-    def _view(self, index: tuple[Any, ...], swap: int) -> None:
-        return None
-
-    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
-        return None if self._columns.is_frames(path) else super()._view_of_key(path, swap)

@@ -100,6 +100,21 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Ten
     return torch.from_numpy(np.asarray(slots, order="C"))
 
 
+def rows_at(index: tuple[Any, ...], stored: int, capacity: int) -> Tensor | None:
+    """The rows, stored or not, that an index of the first dimension alone names."""
+    if len(index) != 1 or (part := index[0]) is None or part is Ellipsis:
+        return None
+    if isinstance(part, slice):
+        reaches_on = part.stop is not None and part.stop > stored
+        return select(index, (min(part.stop, capacity) if reaches_on else stored,))
+    rows = torch.as_tensor(part, device="cpu")
+    if rows.dtype == torch.bool:
+        return None
+    if (rows < -stored).any():
+        raise IndexError(f"index {int(rows.min())} is outside the {stored} stored rows")
+    return rows + stored * (rows < 0)
+
+
 def _within(positions: Any, length: int) -> Tensor:
     outside = positions[(positions < -length) | (positions >= length)]
     if outside.size:

@@ -1,30 +1,39 @@
-"""A storage for any Python objects."""
+"""Storages for any Python objects."""
 
 from __future__ import annotations
 
+import builtins
+import zlib
 from collections.abc import Callable
-from numbers import Number
 from typing import Any, ClassVar
 
 import torch
-from tensordict import TensorDictBase
 from torch import Tensor
 
-from relive.api.storages import indexing
+from relive.api.recipes import constructor_arguments, recipe_of
 from relive.api.storages.builtin import BuiltinStorage
-from relive.api.storages.checkpointers import ListStorageCheckpointer, StorageCheckpointerBase
-from relive.fields.object_columns import ObjectColumns, with_entry
-from relive.records.convert import cast, to_tensor
-from relive.records.items import private_copy, unstack
-from relive.records.patching import patched
-from relive.records.structure import Path, lookup
-from relive.runtime.numbers import UNBOUNDED
+from relive.api.storages.checkpointers import (
+    CompressedListStorageCheckpointer,
+    ListStorageCheckpointer,
+    StorageCheckpointerBase,
+)
+from relive.fields.object_columns import ObjectColumns, RaggedColumns
+from relive.fields.packed_columns import PackedColumns, Packer, as_bytes
+from relive.runtime.numbers import UNBOUNDED, whole_number
+
+_MOST_DIMS = 64
+_HIGHEST_LEVEL = 22  # zstd's scale, which programs written for TorchRL use
 
 
 class ListStorage(BuiltinStorage):
-    """Holds references to any objects, with no limit if `max_size` is None.
+    """Holds references to any objects.
 
     A batch is read as a list, which the buffer's `collate_fn` then stacks.
+
+    Args:
+        max_size: the most records that it holds; None for no limit.
+        compilable: has no effect, since a storage's calls are never compiled.
+        device: where the records' tensors are moved; with None they stay where they are.
 
     >>> storage = ListStorage(10)
     >>> storage.set(range(2), ["a", {"b": 1}])
@@ -44,46 +53,94 @@ class ListStorage(BuiltinStorage):
         self.device = None if device is None else torch.device(device)
         self._start(UNBOUNDED if max_size is None else max_size, 1, ObjectColumns(self.device))
 
-    def _replace(self, slots: Tensor, data: Any, writes: int) -> None:
-        if not (self._custom_set or isinstance(data, list)):
-            # As a view of its batch, one record that stays would keep the whole batch in memory.
-            kept = (slots >= 0).tolist()
-            data = [private_copy(r) if k else r for r, k in zip(unstack(data), kept, strict=True)]
-        super()._replace(slots, data, writes)
 
-    def _edit(self, index: Any, value: Any, swap: int) -> None:
-        if swap:
-            raise IndexError(
-                f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
-            )
-        self._change(index, value, patched)
+class LazyStackStorage(ListStorage):
+    """Holds copies of records of any shapes and keys, and reads a batch as a lazy stack.
 
-    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
-        def edited(old: Any, entry: Any) -> Any:
-            if isinstance(value, Number) and isinstance(stored := lookup(old, path), Tensor):
-                entry = cast(to_tensor(entry, path), stored.dtype, path).to(stored.device)
-                entry = entry.expand(stored.shape).clone()
-            return with_entry(old, path, entry)
+    Dicts become TensorDicts.
 
-        self._change(index, value, edited, swap)
+    Args:
+        max_size: the most records that it holds; None for no limit.
+        compilable: has no effect, since a storage's calls are never compiled.
+        stack_dim: the dimension of the records' batch size along which they are stacked.
+        device: where the records' tensors are moved; with None they stay where they are.
 
-    def _change(
-        self, index: Any, values: Any, change: Callable[[Any, Any], Any], swap: int = 0
+    >>> storage = LazyStackStorage(10)
+    >>> storage.set(0, {"tokens": torch.arange(2), "text": "hi"})
+    >>> storage.set(1, {"tokens": torch.arange(3), "text": "hello"})
+    >>> batch = storage.get([1, 0])
+    >>> list(batch["text"]), batch.get("tokens", as_list=True)
+    (['hello', 'hi'], [tensor([0, 1, 2]), tensor([0, 1])])
+    """
+
+    def __init__(
+        self,
+        max_size: int | None = None,
+        *,
+        compilable: bool = False,
+        stack_dim: int = 0,
+        device: torch.device | str | int | None = None,
     ) -> None:
-        """Edit each record at `index` to `change(record, value)`, with its own value."""
-        store = self._engine
-        with store.lock:
-            slots = indexing.select(indexing.normalise(index), store.ring.shape)
-            if slots.ndim > 1:
-                raise IndexError("a list of records takes an index of one dimension")
-            items = store.columns.read(slots.view(-1))
-            is_one = not slots.ndim or isinstance(values, Number)
-            values = [values] * len(items) if is_one else unstack(values, swap)
-            if len(values) != len(items):
-                raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
-            store.patch(slots.view(-1), [*map(change, items, values)])
+        self.stack_dim = whole_number("stack_dim", stack_dim, -_MOST_DIMS)
+        self.device = None if device is None else torch.device(device)
+        columns = RaggedColumns(self.device, self.stack_dim)
+        self._start(UNBOUNDED if max_size is None else max_size, 1, columns)
 
-    def _with_index(self, data: Any, slots: Tensor) -> Any:
-        if slots.ndim:
-            return [self._with_index(item, slot) for item, slot in zip(data, slots, strict=True)]
-        return super()._with_index(data.copy(), slots) if isinstance(data, TensorDictBase) else data
+
+class CompressedListStorage(ListStorage):
+    """Holds records with every tensor and array compressed, by default losslessly with zlib.
+
+    Args:
+        max_size: the most records that it holds.
+        compression_fn: in place of zlib, turns a tensor into bytes or into another tensor.
+        decompression_fn: its inverse. It also gets a dict of the original `shape`, `dtype` and
+            `device`.
+        compression_level: zlib's, from 0 to 9; 10 to 22 count as 9.
+        device: where the tensors that are read go.
+        compilable: has no effect, since a storage's calls are never compiled.
+
+    >>> storage = CompressedListStorage(10)
+    >>> storage.set(0, torch.zeros(100, 100))
+    >>> storage.get(0).shape, storage.bytes() < 400
+    (torch.Size([100, 100]), True)
+    """
+
+    _default_checkpointer = CompressedListStorageCheckpointer
+
+    def __init__(
+        self,
+        max_size: int,
+        *,
+        compression_fn: Callable[[Tensor], Any] | None = None,
+        decompression_fn: Callable[[Any, dict[str, Any]], Tensor] | None = None,
+        compression_level: int = 3,
+        device: torch.device | str | int | None = "cpu",
+        compilable: bool = False,
+    ) -> None:
+        functions = compression_fn, decompression_fn
+        if functions != (None, None) and not all(map(callable, functions)):
+            raise TypeError(
+                "compression_fn and decompression_fn must both be functions, or both None; "
+                f"got {compression_fn!r} and {decompression_fn!r}"
+            )
+        self.compression_fn, self.decompression_fn = functions
+        self.compression_level = level = whole_number("compression_level", compression_level, 0)
+        if level > _HIGHEST_LEVEL:
+            raise ValueError(f"compression_level must be at most {_HIGHEST_LEVEL}; got {level}")
+        self.device = torch.device("cpu" if device is None else device)
+        packer = Packer(*functions, min(level, zlib.Z_BEST_COMPRESSION), self.device)
+        self._start(max_size, 1, PackedColumns(packer))
+
+    def bytes(self) -> int:
+        """The size of the stored contents, without Python's own overhead. Visits every record."""
+        columns = self._engine.columns
+        assert isinstance(columns, PackedColumns)
+        return self._engine.atomically(columns.packed_bytes)
+
+    def to_bytestream(self, data_to_bytestream: Any) -> builtins.bytes:
+        """The elements of a tensor or array in row-major order; anything else, pickled."""
+        return as_bytes(data_to_bytestream)
+
+    def _recipe(self) -> dict[str, Any]:
+        code = {"compression_fn": None, "decompression_fn": None}
+        return recipe_of(type(self), constructor_arguments(self) | code, None)

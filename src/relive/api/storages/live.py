@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import MutableMapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from relive.api.storages.records import StorageRecords
+from relive.engine.store import atomic
 from relive.records.convert import cast, to_tensor
+from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.structure import (
     MAPPING_KINDS,
@@ -23,26 +26,53 @@ from relive.records.structure import (
 from relive.records.tensordicts import new_tensordict
 from relive.runtime.devices import CPU
 from relive.runtime.errors import BadShape
+from relive.runtime.numbers import whole_number
 
-if TYPE_CHECKING:
-    from relive.api.storages.builtin import BuiltinStorage
-    from relive.api.storages.tensors import TensorStorage
+
+def all_slots(records: StorageRecords) -> Any:
+    """Views of every slot if the columns have them, but None before the first write."""
+    store = records.store
+    if not store.columns.has_views:
+        return LiveList(records)
+    return store.atomically(lambda: None if store.columns.schema is None else _live_view(records))
+
+
+def set_length(records: StorageRecords, length: int) -> None:
+    """Forget records, or count as stored those that were written through `all_slots`."""
+    records.store.atomically(_set_length, records, whole_number("_len", length, 0))
+
+
+def _set_length(records: StorageRecords, length: int) -> None:
+    store, ring = records.store, records.store.ring
+    rows, odd = divmod(length, ring.lanes)
+    if length == ring.stored():
+        return
+    if not length:
+        records.clear(keep_write_count=True)
+    elif odd or not store.columns.has_views or rows > ring.rows:
+        raise ValueError(
+            f"_len can be 0, or whole rows that a tensor storage has room for; got {length}"
+        )
+    elif rows < ring.length:
+        store.move_head(rows)
+    else:
+        store.append(private_copy(take(_live_view(records), slice(ring.length, rows))), 0)
 
 
 class LiveList(Sequence[Any]):
     """The stored records, of a storage that has no tensors to view."""
 
-    def __init__(self, storage: BuiltinStorage) -> None:
-        self._storage = storage
+    def __init__(self, records: StorageRecords) -> None:
+        self._records = records
 
     def __len__(self) -> int:
-        return len(self._storage)
+        return self._records.length()
 
     def __getitem__(self, index: Any) -> Any:
-        return self._storage._select(index, 0)
+        return self._records.select(index, 0)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._storage._edit(index, value, 0)
+        self._records.edit(index, value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, list | LiveList) and list(self) == list(other)
@@ -51,9 +81,9 @@ class LiveList(Sequence[Any]):
         return repr(list(self))
 
 
-def live_view(storage: TensorStorage, path: Path = ()) -> Any:
-    """With the lock held: views of every slot, filled or not, in the records' structure."""
-    columns = storage._columns
+def _live_view(records: StorageRecords, path: Path = ()) -> Any:
+    """Held. Views of every slot, filled or not, in the records' structure."""
+    columns = records.store.columns
     tree, ring = columns.schema, columns.ring
     for key in path:
         tree = tree.children[key]
@@ -63,14 +93,14 @@ def live_view(storage: TensorStorage, path: Path = ()) -> Any:
     if tree.kind not in MAPPING_KINDS:
         views = [columns.view_of_capacity((*path, *rest)) for rest, _ in leaves(tree)]
         return builder(tree, columns.device)(views, shape)
-    views_by_key = {key: live_view(storage, (*path, key)) for key in tree.children}
-    is_indexed = not path and storage._engine.indexed and tree.kind == "tensordict"
+    views_by_key = {key: _live_view(records, (*path, key)) for key in tree.children}
+    is_indexed = not path and records.store.indexed and tree.kind == "tensordict"
     if is_indexed and INDEX_KEY not in views_by_key:
         rows = torch.arange(ring.rows, device=columns.device or CPU)
         views_by_key[INDEX_KEY] = rows.view(-1, *[1] * (len(shape) + len(tree.batch) - 1)).expand(
             shape + tree.batch
         )
-    entries = _WriteThrough(storage, path, views_by_key)
+    entries = _WriteThrough(records, path, views_by_key)
     if tree.kind == "dict":
         return entries
     made = new_tensordict(entries, shape + tree.batch, columns.device)
@@ -80,30 +110,27 @@ def live_view(storage: TensorStorage, path: Path = ()) -> Any:
 class _WriteThrough(dict[Key, Any]):
     """Entries of which assigning one changes the storage, where a dict would only forget it."""
 
-    def __init__(self, storage: TensorStorage, path: Path, entries: dict[Key, Any]) -> None:
+    def __init__(self, records: StorageRecords, path: Path, entries: dict[Key, Any]) -> None:
         super().__init__(entries)
-        self._storage, self._path = storage, path
+        self._records, self._path, self.store = records, path, records.store
 
+    @atomic
     def __setitem__(self, key: Key, value: Any) -> None:
-        storage, path, old = self._storage, (*self._path, key), self.get(key)
+        path, old = (*self._path, key), self.get(key)
         if value is old:  # as after `entries[key] += 1`
             return
-        with storage._engine.lock:
-            if old is None:
-                length = storage._engine.ring.length
-                storage._patch_key(path, slice(None), take(value, slice(length)))
-                super().__setitem__(key, live_view(storage, path))
-            elif isinstance(old, Tensor):
-                storage._engine.flush()
-                tensor = to_tensor(value, path)
-                if tensor.shape != old.shape:
-                    raise BadShape(
-                        f"{describe(path)} has shape {[*old.shape]}; got {[*tensor.shape]}"
-                    )
-                old.copy_(cast(tensor, old.dtype, path).clone())
-            else:
-                for inner, entry in value.items():
-                    old[inner] = entry
+        if old is None:
+            self._records.patch_key(path, slice(None), take(value, slice(self.store.ring.length)))
+            super().__setitem__(key, _live_view(self._records, path))
+        elif isinstance(old, Tensor):
+            self.store.flush()
+            tensor = to_tensor(value, path)
+            if tensor.shape != old.shape:
+                raise BadShape(f"{describe(path)} has shape {[*old.shape]}; got {[*tensor.shape]}")
+            old.copy_(cast(tensor, old.dtype, path).clone())
+        else:
+            for inner, entry in value.items():
+                old[inner] = entry
 
     def _refuse_removal(self, *_: Any) -> NoReturn:
         raise TypeError("a storage keeps its fields, so none can be removed")

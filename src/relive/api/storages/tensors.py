@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -15,16 +14,14 @@ from torch import Tensor
 from relive.api.recipes import recipe_of
 from relive.api.storages.builtin import BuiltinStorage
 from relive.api.storages.checkpointers import TensorStorageCheckpointer
-from relive.api.storages.live import live_view
 from relive.engine.files import buffer_folder, creating, remove
 from relive.engine.memory import FileMemory
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.store import Store
-from relive.fields.object_columns import with_entry
 from relive.fields.tensor_columns import TensorColumns
 from relive.records.convert import to_tensor
-from relive.records.schema import INDEX_KEY, broadcast, split_records
-from relive.records.structure import Path, describe, leaves, nest, take_apart
+from relive.records.schema import split_records
+from relive.records.structure import Path, describe, leaves, take_apart
 from relive.runtime.devices import CPU, Device, resolve
 from relive.runtime.numbers import whole_number
 
@@ -47,7 +44,6 @@ class TensorStorage(BuiltinStorage):
     tensor([9, 1, 2, 3])
     """
 
-    _lists_records = False
     _default_checkpointer = TensorStorageCheckpointer
 
     def __init__(
@@ -87,57 +83,13 @@ class TensorStorage(BuiltinStorage):
     @property
     def initialized(self) -> bool:
         """Whether the first write has fixed the fields."""
-        with self._engine.lock:
-            return self._columns.schema is not None
+        return self._engine.atomically(lambda: self._columns.schema is not None)
 
     def _recipe(self) -> dict[str, Any]:
         kind = LazyTensorStorage if type(self) is TensorStorage else type(self)
         return recipe_of(
             kind, {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}, None
         )
-
-    def _all_slots(self) -> Any:
-        with self._engine.lock:
-            return live_view(self) if self.initialized else None
-
-    def _view(self, index: tuple[Any, ...], swap: int) -> Any:
-        return self._columns.view(index, swap) if self.initialized else None
-
-    def _view_of_key(self, path: Path, swap: int) -> Tensor | None:
-        stored = path in self._columns.tensors and path != (INDEX_KEY,)
-        if self._custom_get or swap >= self.ndim or not stored:
-            return None
-        return self._columns.view_of_key(path, swap)
-
-    def _unlocked_reader(
-        self, slots: Tensor, next_slots: Tensor | None
-    ) -> Callable[[], Any] | None:
-        if self._custom_get or self._columns.wraps:
-            return None
-        reader, stored, indexed = self._columns.reader, len(self), self._engine.indexed
-
-        def read() -> Any:
-            data = reader.read(
-                slots, None if next_slots is None else {("next",): next_slots}, None, stored
-            )
-            return self._with_index(data, slots) if indexed else data
-
-        return read
-
-    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
-        patch: dict[Any, Any] = {}
-        for path, values in rows.items():
-            patch = with_entry(patch, path, values)
-        if patch:
-            self._columns.check(patch, 1, partial=True)
-        return patch
-
-    def _fitted(self, value: Any, lead: tuple[int, ...]) -> Any:
-        schema = self._columns.schema
-        return value if schema is None else broadcast(schema, value, lead)
-
-    def _patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
-        self._patch(index, nest(path, value), swap)
 
 
 def _wrapped(value: Any, path: Path) -> Tensor:
@@ -243,8 +195,7 @@ class LazyMemmapStorage(LazyTensorStorage):
 def remove_scratch(store: Store, folder: FilePath | None) -> bool:
     if folder is None:
         return False
-    with store.lock:
-        return remove(folder, store.arena)
+    return store.atomically(remove, folder, store.arena)
 
 
 def scratch_folder(scratch_dir: str | os.PathLike[str] | None) -> FilePath | None:

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from relive.api.arguments import Argument
 from relive.api.parts import Part
-from relive.api.storages.base import Storage, swap_dims
+from relive.api.storages.base import Storage
 from relive.api.storages.builtin import BuiltinStorage
 from relive.engine.columns import ONE_STEP
 from relive.engine.positions import slots_of
 from relive.engine.ring import WRITTEN
+from relive.records.structure import swap_dims
 from relive.runtime.numbers import whole_number
 
 

@@ -17,9 +17,9 @@ from relive.api.storages.base import Storage
 from relive.api.writers.base import BuiltinWriter
 from relive.engine.index import Index
 from relive.engine.ring import WRITTEN
-from relive.fields.object_columns import entries_of
 from relive.records.convert import check_reduction, reduce_scores, to_tensor
 from relive.records.items import count_records
+from relive.records.selecting import entries_of
 from relive.records.structure import NestedKey, as_path, describe
 from relive.runtime.devices import CPU
 from relive.runtime.faults import unless_faulty

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from relive.checkpoint.saves import Checkpointed, Save
+from relive.api.adapters.saving import saveable_of
+from relive.api.checkpointed import Checkpointed
+from relive.checkpoint.saves import Save
 from relive.records.structure import map_tensors
 from relive.runtime.interrupts import always, finish
 from relive.runtime.refusals import is_refusal
@@ -21,6 +23,9 @@ class CheckpointGroup(Checkpointed):
 
     A buffer's records are streamed, as in its own `dumps`. If one member refuses its saved state,
     the others get their own back.
+
+    Args:
+        members: the objects, by the names that they are saved under.
 
     >>> import tempfile, torch, relive
     >>> model, buffer = torch.nn.Linear(4, 2), relive.ReplayBuffer()
@@ -38,36 +43,49 @@ class CheckpointGroup(Checkpointed):
                 raise TypeError(
                     f"{name!r} needs state_dict and load_state_dict; got {type(member).__name__}"
                 )
-        self._members = dict(members)
+        self._group = _Group(dict(members))
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of each member's state, by its name."""
-        return {name: _copy_of_state(member) for name, member in self._members.items()}
+        return {name: _copy_of_state(member) for name, member in self._group.members.items()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restore(state_dict, _take_state)
+        self._group.restore(state_dict, _take_state)
 
-    def _bytes_of_rows(self) -> int:
-        ours = (member for member in self._members.values() if isinstance(member, Checkpointed))
-        return sum(member._bytes_of_rows() for member in ours)
+    def _saveable(self) -> _Group:
+        return self._group
 
-    def _save(self, save: Save) -> None:
+
+class _Group:
+    def __init__(self, members: dict[str, Any]) -> None:
+        self.members = members
+
+    def saved_store(self) -> None:
+        return None
+
+    def row_bytes(self) -> int:
+        ours = (member for member in self.members.values() if isinstance(member, Checkpointed))
+        return sum(saveable_of(member).row_bytes() for member in ours)
+
+    def save(self, save: Save) -> None:
         states = {
-            name: save.nested(member) if isinstance(member, Checkpointed) else member.state_dict()
-            for name, member in self._members.items()
+            name: save.nested(saveable_of(member))
+            if isinstance(member, Checkpointed)
+            else member.state_dict()
+            for name, member in self.members.items()
         }
-        save.encode(self._role, states)
+        save.encode("group", states)
 
-    def _load(self, state: dict[str, Any]) -> None:
-        self._restore(state, _take_saved)
+    def load(self, state: dict[str, Any]) -> None:
+        self.restore(state, _take_saved)
 
-    def _restore(self, states: dict[str, Any], take: Callable[[Any, Any], None]) -> None:
-        if odd := sorted(states.keys() ^ self._members.keys(), key=str):
+    def restore(self, states: dict[str, Any], take: Callable[[Any, Any], None]) -> None:
+        if odd := sorted(states.keys() ^ self.members.keys(), key=str):
             where = "saved state" if odd[0] in states else "group"
             raise ValueError(f"only the {where} has a member {odd[0]!r}")
-        order = sorted(self._members, key=lambda name: _is_costly_to_copy(self._members[name]))
+        order = sorted(self.members, key=lambda name: _is_costly_to_copy(self.members[name]))
         # A buffer loads wholly or not at all, so the last needs no copy to go back to.
-        last = order.pop() if order and _is_costly_to_copy(self._members[order[-1]]) else None
+        last = order.pop() if order and _is_costly_to_copy(self.members[order[-1]]) else None
         before: list[tuple[Any, Any]] = []
         outcome: list[Exception | None] = []
 
@@ -75,7 +93,7 @@ class CheckpointGroup(Checkpointed):
             """Repeated after an interruption, which leaves unknown whether `last` is new."""
             try:
                 if last is not None and not outcome:
-                    take(self._members[last], _copy_of_containers(states[last]))
+                    take(self.members[last], _copy_of_containers(states[last]))
             except Exception as error:
                 if not is_refusal(error):
                     raise
@@ -86,7 +104,7 @@ class CheckpointGroup(Checkpointed):
 
         with always(_put_back, before):
             for name in order:
-                member = self._members[name]
+                member = self.members[name]
                 before.append((member, _copy_of_state(member)))
                 take(member, states[name])
             finish(conclude)
@@ -101,7 +119,7 @@ def _put_back(before: list[tuple[Any, Any]]) -> None:
 
 def _take_saved(member: Any, state: Any) -> None:
     if isinstance(member, Checkpointed):
-        member._load(state)
+        saveable_of(member).load(state)
     else:
         _take_state(member, state)
 
@@ -128,14 +146,11 @@ def _has_our_state(member: Any) -> bool:
 
 
 def _is_costly_to_copy(member: Any) -> bool:
-    if not _has_our_state(member) or member._role not in ("buffer", "storage", "group"):
+    if not _has_our_state(member):
         return False
-    if member._role == "group":
-        return any(map(_is_costly_to_copy, member._members.values()))
-    if (store := member._only_store()) is None:
-        return True
-    with store.lock:
-        return bool(store.ring.stored())
+    if isinstance(saveable := saveable_of(member), _Group):
+        return any(map(_is_costly_to_copy, saveable.members.values()))
+    return saveable.row_bytes() > 0
 
 
 def _copy_of_state(member: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A record of any kind as plain data, with its tensors and arrays compressed."""
+"""Records of any kind, kept as plain data with their tensors and arrays compressed."""
 
 from __future__ import annotations
 
@@ -15,8 +15,13 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
-from relive.api.storages.ragged import independent_copy
+from relive.engine.arena import Arena
+from relive.engine.columns import Keys, Snapshot
+from relive.engine.ring import Ring
+from relive.fields.object_columns import ObjectColumns
 from relive.records.convert import is_wrapper
+from relive.records.items import independent_copy
+from relive.records.selecting import map_records, only, under
 from relive.records.structure import (
     MAX_DEPTH,
     Path,
@@ -102,14 +107,22 @@ class Packer:
                 return find_class(name).from_tensordict(self.unpack(fields))
         raise ValueError("a compressed record is malformed")
 
-    def entry(self, packed: Packed, path: Path) -> Any:
-        """One entry of a record, or None, leaving the others compressed."""
+    def entry(self, packed: Packed, path: Path, keys: Keys | None, unneeded: Keys) -> Any:
+        """One entry of a record, or None. What is not asked for stays compressed."""
         if packed[0] == "tensorclass" and path:
             packed = packed[1]
         if not path or packed[0] not in _KEYED_KINDS:
-            return lookup(self.unpack(packed), path)
+            wanted = packed if path else _pruned(packed, keys, unneeded)
+            return only(lookup(self.unpack(wanted), path), keys)
         child = packed[1].get(path[0])
-        return None if child is None else self.entry(child, path[1:])
+        return None if child is None else self.entry(child, path[1:], keys, unneeded)
+
+    def unpack_snapshot(self, saved: Snapshot) -> Snapshot:
+        if "compressed" not in saved:
+            return saved
+        self.check_can_unpack(saved)
+        rest = {key: value for key, value in saved.items() if key != "compressed"}
+        return rest | {"items": [*map(self.unpack, saved["compressed"])]}
 
     def check_can_unpack(self, saved: dict[str, Any]) -> None:
         if saved["custom_functions"] and self.decompress is None:
@@ -167,6 +180,62 @@ class Packer:
         return "raw", data
 
 
+class PackedColumns(ObjectColumns):
+    """Its `items` are packed records."""
+
+    def __init__(self, packer: Packer) -> None:
+        super().__init__(None)
+        self._packer, self.decode_snapshot = packer, packer.unpack_snapshot
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "compressed": independent_copy(self.items[: self.ring.length], keep_tensors=True),
+            "custom_functions": self._packer.compress is not None,
+        }
+
+    def restore(self, arena: Arena, ring: Ring, saved: Snapshot) -> None:
+        if "compressed" not in saved:  # a list storage's records, or what a hook returned
+            super().restore(arena, ring, saved)
+            return
+        self._packer.check_can_unpack(saved)
+        if len(saved["compressed"]) != ring.length:
+            raise ValueError("the saved records do not match their count")
+        if not all(type(packed) is tuple and len(packed) > 1 for packed in saved["compressed"]):
+            raise ValueError("a compressed record is malformed")
+        arena.hold(independent_copy(saved["compressed"]))
+
+    def blank(self) -> PackedColumns:
+        return PackedColumns(self._packer)
+
+    def packed_bytes(self) -> int:
+        return sum(map(_packed_size, self.items))
+
+    def _storable(self, item: Any) -> Packed:
+        return self._packer.pack(super()._storable(item))
+
+    def _fetch(
+        self, slots: Tensor, path: Path = (), keys: Keys | None = None, unneeded: Keys = ()
+    ) -> Any:
+        entry, items = self._packer.entry, self._pick(slots.tolist())
+        return map_records(lambda item: entry(item, path, keys, unneeded), items, slots.ndim)
+
+
+def _pruned(packed: Packed, keys: Keys | None, unneeded: Keys) -> Packed:
+    if keys is None and not unneeded:
+        return packed
+    kind, content, *details = packed
+    if kind == "tensorclass":
+        return kind, _pruned(content, keys, unneeded), *details
+    if kind not in _KEYED_KINDS:
+        return packed
+    entries = {}
+    for key, entry in content.items():
+        wanted, skipped = under(keys, (key,)), under(unneeded, (key,))
+        if wanted != () and skipped is not None:
+            entries[key] = _pruned(entry, wanted, skipped)
+    return kind, entries, *details
+
+
 def as_bytes(data: Any) -> bytes:
     if _is_dense(data):
         return _tensor_bytes(data)
@@ -197,14 +266,14 @@ def _inflate(content: Packed) -> bytearray:
     return bytearray(zlib.decompress(data) if kind == "zlib" else data)
 
 
-def packed_size(packed: Packed) -> int:
+def _packed_size(packed: Packed) -> int:
     kind, content, *_ = packed
     if kind in ("tensor", "array", "tensorclass"):
-        return packed_size(content)
+        return _packed_size(content)
     if kind in _KEYED_KINDS:
-        return sum(map(packed_size, content.values()))
+        return sum(map(_packed_size, content.values()))
     if kind in ("list", "tuple", "namedtuple", "lazy_stack"):
-        return sum(map(packed_size, content))
+        return sum(map(_packed_size, content))
     if is_non_tensor(content):
         content = content.tolist()
     if isinstance(content, bytes):

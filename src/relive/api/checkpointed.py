@@ -1,0 +1,60 @@
+"""The base class of all that can be saved to a checkpoint."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from relive.api.adapters.saving import StateSaver
+from relive.checkpoint.folder import PathLike
+from relive.checkpoint.folder_writer import writing
+from relive.checkpoint.saves import Save, Saveable, loading
+from relive.runtime.eager import outside_compile
+
+
+class Checkpointed:
+    """`dumps` and `loads`, with their aliases, for whatever has a `state_dict`."""
+
+    _role = "part"
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        outside_compile(cls)
+
+    def dumps(self, path: PathLike, *, allow_pickle: bool | None = None) -> None:
+        """Save to the folder `path`, which keeps its last checkpoint until this one is whole.
+
+        Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
+        and not at all if it is false.
+        """
+        with writing(path) as folder:
+            if (found := folder.previous.get("kind", self._role)) != self._role:
+                raise FileExistsError(
+                    f"{folder.directory} holds the checkpoint of a {found}, not a {self._role}"
+                )
+            save = Save(folder, subject := self._saveable(), allow_pickle)
+            subject.save(save)
+            save.publish()
+
+    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
+        """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""
+        with loading(path, self._role, allow_pickle=allow_pickle) as state:
+            self._saveable().load(state)
+
+    def save(self, path: PathLike, **options: Any) -> None:
+        """An alias of `dumps`."""
+        self.dumps(path, **options)
+
+    dump = save
+
+    def load(self, path: PathLike, **options: Any) -> None:
+        """An alias of `loads`."""
+        self.loads(path, **options)
+
+    def state_dict(self) -> dict[str, Any]:
+        raise NotImplementedError(f"{type(self).__name__} does not implement state_dict")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} does not implement load_state_dict")
+
+    def _saveable(self) -> Saveable:
+        return StateSaver(self)

@@ -1,0 +1,310 @@
+"""The records of a built-in storage, which are the columns of its store."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from relive.api.storages import indexing
+from relive.checkpoint.hooks import Hooks
+from relive.checkpoint.saves import UNKNOWN_BYTES, Save
+from relive.engine.columns import ONE_STEP, Keys, Snapshot, Sources
+from relive.engine.positions import index_of
+from relive.engine.ring import WRITTEN, Ring
+from relive.engine.store import NewPriorities, Store, atomic
+from relive.records.convert import to_slots, to_tensor
+from relive.records.items import private_copy, stack, unstack
+from relive.records.schema import INDEX_KEY
+from relive.records.selecting import with_entry
+from relive.records.structure import Path, describe, swap_dims, take
+from relive.runtime.devices import CPU
+
+T = TypeVar("T")
+
+
+class Listener(Protocol):
+    def mark_update(self, index: Any) -> None: ...
+
+
+class _Listeners(list[Listener]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()  # they belong to this process
+
+
+class StorageRecords:
+    """`Records` and `Saveable`, and all else that buffers, samplers and writers ask of a storage.
+
+    An `index` is whatever indexes a tensor, and `swap` is the dimension that it sees as the first.
+    "Held" marks a method that needs the store's lock held.
+    """
+
+    is_direct = True
+    sets_directly = True  # whether writes pass through no `set` of a user's
+    is_foreign = False  # whether the records are kept outside the store
+    listeners: Sequence[Listener] = ()
+
+    def __init__(self, storage: object, store: Store) -> None:
+        # Weak, so that the memory is freed as soon as the last user drops the storage.
+        self.store, self._facade = store, weakref.ref(storage)
+        self.lists_records = store.columns.lists_records
+        self.hooks = Hooks(store.columns.decode_snapshot)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_facade": self.storage}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _facade=weakref.ref(attributes["_facade"]))
+
+    @property
+    def storage(self) -> Any:
+        """The public storage, which users' samplers, units and writers are given."""
+        return self._facade()
+
+    def ring(self) -> Ring:
+        return self.store.ring
+
+    def length(self) -> int:
+        return self.store.stored()
+
+    def records_store(self) -> Store:
+        """The store that has the records, which for a flat view is that of its source."""
+        return self.store
+
+    @atomic
+    def stats(self) -> dict[str, Any]:
+        return self.store.columns.stats()
+
+    # Reading
+
+    def read(
+        self,
+        slots: Tensor,
+        sources: Sources | None = None,
+        keys: Keys | None = None,
+        with_index: bool = True,
+    ) -> Any:
+        columns, indexed = self.store.columns, self.store.indexed
+        data = columns.read(slots, sources, keys)
+        if with_index and indexed:
+            data = columns.with_index(data, slots)
+        if self.lists_records:
+            return columns.as_batch(data, slots.ndim, annotated=indexed or bool(sources))
+        return data
+
+    def unlocked_reader(
+        self, slots: Tensor, sources: Sources | None, keys: Keys | None
+    ) -> Callable[[], Any] | None:
+        columns = self.store.columns
+        read = columns.unlocked_reader(slots, sources, keys)
+        if read is None or not self.store.indexed:
+            return read
+        return lambda: columns.with_index(read(), slots)
+
+    @atomic
+    def get(self, index: Any, swap: int) -> Any:
+        if swap < self.store.ring.ndim:
+            return self.select(index, swap)
+        return self._get_swapped(self.select(slice(None), 0), index, swap)
+
+    @atomic
+    def select(self, index: Any, swap: int) -> Any:
+        """A built-in storage's own `get`."""
+        store = self.store
+        ring, columns = store.ring, store.columns
+        outer, inner = indexing.split_at(indexing.normalise(index), ring.ndim)
+        data = columns.view(outer, swap) if indexing.gives_views(outer) else None
+        is_read = data is None
+        if is_read or store.indexed or inner:
+            slots = indexing.select(outer, ring.shape, swap)
+        if is_read:
+            data = columns.read(slots)
+        if store.indexed:
+            data = columns.with_index(data, slots)
+        if ring.ndim > 1 and (names := getattr(columns.schema, "lead_names", ())):
+            kept = indexing.names_at(outer, names, swap)
+            data.names = kept + data.names[len(kept) :]
+        return columns.as_batch(data, slots.ndim, inner) if is_read or inner else data
+
+    @atomic
+    def view_of_key(self, path: Path, swap: int) -> Tensor | None:
+        """One entry of every record, if that needs no other to be read."""
+        if swap >= self.store.ring.ndim or path == (INDEX_KEY,):
+            return None
+        return self.store.columns.view_of_key(path, swap)
+
+    # New records
+
+    def check(self, data: Any) -> None:
+        """Held. Raise if the columns would refuse this batch."""
+        if not self.is_foreign:
+            self.store.columns.check(data, self.store.ring.ndim)
+
+    def append(
+        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+    ) -> tuple[int, int]:
+        return self.store.append(data, step_axis, priorities)
+
+    def replace(
+        self, slots: Tensor, data: Any, writes: int, priorities: NewPriorities | None = None
+    ) -> None:
+        if self.lists_records and slots.ndim and not isinstance(data, list):
+            # As a view of its batch, one record that stays would keep the whole batch in memory.
+            kept = (slots >= 0).tolist()
+            data = [private_copy(r) if k else r for r, k in zip(unstack(data), kept, strict=True)]
+        self.store.replace(slots, data, writes, priorities)
+
+    @atomic
+    def write_at(self, index: Any, data: Any) -> None:
+        """Write new records, moving the cursor only past slots that were empty."""
+        ring, index = self.store.ring, indexing.normalise(index)
+        rows = indexing.rows_at(index, ring.length, ring.period)
+        if ring.ndim > 1 and rows is not None and (rows >= ring.length).any():
+            self.put(index, data, moves_cursor=True)  # only an append adds rows of several lanes
+        else:
+            self._fill(index, rows, data)
+
+    @atomic
+    def put(self, index: Any, data: Any, *, moves_cursor: bool) -> None:
+        """A built-in storage's own `set`. A full ring's cursor stays, unless it `moves_cursor`."""
+        ring, index = self.store.ring, indexing.normalise(index)
+        rows = indexing.rows_at(index, ring.length, ring.period)
+        may_append = moves_cursor or ring.length < ring.period
+        if may_append and rows is not None and rows.ndim <= 1 and rows.numel():
+            upcoming = (ring.cursor + torch.arange(rows.numel(), device=CPU)) % ring.period
+            if torch.equal(rows.view(-1), upcoming):
+                self.store.append(data, 0 if rows.ndim else ONE_STEP)
+                return
+        self._fill(index, rows, data)
+
+    @atomic
+    def tracked(self, write: Callable[[], T], note: Callable[[T], object] | None = None) -> T:
+        """Run a user's `write`, and if the store saw none, `note` its result.
+
+        By default that result is the index of the new records, or None.
+        """
+        self.store.flush()
+        written = self.ring().counters[WRITTEN]
+        result = write()
+        if self.store.ring.counters[WRITTEN] == written:
+            (note or self.note_written)(result)
+        return result
+
+    def note_written(self, index: Any) -> None:
+        if index is not None:
+            slots = to_slots(index).reshape(-1)
+            self.store.replace(slots, len(slots), int((slots >= 0).sum()))
+
+    def listen(self, listener: Listener) -> None:
+        if not any(listener is other for other in self.listeners):
+            self.listeners = _Listeners([*self.listeners, listener])
+
+    def announce(self, index: Any) -> None:
+        for listener in self.listeners:
+            listener.mark_update(index)
+
+    def clear(self, *, keep_write_count: bool) -> None:
+        self.store.clear(keep_write_count=keep_write_count)
+
+    # Edits
+
+    def patch(self, index: Any, value: Any, swap: int = 0) -> None:
+        self.edit(index, value, swap)
+
+    def patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+        self.edit(index, value, swap, path)
+
+    @atomic
+    def edit(self, index: Any, value: Any, swap: int = 0, path: Path = ()) -> None:
+        """A built-in storage's own `set` with `set_cursor=False`, or that of one key."""
+        store = self.store
+        is_inside = swap >= store.ring.ndim
+        if is_inside and not (path and self.lists_records):
+            raise IndexError(
+                f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
+            )
+        index = indexing.normalise(index)
+        slots = indexing.select(index, store.ring.shape, 0 if is_inside else swap)
+        store.patch(slots, store.columns.as_edit(value, slots, swap, path))
+
+    def plan_entries(self, slots: Tensor, entries: dict[Path, Any]) -> Callable[[], None]:
+        """Held. Check new values for stored entries, and return what writes them.
+
+        A slot of -1 is skipped.
+        """
+        flat, store = slots.reshape(-1), self.store
+        kept = (flat >= 0).nonzero()[:, 0]
+        rows = {}
+        for path, values in entries.items():
+            if store.columns.read_key(path, flat[kept] if len(kept) else kept.new_zeros(1)) is None:
+                raise KeyError(f"the records have no {describe(path)}")
+            tensor = to_tensor(values, path)
+            if tensor.shape[: slots.ndim] != slots.shape:
+                raise ValueError(
+                    f"{describe(path)} has shape {[*tensor.shape]} for {[*slots.shape]} records"
+                )
+            rows[path] = tensor.reshape(len(flat), *tensor.shape[slots.ndim :])[kept]
+        edited = self._edited(flat[kept], rows)
+
+        def write() -> None:
+            if len(kept) and rows:
+                self.patch(index_of(flat[kept], store.ring), edited)
+
+        return write
+
+    # Saving
+
+    def snapshot(self) -> Snapshot:
+        """Held. Its tensors may be views."""
+        return self.store.snapshot()
+
+    def snapshot_for(self, save: Save) -> Snapshot:
+        """Held. `snapshot`, after the save hooks or with its rows in chunks."""
+        if self.hooks.on_save:
+            return self.hooks.before_save(self.snapshot(), save.directory)
+        return save.with_rows_written(self.snapshot())
+
+    def restore(self, saved: Snapshot) -> None:
+        self.store.restore(saved)
+
+    def saved_store(self) -> Store | None:
+        return None if self.hooks.on_save else self.store
+
+    @atomic
+    def row_bytes(self) -> int:
+        return UNKNOWN_BYTES if self.is_foreign else self.store.columns.held_bytes()
+
+    def save(self, save: Save) -> None:
+        save.copy_rows()
+        self.store.atomically(lambda: save.encode("storage", self.snapshot_for(save)))
+
+    def load(self, state: Snapshot) -> None:
+        with self.store.change():
+            self.restore(self.hooks.after_load(state))
+
+    def _get_swapped(self, everything: Any, index: Any, swap: int) -> Any:
+        listed = type(everything) is list and self.lists_records
+        return take(swap_dims(stack(everything) if listed else everything, swap), index)
+
+    def _fill(self, index: tuple[Any, ...], rows: Tensor | None, data: Any) -> None:
+        ring = self.store.ring
+        slots = indexing.select(index, ring.shape) if rows is None or ring.ndim > 1 else rows
+        self.store.replace(slots, data)
+
+    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
+        """What `patch` needs to give these records these entries: with a schema, no others."""
+        columns = self.store.columns
+        is_partial = columns.schema is not None
+        data = {} if is_partial else self.read(slots, with_index=False) if len(slots) else []
+        for path, values in rows.items():
+            if isinstance(data, list):
+                pairs = zip(data, values, strict=True)
+                data = [with_entry(item, path, value.clone()) for item, value in pairs]
+            else:
+                data = with_entry(data, path, values)
+        if is_partial and rows:
+            columns.check(data, 1, partial=True)
+        return data
