@@ -12,6 +12,7 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.compiler import is_compiling
 
 import relive
 
@@ -140,30 +141,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
         pos, full = self._position()
         return self.buffer_size if full else pos
 
-    @_outside_compile
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
         """Writes one step of every environment."""
-        terminated = done = self._done.fit(done)
-        if self.handle_timeout_termination and np.count_nonzero(done):
-            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
-            terminated = done & ~self._done.fit(timeouts)
-        buffer = self._buffer if self._moved_to is None else self.buffer
-        buffer.add(
-            {
-                "observation": self._fit_observation(obs),
-                "action": self._action.fit(action),
-                "next": {
-                    "observation": self._fit_observation(next_obs),
-                    "reward": self._reward.fit(reward),
-                    "done": done,
-                    "terminated": terminated,
-                },
-            }
-        )
-        if self._ends is not None:
-            self._note_ends()
+        # Asking costs far less than the decorator would on each step.
+        add = self._add_step_outside_compile if is_compiling() else self._add_step
+        add(obs, next_obs, action, reward, done, infos)
 
     @_outside_compile
     def sample(  # type: ignore[override]
@@ -180,7 +164,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         if env is not None and env.norm_reward:
             rewards = self._normalized_rewards(rewards, info, env)
         dones = after["terminated"] if self._ends is None else self._edited_dones(after, info)
-        is_dict = isinstance(self._observation, dict)
+        is_dict = isinstance(self._observation, _Fields)
         return (DictReplayBufferSamples if is_dict else ReplayBufferSamples)(
             observations=self._serve_observation(batch["observation"], env),
             actions=batch["action"].to(self.device),
@@ -238,6 +222,31 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._build(**state["options"])
         self._buffer.load_state_dict(state["buffer"])
 
+    def _add_step(
+        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
+    ) -> None:
+        terminated = done = self._done.fit(done)
+        if self.handle_timeout_termination and done.tobytes().strip(b"\0"):  # quicker than `any`
+            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
+            terminated = done & ~self._done.fit(timeouts)
+        buffer = self._buffer if self._moved_to is None else self.buffer
+        buffer.add(
+            {
+                "observation": self._observation.fit(obs),
+                "action": self._action.fit(action),
+                "next": {
+                    "observation": self._observation.fit(next_obs),
+                    "reward": self._reward.fit(reward),
+                    "done": done,
+                    "terminated": terminated,
+                },
+            }
+        )
+        if self._ends is not None:
+            self._note_ends()
+
+    _add_step_outside_compile = _outside_compile(_add_step)
+
     @_outside_compile
     def _stored(self) -> int:
         return len(self._buffer) // self.n_envs
@@ -291,13 +300,10 @@ class ReplayBuffer(buffers.ReplayBuffer):
         n_envs = self.n_envs
         self._n_step = None if gamma is None else relive.NStep(n_steps, gamma)
         entries: dict[tuple[str, ...], spaces.Space[Any]] = {("observation",): observation_space}
-        self._observation: _Field | dict[str, _Field]
+        self._observation: _Field | _Fields
         if isinstance(observation_space, spaces.Dict):
             entries = {("observation", key): space for key, space in observation_space.items()}
-            self._observation = {
-                key: _Field.observed(f"observation {key!r}", space, n_envs)
-                for key, space in observation_space.items()
-            }
+            self._observation = _Fields(observation_space, n_envs)
         else:
             self._observation = _Field.observed("observation", observation_space, n_envs)
         dtype = np.float32 if action_space.dtype == np.float64 else action_space.dtype
@@ -308,16 +314,6 @@ class ReplayBuffer(buffers.ReplayBuffer):
             _storage(self.buffer_size * n_envs, entries if compress_images else {}),
             sample_unit=self._n_step,
         )
-
-    def _fit_observation(self, observation: Any) -> Any:
-        if isinstance(self._observation, dict):
-            if len(observation) > len(self._observation):
-                extra = sorted(observation.keys() - self._observation.keys())
-                warnings.warn(
-                    f"{extra} are not in the observation space, so not stored", stacklevel=3
-                )
-            return {key: field.fit(observation[key]) for key, field in self._observation.items()}
-        return self._observation.fit(observation)
 
     def _serve_observation(self, stored: Any, env: VecNormalize | None) -> Any:
         if isinstance(stored, Tensor):
@@ -346,6 +342,7 @@ class _Field:
     def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, *, any_shape: bool) -> None:
         self.name, self.shape, self.dtype, self.any_shape = name, shape, np.dtype(dtype), any_shape
         self.size, self.may_round = int(np.prod(shape)), self.dtype.kind == "f"
+        self.column = shape[:1] if any_shape and shape[1:] == (1,) else None  # as rewards come
 
     @classmethod
     def observed(cls, name: str, space: spaces.Space[Any], n_envs: int) -> _Field:
@@ -356,6 +353,15 @@ class _Field:
         return cls(name, (n_envs, *shape), space.dtype, any_shape=any_shape)
 
     def fit(self, value: Any) -> NDArray[Any]:
+        if type(value) is np.ndarray and value.dtype is self.dtype:
+            if (shape := value.shape) == self.shape:
+                return value
+            if shape == self.column:
+                return value[:, None]
+        return self._converted(value)
+
+    @_outside_compile
+    def _converted(self, value: Any) -> NDArray[Any]:
         array = np.ascontiguousarray(value, self.dtype)
         if (
             array is not value
@@ -371,6 +377,22 @@ class _Field:
         if array.size == self.size and (self.any_shape or array.shape == self.shape[1:]):
             return array.reshape(self.shape)
         raise ValueError(f"{self.name} must have the shape {self.shape}; got {array.shape}")
+
+
+class _Fields:
+    """The same for each entry of a Dict observation."""
+
+    def __init__(self, space: spaces.Dict, n_envs: int) -> None:
+        self.fields = {
+            key: _Field.observed(f"observation {key!r}", entry, n_envs)
+            for key, entry in space.items()
+        }
+
+    def fit(self, observation: Any) -> dict[str, NDArray[Any]]:
+        if len(observation) > len(self.fields):
+            extra = sorted(observation.keys() - self.fields.keys())
+            warnings.warn(f"{extra} are not in the observation space, so not stored", stacklevel=4)
+        return {key: field.fit(observation[key]) for key, field in self.fields.items()}
 
 
 def _storage(
