@@ -126,9 +126,11 @@ void without_gil(Work&& work) {
 }
 
 // Giving up the GIL can cost a whole switch interval, so only long copies do.
+constexpr int64_t kLongCopyBytes = 1 << 18;
+
 template <class Work>
 void copying(int64_t bytes, Work&& work) {
-  if (bytes < (1 << 18)) return work();
+  if (bytes < kLongCopyBytes) return work();
   without_gil(work);
 }
 

@@ -2,11 +2,13 @@
 #include "bindings/array.hpp"
 
 namespace relive {
+void bind_appender(nb::module_&);
 void bind_episodes(nb::module_&);
 void bind_frames(nb::module_&);
 void bind_interrupts(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
+void bind_sampler(nb::module_&);
 void bind_slots(nb::module_&);
 void bind_table(nb::module_&);
 void bind_trees(nb::module_&);
@@ -17,11 +19,13 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // buffers held by daemon threads outlive the module
   relive::find_array_types();
   relive::bind_table(module);  // first, since others derive from its classes
+  relive::bind_appender(module);
   relive::bind_episodes(module);
   relive::bind_frames(module);
   relive::bind_interrupts(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
+  relive::bind_sampler(module);
   relive::bind_slots(module);
   relive::bind_trees(module);
   relive::bind_windows(module);

@@ -12,6 +12,8 @@ class Pager {
  public:
   explicit Pager(bool on_disk) : on_disk_(on_disk) {}
 
+  bool is_on_disk() const { return on_disk_; }
+
   // `copying`, where `request(pages)` names the bytes that `work` reads.
   template <class Request, class Work>
   void reading(int64_t bytes, Request&& request, Work&& work) {

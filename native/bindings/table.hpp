@@ -42,6 +42,7 @@ class TensorTable {
   void run(const Gather& gather);
 
   const std::vector<Field>& fields() const { return fields_; }
+  bool is_on_disk() const { return pager_.is_on_disk(); }
   // Whether a read of the column gives its own bytes.
   bool is_plain(size_t column) const { return outputs_.at(column).widen == Widen::kNo && !outputs_[column].indirection; }
 

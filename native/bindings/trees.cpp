@@ -4,16 +4,22 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/array.hpp"
+#include "bindings/episodes.hpp"
+#include "bindings/lock.hpp"
 
 namespace relive {
 namespace {
 
+bool borrow_floats(nb::handle array, View& view) {
+  return borrow(array, view) && view.is_dense_from(0) && (view.type == kFloat32 || view.type == kFloat64);
+}
+
+bool borrow_integers(nb::handle array, View& view) {
+  return borrow(array, view) && view.is_dense_from(0) && view.type == kInt64;
+}
+
 // One float per slot, or one for all of them.
-std::vector<double> read_values(nb::handle array, int64_t count) {
-  View view;
-  if (!borrow(array, view) || !view.is_dense_from(0) || (view.type != kFloat32 && view.type != kFloat64))
-    throw nb::type_error("expected a contiguous CPU array of floats");
+std::vector<double> read_values(const View& view, int64_t count) {
   int64_t given = view.shape.count();
   if (given != count && given != 1)
     throw std::invalid_argument("expected one priority for each of the " + std::to_string(count) +
@@ -22,6 +28,42 @@ std::vector<double> read_values(nb::handle array, int64_t count) {
     return given == 1 ? std::vector<double>(count, *values) : std::vector<double>(values, values + count);
   };
   return view.type == kFloat32 ? read(view.as<float>()) : read(view.as<double>());
+}
+
+std::vector<double> read_values(nb::handle array, int64_t count) {
+  View view;
+  if (!borrow_floats(array, view)) throw nb::type_error("expected a contiguous CPU array of floats");
+  return read_values(view, count);
+}
+
+// A whole priority update, with the lock held. It skips records that are no longer of the given
+// generations, if there are any. False, with nothing changed, if an argument needs converting.
+bool commit(SumTree& tree, Lock& lock, const Ring& ring, nb::handle slot_array, nb::handle priority_array,
+            nb::handle generation_array) {
+  View given, priorities, generations;
+  if (!borrow_integers(slot_array, given) || !borrow_floats(priority_array, priorities)) return false;
+  if (!generation_array.is_none() && !borrow_integers(generation_array, generations)) return false;
+  int64_t count = given.shape.count();
+  if (priorities.shape.count() != count) return false;
+  std::vector<int64_t> slots(given.as<int64_t>(), given.as<int64_t>() + count);
+  if (!generation_array.is_none()) ring.drop_replaced(slots, generations.span<int64_t>());
+  SumTree::Update update = tree.prepare(std::move(slots), read_values(priorities, count), ring.stored());
+  if (lock.header().unfinished) return false;  // a signal handler has interrupted a write
+  lock.wake();
+  set_unfinished(lock.header(), kUpdateIndex);  // so that the tree is rebuilt if this process is killed
+  tree.apply(std::move(update));
+  set_unfinished(lock.header(), 0);
+  return true;
+}
+
+// Of `steps` rows from that of `step`, lets the tree draw only the slots where a slice may start.
+void allow_starts(SumTree& tree, const TensorEpisodes& episodes, const Ring& ring, int64_t step, int64_t steps,
+                  int64_t kept, bool strict) {
+  ring.each_stored_range(step, steps, [&](int64_t begin, int64_t end) {
+    std::vector<char> allowed(end - begin);
+    episodes.may_start(begin, kept, kept, strict, allowed);
+    tree.allow(begin, allowed);
+  });
 }
 
 void update(SumTree& tree, nb::handle slot_array, nb::handle priority_array, int64_t stored) {
@@ -58,6 +100,12 @@ void bind_trees(nb::module_& module) {
       .def("allow",
            [](SumTree& tree, int64_t begin, nb::handle allowed) { tree.allow(begin, borrow_dense(allowed, kBool).span<char>()); })
       .def("fill", &SumTree::fill)
+      .def("commit", commit, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def("allow_starts", allow_starts)
+      .def("appended",
+           [](SumTree& tree, const Ring& ring, int64_t row, int64_t rows) {
+             ring.each_stored_range(row, rows, [&](int64_t begin, int64_t end) { tree.fill(begin, end, tree.highest()); });
+           })
       .def("rebuild", &SumTree::rebuild)
       .def("total", &SumTree::total)
       .def("least", &SumTree::least)

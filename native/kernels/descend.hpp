@@ -13,6 +13,13 @@ namespace relive {
 
 constexpr int64_t kFan = 8;
 
+// Rounding can carry a target into a child without mass, or past the last one.
+[[gnu::cold]] inline int64_t despite_rounding(const double* children, unsigned passing) {
+  unsigned positive = 0;
+  for (int k = 0; k < kFan; ++k) positive |= unsigned{children[k] > 0} << k;
+  return passing & positive ? __builtin_ctz(passing & positive) : 31 - __builtin_clz(positive | 1);
+}
+
 struct Descent {
   const double* masses;  // of the children; a negative one counts as zero
   const double* below;   // of the grandchildren, to be prefetched
@@ -22,10 +29,10 @@ struct Descent {
   int64_t count;
 
   // `passing` has a bit for each child whose running total exceeds the target.
-  [[gnu::always_inline]] void move(int64_t i, unsigned passing, unsigned positive, const double* totals) const {
-    unsigned fitting = passing & positive;
-    // Rounding can carry a target past the last child.
-    int64_t child = __builtin_expect(fitting != 0, 1) ? __builtin_ctz(fitting) : 31 - __builtin_clz(positive | 1);
+  [[gnu::always_inline]] void move(int64_t i, unsigned passing, const double* totals) const {
+    const double* children = masses + nodes[i] * kFan;
+    int64_t child = __builtin_ctz(passing | 1 << (kFan - 1));
+    if (__builtin_expect(!(children[child] > 0), 0)) child = despite_rounding(children, passing);
     int64_t node = nodes[i] * kFan + child;
     targets[i] -= totals[child] - masses[node];
     nodes[i] = std::min(node, last_child);
@@ -45,20 +52,17 @@ inline void descend_plainly(Descent d) {
       totals[k + 2] = (m[k + 2] + pair) + before;
       totals[k + 3] = ((m[k + 2] + m[k + 3]) + pair) + before;
     }
-    unsigned passing = 0, positive = 0;
-    for (int k = 0; k < kFan; ++k) {
-      passing |= unsigned{totals[k] > d.targets[i]} << k;
-      positive |= unsigned{m[k] > 0} << k;
-    }
-    d.move(i, passing, positive, totals);
+    unsigned passing = 0;
+    for (int k = 0; k < kFan; ++k) passing |= unsigned{totals[k] > d.targets[i]} << k;
+    d.move(i, passing, totals);
   }
 }
 
 #if defined(__x86_64__)
 [[gnu::target("avx2")]] inline __m256d running_totals(__m256d masses) {
   __m256d pairs = _mm256_add_pd(masses, _mm256_unpacklo_pd(_mm256_setzero_pd(), masses));
-  __m256d first_pair = _mm256_permute4x64_pd(pairs, 0b01010101);
-  return _mm256_add_pd(pairs, _mm256_blend_pd(_mm256_setzero_pd(), first_pair, 0b1100));
+  __m256d seconds = _mm256_unpackhi_pd(pairs, pairs);
+  return _mm256_add_pd(pairs, _mm256_permute2f128_pd(seconds, seconds, 0x08));  // zeros, then the first pair
 }
 
 [[gnu::target("avx2")]] inline unsigned exceeding(__m256d low, __m256d high, __m256d bound) {
@@ -70,14 +74,13 @@ inline void descend_plainly(Descent d) {
   for (int64_t i = 0; i < d.count; ++i) {
     const double* m = d.masses + d.nodes[i] * kFan;
     __m256d zero = _mm256_setzero_pd();
-    __m256d low = _mm256_max_pd(_mm256_loadu_pd(m), zero), high = _mm256_max_pd(_mm256_loadu_pd(m + 4), zero);
-    __m256d low_totals = running_totals(low);
-    __m256d high_totals = _mm256_add_pd(running_totals(high), _mm256_permute4x64_pd(low_totals, 0xff));
+    __m256d low = running_totals(_mm256_max_pd(_mm256_loadu_pd(m), zero));
+    __m256d high = running_totals(_mm256_max_pd(_mm256_loadu_pd(m + 4), zero));
+    high = _mm256_add_pd(high, _mm256_permute4x64_pd(low, 0xff));
     alignas(32) double totals[kFan];
-    _mm256_store_pd(totals, low_totals);
-    _mm256_store_pd(totals + 4, high_totals);
-    d.move(i, exceeding(low_totals, high_totals, _mm256_set1_pd(d.targets[i])),
-           exceeding(low, high, zero), totals);
+    _mm256_store_pd(totals, low);
+    _mm256_store_pd(totals + 4, high);
+    d.move(i, exceeding(low, high, _mm256_set1_pd(d.targets[i])), totals);
   }
 }
 #endif

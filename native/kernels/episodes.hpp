@@ -67,6 +67,10 @@ class Episodes : public Runs {
     return slices;
   }
 
+  // How many stored steps its episode has from `slot` on. Neither of these checks the slot.
+  int64_t steps_from(int64_t slot) const { return rest_from(slot).steps; }
+  [[gnu::always_inline]] void prefetch(int64_t slot) const { __builtin_prefetch(ages_ + slot); }
+
   // For the slots from `begin` on, whether a slice of `steps` may start there: with `kept` steps
   // left of the episode, or unless `strict` at the start of one that is too short.
   void may_start(int64_t begin, int64_t steps, int64_t kept, bool strict, Span<char> allowed) const {
@@ -95,19 +99,28 @@ class Episodes : public Runs {
     }
   }
 
- private:
-  int64_t tail() const { return std::max<int64_t>(ring_->head - rows_, 0); }
-  int64_t oldest_row() const { return ring_->head > rows_ ? ring_->head - quotient(ring_->head, rows_) * rows_ : 0; }
-  int64_t slot_of(int64_t step, int64_t lane) const { return step % rows_ * lanes_ + lane; }
+  void walk(const Slice& slice, int64_t* slots) const final {
+    for (int64_t k = 0; k < slice.steps; ++k) slots[k] = moved(slice.first, slice.offset + k);
+  }
+
+  int64_t rows() const { return rows_; }
+
   // The slot `steps` steps on in the same lane, for less than a lap either way.
   int64_t moved(int64_t slot, int64_t steps) const {
     slot += steps * lanes_;
     return slot < 0 ? slot + capacity_ : slot >= capacity_ ? slot - capacity_ : slot;
   }
+
+  // Throws unless they are.
   SlotSpan stored(SlotSpan slots) const {
     check_slots(slots, (ring_->head - tail()) * lanes_);
     return slots;
   }
+
+ private:
+  int64_t tail() const { return std::max<int64_t>(ring_->head - rows_, 0); }
+  int64_t oldest_row() const { return ring_->head > rows_ ? ring_->head - quotient(ring_->head, rows_) * rows_ : 0; }
+  int64_t slot_of(int64_t step, int64_t lane) const { return step % rows_ * lanes_ + lane; }
 
   bool starts(const Boundaries& boundaries, int64_t row, int64_t slot) const {
     return stamps_[row] & kBreak || boundaries.between(moved(slot, -1), slot);
@@ -154,10 +167,6 @@ class Episodes : public Runs {
       cursor += left;
     }
     return false;
-  }
-
-  void walk(const Slice& slice, int64_t* slots) const override {
-    for (int64_t k = 0; k < slice.steps; ++k) slots[k] = moved(slice.first, slice.offset + k);
   }
 
   int32_t* ages_;

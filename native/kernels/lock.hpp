@@ -18,6 +18,18 @@ struct Header {
   alignas(64) pthread_mutex_t mutex;
 };
 
+// What may be unfinished, as in `engine/header.py`.
+constexpr int64_t kAppend = 1, kUpdateIndex = 5;
+// Two more of its words, counted from the header's start.
+constexpr int kReplacedWord = 32, kPrioritizedWord = 35, kHeaderWords = 36;
+
+// A process that is killed leaves its stores in program order, provided the compiler kept it.
+inline void set_unfinished(Header& header, int64_t operation) {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  header.unfinished = operation;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
 inline void initialise(Header* header) {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);

@@ -31,6 +31,7 @@ class Ring {
 
   const Counters& counters() const { return *counters_; }
   int64_t lanes() const { return lanes_; }
+  int64_t period() const { return period_; }
   int64_t stored() const { return std::min(counters_->head, period_) * lanes_; }
 
   // Notes what a write is going to make of the ring.
@@ -38,6 +39,16 @@ class Ring {
   int64_t first_appended() const { return (counters_->next_head - counters_->appended) % period_; }
   // Carries out the plan. Repeating it only advances the appended rows' stamps once more.
   void publish();
+
+  // Calls `visit(begin, end)` for each range of stored slots among `steps` rows from that of `step`.
+  template <class Visit>
+  void each_stored_range(int64_t step, int64_t steps, Visit visit) const {
+    int64_t length = std::min(counters_->head, period_), begin = steps < period_ ? step % period_ : 0;
+    if (begin < 0) begin += period_;
+    int64_t end = begin + std::min(steps, period_), wrapped = std::min(end - period_, length);
+    if (begin < std::min(end, length)) visit(begin * lanes_, std::min(end, length) * lanes_);
+    if (wrapped > 0) visit(0, wrapped * lanes_);
+  }
 
   // A negative slot has generation -1.
   void generations(SlotSpan slots, int64_t* generations) const;

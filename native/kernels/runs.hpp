@@ -71,6 +71,7 @@ class Runs {
   virtual ~Runs() = default;
   static int64_t size(int64_t slots) { return 2 + SlotSet::size(slots); }
 
+  int64_t capacity() const { return capacity_; }
   int64_t least() const { return *least_; }
   int64_t count() const { return long_runs_.count(); }
   int64_t windows() const { return *windows_; }

@@ -29,6 +29,9 @@ double from_bits(uint64_t bits) {
   return value;
 }
 
+// Orders masses by size, whatever their sign. Subtracting one sends zero to the far end.
+uint64_t rank_of(double mass) { return (to_bits(mass) & INT64_MAX) - 1; }
+
 // Calls `refresh(first child, parent)` for the ancestors of a range of nodes, bottom up.
 template <class Refresh>
 void climb(const Levels& levels, int64_t begin, int64_t end, Refresh refresh, int level = 1) {
@@ -126,13 +129,22 @@ SumTree::Update SumTree::prepare(std::vector<int64_t> slots, std::vector<double>
 }
 
 void SumTree::apply(Update update) {
+  std::vector<int64_t> near_least(update.slots.size());  // which may change their parent's least
+  const double* parents_least = least_ + levels_.starts[1];
+  double highest = settings_->highest;
+  size_t found = 0;
+  for (size_t i = 0; i < update.slots.size(); ++i) highest = std::max(highest, update.priorities[i]);
+  settings_->highest = highest;
   for (size_t i = 0; i < update.slots.size(); ++i) {
-    int64_t slot = update.slots[i];
-    settings_->highest = std::max(settings_->highest, update.priorities[i]);
+    uint64_t slot = update.slots[i];
+    double mass = update.masses[i], before = sums_[slot];
     priorities_[slot] = assigned(update.priorities[i]);
-    sums_[slot] = std::copysign(update.masses[i], sums_[slot]);
+    sums_[slot] = std::copysign(mass, before);
+    near_least[found] = slot;
+    found += std::min(rank_of(before), rank_of(mass)) <= rank_of(parents_least[slot / kFan]);
   }
-  climb(levels_, update.slots, [this](int64_t child, int64_t parent) { return refresh_least(child, parent); });
+  near_least.resize(found);
+  climb(levels_, std::move(near_least), [this](int64_t child, int64_t parent) { return refresh_least(child, parent); });
   climb(levels_, std::move(update.slots), [this](int64_t child, int64_t parent) { return refresh_sum(child, parent); });
 }
 
@@ -192,17 +204,19 @@ void SumTree::weigh(SlotSpan slots, double* weights) const {
 }
 
 inline bool SumTree::refresh_sum(int64_t child, int64_t parent) {
-  double m[kFan];
-  for (int64_t k = 0; k < kFan; ++k) m[k] = sums_[child + k] > 0 ? sums_[child + k] : 0;
-  sums_[parent] = ((m[0] + m[4]) + (m[2] + m[6])) + ((m[1] + m[5]) + (m[3] + m[7]));
+  using Pair = double __attribute__((vector_size(16)));
+  Pair m[kFan / 2];
+  std::memcpy(m, sums_ + child, sizeof m);
+  for (Pair& pair : m) pair = pair > 0 ? pair : 0;
+  Pair halves = (m[0] + m[2]) + (m[1] + m[3]);
+  sums_[parent] = halves[0] + halves[1];
   return true;
 }
 
 inline bool SumTree::refresh_least(int64_t child, int64_t parent) {
   const double* children = (child < levels_.leaves ? sums_ : least_) + child;
-  // Positive doubles order like their bits, and subtracting one sends zero to the far end.
   uint64_t least = UINT64_MAX;
-  for (int64_t k = 0; k < kFan; ++k) least = std::min(least, (to_bits(children[k]) & INT64_MAX) - 1);
+  for (int64_t k = 0; k < kFan; ++k) least = std::min(least, rank_of(children[k]));
   return to_bits(std::exchange(least_[parent], from_bits(least + 1))) != least + 1;
 }
 

@@ -45,6 +45,7 @@ class SumTree {
   // Recomputes the tree from the first `stored` priorities; no slot past `touched` was ever used.
   void rebuild(int64_t stored, int64_t touched);
 
+  double highest() const { return settings_->highest; }
   double total() const { return sums_[levels_.starts.back()]; }
   double least() const { return least_[levels_.starts.back()]; }  // 0 if no mass is positive
 

@@ -36,6 +36,15 @@ inline void set_marked(Span<const char> marks, int64_t width, char* flags) {
     if (marks[step]) std::fill_n(flags + step * width, width, 1);
 }
 
+// The same for the first or last of every `steps` records, of which `flags` holds `records`.
+inline void mark_edges(int64_t records, int64_t steps, bool starts, bool ends, Span<char> flags) {
+  int64_t width = records ? flags.size / records : 0;
+  for (int64_t first = 0; first + steps <= records; first += steps) {
+    if (starts) std::fill_n(flags.data + first * width, width, 1);
+    if (ends) std::fill_n(flags.data + (first + steps - 1) * width, width, 1);
+  }
+}
+
 // Each window's value, once for each of its steps. `starts` marks their first steps.
 template <class Real>
 void repeat_over(Span<const Real> values, Span<const char> starts, Real* repeated) {
