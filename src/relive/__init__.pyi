@@ -87,8 +87,8 @@ from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
 from .distributed.collector import RayCollector as RayCollector
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
 from .distributed.shard import ShardError as ShardError
-from .loading.reopening import attach as attach
-from .loading.reopening import load as load
+from .loading.attaching import attach as attach
+from .loading.checkpoints import load as load
 from .pipeline.transforms import Compose as Compose
 from .training.collecting.collector import Collector as Collector
 

@@ -30,7 +30,7 @@ from relive.indexes.fractions import Fractions
 from relive.mixture import allocation, saving
 from relive.mixture.joining import Concatenation
 from relive.mixture.member import Drawn
-from relive.pipeline.transforms import Transform, chain_of
+from relive.pipeline.transforms import Compose, Transform, chain_of
 from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import describe
@@ -122,6 +122,10 @@ class OfflineToOnlineReplayBuffer(Checkpointed):
             self.set_rng(generator)
         if shared:
             self.share()
+
+    @property
+    def transform(self) -> Compose:
+        return self._transform
 
     @property
     def offline_buffer(self) -> ReplayBuffer:

@@ -308,3 +308,8 @@ def load_saved(buffer: Any, state: State) -> None:
 
 def load_torchrl(buffer: ReplayBuffer, saved: TorchRLCheckpoint) -> None:
     buffer._load_torchrl(saved)
+
+
+def store_of(storage: Storage) -> Store | None:
+    """None if a user's storage has not called the constructor of its base."""
+    return getattr(storage, "_engine", None)

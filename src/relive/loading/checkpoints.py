@@ -1,0 +1,114 @@
+"""Making a buffer from a checkpoint, be it Relive's or TorchRL's."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from relive.api.adapters.members import load_saved, load_torchrl, store_of
+from relive.api.adapters.parts import recipe_of_part
+from relive.api.buffers.core import make_part
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.storages.base import Storage
+from relive.api.storages.tensors import LazyTensorStorage
+from relive.api.writers.max_value import TensorDictMaxValueWriter
+from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
+from relive.checkpoint.folder import PathLike
+from relive.checkpoint.saves import as_checkpoint_error, loading
+from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
+from relive.engine.header import ON_TRIAL, UNWRITTEN
+from relive.engine.store import Store
+from relive.loading.mixtures import load_ensemble, load_mix
+from relive.loading.overrides import keeping_settings, yield_to_options
+from relive.loading.rebuilding import Options, buffer_from_recipe
+from relive.mixture.member import State
+from relive.runtime.interrupts import Outcome, all_or_none
+from relive.runtime.origins import is_built_in
+
+
+def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
+    """Rebuild a buffer from the checkpoint that its `dumps` wrote to `path`.
+
+    A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
+    again in `options`, which are arguments of the buffer's class. They win over what was saved: a
+    `generator` keeps its own state, and a built-in `sampler` its own settings.
+
+    A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
+    uniformly, or by priority if it has priorities.
+    """
+    with all_or_none() as outcome:
+        for name in ("storage", "online_storage"):
+            if options.get(name) is not None:
+                options[name] = _on_trial(make_part(name, options[name], Storage), outcome)
+        return _load(path, allow_pickle, options)
+
+
+def _load(path: PathLike, allow_pickle: bool, options: Options) -> Any:
+    if is_torchrl_checkpoint(path):
+        with as_checkpoint_error(path):
+            return _load_torchrl(TorchRLCheckpoint(path), options)
+    with loading(path, "buffer", allow_pickle=allow_pickle) as state:
+        if "_shards" in state:
+            raise ValueError(
+                f"it has {len(state['_shards'])} shards; make a RayReplayBuffer and call its loads"
+            )
+        if "_members" in state:
+            return load_ensemble(state, options)
+        if "offline" in state:
+            return load_mix(state, options)
+        return _load_one(state, options)
+
+
+def _load_one(state: State, options: Options) -> ReplayBuffer:
+    recipe = state["_recipe"]
+    buffer = buffer_from_recipe(recipe, options, None)
+    yield_to_options(state, buffer, recipe, options)
+    # One's own class is passed again because it is not stored, and not to change its settings.
+    passed_again = recipe_of_part(buffer.sampler)["class"] == recipe["sampler"]["class"]
+    overrides = "sampler" in options and (is_built_in(type(buffer.sampler)) or not passed_again)
+    with keeping_settings(buffer.sampler, overrides):
+        load_saved(buffer, state)
+    return buffer
+
+
+def _load_torchrl(saved: TorchRLCheckpoint, options: Options) -> ReplayBuffer:
+    max_size, ndim = saved.layout()
+    parts: dict[str, Any] = {"storage": LazyTensorStorage(max_size, ndim=ndim)}
+    if saved.prioritized:
+        parts["sampler"] = PrioritizedSampler(
+            max_size, saved.sampler["_alpha"], saved.sampler["_beta"], saved.sampler["_eps"]
+        )
+    if "rank_key" in saved.writer:
+        key = saved.writer["rank_key"]
+        parts["writer"] = TensorDictMaxValueWriter(tuple(key) if isinstance(key, list) else key)
+    elif "generation_shape" in saved.writer:
+        writer = TensorDictRoundRobinWriter if saved.indexed else RoundRobinWriter
+        parts["writer"] = writer(track_generations=True)
+    if "batch_size" in options:
+        saved.settings["batch_size"] = options["batch_size"]
+    buffer = (TensorDictReplayBuffer if saved.indexed else ReplayBuffer)(**parts | options)
+    saved.keeps_generator = "generator" not in options
+    with keeping_settings(buffer.sampler, "sampler" in options):
+        load_torchrl(buffer, saved)
+    return buffer
+
+
+def _on_trial(storage: Storage, outcome: Outcome) -> Storage:
+    """If the load fails, a new file counts as never used, and so stands in the way of no retry."""
+    if (store := store_of(storage)) is not None and store.atomically(_is_new_file, store):
+        outcome.if_failed(store.atomically, _disown, store)
+    return storage
+
+
+def _is_new_file(store: Store) -> bool:
+    arena = store.arena
+    return bool(arena.memory.on_disk and arena.words[UNWRITTEN] and "recipe" not in arena.meta)
+
+
+def _disown(store: Store) -> None:
+    if "recipe" in store.arena.meta:
+        with store.change():
+            del store.arena.meta["recipe"]
+    store.arena.words[UNWRITTEN], store.arena.words[ON_TRIAL] = 1, os.getpid()

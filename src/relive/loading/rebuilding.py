@@ -1,0 +1,62 @@
+"""Making a buffer again from its recipe."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from relive.api.adapters.members import rebuilt, saved_options
+from relive.api.adapters.parts import take_up
+from relive.api.buffers.core import ROLES
+from relive.api.buffers.hindsight import HERReplayBuffer
+from relive.api.buffers.prioritized import (
+    PrioritizedReplayBuffer,
+    TensorDictPrioritizedReplayBuffer,
+)
+from relive.api.buffers.rate_limited import RateLimitedReplayBuffer
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.recipes import arguments_in, from_recipe
+from relive.engine.store import Store
+
+Recipe = dict[str, Any]
+Options = dict[str, Any]  # the arguments that the caller gives, which win over the saved ones
+
+# Each class, and the one whose constructor takes ready-made parts.
+_BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
+    kind.__name__: (kind, general)
+    for kind, general in [
+        (ReplayBuffer, ReplayBuffer),
+        (HERReplayBuffer, HERReplayBuffer),
+        (PrioritizedReplayBuffer, ReplayBuffer),
+        (RateLimitedReplayBuffer, RateLimitedReplayBuffer),
+        (TensorDictReplayBuffer, TensorDictReplayBuffer),
+        (TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer),
+    ]
+}
+
+
+def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) -> ReplayBuffer:
+    """With a `store`, the parts take up their state there."""
+    if recipe["class"] not in _BUFFERS:
+        raise ValueError(f"unknown buffer class {recipe['class']!r}")
+    kind, general = _BUFFERS[recipe["class"]]
+    arguments = {
+        k: v for k, v in arguments_in(recipe).items() if k in saved_options(general)
+    } | options
+    for role in ROLES:
+        if role not in options and recipe[role] is not None:
+            arguments[role] = part = from_recipe(recipe[role], role)
+            if store is not None and recipe[role]["state"] is not None:
+                take_up(part, store, recipe[role]["state"])
+    warn_of_missing_code(recipe, options)
+    if kind is HERReplayBuffer and "reward_fn" not in options:
+        raise ValueError("the buffer's reward_fn is not stored; pass reward_fn=")
+    return rebuilt(kind, general, arguments, store, recipe["state"])
+
+
+def warn_of_missing_code(recipe: Recipe, options: Options) -> None:
+    for name in recipe["code"]:
+        if name not in options and f"{name}_factory" not in options:
+            message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
+            warnings.warn(message, stacklevel=6)
