@@ -67,10 +67,10 @@ def test_importing_relive_loads_only_its_loader():
 
 def test_a_buffer_loads_little_beyond_torch_and_tensordict():
     loaded = run_python(USE_A_BUFFER)
-    little = {"cloudpickle", "lazy_loader", "numpy", "safetensors", "xxhash"}
+    little = {"cloudpickle", "lazy_loader", "numpy", "optree", "safetensors", "xxhash"}
     assert third_party(loaded) - {"__mp_main__"} <= little
     parts = {name.split(".")[1] for name in loaded if name.startswith("relive.")}
-    assert "buffers" in parts
+    assert "api" in parts
     assert not parts & {"cli", "distributed", "inspection", "sb3", "training"}
 
 

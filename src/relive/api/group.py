@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 from relive.api.adapters.saving import saveable_of
 from relive.api.checkpointed import Checkpointed
 from relive.checkpoint.saves import Save
-from relive.records.structure import map_tensors
+from relive.records.trees import CONTAINERS, RECORDS
 from relive.runtime.interrupts import always, finish
 from relive.runtime.refusals import is_refusal
 from relive.runtime.torch_modes import ordinary_tensors
@@ -93,7 +92,8 @@ class _Group:
             """Repeated after an interruption, which leaves unknown whether `last` is new."""
             try:
                 if last is not None and not outcome:
-                    take(self.members[last], _copy_of_containers(states[last]))
+                    # Loading may edit the containers of a state.
+                    take(self.members[last], CONTAINERS.map(lambda leaf: leaf, states[last]))
             except Exception as error:
                 if not is_refusal(error):
                     raise
@@ -127,18 +127,12 @@ def _take_saved(member: Any, state: Any) -> None:
 def _take_state(member: Any, state: Any) -> None:
     """Outside inference mode, so that the member can go on learning; unless it was made there."""
     if torch.is_inference_mode_enabled() and not _has_our_state(member):
-        marks: list[bool] = []
-        map_tensors(member.state_dict(), functools.partial(_note_if_inference, marks))
-        if not any(marks):
+        leaves, _ = RECORDS.flatten(member.state_dict())
+        if not any(isinstance(leaf, torch.Tensor) and leaf.is_inference() for leaf in leaves):
             with ordinary_tensors():
                 member.load_state_dict(state)
             return
     member.load_state_dict(state)
-
-
-def _note_if_inference(marks: list[bool], tensor: torch.Tensor) -> torch.Tensor:
-    marks.append(tensor.is_inference())
-    return tensor
 
 
 def _has_our_state(member: Any) -> bool:
@@ -157,12 +151,3 @@ def _copy_of_state(member: Any) -> Any:
     state = member.state_dict()
     with ordinary_tensors():
         return state if _has_our_state(member) else copy.deepcopy(state)
-
-
-def _copy_of_containers(state: Any, depth: int = 4) -> Any:
-    """Loading may edit a state's outer dicts and lists."""
-    if depth and type(state) is dict:
-        return {key: _copy_of_containers(item, depth - 1) for key, item in state.items()}
-    if depth and type(state) is list:
-        return [_copy_of_containers(item, depth - 1) for item in state]
-    return state

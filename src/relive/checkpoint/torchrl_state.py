@@ -13,7 +13,7 @@ from relive.checkpoint.folder import MANIFEST, PathLike, full_path
 from relive.checkpoint.torchrl_files import ArrayFile, Folder, StoredRows
 from relive.engine.ring import period_of
 from relive.records.schema import INDEX_KEY, Leaf, to_json
-from relive.records.structure import Branch, describe, leaves, map_tree
+from relive.records.structure import Branch, as_names, describe, leaves, map_tree
 from relive.runtime.devices import CPU
 
 _BUFFER_FILE, _SAMPLER_FILE = "buffer_metadata.json", "sampler_metadata.json"
@@ -91,7 +91,11 @@ class TorchRLCheckpoint:
             kept = {key: child for key, child in tree.children.items() if key != INDEX_KEY}
             tree = replace(tree, children=kept)
         schema = map_tree(
-            tree, lambda _, file: Leaf(file.dtype, file.shape[ndim:]), lambda batch: batch[ndim:]
+            tree,
+            lambda _, file: Leaf(file.dtype, file.shape[ndim:]),
+            lambda branch: replace(
+                branch, batch=branch.batch[ndim:], names=as_names(branch.names[ndim:])
+            ),
         )
         return {
             "max_size": max_size,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-from tensordict import is_non_tensor
 from torch import Tensor
 
 from relive.engine.columns import Columns
 from relive.records.convert import natural_dtype, to_tensor
 from relive.records.items import stack
-from relive.records.structure import Path, is_batched, lookup
+from relive.records.structure import Path, lookup
+from relive.records.trees import KEYED
 
 
 def as_tensor(values: Any, path: Path) -> Tensor:
@@ -24,13 +23,7 @@ def as_tensor(values: Any, path: Path) -> Tensor:
 
 def leaves(value: Any, path: Path = ()) -> dict[Path, Any]:
     """What is nested in `value`, by its path; `value` itself if nothing is."""
-    if is_non_tensor(value) or not (isinstance(value, Mapping) or is_batched(value)):
-        return {} if value is None else {path: value}
-    return {
-        inner: leaf
-        for key, entry in value.items()
-        for inner, leaf in leaves(entry, (*path, key)).items()
-    }
+    return {(*path, *inner): leaf for inner, leaf in KEYED.items(value) if leaf is not None}
 
 
 def read_leaves(columns: Columns, path: Path, slots: Tensor) -> dict[Path, Tensor]:

@@ -26,6 +26,7 @@ from relive.records.patching import patched
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import assemble, map_records, only, with_entry
 from relive.records.structure import Path, is_batched, lookup, map_tensors, take
+from relive.runtime.torch_modes import ordinary_tensors
 
 _ONE_DIMENSION = "a list of records takes an index of one dimension"
 
@@ -48,6 +49,12 @@ class ObjectColumns(Columns):
             raise IndexError(_ONE_DIMENSION)
         items = [self._storable(item) for item in (unstack(data, swap) if lead_dims else [data])]
         return Checked((len(items),) * lead_dims, items)
+
+    def write(self, rows: list[Any], first: int) -> None:
+        if first <= len(self.items) and first + len(rows) <= self.ring.period:
+            self.items[first : first + len(rows)] = rows
+        else:
+            super().write(rows, first)
 
     def write_at(self, rows: list[Any], slots: Tensor) -> None:
         places = slots.reshape(-1).tolist()
@@ -111,19 +118,24 @@ class ObjectColumns(Columns):
     def _fetch(
         self, slots: Tensor, path: Path = (), keys: Keys | None = None, unneeded: Keys = ()
     ) -> Any:
-        items = self._pick(slots.tolist())
+        items = self._pick(slots)
         if not path and keys is None:
             return items
         return map_records(lambda item: only(lookup(item, path), keys), items, slots.ndim)
 
-    def _pick(self, slots: Any) -> Any:
-        if isinstance(slots, list):
-            return [self._pick(slot) for slot in slots]
-        if not 0 <= slots < self.ring.stored():
-            raise IndexError(f"index {slots} is outside the {self.ring.stored()} stored records")
-        return self.items[slots]
+    def _pick(self, slots: Tensor) -> Any:
+        """The items themselves, in lists nested as deep as `slots` has dimensions."""
+        numbers, stored, items = slots.numpy(), self.ring.stored(), self.items
+        if len(outside := numbers[(numbers < 0) | (numbers >= stored)]):
+            raise IndexError(f"index {outside[0]} is outside the {stored} stored records")
+        if slots.ndim == 1:
+            return [items[slot] for slot in numbers.tolist()]
+        return map_records(items.__getitem__, numbers.tolist(), slots.ndim)
 
     def _storable(self, item: Any) -> Any:
+        return detached(self._converted(item))
+
+    def _converted(self, item: Any) -> Any:
         if self._indexed and not is_batched(item):
             if not isinstance(item, Mapping):
                 raise ValueError(f"this buffer holds TensorDicts; got {type(item).__name__}")
@@ -132,7 +144,7 @@ class ObjectColumns(Columns):
             item = item.exclude(INDEX_KEY)  # it is computed when read
         if self.device is not None:
             item = item.to(self.device) if is_batched(item) else map_tensors(item, self._to_device)
-        return detached(item)
+        return item
 
     def _to_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device)
@@ -175,7 +187,11 @@ class RaggedColumns(ObjectColumns):
                 f"records of shape {[*item.shape]} cannot be stacked along "
                 f"stack_dim={self.stack_dim}"
             )
-        return independent_copy(super()._storable(item))
+        item = self._converted(item)
+        if not torch.is_inference_mode_enabled():
+            return independent_copy(item)
+        with ordinary_tensors():
+            return independent_copy(item)
 
 
 def _stacked(records: Any, depth: int, dim: int, inner: tuple[Any, ...] = ()) -> Any:

@@ -216,7 +216,7 @@ class PackedColumns(ObjectColumns):
     def _fetch(
         self, slots: Tensor, path: Path = (), keys: Keys | None = None, unneeded: Keys = ()
     ) -> Any:
-        entry, items = self._packer.entry, self._pick(slots.tolist())
+        entry, items = self._packer.entry, self._pick(slots)
         return map_records(lambda item: entry(item, path, keys, unneeded), items, slots.ndim)
 
 

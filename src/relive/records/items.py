@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections import UserDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,19 +24,15 @@ from relive.records.structure import (
     MAX_DEPTH,
     Path,
     describe,
-    dict_like,
     holds_numbers,
     is_batched,
     map_tensors,
-    names_of,
 )
 from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
-    name_dims,
-    names_of_tensordict,
-    new_tensordict,
 )
+from relive.records.trees import COLUMNS, RECORDS, stacked_if_alike
 from relive.runtime.compat import stack_batches
 from relive.runtime.errors import BadShape, EmptyBatch
 from relive.runtime.torch_modes import ordinary_tensors
@@ -48,7 +43,7 @@ _IMMUTABLE = frozenset((str, bytes, int, float, bool, type(None), torch.dtype))
 
 def unstack(data: Any, dim: int = 0) -> list[Any]:
     """A list is a sequence of records; tuples and mappings are batches of one structure."""
-    if isinstance(data, Tensor | np.ndarray) or is_batched(data):
+    if isinstance(data, Tensor | np.ndarray | TensorDictBase) or is_batched(data):
         if data.ndim <= dim:
             raise BadShape(f"expected {dim + 1} batch dimension(s); got shape {[*data.shape]}")
         # Copied, or the records would change when the caller reuses the batch.
@@ -58,40 +53,33 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
             return [rows[number, ...] for number in range(len(rows))] if masked else list(rows)
         return list((data.transpose(0, dim) if dim else data).detach().clone().unbind(0))
     if isinstance(data, Mapping | tuple):
-        entries = dict(data if isinstance(data, Mapping) else enumerate(data))
-        parts = {key: unstack(v, dim) for key, v in entries.items() if not _is_hollow(v)}
+        columns, spec = COLUMNS.flatten(data)
+        pairs = zip(spec.paths(), columns, strict=True)
+        parts = {path: unstack(column, dim) for path, column in pairs if column is not None}
         if len({len(part) for part in parts.values()}) > 1:
-            lengths = {key: len(part) for key, part in parts.items()}
+            lengths = {path if path[1:] else path[0]: len(part) for path, part in parts.items()}
             raise BadShape(f"the entries hold different numbers of records: {lengths}")
-        count = min(map(len, parts.values()), default=0)
-        for key in entries.keys() - parts.keys():
-            parts[key] = [private_copy(entries[key]) for _ in range(count)]
-        return [_like(data, values) for values in zip(*map(parts.get, entries), strict=True)]
+        nones = [None] * min(map(len, parts.values()), default=0)
+        rows = zip(*(parts.get(path, nones) for path in spec.paths()), strict=True)
+        return [*map(spec.unflatten, rows)]
     if isinstance(data, Iterable) and not isinstance(data, str | bytes):
         return list(data)
     raise TypeError(f"expected a batch, or a list of records; got {type(data).__name__}")
 
 
-def _is_hollow(data: Any) -> bool:
-    """Whether it is None, or containers of nothing else, as an empty dict is."""
-    if not isinstance(data, Mapping | tuple) or is_batched(data):
-        return data is None
-    return all(map(_is_hollow, data.values() if isinstance(data, Mapping) else data))
-
-
 def count_records(data: Any) -> int:
-    while isinstance(data, Mapping | tuple) and not is_batched(data) and data:
-        entries = data.values() if isinstance(data, Mapping) else data
-        data = next((entry for entry in entries if not _is_hollow(entry)), ())
-    if len(data) == 0:
+    columns = (column for column in COLUMNS.flatten(data)[0] if column is not None)
+    if (count := len(next(columns, ()))) == 0:
         raise EmptyBatch("cannot write an empty batch")
-    return len(data)
+    return count
 
 
 def stack(items: Sequence[Any], path: Path = ()) -> Any:
     """A copy of the records, as one batch of their structure. What does not stack stays a list."""
     if not items:
         return items
+    if (alike := without_autocast(stacked_if_alike, items)) is not None:
+        return alike
     first, kinds = items[0], set(map(type, items))
     if all(issubclass(kind, TensorDictBase) for kind in kinds) or (
         len(kinds) == 1 and is_batched(first)
@@ -114,7 +102,8 @@ def stack(items: Sequence[Any], path: Path = ()) -> Any:
             return {key: stack([item[key] for item in items], (*path, key)) for key in first}
         if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
             columns = enumerate(zip(*items, strict=True))
-            return _like(first, [stack(parts, (*path, place)) for place, parts in columns])
+            make = getattr(first, "_make", list if isinstance(first, list) else tuple)
+            return make([stack(parts, (*path, place)) for place, parts in columns])
     return private_copy(list(items))
 
 
@@ -151,8 +140,6 @@ def _arrays_are_alike(arrays: Sequence[Any]) -> bool:
 
 
 def _stack_batched(items: list[Any], path: Path) -> Any:
-    if (uniform := without_autocast(_stack_uniform, items)) is not None:
-        return uniform
     lazily = False
     for key, parts in list(_odd_entries(items)):
         if isinstance(parts[0], NonTensorData):
@@ -173,26 +160,6 @@ def _stack_batched(items: list[Any], path: Path) -> Any:
     stacked = without_autocast(stack_batches, LazyStackedTensorDict.maybe_dense_stack, items)
     # A lazy stack holds the records themselves, which a batch must not let anyone change.
     return stacked.clone() if _holds_lazy(stacked) else stacked
-
-
-def _stack_uniform(items: list[Any]) -> Any:
-    """The usual case, quickly: plain TensorDicts that agree in all but their values. Else None."""
-    if {item.__class__ for item in items} != {DICT_HOLDER}:
-        return None
-    rows, first = [*map(entries_of_tensordict, items)], items[0]
-    outlines = {(item.batch_size, item.device, *row) for item, row in zip(items, rows, strict=True)}
-    if len(outlines) > 1 or any(map(names_of_tensordict, items)):
-        return None
-    entries = {}
-    for key, entry in rows[0].items():
-        parts = [row[key] for row in rows]
-        if not all(type(part) is Tensor for part in parts):
-            entries[key] = _stack_uniform(parts)
-        elif can_stack([entry]) and len({(p.dtype, p.shape, p.layout) for p in parts}) == 1:
-            entries[key] = torch.stack(parts)
-        if entries.get(key) is None:
-            return None
-    return new_tensordict(entries, torch.Size([len(items), *first.batch_size]), first.device)
 
 
 def _odd_entries(items: list[Any], path: Path = ()) -> Iterator[tuple[Path, list[Any]]]:
@@ -224,12 +191,6 @@ def _holds_lazy(value: Any) -> bool:
     if isinstance(value, LazyStackedTensorDict):
         return True
     return isinstance(value, TensorDictBase) and any(map(_holds_lazy, value.values()))
-
-
-def _like(model: Any, values: Sequence[Any]) -> Any:
-    if isinstance(model, Mapping):
-        return dict(zip(model, values, strict=True))
-    return getattr(model, "_make", list if isinstance(model, list) else tuple)(values)
 
 
 def as_tensordict(data: Mapping[Any, Any], dims: int = 0) -> Any:
@@ -287,54 +248,25 @@ def _copied(array: Any) -> Any:
 
 def independent_copy(value: Any, keep_tensors: bool = False) -> Any:
     """A copy that shares nothing mutable with `value`, and is outside any autograd graph."""
-    kind = type(value)
-    if kind in _IMMUTABLE:
+
+    if type(value) in _IMMUTABLE:
         return value
-    if isinstance(value, Tensor):
-        if keep_tensors:
-            return value
-        return (value.detach() if value.requires_grad else value).clone()
-    if kind is TensorDict:
-        entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
-        made = new_tensordict(entries, value.batch_size, value.device)
-        if value.ndim and any(value.names):
-            name_dims(made, value.names)
-        return made
-    if kind is NonTensorData:
-        data = independent_copy(value.data, keep_tensors)
-        return NonTensorData(data, batch_size=value.batch_size, device=value.device)
-    if isinstance(value, LazyStackedTensorDict):
-        members = independent_copy(list(value.tensordicts), keep_tensors)
-        name = names[value.stack_dim] if (names := names_of(value)) else None
-        return kind(*members, stack_dim=value.stack_dim, stack_dim_name=name)
-    if kind in (list, tuple):
-        return kind(independent_copy(entry, keep_tensors) for entry in value)
-    if isinstance(value, dict):
-        entries = {key: independent_copy(entry, keep_tensors) for key, entry in value.items()}
-        return entries if kind is dict else dict_like(value, entries)
-    if isinstance(value, TensorDictBase):
-        return independent_copy(value.to_tensordict(), keep_tensors)
-    if is_batched(value):
-        return kind.from_tensordict(
-            independent_copy(value.to_tensordict(retain_none=False), keep_tensors)
-        )
-    return copy.deepcopy(value)
+
+    def copied(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return leaf if keep_tensors else (leaf.detach() if leaf.requires_grad else leaf).clone()
+        return leaf if type(leaf) in _IMMUTABLE else copy.deepcopy(leaf)
+
+    return RECORDS.map(copied, value)
 
 
 def detached(item: Any) -> Any:
     """`item` itself, unless it holds a tensor that requires grad or was made in inference mode."""
-    if not _is_attached(item):
+    try:
+        leaves = RECORDS.flatten(item)[0]
+    except RecursionError:  # it refers to itself
+        return item
+    if not [t for t in leaves if isinstance(t, Tensor) and (t.requires_grad or t.is_inference())]:
         return item
     with ordinary_tensors():
         return map_tensors(item, lambda t: t.detach().clone() if t.is_inference() else t.detach())
-
-
-def _is_attached(item: Any, depth: int = 0) -> bool:
-    if isinstance(item, Tensor):
-        return item.requires_grad or item.is_inference()
-    if is_batched(item):  # a ragged lazy stack has no values of its own
-        item = list(item.tensordicts if isinstance(item, LazyStackedTensorDict) else item.values())
-    elif isinstance(item, dict | UserDict):
-        item = list(item.values())
-    values = item if isinstance(item, tuple | list) else ()
-    return depth < MAX_DEPTH and any(_is_attached(value, depth + 1) for value in values)

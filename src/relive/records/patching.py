@@ -9,7 +9,8 @@ from tensordict import LazyStackedTensorDict, is_non_tensor
 from torch import Tensor
 
 from relive.records.items import as_tensordict
-from relive.records.structure import Path, describe, dict_like, is_batched
+from relive.records.structure import Path, describe, is_batched
+from relive.records.trees import dict_like
 
 
 def patched(old: Any, new: Any, path: Path = ()) -> Any:

@@ -31,7 +31,6 @@ from relive.records.structure import (
     Path,
     as_names,
     describe,
-    has_names,
     is_batched,
     known_class,
     leaves,
@@ -102,13 +101,13 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
         return dims
 
     def of_one_record(branch: Branch) -> Branch:
-        lead, own = as_names(branch.names[:lead_dims]), as_names(branch.names[lead_dims:])
-        return replace(branch, batch=branch.batch[lead_dims:], names=own, lead_names=lead)
+        if not (branch.batch and (lead_dims or swap)):
+            return branch
+        batch, names = swapped(branch.batch)[lead_dims:], swapped(branch.names)
+        own, lead = as_names(names[lead_dims:]), as_names(names[:lead_dims])
+        return Branch(branch.kind, branch.children, batch, branch.class_name, own, lead)
 
-    if has_names(tree):
-        schema = map_branches(map_tree(tree, to_field, swapped), of_one_record)
-    else:
-        schema = map_tree(tree, to_field, lambda batch: swapped(batch)[lead_dims:])
+    schema = map_tree(tree, to_field, of_one_record)
     if not leads:
         raise ValueError("the data holds no tensor, array or number")
     if len(leads) > 1:
@@ -159,7 +158,7 @@ def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
         names = branch.names and (None, *branch.names)
         return replace(branch, batch=(len(items), *branch.batch), names=names)
 
-    return map_branches(map_tree(trees[0], stack), stacked_branch)
+    return map_tree(trees[0], stack, stacked_branch)
 
 
 def _add_branches(tree: Any, other: Any, path: Path) -> None:
@@ -200,8 +199,11 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
         elif known.kind == "tensorclass":
             raise ValueError(f"{describe((*path, key))} was not set in the first tensorclass")
         else:
-            added = map_tree(child, lambda _, field: replace(field, optional=True))
-            children[key] = map_branches(added, lambda branch: replace(branch, lead_names=()))
+            children[key] = map_tree(
+                child,
+                lambda _, field: replace(field, optional=True),
+                lambda branch: replace(branch, lead_names=()),
+            )
     return known if children == known.children else replace(known, children=children)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from relive.records.items import stack
-from relive.records.structure import Path, describe, dict_like, is_batched, lookup
+from relive.records.structure import Path, describe, is_batched, lookup
+from relive.records.trees import dict_like
 
 Paths = tuple[Path, ...]
 # From slots and a path, each record's entry there or None. Of that entry, only what is under the

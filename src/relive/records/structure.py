@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import copy
 import sys
-from collections import OrderedDict, UserDict, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor, is_tensorclass
+from tensordict import TensorDictBase, is_non_tensor, is_tensorclass
 from torch import Tensor
 
-from relive.records.tensordicts import (
-    DICT_HOLDER,
-    entries_of_tensordict,
-    name_dims,
-    new_tensordict,
-)
+from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, name_dims, new_tensordict
+from relive.records.tensordicts import Names as Names
+from relive.records.tensordicts import as_names as as_names
+from relive.records.tensordicts import is_batched as is_batched
+from relive.records.tensordicts import names_of as names_of
+from relive.records.trees import CONTAINERS, Walker, register
+from relive.records.trees import Key as Key
+from relive.records.trees import Path as Path
 
-Key = str | int
-Path = tuple[Key, ...]
-Names = tuple[str | None, ...]  # of dimensions; empty if none of them has one
 NestedKey = str | tuple[Any, ...]
 Builder = Callable[[Sequence[Any], torch.Size], Any]
 
@@ -51,15 +48,16 @@ class Branch:
     lead_names: Names = ()  # in a schema, of the dimensions that count records
 
 
-def as_names(names: Sequence[str | None]) -> Names:
-    return tuple(names) if any(names) else ()
+def _with_children(branch: Branch, children: Sequence[Any]) -> Branch:
+    named = dict(zip(branch.children, children, strict=True))
+    return Branch(
+        branch.kind, named, branch.batch, branch.class_name, branch.names, branch.lead_names
+    )
 
 
-def names_of(data: Any) -> Names:
-    """The names of a TensorDict's dimensions. A lazy stack has none if its members disagree."""
-    if isinstance(data, LazyStackedTensorDict) and len({*map(names_of, data.tensordicts)}) > 1:
-        return ()
-    return as_names(data.names)
+register(Branch, lambda b: (b.children.values(), b, b.children), _with_children)
+_BRANCHES = Walker(Branch)
+leaves = _BRANCHES.items
 
 
 def describe(path: Path) -> str:
@@ -80,11 +78,6 @@ def is_key(index: object) -> bool:
     return isinstance(index, str) or (
         isinstance(index, tuple) and len(index) > 0 and all(map(is_key, index))
     )
-
-
-def is_batched(data: object) -> bool:
-    """Whether `data` has a batch size of its own."""
-    return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)
 
 
 def holds_numbers(value: object, depth: int = 0) -> bool:
@@ -132,39 +125,25 @@ def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
         raise ValueError(f"{describe(path)} does not stack into dense tensors: {error}") from None
 
 
-def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    if isinstance(tree, Branch):
-        for key, child in tree.children.items():
-            yield from leaves(child, (*path, key))
-    else:
-        yield path, tree
-
-
 def map_tree(
     tree: Any,
     leaf: Callable[[Path, Any], Any],
-    batch: Callable[[tuple[Any, ...]], tuple[Any, ...]] = tuple,
-    path: Path = (),
+    branch: Callable[[Branch], Branch] | None = None,
 ) -> Any:
-    """`batch` picks dimensions: from each branch's batch size, and likewise from its names."""
-    if not isinstance(tree, Branch):
-        return leaf(path, tree)
-    children = {k: map_tree(child, leaf, batch, (*path, k)) for k, child in tree.children.items()}
-    names = tree.names and as_names(batch(tree.names))
-    return Branch(tree.kind, children, batch(tree.batch), tree.class_name, names, tree.lead_names)
-
-
-def has_names(tree: Any) -> bool:
-    return isinstance(tree, Branch) and (
-        bool(tree.names) or any(has_names(c) for c in tree.children.values() if type(c) is Branch)
-    )
+    """Change every leaf, and then every `branch`, from the innermost on."""
+    values, spec = _BRANCHES.flatten(tree)
+    return spec.traverse(map(leaf, spec.paths(), values), branch)
 
 
 def map_branches(tree: Any, change: Callable[[Branch], Branch]) -> Any:
-    if not isinstance(tree, Branch):
-        return tree
-    children = {key: map_branches(child, change) for key, child in tree.children.items()}
-    return change(replace(tree, children=children))
+    values, spec = _BRANCHES.flatten(tree)
+    return spec.traverse(values, change)
+
+
+def class_names(tree: Any) -> list[str]:
+    names: list[str | None] = []
+    map_branches(tree, lambda branch: names.append(branch.class_name) or branch)  # type: ignore[func-returns-value]
+    return [*filter(None, names)]
 
 
 def builder(tree: Any, device: torch.device | None) -> Builder:
@@ -209,14 +188,6 @@ def _compile(tree: Branch | int, device: torch.device | None) -> Builder | int:
     return build_named if lead or tree.names else build
 
 
-def class_names(tree: Any) -> Iterator[str]:
-    if isinstance(tree, Branch):
-        if tree.class_name:
-            yield tree.class_name
-        for child in tree.children.values():
-            yield from class_names(child)
-
-
 def remember_class(cls: type) -> str:
     name = f"{cls.__module__}:{cls.__qualname__}"
     _classes_met[name] = cls
@@ -259,19 +230,23 @@ def nest(path: Path, value: Any) -> Any:
 
 
 def take(data: Any, index: Any) -> Any:
-    """`index` applied to every tensor and array in `data`."""
-    if is_batched(data):
-        return data[index]
-    array_index = index.numpy() if isinstance(index, Tensor) else index
-    return map_tensors(data, lambda tensor: tensor[index], lambda array: array[array_index])
+    """`index` applied to every tensor, array and TensorDict in `data`."""
+
+    def taken(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray | np.void):
+            return leaf[index.numpy() if isinstance(index, Tensor) else index]
+        return leaf[index] if isinstance(leaf, Tensor) or is_batched(leaf) else leaf
+
+    return CONTAINERS.map(taken, data)
 
 
 def swap_dims(data: Any, dim: int) -> Any:
-    if dim == 0:
-        return data
-    if hasattr(data, "batch_size"):
-        return data.transpose(0, dim)
-    return map_tensors(data, lambda tensor: tensor.transpose(0, dim), lambda a: a.swapaxes(0, dim))
+    def swapped(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            return leaf.swapaxes(0, dim)
+        return leaf.transpose(0, dim) if isinstance(leaf, Tensor) or is_batched(leaf) else leaf
+
+    return CONTAINERS.map(swapped, data) if dim else data
 
 
 def map_tensors(
@@ -284,42 +259,14 @@ def map_tensors(
 
     `device` is where `change` puts the tensors, if it moves them.
     """
-    if isinstance(data, Tensor):
-        return change(data)
-    if isinstance(data, np.ndarray | np.void) and change_array is not None:
-        return change_array(data)
-    if is_batched(data):
-        return data.apply(change, filter_empty=False, **{"device": device} if device else {})
-    if isinstance(data, dict | UserDict):
-        entries = {k: map_tensors(v, change, change_array, device) for k, v in data.items()}
-        return entries if type(data) is dict else dict_like(data, entries)
-    if type(data) in (tuple, list) or (isinstance(data, tuple) and hasattr(data, "_make")):
-        make = getattr(data, "_make", type(data))
-        return make(map_tensors(value, change, change_array, device) for value in data)
-    return data
 
+    def changed(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return change(leaf)
+        if isinstance(leaf, np.ndarray | np.void) and change_array is not None:
+            return change_array(leaf)
+        if is_batched(leaf):
+            return leaf.apply(change, filter_empty=False, **{"device": device} if device else {})
+        return leaf
 
-def dict_like(model: Any, entries: dict[Any, Any]) -> Any:
-    """`entries` in the class of `model` and with its attributes, such as a state's `_metadata`.
-
-    No method of a subclass is called, as its constructor may take anything and it may be frozen.
-    """
-    if isinstance(model, UserDict):
-        twin = copy.copy(model)
-        twin.data = entries
-        return twin
-    if type(model) is dict or not isinstance(model, dict):
-        return entries
-    base: Any = OrderedDict if isinstance(model, OrderedDict) else dict
-    made = base.__new__(type(model))
-    for key, value in entries.items():
-        base.__setitem__(made, key, value)
-    if isinstance(model, defaultdict):
-        made.default_factory = model.default_factory
-    attributes = vars(model) if type(model).__dictoffset__ else {}
-    if attributes is model:  # these two are the usual ways to read entries as attributes
-        object.__setattr__(made, "__dict__", made)
-    elif attributes:
-        mirrored = {k: v for k, v in entries.items() if k in attributes and k in model}
-        vars(made).update(attributes | mirrored)
-    return made
+    return CONTAINERS.map(changed, data)

@@ -1,18 +1,27 @@
-"""The only use of tensordict's private parts, with public fallbacks should they change."""
+"""Making and reading TensorDicts: the only use of their private parts, with public fallbacks."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from tensordict import TensorDict
+from tensordict import (
+    LazyStackedTensorDict,
+    TensorDict,
+    TensorDictBase,
+    is_non_tensor,
+    is_tensorclass,
+)
 
 from relive.runtime.compat import TENSORDICT_CACHES
 from relive.runtime.devices import CPU, send
 
 Entries = dict[Any, Any]
+Names = tuple[str | None, ...]  # of dimensions; empty if none of them has one
+# A TensorDict's keys, batch size, device and names.
+Outline = tuple[tuple[str, ...], torch.Size, torch.device | None, list[str | None] | None]
 ENTRIES_ATTRIBUTE = "_tensordict"
 
 
@@ -48,6 +57,22 @@ new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
 )
 # The class whose instances hold a plain dict in ENTRIES_ATTRIBUTE, if any.
 DICT_HOLDER: Any = TensorDict if _FAST else None
+
+
+def as_names(names: Sequence[str | None]) -> Names:
+    return tuple(names) if any(names) else ()
+
+
+def names_of(data: Any) -> Names:
+    """The names of a TensorDict's dimensions. A lazy stack has none if its members disagree."""
+    if isinstance(data, LazyStackedTensorDict) and len({*map(names_of, data.tensordicts)}) > 1:
+        return ()
+    return as_names(data.names)
+
+
+def is_batched(data: object) -> bool:
+    """Whether `data` has a batch size of its own."""
+    return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)
 
 
 def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:
@@ -101,6 +126,20 @@ def entries_of_tensordict(batch: Any) -> Entries:
 def names_of_tensordict(batch: Any) -> list[str | None] | None:
     """The dimension names of an instance of DICT_HOLDER, if it has any."""
     return None if batch._td_dim_names is None else list(batch._td_dim_names)
+
+
+def flatten_tensordict(batch: Any) -> tuple[Iterable[Any], Outline, tuple[str, ...]]:
+    """The values, the outline and the keys of an instance of DICT_HOLDER."""
+    keys = tuple(entries := batch._tensordict)
+    return entries.values(), (keys, batch._batch_size, batch._device, batch._td_dim_names), keys
+
+
+def unflatten_tensordict(outline: Outline, values: Iterable[Any]) -> Any:
+    keys, size, device, names = outline
+    made = _new_unchecked(dict(zip(keys, values, strict=False)), size, device)
+    if names:
+        name_dims(made, list(names))
+    return made
 
 
 def name_dims(batch: Any, names: list[str | None]) -> None:
