@@ -6,8 +6,7 @@ from typing import Any
 
 from relive.api.adapters.saving import StateSaver
 from relive.checkpoint.folder import PathLike
-from relive.checkpoint.folder_writer import writing
-from relive.checkpoint.saves import Save, Saveable, loading
+from relive.checkpoint.saves import Saveable, dump, loading
 from relive.runtime.eager import outside_compile
 
 
@@ -26,14 +25,7 @@ class Checkpointed:
         Arbitrary Python objects are pickled with a warning: silently if `allow_pickle` is true,
         and not at all if it is false.
         """
-        with writing(path) as folder:
-            if (found := folder.previous.get("kind", self._role)) != self._role:
-                raise FileExistsError(
-                    f"{folder.directory} holds the checkpoint of a {found}, not a {self._role}"
-                )
-            save = Save(folder, subject := self._saveable(), allow_pickle)
-            subject.save(save)
-            save.publish()
+        dump(self._saveable(), path, self._role, allow_pickle=allow_pickle)
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
         """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""

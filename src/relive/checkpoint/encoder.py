@@ -12,7 +12,7 @@ import json
 import math
 import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,16 +68,13 @@ class Encoded:
 
 class Encoder:
     def __init__(
-        self,
-        folder: FolderWriter,
-        tables: TableWriter,
-        on_pickle: Callable[[Any], None],
-        on_plain: Callable[[Any], None] | None,
+        self, folder: FolderWriter, tables: TableWriter, allow_pickle: bool | None
     ) -> None:
-        """With `on_plain`, a subclass of a tensor or the like is saved as its base, not pickled."""
-        self._on_plain = on_plain
-        self.used: set[str] = set()
-        self._tables, self._on_pickle = tables, on_pickle
+        """Without `allow_pickle`, a subclass of a tensor or the like is saved as its base."""
+        self.used: set[str] = set()  # chunks
+        self.pickled: set[str] = set()  # the names of classes
+        self.made_plain: set[str] = set()
+        self._tables, self._allow_pickle = tables, allow_pickle
         # No method, whose cycle would keep the saved tensors alive after the save.
         self._store = functools.partial(_store, folder, self.used)
         self._bundle = Bundle(self._store)
@@ -109,8 +106,8 @@ class Encoder:
         if kind is Encoded:
             return value.tree
         tagged = self._container(value) or self._tagged(value)
-        if tagged is None and self._on_plain and (plain := _as_base(value)) is not None:
-            self._on_plain(value)
+        if tagged is None and not self._allow_pickle and (plain := _as_base(value)) is not None:
+            self.made_plain.add(kind.__name__)
             return self._encode(plain)
         tag, content = tagged or self._pickled(value)
         return {tag: content}
@@ -223,7 +220,9 @@ class Encoder:
         return describe_table(columns, pieces)
 
     def _pickled(self, value: Any) -> tuple[str, Any]:
-        self._on_pickle(value)
+        if self._allow_pickle is not None and not self._allow_pickle:
+            raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
+        self.pickled.add(type(value).__name__)
         return "pickle", self._encode(pickle.dumps(value))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -12,9 +11,10 @@ from torch import Tensor
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
-from relive.checkpoint.folder_writer import FolderWriter
+from relive.checkpoint.folder_writer import FolderWriter, writing
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
+from relive.engine.ring import Moment, Ring
 from relive.engine.store import Store
 from relive.runtime.interrupts import contextmanager
 from relive.runtime.refusals import is_refusal
@@ -39,32 +39,53 @@ class Saveable(Protocol):
         """Take over a saved state, wholly or not at all."""
 
 
-class Save:
-    """One save: `copy_rows`, `encode`, then `publish`. Only `encode` holds the lock."""
-
-    def __init__(self, folder: FolderWriter, subject: Saveable, allow_pickle: bool | None) -> None:
-        self.directory = folder.directory
-        self._folder, self._store, self._allow_pickle = folder, subject.saved_store(), allow_pickle
-        self._is_part = False  # whether it saves one of several stores
-        self._copied: tuple[Any, Any, Pieces] | None = None
-        self._pickled: set[str] = set()
+def dump(subject: Saveable, path: PathLike, kind: str, *, allow_pickle: bool | None) -> None:
+    """Replace the checkpoint in the folder `path`, if it is of this `kind` or there is none."""
+    with writing(path) as folder:
+        if (found := folder.previous.get("kind", kind)) != kind:
+            raise FileExistsError(
+                f"{folder.directory} holds the checkpoint of a {found}, not a {kind}"
+            )
         size = piece_bytes_for(subject.row_bytes(), folder.previous.get("piece_bytes"))
-        self._tables = TableWriter(folder, size)
-        self._made_plain: set[str] = set()
-        on_plain = None if allow_pickle else self._note_plain
-        self._encoder = Encoder(folder, self._tables, self._note_pickle, on_plain)
+        tables = TableWriter(folder, size)
+        encoder = Encoder(folder, tables, allow_pickle)
+        subject.save(save := Save(folder, tables, encoder, subject.saved_store()))
+        folder.publish({"kind": kind, "piece_bytes": size, "state": save.tree}, encoder.used)
+    if names := ", ".join(sorted(encoder.made_plain)):
+        message = f"saved only the values of each {names}; allow_pickle=True keeps the rest"
+        warnings.warn(message, stacklevel=3)
+    if allow_pickle is None and (names := ", ".join(sorted(encoder.pickled))):
+        message = f"pickled objects of type {names}; loading needs allow_pickle=True"
+        warnings.warn(message, stacklevel=3)
+
+
+class Save:
+    """One subject's share of a save: `copy_rows`, and then with the lock held `encode`."""
+
+    tree: object  # what `encode` made
+
+    def __init__(
+        self,
+        folder: FolderWriter,
+        tables: TableWriter,
+        encoder: Encoder,
+        store: Store | None,
+        *,
+        is_part: bool = False,
+    ) -> None:
+        self.directory = folder.directory
+        self._folder, self._tables, self._encoder = folder, tables, encoder
+        self._store, self._is_part = store, is_part
+        self._copied: tuple[Ring, Moment, Pieces] | None = None
 
     def of(self, store: Store | None) -> Save:
         """The same save, for the rows of one of several stores."""
-        part = copy.copy(self)
-        part._store, part._is_part = store, True
-        return part
+        return Save(self._folder, self._tables, self._encoder, store, is_part=True)
 
     def nested(self, member: Saveable) -> Encoded:
         """Save `member` as its own `dumps` would, to be a value within this save's state."""
-        part = self.of(member.saved_store())
-        member.save(part)
-        return part._encoded
+        member.save(part := self.of(member.saved_store()))
+        return Encoded(part.tree)
 
     def written(self, state: Any) -> Encoded:
         """Encode a value of this save's state now, so that its memory can go."""
@@ -72,11 +93,11 @@ class Save:
 
     def copy_rows(self) -> None:
         """Write the records while others go on; `encode` redoes those that they changed."""
-        if self._store is None:
+        if (store := self._store) is None:
             return
-        with self._store.lock:
-            ring, fields = self._store.ring, self._store.snapshot().get("fields")
-            moment = ring.now()
+        ring, moment, fields = store.atomically(
+            lambda: (store.ring, store.ring.now(), store.snapshot().get("fields"))
+        )
         if fields and self._is_table(fields):
             self._copied = ring, moment, self._tables.write(fields, {}, owner=self._store)
 
@@ -102,26 +123,10 @@ class Save:
             saved = saved | {"fields": WrittenTable(fields, pieces)}
         else:
             saved = saved | {"fields": [field.detach().as_subclass(Tensor) for field in fields]}
-        return self._with_tables_written(saved)
+        return {**self._with_tables_written(saved)}
 
     def encode(self, kind: str, state: dict[str, Any]) -> None:
-        if self._is_part:
-            self._encoded = self._encoder.part(state)
-        else:
-            page = self._encoder.root(state)
-            self._body = {"kind": kind, "piece_bytes": self._tables.piece_bytes, "state": page}
-
-    def publish(self) -> None:
-        self._folder.publish(self._body, self._encoder.used)
-        if self._made_plain:
-            names = ", ".join(sorted(self._made_plain))
-            message = f"saved only the values of each {names}; allow_pickle=True keeps the rest"
-            warnings.warn(message, stacklevel=3)
-        if self._pickled and self._allow_pickle is None:
-            names = ", ".join(sorted(self._pickled))
-            warnings.warn(
-                f"pickled objects of type {names}; loading needs allow_pickle=True", stacklevel=3
-            )
+        self.tree = self._encoder.part(state).tree if self._is_part else self._encoder.root(state)
 
     def _with_tables_written(self, value: Any) -> Any:
         if type(value) is list:
@@ -137,14 +142,6 @@ class Save:
         """A table loads without a copy."""
         is_table = self._is_table(columns)
         return WrittenTable(columns, self._tables.write(columns, {})) if is_table else columns
-
-    def _note_plain(self, value: Any) -> None:
-        self._made_plain.add(type(value).__name__)
-
-    def _note_pickle(self, value: Any) -> None:
-        if self._allow_pickle is not None and not self._allow_pickle:
-            raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
-        self._pickled.add(type(value).__name__)
 
     def _is_table(self, columns: Sequence[Tensor]) -> bool:
         """The rows of many small stores share chunks instead."""

@@ -255,7 +255,7 @@ def _is_plain_array(value: Any) -> bool:
 
 
 def _tensor_bytes(tensor: Tensor) -> bytes:
-    # Copied into fresh memory, which settles strides and lazy conjugates, and then seen as bytes,
+    # Copied into fresh memory, which resolves strides and lazy conjugates, and then seen as bytes,
     # since numpy lacks some dtypes.
     dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
     return dense.view(-1).view(torch.uint8).numpy().tobytes() if dense.numel() else b""

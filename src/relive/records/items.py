@@ -60,8 +60,8 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
             lengths = {path if path[1:] else path[0]: len(part) for path, part in parts.items()}
             raise BadShape(f"the entries hold different numbers of records: {lengths}")
         nones = [None] * min(map(len, parts.values()), default=0)
-        rows = zip(*(parts.get(path, nones) for path in spec.paths()), strict=True)
-        return [*map(spec.unflatten, rows)]
+        filled = (parts.get(path, nones) for path in spec.paths())
+        return [*map(spec.unflatten, zip(*filled, strict=True))]
     if isinstance(data, Iterable) and not isinstance(data, str | bytes):
         return list(data)
     raise TypeError(f"expected a batch, or a list of records; got {type(data).__name__}")

@@ -128,22 +128,23 @@ def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
 def map_tree(
     tree: Any,
     leaf: Callable[[Path, Any], Any],
-    branch: Callable[[Branch], Branch] | None = None,
+    branch: Callable[[Any], Branch] = lambda branch: branch,
 ) -> Any:
     """Change every leaf, and then every `branch`, from the innermost on."""
     values, spec = _BRANCHES.flatten(tree)
     return spec.traverse(map(leaf, spec.paths(), values), branch)
 
 
-def map_branches(tree: Any, change: Callable[[Branch], Branch]) -> Any:
+def map_branches(tree: Any, change: Callable[[Any], Branch]) -> Any:
     values, spec = _BRANCHES.flatten(tree)
     return spec.traverse(values, change)
 
 
 def class_names(tree: Any) -> list[str]:
-    names: list[str | None] = []
-    map_branches(tree, lambda branch: names.append(branch.class_name) or branch)  # type: ignore[func-returns-value]
-    return [*filter(None, names)]
+    branches: list[Any] = []
+    values, spec = _BRANCHES.flatten(tree)
+    spec.traverse(values, branches.append)
+    return [branch.class_name for branch in branches if branch.class_name]
 
 
 def builder(tree: Any, device: torch.device | None) -> Builder:

@@ -52,7 +52,7 @@ _insertion_order.__enter__()
 
 
 def register(
-    kind: type, flatten: Callable[[Any], Flat], unflatten: Callable[[Any, Any], object]
+    kind: type, flatten: Callable[[Any], Flat], unflatten: Callable[[Any, Any], Any]
 ) -> None:
     optree.register_pytree_node(kind, flatten, unflatten, namespace=_NAMESPACE)
 
@@ -75,7 +75,7 @@ class Walker:
         entered, self._open = frozenset((*kinds, _Opened)), open_other
         self._is_leaf: Callable[[object], bool] = lambda value: type(value) not in entered
 
-    def flatten(self, tree: object) -> tuple[list[Any], PyTreeSpec]:
+    def flatten(self, tree: Any) -> tuple[list[Any], PyTreeSpec]:
         """The leaves, of which None is one, and the structure that `unflatten`s others."""
         leaves, spec = optree.tree_flatten(
             tree, self._is_leaf, none_is_leaf=True, namespace=_NAMESPACE
@@ -91,18 +91,18 @@ class Walker:
         leaves = [leaf for inner, _ in parts for leaf in inner]
         return leaves, spec.transform(None, lambda _: next(specs))
 
-    def items(self, tree: object) -> list[tuple[Path, Any]]:
+    def items(self, tree: Any) -> list[tuple[Path, Any]]:
         """Each leaf with its path."""
         leaves, spec = self.flatten(tree)
         return [*zip(spec.paths(), leaves, strict=True)]
 
-    def map(self, change: Callable[[Any], object], tree: object) -> Any:
+    def map(self, change: Callable[[Any], object], tree: Any) -> Any:
         """A copy of the containers, with every leaf changed."""
         leaves, spec = self.flatten(tree)
         return spec.unflatten(map(change, leaves))
 
 
-def stacked_if_alike(records: Sequence[object]) -> Any:
+def stacked_if_alike(records: Sequence[Any]) -> Any:
     """The usual case of stacking, quickly: plain containers of dense tensors that agree in all
     but their values. Else None."""
     leaves, spec = _PLAIN.flatten(records[0])

@@ -1,13 +1,11 @@
-"""What differs between the supported versions of Python and of the libraries.
+"""What differs between the supported versions of Python, torch, tensordict and safetensors.
 
 Nothing here imports a library until it is asked about.
 """
 
 from __future__ import annotations
 
-import copy
 import ctypes
-import enum
 import fcntl
 import functools
 import os
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-def _major_and_minor(version: str) -> tuple[int, ...]:
+def major_and_minor(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")[:2]))
 
 
@@ -79,7 +77,7 @@ def memfd_create(name: str) -> int:
 def torch_version() -> tuple[int, ...]:
     import torch
 
-    return _major_and_minor(torch.__version__)
+    return major_and_minor(torch.__version__)
 
 
 def current_accelerator(check_available: bool = False) -> torch.device | None:
@@ -167,7 +165,7 @@ TENSORDICT_CACHES = frozenset({"_validate_value_cached"})
 def tensordict_version() -> tuple[int, ...]:
     import tensordict
 
-    return _major_and_minor(tensordict.__version__)
+    return major_and_minor(tensordict.__version__)
 
 
 def stack_batches(stack: Callable[[list[Any]], Any], items: list[Any]) -> Any:
@@ -216,136 +214,3 @@ def serialize_tensors(tensors: Mapping[str, Tensor]) -> bytes:
         else:  # before 0.8
             specs[name] = spec | {"data": ctypes.string_at(tensor.data_ptr(), tensor.nbytes)}
     return bytes(safetensors.serialize(specs))
-
-
-# Gymnasium
-
-# The values of `AutoresetMode`, which came with 1.1.
-NEXT_STEP, SAME_STEP, DISABLED = "NextStep", "SameStep", "Disabled"
-
-
-@functools.cache
-def gymnasium_version() -> tuple[int, ...]:
-    import gymnasium
-
-    return _major_and_minor(gymnasium.__version__)
-
-
-def _vector_classes(name: str) -> tuple[type, ...]:
-    """0.29 has two families of them: `make_vec` uses the experimental one."""
-    import gymnasium
-
-    gym: Any = gymnasium
-    families = (
-        [gym.vector] if gymnasium_version() >= (1, 0) else [gym.vector, gym.experimental.vector]
-    )
-    return tuple(getattr(family, name) for family in families)
-
-
-def is_vector_env(env: Any) -> bool:
-    """In 0.29 the wrappers of single environments also wrap vector ones."""
-    kinds = _vector_classes("VectorEnv")
-    if gymnasium_version() >= (1, 0):
-        return isinstance(env, kinds)
-    return isinstance(env, kinds) or isinstance(getattr(env, "unwrapped", None), kinds)
-
-
-def is_sync_vector_env(env: Any) -> bool:
-    """Whether it is Gymnasium's own class, neither wrapped nor derived from."""
-    return type(env) in _vector_classes("SyncVectorEnv")
-
-
-def has_attribute(env: Any, name: str) -> bool:
-    """`hasattr`, at which the wrappers of 0.29 warn."""
-    import gymnasium
-
-    warns = gymnasium_version() < (1, 0) and isinstance(env, gymnasium.Wrapper)
-    return name in dir(env) if warns else hasattr(env, name)
-
-
-def vector_attribute(env: Any, name: str, *default: Any) -> Any:
-    """`num_envs` or a single space, which the wrappers of 0.29 hand on only with a warning."""
-    while gymnasium_version() < (1, 0) and name not in dir(env) and "env" in vars(env):
-        env = env.env
-    return getattr(env, name, *default)
-
-
-def autoreset_mode(env: Any) -> Any:
-    """What a vector environment says of its resets, or what all of its version do; else None."""
-    mode = env.metadata.get("autoreset_mode")
-    if isinstance(mode, enum.Enum):
-        # Before 1.4 these write their mode into a dict that all environments of a class share.
-        inner = env.unwrapped
-        built_in = _vector_classes("SyncVectorEnv") + _vector_classes("AsyncVectorEnv")
-        if env.metadata is inner.metadata and isinstance(inner, built_in):
-            mode = vars(inner).get("autoreset_mode", mode)
-        return mode.value
-    if mode is None and gymnasium_version() < (1, 1):
-        return SAME_STEP if gymnasium_version() < (1, 0) else NEXT_STEP
-    return mode
-
-
-def has_masked_resets() -> bool:
-    return gymnasium_version() >= (1, 1)
-
-
-def final_observation_key() -> str:
-    """Where the info of a same-step reset has the observation that ended the episode."""
-    return "final_observation" if gymnasium_version() < (1, 0) else "final_obs"
-
-
-def resets_itself(env: Any) -> bool:
-    """Whether a single environment's last step resets it too, as 0.29's `AutoResetWrapper` does."""
-    import gymnasium
-
-    gym: Any = gymnasium
-    return gymnasium_version() < (1, 0) and any(
-        isinstance(layer, gym.wrappers.AutoResetWrapper) for layer in _wrappers(env)
-    )
-
-
-def wrapper_of_live_observations(env: Any) -> Any:
-    """A wrapper that changes observations but not the final ones in `info`, which 1.1 refuses."""
-    import gymnasium
-
-    if gymnasium_version() >= (1, 0):
-        return None
-    gym: Any = gymnasium
-    for layer in _wrappers(env):
-        if isinstance(layer, gym.wrappers.AutoResetWrapper):
-            break
-        if isinstance(layer, gym.ObservationWrapper | gym.wrappers.NormalizeObservation):
-            return layer
-    return None
-
-
-def _wrappers(env: Any) -> list[Any]:
-    """The outermost first."""
-    layers = []
-    while env is not env.unwrapped and "env" in vars(env):
-        layers.append(env)
-        env = env.env
-    return layers
-
-
-class KeepsFinalObservation:
-    """Stands in for a lane of 0.29's `SyncVectorEnv`, whose reset may overwrite a reused array."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def step(self, action: Any) -> tuple[Any, ...]:
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        if terminated or truncated:
-            observation = copy.deepcopy(observation)
-        return observation, reward, terminated, truncated, info
-
-
-def stack_frames(env: Any, count: int) -> Any:
-    import gymnasium
-
-    name = "FrameStack" if gymnasium_version() < (1, 0) else "FrameStackObservation"
-    return getattr(gymnasium.wrappers, name)(env, count)

@@ -16,7 +16,7 @@ CPU = torch.device("cpu")
 
 
 def resolve(device: Device) -> torch.device:
-    """Allocating settles "cuda" to one GPU, and fails early without one."""
+    """Allocating resolves "cuda" to one GPU, and fails early without one."""
     resolved = torch.empty(0, device=device).device
     return CPU if resolved == CPU else resolved  # one object, as identity is the quickest test
 

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
+
+from relive.runtime.refusals import is_from_handler
 
 T = TypeVar("T")
 
 
-def unless_faulty(read: Callable[..., T], *arguments: Any) -> T | None:
-    """`read(*arguments)`, or None if it fails every time. It must change nothing.
+def unless_faulty(read: Callable[..., T], *arguments: object) -> T | None:
+    """`read(*arguments)`, which must change nothing, or None if the records make it fail.
 
-    Reading may run users' code, so a fault can be of any type. But it recurs, and a handler's
-    exception does not; that one is raised.
+    Reading may run users' code, so a fault can be of any type.
     """
-    errors: list[Exception] = []
-    while len(errors) < 3:
+    for _ in range(2):  # a lack of memory, for one, may pass
         try:
-            result = read(*arguments)
+            return read(*arguments)
         except Exception as error:
-            errors.append(error)
-        else:
-            if errors:
-                raise errors[0]
-            return result
-        if len(errors) == 2 and type(errors[0]) is type(errors[1]):
-            return None
-    raise errors[1] if type(errors[0]) is type(errors[2]) else errors[0]
+            if is_from_handler(error):
+                raise
+    return None

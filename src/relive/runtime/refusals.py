@@ -18,10 +18,11 @@ _OF_BAD_DATA = (
 
 def is_refusal(error: BaseException) -> bool:
     """Whether the code at work raised `error` about its input, and no signal handler did."""
-    if not isinstance(error, _OF_BAD_DATA):
-        return False
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return not any(map(_is_handler, frames))
+    return isinstance(error, _OF_BAD_DATA) and not is_from_handler(error)
+
+
+def is_from_handler(error: BaseException) -> bool:
+    return any(_is_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _is_handler(frame: FrameType) -> bool:

@@ -47,19 +47,15 @@ class Seeds:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # As bytes: multiprocessing would send a tensor through shared memory that is gone too soon.
-        saved = self.snapshot()
-        return _rebuild, (None, b"") if saved is None else (
-            saved["device"],
-            saved["state"].numpy().tobytes(),
-        )
+        if (saved := self.snapshot()) is None:
+            return Seeds, ()
+        return _rebuild, (saved["device"], saved["state"].numpy().tobytes())
 
 
 def generator_from(saved: dict[str, Any]) -> torch.Generator:
     return torch.Generator(saved["device"]).set_state(saved["state"])
 
 
-def _rebuild(device: str | None, state: bytes) -> Seeds:
-    if device is None:
-        return Seeds()
+def _rebuild(device: str, state: bytes) -> Seeds:
     values = torch.frombuffer(bytearray(state), dtype=torch.uint8)
     return Seeds(generator_from({"device": device, "state": values}))

@@ -1,4 +1,7 @@
-"""Keeping the caller's torch settings out of what outlives the call."""
+"""Keeping the caller's torch settings out of what outlives the call.
+
+This uses torch's private, native switches, since an exception can cut its Python wrappers short.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,19 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec
 
 import torch
+from torch._C import _InferenceMode as InferenceMode
+from torch._C import _is_any_autocast_enabled
+from torch._C import _set_grad_enabled as set_grad_enabled
 
 from relive.runtime.interrupts import contextmanager
+
+__all__ = [
+    "InferenceMode",
+    "is_ordinary",
+    "ordinary_tensors",
+    "set_grad_enabled",
+    "writing_any_tensor",
+]
 
 P = ParamSpec("P")
 
@@ -16,9 +30,8 @@ P = ParamSpec("P")
 @contextmanager
 def ordinary_tensors() -> Iterator[None]:
     """Tensors made here can later be written and learned from, whatever mode the caller is in."""
-    # The guard behind `torch.inference_mode`, whose Python methods an exception could cut short.
-    with torch._C._InferenceMode(False):
-        torch.set_grad_enabled(False)  # until the guard ends
+    with InferenceMode(False):
+        set_grad_enabled(False)  # until the guard ends
         yield
 
 
@@ -27,7 +40,7 @@ def writing_any_tensor(write: Callable[P, None]) -> Callable[P, None]:
 
     @functools.wraps(write)
     def permitted(*args: P.args, **kwargs: P.kwargs) -> None:
-        with torch._C._InferenceMode(True):
+        with InferenceMode(True):
             write(*args, **kwargs)
 
     return permitted
@@ -37,6 +50,6 @@ def is_ordinary() -> bool:
     """Whether torch computes on this thread as on a new one, the grad mode aside."""
     return not (
         torch.is_inference_mode_enabled()
-        or torch._C._is_any_autocast_enabled()
+        or _is_any_autocast_enabled()
         or torch.overrides.has_torch_function((None,))  # true in a mode, such as a default device
     )

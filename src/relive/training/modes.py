@@ -15,6 +15,7 @@ from tensordict.nn import InteractionType, set_interaction_type
 from tensordict.nn.probabilistic import interaction_type
 
 from relive.runtime.interrupts import always, contextmanager
+from relive.runtime.torch_modes import InferenceMode, set_grad_enabled
 
 T = TypeVar("T")
 
@@ -26,14 +27,14 @@ def without_grad() -> AbstractContextManager[Any]:
 
 @contextmanager
 def _without_grad() -> Iterator[None]:
-    with always(torch._C._set_grad_enabled, torch.is_grad_enabled()):
-        torch._C._set_grad_enabled(False)
+    with always(set_grad_enabled, torch.is_grad_enabled()):
+        set_grad_enabled(False)
         yield
 
 
 def outside_inference() -> AbstractContextManager[Any]:
     """Tensors made in this block can be learned from. It also turns gradients on."""
-    return torch._C._InferenceMode(False)
+    return InferenceMode(False)
 
 
 @contextmanager
@@ -43,14 +44,14 @@ def acting(kind: InteractionType) -> Iterator[None]:
     # have no gradients, would stop the learner.
     torch.clear_autocast_cache()
     with always(_stop_acting, torch.is_grad_enabled(), interaction_type()):
-        torch._C._set_grad_enabled(False)
+        set_grad_enabled(False)
         set_interaction_type(kind).__enter__()
         yield
 
 
 def _stop_acting(grad_enabled: bool, kind: InteractionType | None) -> None:
     torch.clear_autocast_cache()
-    torch._C._set_grad_enabled(grad_enabled)
+    set_grad_enabled(grad_enabled)
     set_interaction_type(kind).__enter__()
 
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from relive import _native
 from relive.api.adapters.parts import check_process
 from relive.api.samplers.base import Sampler
-from relive.api.storages.base import swap_dims
 from relive.api.storages.builtin import BuiltinStorage
 from relive.api.writers.base import Writer
 from relive.api.writers.max_value import TensorDictMaxValueWriter
@@ -21,6 +20,7 @@ from relive.engine.store import NewPriorities, atomic
 from relive.pipeline.stages import Placer
 from relive.records.convert import to_slots
 from relive.records.items import count_records
+from relive.records.structure import swap_dims
 from relive.runtime.devices import CPU
 from relive.runtime.errors import BadPriority
 from relive.runtime.origins import is_custom

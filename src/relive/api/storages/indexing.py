@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence, Sized
-from typing import Any, SupportsIndex
+from types import EllipsisType
+from typing import SupportsIndex
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.records.convert import to_slots, to_tensor
 from relive.runtime.errors import NotStored
 
+Part = int | slice | Tensor | EllipsisType | None  # a tensor is of int64 or bool, on the CPU
+Parts = tuple[Part, ...]
 
-def normalise(index: Any) -> tuple[Any, ...]:
-    """A tuple of ints, slices, None, Ellipsis, and int64 or bool CPU tensors."""
+
+def normalise(index: object) -> Parts:
     return tuple(map(_normalise_one, index if isinstance(index, tuple) else (index,)))
 
 
-def _normalise_one(part: Any) -> Any:
+def _normalise_one(part: object) -> Part:
     if type(part) is int and not -(2**63) <= part < 2**63:  # older torch and NumPy overflow
         raise IndexError(f"index {part} is outside the stored records")
     if part is None or part is Ellipsis or isinstance(part, slice) or type(part) is int:
@@ -32,7 +36,7 @@ def _normalise_one(part: Any) -> Any:
     return to_slots(tensor) if tensor.ndim else int(to_slots(tensor))
 
 
-def split_at(index: tuple[Any, ...], ndim: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def split_at(index: Parts, ndim: int) -> tuple[Parts, Parts]:
     """The part of an index that selects records, and the part that reaches inside them."""
     used = 0
     for position, part in enumerate(index):
@@ -42,18 +46,18 @@ def split_at(index: tuple[Any, ...], ndim: int) -> tuple[tuple[Any, ...], tuple[
     return index, ()
 
 
-def _dims_of(part: Any) -> int:
+def _dims_of(part: Part) -> int:
     if part is None or part is Ellipsis:
         return 0
     return part.ndim if isinstance(part, Tensor) and part.dtype == torch.bool else 1
 
 
-def names_at(index: tuple[Any, ...], names: Sequence[str | None], swap: int = 0) -> list[Any]:
+def names_at(index: Parts, names: Sequence[str | None], swap: int = 0) -> list[str | None]:
     """For each dimension that `index` gives, the name of the one that it comes from, or None."""
     left = list(names)
     left[0], left[swap] = left[swap], left[0]
     spanned = len(left) - sum(map(_dims_of, index))
-    result: list[Any] = []
+    result: list[str | None] = []
     gathered, places = [], []  # the names that each tensor gives; where it or an integer stands
     for place, part in enumerate(index):
         count = spanned if part is Ellipsis else _dims_of(part)
@@ -72,7 +76,7 @@ def names_at(index: tuple[Any, ...], names: Sequence[str | None], swap: int = 0)
     return result + left
 
 
-def gives_views(index: tuple[Any, ...]) -> bool:
+def gives_views(index: Parts) -> bool:
     """Slices do; integers alone give a copy, which no later write can change."""
     return (
         not any(isinstance(part, Tensor) for part in index)
@@ -81,14 +85,14 @@ def gives_views(index: tuple[Any, ...]) -> bool:
     )
 
 
-def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Tensor:
+def select(index: Parts, shape: tuple[int, ...], swap: int = 0) -> Tensor:
     """The slots at `index` of records of `shape`, seen with dimensions 0 and `swap` swapped."""
     if len(shape) == len(index) == 1 and _dims_of(index[0]):
         part = index[0]
         if isinstance(part, slice):
             positions = range(shape[0])[part]
             return torch.from_numpy(np.arange(positions.start, positions.stop, positions.step))
-        if isinstance(part, int) or part.dtype != torch.bool:
+        if not isinstance(part, Tensor) or part.dtype != torch.bool:
             return _within(np.asarray(part), shape[0])
     # Each dimension's share of the slot number, broadcast so that no full grid is built.
     parts = tuple(part.numpy() if isinstance(part, Tensor) else part for part in index)
@@ -100,7 +104,7 @@ def select(index: tuple[Any, ...], shape: tuple[int, ...], swap: int = 0) -> Ten
     return torch.from_numpy(np.asarray(slots, order="C"))
 
 
-def rows_at(index: tuple[Any, ...], stored: int, capacity: int) -> Tensor | None:
+def rows_at(index: Parts, stored: int, capacity: int) -> Tensor | None:
     """The rows, stored or not, that an index of the first dimension alone names."""
     if len(index) != 1 or (part := index[0]) is None or part is Ellipsis:
         return None
@@ -115,7 +119,7 @@ def rows_at(index: tuple[Any, ...], stored: int, capacity: int) -> Tensor | None
     return rows + stored * (rows < 0)
 
 
-def _within(positions: Any, length: int) -> Tensor:
+def _within(positions: NDArray[np.int64], length: int) -> Tensor:
     outside = positions[(positions < -length) | (positions >= length)]
     if outside.size:
         kind = IndexError if length else NotStored

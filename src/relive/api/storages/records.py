@@ -116,7 +116,7 @@ class StorageRecords:
         store = self.store
         ring, columns = store.ring, store.columns
         outer, inner = indexing.split_at(indexing.normalise(index), ring.ndim)
-        data = columns.view(outer, swap) if indexing.gives_views(outer) else None
+        data: Any = columns.view(outer, swap) if indexing.gives_views(outer) else None
         is_read = data is None
         if is_read or store.indexed or inner:
             slots = indexing.select(outer, ring.shape, swap)
@@ -289,7 +289,7 @@ class StorageRecords:
         listed = type(everything) is list and self.lists_records
         return take(swap_dims(stack(everything) if listed else everything, swap), index)
 
-    def _fill(self, index: tuple[Any, ...], rows: Tensor | None, data: Any) -> None:
+    def _fill(self, index: indexing.Parts, rows: Tensor | None, data: Any) -> None:
         ring = self.store.ring
         slots = indexing.select(index, ring.shape) if rows is None or ring.ndim > 1 else rows
         self.store.replace(slots, data)

@@ -5,8 +5,8 @@ import warnings
 import gymnasium as gym
 import numpy as np
 
-from relive.runtime.compat import stack_frames
 from relive.training.collecting.stepping import Env
+from relive.training.gym_compat import stack_frames
 
 
 def make_env(env_id: str) -> Env:

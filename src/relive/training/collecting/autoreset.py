@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from relive.runtime import compat
-from relive.runtime.compat import DISABLED, NEXT_STEP, SAME_STEP
 from relive.runtime.interrupts import always
+from relive.training import gym_compat
 from relive.training.collecting.spaces import ObservationReader, Rows
 from relive.training.collecting.stepping import Env, VectorEnv, lane_shape
+from relive.training.gym_compat import DISABLED, NEXT_STEP, SAME_STEP
 
 
 class SingleStepper:
@@ -21,7 +21,7 @@ class SingleStepper:
     def __init__(self, env: Env, seed: int | None) -> None:
         self._env = env
         self._reader = ObservationReader(env.observation_space)
-        self._resets_itself = compat.resets_itself(env)
+        self._resets_itself = gym_compat.resets_itself(env)
         if self._resets_itself:
             _check_final_observations(env)
         self.restart(seed)
@@ -46,7 +46,7 @@ class SingleStepper:
         """Record the observation that ``action`` leads to; return the reward and end flags."""
         observation, reward, terminated, truncated, info = self._env.step(action)
         if self._resets_itself and (terminated or truncated):
-            observation = info[compat.final_observation_key()]
+            observation = info[gym_compat.final_observation_key()]
         next_observations[row] = observation = self._reader.read(observation)
         self._observation = None if terminated or truncated else observation
         return reward, terminated, truncated
@@ -67,10 +67,10 @@ class VectorStepper:
             self._mode = DISABLED  # no reset steps, so the lanes stay level
         # Gymnasium does not copy a final observation, so a reset in the same step may overwrite it.
         self._defers_resets = self._copies_finals = False
-        if self._mode == SAME_STEP and compat.has_masked_resets():
+        if self._mode == SAME_STEP and gym_compat.has_masked_resets():
             self._defers_resets = _is_sync_in_same_step_mode(env)
         elif self._mode == SAME_STEP:
-            self._copies_finals = compat.is_sync_vector_env(env.unwrapped)
+            self._copies_finals = gym_compat.is_sync_vector_env(env.unwrapped)
         if self._defers_resets:
             self._mode = DISABLED
         if self._mode == SAME_STEP:
@@ -119,12 +119,14 @@ class VectorStepper:
         if self._copies_finals:
             inner = env.unwrapped
             with always(setattr, inner, "envs", inner.envs):
-                inner.envs = [compat.KeepsFinalObservation(lane) for lane in inner.envs]
+                inner.envs = [gym_compat.KeepsFinalObservation(lane) for lane in inner.envs]
                 return env.step(action)
         return env.step(action)
 
     def _read_final(self, info: Any, lane: int) -> Any:
-        reader = ObservationReader(compat.vector_attribute(self._env, "single_observation_space"))
+        reader = ObservationReader(
+            gym_compat.vector_attribute(self._env, "single_observation_space")
+        )
         final = reader.read(_final_observation(info, lane))
         if _is_first_of(final, self._observation, lane):
             warnings.warn(
@@ -137,11 +139,11 @@ class VectorStepper:
 
 
 def make_stepper(env: Any, seed: int | None) -> SingleStepper | VectorStepper:
-    return VectorStepper(env, seed) if compat.is_vector_env(env) else SingleStepper(env, seed)
+    return VectorStepper(env, seed) if gym_compat.is_vector_env(env) else SingleStepper(env, seed)
 
 
 def _autoreset_mode(env: VectorEnv) -> str:
-    mode: str = compat.autoreset_mode(env)
+    mode: str = gym_compat.autoreset_mode(env)
     if mode not in (NEXT_STEP, SAME_STEP, DISABLED):
         # A wrong guess would silently store resets as steps, or drop real ones.
         raise TypeError(
@@ -152,11 +154,11 @@ def _autoreset_mode(env: VectorEnv) -> str:
 
 
 def _is_sync_in_same_step_mode(env: Any) -> bool:
-    return compat.is_sync_vector_env(env) and env.autoreset_mode.value == SAME_STEP
+    return gym_compat.is_sync_vector_env(env) and env.autoreset_mode.value == SAME_STEP
 
 
 def _check_final_observations(env: Env | VectorEnv) -> None:
-    if (wrapper := compat.wrapper_of_live_observations(env)) is not None:
+    if (wrapper := gym_compat.wrapper_of_live_observations(env)) is not None:
         raise TypeError(
             f"{type(wrapper).__name__} does not change the final observations that the environment "
             "under it puts in info as it resets; wrap each single environment in it first"
@@ -169,15 +171,15 @@ def _can_reset_early(env: VectorEnv) -> bool:
     Other environments may ignore the mask, and wrappers may refuse it. An async worker without
     shared memory resets a second time.
     """
-    if not compat.has_masked_resets():
+    if not gym_compat.has_masked_resets():
         return False
     if type(env) is AsyncVectorEnv:
         return bool(env.shared_memory) and env.worker is None
-    return compat.is_sync_vector_env(env)
+    return gym_compat.is_sync_vector_env(env)
 
 
 def _final_observation(info: Any, lane: int) -> Any:
-    key = compat.final_observation_key()
+    key = gym_compat.final_observation_key()
     try:
         # The wrapper DictInfoToList gives each lane its own dict.
         return info[lane][key] if isinstance(info, list) else info[key][lane]

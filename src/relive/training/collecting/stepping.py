@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from tensordict import TensorDict, TensorDictBase
 
-from relive.runtime.compat import is_vector_env, vector_attribute
 from relive.training.collecting.spaces import ActionReader, as_tensors, check_space
+from relive.training.gym_compat import is_vector_env, vector_attribute
 
 Env: TypeAlias = gym.Env[Any, Any]
 VectorEnv: TypeAlias = "gym.vector.VectorEnv[Any, Any, Any]"

@@ -10,10 +10,10 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import InteractionType
 
-from relive.runtime.compat import has_attribute
 from relive.training.checks import check_count
 from relive.training.collecting.evaluation import evaluate
 from relive.training.collecting.stepping import Policy, check_single_env
+from relive.training.gym_compat import has_attribute
 from relive.training.hooks.upkeep import CountsCalls
 from relive.training.keys import REWARD, Key, check_keys, metric_name, read_key
 from relive.training.modes import acting
