@@ -15,7 +15,7 @@ class Checkpointed:
 
     _role = "part"
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         outside_compile(cls)
 
@@ -28,7 +28,10 @@ class Checkpointed:
         dump(self._saveable(), path, self._role, allow_pickle=allow_pickle)
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
-        """Continue from a checkpoint. One that is damaged or does not fit changes nothing."""
+        """Continue from the checkpoint in `path`. A damaged or unfit one changes nothing.
+
+        One that holds pickled objects, which can run any code, needs `allow_pickle`.
+        """
         with loading(path, self._role, allow_pickle=allow_pickle) as state:
             self._saveable().load(state)
 

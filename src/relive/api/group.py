@@ -135,7 +135,7 @@ def _take_state(member: Any, state: Any) -> None:
     member.load_state_dict(state)
 
 
-def _has_our_state(member: Any) -> bool:
+def _has_our_state(member: object) -> bool:
     return isinstance(member, Checkpointed) and member.state_dict.__module__.startswith("relive.")
 
 

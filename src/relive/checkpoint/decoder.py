@@ -38,7 +38,7 @@ class Decoder:
         self._small = outer
         return value
 
-    def decode(self, node: Any) -> Any:
+    def decode(self, node: object) -> Any:
         if isinstance(node, list):
             return [self.decode(item) for item in node]
         if not isinstance(node, dict):

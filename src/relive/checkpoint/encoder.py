@@ -81,14 +81,14 @@ class Encoder:
         self._in_page = False
         self._loose_bytes = self._listed_bytes = 0  # outside tables and pages, so far
 
-    def part(self, value: Any) -> Encoded:
+    def part(self, value: object) -> Encoded:
         """A value that will be within the root's, and may change before that is encoded."""
         self._loose_bytes += rough_bytes(value, SHORT_LIST)
         tree = self._encode(value)
         self._bundle.copy()
         return Encoded(tree)
 
-    def root(self, value: Any) -> dict[str, Any]:
+    def root(self, value: object) -> dict[str, Any]:
         self._bundle.spill()  # so that the size of the parts moves no later cut
         tree = self.part(value).tree
         return {"chunk": self._bundle.close(), "value": tree}
@@ -219,7 +219,7 @@ class Encoder:
         self.used.update(name for piece in pieces.values() for name in piece if name)
         return describe_table(columns, pieces)
 
-    def _pickled(self, value: Any) -> tuple[str, Any]:
+    def _pickled(self, value: object) -> tuple[str, Any]:
         if self._allow_pickle is not None and not self._allow_pickle:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self.pickled.add(type(value).__name__)
@@ -231,7 +231,7 @@ def _store(folder: FolderWriter, used: set[str], data: bytes) -> str:
     return name
 
 
-def _as_base(value: Any) -> Any:
+def _as_base(value: object) -> Any:
     """Without what a subclass or attributes add, if that leaves something that has a tag."""
     if isinstance(value, Tensor):
         dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
@@ -248,7 +248,7 @@ def _as_base(value: Any) -> Any:
     return None
 
 
-def _attributes(value: Any) -> list[str]:
+def _attributes(value: object) -> list[str]:
     """Those that a user gave it; the others are marks of torch and tensordict."""
     names = getattr(value, "__dict__", ())
     return [n for n in names if not n.startswith("_") and n not in ("persistent", "index")]

@@ -87,7 +87,7 @@ class Save:
         member.save(part := self.of(member.saved_store()))
         return Encoded(part.tree)
 
-    def written(self, state: Any) -> Encoded:
+    def written(self, state: object) -> Encoded:
         """Encode a value of this save's state now, so that its memory can go."""
         return self._encoder.part(state)
 
@@ -128,7 +128,7 @@ class Save:
     def encode(self, kind: str, state: dict[str, Any]) -> None:
         self.tree = self._encoder.part(state).tree if self._is_part else self._encoder.root(state)
 
-    def _with_tables_written(self, value: Any) -> Any:
+    def _with_tables_written(self, value: object) -> Any:
         if type(value) is list:
             return [*map(self._with_tables_written, value)]
         if type(value) is not dict:

@@ -172,7 +172,7 @@ def _layout(columns: list[dict[str, Any]]) -> str:
     return repr([(column["dtype"], column["shape"][1:]) for column in columns])
 
 
-def _tables_in(node: Any) -> Iterator[dict[str, Any]]:
+def _tables_in(node: object) -> Iterator[dict[str, Any]]:
     if isinstance(node, dict) and "table" in node:
         yield node["table"]
     elif isinstance(node, dict | list):

@@ -106,7 +106,7 @@ class Folder:
             raise ValueError(f"{path} does not hold a JSON object")
         return body
 
-    def array(self, name: str, dtype: str, shape: Any) -> ArrayFile:
+    def array(self, name: str, dtype: str, shape: object) -> ArrayFile:
         sizes = shape if isinstance(shape, list) else []
         if not 0 < len(sizes) <= 2 * MAX_FIELD_DIMS or any(
             type(size) is not int or size < 0 for size in sizes

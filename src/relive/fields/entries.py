@@ -13,7 +13,7 @@ from relive.records.structure import Path, lookup
 from relive.records.trees import KEYED
 
 
-def as_tensor(values: Any, path: Path) -> Tensor:
+def as_tensor(values: object, path: Path) -> Tensor:
     """A batch of values, or a list with each record's, as a tensor that stays on their device."""
     if isinstance(values, list):
         values = stack(values)
@@ -21,7 +21,7 @@ def as_tensor(values: Any, path: Path) -> Tensor:
     return tensor.to(natural_dtype(values, tensor))
 
 
-def leaves(value: Any, path: Path = ()) -> dict[Path, Any]:
+def leaves(value: object, path: Path = ()) -> dict[Path, Any]:
     """What is nested in `value`, by its path; `value` itself if nothing is."""
     return {(*path, *inner): leaf for inner, leaf in KEYED.items(value) if leaf is not None}
 

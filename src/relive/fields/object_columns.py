@@ -44,7 +44,9 @@ class ObjectColumns(Columns):
             arena.hold([])
         self.items: list[Any] = arena.held
 
-    def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
+    def check(
+        self, data: object, lead_dims: int, swap: int = 0, *, partial: bool = False
+    ) -> Checked:
         if lead_dims > 1:
             raise IndexError(_ONE_DIMENSION)
         items = [self._storable(item) for item in (unstack(data, swap) if lead_dims else [data])]
@@ -83,7 +85,7 @@ class ObjectColumns(Columns):
             return [self.with_index(item, slot) for item, slot in zip(data, slots, strict=True)]
         return super().with_index(data.copy(), slots) if isinstance(data, TensorDictBase) else data
 
-    def as_edit(self, value: Any, slots: Tensor, swap: int, path: Path) -> Any:
+    def as_edit(self, value: object, slots: Tensor, swap: int, path: Path) -> Any:
         if slots.ndim > 1:
             raise IndexError(_ONE_DIMENSION)
         items, is_number = self.read(slots.view(-1)), isinstance(value, Number)
@@ -91,7 +93,7 @@ class ObjectColumns(Columns):
         if len(values) != len(items):
             raise ValueError(f"the index selects {len(items)} records; got {len(values)}")
 
-        def edited(old: Any, entry: Any) -> Any:
+        def edited(old: object, entry: object) -> Any:
             if is_number and isinstance(stored := lookup(old, path), Tensor):
                 entry = cast(to_tensor(entry, path), stored.dtype, path).to(stored.device)
                 entry = entry.expand(stored.shape).clone()
@@ -132,7 +134,7 @@ class ObjectColumns(Columns):
             return [items[slot] for slot in numbers.tolist()]
         return map_records(items.__getitem__, numbers.tolist(), slots.ndim)
 
-    def _storable(self, item: Any) -> Any:
+    def _storable(self, item: object) -> Any:
         return detached(self._converted(item))
 
     def _converted(self, item: Any) -> Any:
@@ -161,7 +163,7 @@ class RaggedColumns(ObjectColumns):
         return independent_copy(super().read(slots, sources, keys))
 
     def as_batch(
-        self, data: Any, dims: int, inner: tuple[Any, ...] = (), *, annotated: bool = False
+        self, data: object, dims: int, inner: tuple[Any, ...] = (), *, annotated: bool = False
     ) -> Any:
         batch = _stacked(data, dims, self.stack_dim, inner)
         if annotated and is_batched(batch) and self.stack_dim % (batch.ndim - dims + 1):
@@ -194,7 +196,7 @@ class RaggedColumns(ObjectColumns):
             return independent_copy(item)
 
 
-def _stacked(records: Any, depth: int, dim: int, inner: tuple[Any, ...] = ()) -> Any:
+def _stacked(records: object, depth: int, dim: int, inner: tuple[Any, ...] = ()) -> Any:
     """Lists nested `depth` deep as one batch of each record's `inner`. Odd ones stay lists."""
     if depth == 0 or type(records) is not list:
         return take(records, inner) if inner else records

@@ -154,7 +154,7 @@ class Packer:
         return "custom", independent_copy(content), dtype, shape, str(tensor.device)
 
     def _decompressed(
-        self, content: Any, dtype: torch.dtype, shape: tuple[int, ...], device: str
+        self, content: object, dtype: torch.dtype, shape: tuple[int, ...], device: str
     ) -> Tensor:
         assert self.decompress is not None
         metadata = {
@@ -210,7 +210,7 @@ class PackedColumns(ObjectColumns):
     def packed_bytes(self) -> int:
         return sum(map(_packed_size, self.items))
 
-    def _storable(self, item: Any) -> Packed:
+    def _storable(self, item: object) -> Packed:
         return self._packer.pack(super()._storable(item))
 
     def _fetch(
@@ -242,7 +242,7 @@ def as_bytes(data: Any) -> bytes:
     return data.tobytes() if _is_plain_array(data) else pickle.dumps(data)
 
 
-def _is_dense(value: Any) -> bool:
+def _is_dense(value: object) -> bool:
     return (
         isinstance(value, Tensor)
         and value.layout == torch.strided
@@ -250,7 +250,7 @@ def _is_dense(value: Any) -> bool:
     )
 
 
-def _is_plain_array(value: Any) -> bool:
+def _is_plain_array(value: object) -> bool:
     return type(value) is np.ndarray and value.dtype.kind in "biufcmMSU"
 
 

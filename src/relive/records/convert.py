@@ -57,7 +57,7 @@ def dtype_named(name: str) -> torch.dtype:
     return dtype
 
 
-def to_tensor(value: Any, path: Path) -> Tensor:
+def to_tensor(value: object, path: Path) -> Tensor:
     """A plain, detached tensor that may share the value's memory. Python floats stay float64."""
     if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_nested or value.is_quantized or value.is_meta:
@@ -93,7 +93,7 @@ def is_numeric(array: Any) -> bool:
     return array.dtype.str[1:] in _TORCH_READS
 
 
-def _to_array(value: Any, path: Path) -> Any:
+def _to_array(value: object, path: Path) -> Any:
     if isinstance(value, np.ma.MaskedArray) and is_numeric(value) and value.mask.any():
         raise TypeError(f"{describe(path)} has masked values, which a tensor would unmask")
     try:
@@ -137,7 +137,7 @@ def _integers_in(values: list[Any]) -> list[int]:
     return [int(n) for n in np.array(values, object).ravel() if isinstance(n, int | np.integer)]
 
 
-def natural_dtype(value: Any, tensor: Tensor) -> torch.dtype:
+def natural_dtype(value: object, tensor: Tensor) -> torch.dtype:
     """The dtype of the field that `value` starts: float32 for Python floats, or torch's default
     if that is wider."""
     from_python = not isinstance(value, Tensor | np.ndarray | np.generic)
@@ -146,7 +146,7 @@ def natural_dtype(value: Any, tensor: Tensor) -> torch.dtype:
     return tensor.dtype
 
 
-def to_natural(value: Any, path: Path) -> Tensor:
+def to_natural(value: object, path: Path) -> Tensor:
     """`value` in its natural dtype, or in float64 where that would do more than round a float."""
     tensor = to_tensor(value, path)
     if (dtype := natural_dtype(value, tensor)) == tensor.dtype:
@@ -235,7 +235,7 @@ def stack_exactly(tensors: Sequence[Tensor], dim: int = 0, path: Path = ()) -> T
     return without_autocast(torch.stack, alike, dim)
 
 
-def without_autocast(function: Callable[..., T], *arguments: Any) -> T:
+def without_autocast(function: Callable[..., T], *arguments: object) -> T:
     """On the CPU, autocast refuses to stack the half-precision dtype that is not its own."""
     if not torch.is_autocast_enabled("cpu"):
         return function(*arguments)
@@ -244,7 +244,7 @@ def without_autocast(function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
 
-def to_slots(index: Any) -> Tensor:
+def to_slots(index: object) -> Tensor:
     """Integers of any shape, as a contiguous int64 CPU tensor."""
     if type(index) is Tensor and index.dtype is torch.int64 and index.is_cpu:
         return index.contiguous()
@@ -262,7 +262,7 @@ def check_reduction(reduction: str) -> str:
     return reduction
 
 
-def to_scores(values: Any, path: Path) -> Tensor:
+def to_scores(values: object, path: Path) -> Tensor:
     """Priorities or ranks as a contiguous CPU tensor of float32 or float64."""
     tensor = (
         values if type(values) is Tensor and not values.requires_grad else to_tensor(values, path)
@@ -274,7 +274,7 @@ def to_scores(values: Any, path: Path) -> Tensor:
     return tensor.contiguous()
 
 
-def reduce_scores(values: Any, shape: tuple[int, ...], reduction: str, path: Path) -> Tensor:
+def reduce_scores(values: object, shape: tuple[int, ...], reduction: str, path: Path) -> Tensor:
     """One score for each place of `shape`; a list gives one value, of any shape, for each."""
     if isinstance(values, list):
         return torch.stack([reduce_scores(v, (), reduction, path).double() for v in values])

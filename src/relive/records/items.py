@@ -67,7 +67,7 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
     raise TypeError(f"expected a batch, or a list of records; got {type(data).__name__}")
 
 
-def count_records(data: Any) -> int:
+def count_records(data: object) -> int:
     columns = (column for column in COLUMNS.flatten(data)[0] if column is not None)
     if (count := len(next(columns, ()))) == 0:
         raise EmptyBatch("cannot write an empty batch")
@@ -120,7 +120,7 @@ def _as_tensors(items: Sequence[Any], kinds: set[type], path: Path) -> Sequence[
     return tensors if can_stack(tensors) else None
 
 
-def _is_numbers(value: Any) -> bool:
+def _is_numbers(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic):
         return is_numeric(value) and not np.ma.is_masked(value)
     if isinstance(value, int):
@@ -187,7 +187,7 @@ def _entries(item: Any) -> dict[Any, Any]:
     return {} if hasattr(item, "tensordicts") else dict(item.items())
 
 
-def _holds_lazy(value: Any) -> bool:
+def _holds_lazy(value: object) -> bool:
     if isinstance(value, LazyStackedTensorDict):
         return True
     return isinstance(value, TensorDictBase) and any(map(_holds_lazy, value.values()))
@@ -210,7 +210,7 @@ def as_tensordict(data: Mapping[Any, Any], dims: int = 0) -> Any:
     return made
 
 
-def _as_entries(value: Any, path: Path) -> Any:
+def _as_entries(value: object, path: Path) -> Any:
     """Numbers become tensors here, as tensordict would change some of them."""
     if isinstance(value, Tensor):
         return value
@@ -231,7 +231,7 @@ def _as_entries(value: Any, path: Path) -> Any:
     return to_natural(value, path) if isinstance(value, int | float | complex) else value
 
 
-def private_copy(data: Any) -> Any:
+def private_copy(data: object) -> Any:
     """A copy of the containers, tensors and arrays in `data`; other objects stay shared."""
     return map_tensors(data, _cloned, _copied)
 
@@ -246,13 +246,13 @@ def _copied(array: Any) -> Any:
     return array.copy(order="K")  # unlike `np.copy`, this keeps a mask
 
 
-def independent_copy(value: Any, keep_tensors: bool = False) -> Any:
+def independent_copy(value: object, keep_tensors: bool = False) -> Any:
     """A copy that shares nothing mutable with `value`, and is outside any autograd graph."""
 
     if type(value) in _IMMUTABLE:
         return value
 
-    def copied(leaf: Any) -> Any:
+    def copied(leaf: object) -> Any:
         if isinstance(leaf, Tensor):
             return leaf if keep_tensors else (leaf.detach() if leaf.requires_grad else leaf).clone()
         return leaf if type(leaf) in _IMMUTABLE else copy.deepcopy(leaf)
@@ -260,7 +260,7 @@ def independent_copy(value: Any, keep_tensors: bool = False) -> Any:
     return RECORDS.map(copied, value)
 
 
-def detached(item: Any) -> Any:
+def detached(item: object) -> Any:
     """`item` itself, unless it holds a tensor that requires grad or was made in inference mode."""
     try:
         leaves = RECORDS.flatten(item)[0]

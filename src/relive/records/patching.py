@@ -38,7 +38,7 @@ def patched(old: Any, new: Any, path: Path = ()) -> Any:
     raise ValueError(misfit)
 
 
-def _has_keys(value: Any) -> bool:
+def _has_keys(value: object) -> bool:
     return is_batched(value) or (isinstance(value, Mapping) and not is_non_tensor(value))
 
 

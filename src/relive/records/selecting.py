@@ -41,7 +41,7 @@ def _with_entries(data: Any, path: Path, values: Any, depth: int, more_dims: int
     return with_entry(data, path, _stacked(values, path, depth + more_dims))
 
 
-def _stacked(values: Any, path: Path, dims: int) -> Any:
+def _stacked(values: object, path: Path, dims: int) -> Any:
     if dims and type(values) is list:
         return stack([_stacked(value, path, dims - 1) for value in values], path)
     return _present(values, path)
@@ -53,7 +53,7 @@ def _present(value: object, path: Path) -> object:
     return value
 
 
-def map_records(change: Callable[..., Any], data: Any, depth: int) -> Any:
+def map_records(change: Callable[..., Any], data: object, depth: int) -> Any:
     """`change` of each record or batch in lists nested up to `depth` deep."""
     if depth and type(data) is list:
         return [map_records(change, part, depth - 1) for part in data]
@@ -77,7 +77,7 @@ def only(record: Any, keys: Paths | None) -> Any:
     return dict_like(record, {key: only(record[key], rest) for key, rest in wanted if rest != ()})
 
 
-def entries_of(data: Any, path: Path) -> Any:
+def entries_of(data: object, path: Path) -> Any:
     """One entry of a batch, or of each record in a list; None if any lacks it."""
     if not isinstance(data, list):
         return lookup(data, path)

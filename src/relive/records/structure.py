@@ -126,7 +126,7 @@ def _batched_items(data: Any, path: Path) -> list[tuple[Key, Any]]:
 
 
 def map_tree(
-    tree: Any,
+    tree: object,
     leaf: Callable[[Path, Any], Any],
     branch: Callable[[Any], Branch] = lambda branch: branch,
 ) -> Any:
@@ -135,19 +135,19 @@ def map_tree(
     return spec.traverse(map(leaf, spec.paths(), values), branch)
 
 
-def map_branches(tree: Any, change: Callable[[Any], Branch]) -> Any:
+def map_branches(tree: object, change: Callable[[Any], Branch]) -> Any:
     values, spec = _BRANCHES.flatten(tree)
     return spec.traverse(values, change)
 
 
-def class_names(tree: Any) -> list[str]:
+def class_names(tree: object) -> list[str]:
     branches: list[Any] = []
     values, spec = _BRANCHES.flatten(tree)
     spec.traverse(values, branches.append)
     return [branch.class_name for branch in branches if branch.class_name]
 
 
-def builder(tree: Any, device: torch.device | None) -> Builder:
+def builder(tree: object, device: torch.device | None) -> Builder:
     """Compile `build(values, shape)`, which takes one value per leaf and the leading shape."""
     numbers = {path: number for number, (path, _) in enumerate(leaves(tree))}
     compiled = _compile(map_tree(tree, lambda path, _: numbers[path]), device)
@@ -226,7 +226,7 @@ def lookup(data: Any, path: Path) -> Any:
     return data
 
 
-def nest(path: Path, value: Any) -> Any:
+def nest(path: Path, value: object) -> Any:
     return reduce(lambda inner, key: {key: inner}, reversed(path), value)
 
 
@@ -241,7 +241,7 @@ def take(data: Any, index: Any) -> Any:
     return CONTAINERS.map(taken, data)
 
 
-def swap_dims(data: Any, dim: int) -> Any:
+def swap_dims(data: object, dim: int) -> Any:
     def swapped(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
             return leaf.swapaxes(0, dim)
@@ -251,7 +251,7 @@ def swap_dims(data: Any, dim: int) -> Any:
 
 
 def map_tensors(
-    data: Any,
+    data: object,
     change: Callable[[Tensor], Tensor],
     change_array: Callable[[Any], Any] | None = None,
     device: torch.device | None = None,

@@ -91,12 +91,12 @@ class Walker:
         leaves = [leaf for inner, _ in parts for leaf in inner]
         return leaves, spec.transform(None, lambda _: next(specs))
 
-    def items(self, tree: Any) -> list[tuple[Path, Any]]:
+    def items(self, tree: object) -> list[tuple[Path, Any]]:
         """Each leaf with its path."""
         leaves, spec = self.flatten(tree)
         return [*zip(spec.paths(), leaves, strict=True)]
 
-    def map(self, change: Callable[[Any], object], tree: Any) -> Any:
+    def map(self, change: Callable[[Any], object], tree: object) -> Any:
         """A copy of the containers, with every leaf changed."""
         leaves, spec = self.flatten(tree)
         return spec.unflatten(map(change, leaves))
@@ -118,7 +118,7 @@ def stacked_if_alike(records: Sequence[Any]) -> Any:
         if {*map(type, column)} != {Tensor} or len({*map(_outline, column)}) > 1:
             return None
 
-    def with_batch_dim(node: Any) -> Any:
+    def with_batch_dim(node: object) -> Any:
         if type(node) is not DICT_HOLDER:
             return node
         children, (keys, size, device, names), _ = flatten_tensordict(node)
@@ -133,7 +133,7 @@ def _open_keyed(entries: Mapping[Any, Any], make: Callable[[dict[Any, Any]], obj
     return _Opened(entries.values(), lambda new: make(dict(zip(keys, new, strict=True))), keys)
 
 
-def _open_container(value: Any) -> _Opened | None:
+def _open_container(value: object) -> _Opened | None:
     """One that can be rebuilt in its own class."""
     if isinstance(value, dict | UserDict):
         return _open_keyed(value, functools.partial(dict_like, value))
@@ -166,13 +166,13 @@ def _open_mapping(value: Any) -> _Opened | None:
     return _open_keyed(dict(value.items()), dict) if has_keys else None
 
 
-def _open_batch(value: Any) -> _Opened | None:
+def _open_batch(value: object) -> _Opened | None:
     if isinstance(value, Mapping) and not isinstance(value, TensorDictBase):
         return _open_keyed(value, dict)
     return _Opened(value, getattr(value, "_make", tuple)) if isinstance(value, tuple) else None
 
 
-def dict_like(model: Any, entries: dict[Any, Any]) -> Any:
+def dict_like(model: object, entries: dict[Any, Any]) -> Any:
     """`entries` in the class of `model` and with its attributes, such as a state's `_metadata`.
 
     No method of a subclass is called, as its constructor may take anything and it may be frozen.

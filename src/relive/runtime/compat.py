@@ -135,7 +135,7 @@ def never_compiled(function: FunctionType) -> Callable[..., Any]:
         return function
 
     @functools.wraps(function)
-    def uncompiled(*args: Any, **kwargs: Any) -> Any:
+    def uncompiled(*args: object, **kwargs: object) -> Any:
         callback = frames.set_eval_frame(None)
         try:
             return function(*args, **kwargs)

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from relive.runtime.interrupts import Expired
 
@@ -37,7 +37,7 @@ def deadline_after(timeout: float | None) -> float:
 
 
 def within(
-    timeout: float | None, cancel_event: Event | None, call: Callable[..., T], *arguments: Any
+    timeout: float | None, cancel_event: Event | None, call: Callable[..., T], *arguments: object
 ) -> T:
     """`call`, whose waits raise after `timeout` seconds or once `cancel_event` is set."""
     if timeout is None and cancel_event is None:

@@ -73,11 +73,11 @@ class Outcome:
         self._if_done: deque[Callable[[], object]] = deque()
         self._if_failed: deque[Callable[[], object]] = deque()
 
-    def if_done(self, step: Callable[..., object], *args: Any) -> None:
+    def if_done(self, step: Callable[..., object], *args: object) -> None:
         """These run in order. All that could be refused must be checked before."""
         self._if_done.append(functools.partial(step, *args))
 
-    def if_failed(self, step: Callable[..., object], *args: Any) -> None:
+    def if_failed(self, step: Callable[..., object], *args: object) -> None:
         """These run in reverse order. Add each before the change that it undoes."""
         self._if_failed.appendleft(functools.partial(step, *args))
 

@@ -32,8 +32,8 @@ class AnyStorage(Protocol):
 
     @property
     def _engine_records(self) -> StorageRecords: ...
-    def get(self, index: Any) -> Any: ...
-    def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None: ...
+    def get(self, index: object) -> Any: ...
+    def set(self, cursor: object, data: object, *, set_cursor: bool = True) -> None: ...
     def __len__(self) -> int: ...
     def state_dict(self) -> dict[str, Any]: ...
     def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
@@ -105,7 +105,7 @@ class OverriddenRecords(StorageRecords):
         return super().unlocked_reader(slots, sources, keys) if self._gets_directly else None
 
     @atomic
-    def get(self, index: Any, swap: int) -> Any:
+    def get(self, index: object, swap: int) -> Any:
         if self._gets_directly:
             return super().get(index, swap)
         if swap:
@@ -116,7 +116,7 @@ class OverriddenRecords(StorageRecords):
         return super().view_of_key(path, swap) if self._gets_directly else None
 
     def append(
-        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+        self, data: object, step_axis: int, priorities: NewPriorities | None = None
     ) -> tuple[int, int]:
         if self.sets_directly:
             return super().append(data, step_axis, priorities)
@@ -138,7 +138,7 @@ class OverriddenRecords(StorageRecords):
                 priorities,
             )
 
-    def write_at(self, index: Any, data: Any) -> None:
+    def write_at(self, index: object, data: object) -> None:
         if self.sets_directly:
             return super().write_at(index, data)
         self.tracked(lambda: self._storage.set(index, data), lambda _: self.note_written(index))
@@ -150,13 +150,13 @@ class OverriddenRecords(StorageRecords):
         super().clear(keep_write_count=keep_write_count)
 
     @atomic
-    def patch(self, index: Any, value: Any, swap: int = 0) -> None:
+    def patch(self, index: object, value: object, swap: int = 0) -> None:
         if self.sets_directly or swap:
             return super().patch(index, value, swap)
         self.store.flush()
         self._storage.set(index, value, set_cursor=False)
 
-    def patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+    def patch_key(self, path: Path, index: object, value: object, swap: int = 0) -> None:
         if self.lists_records:  # whose `set` takes whole records
             return super().patch_key(path, index, value, swap)
         self.patch(index, nest(path, value), swap)
@@ -174,7 +174,7 @@ class OverriddenRecords(StorageRecords):
 
     @atomic
     def _append_by_set(
-        self, data: Any, step_axis: int, priorities: NewPriorities | None
+        self, data: object, step_axis: int, priorities: NewPriorities | None
     ) -> tuple[int, int]:
         store, ring = self.store, self.ring()
         row, count = ring.cursor, 1
@@ -193,8 +193,8 @@ class OverriddenRecords(StorageRecords):
     @atomic
     def _set(
         self,
-        index: Any,
-        data: Any,
+        index: object,
+        data: object,
         commit: Callable[[], object],
         slots: Callable[[], Tensor],
         priorities: NewPriorities | None,
@@ -235,12 +235,12 @@ class ForeignRecords(OverriddenRecords):
         return self.store if self.source is None else self.source.records_store()
 
     @atomic
-    def patch(self, index: Any, value: Any, swap: int = 0) -> None:
+    def patch(self, index: object, value: object, swap: int = 0) -> None:
         self.store.flush()
         self._storage.set(index, value)
 
     @atomic
-    def patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+    def patch_key(self, path: Path, index: object, value: object, swap: int = 0) -> None:
         self.store.flush()
         data = self._storage.get(index)
         data[path if len(path) > 1 else path[0]] = value
@@ -269,7 +269,7 @@ class ForeignColumns(Columns):
     def check(self, data: int, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         return Checked((data,), range(data))
 
-    def write_at(self, rows: Any, slots: Tensor) -> None:
+    def write_at(self, rows: object, slots: Tensor) -> None:
         pass
 
     def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:

@@ -82,11 +82,17 @@ class Storage(Checkpointed, ABC):
 
     @abstractmethod
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
-        """Write one record at an integer `cursor`, or a batch at a tensor of them."""
+        """Write records.
+
+        Args:
+            cursor: an integer for one record, or a tensor of them for a batch.
+            data: the record or the batch.
+            set_cursor: false for an edit of stored records, as against new ones.
+        """
 
     @abstractmethod
     def get(self, index: Any) -> Any:
-        """One record for an integer; else a batch, or a list of records to be collated."""
+        """One record for an integer `index`; else a batch, or a list of records to be collated."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -133,7 +139,11 @@ class Storage(Checkpointed, ABC):
         return self if self.ndim == 1 else FlatStorage(self)
 
     def as_dataset(self, *, share_memory: bool = True) -> StorageDataset:
-        """A map-style dataset of the records, for a DataLoader."""
+        """A map-style dataset of the records, for a DataLoader; see `StorageDataset`.
+
+        Args:
+            share_memory: whether to move the records to shared memory, where that is possible.
+        """
         from relive.api.dataloader import StorageDataset
 
         return StorageDataset(self, share_memory=share_memory)

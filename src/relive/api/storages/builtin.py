@@ -59,7 +59,10 @@ class BuiltinStorage(Storage):
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         """Write new records: over stored ones, or into the free slots right after them.
 
-        With `set_cursor=False` this edits stored records instead, and `data` may lack keys.
+        Args:
+            cursor: where they go; whatever indexes a tensor.
+            data: one record for an integer, or else a batch or a list of records.
+            set_cursor: if false, this edits stored records instead, and `data` may lack keys.
         """
         if set_cursor:  # a writer holds the lock
             self._engine_records.put(cursor, data, moves_cursor=self._engine.is_held())
@@ -72,7 +75,7 @@ class BuiltinStorage(Storage):
         return store.atomically(lambda: {**private_copy(store.snapshot()), "_len": store.stored()})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take over saved records. Ones that do not fit raise and change nothing."""
+        """Take over the records in `state_dict`. Ones that do not fit raise and change nothing."""
         self._engine.restore(state_dict)
 
     def __repr__(self) -> str:

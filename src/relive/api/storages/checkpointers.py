@@ -116,8 +116,8 @@ class H5StorageCheckpointer(NestedStorageCheckpointer):
         checkpoint_file: str = "checkpoint.h5",
         done_keys: Keys | None = None,
         reward_keys: Keys | None = None,
-        h5_kwargs: Any = None,
-        **options: Any,
+        h5_kwargs: object = None,
+        **options: object,
     ) -> None:
         super().__init__()
 
@@ -139,7 +139,7 @@ class _LayoutHook:
         self.done_key, self.shift_key, self.is_full_key = done_key, shift_key, is_full_key
         self.done_keys, self.reward_keys = done_keys, reward_keys
 
-    def __call__(self, data: Any, path: Any = None, out: Any = None) -> Any:
+    def __call__(self, data: object, path: object = None, out: object = None) -> Any:
         """The records as they are, for a hook of the user's that calls this one."""
         return data
 

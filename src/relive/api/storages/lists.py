@@ -137,7 +137,7 @@ class CompressedListStorage(ListStorage):
         assert isinstance(columns, PackedColumns)
         return self._engine.atomically(columns.packed_bytes)
 
-    def to_bytestream(self, data_to_bytestream: Any) -> builtins.bytes:
+    def to_bytestream(self, data_to_bytestream: object) -> builtins.bytes:
         """The elements of a tensor or array in row-major order; anything else, pickled."""
         return as_bytes(data_to_bytestream)
 

@@ -68,10 +68,10 @@ class LiveList(Sequence[Any]):
     def __len__(self) -> int:
         return self._records.length()
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         return self._records.select(index, 0)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         self._records.edit(index, value)
 
     def __eq__(self, other: object) -> bool:
@@ -132,7 +132,7 @@ class _WriteThrough(dict[Key, Any]):
             for inner, entry in value.items():
                 old[inner] = entry
 
-    def _refuse_removal(self, *_: Any) -> NoReturn:
+    def _refuse_removal(self, *_: object) -> NoReturn:
         raise TypeError("a storage keeps its fields, so none can be removed")
 
     __delitem__ = pop = popitem = clear = _refuse_removal

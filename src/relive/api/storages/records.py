@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Listener(Protocol):
-    def mark_update(self, index: Any) -> None: ...
+    def mark_update(self, index: object) -> None: ...
 
 
 class _Listeners(list[Listener]):
@@ -105,13 +105,13 @@ class StorageRecords:
         return lambda: columns.with_index(read(), slots)
 
     @atomic
-    def get(self, index: Any, swap: int) -> Any:
+    def get(self, index: object, swap: int) -> Any:
         if swap < self.store.ring.ndim:
             return self.select(index, swap)
         return self._get_swapped(self.select(slice(None), 0), index, swap)
 
     @atomic
-    def select(self, index: Any, swap: int) -> Any:
+    def select(self, index: object, swap: int) -> Any:
         """A built-in storage's own `get`."""
         store = self.store
         ring, columns = store.ring, store.columns
@@ -138,18 +138,18 @@ class StorageRecords:
 
     # New records
 
-    def check(self, data: Any) -> None:
+    def check(self, data: object) -> None:
         """Held. Raise if the columns would refuse this batch."""
         if not self.is_foreign:
             self.store.columns.check(data, self.store.ring.ndim)
 
     def append(
-        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+        self, data: object, step_axis: int, priorities: NewPriorities | None = None
     ) -> tuple[int, int]:
         return self.store.append(data, step_axis, priorities)
 
     def replace(
-        self, slots: Tensor, data: Any, writes: int, priorities: NewPriorities | None = None
+        self, slots: Tensor, data: object, writes: int, priorities: NewPriorities | None = None
     ) -> None:
         if self.lists_records and slots.ndim and not isinstance(data, list):
             # As a view of its batch, one record that stays would keep the whole batch in memory.
@@ -158,7 +158,7 @@ class StorageRecords:
         self.store.replace(slots, data, writes, priorities)
 
     @atomic
-    def write_at(self, index: Any, data: Any) -> None:
+    def write_at(self, index: object, data: object) -> None:
         """Write new records, moving the cursor only past slots that were empty."""
         ring, index = self.store.ring, indexing.normalise(index)
         rows = indexing.rows_at(index, ring.length, ring.period)
@@ -168,7 +168,7 @@ class StorageRecords:
             self._fill(index, rows, data)
 
     @atomic
-    def put(self, index: Any, data: Any, *, moves_cursor: bool) -> None:
+    def put(self, index: object, data: object, *, moves_cursor: bool) -> None:
         """A built-in storage's own `set`. A full ring's cursor stays, unless it `moves_cursor`."""
         ring, index = self.store.ring, indexing.normalise(index)
         rows = indexing.rows_at(index, ring.length, ring.period)
@@ -193,7 +193,7 @@ class StorageRecords:
             (note or self.note_written)(result)
         return result
 
-    def note_written(self, index: Any) -> None:
+    def note_written(self, index: object) -> None:
         if index is not None:
             slots = to_slots(index).reshape(-1)
             self.store.replace(slots, len(slots), int((slots >= 0).sum()))
@@ -202,7 +202,7 @@ class StorageRecords:
         if not any(listener is other for other in self.listeners):
             self.listeners = _Listeners([*self.listeners, listener])
 
-    def announce(self, index: Any) -> None:
+    def announce(self, index: object) -> None:
         for listener in self.listeners:
             listener.mark_update(index)
 
@@ -211,14 +211,14 @@ class StorageRecords:
 
     # Edits
 
-    def patch(self, index: Any, value: Any, swap: int = 0) -> None:
+    def patch(self, index: object, value: object, swap: int = 0) -> None:
         self.edit(index, value, swap)
 
-    def patch_key(self, path: Path, index: Any, value: Any, swap: int = 0) -> None:
+    def patch_key(self, path: Path, index: object, value: object, swap: int = 0) -> None:
         self.edit(index, value, swap, path)
 
     @atomic
-    def edit(self, index: Any, value: Any, swap: int = 0, path: Path = ()) -> None:
+    def edit(self, index: object, value: object, swap: int = 0, path: Path = ()) -> None:
         """A built-in storage's own `set` with `set_cursor=False`, or that of one key."""
         store = self.store
         is_inside = swap >= store.ring.ndim
@@ -289,7 +289,7 @@ class StorageRecords:
         listed = type(everything) is list and self.lists_records
         return take(swap_dims(stack(everything) if listed else everything, swap), index)
 
-    def _fill(self, index: indexing.Parts, rows: Tensor | None, data: Any) -> None:
+    def _fill(self, index: indexing.Parts, rows: Tensor | None, data: object) -> None:
         ring = self.store.ring
         slots = indexing.select(index, ring.shape) if rows is None or ring.ndim > 1 else rows
         self.store.replace(slots, data)
