@@ -43,7 +43,7 @@ Flat = tuple[Iterable[Any], Any, Iterable[Any] | None]
 
 _NAMESPACE = "relive"
 _LEAF = optree.treespec_leaf(none_is_leaf=True)
-_outline = operator.attrgetter("dtype", "shape", "layout")
+_kind_of = operator.attrgetter("dtype", "layout", "is_nested")
 _ATOMS = frozenset((Tensor, np.ndarray, int, float, bool, str, bytes, type(None)))
 
 # Never left, so that in our namespace dicts keep their order instead of being sorted.
@@ -103,8 +103,7 @@ class Walker:
 
 
 def stacked_if_alike(records: Sequence[Any]) -> Any:
-    """The usual case of stacking, quickly: plain containers of dense tensors that agree in all
-    but their values. Else None."""
+    """Plain containers of dense tensors that differ only in their values, stacked. Else None."""
     leaves, spec = _PLAIN.flatten(records[0])
     if not all(type(t) is Tensor and t.layout is torch.strided and not t.is_nested for t in leaves):
         return None
@@ -115,7 +114,9 @@ def stacked_if_alike(records: Sequence[Any]) -> Any:
             raise
         return None
     for column in columns:
-        if {*map(type, column)} != {Tensor} or len({*map(_outline, column)}) > 1:
+        if {*map(type, column)} != {Tensor} or len({*map(_kind_of, column)}) > 1:
+            return None
+        if len({tensor.shape for tensor in column}) > 1:  # which a nested tensor may lack
             return None
 
     def with_batch_dim(node: object) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from relive.api.adapters.storages import (
     ForeignColumns,
@@ -159,6 +160,12 @@ class Storage(Checkpointed, ABC):
     def __repr__(self) -> str:
         return describe_part(self)
 
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        vars(twin).pop("_engine_records", None)  # which would call this one's methods
+        return twin
+
     @cached_property
     def _engine_records(self) -> StorageRecords:
         return choose_records(self)
@@ -224,8 +231,6 @@ class FlatStorage(Storage):
     def __init__(self, source: Storage) -> None:
         super().__init__(source.max_size)
         self.source, self._source = source, records_of(source)
-        self._engine_records = own = ForeignRecords(self)
-        own.source, own.lists_records = self._source, self._source.lists_records
 
     def __len__(self) -> int:
         return len(self.source)
@@ -236,6 +241,12 @@ class FlatStorage(Storage):
     def set(self, cursor: Any, data: Any, *, set_cursor: bool = True) -> None:
         store = self._source.store
         store.atomically(lambda: store.patch(self._slots(cursor), data))
+
+    @cached_property
+    def _engine_records(self) -> StorageRecords:
+        records = ForeignRecords(self)
+        records.source, records.lists_records = self._source, self._source.lists_records
+        return records
 
     def _slots(self, index: Any) -> Tensor:
         return indexing.select(indexing.normalise(index), (len(self),))

@@ -63,10 +63,10 @@ class LiveList(Sequence[Any]):
     """The stored records, of a storage that has no tensors to view."""
 
     def __init__(self, records: StorageRecords) -> None:
-        self._records = records
+        self._records, self._storage = records, records.storage  # which they hold only weakly
 
     def __len__(self) -> int:
-        return self._records.length()
+        return len(self._storage)
 
     def __getitem__(self, index: object) -> Any:
         return self._records.select(index, 0)
