@@ -46,7 +46,7 @@ def help_of(*command):
 
 
 def public_api():
-    modules = (relive, relive.training, relive.sb3)
+    modules = (relive, relive.fields, relive.training, relive.sb3)
     things = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in m.__all__}
     for name, thing in things.items():
         if inspect.isclass(thing):

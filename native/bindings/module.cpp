@@ -4,7 +4,7 @@
 namespace relive {
 void bind_appender(nb::module_&);
 void bind_episodes(nb::module_&);
-void bind_frames(nb::module_&);
+void bind_heap(nb::module_&);
 void bind_interrupts(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
@@ -21,7 +21,7 @@ NB_MODULE(_native, module) {
   relive::bind_table(module);  // first, since others derive from its classes
   relive::bind_appender(module);
   relive::bind_episodes(module);
-  relive::bind_frames(module);
+  relive::bind_heap(module);
   relive::bind_interrupts(module);
   relive::bind_lock(module);
   relive::bind_memory(module);

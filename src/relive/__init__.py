@@ -9,4 +9,5 @@ import lazy_loader
 __version__ = "0.1.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in __all__ if name not in ("sb3", "training")]  # not for `import *`
+# The modules are not for `import *`.
+__all__ = [name for name in __all__ if name not in ("fields", "sb3", "training")]

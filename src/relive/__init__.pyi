@@ -1,3 +1,4 @@
+from . import fields as fields
 from . import sb3 as sb3
 from . import training as training
 from .api.buffers.collate import InPlaceSampler as InPlaceSampler

@@ -7,7 +7,7 @@ from films import assert_films, film
 from interrupting import sweep
 
 from relive import FrameStorage, TensorDictReplayBuffer
-from relive.heap import frame_pool
+from relive.heap import heap
 
 SIZE, FRAME = 4, 24 * 24
 OLD, NEW = (film(range(first, first + SIZE)) for first in (3, 20))
@@ -47,7 +47,7 @@ def frames_in_use(buffer):
 @pytest.mark.parametrize("place", ["private", "shared", "disk"])
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_operations_on_frames(operation, place, tmp_path, monkeypatch):
-    monkeypatch.setattr(frame_pool, "_SMALLEST_CHUNK", 10 * FRAME)
+    monkeypatch.setattr(heap, "_SMALLEST_CHUNK", 10 * FRAME)
     state, blank = saved(), film([-9] * SIZE)
 
     def make():
@@ -94,7 +94,7 @@ def test_an_exception_while_the_pool_grows_is_not_taken_for_a_lack_of_room(monke
     buffer = TensorDictReplayBuffer(storage=FrameStorage(SIZE, codec=None, max_bytes=9 * FRAME))
     buffer.extend(NEW)
     buffer.extend(film([24]))
-    monkeypatch.setattr(frame_pool.FramePool, "next_chunk", interrupted)
+    monkeypatch.setattr(heap.Heap, "next_chunk", interrupted)
     with pytest.raises(TimeoutError):
         buffer.extend(film([25]))
     assert buffer["id"].tolist() == [24, 21, 22, 23]

@@ -225,7 +225,7 @@ def test_a_kill_at_any_line_costs_no_live_row_its_frames(operation):
         calls = {"edit": lambda b: b.__setitem__(slice(6), new), "empty": lambda b: b.empty()}
         call = calls.get(operation, lambda b: b.extend(new))
         killed = killed_at(
-            line, partial(call, buffer), ("frame_table.py", "frame_pool.py", "transaction.py")
+            line, partial(call, buffer), ("refcounts.py", "heap.py", "transaction.py")
         )
         for data in (later[:1], later[1:3], later[3:]):
             buffer.extend(data)

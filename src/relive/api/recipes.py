@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from relive.fields.base import Kind
+from relive.fields.kinds import fields_from_json, fields_to_json
 from relive.records.convert import dtype_name, dtype_named
 from relive.runtime.origins import is_built_in
 
@@ -53,6 +55,8 @@ def from_recipe(recipe: dict[str, Any], role: str) -> Any:
 def _to_json(value: Any) -> Any:
     if isinstance(value, torch.dtype):
         return {"dtype": dtype_name(value)}
+    if isinstance(value, dict) and value and all(isinstance(v, Kind) for v in value.values()):
+        return {"kinds": fields_to_json(value)}
     if isinstance(value, tuple | list):
         items = [_to_json(item) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
@@ -66,6 +70,8 @@ def _to_json(value: Any) -> Any:
 def _from_json(value: Any) -> Any:
     if value == {"array": None}:
         return torch.zeros(0, dtype=torch.int64, device="cpu")
+    if isinstance(value, dict) and "kinds" in value:
+        return fields_from_json(value["kinds"])
     if isinstance(value, dict):
         return (
             dtype_named(value["dtype"]) if "dtype" in value else tuple(_from_json(value["tuple"]))

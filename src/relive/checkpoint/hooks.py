@@ -18,7 +18,10 @@ from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_refusal
 
 Hook = Callable[..., Any]
-NO_HOOKS_MESSAGE = "a FrameStorage takes no hooks, which would need every stack in memory"
+NO_HOOKS_MESSAGE = (
+    "a FrameStorage, or one with fields= or share_next=True, takes no hooks, which would need all "
+    "its records decoded in memory"
+)
 
 
 class Hooks:
@@ -70,7 +73,7 @@ class Hooks:
 
 
 def _records_key(saved: Snapshot) -> str | None:
-    if "frames" in saved:
+    if "frames" in saved or "kinds" in saved:
         raise TypeError(NO_HOOKS_MESSAGE)
     if saved.get("schema") is not None:
         return "fields"

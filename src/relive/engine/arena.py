@@ -108,6 +108,7 @@ class Arena:
         self._staged = (offset // PAGE) << _LENGTH_BITS | len(text)
 
     def publish(self) -> None:
+        self.header.raise_version(self.meta.get("format", 1))
         self.words[MANIFEST] = self._staged
         self._keep_published()
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from tensordict import TensorDictBase
@@ -35,6 +35,26 @@ class Checked:
     lead: tuple[int, ...]  # the shape of its records: steps first, if it has them
     values: Any
     schema: Any = None  # set when the columns must first grow to hold it
+    encoded: Sequence[Any] = ()  # by each field that is not dense
+
+
+class Encoder(Protocol):
+    """`Columns.check` for the columns as they were at one moment, so that it needs no lock."""
+
+    @property
+    def basis(self) -> object:
+        """Equal among encoders whose results are interchangeable."""
+
+    def __call__(self, data: Any, lead_dims: int, swap: int, partial: bool) -> Checked: ...
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Stands for `data` in a write. Should the columns change first, it is checked again."""
+
+    data: Any
+    terms: tuple[object, int, int, bool]  # the encoder's basis, and its other arguments
+    checked: Checked
 
 
 def match_nothing(data: Any, step_axis: int) -> None:
@@ -65,6 +85,8 @@ class Columns(ABC):
     schema: Any = None  # if all records have the same
     # Gives rows ready to write, if its data needs neither converting nor explaining.
     match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
+    encoder: Encoder | None = None  # if it has one, `check` also takes `Encoded` data
+    compacts = False  # whether `compact` follows each write
     table: Any = None  # the native table, which a shared journal needs
 
     def map(self, arena: Arena, ring: Ring) -> None:
@@ -79,8 +101,10 @@ class Columns(ABC):
         """Draft the columns that `checked.schema` adds."""
         raise NotImplementedError
 
-    def stage(self, checked: Checked, change: Change, *, partial: bool = False) -> Sized:
-        """Rows ready to write. Within `change`, it may add arrays that they need."""
+    def stage(
+        self, checked: Checked, change: Change, slots: Tensor | None, *, partial: bool = False
+    ) -> Sized:
+        """Rows ready to write to `slots`, or at the cursor. In `change` it may add arrays."""
         values: Sized = checked.values
         return values
 
@@ -94,6 +118,12 @@ class Columns(ABC):
 
     def overwriting(self) -> None:  # noqa: B027
         """New records are about to replace some that users may have views of."""
+
+    def compact(self, slots: Tensor) -> None:  # noqa: B027
+        """Free what a write to `slots`, now committed, has made needless."""
+
+    def detach(self, slots: Tensor, change: Change) -> None:  # noqa: B027
+        """The records from those in `slots`, one row, to the end are about to be forgotten."""
 
     def clear(self) -> None:  # noqa: B027
         """Let go of what the records held."""
@@ -157,8 +187,8 @@ class Columns(ABC):
         """`read_key` for each path, but a list has None only for the records that lack it."""
         return {path: self.read_key(path, slots) for path in paths}
 
-    def is_addressable(self) -> bool:
-        """Whether native code can read the entries where they are."""
+    def is_addressable(self, paths: Sequence[Path]) -> bool:
+        """Whether native code can read these entries, if the records have them, where they are."""
         return False
 
     def address(self, path: Path) -> Any:

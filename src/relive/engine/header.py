@@ -10,7 +10,7 @@ import numpy as np
 
 from relive.engine.memory import Bytes
 
-FORMAT_VERSION = 1
+NEWEST_FORMAT = 2  # a file has the oldest that can describe it
 _SIGNATURE = struct.Struct("<16sq")
 _MAGIC = b"relive arena\n\0\0\0"
 _LOCK_OFFSET = 64
@@ -32,7 +32,7 @@ class Header:
         self.words = self.lock_memory.view(np.int64).data
 
     def sign(self) -> None:
-        _SIGNATURE.pack_into(self._page, 0, _MAGIC, FORMAT_VERSION)
+        _SIGNATURE.pack_into(self._page, 0, _MAGIC, 1)
 
     @property
     def is_signed(self) -> bool:
@@ -41,10 +41,15 @@ class Header:
     def check_signature(self) -> None:
         if not self.is_signed:
             raise ValueError("it is not the file of a Relive buffer")
-        if (version := _SIGNATURE.unpack_from(self._page)[1]) != FORMAT_VERSION:
+        if not 1 <= (version := _SIGNATURE.unpack_from(self._page)[1]) <= NEWEST_FORMAT:
             raise ValueError(
-                f"it has format version {version}, and this Relive reads {FORMAT_VERSION}"
+                f"it has format version {version}, and this Relive reads 1 to {NEWEST_FORMAT}"
             )
+
+    def raise_version(self, version: int) -> None:
+        """In one store, since others may be reading the signature."""
+        words = self._page[: _SIGNATURE.size].cast("q")
+        words[-1] = max(words[-1], version)
 
     def claim_place(self) -> None:
         """Record where the lock is valid. Only for a header that nobody else is using."""

@@ -40,6 +40,8 @@ _COUNTERS, _STAMPS = "ring/counters", "ring/stamps"
 class Ring(_native.Ring):
     """A view of the arena, remade whenever its manifest changes."""
 
+    depends_on_next_row = False  # whether a write can change how the row before it is kept
+
     def __init__(self, arena: Arena) -> None:
         self.max_size: int = arena.meta["max_size"]
         self.ndim: int = arena.meta["ndim"]
@@ -76,19 +78,24 @@ class Ring(_native.Ring):
 
     def changed_since(self, moment: Moment, slots: Tensor) -> bool:
         """Whether any of `slots` may have been written after `moment`."""
-        head, edits, _ = moment
-        appended = self.counters[HEAD] - head
-        if self.counters[EDITS] != edits:
+        first, written = self._appended_since(moment)
+        if self.counters[EDITS] != moment[1]:
             return True
         return bool(
-            appended and ((slots.numpy() // self.lanes - head) % self.period < appended).any()
+            written and ((slots.numpy() // self.lanes - first) % self.period < written).any()
         )
 
     def rows_changed_since(self, moment: Moment, begin: int, end: int) -> bool:
         # Appends that reach into a range of rows cover its first row, or start inside it.
-        first_written = moment[0] % self.period
-        row = first_written if begin <= first_written < end else begin
+        first = self._appended_since(moment)[0]
+        row = first if begin <= first < end else begin
         return self.changed_since(moment, self.slots_from(row % self.period, 1))
+
+    def _appended_since(self, moment: Moment) -> tuple[int, int]:
+        """The first row that appends have changed, and how many."""
+        appended = self.counters[HEAD] - moment[0]
+        before = int(self.depends_on_next_row and appended > 0)
+        return (moment[0] - before) % self.period, appended + before
 
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from relive.engine import transaction
 from relive.engine.arena import Arena
-from relive.engine.columns import Columns
+from relive.engine.columns import ONE_STEP, Columns, Encoded
 from relive.engine.header import MANIFEST, ON_TRIAL, REPLACED, UNFINISHED, UNWRITTEN, UPDATE_STATE
 from relive.engine.index import Index, derived_prefix, index_type, saved_prefix
 from relive.engine.journal import Journal, NewPriorities, PrivateJournal, SharedJournal
@@ -153,6 +153,29 @@ class Store:
             count: int = self.ring.counters[WRITTEN]
             return count
 
+    def encode(self, data: Any, step_axis: int) -> Any:
+        """What to `append` or `replace` in place of `data`, with the slow work done already.
+
+        Writes do this themselves before they take the lock. It is for callers that hold the lock
+        around one, to call first.
+        """
+        with self.lock:
+            if self.columns.match(data, step_axis) is not None:
+                return data
+            ndim = self.ring.ndim
+        single = step_axis == ONE_STEP
+        return self.encode_records(data, ndim - single, 0 if single else step_axis)
+
+    def encode_records(self, data: Any, dims: int, swap: int = 0, *, partial: bool = False) -> Any:
+        """`encode` for slots of `dims` dimensions; for a `patch`, it is `partial`."""
+        with self.lock:
+            encoder = self.columns.encoder
+        if encoder is None or type(data) is Encoded:
+            return data
+        return Encoded(
+            data, (encoder.basis, dims, swap, partial), encoder(data, dims, swap, partial)
+        )
+
     def append(
         self, data: Any, step_axis: int, priorities: NewPriorities | None = None
     ) -> tuple[int, int]:
@@ -160,7 +183,9 @@ class Store:
         with self.lock:
             if self.deferred:
                 self.flush()
-            return transaction.append(self, data, step_axis, priorities)
+            if written := transaction.append(self, data, step_axis, priorities):
+                return written
+        return self.append(self.encode(data, step_axis), step_axis, priorities)
 
     def replace(
         self,
@@ -173,12 +198,14 @@ class Store:
 
         The cursor moves past the free slots that were filled.
         """
+        data = self.encode_records(data, slots.ndim)
         with self.lock:
             self.flush()
             transaction.replace(self, slots, data, writes, priorities)
 
     def patch(self, slots: Tensor, data: Any) -> None:
         """Edit some entries of stored records, which keep their generation and priority."""
+        data = self.encode_records(data, slots.ndim, partial=True)
         with self.lock:
             self.flush()
             transaction.patch(self, slots, data)

@@ -1,6 +1,6 @@
 """The one way records change.
 
-1. Validate and convert. A failure here changes nothing.
+1. Validate, convert and encode, before the lock if the columns can. A failure changes nothing.
 2. Put the rows in the journal, unless their slots hold no record yet, and their priorities.
 3. Name the operation in the arena's header. This one store is the commit.
 4. Apply it: copy the rows, move the ring, tell each index. Then clear the header.
@@ -22,7 +22,7 @@ import numpy as np
 from torch import Tensor
 
 from relive.engine.arena import Arena
-from relive.engine.columns import ONE_STEP, Checked, Columns
+from relive.engine.columns import ONE_STEP, Checked, Columns, Encoded
 from relive.engine.header import APPEND, CLEAR, PATCH, REPLACE, REPLACED, UNFINISHED, UPDATE_STATE
 from relive.engine.index import Index
 from relive.engine.journal import Journal, NewPriorities
@@ -64,7 +64,8 @@ class Target(Protocol):
 
 def append(
     store: Target, data: Any, step_axis: int, priorities: NewPriorities | None
-) -> tuple[int, int]:
+) -> tuple[int, int] | None:
+    """Returns None, having written nothing, if the data should first be encoded."""
     try:
         if priorities is not None:
             _admit(store, priorities)
@@ -74,6 +75,8 @@ def append(
         head, records = counters[HEAD], 0 if rows is None else len(rows)
         count = records // lanes
         if not count or (head + count > period and records > store.journal.room):
+            if rows is None and store.columns.encoder and type(data) is not Encoded:
+                return None
             rows = _stage_steps(store, data, step_axis)
             ring = store.ring
             counters, lanes, period = ring.counters, ring.lanes, ring.period
@@ -138,6 +141,8 @@ def clear(store: Target, *, keep_write_count: bool) -> None:
 
 
 def move_head(store: Target, head: int) -> None:
+    if 0 < head < store.ring.length:
+        store.columns.detach(store.ring.slots_from(head, 1), store.change)
     ring = store.ring
     with always(_finish_update, store):
         store.arena.words[UNFINISHED] = UPDATE_STATE
@@ -160,8 +165,7 @@ def recover(store: Target) -> None:
         rows, slots, priorities = store.journal.recall()
         _apply(store, operation, rows, slots)
         if operation == APPEND:
-            count = min(ring.counters[APPENDED], ring.period)
-            new_slots = ring.slots_from(ring.first_appended(), count)
+            new_slots = _appended_slots(ring)
         elif operation == REPLACE and slots is not None:
             new_slots = slots[slots >= 0]
     for index in store.indexes.values():
@@ -210,6 +214,12 @@ def _commit(
     journal.entry = None
     if journal.oversized and rows is not None:
         journal.give_back()
+    if store.columns.compacts and operation != CLEAR:
+        store.columns.compact(_appended_slots(store.ring) if slots is None else slots)
+
+
+def _appended_slots(ring: Ring) -> Tensor:
+    return ring.slots_from(ring.first_appended(), min(ring.counters[APPENDED], ring.period))
 
 
 def _apply(store: Target, operation: int, rows: Any, slots: Tensor | None) -> None:
@@ -268,7 +278,7 @@ def _stage_steps(store: Target, data: Any, step_axis: int) -> Any:
     _make_room(store, checked, tuple(lane_shape), head)
     if head > store.ring.period:
         _make_journal_room(store, checked, None)
-    return store.columns.stage(checked, store.change)
+    return store.columns.stage(checked, store.change, None)
 
 
 def _stage_at(store: Target, slots: Tensor, data: Any, head: int, *, partial: bool) -> Any:
@@ -277,7 +287,7 @@ def _stage_at(store: Target, slots: Tensor, data: Any, head: int, *, partial: bo
         raise BadShape(f"the index selects {list(slots.shape)} records; got {list(checked.lead)}")
     _make_room(store, checked, store.ring.lane_shape, head)
     _make_journal_room(store, checked, slots)
-    return store.columns.stage(checked, store.change, partial=partial)
+    return store.columns.stage(checked, store.change, slots, partial=partial)
 
 
 def _make_room(store: Target, checked: Checked, lane_shape: tuple[int, ...], head: int) -> None:

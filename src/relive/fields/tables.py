@@ -49,6 +49,20 @@ def make_table(
     flat = [tensor.view(ring.capacity, *tensor.shape[ring.ndim :]) for tensor in tensors]
     if not all(tensor.is_cpu and tensor[0].is_contiguous() for tensor in flat):
         return TorchTable(tensors, ring)
+    return _native_table(schema, flat, ring, movable, on_disk, indexed)
+
+
+def model_table(schema: Any, ring: Ring, *, indexed: bool) -> _native.Table:
+    """One that is never written, and only tells whether data fits `schema` as it is."""
+    rows = [
+        torch.empty(1, *leaf.shape, dtype=leaf.dtype, device="cpu") for _, leaf in leaves(schema)
+    ]
+    return _native_table(schema, rows, ring, False, False, indexed)
+
+
+def _native_table(
+    schema: Any, columns: list[Tensor], ring: Ring, movable: bool, on_disk: bool, indexed: bool
+) -> _native.Table:
     numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
     description = _describe(map_tree(schema, lambda path, _: numbers[path]))
     if indexed:
@@ -56,9 +70,9 @@ def make_table(
     if ring.ndim > 2:
         description = {}  # matches nothing: the native walk knows only one lane dimension
     pattern = _native.Pattern(description, DICT_HOLDER, ENTRIES_ATTRIBUTE)
-    optional = [field.optional for _, field in leaves(schema)]
+    optional = [leaf.optional for _, leaf in leaves(schema)]
     lanes = ring.lanes if ring.ndim > 1 else 0
-    return _native.Table(flat, optional, lanes, movable, on_disk, pattern)
+    return _native.Table(columns, optional, lanes, movable, on_disk, pattern)
 
 
 def _flattens(tensor: Tensor, ndim: int) -> bool:

@@ -92,7 +92,7 @@ class Episodes(RunIndex):
             self._given = self.array("given_count", np.int64, [0])
             values = [torch.from_numpy(self.per_slot("given", np.int64))]
             ids, ends = (values, []) if given == "ids" else ([], values)
-        elif columns.is_addressable():
+        elif columns.is_addressable(self.watched):
             self._paths = boundaries.resolve(
                 self.config, lambda path: columns.address(path) is not None
             )

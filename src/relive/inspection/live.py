@@ -2,52 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from relive.api.adapters.storages import records_of
 from relive.api.storages.reopen import reopen_storage
-from relive.fields.frame_columns import FrameColumns
-from relive.heap.frame_pool import Stacks
+from relive.engine.store import Store
+from relive.fields.images import ImagesField
+from relive.fields.tensor_columns import TensorColumns
 from relive.indexes.priorities import Priorities
-from relive.inspection.source import Source, one_frame
+from relive.inspection.source import Source
+from relive.records.structure import Path as Key
 
 _PIECE_BYTES = 4 << 20  # what is copied while writers wait
 
 
 def live_source(directory: Path) -> Source:
     storage = reopen_storage(directory.absolute())
-    store, columns = storage._engine, storage._columns
-    with store.lock:
-        ring = store.ring.snapshot()
-        states = (state for state in store.indexes.values() if isinstance(state, Priorities))
-        priorities = next((s.raw[: len(storage)] for s in states), None)
-        source = Source("buffer", type(storage).__name__, ring, None, columns.schema)
-        tensors = [*columns.tensors.values()]
-        if isinstance(columns, FrameColumns) and columns.schema is not None:
-            source.frame_bytes = sum(pool.held_bytes for pool, _ in columns.table.pools)
-            for number, (stacks, paths) in enumerate(columns._cameras(columns.schema)):
-                source.decoders |= dict.fromkeys(paths, _frame_decoder(store, number, stacks))
-
+    store = records_of(storage).store
+    source, priorities = store.atomically(_outline, store, type(storage).__name__)
     if priorities is not None:  # copied without the lock, which writers would wait for
         source.priorities = torch.from_numpy(priorities.copy())
-
-    def read(begin: int, end: int) -> list[Tensor]:
-        with store.lock:
-            return [tensor[begin:end].clone() for tensor in tensors]
-
-    step = max(_PIECE_BYTES // max(sum(tensor[0].nbytes for tensor in tensors), 1), 1)
-    source.stamps = lambda begin, end: ring["stamps"][begin:end]
-    source.cuts, source.read = list(range(0, source.rows, step)), read
+    step = max(_PIECE_BYTES // max(source.record_bytes * math.prod(source.lane_shape), 1), 1)
+    source.stamps = lambda begin, end: source.ring["stamps"][begin:end]
+    source.cuts = list(range(0, source.rows, step))
     return source
 
 
-def _frame_decoder(store: Any, number: int, stacks: Stacks) -> Callable[[int], Tensor]:
-    def decode(reference: int) -> Tensor:
-        with store.lock:
-            return one_frame(store.columns.table.pools[number][0].frames, stacks, reference)
+def _outline(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float64] | None]:
+    columns = store.columns
+    assert isinstance(columns, TensorColumns)
+    source = Source("buffer", storage_name, store.ring.snapshot(), None, columns.schema)
+    source.record_bytes = sum(t.nbytes for t in columns.tensors.values()) // max(
+        store.ring.capacity, 1
+    )
+    for number, field in enumerate(columns.fields):
+        source.heap_bytes += field.heap.held_bytes if field.heap else 0
+        if isinstance(field, ImagesField):
+            decoder = partial(_frame, store, columns, number)
+            source.decoders |= dict.fromkeys(field.paths, decoder)
+    paths, frames = [*columns.tensors], {*source.decoders}
+    source.read = lambda begin, end: store.atomically(_rows, columns, paths, frames, begin, end)
+    indexes = (index for index in store.indexes.values() if isinstance(index, Priorities))
+    return source, next((index.raw[: store.ring.stored()] for index in indexes), None)
 
-    return decode
+
+def _rows(
+    columns: TensorColumns, paths: list[Key], frames: set[Key], begin: int, end: int
+) -> list[Tensor]:
+    ring = columns.ring
+    slots = ring.slots_from(begin, end - begin).view(-1, *ring.lane_shape)
+    return [
+        columns.tensors[path][begin:end].clone()
+        if path in frames
+        else columns.gather(slots, ring.capacity, [columns.reader.numbers[path]])[0]
+        for path in paths
+    ]
+
+
+def _frame(store: Store, columns: TensorColumns, number: int, reference: int) -> Tensor:
+    field = store.atomically(lambda: columns.fields[number])
+    assert isinstance(field, ImagesField) and field.heap is not None
+    return field.one_frame(reference, field.dictionary(), field.heap.native)

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from relive import _native
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
-from relive.fields.frame_columns import OPTIONS_KEY, FrameColumns
-from relive.heap.frame_pool import Stacks
-from relive.inspection.source import Source, one_frame
+from relive.fields.images import ImagesField
+from relive.fields.kinds import Kinds, stored_schema
+from relive.fields.shared_next import FOLLOWING, SharedNext
+from relive.heap.heap import LENGTH_BITS, heap_of_one
+from relive.inspection.source import Source
 from relive.records.schema import from_json
 from relive.records.structure import leaves
 
-_LENGTH_BITS = 24  # of a frame's reference
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
 _UNUSED = {"items", "compressed", "records", "hooked", "_prefetched", "_transforms"}
 
@@ -102,8 +104,7 @@ def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
         itertools.accumulate(rows for _, rows, _ in max(pieces, key=len, default=()))
     )
     source.read = lambda begin, end: [part for t in tables for part in _rows(folder, t, begin, end)]
-    if OPTIONS_KEY in storage:
-        _add_frames(source, folder, storage)
+    _add_fields(source, folder, storage)
     return source
 
 
@@ -111,42 +112,58 @@ def _storage_name(state: dict[str, Any]) -> str:
     name: str | None = state.get("_recipe", {}).get("storage", {}).get("class")
     if name is not None:
         return name
-    if OPTIONS_KEY in state["_storage"]:
+    if "frames" in state["_storage"]:
         return "FrameStorage"
     return "tensors" if "schema" in state["_storage"] else "objects"
 
 
-def _add_frames(source: Source, folder: FolderReader, storage: dict[str, Any]) -> None:
-    options = storage[OPTIONS_KEY]
-    cameras = FrameColumns(options)._cameras(source.schema)
-    for (stacks, paths), pool in zip(cameras, storage["pools"], strict=True):
+def _add_fields(source: Source, folder: FolderReader, storage: dict[str, Any]) -> None:
+    """Make `source` give what was written, rather than what its columns hold."""
+    fields = Kinds.described_in(storage).fields(source.schema)
+    stored = dict(leaves(stored_schema(source.schema, fields)))
+    source.record_bytes = sum(leaf.nbytes for leaf in stored.values())
+    read, linked = source.read, {}
+    for field, pool in zip(
+        (f for f in fields if f.referring), storage.get("pools", ()), strict=True
+    ):
         heap = [table if isinstance(table, dict) else table[0] for table in pool["tables"]]
-        source.frame_bytes += sum(math.prod(_shape(table)) for table in heap)
-        dictionary = _whole(folder, pool["dictionary"])
-        decoder = _frame_decoder(folder, heap, dictionary, stacks, options["codec"])
-        source.decoders |= dict.fromkeys(paths, decoder)
+        source.heap_bytes += sum(math.prod(_shape(table)) for table in heap)
+        if isinstance(field, ImagesField):
+            dictionary = _whole(folder, pool["dictionary"]).numpy().tobytes()
+            decoder = functools.partial(_frame, folder, heap, field, dictionary)
+            source.decoders |= dict.fromkeys(field.paths, decoder)
+        elif isinstance(field, SharedNext):
+            zeros = torch.zeros(1, stored[field.paths[0]].nbytes, dtype=torch.uint8)
+            linked[field.paths] = torch.cat([zeros, *(_whole(folder, table) for table in heap)])
+
+    def read_values(begin: int, end: int) -> list[Tensor]:
+        columns = dict(zip(stored, read(begin, end), strict=True))
+        after = end % source.rows
+        later = dict(zip(stored, read(after, after + 1), strict=True)) if linked else {}
+        for (path, twin), lines in linked.items():
+            links, following = columns[twin].long(), torch.cat([columns[path][1:], later[path]])
+            values, follows = lines[links.clamp(min=0)], links == FOLLOWING
+            values[follows] = following.reshape(*links.shape, -1).view(torch.uint8)[follows]
+            columns[twin] = values.view(following.dtype).view(following.shape)
+        dtypes = {p: f.leaf.dtype for f in fields for p in f.paths if p not in source.decoders}
+        return [column.to(dtypes.get(path, column.dtype)) for path, column in columns.items()]
+
+    source.read = read_values
 
 
-def _frame_decoder(
-    folder: FolderReader, heap: list[Any], dictionary: Tensor, stacks: Stacks, codec: str | None
-) -> Callable[[int], Tensor]:
-    def decode(reference: int) -> Tensor:
-        """Through a heap that holds only this frame."""
-        offset, length = divmod(reference, 1 << _LENGTH_BITS)
-        stored = np.zeros(length, np.uint8)
-        for table in heap if length else ():
-            lines, line = _shape(table)
-            if 0 <= offset < lines * line:
-                (part,) = _rows(folder, table, offset // line, -(-(offset + length) // line))
-                stored[:] = part.numpy().ravel()[offset % line :][:length]
-            offset -= lines * line
-        own = _native.Heap(np.zeros(4, np.int64), np.zeros(length, np.uint32), [stored], 1)
-        frames = _native.Frames(
-            own, stacks.frame_bytes, np.zeros(4, np.uint64), dictionary.numpy(), bool(codec), False
-        )
-        return one_frame(frames, stacks, length)
-
-    return decode
+def _frame(
+    folder: FolderReader, heap: list[Any], field: ImagesField, dictionary: bytes, reference: int
+) -> Tensor:
+    offset, length = divmod(reference, 1 << LENGTH_BITS)
+    stored = bytes(length)
+    for table in heap if length else ():
+        lines, line = _shape(table)
+        if 0 <= offset < lines * line:
+            (part,) = _rows(folder, table, offset // line, -(-(offset + length) // line))
+            stored = part.numpy().ravel()[offset % line :][:length].tobytes()
+        offset -= lines * line
+    own, reference = heap_of_one(stored)
+    return field.one_frame(reference, dictionary, own)
 
 
 def _whole(folder: FolderReader, value: Any) -> Any:

@@ -10,9 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from relive import _native
 from relive.engine.ring import period_of
-from relive.heap.frame_pool import Stacks
 from relive.records.structure import Path
 
 
@@ -31,7 +29,8 @@ class Source:
     stamps: Callable[[int, int], Tensor] = lambda begin, end: torch.empty(0)  # of those rows
     # For each field with frames, what decodes one record's last frame from its references.
     decoders: dict[Path, Callable[[int], Tensor]] = field(default_factory=dict)
-    frame_bytes: int = 0
+    record_bytes: int = 0  # in the columns
+    heap_bytes: int = 0
 
     @property
     def lane_shape(self) -> tuple[int, ...]:
@@ -49,8 +48,3 @@ class Source:
         oldest = self.ring["head"] % self.period if self.ring["head"] > self.period else 0
         ranges = itertools.pairwise(sorted({*self.cuts, 0, oldest, self.rows}))
         return sorted(ranges, key=lambda rows: (rows[0] - oldest) % self.period)
-
-
-def one_frame(frames: _native.Frames, stacks: Stacks, reference: int) -> Tensor:
-    model = torch.empty(stacks.frame_shape, dtype=stacks.field.dtype, device="cpu")
-    return frames.decode([torch.tensor([reference], device="cpu")], model, stacks.frame_bytes, 1)[0]

@@ -16,6 +16,7 @@ from relive.checkpoint.folder import reading
 from relive.checkpoint.saves import as_checkpoint_error
 from relive.engine.files import FILE_NAME
 from relive.engine.ring import NEW_WRITER
+from relive.heap.codec import MissingCodec
 from relive.inspection.episodes import REWARD, Episodes
 from relive.inspection.live import live_source
 from relive.inspection.paths import checkpoint_in, live_buffer_in
@@ -64,11 +65,9 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
     pictures: dict[Path, list[Any]] = {path: [] for path in fields}
     episodes = Episodes(lanes, wrapped=source.ring["head"] > source.period)
     shown = np.unique(np.linspace(0, source.rows - 1, _PICTURE_COUNT).astype(int))
-    row_bytes = 0
     for begin, end in track(source.oldest_first(), f"reading {source.name}"):
         columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
         values = dict(zip(fields, columns, strict=True))
-        row_bytes = sum(column[0].nbytes for column in values.values())
         episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
         for path, column in values.items():
             if path not in source.decoders:
@@ -77,7 +76,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
                 value = column[(row - begin) * lanes]
                 try:
                     pictures[path] += _pictures(value, source.decoders.get(path))
-                except ValueError as error:  # a live buffer may have evicted that frame since
+                except (ValueError, MissingCodec) as error:  # a live buffer may have evicted it
                     if not is_refusal(error):
                         raise
     field_reports = [
@@ -93,7 +92,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         for path, field in fields.items()
     ]
     return report | {
-        "bytes": records * row_bytes + source.frame_bytes,
+        "bytes": records * source.record_bytes + source.heap_bytes,
         "bytes_plain": records * sum(field.nbytes for field in fields.values()),
         "fields": field_reports,
         "episodes": _episodes(episodes, REWARD in fields),

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from pathlib import Path as FilePath
 from typing import Any
 
 from relive.api.recipes import recipe_of
 from relive.api.storages.tensors import LazyTensorStorage, remove_scratch, scratch_folder
-from relive.fields.frame_columns import FrameColumns
+from relive.fields.images import Images
+from relive.fields.kinds import Kinds
+from relive.fields.tensor_columns import TensorColumns
 from relive.records.structure import NestedKey, as_path
+from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
 
 
 class FrameStorage(LazyTensorStorage):
     """A `LazyTensorStorage` that keeps each frame of its stacked observations once, compressed.
 
-    Whole stacks are written and read at `frame_key` and `("next", frame_key)`. Any data reads back
-    bit for bit, since a frame is reused only after its bytes were compared.
+    It is a preset of `fields={frame_key: Images(codec, stack_dim=stack_dim)}`. Whole stacks are
+    written and read at `frame_key` and `("next", frame_key)`, and any data reads back bit for bit.
 
     Args:
         frame_key: the key, or a list with one for each camera.
@@ -61,35 +63,32 @@ class FrameStorage(LazyTensorStorage):
             )
         if codec not in ("zstd", None):
             raise ValueError(f"codec must be 'zstd' or None; got {codec!r}")
-        options = {
-            "keys": [list(key) for key in keys],
-            "stack_dim": None if stack_dim is None else operator.index(stack_dim),
-            "codec": codec,
-            "max_bytes": None if max_bytes is None else whole_number("max_bytes", max_bytes),
-        }
+        kind = Images(codec, stack_dim=stack_dim)
+        limit = None if max_bytes is None else whole_number("max_bytes", max_bytes)
+        columns = TensorColumns(CPU, Kinds(dict.fromkeys(keys, kind), False, limit, is_preset=True))
         self._check_size(max_size, ndim)
         self.scratch_dir = folder = scratch_folder(scratch_dir)
         if folder is None:
-            self._start(max_size, ndim, FrameColumns(options))
+            self._start(max_size, ndim, columns)
         else:
-            self._start_in(folder, existsok, max_size, ndim, FrameColumns(options))
+            self._start_in(folder, existsok, max_size, ndim, columns)
 
     @property
     def frame_key(self) -> NestedKey | list[NestedKey]:
-        keys = [key[0] if len(key) == 1 else tuple(key) for key in self._columns.options["keys"]]
+        keys = [key if len(key) > 1 else str(key[0]) for key in self._columns.kinds.by_path]
         return keys[0] if len(keys) == 1 else keys
 
     @property
     def stack_dim(self) -> int | None:
-        return self._columns.options["stack_dim"]  # type: ignore[no-any-return]
+        return self._images.stack_dim
 
     @property
     def codec(self) -> str | None:
-        return self._columns.options["codec"]  # type: ignore[no-any-return]
+        return None if self._images.codec is None else "zstd"
 
     @property
     def max_bytes(self) -> int | None:
-        return self._columns.options["max_bytes"]  # type: ignore[no-any-return]
+        return self._columns.kinds.max_bytes
 
     def stats(self) -> dict[str, Any]:
         """`bytes_held`, the `bytes_plain` of a `LazyTensorStorage`, and their ratio, `saving`."""
@@ -100,9 +99,10 @@ class FrameStorage(LazyTensorStorage):
         return remove_scratch(self._engine, self.scratch_dir)
 
     @property
-    def _columns(self) -> FrameColumns:
-        assert isinstance(self._engine.columns, FrameColumns)
-        return self._engine.columns
+    def _images(self) -> Images:
+        kind = next(iter(self._columns.kinds.by_path.values()))
+        assert isinstance(kind, Images)
+        return kind
 
     def _recipe(self) -> dict[str, Any]:
         names = ("max_size", "frame_key", "stack_dim", "codec", "ndim", "max_bytes")

@@ -45,11 +45,12 @@ def set_length(records: StorageRecords, length: int) -> None:
 def _set_length(records: StorageRecords, length: int) -> None:
     store, ring = records.store, records.store.ring
     rows, odd = divmod(length, ring.lanes)
+    most = ring.rows if store.columns.has_views else ring.length if store.columns.schema else 0
     if length == ring.stored():
         return
     if not length:
         records.clear(keep_write_count=True)
-    elif odd or not store.columns.has_views or rows > ring.rows:
+    elif odd or rows > most:
         raise ValueError(
             f"_len can be 0, or whole rows that a tensor storage has room for; got {length}"
         )

@@ -9,7 +9,7 @@ from relive.api.storages.frames import FrameStorage
 from relive.api.storages.tensors import LazyMemmapStorage
 from relive.engine.files import opening
 from relive.engine.store import Store
-from relive.fields.frame_columns import OPTIONS_KEY, FrameColumns
+from relive.fields.kinds import Kinds
 from relive.fields.tensor_columns import TensorColumns
 from relive.runtime.devices import CPU
 
@@ -19,9 +19,10 @@ def reopen_storage(directory: Path) -> FrameStorage | LazyMemmapStorage:
         store = Store.join(memory, _columns_for, alone=alone)
         if alone:
             store.drop_indexes_without_recipe()
+    assert isinstance(store.columns, TensorColumns)
     storage = (
         FrameStorage.__new__(FrameStorage)
-        if isinstance(store.columns, FrameColumns)
+        if store.columns.kinds.is_preset
         else LazyMemmapStorage.__new__(LazyMemmapStorage)
     )
     storage._engine, storage.scratch_dir = store, directory
@@ -30,4 +31,4 @@ def reopen_storage(directory: Path) -> FrameStorage | LazyMemmapStorage:
 
 
 def _columns_for(meta: dict[str, Any]) -> TensorColumns:
-    return FrameColumns(meta[OPTIONS_KEY]) if OPTIONS_KEY in meta else TensorColumns(CPU)
+    return TensorColumns(CPU, Kinds.described_in(meta))

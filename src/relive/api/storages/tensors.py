@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -18,10 +19,12 @@ from relive.engine.files import buffer_folder, creating, remove
 from relive.engine.memory import FileMemory
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
 from relive.engine.store import Store
+from relive.fields.base import Kind
+from relive.fields.kinds import Kinds
 from relive.fields.tensor_columns import TensorColumns
 from relive.records.convert import to_tensor
 from relive.records.schema import split_records
-from relive.records.structure import Path, describe, leaves, take_apart
+from relive.records.structure import NestedKey, Path, describe, leaves, take_apart
 from relive.runtime.devices import CPU, Device, resolve
 from relive.runtime.numbers import whole_number
 
@@ -87,9 +90,8 @@ class TensorStorage(BuiltinStorage):
 
     def _recipe(self) -> dict[str, Any]:
         kind = LazyTensorStorage if type(self) is TensorStorage else type(self)
-        return recipe_of(
-            kind, {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}, None
-        )
+        arguments = {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}
+        return recipe_of(kind, arguments | self._columns.kinds.arguments(), None)
 
 
 def _wrapped(value: Any, path: Path) -> Tensor:
@@ -123,6 +125,13 @@ class LazyTensorStorage(TensorStorage):
     to whole steps. `device="auto"` follows the first write. `shared_init` puts a storage on the CPU
     in shared memory, so that the first write may come from another process.
 
+    Args:
+        fields: a kind from `relive.fields` for each key that is not to be kept as it is. It also
+            applies to `("next", key)`. Such a key is read as a copy, never as a view.
+        share_next: keep `("next", key)` only where it differs from the following step's `key`.
+        max_bytes: the most room for what is kept outside the rows: images, and next values that
+            differ. A write that needs more raises `MemoryError`.
+
     >>> storage = LazyTensorStorage(100)
     >>> storage.set(range(3), {"reward": torch.ones(3)})
     >>> len(storage), storage.get(slice(2))
@@ -139,8 +148,16 @@ class LazyTensorStorage(TensorStorage):
         consolidated: bool = False,
         shared_init: bool = False,
         cleanup_memmap: bool = True,
+        fields: Mapping[NestedKey, Kind] | None = None,
+        share_next: bool = False,
+        max_bytes: int | None = None,
     ) -> None:
-        self._start(max_size, ndim, TensorColumns(_resolve(device)))
+        kinds, place = Kinds.given(fields, share_next, max_bytes), _resolve(device)
+        if kinds.use_heaps and place not in (None, CPU):
+            raise ValueError(
+                f"Images and share_next need a storage on the CPU; got device={device!r}"
+            )
+        self._start(max_size, ndim, TensorColumns(place, kinds))
         if shared_init and self.device == CPU:
             self._engine.share()
 
@@ -157,7 +174,8 @@ class LazyMemmapStorage(LazyTensorStorage):
 
     The file stays in `scratch_dir`. One that is already there is replaced only if `existsok`, and
     the writes of those who still use it then raise. Without `scratch_dir`, or with
-    `auto_cleanup`, it vanishes with its last process.
+    `auto_cleanup`, it vanishes with its last process. `fields`, `share_next` and `max_bytes` are as
+    for a `LazyTensorStorage`.
     """
 
     def __init__(
@@ -171,17 +189,21 @@ class LazyMemmapStorage(LazyTensorStorage):
         compilable: bool = False,
         shared_init: bool = False,
         auto_cleanup: bool | None = None,
+        fields: Mapping[NestedKey, Kind] | None = None,
+        share_next: bool = False,
+        max_bytes: int | None = None,
     ) -> None:
         if device not in (None, "auto") and torch.device(device).type != "cpu":
             raise ValueError(f"a memory-mapped file is on the CPU; got device={device!r}")
         if scratch_dir is None and auto_cleanup is False:
             raise ValueError("auto_cleanup=False needs a scratch_dir to keep the file in")
         self._check_size(max_size, ndim)
+        columns = TensorColumns(CPU, Kinds.given(fields, share_next, max_bytes))
         self.scratch_dir = folder = scratch_folder(scratch_dir)
         if folder is None or auto_cleanup:
-            self._start(max_size, ndim, TensorColumns(CPU), FileMemory.scratch(folder))
+            self._start(max_size, ndim, columns, FileMemory.scratch(folder))
         else:
-            self._start_in(folder, existsok, max_size, ndim, TensorColumns(CPU))
+            self._start_in(folder, existsok, max_size, ndim, columns)
 
     def cleanup(self) -> bool:
         """Delete the file, and `scratch_dir` if that leaves it empty. Returns whether any went.

@@ -1,0 +1,81 @@
+// Reference-counted runs of bytes, in chunks that are cut into lines. A line counts the references
+// to the values that touch it, and is free at zero. New values follow one another through free
+// lines, so nothing ever moves, and a ring's values are reused in the order they were evicted.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "kernels/span.hpp"
+
+namespace relive {
+
+// A value's offset and its stored length. Zero stands for zeros, which take no room.
+struct Reference {
+  static constexpr int kLengthBits = 24;
+  uint64_t bits = 0;
+
+  static Reference to(int64_t offset, int64_t length) { return {uint64_t(offset) << kLengthBits | length}; }
+  int64_t offset() const { return bits >> kLengthBits; }
+  int64_t length() const { return bits & ((1 << kLengthBits) - 1); }
+};
+
+// The values of one write, before any is stored.
+struct Blobs {
+  struct Blob {
+    uint64_t fingerprint;  // only a hint, since bytes are always compared
+    Span<const char> source;
+    std::string encoded;  // stored in place of the source, unless it is empty
+
+    Span<const char> bytes() const { return encoded.empty() ? source : Span<const char>(encoded); }
+  };
+  std::vector<Blob> distinct;
+  std::vector<int64_t> choices;  // for each value, its number in `distinct`, or -1 for zeros
+};
+
+class Heap {
+ public:
+  // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first.
+  Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line, Span<uint64_t> recent);
+
+  int64_t line() const { return line_; }
+  // Null unless the value lies within one chunk.
+  char* find(Reference value) const;
+  // What was lately stored with this fingerprint, or zeros. The bytes there may be others by now.
+  std::array<Reference, 2> recall(uint64_t fingerprint) const;
+
+  void count(Reference value, int change);
+  // Sets every count to zero. The last line's rest is given up, as it may be half written.
+  void reset();
+  // A copy of `bytes`, counted once; zero if there is no room. Lines that were never used are taken
+  // only while few others are free, unless the heap `cannot_grow`.
+  Reference add(Span<const char> bytes, bool cannot_grow);
+  // Adds the blobs that are not here, and sets each choice's reference, counted once. Returns 0; or
+  // if there is no room, the bytes of the new blobs, and the counts are as they were.
+  int64_t store(const Blobs& blobs, bool cannot_grow, Reference* references);
+
+ private:
+  static constexpr int64_t kSlack = 256;  // one line in this many stays free, to pay for each lap
+
+  struct Words {
+    int64_t end, used;           // lines: that were ever used, and that are now
+    int64_t cursor, since_wrap;  // bytes
+  };
+
+  Reference allocate(int64_t length, bool cannot_grow);
+  Reference find_equal(const Blobs::Blob& blob) const;
+  void remember(uint64_t fingerprint, Reference value);
+  uint64_t* set_of(uint64_t fingerprint) const { return recent_.data + fingerprint % (recent_.size / 4) * 4; }
+  int64_t lines_to(int64_t offset) const { return (offset + line_ - 1) / line_; }
+  size_t chunk_at(uint64_t offset) const;
+
+  Words* words_;
+  Span<uint32_t> counts_;
+  std::vector<Span<char>> chunks_;
+  std::vector<int64_t> starts_{0};
+  int64_t line_;
+  Span<uint64_t> recent_;
+};
+
+}  // namespace relive

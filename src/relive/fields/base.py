@@ -1,0 +1,95 @@
+"""What a kind of field is, and what the columns ask of a field."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, NamedTuple
+
+from torch import Tensor
+
+from relive.engine.arena import Arena
+from relive.engine.ring import Ring
+from relive.heap.heap import Heap
+from relive.records.schema import Leaf
+from relive.records.structure import Path
+
+Values = list[Tensor | None]  # `[records, *shape]` for each path of a field, if the write has it
+
+
+class Kind:
+    """A user's choice of how to keep a key: a frozen dataclass, which `kinds.py` gives a `Field`.
+
+    Files hold its class's name and its attributes: JSON's scalars, dtypes and codecs.
+    """
+
+
+class Place(NamedTuple):
+    """Where a field is kept."""
+
+    arena: Arena
+    ring: Ring
+    table: Any  # the native one, except on an accelerator
+    numbers: list[int]  # of its columns in the table, one for each of its paths
+    columns: list[Tensor]  # those columns, as `[slots, values of a record]`
+
+
+class Field:
+    """How a key is kept, perhaps with its twin under "next". This class keeps them dense.
+
+    Each path has one column in the table, which is journalled and written with all the others. So
+    a field only chooses what its columns hold: the values, other values, or references to a heap.
+    An instance is a view, remade whenever the manifest changes. "Held" methods run with the lock.
+    """
+
+    on_heap: ClassVar[bool] = False  # if so, it needs a storage on the CPU
+    heap: Heap | None = None
+    referring: tuple[Path, ...] = ()  # the paths whose columns hold references to `heap`
+    gathers_natively = True  # whether the table gives the values as they are to be read
+
+    def __init__(self, paths: tuple[Path, ...], leaf: Leaf) -> None:
+        self.paths, self.leaf = paths, leaf
+
+    @classmethod
+    def of_kind(cls, kind: Any, schema: Any, paths: tuple[Path, ...], number: int) -> list[Field]:
+        """The fields for those of a key and its twin that `schema` has, or else a ValueError.
+
+        `number` is the kind's place among the storage's, which can name its arrays.
+        """
+        raise NotImplementedError
+
+    def column(self, path: Path) -> Leaf:
+        """What each record holds for `path`. Zeros there must read as zeros."""
+        return self.leaf
+
+    def map(self, place: Place) -> None:
+        """Held. Find, or draft, the arrays that it needs beside its columns."""
+
+    def encode(self, values: Values) -> Any:
+        """Do the slow part of a write, or refuse it. Runs without the lock, and maybe unmapped."""
+        return values
+
+    def write(self, encoded: Any, slots: Tensor | None, *, cannot_grow: bool) -> Values:
+        """Held. What the write will put in its columns. No stored record may read differently.
+
+        A field with a heap gets the `slots`, which are distinct or -1. It stores there what the
+        columns will refer to, and counts each reference once; or else raises `HeapFull`.
+        """
+        values: Values = encoded
+        return values
+
+    def gather(self, columns: list[Tensor]) -> list[Tensor]:
+        """The values, from what the table gave for some of its paths. May run without the lock."""
+        return columns
+
+    def compact(self, slots: Tensor) -> None:
+        """Held. Free what the write to `slots`, now committed, has made needless."""
+
+    def detach(self, slots: Tensor, *, cannot_grow: bool) -> None:
+        """Held. Let no record depend on those in `slots`, which are to be forgotten."""
+
+    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+        """Held. What a field with a heap keeps outside its columns."""
+        raise NotImplementedError
+
+    def restore(self, arena: Arena, saved: dict[str, Any]) -> None:
+        """Held, and unmapped. Draft the arrays of that snapshot."""
+        raise NotImplementedError
