@@ -1,6 +1,7 @@
 from . import fields as fields
 from . import sb3 as sb3
 from . import training as training
+from .api.adapters.transforms import Compose as Compose
 from .api.buffers.collate import InPlaceSampler as InPlaceSampler
 from .api.buffers.collate import stack_tensors as stack_tensors
 from .api.buffers.hindsight import HERReplayBuffer as HERReplayBuffer
@@ -90,7 +91,6 @@ from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictRep
 from .distributed.shard import ShardError as ShardError
 from .loading.attaching import attach as attach
 from .loading.checkpoints import load as load
-from .pipeline.transforms import Compose as Compose
 from .training.collecting.collector import Collector as Collector
 
 __version__: str

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import multiprocessing
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
+from relive.api.adapters.buffers import backend_of
+from relive.api.adapters.storages import records_of
+from relive.api.buffers.backend import Worker
+from relive.api.buffers.exports import warn_of_snapshot
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.base import EpochOver, UsedUp
 from relive.api.storages.base import Storage
@@ -56,7 +59,7 @@ class StorageDataset(Dataset[Any]):
             raise ValueError(f"the storage has {storage.ndim} dimensions; use storage.flatten()")
         self.storage = storage
         if share_memory:
-            _share_if_possible(storage)
+            records_of(storage).records_store().share_if_possible()
 
     def __len__(self) -> int:
         return len(self.storage)
@@ -67,12 +70,16 @@ class StorageDataset(Dataset[Any]):
     def __getitems__(self, indices: Sequence[int]) -> Any:
         given = indices if isinstance(indices, torch.Tensor) else list(indices)
         batch = self._get(cast(to_tensor(given, ("index",)), torch.int64, ("index",)))
-        return _Fields(batch) if type(batch) is list and not self.storage._lists_records else batch
+        return (
+            _Fields(batch)
+            if type(batch) is list and not records_of(self.storage).lists_records
+            else batch
+        )
 
     def _get(self, index: Any) -> Any:
-        _warn_of_snapshot(self.storage)
-        with self.storage._engine.lock:
-            return self.storage.get(index)
+        records = records_of(self.storage)
+        warn_of_snapshot(self.storage, records)
+        return records.store.atomically(self.storage.get, index)
 
 
 class ReplayBufferDataset(IterableDataset[Any]):
@@ -99,7 +106,7 @@ class ReplayBufferDataset(IterableDataset[Any]):
         self.num_batches, self.wait, self.timeout = num_batches, wait, timeout
         self._check_settings()
         self._set_up_for: int | None = None
-        _share_if_possible(replay_buffer.storage)
+        backend_of(replay_buffer).share_if_possible()
 
     def __iter__(self) -> Iterator[Any]:
         self._check_settings()
@@ -119,14 +126,10 @@ class ReplayBufferDataset(IterableDataset[Any]):
         deadline_after(self.timeout)
 
     def _enter_worker(self, worker: Any) -> None:
-        buffer = self.replay_buffer
-        if self._set_up_for != worker.seed:  # a persistent worker goes on with its stream
-            self._set_up_for = worker.seed
-            buffer._prefetcher = None
-            if (generator := buffer.sampler._rng) is not None:
-                buffer.set_rng(torch.Generator(generator.device).manual_seed(worker.seed))
-        buffer.sampler._join_pass(
-            worker.seed - worker.id, worker.id, whole=self.num_batches is None
+        seed = None if self._set_up_for == worker.seed else worker.seed
+        self._set_up_for, whole = worker.seed, self.num_batches is None
+        backend_of(self.replay_buffer).enter_worker(
+            Worker(worker.seed - worker.id, worker.id, seed, whole)
         )
 
 
@@ -138,20 +141,20 @@ class _Batches(Iterator[Any]):
         self._checked = get_worker_info() is None
 
     def __next__(self) -> Any:
-        buffer = self._buffer
+        buffer, backend = self._buffer, backend_of(self._buffer)
         if not self._left:
             raise StopIteration
         if not self._checked:
-            _check_usable_in_worker(buffer)
+            backend.check_usable_in_worker()
             self._checked = True
         try:
             batch = buffer.sample(**self._options)
         except (EpochOver, UsedUp):
             self._left = 0
             raise StopIteration from None
-        if type(batch) is list and not buffer.storage._lists_records:
+        if type(batch) is list and not backend.lists_records:
             batch = _Fields(batch)
-        self._left = 0 if buffer._ran_out else self._left - 1
+        self._left = 0 if backend.pipeline.ran_out else self._left - 1
         return batch
 
 
@@ -161,26 +164,3 @@ class _ParentGone:
     def is_set(self) -> bool:
         parent = multiprocessing.parent_process()
         return parent is not None and not parent.is_alive()
-
-
-def _share_if_possible(storage: Storage) -> None:
-    store = storage._records_store()
-    if store.columns.why_unshareable() is None:
-        store.share()
-
-
-def _warn_of_snapshot(storage: Storage) -> None:
-    worker = get_worker_info()
-    if worker is not None and worker.id == 0 and not storage._records_store().shared:
-        message = f"workers read a copy of this {type(storage).__name__}, and miss later writes"
-        warnings.warn(message, stacklevel=1)
-
-
-def _check_usable_in_worker(buffer: ReplayBuffer) -> None:
-    buffer._check_own_parts_shareable()
-    if not buffer.shared and buffer._sampling_has_state():
-        raise RuntimeError(
-            f"workers cannot share the priorities, epoch or budget of a buffer on this "
-            f"{type(buffer.storage).__name__}; use a CPU tensor storage, or num_workers=0"
-        )
-    _warn_of_snapshot(buffer.storage)

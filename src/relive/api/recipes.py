@@ -30,8 +30,12 @@ def constructor_arguments(part: object) -> dict[str, Any]:
 def recipe_of(cls: type, arguments: dict[str, Any], state: str | None) -> dict[str, Any]:
     if not is_built_in(cls):
         return {"class": f"{cls.__module__}.{cls.__qualname__}", "arguments": {}, "state": state}
+    return recipe_with(cls.__name__, arguments, state)
+
+
+def recipe_with(class_name: str, arguments: dict[str, Any], state: str | None) -> dict[str, Any]:
     plain = {name: _to_json(value) for name, value in arguments.items()}
-    return {"class": cls.__name__, "arguments": plain, "state": state}
+    return {"class": class_name, "arguments": plain, "state": state}
 
 
 def arguments_in(recipe: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing_extensions import Self
 
 from relive.api.arguments import Argument
 from relive.api.buffers.core import prefetch_depth
-from relive.api.buffers.exporting import Exporter
+from relive.api.buffers.exports import Exporter
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.buffers.trajectory import Trajectory

@@ -14,6 +14,7 @@ from relive.records.convert import to_slots
 Info = dict[Any, Any]  # facts about the records of a batch
 
 GENERATION_KEY = "index_generation"
+PAD_KEY = "is_pad"  # set where a window is padded
 MASK_KEY = ("collector", "mask")  # unset where a slice is padded
 
 

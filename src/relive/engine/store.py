@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, wraps
+from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 import torch
@@ -235,6 +236,10 @@ class Store:
             self.flush()
             self.columns.prepare_to_share()
             finish(self._move, self.arena.copied_to(FileMemory.in_ram()))
+
+    def share_if_possible(self) -> None:
+        if self.columns.why_unshareable() is None:
+            self.share()
 
     def _move(self, copy: Arena) -> None:
         if not self.shared:
@@ -485,7 +490,7 @@ def _after_fork() -> None:
         else:
             store.lock.reset()
         while store.user_holds:  # now, or the collector would unlock a later hold of the child's
-            if not (hold := store.user_holds.popitem()[0]).gi_running:
+            if getgeneratorstate(hold := store.user_holds.popitem()[0]) != GEN_RUNNING:
                 hold.close()
 
 

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from relive.engine.binding import Binding
 from relive.engine.index import Index
 from relive.engine.ring import WRITTEN
+from relive.engine.store import Store
+from relive.records.items import private_copy
 
 CALLS, RETURNED, WAITS = range(3)  # words of `Usage.counts`
 
@@ -22,6 +25,19 @@ class Usage(Index):
     def cleared(self) -> None:
         if not self.ring.counters[WRITTEN]:
             self.counts[CALLS] = self.counts[RETURNED] = 0
+
+
+def usage_in(store: Store, old: Binding | None) -> Binding:
+    """A buffer's counts in `store`, which go on from its `old` ones."""
+    if old is not None and old.store is store:
+        return old
+    saved: dict[str, Any] = {"kind": Usage.kind, "arrays": {}}
+    if old is not None:
+        saved = old.store.atomically(lambda: private_copy(old.store.indexes[old.name].snapshot()))
+    with store.change():
+        name = store.add_index(Usage, {})
+        store.restore_index(name, saved)
+    return Binding(store, name, idle=False)
 
 
 def summed_stats(each: list[dict[str, Any]]) -> dict[str, Any]:

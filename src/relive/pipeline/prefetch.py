@@ -12,13 +12,12 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any
 
 import torch
 
-from relive.pipeline.batch import Batch
+from relive.pipeline.base import Batch, Transform
 from relive.runtime.deadlines import CHECK_SECONDS, patience
 from relive.runtime.devices import this_stream
 from relive.runtime.interrupts import always
@@ -73,7 +72,7 @@ class Prefetcher:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
-        self.steps: list[Any] = []  # the transforms that the jobs apply
+        self.steps: Sequence[Transform] = []  # the transforms that the jobs apply
         self.stalled = False  # whether choosing ahead raised
         self._process = 0
 

@@ -84,7 +84,7 @@ def _caller_seeds() -> bool:
     torch tells no mode of such calls, so this looks at the names that the calling code uses.
     """
     frame = inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__") != "relive.api.buffers.reading":
+    while frame is not None and frame.f_globals.get("__name__") != "relive.pipeline.reading":
         if not _SEEDING.isdisjoint(frame.f_code.co_names):
             warnings.warn(
                 f"{qualified_name(frame.f_code)} seeds torch's global generator on a prefetch "

@@ -27,6 +27,9 @@ class Records(Protocol):
     def ring(self) -> Ring:
         """Held. The ring, which follows the length that a user's storage reports."""
 
+    def length(self) -> int:
+        """The storage's `len`."""
+
     def read(
         self,
         slots: Tensor,
@@ -60,6 +63,9 @@ class Expander(Protocol):
 
     def expand(self, selection: Selection, seeds: Seeds) -> Selection:
         """Held. It may read rows, and may change `selection` and return it."""
+
+    def needs(self, extra: Any) -> Keys | None:
+        """The entries that `finish` reads or changes; None if they may be any."""
 
     def finish(self, data: Any, extra: Any) -> Any:
         """Change the stacked batch, if `expand` left an `extra`. Runs without the lock."""

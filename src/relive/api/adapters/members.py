@@ -14,6 +14,7 @@ from torch import Tensor
 from relive.api.adapters.parts import check_shareable, named_values
 from relive.api.adapters.samplers import selector_for, traits_of
 from relive.api.adapters.storages import records_of
+from relive.api.adapters.transforms import Compose
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import WEIGHT_KEY
@@ -26,8 +27,7 @@ from relive.engine.ring import Ring
 from relive.engine.store import MID_CALL_MESSAGE, Store, atomic
 from relive.indexes.usage import CALLS
 from relive.mixture.member import Drawn, State, Step, Versions, Weight
-from relive.pipeline.batch import PENDING
-from relive.pipeline.transforms import Compose
+from relive.pipeline.base import PENDING
 from relive.records.convert import reduce_scores, to_scores, to_slots
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path, is_batched

@@ -29,6 +29,9 @@ class _UnitExpander:
         sources: Any = None if made.next_slots is None else {("next",): made.next_slots}
         return Selection(made.slots, made.info, selection.ran_out, sources, made.extra)
 
+    def needs(self, extra: Any) -> None:
+        return None
+
     def finish(self, data: Any, extra: Any) -> Any:
         return self._unit._finish(data, extra)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
+from relive.api.adapters.options import Option
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.api.parts import setting
 from relive.api.units.hindsight import Hindsight, HindsightStrategy
 from relive.records.structure import NestedKey
+from relive.runtime.interrupts import all_or_none
 
 
 class HERReplayBuffer(TensorDictReplayBuffer):
@@ -31,14 +32,9 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     _shown_options = (
         *("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
     )
-    _saved_options = (*TensorDictReplayBuffer._saved_options, *_shown_options)
-    reward_fn: Callable[[Any], Tensor] = setting()
-    her_ratio: float = setting()
-    strategy: str = setting()
-    goal_key: NestedKey = setting()
-    achieved_goal_key: NestedKey = setting()
-    reward_key: NestedKey = setting()
-    end_key: NestedKey = setting()
+
+    reward_fn, her_ratio, strategy = Option(), Option(), Option()
+    goal_key, achieved_goal_key, reward_key, end_key = Option(), Option(), Option(), Option()
 
     def __init__(
         self,
@@ -54,23 +50,24 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     ) -> None:
         if options.pop("sample_unit", None) is not None:
             raise ValueError("hindsight relabels single steps, so it takes no sample_unit")
-        self.reward_fn, self.her_ratio = reward_fn, her_ratio
-        self.strategy = HindsightStrategy(strategy)
-        self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
-        self.reward_key, self.end_key = reward_key, end_key
-        super().__init__(sample_unit=self._new_unit(), **options)
+        values = strategy, her_ratio, goal_key, achieved_goal_key, reward_key, end_key
+        given = dict(zip(self._shown_options, values, strict=True))
+        unit, self._preset.unit_options = _unit_of(given | {"reward_fn": reward_fn})
+        self._reward_fn = reward_fn
+        super().__init__(sample_unit=unit, **options)
 
-    def _new_unit(self) -> Hindsight:
-        keys = self.goal_key, self.achieved_goal_key, self.reward_key, self.end_key
-        return Hindsight(self.reward_fn, self.her_ratio, self.strategy, keys)
+    def _get_options(self) -> dict[str, Any]:
+        return self._preset.unit_options | {"reward_fn": self._reward_fn}
 
-    def _configure(self) -> None:
-        unit = self._new_unit()
-        self._normalize(strategy=HindsightStrategy(self.strategy))
-        if "_engine" in vars(self):
-            unit._seeds = self._seeds
-            unit._bind(self._engine)
-            self._unit = unit
+    def _set_options(self, options: dict[str, Any]) -> None:
+        with all_or_none() as outcome:
+            outcome.keep_attributes(self)
+            self._reward_fn = options["reward_fn"]
+            self._backend.set_unit_options(*_unit_of(options), outcome)
 
-    def _recipe(self) -> dict[str, Any]:
-        return super()._recipe() | {"sample_unit": None}
+
+def _unit_of(options: dict[str, Any]) -> tuple[Hindsight, dict[str, Any]]:
+    """The sample unit, and those of the options that are saved."""
+    saved: dict[str, Any] = options | {"strategy": HindsightStrategy(options["strategy"])}
+    keys = saved["goal_key"], saved["achieved_goal_key"], saved["reward_key"], saved["end_key"]
+    return Hindsight(saved.pop("reward_fn"), saved["her_ratio"], saved["strategy"], keys), saved

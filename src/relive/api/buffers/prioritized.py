@@ -9,27 +9,25 @@ from typing import Any
 import torch
 
 from relive.api.arguments import of_sampler
-from relive.api.buffers.core import BufferCore, default_storage, make_part
+from relive.api.buffers.arguments import default_storage, make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.storages.base import Storage
-from relive.pipeline.transforms import Transform
+from relive.pipeline.base import Transform
 from relive.records.structure import NestedKey
 
-
-class _Prioritized(BufferCore):
-    alpha, beta, eps, reduction = map(of_sampler, ("alpha", "beta", "eps", "reduction"))
-
-    @property
-    def prioritized_sampler(self) -> PrioritizedSampler:
-        """The buffer's `sampler`, which holds the priorities."""
-        if not isinstance(self._sampler, PrioritizedSampler):
-            raise AttributeError(f"the sampler is now a {type(self._sampler).__name__}")
-        return self._sampler
+_SETTINGS = ("alpha", "beta", "eps", "reduction")
 
 
-class PrioritizedReplayBuffer(ReplayBuffer, _Prioritized):
+def _prioritized_sampler(buffer: ReplayBuffer) -> PrioritizedSampler:
+    """The buffer's `sampler`, which holds the priorities."""
+    if not isinstance(buffer.sampler, PrioritizedSampler):
+        raise AttributeError(f"the sampler is now a {type(buffer.sampler).__name__}")
+    return buffer.sampler
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
     """A `ReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
 
     >>> from relive import LazyTensorStorage
@@ -38,6 +36,9 @@ class PrioritizedReplayBuffer(ReplayBuffer, _Prioritized):
     >>> batch, info = buffer.sample(8, return_info=True)
     >>> buffer.update_priority(info["index"], batch.norm(dim=-1))
     """
+
+    alpha, beta, eps, reduction = map(of_sampler, _SETTINGS)
+    prioritized_sampler = property(_prioritized_sampler)
 
     def __init__(
         self,
@@ -75,7 +76,7 @@ class PrioritizedReplayBuffer(ReplayBuffer, _Prioritized):
         )
 
 
-class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer, _Prioritized):
+class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer):
     """A `TensorDictReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
 
     >>> from relive import LazyTensorStorage
@@ -85,6 +86,9 @@ class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer, _Prioritized):
     >>> batch["td_error"] = torch.rand(8)
     >>> buffer.update_tensordict_priority(batch)
     """
+
+    alpha, beta, eps, reduction = map(of_sampler, _SETTINGS)
+    prioritized_sampler = property(_prioritized_sampler)
 
     def __init__(
         self,

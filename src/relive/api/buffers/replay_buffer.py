@@ -3,21 +3,64 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
+import torch
+from torch import Tensor
 from typing_extensions import Self
 
+from relive.api.adapters.storages import set_checkpointer
+from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for
 from relive.api.arguments import Argument
-from relive.api.buffers.exporting import Exporting
-from relive.api.buffers.lifetime import Lifetime
-from relive.api.buffers.querying import Querying
+from relive.api.buffers.arguments import (
+    as_keys,
+    checked_collate,
+    default_storage,
+    make_part,
+    prefetch_depth,
+)
+from relive.api.buffers.backend import Backend, State
+from relive.api.buffers.exports import Exporter
+from relive.api.buffers.local import LocalBackend, Parts, Preset
+from relive.api.buffers.queries import Predicate
 from relive.api.buffers.replay_lock import ReplayLock
-from relive.api.buffers.saving import Saving
-from relive.api.buffers.updates import Updating
+from relive.api.buffers.trajectory import Trajectory
+from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
+from relive.api.checkpointed import Checkpointed
+from relive.api.samplers.base import Sampler, UsedUp
+from relive.api.samplers.consuming import ConsumingSampler
+from relive.api.samplers.uniform import RandomSampler
+from relive.api.storages.base import Storage
+from relive.api.storages.checkpointers import StorageCheckpointerBase, checked_checkpointer
+from relive.api.units.base import SampleUnit, Transition
+from relive.api.writers.base import Writer
+from relive.api.writers.round_robin import RoundRobinWriter
+from relive.checkpoint.folder import PathLike
+from relive.checkpoint.hooks import Hook
+from relive.checkpoint.saves import as_checkpoint_error
+from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
+from relive.engine.header import ON_TRIAL
+from relive.pipeline.base import Transform
+from relive.pipeline.delivery import delivery_for
+from relive.pipeline.reading import size_of_batch
+from relive.records.items import count_records
+from relive.records.structure import NestedKey, as_path
+from relive.runtime.deadlines import Cancelled, Event, within
+from relive.runtime.devices import Device
+from relive.runtime.interrupts import Expired
+from relive.runtime.numbers import whole_number
+from relive.runtime.origins import is_built_in
+from relive.runtime.seeds import Seeds
+
+if TYPE_CHECKING:
+    from relive.api.dataloader import ReplayBufferDataset
+
+T = TypeVar("T")
 
 
-class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
+class ReplayBuffer(Checkpointed):
     """Keeps records and serves batches of them. Safe to use from several threads.
 
     Args:
@@ -52,7 +95,44 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
     torch.Size([32, 4])
     """
 
-    _replay_lock, _write_lock = Argument(ReplayLock), Argument(ReplayLock)
+    _role = "buffer"
+    _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
+    _shown_options: ClassVar[tuple[str, ...]] = ()  # by `repr`
+    _backend: Backend
+
+    _engine = property(lambda self: self._backend.pipeline.store)
+
+    requires_shared_state = False
+    collate_fn = Argument(
+        lambda self: self._backend.pipeline.source.collate_fn,
+        lambda self, given: self._backend.set_collate_fn(checked_collate(given, self.prefetch)),
+    )
+    generator = Argument(lambda self: self._rng, lambda self, given: self.set_rng(given))
+    pin_memory = Argument(is_given=lambda self: self._delivers("pins"))
+    output_device = Argument(is_given=lambda self: self._delivers("device"))
+    consume_after_n_samples = Argument(is_given=lambda self: type(self.sampler) is ConsumingSampler)
+    transform_factory = Argument()
+    checkpointer = Argument(
+        lambda self: self.storage.checkpointer,
+        lambda self, given: set_checkpointer(self.storage, given),
+    )
+
+    # TorchRL's private names, which its users' programs rely on.
+    _storage = property(lambda self: self.storage, lambda self, given: self.set_storage(given))
+    _sampler = property(lambda self: self.sampler, lambda self, given: self.set_sampler(given))
+    _writer = property(lambda self: self.writer, lambda self, given: self.set_writer(given))
+    _transform = property(lambda self: self.transform)
+    _collate_fn = property(lambda self: self._backend.pipeline.source.collate_fn)
+    _rng = property(
+        lambda self: self._backend.pipeline.source.seeds.generator,
+        lambda self, given: self.set_rng(given),
+    )
+    _batch_size = property(
+        lambda self: self.batch_size,
+        lambda self, size: setattr(self._backend.pipeline, "batch_size", size),
+    )
+    _replay_lock = Argument(lambda self: ReplayLock(self._engine))
+    _write_lock = Argument(lambda self: self._replay_lock)
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if options.get("service_backend") != "ray":
@@ -61,6 +141,65 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
         options |= options.pop("service_backend_options", None) or {}
         remote: Self = cls.as_remote(options.pop("remote_config", None))(*arguments, **options)
         return remote
+
+    def __init__(
+        self,
+        storage: Storage | Callable[[], Storage] | None = None,
+        sampler: Sampler | Callable[[], Sampler] | None = None,
+        writer: Writer | Callable[[], Writer] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        prefetch: int | None = None,
+        transform: Transform | None = None,
+        *,
+        sample_unit: SampleUnit | Callable[[], SampleUnit] | None = None,
+        transform_factory: Callable[[], Transform] | None = None,
+        batch_size: int | None = None,
+        dim_extend: int | None = None,
+        output_device: Device | None = None,
+        checkpointer: StorageCheckpointerBase | None = None,
+        generator: torch.Generator | None = None,
+        consume_after_n_samples: int | None = None,
+        shared: bool = False,
+        compilable: bool | None = None,
+        delayed_init: bool | None = None,
+        service_backend: str = "direct",
+        service_backend_options: dict[str, Any] | None = None,
+        transport: str = "auto",
+        transport_options: None = None,
+    ) -> None:
+        if service_backend != "direct":
+            raise ValueError(f"service_backend must be 'direct' or 'ray'; got {service_backend!r}")
+        if service_backend_options or transport_options or transport not in ("auto", "direct"):
+            raise ValueError("a transport, and options for it, need service_backend='ray'")
+        checkpointer = None if checkpointer is None else checked_checkpointer(checkpointer)
+        if consume_after_n_samples is not None:
+            if type(make_part("sampler", sampler, Sampler, RandomSampler)) is not RandomSampler:
+                raise ValueError("consume_after_n_samples makes the sampler, so give no other")
+            sampler = ConsumingSampler(consume_after_n_samples)
+        chain = Chain(chain_for(transform, transform_factory, delayed=bool(delayed_init)))
+        depth = prefetch_depth(prefetch)
+        options: dict[str, Any] = {
+            "batch_size": None if batch_size is None else whole_number("batch_size", batch_size),
+            "dim_extend": None if dim_extend is None else whole_number("dim_extend", dim_extend, 0),
+            "collate_fn": checked_collate(collate_fn, depth),
+            "delivery": delivery_for(pin_memory, output_device),
+        }
+        seeds = Seeds(generator)
+        unit: SampleUnit = make_part("sample_unit", sample_unit, SampleUnit, Transition)
+        parts = Parts(
+            make_part("storage", storage, Storage, default_storage),
+            make_part("sampler", sampler, Sampler, RandomSampler),
+            unit,
+            make_part("writer", writer, Writer, self._default_writer),
+        )
+        backend = LocalBackend(parts, self._preset, chain, seeds, prefetch=depth, **options)
+        self._backend = backend
+        set_checkpointer(parts.storage, checkpointer)
+        if shared:
+            self.share()
+        backend.leave_recipe()
+        backend.store.arena.words[ON_TRIAL] = 0
 
     @classmethod
     def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> Callable[..., Any]:
@@ -72,3 +211,449 @@ class ReplayBuffer(Updating, Saving, Querying, Exporting, Lifetime):
         )
         vars(make)["remote"] = functools.partial(make)
         return make
+
+    # Parts and settings
+
+    @property
+    def storage(self) -> Storage:
+        return self._backend.storage
+
+    @property
+    def sampler(self) -> Sampler:
+        return self._backend.sampler
+
+    @property
+    def writer(self) -> Writer:
+        return self._backend.writer
+
+    @property
+    def sample_unit(self) -> SampleUnit:
+        return self._backend.sample_unit
+
+    @property
+    def transform(self) -> Compose:
+        return self._backend.chain.compose
+
+    @property
+    def batch_size(self) -> int | None:
+        return self._backend.pipeline.batch_size
+
+    @property
+    def prefetch(self) -> int:
+        return self._backend.pipeline.prefetch
+
+    @property
+    def initialized(self) -> bool:
+        """False with `delayed_init` and no `transform`, until the first write or read."""
+        return self._backend.chain.is_made
+
+    @property
+    def dim_extend(self) -> int:
+        """The dimension of `extend`'s input that counts steps; by default the storage's last."""
+        return self._backend.dim_extend
+
+    @dim_extend.setter
+    def dim_extend(self, value: int) -> None:
+        self._backend.set_dim_extend(whole_number("dim_extend", value, 0))
+
+    def set_storage(
+        self, storage: Storage | Callable[[], Storage], collate_fn: Transform | None = None
+    ) -> Storage:
+        """Use another `storage`, and `collate_fn` if one is given. Returns the previous storage."""
+        previous, collate_fn = self.storage, checked_collate(collate_fn, self.prefetch)
+        self._backend.set_parts(make_part("storage", storage, Storage), collate_fn=collate_fn)
+        return previous
+
+    def set_sampler(self, sampler: Sampler | Callable[[], Sampler]) -> Sampler:
+        """Use another `sampler`. Returns the previous one."""
+        previous = self.sampler
+        self._backend.set_parts(sampler=make_part("sampler", sampler, Sampler))
+        return previous
+
+    def set_writer(self, writer: Writer | Callable[[], Writer]) -> Writer:
+        """Use another `writer`. Returns the previous one."""
+        previous = self.writer
+        self._backend.set_parts(writer=make_part("writer", writer, Writer))
+        return previous
+
+    def set_rng(self, generator: torch.Generator | None) -> None:
+        """Draw from `generator`, or with None from torch's global generator."""
+        self._backend.set_seeds(Seeds(generator))
+
+    def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
+        """Add a last `transform`. With `invert` it applies on write, and its `inv` on read."""
+        return self.insert_transform(len(self.transform), transform, invert=invert)
+
+    def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
+        """`append_transform`, at position `index`, as in `list.insert`."""
+        self._backend.insert_transform(index, Inverted(transform) if invert else transform)
+        return self
+
+    # Counts
+
+    def __len__(self) -> int:
+        return self._backend.length()
+
+    @property
+    def write_count(self) -> int:
+        """The steps written to the storage so far, including those since overwritten."""
+        return self._backend.write_count()
+
+    def stats(self) -> dict[str, Any]:
+        """Sizes and counters, read at one instant."""
+        return self._backend.stats()
+
+    # Writing
+
+    def add(self, data: Any) -> Any:
+        """Write the record `data` and return its index, or None if the writer turns it down.
+
+        Invalid data raises and changes nothing.
+        """
+        return self._backend.add(data)
+
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
+        """Write a batch and return its indices; -1 marks a record that the writer turned down.
+
+        Invalid data raises and changes nothing.
+
+        Args:
+            data: a list is a sequence of records. In anything else, dimension `dim_extend` of
+                every tensor counts them.
+            update_priority: for a `TensorDictReplayBuffer`.
+        """
+        return self._backend.extend(data, update_priority)
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        """Set the priorities at `index`, from one `priority` or one for each.
+
+        Negative indices are skipped and the last duplicate wins. An index past the stored records,
+        or a priority that is negative or not finite, raises and changes nothing.
+        """
+        self._backend.update_priority(index, priority)
+
+    def mark_update(self, index: Any) -> None:
+        """Give the records at `index` the priority of new ones."""
+        self._backend.mark_update(index)
+
+    def empty(self, empty_write_count: bool = True) -> None:
+        """Forget every record, and with `empty_write_count` their number. The fields stay."""
+        self._backend.empty(empty_write_count)
+
+    # Sampling
+
+    def sample(
+        self,
+        batch_size: int | None = None,
+        return_info: bool = False,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+        keys: Iterable[NestedKey] | None = None,
+    ) -> Any:
+        """A batch of fresh tensors.
+
+        Args:
+            batch_size: by default the buffer's.
+            return_info: also return a dict with the records' `index` and more.
+            wait: sleep until there can be a batch.
+            timeout: any wait, be it for the lock or for a prefetched batch, raises `TimeoutError`
+                once the call has taken this many seconds.
+            cancel_event: any wait raises `RuntimeError` once this is set.
+            keys: gather and decode only these entries, which are all that transforms get.
+        """
+        pipeline, paths = self._backend.pipeline, None if keys is None else as_keys(keys)
+        if timeout is None and cancel_event is None:
+            batch = pipeline.sample(batch_size, paths, wait)
+        else:
+            batch = within(timeout, cancel_event, pipeline.sample, batch_size, paths, wait)
+        return (batch.data, pipeline.info_of(batch)) if return_info else batch.data
+
+    def can_sample(self, batch_size: int | None = None) -> bool:
+        """Whether `sample(batch_size)` would give a batch now."""
+        return self._backend.pipeline.can_sample(size_of_batch(batch_size, self.batch_size))
+
+    def wait_until_sampleable(
+        self,
+        min_items: int | None = None,
+        timeout: float | None = None,
+        cancel_event: Event | None = None,
+    ) -> bool:
+        """Sleep until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
+        size = size_of_batch(min_items, self.batch_size)
+        try:
+            within(timeout, cancel_event, self._backend.pipeline.wait_until_sampleable, size)
+        except (Expired, Cancelled):
+            return False
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        """Batches of `batch_size` records: until an epoch ends, or all records are consumed."""
+        size_of_batch(None, self.batch_size)
+        while True:
+            try:
+                batch = self.sample()
+            except UsedUp:
+                return
+            last = self._backend.pipeline.ran_out
+            yield batch
+            if last:
+                return
+
+    def next(self) -> Any:
+        """The next batch, or None: once at the end of each epoch, and while all is consumed."""
+        pipeline = self._backend.pipeline
+        if pipeline.next_is_none:
+            pipeline.next_is_none = False
+            return None
+        try:
+            batch = self.sample()
+        except UsedUp:
+            return None
+        pipeline.next_is_none = pipeline.ran_out
+        return batch
+
+    def as_dataset(self, *, num_batches: int | None = None, **options: Any) -> ReplayBufferDataset:
+        """An iterable dataset of batches, for a DataLoader; see `ReplayBufferDataset`."""
+        from relive.api.dataloader import ReplayBufferDataset
+
+        return ReplayBufferDataset(self, num_batches=num_batches, **options)
+
+    # Stored records
+
+    def __getitem__(self, index: Any) -> Any:
+        """Records by position, or one key of all of them.
+
+        Slices and keys give writable views, unless a transform applies; all else gives copies.
+        """
+        return self._backend.get(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Edit stored records, or one key of all of them. Their priorities stay as they are."""
+        self._backend.set(index, value)
+
+    def set_(self, key: NestedKey, value: Any) -> Self:
+        """Set one `key` of every stored record to `value`."""
+        self[as_path(key)] = value
+        return self
+
+    def set_at_(self, key: NestedKey, value: Any, index: Any) -> Self:
+        """Set one `key` of the records at `index` to `value`."""
+        self._backend.set_at(as_path(key), value, index)
+        return self
+
+    def update_(
+        self,
+        input_dict_or_td: Any,
+        clone: bool = False,
+        *,
+        keys_to_update: Iterable[NestedKey] | None = None,
+    ) -> Self:
+        """Set several keys of every record, all or none.
+
+        Args:
+            input_dict_or_td: their values, which are copied whatever `clone` is.
+            keys_to_update: take only these from it.
+        """
+        self._backend.update(entries_in(input_dict_or_td, keys_to_update))
+        return self
+
+    def update_if_present(
+        self,
+        *,
+        index: Any,
+        generation: Any,
+        patch: Any,
+        version_key: NestedKey | None = None,
+        version: Any = None,
+        require_newer: bool = False,
+    ) -> ConditionalUpdateResult:
+        """Write `patch` to the records at `index` that are still of that `generation`.
+
+        With `version_key`, `version` must also be at least the stored one (above it, with
+        `require_newer`), and replaces it. Of duplicates the highest version wins, then the last.
+        The writer must have `track_generations`. An invalid patch raises and changes nothing.
+        """
+        update = Update(index, generation, entries_in(patch), version_key, version, require_newer)
+        return self._backend.update_if_present(update)
+
+    def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
+        """`update_if_present` as a future. It is done when this returns.
+
+        Batches that were prefetched by then may still hold the old values.
+        """
+        return as_future(lambda: self.update_if_present(**arguments))
+
+    def read_all_in_order(self, end: int | None = None) -> Any:
+        """`buffer[:end]`: the records in slot order."""
+        return self[:end]
+
+    def write_all(self, data: Any, end: int | None = None) -> None:
+        """`buffer[:end] = data`, by default for as many records as `data` has."""
+        self[: count_records(data) if end is None else end] = data
+
+    def query(
+        self, predicate: Predicate | None = None, *, trajectory_key: NestedKey | None = None
+    ) -> list[Trajectory]:
+        """Copies of the episodes that `predicate` accepts, or of all: lane by lane, oldest first.
+
+        As in sampling, a change of writer may end an episode. Other calls wait for the query.
+
+        Transforms see a step at most once. Those that the predicate depends on run first, on
+        batches of whole episodes; the rest run only on each match. A predicate made of `traj`
+        depends on the transforms without `out_keys`, and those that write what it names.
+
+        Args:
+            predicate: a function of a `Trajectory`, or an expression of `traj`.
+            trajectory_key: an id that changes between episodes. By default it is the first stored
+                of `("collector", "traj_ids")`, "traj_ids" and "episode"; without any, an episode
+                ends at `done`, `terminated` or `truncated`.
+        """
+        if predicate is not None and not callable(predicate):
+            raise TypeError("predicate must be a function, or a comparison such as traj.length > 5")
+        return self._backend.query(predicate, trajectory_key)
+
+    def export(
+        self,
+        exporter: Exporter[T],
+        /,
+        *,
+        trajectory_key: NestedKey | None = None,
+        step_key: NestedKey | None = None,
+    ) -> T:
+        """What `exporter.to_external(dataset)` makes of a map-style dataset of the stored records.
+
+        They come untransformed and in slot order; with both keys, by trajectory and then by step.
+        Other calls to the buffer wait for the exporter, which must read on the calling thread.
+        """
+        if not callable(getattr(exporter, "to_external", None)):
+            raise TypeError(f"{type(exporter).__name__} has no method to_external(dataset)")
+        if (trajectory_key is None) != (step_key is None):
+            raise ValueError("give trajectory_key and step_key together")
+        order = None if trajectory_key is None or step_key is None else (trajectory_key, step_key)
+        return self._backend.export(exporter, order)
+
+    # Other processes, and the end
+
+    @property
+    def shared(self) -> bool:
+        """Whether other processes that get this buffer use the same records and state."""
+        return self._backend.shared
+
+    def share(self, shared: bool = True) -> Self:
+        """Move to shared memory, so that processes which get the buffer from now on use this one.
+
+        They may get it by a fork or through `multiprocessing`. One on disk is always shared, and
+        none can go back: `shared=False` only checks that it is not.
+        """
+        if shared:
+            self._backend.share()
+        elif self.shared:
+            raise ValueError("a shared buffer stays shared; copy.deepcopy makes an independent one")
+        return self
+
+    @property
+    def is_alive(self) -> bool:
+        """True until `shutdown`."""
+        return self._backend.pipeline.is_alive
+
+    @property
+    def service_backend(self) -> str:
+        """Where the records are: "direct" for a local buffer, "ray" for a remote one."""
+        return "direct"
+
+    def start(self) -> Self:
+        """This buffer, which has run since it was made. It raises after `shutdown`."""
+        if not self.is_alive:
+            raise RuntimeError("this buffer was shut down, and cannot start again")
+        return self
+
+    def client(self) -> Self:
+        """What to hand to those who use the buffer: for a local one, itself."""
+        return self
+
+    def synchronize(self) -> None:
+        """Wait for the prefetched batches, which stay queued. Raises the first one's error."""
+        self._backend.pipeline.synchronize()
+
+    def shutdown(self, timeout: float | None = None) -> None:
+        """Stop sampling: `synchronize`, and end the prefetch threads. It can be called twice.
+
+        The buffer can still be written, indexed and saved, and other processes go on sampling
+        theirs. Raises `TimeoutError` if a batch is still being made after `timeout` seconds.
+        """
+        within(timeout, None, self._backend.shut_down)
+
+    # Saving
+
+    def state_dict(self) -> State:
+        """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
+        return self._backend.state_dict()
+
+    def load_state_dict(self, state_dict: State) -> None:
+        """Continue from `state_dict`. One that does not fit raises and changes nothing."""
+        self._backend.load_state_dict(state_dict)
+
+    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
+        """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
+
+        One that is damaged or does not fit changes nothing.
+
+        Args:
+            path: its folder.
+            allow_pickle: unpickle the arbitrary objects in it, which can run any code.
+        """
+        if not is_torchrl_checkpoint(path):
+            return super().loads(path, allow_pickle=allow_pickle)
+        with as_checkpoint_error(path):
+            if not isinstance(self._backend, LocalBackend):
+                raise ValueError("only a local buffer reads TorchRL's format; use relive.load")
+            self._saveable().load(self._backend.state.from_torchrl(TorchRLCheckpoint(path)))
+
+    def register_save_hook(self, hook: Hook) -> None:
+        """See `Storage.register_save_hook`."""
+        self.storage.register_save_hook(hook)
+
+    def register_load_hook(self, hook: Hook) -> None:
+        """See `Storage.register_load_hook`."""
+        self.storage.register_load_hook(hook)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _backend=self._backend.copy())
+        return twin
+
+    def __repr__(self) -> str:
+        has_transform = not self.initialized or bool(self.transform)
+        names = [*self._shown_options, "storage", "sampler", "writer"]
+        names += [*["transform"] * has_transform, "batch_size"]
+        lines = "".join(f"    {name}={getattr(self, name)!r},\n" for name in names)
+        return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
+
+    @property
+    def _preset(self) -> Preset:
+        """Subclasses fill it in before the backend is made, which then has it."""
+        if isinstance(backend := vars(self).get("_backend"), LocalBackend):
+            return backend.preset
+        name = next(filter(is_built_in, type(self).__mro__)).__name__
+        preset: Preset = vars(self).setdefault("_first_preset", Preset(name))
+        return preset
+
+    def _delivers(self, what: str) -> object:
+        return getattr(self._backend.pipeline.delivery, what, None)
+
+    def _saveable(self) -> _Saveable:
+        return _Saveable(self._backend, self.load_state_dict)
+
+
+class _Saveable:
+    """A backend as a checkpoint sees it. A load goes through the buffer's own method."""
+
+    def __init__(self, backend: Backend, load_state_dict: Callable[[State], None]) -> None:
+        self.saved_store, self.row_bytes = backend.saved_store, backend.row_bytes
+        self.save = backend.save
+        self._after_hooks, self._load_state_dict = backend.after_hooks, load_state_dict
+
+    def load(self, state: State) -> None:
+        self._load_state_dict(self._after_hooks(state))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from relive.api.buffers.core import BufferCore
 from relive.engine.store import Hold, Store
 from relive.runtime.deadlines import within
 from relive.runtime.interrupts import Expired, always, finish
@@ -15,8 +14,8 @@ class ReplayLock(always):
     class, in native code.
     """
 
-    def __init__(self, buffer: BufferCore) -> None:
-        self._store, self._token = buffer._engine, object()
+    def __init__(self, store: Store) -> None:
+        self._store, self._token = store, object()
         super().__init__(_leave, self._store, self._token)
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:

@@ -1,24 +1,22 @@
-"""Edits of some entries, and edits that apply only if the record is still the one that was read."""
+"""Edits that apply only if the record is still the one that was read."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from typing_extensions import Self
 
-from relive.api.buffers.sampling import Sampling
-from relive.api.buffers.writing import Writing
-from relive.api.storages import indexing
+from relive.api.storages.records import StorageRecords
 from relive.engine.positions import slots_of
+from relive.engine.store import Store
 from relive.records.convert import to_slots, to_tensor
-from relive.records.items import count_records, stack
+from relive.records.items import stack
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, take_apart
 from relive.runtime.refusals import is_refusal
 
@@ -87,166 +85,83 @@ def _as_column(values: Any, path: Path) -> Tensor:
     return tensor if tensor.shape[1:2] == (1,) or not tensor.ndim else tensor[:, None]
 
 
-class Updating(Writing, Sampling):
-    def update_if_present(
-        self,
-        *,
-        index: Any,
-        generation: Any,
-        patch: Any,
-        version_key: NestedKey | None = None,
-        version: Any = None,
-        require_newer: bool = False,
-    ) -> ConditionalUpdateResult:
-        """Write `patch` to the records at `index` that are still of that `generation`.
+@dataclass(frozen=True)
+class Update:
+    """The arguments of `ReplayBuffer.update_if_present`, with the patch taken apart."""
 
-        With `version_key`, `version` must also be at least the stored one (above it, with
-        `require_newer`), and replaces it. Of duplicates the highest version wins, then the last.
-        The writer must have `track_generations`. An invalid patch raises and changes nothing.
-        """
-        with self._engine.lock:
-            apply, result = self._plan_update_of_patch(
-                index, generation, patch, version_key, version, require_newer
-            )
-            apply()
-        return result
+    index: Any
+    generation: Any
+    entries: dict[Path, Any]
+    version_key: NestedKey | None = None
+    version: Any = None
+    require_newer: bool = False
 
-    def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
-        """`update_if_present` as a future. It is done when this returns.
 
-        Batches that were prefetched by then may still hold the old values.
-        """
-        return as_future(lambda: self.update_if_present(**arguments))
+Plan = tuple[Callable[[], None], ConditionalUpdateResult]  # what applies an update, and its result
 
-    def set_(self, key: NestedKey, value: Any) -> Self:
-        """Set one key of every stored record."""
-        self[as_path(key)] = value
-        return self
 
-    def set_at_(self, key: NestedKey, value: Any, index: Any) -> Self:
-        """Set one key of the records at `index`."""
-        with self._engine.lock:
-            self._engine.flush()
-            self._storage._patch_key(as_path(key), index, value, self._dim_extend)
-        return self
+def plan(records: StorageRecords, update: Update) -> Plan:
+    """Held. Check an update."""
+    has_version, entries = update.version is not None, update.entries
+    if (update.version_key is None) == has_version or (update.require_newer and not has_version):
+        raise ValueError("give version_key and version together, and require_newer only with them")
+    if pick := without_record_dims(records.store, update.generation, update.index):
+        index, generation, version = map(pick, (update.index, update.generation, update.version))
+        update = replace(update, index=index, generation=generation, version=version)
+    ring, generations = records.ring(), to_slots(update.generation)
+    slots = slots_of(update.index, ring, (ring.period, *ring.lane_shape))
+    if slots.numel() != generations.numel():
+        raise ValueError(f"got {generations.numel()} generations for {slots.numel()} indices")
+    slots = slots.masked_fill(slots >= ring.stored(), -1).view(generations.shape)
+    slots, rejected = ring.still_present(slots, generations), None
+    if slots.ndim == 2 and slots.shape[1] == 1:  # as in a batch of slices
+        entries = {path: _as_column(values, path) for path, values in entries.items()}
+    if update.version_key is not None:
+        if (path := as_path(update.version_key)) in entries:
+            raise ValueError(f"the patch must not hold {describe(path)}; version sets it")
+        versions = to_tensor(update.version, path).cpu()
+        versions = versions.reshape(slots.shape) if versions.ndim else versions.expand(slots.shape)
+        rejected, shape = _outdated(records.store, slots, path, versions, update.require_newer)
+        slots = slots.masked_fill(rejected, -1)
+        entries = entries | {path: versions.reshape((*slots.shape, *shape))}
+    # An empty storage has nothing to check the patch against, or to apply it to.
+    apply = records.plan_entries(slots, entries) if ring.stored() else lambda: None
+    return apply, ConditionalUpdateResult(slots >= 0, rejected)
 
-    def update_(
-        self,
-        input_dict_or_td: Any,
-        clone: bool = False,
-        *,
-        keys_to_update: Iterable[NestedKey] | None = None,
-    ) -> Self:
-        """Set several keys of every record, all or none. Values are copied, whatever `clone`."""
-        entries = entries_in(input_dict_or_td, keys_to_update)
-        with self._engine.lock:
-            swap = self._dim_extend if self._dim_extend < self._storage.ndim else 0
-            slots = indexing.select((slice(None),), self._storage._ring().shape, swap)
-            self._storage._plan_entries(slots, entries)()
-        return self
 
-    def read_all_in_order(self, end: int | None = None) -> Any:
-        """`buffer[:end]`: the records in slot order."""
-        return self[:end]
+def without_record_dims(store: Store, generation: Any, index: Any) -> Callable[[Any], Any] | None:
+    """If a batch repeats these over its records' own batch dimensions, what undoes that."""
+    own = store.atomically(lambda: getattr(store.columns.schema, "batch", ()))
+    shape = tuple(getattr(generation, "shape", ()))
+    lead = len(shape) - len(own)
+    if not own or lead < 1 or shape[lead:] != own or isinstance(index, tuple):
+        return None
+    first = (*[slice(None)] * lead, *[slice(1)] * len(own))
+    if not all((value == value[first]).all() for _, value in leaves(take_apart(index))):
+        return None
+    only = (*[slice(None)] * lead, *[0] * len(own))
+    return lambda v: v[only] if tuple(getattr(v, "shape", ()))[: len(shape)] == shape else v
 
-    def write_all(self, data: Any, end: int | None = None) -> None:
-        """`buffer[:end] = data`, by default for as many records as `data` has."""
-        self[: count_records(data) if end is None else end] = data
 
-    def _plan_update_of_patch(
-        self,
-        index: Any,
-        generation: Any,
-        patch: Any,
-        version_key: NestedKey | None = None,
-        version: Any = None,
-        require_newer: bool = False,
-    ) -> tuple[Callable[[], None], ConditionalUpdateResult]:
-        if pick := self._without_record_dims(generation, index):
-            index, generation, version = map(pick, (index, generation, version))
-        return self._plan_update(
-            index, generation, entries_in(patch), version_key, version, require_newer
+def _outdated(
+    store: Store, slots: Tensor, path: Path, versions: Tensor, newer: bool
+) -> tuple[Tensor, tuple[int, ...]]:
+    """Which present slots' versions lose, and the shape of a stored version."""
+    flat, given = slots.view(-1).numpy(), versions.reshape(-1).numpy()
+    present = np.flatnonzero(flat >= 0)
+    rejected = flat >= 0
+    if not store.ring.stored():
+        return torch.from_numpy(rejected).view(slots.shape), ()
+    stored = store.columns.read_key(path, torch.from_numpy(np.append(flat[present], 0)))
+    if stored is None:
+        raise KeyError(f"the records have no {describe(path)}")
+    stored = torch.as_tensor(stack(stored) if isinstance(stored, list) else stored, device="cpu")
+    if stored[0].numel() != 1:
+        raise ValueError(
+            f"{describe(path)} must hold one number; it has shape {[*stored.shape[1:]]}"
         )
-
-    def _without_record_dims(self, generation: Any, index: Any) -> Callable[[Any], Any] | None:
-        """If a batch repeats these over its records' own batch dimensions, what undoes that."""
-        with self._engine.lock:
-            own = getattr(getattr(self._engine.columns, "schema", None), "batch", ())
-        shape = tuple(getattr(generation, "shape", ()))
-        lead = len(shape) - len(own)
-        if not own or lead < 1 or shape[lead:] != own or isinstance(index, tuple):
-            return None
-        first = (*[slice(None)] * lead, *[slice(1)] * len(own))
-        if not all((value == value[first]).all() for _, value in leaves(take_apart(index))):
-            return None
-        only = (*[slice(None)] * lead, *[0] * len(own))
-        return lambda v: v[only] if tuple(getattr(v, "shape", ()))[: len(shape)] == shape else v
-
-    def _plan_update(
-        self,
-        index: Any,
-        generation: Any,
-        entries: dict[Path, Any],
-        version_key: NestedKey | None,
-        version: Any,
-        newer: bool,
-    ) -> tuple[Callable[[], None], ConditionalUpdateResult]:
-        """With the lock held, check an update. Returns what applies it, and its result."""
-        if not self._writer.tracks_generations:
-            raise RuntimeError("conditional updates need a writer with track_generations=True")
-        if (version_key is None) != (version is None) or (newer and version is None):
-            raise ValueError(
-                "give version_key and version together, and require_newer only with them"
-            )
-        ring, generations = self._storage._ring(), to_slots(generation)
-        slots = slots_of(index, ring, (ring.period, *ring.lane_shape))
-        if slots.numel() != generations.numel():
-            raise ValueError(f"got {generations.numel()} generations for {slots.numel()} indices")
-        slots = slots.masked_fill(slots >= ring.stored(), -1).view(generations.shape)
-        slots, rejected = ring.still_present(slots, generations), None
-        if slots.ndim == 2 and slots.shape[1] == 1:  # as in a batch of slices
-            entries = {path: _as_column(values, path) for path, values in entries.items()}
-        if version_key is not None:
-            if (path := as_path(version_key)) in entries:
-                raise ValueError(f"the patch must not hold {describe(path)}; version sets it")
-            versions = to_tensor(version, path).cpu()
-            versions = (
-                versions.expand(slots.shape)
-                if versions.numel() == 1 and not versions.ndim
-                else versions.reshape(slots.shape)
-            )
-            rejected, shape = self._outdated(slots, path, versions, newer)
-            slots = slots.masked_fill(rejected, -1)
-            entries = entries | {path: versions.reshape((*slots.shape, *shape))}
-        if not ring.stored():  # there is nothing to check the patch against, or to apply it to
-            return lambda: None, ConditionalUpdateResult(slots >= 0, rejected)
-        return self._storage._plan_entries(slots, entries), ConditionalUpdateResult(
-            slots >= 0, rejected
-        )
-
-    def _outdated(
-        self, slots: Tensor, path: Path, versions: Tensor, newer: bool
-    ) -> tuple[Tensor, tuple[int, ...]]:
-        """Which present slots' versions lose, and the shape of a stored version."""
-        flat, given = slots.view(-1).numpy(), versions.reshape(-1).numpy()
-        present = np.flatnonzero(flat >= 0)
-        rejected = flat >= 0
-        if not self._engine.ring.stored():
-            return torch.from_numpy(rejected).view(slots.shape), ()
-        stored = self._engine.columns.read_key(path, torch.from_numpy(np.append(flat[present], 0)))
-        if stored is None:
-            raise KeyError(f"the records have no {describe(path)}")
-        stored = torch.as_tensor(
-            stack(stored) if isinstance(stored, list) else stored, device="cpu"
-        )
-        if stored[0].numel() != 1:
-            raise ValueError(
-                f"{describe(path)} must hold one number; it has shape {[*stored.shape[1:]]}"
-            )
-        current = stored.view(-1).numpy()[:-1]
-        passing = present[given[present] > current if newer else given[present] >= current]
-        ordered = passing[
-            np.lexsort((given[passing], flat[passing]))
-        ]  # stable, so the last wins ties
-        rejected[ordered[np.diff(flat[ordered], append=-1) != 0]] = False
-        return torch.from_numpy(rejected).view(slots.shape), tuple(stored.shape[1:])
+    current = stored.view(-1).numpy()[:-1]
+    passing = present[given[present] > current if newer else given[present] >= current]
+    ordered = passing[np.lexsort((given[passing], flat[passing]))]  # stable, so the last wins ties
+    rejected[ordered[np.diff(flat[ordered], append=-1) != 0]] = False
+    return torch.from_numpy(rejected).view(slots.shape), tuple(stored.shape[1:])

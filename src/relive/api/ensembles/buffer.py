@@ -12,6 +12,7 @@ from tensordict import TensorDict
 from typing_extensions import Self
 
 from relive.api.adapters.members import LocalMember, inverse_steps
+from relive.api.adapters.transforms import Inverted, Transform, chain_of
 from relive.api.arguments import Argument, of_sampler
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.updates import ConditionalUpdateResult, as_future, entries_in
@@ -25,7 +26,6 @@ from relive.indexes.usage import summed_stats
 from relive.mixture import allocation, joining, saving, updates
 from relive.mixture.member import Versions, all_held, carry_out
 from relive.mixture.routing import IDS_KEY
-from relive.pipeline.transforms import Inverted, Transform, chain_of
 from relive.records.items import private_copy, stack
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, is_batched

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from relive.pipeline.transforms import Compose, Transform
+from relive.api.adapters.transforms import Compose
+from relive.pipeline.base import Transform
 from relive.records.structure import Path, as_path, is_key
 from relive.runtime.origins import is_torchrls
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 import cloudpickle
@@ -11,10 +12,10 @@ from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from typing_extensions import Self
 
-from relive.records.items import as_tensordict
+from relive.pipeline.base import Transform
+from relive.records.items import as_tensordict, private_copy, stack
+from relive.records.structure import is_batched
 from relive.runtime.origins import is_torchrls
-
-Transform = Callable[[Any], Any]
 
 
 class Compose:
@@ -77,16 +78,6 @@ class Compose:
 
     def inv(self, data: Any) -> Any:
         return run_steps(self._on_write, data, None)
-
-    def _inverted(self, data: Any, dims: int) -> Any:
-        """`inv` of data whose first `dims` dimensions count records."""
-        if type(self).inv is not Compose.inv:
-            return self.inv(data)
-        return run_steps(self._on_write, data, dims)
-
-    def _writes_tensordicts(self) -> bool:
-        """Whether the first step of `inv` takes nothing else."""
-        return _takes_tensordicts(self._on_write[0])
 
     def _use(self, transforms: Iterable[Transform]) -> None:
         members = list(transforms)
@@ -200,6 +191,62 @@ def chain_of(transform: Transform | None) -> Compose:
     return (transform if isinstance(transform, Compose) else Compose(transform)).eval()
 
 
+def chain_for(
+    transform: Transform | None, factory: Callable[[], Transform] | None, *, delayed: bool
+) -> Compose:
+    if transform is not None and factory is not None:
+        raise TypeError("pass transform or transform_factory, not both")
+    if delayed and transform is None:
+        return DelayedChain(factory or Compose)
+    return chain_of(transform if factory is None else factory())
+
+
+class Chain:
+    """A buffer's `Compose`, as the pipeline's `Transforms`. Its `inv` only ever gets copies."""
+
+    # These run no Python code.
+    on_read: Any = property(attrgetter("compose._on_read"))
+    on_write: Any = property(attrgetter("compose._on_write"))
+
+    def __init__(self, compose: Compose) -> None:
+        self.compose = compose
+
+    @property
+    def is_made(self) -> bool:
+        return not isinstance(self.compose, DelayedChain) or self.compose.is_made
+
+    def apply(self, data: Any) -> Any:
+        return self.compose(data)
+
+    def inverted_record(self, data: Any, dims: int) -> Any:
+        """`inv` of data whose first `dims` dimensions count records; None if it is held back."""
+        return self._inverted(private_copy(data), dims)
+
+    def inverted_batch(self, data: Any, dims: int) -> Any:
+        """The same, but a list is one of records."""
+        data = private_copy(data)
+        if not isinstance(data, list):
+            return self._inverted(data, dims)
+        if _takes_tensordicts(self.on_write[0]):
+            data = [as_tensordict(each, dims - 1) if _is_dict(each) else each for each in data]
+        if data and all(map(is_batched, data)):
+            return self._inverted(stack(data), dims)
+        return [self._inverted(record, dims - 1) for record in data]
+
+    def inverted_edit(self, value: Any, dims: int) -> Any:
+        is_batch = isinstance(value, list) and dims and _takes_tensordicts(self.on_write[0])
+        if (
+            value := (self.inverted_batch if is_batch else self.inverted_record)(value, dims)
+        ) is None:
+            raise ValueError("a transform holds back what is written, so records cannot be edited")
+        return value
+
+    def _inverted(self, data: Any, dims: int) -> Any:
+        if type(self.compose).inv is not Compose.inv:
+            return self.compose.inv(data)
+        return run_steps(self.on_write, data, dims)
+
+
 class Inverted:
     """A transform applied on write; its `inv`, if it has one, is applied on read."""
 
@@ -242,8 +289,7 @@ def run_steps(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
     """
     converted = False
     for step in steps:
-        is_dict = isinstance(data, Mapping) and not isinstance(data, TensorDictBase)
-        if is_dict and _takes_tensordicts(step):
+        if _is_dict(data) and _takes_tensordicts(step):
             data, converted = as_tensordict(data, dims or 0), True
         data = step(data)
         if data is None:
@@ -253,6 +299,10 @@ def run_steps(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
     if converted and dims is None and isinstance(data, TensorDictBase):
         return data.to_dict()
     return data
+
+
+def _is_dict(data: object) -> bool:
+    return isinstance(data, Mapping) and not isinstance(data, TensorDictBase)
 
 
 def _takes_tensordicts(step: Transform) -> bool:

@@ -1,0 +1,40 @@
+"""What is behind a `ReplayBuffer`, for the code that builds on one."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from relive.api.buffers.backend import Backend
+from relive.api.buffers.local import LocalBackend
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.engine.binding import Binding
+
+Buffer = TypeVar("Buffer", bound=ReplayBuffer)
+
+
+def backend_of(buffer: ReplayBuffer) -> Backend:
+    return buffer._backend
+
+
+def local_backend_of(buffer: ReplayBuffer) -> LocalBackend:
+    if not isinstance(backend := buffer._backend, LocalBackend):
+        raise TypeError(f"expected a buffer with a storage of its own; got {type(buffer).__name__}")
+    return backend
+
+
+def made_again(
+    kind: type[Buffer],
+    general: type[ReplayBuffer],
+    arguments: dict[str, Any],
+    *,
+    attached: bool = False,
+    usage: Binding | None = None,
+) -> Buffer:
+    """A `kind` from the arguments of its base class `general`, which takes ready-made parts.
+
+    One that is `attached` to a file leaves its recipe alone, and counts in the `usage` there.
+    """
+    buffer = kind.__new__(kind)
+    buffer._preset.owns_recipe, buffer._preset.usage = not attached, usage
+    general.__init__(buffer, **arguments)
+    return buffer

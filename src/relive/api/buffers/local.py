@@ -1,0 +1,496 @@
+"""The backend of a buffer whose records are in one storage."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from relive.api.adapters import parts, samplers, units, writers
+from relive.api.adapters.storages import recipe_of_storage, records_of
+from relive.api.adapters.transforms import Chain
+from relive.api.buffers import exports, queries, updates
+from relive.api.buffers.backend import State, Worker
+from relive.api.buffers.priority_key import PriorityKey, SetPriorities
+from relive.api.buffers.state import LocalState
+from relive.api.buffers.trajectory import Trajectory
+from relive.api.recipes import recipe_with
+from relive.api.samplers.base import Sampler
+from relive.api.storages import indexing
+from relive.api.storages.base import Storage
+from relive.api.units.base import SampleUnit
+from relive.api.writers.base import Writer
+from relive.checkpoint.saves import Save
+from relive.engine.binding import Binding
+from relive.engine.columns import ONE_STEP
+from relive.engine.store import Store, atomic
+from relive.indexes.usage import CALLS, RETURNED, WAITS, usage_in
+from relive.pipeline.annotation import Annotator
+from relive.pipeline.base import Transform
+from relive.pipeline.delivery import Delivery
+from relive.pipeline.rate_limit import RateLimit
+from relive.pipeline.reading import Pipeline
+from relive.pipeline.source import StoreSource
+from relive.records.items import private_copy
+from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
+from relive.runtime.deadlines import Event, within
+from relive.runtime.devices import CPU
+from relive.runtime.errors import BadPriority, EmptyBatch
+from relive.runtime.interrupts import Outcome, all_or_none, contextmanager, finish
+from relive.runtime.origins import is_custom
+from relive.runtime.seeds import Seeds
+
+T = TypeVar("T")
+ROLES = ("storage", "sampler", "sample_unit", "writer")
+
+
+@dataclass
+class Preset:
+    """What a buffer's class, and the way that it was made, add to its parts."""
+
+    class_name: str
+    priority_key: PriorityKey | None = None  # of a buffer whose batches carry their info
+    rate_limit: RateLimit | None = None
+    unit_options: dict[str, Any] = field(default_factory=dict)  # if it makes its own sample unit
+    owns_recipe: bool = True  # false of a buffer that attached to another's storage
+    usage: Binding | None = None
+
+
+@dataclass(frozen=True)
+class Parts:
+    storage: Storage
+    sampler: Sampler
+    sample_unit: SampleUnit
+    writer: Writer
+
+
+class _SourceParts:
+    """The sampler and the writer as a `StoreSource` asks for them."""
+
+    def __init__(self, store: Store, sampler: Sampler, writer: Writer) -> None:
+        self._store, self._sampler, self.writer = store, sampler, writer
+        self.keep_local_state = sampler.requires_shared_state or writer.requires_shared_state
+
+    def check_process(self) -> None:
+        parts.check_process(self._store, self._sampler, self.writer)
+
+    def served(self, ran_out: bool) -> None:
+        samplers.served(self._sampler, ran_out)
+
+
+class LocalBackend:
+    """A `Backend`. Its other public members are for mixtures and shards, which build on it."""
+
+    source: StoreSource
+
+    def __init__(
+        self,
+        given: Parts,
+        preset: Preset,
+        chain: Chain,
+        seeds: Seeds,
+        *,
+        collate_fn: Transform | None,
+        batch_size: int | None,
+        dim_extend: int | None,
+        prefetch: int,
+        delivery: Delivery | None,
+    ) -> None:
+        self.preset, self.chain, self._given_dim_extend = preset, chain, dim_extend
+        self._usage, preset.usage = preset.usage, None
+        self._assemble(given, seeds, collate_fn, prefetch)
+        self.pipeline = Pipeline(self.source, chain, batch_size, prefetch, delivery)
+
+    def _assemble(
+        self, given: Parts, seeds: Seeds, collate_fn: Transform | None, prefetch: int
+    ) -> None:
+        """Find out once what the parts do, users' overrides included, and join them up."""
+        sampler, unit, writer = given.sampler, given.sample_unit, given.writer
+        records, preset = records_of(given.storage), self.preset
+        store, dim_extend, annotator = records.store, self._given_dim_extend, None
+        units.check_combination(
+            sampler, unit, writer, records, prefetch=prefetch, dim_extend=dim_extend
+        )
+        if preset.rate_limit is not None:
+            preset.rate_limit.check_room(given.storage.max_size)
+        if preset.priority_key is not None:
+            store.mark_indexed()
+            is_own = is_custom(type(sampler), "sample") or is_custom(type(unit), "expand")
+            annotator = Annotator(has_custom_info=is_own)
+        self.placer = writers.placer_for(writer, sampler, records)
+        expander = units.expander_for(unit, records)
+        self.selector = selector = samplers.selector_for(sampler, records)
+        self._usage = usage = usage_in(store, self._usage)
+        self.source = StoreSource(
+            records,
+            selector,
+            samplers.marks_for(selector),
+            expander,
+            annotator,
+            _SourceParts(store, sampler, writer),
+            usage.name,
+            seeds,
+            collate_fn,
+            preset.rate_limit,
+        )
+        self.parts, self.records, self.store = given, records, store
+        self.storage, self.sampler = given.storage, sampler
+        self.sample_unit, self.writer = unit, writer
+        self.lists_records = records.lists_records
+        self.dim_extend = given.storage.ndim - 1 if dim_extend is None else dim_extend
+        # The key that new records' priorities are read from.
+        self.priority_key = preset.priority_key if selector.traits.has_priorities else None
+        if seeds.generator is not None:
+            self.use_seeds(seeds)
+
+    # Settings
+
+    @contextmanager
+    def _changing(self, *changed: object) -> Iterator[None]:
+        """If the block raises, this buffer and its parts stay as they were."""
+        with all_or_none() as outcome:
+            own = self, self.pipeline, self.source, self.sampler, self.writer, self.sample_unit
+            outcome.keep_attributes(*own, *changed)
+            outcome.if_done(self.pipeline.discard_prefetched, self.source)
+            outcome.if_done(self.leave_recipe)
+            yield
+
+    def set_parts(
+        self,
+        storage: Storage | None = None,
+        sampler: Sampler | None = None,
+        writer: Writer | None = None,
+        collate_fn: Transform | None = None,
+    ) -> None:
+        named = {"storage": storage, "sampler": sampler, "writer": writer}
+        new: dict[str, Any] = {role: part for role, part in named.items() if part is not None}
+        collate_fn, prefetch = collate_fn or self.source.collate_fn, self.pipeline.prefetch
+        with self._changing(*(part for part in (sampler, writer) if part is not None)):
+            self._assemble(replace(self.parts, **new), self.source.seeds, collate_fn, prefetch)
+            self.pipeline.source = self.source
+
+    def set_unit_options(self, unit: SampleUnit, options: dict[str, Any], outcome: Outcome) -> None:
+        """Use another unit of the same kind, keeping the prefetched batches."""
+        parts.use_seeds(unit, self.source.seeds)
+        expander = units.expander_for(unit, self.records)
+        outcome.keep_attributes(self, self.source, self.preset)
+        self.parts, self.sample_unit = replace(self.parts, sample_unit=unit), unit
+        self.source.unit, self.preset.unit_options = expander, options
+
+    def set_collate_fn(self, collate_fn: Transform | None) -> None:
+        with self._changing():
+            self.source.collate_fn = collate_fn
+
+    def set_dim_extend(self, dim: int) -> None:
+        given = self.sampler, self.sample_unit, self.writer, self.records
+        units.check_combination(*given, prefetch=self.pipeline.prefetch, dim_extend=dim)
+        self._given_dim_extend = self.dim_extend = dim
+
+    def set_seeds(self, seeds: Seeds) -> None:
+        with self._changing():
+            self.use_seeds(seeds)
+
+    def use_seeds(self, seeds: Seeds) -> None:
+        """`set_seeds`, keeping the prefetched batches."""
+        self.source.seeds = seeds
+        for part in (self.sampler, self.writer, self.sample_unit):
+            parts.use_seeds(part, seeds)
+
+    def insert_transform(self, index: int, transform: Transform) -> None:
+        with self._changing(self.chain.compose):
+            self.chain.compose.insert(index, transform)
+
+    def shut_down(self) -> None:
+        self.pipeline.shut_down()
+
+    def copy(self) -> LocalBackend:
+        twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
+        twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
+        pipeline.source = twin.source = replace(self.source, rate_limit=twin.preset.rate_limit)
+        twin.priority_key = self.priority_key and twin.preset.priority_key
+        return twin
+
+    # Counts
+
+    def length(self) -> int:
+        return self.source.length()
+
+    def write_count(self) -> int:
+        return self.store.write_count()
+
+    @atomic
+    def stats(self) -> dict[str, Any]:
+        size, stored, ring = self.length(), len(self.storage), self.store.ring
+        counts, capacity = self.source.usage.counts, ring.period * ring.lanes
+        written = self.write_count() if self.placer.counts_writes else 0
+        stats = {
+            "size": size,
+            "storage_size": stored,
+            "sampleable_size": size,
+            "write_count": written,
+            "sample_calls": counts[CALLS],
+            "samples_returned": counts[RETURNED],
+            "prefetch_queue_size": len(self.pipeline.jobs()),
+            "initialized": self.chain.is_made,
+            "capacity": capacity,
+            "utilization": stored / capacity,
+        } | self.records.stats()
+        if (limit := self.preset.rate_limit) is None:
+            return stats
+        return stats | {
+            "target_samples_per_insert": limit.samples_per_insert,
+            "samples_per_insert": counts[RETURNED] / max(written, 1),
+            "sample_budget": self.source.budget(),
+            "reserved_samples": 0,  # a batch is selected and charged in one step
+            "sample_wait_count": counts[WAITS],
+        }
+
+    # Writing
+
+    def add(self, data: Any) -> Any:
+        if self.chain.on_write and (data := self.inverted(data, ONE_STEP)) is None:
+            return None
+        if self.priority_key is None:
+            return self.placer.place(data, ONE_STEP)
+        return self.write(data, ONE_STEP)
+
+    def extend(self, data: Any, update_priority: bool | None) -> Tensor:
+        if update_priority and self.preset.priority_key is None:
+            raise NotImplementedError("only TensorDict buffers read priorities from their data")
+        if self.chain.on_write and (data := self.inverted(data, self.dim_extend)) is None:
+            return self.no_index()
+        is_plain = self.priority_key is None or update_priority is False
+        try:
+            index: Tensor = (self.placer.place if is_plain else self.write)(data, self.dim_extend)
+        except EmptyBatch:
+            if self.preset.priority_key is None or not is_batched(data):
+                raise
+            return self.no_index()
+        return index
+
+    def write(self, data: Any, step_axis: int) -> Any:
+        """Write what is `inverted` already, with the priorities that it holds."""
+        try:
+            return self.placer.place(data, step_axis, self.priorities_in(data, step_axis))
+        except BadPriority as error:
+            raise self._naming_key(error) from None
+
+    def write_in_turn(
+        self, data: Any, step_axis: int, timeout: float | None, cancel_event: Event | None
+    ) -> Any:
+        """`add` or `extend`, once the rate limit lets writers go on."""
+        if self.chain.on_write and (data := self.inverted(data, step_axis)) is None:
+            return None if step_axis == ONE_STEP else self.no_index()
+        when_ready, reason = self.store.when_ready, self._writers_blocked_reason
+        return within(
+            timeout, cancel_event, when_ready, reason, lambda: self.write(data, step_axis)
+        )
+
+    def check_write(self, data: Any) -> None:
+        """Held. Raise if `write` would refuse this batch."""
+        try:
+            self.placer.check(data, self.priorities_in(data, 0))
+        except BadPriority as error:
+            raise self._naming_key(error) from None
+
+    def priorities_in(self, data: Any, step_axis: int) -> Tensor | None:
+        key = self.priority_key
+        return None if key is None else key.of_new(data, step_axis, self.sampler, self.storage.ndim)
+
+    def inverted(self, data: Any, step_axis: int) -> Any:
+        """A copy of a record or a batch after the transforms' `inv`; None if one holds it back."""
+        if step_axis == ONE_STEP:
+            return self.chain.inverted_record(data, self.storage.ndim - 1)
+        return self.chain.inverted_batch(data, max(self.storage.ndim, step_axis + 1))
+
+    def inverted_edit(self, index: Any, value: Any) -> Any:
+        dims = len(indexing.names_at(indexing.normalise(index), [None] * self.storage.ndim))
+        return self.chain.inverted_edit(value, dims)
+
+    def no_index(self) -> Tensor:
+        return self.store.ring.coordinates(torch.empty(0, dtype=torch.int64, device=CPU))
+
+    def _naming_key(self, error: BadPriority) -> ValueError:
+        return ValueError(f"{self.priority_key}: {error}")
+
+    def _writers_blocked_reason(self) -> str | None:
+        limit = self.preset.rate_limit
+        if limit is None or limit.max_budget is None or self.source.budget() < limit.max_budget:
+            return None
+        size = self.pipeline.batch_size or self.selector.traits.smallest_batch
+        if self.length() < limit.min_size or self.selector.blocked_reason(size):
+            return None  # the learner is waiting for records, not the other way round
+        return f"samples that bring the budget of {self.source.budget()} under {limit.max_budget}"
+
+    # Stored records
+
+    def get(self, index: Any) -> Any:
+        if is_key(index):
+            path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
+            entry = self.records.view_of_key(path, self.dim_extend) if is_plain else None
+            if entry is None and (entry := lookup(self.get(slice(None)), path)) is None:
+                raise KeyError(f"the records have no key {index!r}")
+            return entry
+        read = self._copy_at if self.chain.on_read else self.records.get
+        data = read(index, self.dim_extend)
+        if not (isinstance(index, Integral) or getattr(index, "ndim", 1) == 0):
+            data = self.source.collated(data)
+        return self.chain.apply(data)
+
+    @atomic
+    def _copy_at(self, index: Any, swap: int) -> Any:
+        return private_copy(self.records.get(index, swap))
+
+    def set(self, index: Any, value: Any) -> None:
+        if is_key(index):
+            return self.set_at(as_path(index), value, slice(None))
+        value = self.inverted_edit(index, value) if self.chain.on_write else value
+        self.records.patch(index, value, self.dim_extend)
+
+    def set_at(self, path: Path, value: Any, index: Any) -> None:
+        self.records.patch_key(path, index, value, self.dim_extend)
+
+    @atomic
+    def update(self, entries: dict[Path, Any]) -> None:
+        swap = self.dim_extend if self.dim_extend < self.storage.ndim else 0
+        slots = indexing.select((slice(None),), self.records.ring().shape, swap)
+        self.records.plan_entries(slots, entries)()
+
+    @atomic
+    def update_if_present(self, update: updates.Update) -> updates.ConditionalUpdateResult:
+        apply, result = self.plan_update(update)
+        apply()
+        return result
+
+    def plan_update(self, update: updates.Update) -> updates.Plan:
+        """Held. Check `update_if_present`. Returns what applies it, and its result."""
+        if not self.writer.tracks_generations:
+            raise RuntimeError("conditional updates need a writer with track_generations=True")
+        return updates.plan(self.records, update)
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        self.store.atomically(self.sampler.update_priority, index, priority, storage=self.storage)
+
+    def update_batch_priorities(self, data: Any, override: SetPriorities | None = None) -> None:
+        """`TensorDictReplayBuffer.update_tensordict_priority`."""
+        if (key := self.priority_key) is not None:
+            self.store.atomically(
+                key.update, data, self.source, self.sampler, self.storage, override
+            )
+
+    def mark_update(self, index: Any) -> None:
+        self.store.atomically(self.sampler.mark_update, index, storage=self.storage)
+
+    @atomic
+    def empty(self, empty_write_count: bool) -> None:
+        finish(self._forget, empty_write_count)
+
+    def _forget(self, empty_write_count: bool) -> None:
+        self.records.clear(keep_write_count=not empty_write_count)
+        self.pipeline.discard_prefetched()
+        samplers.emptied(self.sampler)
+        writers.emptied(self.writer, empty_write_count)
+        self.pipeline.next_is_none = False
+
+    @atomic
+    def query(
+        self, predicate: queries.Predicate | None, id_key: NestedKey | None
+    ) -> list[Trajectory]:
+        if self.selector.traits.consumes or not self.placer.keeps_order:
+            raise ValueError("a consuming buffer or a max-value writer scatters an episode's steps")
+        return queries.matches(self.records, self.chain, predicate, id_key)
+
+    @atomic
+    def export(self, exporter: exports.Exporter[T], order: tuple[NestedKey, NestedKey] | None) -> T:
+        return exports.export(exporter, [exports.in_order(self.storage, self.records, order)])
+
+    # Other processes
+
+    @property
+    def shared(self) -> bool:
+        return self.store.shared
+
+    def share(self) -> None:
+        parts.check_shareable(self.sampler, self.writer)
+        self.store.share()
+
+    def share_if_possible(self) -> None:
+        self.records.records_store().share_if_possible()
+
+    def enter_worker(self, worker: Worker) -> None:
+        if worker.seed is not None:
+            self.pipeline.prefetcher = None
+            if (generator := self.source.seeds.generator) is not None:
+                self.set_seeds(Seeds(torch.Generator(generator.device).manual_seed(worker.seed)))
+        samplers.join_pass(self.sampler, worker.loader, worker.number, whole=worker.whole_epoch)
+
+    def check_usable_in_worker(self) -> None:
+        parts.check_shareable(self.sampler, self.writer)
+        has_state = self.selector.traits.has_state or self.preset.rate_limit is not None
+        if has_state and not self.shared:
+            raise RuntimeError(
+                f"workers cannot share the priorities, epoch or budget of a buffer on this "
+                f"{type(self.storage).__name__}; use a CPU tensor storage, or num_workers=0"
+            )
+        exports.warn_of_snapshot(self.storage, self.records)
+
+    # Saving
+
+    @property
+    def state(self) -> LocalState:
+        given = self.sampler, self.writer, self.records, self.source
+        return LocalState(*given, self.pipeline, self.chain, self.use_seeds)
+
+    def state_dict(self) -> State:
+        return self.state.copy()
+
+    def load_state_dict(self, state: State) -> None:
+        self.state.load(state)
+
+    def saved_store(self) -> Store | None:
+        return self.records.saved_store()
+
+    def row_bytes(self) -> int:
+        return self.records.row_bytes()
+
+    def save(self, save: Save) -> None:
+        self.state.save(save, self.recipe)
+
+    def after_hooks(self, state: State) -> State:
+        return state | {"_storage": self.records.hooks.after_load(state["_storage"])}
+
+    def recipe(self) -> dict[str, Any]:
+        """What `relive.load` and `relive.attach` need to make this buffer again."""
+        preset = self.preset
+        options: dict[str, Any] = {
+            "batch_size": self.pipeline.batch_size,
+            "dim_extend": self.dim_extend,
+        }
+        options |= (
+            vars(preset.rate_limit) if preset.rate_limit else {"prefetch": self.pipeline.prefetch}
+        )
+        if preset.priority_key is not None:
+            options |= {"priority_key": preset.priority_key.key} | preset.unit_options
+        code = {"transform": len(self.chain.compose), "collate_fn": self.source.collate_fn}
+        return recipe_with(preset.class_name, options, self.source.usage_name) | {
+            "storage": recipe_of_storage(self.storage),
+            "sampler": parts.recipe_of_part(self.sampler),
+            "sample_unit": None if preset.unit_options else parts.recipe_of_part(self.sample_unit),
+            "writer": parts.recipe_of_part(self.writer),
+            "code": [name for name, given in code.items() if given],
+        }
+
+    @atomic
+    def leave_recipe(self) -> None:
+        """A file holds the recipe of the first buffer that used it."""
+        arena = self.store.arena
+        if arena.memory.on_disk and self.preset.owns_recipe:
+            recipe, left = self.recipe(), arena.meta.get("recipe")
+            if left is None or (left["state"] == recipe["state"] and left != recipe):
+                with self.store.change():
+                    arena.meta["recipe"] = recipe

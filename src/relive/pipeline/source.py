@@ -1,0 +1,275 @@
+"""Batches from one store: select, expand, gather, finish."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+
+from relive.engine.columns import Keys
+from relive.engine.positions import GENERATION_KEY, PAD_KEY, Info, index_of
+from relive.engine.ring import Moment
+from relive.engine.store import atomic
+from relive.indexes.usage import CALLS, RETURNED, WAITS, Usage
+from relive.pipeline.annotation import Annotator, name_time
+from relive.pipeline.base import PENDING, Batch, T, Transform
+from relive.pipeline.rate_limit import RateLimit
+from relive.pipeline.stages import Expander, Records
+from relive.records.items import stack
+from relive.records.schema import INDEX_KEY
+from relive.records.selecting import only
+from relive.records.structure import is_batched
+from relive.runtime.deadlines import is_limited
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import Selector
+
+LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
+
+
+class TracksGenerations(Protocol):
+    track_generations: bool
+
+
+class Parts(Protocol):
+    """What a source asks of the buffer's public sampler and writer."""
+
+    keep_local_state: bool  # which other processes would not see
+
+    @property
+    def writer(self) -> TracksGenerations: ...
+
+    def check_process(self) -> None:
+        """Raise if this process is not the one that has their state."""
+
+    def served(self, ran_out: bool) -> None:
+        """A batch that was selected ahead is handed out."""
+
+
+@dataclass(eq=False)
+class StoreSource:
+    """The `Source` of a local buffer."""
+
+    records: Records
+    selector: Selector
+    marks: Expander | None  # of the selector's slices
+    unit: Expander | None
+    annotator: Annotator | None
+    parts: Parts
+    usage_name: str
+    seeds: Seeds
+    collate_fn: Transform | None
+    rate_limit: RateLimit | None
+
+    def __post_init__(self) -> None:
+        self.store = self.records.store
+
+    @property
+    def has_epochs(self) -> bool:
+        return self.selector.traits.has_epochs
+
+    @property
+    def device(self) -> torch.device | None:
+        return self.store.columns.device
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self.collate_fn is not None
+
+    @property
+    def usage(self) -> Usage:
+        """Held."""
+        usage = self.store.indexes[self.usage_name]
+        assert isinstance(usage, Usage)
+        return usage
+
+    @atomic
+    def length(self) -> int:
+        """How many records can be sampled."""
+        return (
+            self.selector.available(1) if self.selector.traits.consumes else self.records.length()
+        )
+
+    def budget(self) -> float:
+        """Held. How many more records the rate limit lets out."""
+        assert self.rate_limit is not None
+        return self.rate_limit.budget(self.store.write_count(), self.usage.counts[RETURNED])
+
+    def blocked_reason(self, size: int) -> str | None:
+        if self.rate_limit is not None:
+            cost = size * (1 if self.unit is None else self.unit.records_per_anchor)
+            if reason := self.rate_limit.blocked_reason(cost, self.length(), self.budget()):
+                return reason
+        return self.selector.blocked_reason(size)
+
+    def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
+        return self.store.when_ready(blocked_reason, act)
+
+    def count_wait(self) -> None:
+        self.usage.counts[WAITS] += 1
+
+    def draw(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
+            raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
+        batch, traits = self.select(size, keys, groups), self.selector.traits
+        is_short = batch.slots.numel() * self.store.columns.record_bytes < LONG_COPY_BYTES
+        # The next write would take consumed slots, and a timeout would lose an epoch's batch.
+        if is_short or traits.consumes or (traits.has_epochs and is_limited()):
+            batch.data = self.read(batch)
+        self._count(batch)
+        return batch
+
+    def defer(self, size: int, keys: Keys | None) -> Batch:
+        batch = self.select(size, keys)
+        self.store.deferred[batch] = partial(self._gather_before_write, batch)
+        return batch
+
+    def serve(self, batch: Batch) -> None:
+        self._count(batch)
+        self.parts.served(batch.ran_out)
+
+    def discard(self, batch: Batch) -> None:
+        self.store.deferred.pop(batch, None)
+
+    def is_stale(self, batch: Batch) -> bool:
+        return self.store.ring.cleared_since(batch.chosen_at)
+
+    def now(self) -> Moment:
+        return self.store.ring.now()
+
+    def batches_served(self) -> int:
+        return int(self.usage.counts[CALLS])
+
+    def select(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        """Held. The slots of a batch and their info."""
+        if self.parts.keep_local_state:
+            self.parts.check_process()
+        if groups:
+            selection = self.selector.select_groups(groups, size // groups, self.seeds)
+        else:
+            selection = self.selector.select(size, self.seeds)
+        traits, ring = self.selector.traits, self.store.ring
+        ran_out = selection.ran_out and not traits.consumes  # which may be refilled in time
+        if self.marks is not None:
+            selection = self.marks.expand(selection, self.seeds)
+        if self.parts.writer.track_generations:
+            selection.info[GENERATION_KEY] = ring.generations(selection.slots)
+        if self.unit is not None:
+            selection = self.unit.expand(selection, self.seeds)
+        slots, info = selection.slots, selection.info
+        as_tuple = traits.gives_slices and ring.ndim == 1
+        info[INDEX_KEY] = (slots,) if as_tuple else index_of(slots, ring)
+        rest = keys, selection.sources, selection.extra, groups
+        return Batch(size, slots, info, ran_out, ring.now(), PENDING, False, *rest)
+
+    def read(self, batch: Batch) -> Any:
+        """Held."""
+        with_index = self.annotator is None or self.collate_fn is not None
+        keys = batch.keys and self._keys_to_read(batch)
+        return self.records.read(batch.slots, batch.sources, keys, with_index)
+
+    def gather(self, batch: Batch) -> None:
+        """Copy while others use the buffer; again under the lock if they wrote those records."""
+        store = self.store
+        try:
+            read = store.atomically(self._unlocked_reader, batch)
+            try:
+                data = PENDING if read is None else read()
+            except ValueError:  # a frame that was evicted meanwhile may not decode
+                if store.atomically(self._is_intact, batch):
+                    raise
+                data = PENDING
+            store.atomically(self._accept, batch, data)
+        finally:
+            store.deferred.pop(batch, None)
+
+    def finish(self, batch: Batch) -> None:
+        data = batch.data
+        if self.collate_fn is None and self.records.lists_records:
+            data = self.collated(data, batch.slots.ndim)
+        if self.unit is not None and batch.extra is not None:
+            if type(data) is list:
+                raise TypeError(
+                    "n-step and hindsight change a stacked batch; use a transform, not a collate_fn"
+                )
+            data = self.unit.finish(data, batch.extra)
+            if batch.keys is not None:
+                data = only(data, (*batch.keys, (INDEX_KEY,)))
+        if self.collate_fn is not None:
+            data = self.collate_fn(data)
+        if self.annotator is not None:
+            data = self.annotator.annotated(data, batch, is_collated=self.collate_fn is not None)
+        if (name := self.selector.traits.time_name) is not None and is_batched(data):
+            name_time(data, name)
+        batch.data = data
+
+    def info_of(self, batch: Batch) -> Info:
+        return batch.info
+
+    def restore_info(self, batch: Batch) -> None:
+        if self.annotator is not None:
+            self.annotator.restore(batch)
+
+    def collated(self, data: Any, dims: int = 1) -> Any:
+        """What was read at an index of `dims` dimensions, as one batch."""
+        if self.collate_fn is not None:
+            return self.collate_fn(data)
+        if type(data) is not list or not self.records.lists_records:
+            return data
+        return stack(data if dims == 1 else [self.collated(part, dims - 1) for part in data])
+
+    def _keys_to_read(self, batch: Batch) -> Keys | None:
+        """Those asked for but for the info, and those that the unit needs to finish."""
+        assert batch.keys is not None
+        computed = [(INDEX_KEY,)] * self.store.indexed
+        if self.annotator is not None:
+            computed += [key if type(key) is tuple else (key,) for key in batch.info]
+        keys = tuple(key for key in batch.keys if key not in computed and key != (PAD_KEY,))
+        if self.unit is None or batch.extra is None:
+            return keys
+        needed = self.unit.needs(batch.extra)
+        return None if needed is None else keys + needed
+
+    def _count(self, batch: Batch) -> None:
+        counts = self.usage.counts
+        # In one statement, so that no exception comes between them.
+        counts[CALLS], counts[RETURNED] = counts[CALLS] + 1, counts[RETURNED] + batch.slots.numel()
+        if self.rate_limit is not None:
+            self.store.wake()
+
+    def _is_intact(self, batch: Batch) -> bool:
+        """Held. Whether its slots still hold the records that were selected."""
+        ring, read = self.store.ring, (batch.slots, *(batch.sources or {}).values())
+        return not any(ring.changed_since(batch.chosen_at, slots) for slots in read)
+
+    def _unlocked_reader(self, batch: Batch) -> Callable[[], Any] | None:
+        if batch.data is not PENDING or not self._is_intact(batch):
+            return None
+        keys = batch.keys and self._keys_to_read(batch)
+        return self.records.unlocked_reader(batch.slots, batch.sources, keys)
+
+    def _accept(self, batch: Batch, data: Any) -> None:
+        """Held. Take `data`, unless it is PENDING or may be torn; else read, or select again."""
+        if batch.data is not PENDING:
+            return
+        if not self._is_intact(batch):
+            data = PENDING
+            self._select_again(batch)
+        batch.data = self.read(batch) if data is PENDING else data
+
+    def _select_again(self, batch: Batch) -> None:
+        holds = self.selector.traits.ignores_contents and self.unit is None
+        if not holds or self.is_stale(batch):
+            again = self.select(batch.size, batch.keys, batch.groups)
+            batch.slots, batch.info = again.slots, again.info
+            batch.sources, batch.extra = again.sources, again.extra
+            batch.ran_out |= again.ran_out
+        elif GENERATION_KEY in batch.info:
+            batch.info[GENERATION_KEY] = self.store.ring.generations(batch.slots)
+
+    def _gather_before_write(self, batch: Batch) -> None:
+        # Records that are gone and cannot be selected again are for the job to report.
+        if self._is_intact(batch) or self.blocked_reason(batch.size) is None:
+            self._accept(batch, PENDING)
