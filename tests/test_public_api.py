@@ -27,10 +27,13 @@ def signature(function):
     )
 
 
-def members(name, cls, public):
-    """Those that `cls` does not get from another public class."""
+def members(name, cls, public, inherited):
+    """Unless `inherited`, only those that `cls` does not get from another public class."""
     bases = [base for base in cls.__mro__[1:] if base in public]
     yield f"class {name}({', '.join(base.__name__ for base in bases)})"
+    if inherited:  # a class that had no public base may have got one
+        bases = []
+        yield f"class {name}()"
     for member in dir(cls):
         owner = next((base for base in cls.__mro__ if member in vars(base)), object)
         hidden = member.startswith("_") and member not in ("__init__", "__call__")
@@ -45,12 +48,12 @@ def help_of(*command):
     return text.getvalue()
 
 
-def public_api():
+def public_api(inherited=False):
     modules = (relive, relive.fields, relive.training, relive.sb3)
     things = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in m.__all__}
     for name, thing in things.items():
         if inspect.isclass(thing):
-            yield from members(name, thing, things.values())
+            yield from members(name, thing, things.values(), inherited)
         else:
             yield name + (signature(thing) if inspect.isfunction(thing) else "")
     for command in re.findall(r"^    (\w+) ", help_of(), re.M):
@@ -61,6 +64,8 @@ def public_api():
 def still_works(listed, now):
     """Whether `now` is that signature with more arguments, each of which has a default."""
     now = now.replace("=Ellipsis", "", 1)  # a required argument that has got a second name
+    if rest := re.search(r", \*\*\w+\)$", listed):
+        listed, now = listed.replace(rest[0], ")"), now.replace(rest[0], ")")
     added = now.removeprefix(f"{listed[:-1]}, ")
     return added != now and all("=" in each or each == "*" for each in added.split(", "))
 
@@ -73,6 +78,7 @@ def without_modules(lines):
 def test_the_public_api_is_the_listed_one():
     present, listed = without_modules(public_api()), without_modules(LIST.read_text().splitlines())
     assert not present - listed
+    present |= without_modules(public_api(inherited=True))
     for line in listed - present:
         assert any(still_works(line, now) for now in present), line
 

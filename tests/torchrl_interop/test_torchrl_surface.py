@@ -20,12 +20,7 @@ ABSENT_CLASSES = {"StoreStorage"}
 # By a part of the class's name.
 ABSENT_MEMBERS = {
     "Sampler": {"slice_end_key"},  # an attribute of instances in Relive
-    # Ensembles are no subclasses of their members' classes here. The first two are attributes
-    # of instances.
-    "BufferEnsemble": {"batch_size", "transform"}
-    | {"as_dataset", "as_remote", "dim_extend", "initialized", "mark_update", "read_all_in_order"}
-    | {"register_load_hook", "register_save_hook", "set_", "set_at_", "update_", "write_all"}
-    | {"set_sampler", "set_storage", "set_writer", "query", "export"},
+    # Ensembles of parts are no subclasses of their members' classes here.
     "SamplerEnsemble": {"add", "can_sample", "default_priority", "extend"}
     | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
     "StorageEnsemble": {"add", "as_dataset", "contains", "extend", "flatten", "ndim", "set"}

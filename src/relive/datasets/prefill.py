@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 from tensordict import TensorDictBase
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.buffers import local_backend_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.datasets.source import as_buffer
+from relive.pipeline.stages import Records
 from relive.records.schema import INDEX_KEY
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
@@ -35,12 +36,12 @@ def prefill_replay_buffer(
         raise ValueError("cannot prefill a buffer from its own storage")
     if rb.storage.ndim != 1:
         raise ValueError(f"rb takes flat records, so it needs ndim=1; got {rb.storage.ndim}")
-    member = LocalMember(source)
-    total, rows, lane_shape, oldest = member.store.atomically(_extent, member)
+    backend = local_backend_of(source)
+    total, rows, lane_shape, oldest = backend.store.atomically(_extent, backend.records)
     if wanted is None or wanted >= total:
         positions = torch.arange(total, device=CPU)
     else:
-        generator = torch.Generator().manual_seed(member.seeds.next())
+        generator = torch.Generator().manual_seed(backend.source.seeds.next())
         positions = torch.randperm(total, generator=generator, device=CPU)[:wanted]
     for start in range(0, len(positions), chunk_size):
         *lane, age = torch.unravel_index(positions[start : start + chunk_size], (*lane_shape, rows))
@@ -48,14 +49,14 @@ def prefill_replay_buffer(
         if lane:
             index[0], index[dim] = index[dim], index[0]
         chunk = source[tuple(index) if lane else index[0]]
-        if member.store.indexed and isinstance(chunk, TensorDictBase):
+        if backend.store.indexed and isinstance(chunk, TensorDictBase):
             chunk = chunk.exclude(INDEX_KEY)  # stored, it would be required of every later write
         rb.extend(chunk)
     return rb
 
 
-def _extent(member: LocalMember) -> tuple[int, int, tuple[int, ...], int]:
+def _extent(records: Records) -> tuple[int, int, tuple[int, ...], int]:
     """Held. Its records, its rows, the shape of its lanes and its oldest row."""
-    ring = member.ring()
+    ring = records.ring()
     oldest = ring.cursor if ring.length == ring.period else 0
     return ring.stored(), ring.length, ring.lane_shape, oldest

@@ -1,15 +1,18 @@
-"""An online buffer that draws as the dataset does."""
+"""The two sides of a mix: a dataset, and an online buffer that draws as it does."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from relive.api.adapters.members import saved_options
-from relive.api.adapters.parts import has_custom_state, has_index, own_attributes
+from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.parts import has_custom_state, has_index, own_attributes, snapshot_of
+from relive.api.adapters.storages import records_of
 from relive.api.buffers.hindsight import HERReplayBuffer
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
@@ -18,9 +21,15 @@ from relive.api.recipes import constructor_arguments
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
+from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.units.base import Transition
+from relive.engine.store import atomic
 from relive.indexes.boundaries import MissingKey
+from relive.indexes.fractions import Fractions
+from relive.mixture.allocation import Share, by_fraction
+from relive.mixture.member import Member, State
 from relive.runtime.origins import is_built_in
+from relive.runtime.seeds import Seeds
 
 P = TypeVar("P", bound=Part)
 
@@ -28,6 +37,77 @@ P = TypeVar("P", bound=Part)
 # would serve nothing but its oldest.
 _ONLINE_OPTIONS = {"ends": None, "trajectories": None, "shuffle": True, "drop_last": False}
 _SCHEDULED = ("alpha", "beta", "consumer_version", "max_staleness")
+
+
+class Sides:
+    """The `Allocation` of a mix. Its `store` holds the fractions, so that they can be shared."""
+
+    def __init__(self, dataset: ReplayBuffer, storage: Storage, fraction: float) -> None:
+        self.members = [LocalMember(dataset, calls_sample=True)]
+        if storage is dataset.storage:
+            raise ValueError("online_storage is the dataset's own, which writes would overwrite")
+        self.members.append(LocalMember(online_like(dataset, storage)))
+        self._samplers = dataset.sampler, self.online.sampler  # as they were made alike
+        self.store = records_of(LazyTensorStorage(1)).store
+        self._name = self.store.add_index(Fractions, {})
+        self.set_fractions(fraction, fraction)
+
+    @property
+    def offline(self) -> ReplayBuffer:
+        return self.members[0].buffer
+
+    @property
+    def online(self) -> ReplayBuffer:
+        return self.members[1].buffer
+
+    @property
+    def seeds(self) -> Seeds:
+        return self.members[1].backend.source.seeds
+
+    @seeds.setter
+    def seeds(self, seeds: Seeds) -> None:
+        self.members[1].backend.set_seeds(seeds)
+
+    @atomic
+    def fractions(self) -> list[float]:
+        """The initial and the current offline fraction."""
+        values: list[float] = self.store.index(self._name).values.tolist()
+        return values
+
+    @atomic
+    def set_fractions(self, initial: float, current: float) -> None:
+        self.store.index(self._name).values[:] = initial, current
+
+    def shares(self, members: Sequence[Member], size: int) -> list[Share]:
+        alike = self.keep_alike()
+        groups, each = members[0].groups(size) if alike else (size, 1)
+        ready = _can_give(self.online, groups * each) if alike else len(self.online)
+        return by_fraction(self.fractions()[1] if ready else 1.0, groups, each, regroups=alike)
+
+    def can_serve(self, members: Sequence[Member], size: int) -> bool:
+        shares = self.shares(members, size)
+        return all(members[s.member].available(size if s.regroups else s.groups) for s in shares)
+
+    def keep_alike(self) -> bool:
+        """Follow the dataset's sampler; or say that the user gave the online side its own."""
+        offline, online = self.offline, self.online
+        if online.sampler is not self._samplers[1]:
+            return False
+        if offline.sampler is not self._samplers[0]:
+            kept = {
+                name: getattr(online, name) for name in ("transform", "generator", "dim_extend")
+            }
+            online = online_like(offline, online.storage, **kept)
+            self.members[1], self._samplers = LocalMember(online), (offline.sampler, online.sampler)
+        _follow_schedules(offline.sampler, online.sampler)
+        return True
+
+    def with_sampler_state(self, online: State) -> State:
+        """Release 1 saved none for the online side, whose sampler then starts afresh."""
+        if not has_index(self.online.sampler) or online.get("_sampler") != {}:
+            return online
+        kind = self.members[1].store.atomically(snapshot_of, self.online.sampler)["kind"]
+        return online | {"_sampler": {"kind": kind, "arrays": {}}}
 
 
 def online_like(dataset: ReplayBuffer, storage: Storage, **options: Any) -> ReplayBuffer:
@@ -40,8 +120,8 @@ def online_like(dataset: ReplayBuffer, storage: Storage, **options: Any) -> Repl
     options["priority_key"] = dataset.priority_key
     if not isinstance(dataset, HERReplayBuffer):
         return TensorDictReplayBuffer(sample_unit=_counterpart(dataset.sample_unit), **options)
-    names = set(saved_options(HERReplayBuffer)) - set(saved_options(TensorDictReplayBuffer))
-    return HERReplayBuffer(dataset.reward_fn, **{n: getattr(dataset, n) for n in names}, **options)
+    relabelling = local_backend_of(dataset).preset.unit_options
+    return HERReplayBuffer(dataset.reward_fn, **relabelling, **options)
 
 
 def _counterpart(part: P) -> P | None:
@@ -69,14 +149,14 @@ def _counterpart(part: P) -> P | None:
     return made
 
 
-def follow_schedules(leader: Sampler, follower: Sampler) -> None:
+def _follow_schedules(leader: Sampler, follower: Sampler) -> None:
     if has_index(follower):
         for name in _SCHEDULED:
             if hasattr(type(follower), name) and getattr(follower, name) != getattr(leader, name):
                 setattr(follower, name, getattr(leader, name))
 
 
-def can_give(buffer: ReplayBuffer, size: int) -> bool:
+def _can_give(buffer: ReplayBuffer, size: int) -> bool:
     """Whether to draw online records. A full buffer that has none to give should say why."""
     stored = len(buffer)
     if not stored or type(buffer.sampler) is RandomSampler:

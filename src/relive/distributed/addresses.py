@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.distributed.backends import OneShard
 from relive.distributed.link import Link
+from relive.distributed.one import OneShard
 from relive.distributed.service import Facts
 from relive.mixture.routing import groups_of, rows_of, shifted, strided_routes, strided_rows
 from relive.records.convert import to_slots

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from relive.distributed.backends import Batches, OneShard, Outcome
+from relive.distributed.one import Batches, OneShard, Outcome, Wanted
 from relive.distributed.shard import Outdated
 
 
@@ -20,7 +20,7 @@ class Ahead:
 
     def __init__(self, depth: int) -> None:
         self.depth = depth
-        self._queue: tuple[int, deque[Outcome]] = 0, deque()  # with its batch size
+        self._queue: tuple[Wanted, deque[Outcome]] = Wanted(0, None), deque()
         self._coming: Callable[[], Batches] | None = None
         self._lock = threading.Lock()
 
@@ -36,28 +36,28 @@ class Ahead:
             self.ready.clear()
             self._coming = None
 
-    def pop(self, size: int) -> Outcome | None:
+    def pop(self, wanted: Wanted) -> Outcome | None:
         """The next one, if it has come."""
-        queued_size, ready = self._queue
+        queued, ready = self._queue
         try:
-            return ready.popleft() if size == queued_size else None
+            return ready.popleft() if wanted == queued else None
         except IndexError:
             return None
 
-    def take(self, backend: OneShard, size: int, options: dict[str, Any]) -> Outcome:
+    def take(self, shards: OneShard, wanted: Wanted, options: dict[str, Any]) -> Outcome:
         with self._lock:
-            if size != self._queue[0]:
-                self._resize(backend, size)
-            if (outcome := self.pop(size)) is not None:
+            if wanted != self._queue[0]:
+                self._want(shards, wanted)
+            if (outcome := self.pop(wanted)) is not None:
                 return outcome
             first, *rest = (
-                self._arrivals() or backend.request_batches(1, size, True, options, ahead=False)()
+                self._arrivals() or shards.request_batches(1, wanted, True, options, ahead=False)()
             )
             self.ready.extend(rest)
-            self._ask(backend, rest[-1] if rest else first)
+            self._ask(shards, rest[-1] if rest else first)
             return first
 
-    def settle(self) -> Exception | None:
+    def flush(self) -> Exception | None:
         """Wait for what is in flight, and take out the first error."""
         with self._lock:
             self.ready.extend(self._arrivals())
@@ -70,13 +70,15 @@ class Ahead:
                     return outcome
             return None
 
-    def _resize(self, backend: OneShard, size: int) -> None:
-        if backend.facts.has_epochs and (self.ready or self._coming):
+    def _want(self, shards: OneShard, wanted: Wanted) -> None:
+        if shards.facts.has_epochs and (self.ready or self._coming):
+            size = self._queue[0].size
+            other = wanted.size if wanted.size != size else "other keys"
             raise ValueError(
-                f"batches of {self._queue[0]} were prefetched; sampling {size} now "
+                f"batches of {size} were prefetched; sampling {other} now "
                 "would leave their records out of the epoch"
             )
-        self._coming, self._queue = None, (size, deque())
+        self._coming, self._queue = None, (wanted, deque())
 
     def _arrivals(self) -> Batches:
         coming, self._coming = self._coming, None
@@ -87,12 +89,12 @@ class Ahead:
         except Exception as error:
             return [error]
 
-    def _ask(self, backend: OneShard, last: Outcome) -> None:
+    def _ask(self, shards: OneShard, last: Outcome) -> None:
         # The next epoch is not begun, as its length is not known yet; a failure may have ended one.
         if isinstance(last, Exception) or last[1]:
             return
         try:
-            self._coming = backend.request_batches(self.depth, self._queue[0], True, {}, ahead=True)
+            self._coming = shards.request_batches(self.depth, self._queue[0], True, {}, ahead=True)
         except Outdated:
             pass
         except Exception as error:

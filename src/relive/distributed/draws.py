@@ -15,19 +15,24 @@ import torch
 from relive.api.adapters.members import LocalMember
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.base import Sampler
-from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.prioritized import WEIGHT_KEY, PrioritizedSampler
 from relive.api.samplers.prioritized_slices import PrioritizedSliceSampler
 from relive.api.samplers.slices import SliceSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
 from relive.api.units.base import ANCHOR_KEY
 from relive.api.writers.base import Writer
-from relive.engine.positions import Info
+from relive.api.writers.max_value import TensorDictMaxValueWriter
+from relive.engine.columns import Keys
+from relive.indexes.usage import CALLS
 from relive.mixture.allocation import by_mass
 from relive.mixture.joining import Concatenation
 from relive.mixture.member import Weight
 from relive.mixture.routing import Rows, groups_of, order_of, shifted
+from relive.pipeline.base import Batch
+from relive.pipeline.source import StoreSource
 from relive.records.schema import INDEX_KEY
+from relive.records.structure import is_batched, lookup
 from relive.runtime.origins import is_custom
 
 _SAMPLERS = (RandomSampler, PrioritizedSampler, SliceSampler, PrioritizedSliceSampler)
@@ -40,6 +45,7 @@ class Share(NamedTuple):
     steps: int
     least_mass: float  # in the other shards
     offset: int  # of its indices
+    keys: Keys | None
     with_info: bool
 
 
@@ -52,7 +58,9 @@ def check_shardable(buffer: ReplayBuffer, sampler: Sampler, writer: Writer) -> N
     faults = {
         f"{type(sampler).__name__}, whose draws depend on all records at once": type(sampler)
         not in _SAMPLERS,
-        f"{type(writer).__name__}, which compares all records": not writer._keeps_order,
+        f"{type(writer).__name__}, which compares all records": isinstance(
+            writer, TensorDictMaxValueWriter
+        ),
         "max_priority_within_buffer": getattr(sampler, "max_priority_within_buffer", False),
         f"{type(buffer).__name__}, which makes each batch as a whole": is_custom(
             type(buffer), "sample"
@@ -71,7 +79,7 @@ def check_empty(storage: Storage) -> None:
 
 
 def share_out(
-    weights: Sequence[Weight], seed: int, stride: int, with_info: bool
+    weights: Sequence[Weight], seed: int, stride: int, keys: Keys | None, with_info: bool
 ) -> dict[int, Share]:
     groups = groups_of(by_mass(weights, seed))
     heaviest = max(range(len(weights)), key=lambda number: weights[number].mass)
@@ -79,26 +87,44 @@ def share_out(
     for number, places in (groups or {heaviest: np.arange(0)}).items():
         others = (w.least_mass for n, w in enumerate(weights) if n != number and w.least_mass)
         least = min(others, default=np.inf)
-        shares[number] = Share(places, weights[0].each, least, number * stride, with_info)
+        shares[number] = Share(places, weights[0].each, least, number * stride, keys, with_info)
     return shares
 
 
 def draw(member: LocalMember, share: Share) -> Drawn:
     """In a shard: its part, with the info made global before it reaches the data."""
-    places, ndim = share.places, member.buffer.storage.ndim
+    member.check_alive()
+    batch = member.store.atomically(_selected, member.backend.source, share)
+    info = batch.info
+    for key in info.keys() & {INDEX_KEY, ANCHOR_KEY}:
+        info[key] = shifted(info[key], share.offset, member.buffer.storage.ndim)
+    if "sequence_id" in info:
+        info["sequence_id"] = torch.from_numpy(share.places)[info["sequence_id"]]
+    if not member.annotates:
+        shift_own_index(member, batch.data, share.offset)
+    part = member.drawn(member.pipeline.finish(batch))
+    whole = part.anchors == len(share.places) * share.steps
+    return Drawn((part.data, info) if share.with_info else part.data, whole)
 
-    def relabel(info: Info, records: Any) -> None:
-        for key in info.keys() & {INDEX_KEY, ANCHOR_KEY}:
-            info[key] = shifted(info[key], share.offset, ndim)
-        if "sequence_id" in info:
-            info["sequence_id"] = torch.from_numpy(places)[info["sequence_id"]]
-        if records is not None:
-            records.set(INDEX_KEY, records.get(INDEX_KEY) + share.offset)
 
-    counted = not places[:1].any()  # by the shard of the batch's first anchor
-    part = member.draw_part(len(places), share.steps, share.least_mass, counted, relabel)
-    whole = part.anchors == len(places) * share.steps
-    return Drawn((part.data, part.info) if share.with_info else part.data, whole)
+def _selected(source: StoreSource, share: Share) -> Batch:
+    """Held. Its records are read, and weighted against the lowest priority in any shard."""
+    size = len(share.places) * share.steps
+    batch = source.select(size, share.keys, len(share.places))
+    batch.data = source.read(batch)
+    source.serve(batch)
+    source.usage.counts[CALLS] -= bool(share.places[:1].any())  # the first anchor's shard counts it
+    if WEIGHT_KEY in batch.info:
+        mass = source.selector.mass(size)
+        ratio = min(share.least_mass / mass.least, 1.0)
+        batch.info[WEIGHT_KEY] = batch.info[WEIGHT_KEY] * ratio**mass.beta
+    return batch
+
+
+def shift_own_index(member: LocalMember, data: Any, offset: int) -> None:
+    """Make the "index" that records were read with a global one."""
+    if member.store.indexed and is_batched(data) and lookup(data, (INDEX_KEY,)) is not None:
+        data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
 
 
 def put_together(shares: Mapping[int, Share], drawn: Mapping[int, Drawn]) -> Any:

@@ -13,13 +13,14 @@ from typing import Any
 import torch
 
 from relive.api.buffers.tensordict_buffer import EXTRA_INFO
+from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, entries_in
 from relive.api.samplers.base import EMPTY_MESSAGE
 from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.distributed import draws
 from relive.distributed.addresses import Addressing
-from relive.distributed.backends import Batches, Outcome
 from relive.distributed.link import Link, Request, replies
+from relive.distributed.one import Batches, Outcome, Wanted
 from relive.distributed.placement import Placement
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import ITSELF
@@ -61,9 +62,9 @@ class ManyShards(Addressing):
         return answers if name.startswith("set_") else answers[0]
 
     def request_batches(
-        self, count: int, size: int, with_info: bool, options: dict[str, Any], *, ahead: bool
+        self, count: int, wanted: Wanted, with_info: bool, options: dict[str, Any], *, ahead: bool
     ) -> Callable[[], Batches]:
-        weights = self._weights(size, ahead=ahead)
+        weights = self._weights(wanted.size, ahead=ahead)
         if not any(weight.mass for weight in weights):
             if ahead:
                 return list
@@ -74,7 +75,7 @@ class ManyShards(Addressing):
                 f"no shard has {weights[0].blocked_reason}" if stored else EMPTY_MESSAGE
             )
         plans = [
-            draws.share_out(weights, self.seeds.next(), self._stride, with_info)
+            draws.share_out(weights, self.seeds.next(), self._stride, wanted.keys, with_info)
             for _ in range(count)
         ]
         shares = {n: [plan[n] for plan in plans if n in plan] for n in range(len(self.links))}
@@ -99,8 +100,12 @@ class ManyShards(Addressing):
         super().refresh()
         self._weighing = None
 
-    def can_sample(self, batch_size: int | None = None) -> bool:
-        return any(self.everywhere("can_sample", batch_size))
+    def query(self, *arguments: Any, **options: Any) -> list[Trajectory]:
+        sent = {
+            n: link.send("matches", n * self._stride, *arguments, **options)
+            for n, link in enumerate(self.links)
+        }
+        return [trajectory for found in self._run(sent).values() for trajectory in found]
 
     def stats(self) -> dict[str, Any]:
         return summed_stats(self.everywhere("stats"))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import index_config
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.units.base import Transition
@@ -35,7 +35,7 @@ def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
     return EpisodeKeys(
         rule or boundaries.unit_rule(boundaries.DONE),
         needed,
-        needed and LocalMember(buffer).transforms_writes,
+        needed and bool(local_backend_of(buffer).chain.on_write),
         getattr(buffer.sampler, "fragmented", False),
     )
 

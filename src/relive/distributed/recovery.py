@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
-import torch
 from torch import Tensor
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.parts import check_shareable
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.storages.reopen import reopen_storage
@@ -33,14 +33,14 @@ class Home(NamedTuple):
 
 
 def directory_of(buffer: ReplayBuffer) -> Path | None:
-    memory = LocalMember(buffer).store.arena.memory
+    memory = local_backend_of(buffer).store.arena.memory
     named = isinstance(memory, FileMemory) and Path(memory.name).name == FILE_NAME
     return Path(memory.name).parent if named else None  # type: ignore[union-attr]
 
 
 def save_settings(home: Home, buffer: ReplayBuffer, ticket: Ticket | None, reply: Any) -> None:
     """The buffer without its store, and the request that made it so."""
-    store = LocalMember(buffer).store
+    store = local_backend_of(buffer).store
 
     class WithoutStore(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> str | None:
@@ -71,7 +71,7 @@ def reopen(home: Home) -> tuple[Home, ReplayBuffer, Ticket | None, Any]:
                 return store
 
         buffer, ticket, reply = WithStore(file).load()
-    LocalMember(buffer).check_shareable()  # the file does not hold their state
+    check_shareable(buffer.sampler, buffer.writer)  # the file does not hold their state
     if buffer.generator is not None:
         buffer.generator.seed()  # or it would repeat its draws since the settings were saved
     return home, buffer, ticket, reply
@@ -79,7 +79,7 @@ def reopen(home: Home) -> tuple[Home, ReplayBuffer, Ticket | None, Any]:
 
 def written_since(buffer: ReplayBuffer, moment: Moment) -> Tensor | None:
     """The index of the one write that a kill interrupted after `moment`, if it took effect."""
-    store = LocalMember(buffer).store
+    store = local_backend_of(buffer).store
     return store.atomically(_written_since, store, moment)
 
 
@@ -91,8 +91,3 @@ def _written_since(store: Store, moment: Moment) -> Tensor | None:
     if head == moment[0]:
         return None
     return ring.coordinates(ring.slots_from(moment[0] % ring.period, head - moment[0]))
-
-
-def as_added(index: Tensor, ndim: int) -> Any:
-    """What `add` returns for this index."""
-    return index if ndim > 1 else int(index) if torch.all(index >= 0) else None

@@ -71,9 +71,9 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
         with _writing_as(caller):
             return super().extend(data, update_priority=update_priority, tensordicts=tensordicts)
 
-    def _recipe(self) -> dict[str, Any]:
-        # What `relive.load` and `relive.attach` make of it.
-        return super()._recipe() | {"class": TensorDictReplayBuffer.__name__}
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
+        super().__init__(*args, **options)
 
 
 @contextmanager

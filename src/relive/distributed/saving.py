@@ -10,47 +10,45 @@ from typing import Any
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import StoredTable
-from relive.distributed.backends import OneShard
 from relive.distributed.courier import Courier
 from relive.distributed.many import ManyShards
+from relive.distributed.one import OneShard
 from relive.runtime.seeds import Seeds, generator_from
 
 SHARDS_KEY = "_shards"
 
 
-def whole_state(
-    backend: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any]
-) -> Any:
+def whole_state(shards: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any]) -> Any:
     """That of one shard is a local buffer's."""
-    states = [change(courier.run(partial(link.call, "saved_state"))) for link in backend.links]
-    if isinstance(backend, ManyShards):
-        return {SHARDS_KEY: states, "_rng": backend.seeds.snapshot()}
+    states = [change(courier.run(partial(link.call, "saved_state"))) for link in shards.links]
+    if isinstance(shards, ManyShards):
+        return {SHARDS_KEY: states, "_rng": shards.seeds.snapshot()}
     return states[0]
 
 
-def save_to(save: Save, backend: OneShard, courier: Courier, hooks: Hooks) -> None:
+def save_to(save: Save, shards: OneShard, courier: Courier, hooks: Hooks) -> None:
     def written(state: dict[str, Any]) -> Any:
         if hooks.on_save:
             state["_storage"] = hooks.before_save(state["_storage"], save.directory)
         else:  # as tables, which a load reads only when it comes to their shard
             state["_storage"] = save.of(None).with_rows_written(state["_storage"])
-        return state if len(backend.links) == 1 else save.written(state)
+        return state if len(shards.links) == 1 else save.written(state)
 
-    save.encode("buffer", whole_state(backend, courier, written))
+    save.encode("buffer", whole_state(shards, courier, written))
 
 
-def load_into(backend: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:
+def load_into(shards: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:
     """If any shard's state does not fit, none changes."""
     states = state.get(SHARDS_KEY, [state])
-    if len(states) != len(backend.links):
+    if len(states) != len(shards.links):
         raise ValueError(
-            f"the saved buffer has {len(states)} shards, and this one {len(backend.links)}"
+            f"the saved buffer has {len(states)} shards, and this one {len(shards.links)}"
         )
     for step in ("check_state", "load_state_dict")[len(states) == 1 :]:
-        for link, own in zip(backend.links, states, strict=True):
+        for link, own in zip(shards.links, states, strict=True):
             link.call(step, _in_memory(own, hooks))
-    if isinstance(backend, ManyShards) and state["_rng"] is not None:
-        backend.seeds = Seeds(generator_from(state["_rng"]))
+    if isinstance(shards, ManyShards) and state["_rng"] is not None:
+        shards.seeds = Seeds(generator_from(state["_rng"]))
 
 
 def _in_memory(state: dict[str, Any], hooks: Hooks | None) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from relive.api.adapters.members import LocalMember
 from relive.api.adapters.parts import detach
-from relive.api.adapters.samplers import raise_highest_priority, traits_of
-from relive.api.buffers.core import make_part
+from relive.api.adapters.samplers import raise_highest_priority
+from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.trajectory import Trajectory
+from relive.api.buffers.updates import Update
 from relive.api.parts import Part
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
@@ -21,11 +23,11 @@ from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.distributed import draws
 from relive.distributed.placement import EpisodeKeys, episode_keys
+from relive.engine.columns import ONE_STEP
 from relive.mixture import saving
 from relive.mixture.member import Weight, all_held
 from relive.records.convert import to_scores
-from relive.records.schema import INDEX_KEY
-from relive.records.structure import Path, is_batched, lookup
+from relive.records.structure import Path
 from relive.runtime.failures import PackedError, pack_error
 from relive.runtime.origins import is_custom
 
@@ -70,14 +72,14 @@ class Service:
         self._check(buffer.sampler, buffer.writer)
 
     def facts(self) -> Facts:
-        buffer, traits = self.buffer, traits_of(self.buffer.sampler)
+        buffer, traits = self.buffer, self.member.traits
         return Facts(
             buffer.batch_size,
             buffer.storage.max_size,
             buffer.storage.ndim,
             buffer.dim_extend,
             hasattr(buffer, "max_budget"),
-            traits.consumes or hasattr(buffer, "samples_per_insert"),
+            self.member.uses_up,
             traits.has_epochs,
             getattr(buffer, "priority_key", None) if traits.has_priorities else None,
             episode_keys(buffer),
@@ -111,10 +113,10 @@ class Service:
         made: list[Any] = []
         for _ in range(count):
             try:
-                made.append((buffer.sample(size, **options), self.member.ran_out))
+                made.append((buffer.sample(size, **options), self.member.pipeline.ran_out))
             except Exception as error:
                 return [*made, Failure(pack_error(error))]
-            if self.member.ran_out:
+            if self.member.pipeline.ran_out:
                 break
         return made
 
@@ -135,7 +137,7 @@ class Service:
         return self.buffer.set_storage(made, collate_fn)
 
     def saved_state(self) -> dict[str, Any]:
-        return self.buffer.state_dict() | {"_recipe": self.member.recipe()}
+        return self.buffer.state_dict() | {"_recipe": self.member.backend.recipe()}
 
     def check_state(self, state: dict[str, Any]) -> None:
         try:
@@ -170,10 +172,11 @@ class Service:
 
     def check_priorities(self, values: Any) -> None:
         priorities = to_scores(values, ("priority",))
-        self.member.store.atomically(self.member.selector.check_priorities, priorities)
+        self.member.store.atomically(self.member.backend.selector.check_priorities, priorities)
 
-    def check_update(self, index: Tensor, **update: Any) -> None:
-        self.member.check_update(index, **update)
+    def check_update(self, index: Tensor, patch: dict[Path, Any], **rest: Any) -> None:
+        update = Update(index, entries=patch, **rest)
+        self.member.store.atomically(self.member.backend.plan_update, update)
 
     def highest_priority(self) -> float:
         sampler = self.buffer.sampler
@@ -185,27 +188,36 @@ class Service:
 
     def read(self, slots: Tensor, offset: int) -> Any:
         data = self.buffer[slots if slots.ndim else int(slots)]
-        if (
-            is_batched(data)
-            and self.member.store.indexed
-            and lookup(data, (INDEX_KEY,)) is not None
-        ):
-            data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
+        draws.shift_own_index(self.member, data, offset)
         return data
 
+    def matches(self, offset: int, /, *arguments: Any, **options: Any) -> list[Trajectory]:
+        found = self.buffer.query(*arguments, **options)
+        for trajectory in found:
+            draws.shift_own_index(self.member, trajectory.data, offset)
+        return found
+
     def check_edit(self, slots: Tensor, value: Any) -> None:
-        self.member.check_edit(slots, value)
+        backend = self.member.backend
+        value = backend.inverted_edit(slots, value) if backend.chain.on_write else value
+        backend.store.atomically(backend.store.columns.check, value, slots.ndim, partial=True)
 
     def write_entries(self, slots: Tensor, entries: dict[Path, Any], *, dry: bool) -> None:
         with all_held([self.member]):
-            apply = self.member.plan_entries(slots, entries)
+            apply = self.member.backend.records.plan_entries(slots, entries)
             if not dry:
                 apply()
 
-    def finish_write(self, index: Any, data: Any, step_axis: int) -> None:
-        """A kill may have come between the records and the priorities that they brought."""
-        if self.facts().priority_key is not None and index is not None:
-            self.member.prioritize_written(index, data, step_axis)
+    def finish_write(self, name: str, slots: Tensor, data: Any, options: dict[str, Any]) -> Any:
+        """The index of a write that a kill cut short. Users' code may set priorities afterwards."""
+        backend, is_one = self.member.backend, name == "add"
+        if options.get("update_priority") is not False and not backend.chain.on_write:
+            priorities = backend.priorities_in(data, ONE_STEP if is_one else backend.dim_extend)
+            if priorities is not None:
+                self.buffer.update_priority(slots, priorities.view(-1))
+        if not is_one or backend.storage.ndim > 1:
+            return slots
+        return int(slots) if slots >= 0 else None
 
     def _check(self, sampler: Sampler, writer: Writer) -> None:
         if self._one_of_many:

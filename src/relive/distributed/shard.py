@@ -18,7 +18,6 @@ from relive.distributed.receipts import Receipts, Ticket
 from relive.distributed.recovery import RECEIPTS_FILE, Home
 from relive.distributed.service import Service
 from relive.distributed.wire import Message, pack, unpack
-from relive.engine.columns import ONE_STEP
 from relive.engine.files import in_subfolder
 from relive.engine.ring import Moment
 from relive.runtime.failures import PackedError, pack_error
@@ -143,7 +142,8 @@ class Shard:
         buffer, effect = service.buffer, EFFECTS[name]
         earlier = self._receipts.find(ticket)
         if isinstance(earlier, _Landed) and effect is Effect.WRITE:
-            return self._finish_write(service, name, earlier.slots, arguments[0], options)
+            index = service.finish_write(name, earlier.slots, arguments[0], options)
+            return pack(tuple(Reply(index)))
         if earlier is not None and not isinstance(earlier, _Landed | _Begun):
             return earlier  # type: ignore[no-any-return]
         store = service.member.store
@@ -172,15 +172,6 @@ class Shard:
             warnings=tuple((str(warning.message), warning.category) for warning in caught),
             highest_priority=after if after > before else None,
         )
-
-    def _finish_write(
-        self, service: Service, name: str, slots: Any, data: Any, options: Any
-    ) -> Message:
-        buffer = service.buffer
-        index = recovery.as_added(slots, buffer.storage.ndim) if name == "add" else slots
-        if options.get("update_priority") is not False and not service.member.transforms_writes:
-            service.finish_write(index, data, ONE_STEP if name == "add" else buffer.dim_extend)
-        return pack(tuple(Reply(index)))
 
     def _save_settings(self, buffer: ReplayBuffer, ticket: Ticket | None, answer: Any) -> None:
         directory, former = recovery.directory_of(buffer), self._home

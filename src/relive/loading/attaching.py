@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from relive.api.adapters.members import rebuilt
+from relive.api.adapters.buffers import made_again
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.storages.reopen import reopen_storage
@@ -32,5 +32,5 @@ def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
             f"no buffer has used the storage in {directory} yet; making a plain one", stacklevel=2
         )
         arguments = options | {"storage": storage}
-        return rebuilt(ReplayBuffer, ReplayBuffer, arguments, store, None)
+        return made_again(ReplayBuffer, ReplayBuffer, arguments, attached=True)
     return buffer_from_recipe(recipe, options | {"storage": storage}, store)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from relive.api.adapters.members import load_saved, load_torchrl, store_of
+from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import recipe_of_part
-from relive.api.buffers.core import make_part
+from relive.api.adapters.saving import saveable_of
+from relive.api.adapters.storages import records_of
+from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.samplers.prioritized import PrioritizedSampler
@@ -69,7 +71,7 @@ def _load_one(state: State, options: Options) -> ReplayBuffer:
     passed_again = recipe_of_part(buffer.sampler)["class"] == recipe["sampler"]["class"]
     overrides = "sampler" in options and (is_built_in(type(buffer.sampler)) or not passed_again)
     with keeping_settings(buffer.sampler, overrides):
-        load_saved(buffer, state)
+        saveable_of(buffer).load(state)
     return buffer
 
 
@@ -91,13 +93,14 @@ def _load_torchrl(saved: TorchRLCheckpoint, options: Options) -> ReplayBuffer:
     buffer = (TensorDictReplayBuffer if saved.indexed else ReplayBuffer)(**parts | options)
     saved.keeps_generator = "generator" not in options
     with keeping_settings(buffer.sampler, "sampler" in options):
-        load_torchrl(buffer, saved)
+        saveable_of(buffer).load(local_backend_of(buffer).state.from_torchrl(saved))
     return buffer
 
 
 def _on_trial(storage: Storage, outcome: Outcome) -> Storage:
     """If the load fails, a new file counts as never used, and so stands in the way of no retry."""
-    if (store := store_of(storage)) is not None and store.atomically(_is_new_file, store):
+    store = records_of(storage).store
+    if store.atomically(_is_new_file, store):
         outcome.if_failed(store.atomically, _disown, store)
     return storage
 

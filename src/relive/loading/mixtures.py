@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from relive.api.adapters.members import load_saved
 from relive.api.adapters.parts import recipe_of_part
+from relive.api.adapters.saving import saveable_of
 from relive.api.ensembles.buffer import ReplayBufferEnsemble
 from relive.api.recipes import arguments_in, from_recipe
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.loading.overrides import transform_state, yield_to_options
-from relive.loading.rebuilding import Options, buffer_from_recipe, warn_of_missing_code
+from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe, warn_of_missing_code
 from relive.mixture.member import State
 
 
@@ -27,13 +27,14 @@ def load_ensemble(state: State, options: Options) -> ReplayBufferEnsemble:
     if options.get("routing_key") is not None or options.get("routing_dim") is not None:
         settings |= {"routing_key": None, "routing_dim": None}
     settings |= {name: options[name] for name in settings if name in options}
-    ensemble = ReplayBufferEnsemble(*members, **settings | options)
+    ensemble = ReplayBufferEnsemble(*members, **settings | _with_prefetch(options, recipe))
     for saved, member, each in zip(state["_members"], members, recipe["members"], strict=True):
         yield_to_options(saved, member, each, _for_members(options))
     state["_transforms"] = transform_state(state["_transforms"], ensemble.transform, recipe)
     if "generator" in options:
         state["_rng"] = None
-    load_saved(ensemble, state)
+    _keep_fit_batches(state, options)
+    saveable_of(ensemble).load(state)
     return ensemble
 
 
@@ -43,7 +44,7 @@ def load_mix(state: State, options: Options) -> OfflineToOnlineReplayBuffer:
     dataset = buffer_from_recipe(recipe["offline"], {}, None)
     if options.get("online_storage") is None and options.get("online_capacity") is None:
         options = options | {"online_storage": from_recipe(recipe["online"]["storage"], "storage")}
-    mixed = OfflineToOnlineReplayBuffer(dataset, **options)
+    mixed = OfflineToOnlineReplayBuffer(dataset, **_with_prefetch(options, recipe))
     saved, made = recipe["online"]["sampler"], recipe_of_part(mixed.online_buffer.sampler)
     # Release 1 made a RandomSampler, whatever the dataset's. Any other that differs is the user's.
     if saved["class"] != "RandomSampler" and (saved["class"], arguments_in(saved)) != (
@@ -59,8 +60,21 @@ def load_mix(state: State, options: Options) -> OfflineToOnlineReplayBuffer:
         state["batch_size"] = mixed.batch_size
     if "offline_fraction" in options:
         state["fractions"] = [mixed.offline_fraction] * 2
-    load_saved(mixed, state)
+    _keep_fit_batches(state, options)
+    saveable_of(mixed).load(state)
     return mixed
+
+
+def _with_prefetch(options: Options, recipe: Recipe) -> Options:
+    return {"prefetch": recipe.get("prefetch")} | options
+
+
+def _keep_fit_batches(state: State, options: Options) -> None:
+    """Prefetched batches go if the options would have made others."""
+    code = state["_recipe"]["code"]
+    same = {"prefetch", "pin_memory", "output_device", "shared", "online_storage", *code}
+    if options.keys() - same or any(options.get(name) is None for name in code):
+        state["_prefetched"] = []
 
 
 def _for_members(options: Options) -> dict[str, Any]:

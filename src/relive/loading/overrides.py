@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.transforms import Compose
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.parts import Part
 from relive.api.recipes import constructor_arguments
 from relive.api.samplers.base import Sampler
 from relive.loading.rebuilding import Options, Recipe
 from relive.mixture.member import State
-from relive.pipeline.transforms import Compose
 from relive.runtime.interrupts import contextmanager
 from relive.runtime.origins import is_built_in
 
@@ -26,7 +26,7 @@ def yield_to_options(state: State, buffer: ReplayBuffer, recipe: Recipe, options
         state["_batch_size"] = buffer.batch_size
     if "generator" in options:
         state["_rng"] = None
-    if "generator" in options or not _draws_alike(recipe, LocalMember(buffer).recipe()):
+    if "generator" in options or not _draws_alike(recipe, local_backend_of(buffer).recipe()):
         state["_prefetched"] = []
 
 

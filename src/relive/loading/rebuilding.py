@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from relive.api.adapters.members import rebuilt, saved_options
+from relive.api.adapters.buffers import made_again
 from relive.api.adapters.parts import take_up
-from relive.api.buffers.core import ROLES
 from relive.api.buffers.hindsight import HERReplayBuffer
+from relive.api.buffers.local import ROLES
 from relive.api.buffers.prioritized import (
     PrioritizedReplayBuffer,
     TensorDictPrioritizedReplayBuffer,
@@ -17,6 +17,7 @@ from relive.api.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.recipes import arguments_in, from_recipe
+from relive.engine.binding import Binding
 from relive.engine.store import Store
 
 Recipe = dict[str, Any]
@@ -34,6 +35,12 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
         (TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer),
     ]
 }
+# A recipe may give no other argument, such as a path or a `service_backend`.
+_SAVED_OPTIONS = (
+    *("batch_size", "dim_extend", "prefetch", "priority_key"),
+    *("samples_per_insert", "min_size", "max_budget"),
+    *("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
+)
 
 
 def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) -> ReplayBuffer:
@@ -41,9 +48,7 @@ def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) ->
     if recipe["class"] not in _BUFFERS:
         raise ValueError(f"unknown buffer class {recipe['class']!r}")
     kind, general = _BUFFERS[recipe["class"]]
-    arguments = {
-        k: v for k, v in arguments_in(recipe).items() if k in saved_options(general)
-    } | options
+    arguments = {k: v for k, v in arguments_in(recipe).items() if k in _SAVED_OPTIONS} | options
     for role in ROLES:
         if role not in options and recipe[role] is not None:
             arguments[role] = part = from_recipe(recipe[role], role)
@@ -52,7 +57,9 @@ def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) ->
     warn_of_missing_code(recipe, options)
     if kind is HERReplayBuffer and "reward_fn" not in options:
         raise ValueError("the buffer's reward_fn is not stored; pass reward_fn=")
-    return rebuilt(kind, general, arguments, store, recipe["state"])
+    name = recipe["state"]
+    usage = None if store is None or name is None else Binding(store, name, idle=False)
+    return made_again(kind, general, arguments, attached=store is not None, usage=usage)
 
 
 def warn_of_missing_code(recipe: Recipe, options: Options) -> None:

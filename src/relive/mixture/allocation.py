@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -11,12 +11,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
-from relive.mixture.member import Drawn, Member, Weight, all_held
+from relive.engine.columns import Keys
+from relive.mixture.member import Deferred, Drawn, Member, Weight, all_held
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
 SAMPLEABLE = "sampleable"
+
+P = TypeVar("P", Drawn, Deferred)
 
 
 class Share(NamedTuple):
@@ -27,6 +30,15 @@ class Share(NamedTuple):
     each: int = 1
     regroups: bool = False  # whether `groups` overrides the number that its sampler was given
     tops_up: bool = False  # whether the next epoch makes up for a short last batch
+
+
+class Allocation(Protocol):
+    seeds: Seeds
+
+    def shares(self, members: Sequence[Member], size: int) -> list[Share]: ...
+
+    def can_serve(self, members: Sequence[Member], size: int) -> bool:
+        """Whether every member that may be asked can give its share."""
 
 
 class ByChoice:
@@ -106,7 +118,6 @@ class ByChoice:
         return [Share(n, each) for n in self.choose(lambda: self._available(members, each))]
 
     def can_serve(self, members: Sequence[Member], size: int) -> bool:
-        """Whether every member that may be drawn can give its share."""
         available = self._available(members, self.share_of(size))
         if isinstance(self._p, Tensor) and not self.from_all:
             return all(count for count, p in zip(available, self._p.tolist(), strict=True) if p)
@@ -114,7 +125,7 @@ class ByChoice:
 
     def _available(self, members: Sequence[Member], each: int) -> list[int]:
         most = each * (1 if self.from_all else self._count)  # a member may be drawn every time
-        return [0 if m.consumes and len(m) < most else m.available(each) for m in members]
+        return [0 if m.traits.consumes and len(m) < most else m.available(each) for m in members]
 
 
 def by_fraction(fraction: float, groups: int, each: int, *, regroups: bool) -> list[Share]:
@@ -131,14 +142,16 @@ def by_mass(weights: Sequence[Weight], seed: int) -> NDArray[np.int64]:
     return generator.choice(len(masses), weights[0].groups, p=masses / masses.sum())
 
 
-def draw(members: Sequence[Member], shares: Sequence[Share]) -> list[tuple[int, Drawn]]:
+def draw(
+    members: Sequence[Member], shares: Sequence[Share], keys: Keys | None
+) -> list[tuple[int, Drawn]]:
     """The parts of a batch, each with its member.
 
     Whole shares of records are consumed last, and only once the batch is certain to be made.
     """
-    parts = [None if _goes_last(members, share) else _draw(members, share) for share in shares]
-    if None in parts:
-        last = [share for share, part in zip(shares, parts, strict=True) if part is None]
+    last = [s for s in shares if not s.tops_up and members[s.member].traits.consumes]
+    parts = [[] if s in last else _parts(members[s.member].draw, s, keys) for s in shares]
+    if last:
         with all_held(members[share.member] for share in last):
             for number in {share.member for share in last}:
                 needed = sum(s.groups * s.each for s in last if s.member == number)
@@ -147,17 +160,22 @@ def draw(members: Sequence[Member], shares: Sequence[Share]) -> list[tuple[int, 
                         f"member {number} has {left} records that are not consumed, "
                         f"and this batch takes {needed}"
                     )
-            parts = [p or _draw(members, s) for p, s in zip(parts, shares, strict=True)]
-    return [pair for part in parts for pair in part or ()]
+            pairs = zip(parts, shares, strict=True)
+            parts = [own or _parts(members[s.member].draw, s, keys) for own, s in pairs]
+    return [part for own in parts for part in own]
 
 
-def _goes_last(members: Sequence[Member], share: Share) -> bool:
-    return not share.tops_up and members[share.member].consumes
+def defer(
+    members: Sequence[Member], shares: Sequence[Share], keys: Keys | None
+) -> list[tuple[int, Deferred]]:
+    return [part for s in shares for part in _parts(members[s.member].defer, s, keys)]
 
 
-def _draw(members: Sequence[Member], share: Share) -> list[tuple[int, Drawn]]:
+def _parts(
+    take: Callable[[int, int | None, Keys | None], P], share: Share, keys: Keys | None
+) -> list[tuple[int, P]]:
     number, groups, each, regroups, tops_up = share
-    drawn = members[number].draw(groups * each, groups if regroups else None)
-    if tops_up and drawn.ran_out and (left := groups - max(-(-drawn.anchors // each), 1)) > 0:
-        return [(number, drawn), *_draw(members, share._replace(groups=left))]
-    return [(number, drawn)]
+    part = take(groups * each, groups if regroups else None, keys)
+    if tops_up and part.ran_out and (left := groups - max(-(-part.anchors // each), 1)) > 0:
+        return [(number, part), *_parts(take, share._replace(groups=left), keys)]
+    return [(number, part)]

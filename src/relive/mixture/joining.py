@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,21 +14,65 @@ from torch import Tensor
 
 from relive.engine.positions import Info
 from relive.mixture.member import Drawn
-from relive.mixture.routing import Rows, routed_index
-from relive.records.items import count_records
+from relive.mixture.routing import IDS_KEY, Rows, as_one_tensor, routed_index
+from relive.records.items import count_records, stack
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import Path, describe, is_batched, map_tensors, names_of, take
+from relive.records.structure import (
+    Path,
+    as_path,
+    describe,
+    is_batched,
+    lookup,
+    map_tensors,
+    names_of,
+    take,
+)
 from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict, put_entry
 from relive.runtime.devices import CPU
 
+ROUTED_KEY = "routed_index"  # of a concatenated batch, whose "index" would name no one buffer
 
-def routed_info(member: int, drawn: Drawn) -> Info:
-    return drawn.info | {INDEX_KEY: routed_index(member, drawn.info[INDEX_KEY], drawn.shape)}
+Part = tuple[int, Drawn]  # with its member
 
 
-def annotated(drawn: Drawn, info: Info) -> Any:
-    """A part's data; a TensorDict gets the routed index of `info`, and what else it lacks."""
-    data, shape = drawn.data, drawn.shape
+def routed_info(member: int, shape: Sequence[int], info: Info) -> Info:
+    return info | {INDEX_KEY: routed_index(member, info[INDEX_KEY], torch.Size(shape))}
+
+
+class Stacking:
+    """Stacks the parts, lazily if they are unlike. A TensorDict gets its routed "index"."""
+
+    def data(self, parts: list[Part], collate_fn: Callable[[Any], Any] | None) -> Any:
+        if collate_fn is None and (stacked := _stacked_at_once(parts)) is not None:
+            return stacked
+        rows = [_annotated(p.data, p.shape, routed_info(n, p.shape, p.info)) for n, p in parts]
+        return (collate_fn or stack)(rows)
+
+    def info(self, infos: list[Info]) -> Any:
+        return stack([TensorDict(info, info[INDEX_KEY].shape) for info in infos])
+
+
+def _stacked_at_once(parts: list[Part]) -> Any:
+    """Parts that are alike are annotated once they are stacked, which is quicker. Else None."""
+    first = parts[0][1]
+    indices = [as_one_tensor(part.info[INDEX_KEY]) for _, part in parts]
+    for (_, part), index in zip(parts, indices, strict=True):
+        if index.shape != indices[0].shape or part.info.keys() != first.info.keys():
+            return None
+    data, shape = stack([part.data for _, part in parts]), torch.Size((len(parts), *first.shape))
+    if type(data) is not TensorDict:
+        return None if isinstance(data, TensorDictBase) else data
+    ids = np.array([number for number, _ in parts]).repeat(first.shape.numel()).reshape(shape)
+    routed = {IDS_KEY: torch.from_numpy(ids), INDEX_KEY: torch.stack(indices)}
+    info = {
+        key: torch.stack([part.info[key] for _, part in parts])
+        for key, value in first.info.items()
+        if key != INDEX_KEY and isinstance(value, Tensor) and lookup(data, as_path(key)) is None
+    }
+    return _annotated(data, shape, info | {INDEX_KEY: new_tensordict(routed, shape, None)})
+
+
+def _annotated(data: Any, shape: torch.Size, info: Info) -> Any:
     if not isinstance(data, TensorDictBase) or data.batch_size[: len(shape)] != shape:
         return data
     for key, value in info.items():

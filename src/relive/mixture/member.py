@@ -16,10 +16,13 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.checkpoint.saves import Save
+from relive.engine.columns import Keys
 from relive.engine.positions import Info
 from relive.engine.store import Store
+from relive.pipeline.reading import Pipeline
 from relive.records.structure import NestedKey, Path
 from relive.runtime.interrupts import Outcome, finish
+from relive.selectors.base import Traits
 
 Step = Callable[[], None]
 State = dict[str, Any]
@@ -46,6 +49,15 @@ class Drawn(NamedTuple):
     ran_out: bool
 
 
+class Deferred(NamedTuple):
+    """A part whose records are chosen. They are read later, though before they change."""
+
+    anchors: int
+    ran_out: bool
+    finish: Callable[[], Drawn]
+    discard: Step
+
+
 class Versions(NamedTuple):
     """The condition of an update that only applies to records which are not newer."""
 
@@ -60,13 +72,25 @@ class Member(Protocol):
         """What holds its records; None if they are in another process."""
 
     @property
-    def consumes(self) -> bool:
-        """Whether a draw uses its records up."""
+    def pipeline(self) -> Pipeline | None:
+        """What makes its batches, if that is in this process."""
 
     @property
-    def has_priorities(self) -> bool: ...
+    def traits(self) -> Traits: ...
+
+    @property
+    def runs_users_code(self) -> bool:
+        """Whether finishing a part may draw random numbers."""
 
     def __len__(self) -> int: ...
+
+    def check_alive(self) -> None:
+        """Raise if it was shut down."""
+
+    def times_cleared(self) -> int:
+        """Grows whenever it is emptied or loaded."""
+
+    def batches_served(self) -> int: ...
 
     def available(self, size: int) -> int:
         """Among how many records or slices it would draw a batch; 0 if it cannot."""
@@ -76,8 +100,10 @@ class Member(Protocol):
 
     def weigh(self, size: int) -> Weight: ...
 
-    def draw(self, size: int, groups: int | None = None) -> Drawn:
+    def draw(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
         """A batch; with `groups`, of that many slices or prompt groups whatever its settings."""
+
+    def defer(self, size: int, groups: int | None, keys: Keys | None) -> Deferred: ...
 
     def prepare(self, records: Any) -> Any:
         """A batch after the member's transforms on write."""
@@ -98,23 +124,14 @@ class Member(Protocol):
     ) -> tuple[Step, Tensor, Tensor | None]:
         """Held. With the step, which records it updates and which have a newer version."""
 
+    def plan_entries(self, index: Tensor, entries: dict[Path, Any]) -> Step:
+        """Held. New values for some entries of stored records."""
+
     def saved_store(self) -> Store | None:
         """The store whose rows a save may copy ahead, unless hooks or users' code change them."""
 
-    def finish_prefetch(self) -> None:
-        """Wait for the batches that are being made. Its store must not be held."""
-
-    def is_idle(self) -> bool:
-        """Held. Whether no batch is being made."""
-
     def snapshot(self, save: Save | None) -> State:
-        """Held. Its state, as views; with `save`, the rows are written there."""
-
-    def recipe(self) -> State:
-        """What `relive.load` needs to make it again."""
-
-    def after_hooks(self, state: State) -> State:
-        """A saved state, after the member's load hooks."""
+        """Within `quiesced`: its state, as views; with `save`, the rows are written there."""
 
     def draft_load(self, state: State, outcome: Outcome) -> None:
         """Held. Make a load part of `outcome`."""

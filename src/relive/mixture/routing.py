@@ -7,19 +7,20 @@ member's own `index`. In a *strided* one, member k's rows have the indices from 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import LazyStackedTensorDict, TensorDictBase
-from tensordict.utils import is_non_tensor
 from torch import Tensor
 
 from relive.records.convert import to_slots
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import describe, is_batched, leaves, take, take_apart
+from relive.records.structure import describe
 from relive.records.tensordicts import new_tensordict
+from relive.records.trees import COLUMNS
 from relive.runtime.devices import CPU
 
 IDS_KEY = "buffer_ids"
@@ -42,11 +43,16 @@ def checked_ids(ids: Any, members: int) -> Tensor:
     return checked
 
 
+def as_one_tensor(index: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """A sampler's index, with its coordinates in the last dimension if it has several."""
+    if not isinstance(index, tuple):
+        return index
+    return torch.stack(index, -1) if len(index) > 1 else index[0]
+
+
 def routed_index(member: int, index: Any, shape: torch.Size) -> TensorDictBase:
     """A member's own index, as a routed one."""
-    if isinstance(index, tuple):
-        index = torch.stack(index, -1) if len(index) > 1 else index[0]
-    entries = {IDS_KEY: torch.full(shape, member, device=CPU), INDEX_KEY: index}
+    entries = {IDS_KEY: torch.full(shape, member, device=CPU), INDEX_KEY: as_one_tensor(index)}
     routed: TensorDictBase = new_tensordict(entries, shape, None)
     return routed
 
@@ -119,22 +125,18 @@ def rows_of(data: Any, rows: Rows, count: int) -> Any:
     """Some of a batch's `count` records."""
     if len(rows) == count:
         return data
-    if not isinstance(data, list | range) and not is_batched(data):
-        for path, value in leaves(take_apart(data)):
-            sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-            if not sized or len(value) != count:
-                raise ValueError(
-                    f"{describe(path)} does not hold {count} records, as the first entry does"
-                )
-    return _taken(data, torch.from_numpy(rows))
+    for path, column in COLUMNS.items(data):
+        is_sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
+        if column is not None and (not is_sized or len(column) != count):
+            raise ValueError(
+                f"{describe(path)} does not hold {count} records, as the first entry does"
+            )
+    return COLUMNS.map(partial(_taken, rows), data)
 
 
-def _taken(data: Any, rows: Tensor) -> Any:
+def _taken(rows: Rows, column: Any) -> Any:
     """Lists stay lists, since only the member knows which dtype their numbers are to have."""
-    if isinstance(data, Mapping) and not is_batched(data) and not is_non_tensor(data):
-        return {key: _taken(value, rows) for key, value in data.items()}
-    if isinstance(data, tuple):
-        return getattr(data, "_make", tuple)(_taken(value, rows) for value in data)
-    if isinstance(data, list | range):
-        return [data[row] for row in rows.tolist()]
-    return data[rows] if is_non_tensor(data) else take(data, rows)
+    if isinstance(column, list | range):
+        return [column[row] for row in rows.tolist()]
+    index = rows if isinstance(column, np.ndarray) else torch.from_numpy(rows)
+    return None if column is None else column[index]

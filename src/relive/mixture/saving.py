@@ -6,22 +6,20 @@ from collections.abc import Iterator, Sequence
 
 from relive.checkpoint.saves import Save
 from relive.mixture.member import Member, State, all_held
+from relive.pipeline.reading import Pipeline, quiesced
 from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
 
 
 @contextmanager
-def snapshots(members: Sequence[Member], save: Save | None = None) -> Iterator[list[State]]:
+def snapshots(
+    whole: Pipeline, members: Sequence[Member], save: Save | None
+) -> Iterator[list[State]]:
     """Holds the members, and gives their states as views; with `save`, their rows go there."""
     saves = [None if save is None else save.of(member.saved_store()) for member in members]
     for each in filter(None, saves):
         each.copy_rows()
-    while True:
-        for member in members:
-            member.finish_prefetch()
-        with all_held(members):
-            if all(member.is_idle() for member in members):
-                yield [m.snapshot(each) for m, each in zip(members, saves, strict=True)]
-                return
+    with quiesced([whole]), quiesced([m.pipeline for m in members if m.pipeline is not None]):
+        yield [member.snapshot(each) for member, each in zip(members, saves, strict=True)]
 
 
 @contextmanager

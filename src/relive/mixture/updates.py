@@ -56,15 +56,42 @@ def set_priorities(members: Sequence[Member], index: Any, priority: Any) -> None
     carry_out(members, plans)
 
 
-def set_batch_priorities(members: Sequence[Member], data: TensorDictBase) -> None:
-    """Pass each row of a sampled batch on to its member, if that has priorities."""
-    parts = [
-        (members[number], batch[mask].exclude(INDEX_KEY).set(INDEX_KEY, slots))
-        for batch in (data.tensordicts if isinstance(data, LazyStackedTensorDict) else [data])
-        for number, mask, slots in routes(batch[INDEX_KEY], range(len(members)))
-        if members[number].has_priorities
-    ]
+def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: str) -> None:
+    """Pass each row of a batch on to the member that `key` names, if that has priorities."""
+    if not any(member.traits.has_priorities for member in members):
+        return
+    parts = []
+    for batch in data.tensordicts if isinstance(data, LazyStackedTensorDict) else [data]:
+        if (routed := batch.get(key, None)) is None:
+            raise KeyError(f"the batch lacks {key!r}, which says whose priorities these are")
+        for number, mask, slots in routes(routed, range(len(members))):
+            if members[number].traits.has_priorities:
+                part = batch.exclude(key)[mask].set(INDEX_KEY, slots)
+                if len(routed.keys()) > 2:  # their generations and anchors
+                    part.update(routed[mask].exclude(IDS_KEY, INDEX_KEY).to_tensordict())
+                parts.append((members[number], part))
     carry_out(members, (member.plan_batch_priorities(part) for member, part in parts))
+
+
+def set_entries(members: Sequence[Member], index: Any, patch: dict[Path, Any]) -> None:
+    found, entries = list(routes(index, range(len(members)))), _checked(index, patch)
+    plans = (
+        members[number].plan_entries(slots, {path: each[mask] for path, each in entries.items()})
+        for number, mask, slots in found
+    )
+    carry_out(members, plans)
+
+
+def _checked(index: Any, patch: dict[Path, Any]) -> dict[Path, Tensor]:
+    """Tensors with a value for each record of the index."""
+    shape = to_slots(index[IDS_KEY]).shape
+    entries = {path: to_tensor(value, path) for path, value in patch.items()}
+    for path, values in entries.items():
+        if values.shape[: len(shape)] != shape:
+            raise ValueError(
+                f"{describe(path)} must start with shape {[*shape]}; got {[*values.shape]}"
+            )
+    return entries
 
 
 def update_if_present(
@@ -78,14 +105,9 @@ def update_if_present(
     # Members on one storage are judged together, or a version could go backwards.
     stores = [member.store or member for member in members]
     found = list(routes(index, [[id(s) for s in stores].index(id(store)) for store in stores]))
-    shape, generations = to_slots(index[IDS_KEY]).shape, to_slots(generation)
-    entries = {path: to_tensor(value, path) for path, value in patch.items()}
+    (generations,) = _checked(index, {("generation",): to_slots(generation)}).values()
+    entries = _checked(index, patch)
     given = None if versions.values is None else to_tensor(versions.values, ("version",))
-    for path, values in {("generation",): generations, **entries}.items():
-        if values.shape[: len(shape)] != shape:
-            raise ValueError(
-                f"{describe(path)} must start with shape {[*shape]}; got {[*values.shape]}"
-            )
     updated = torch.zeros_like(generations, dtype=torch.bool)
     rejected = None if given is None else torch.zeros_like(updated)
 

@@ -121,8 +121,8 @@ class StoreSource:
         self._count(batch)
         return batch
 
-    def defer(self, size: int, keys: Keys | None) -> Batch:
-        batch = self.select(size, keys)
+    def defer(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        batch = self.select(size, keys, groups)
         self.store.deferred[batch] = partial(self._gather_before_write, batch)
         return batch
 

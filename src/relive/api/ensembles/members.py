@@ -14,39 +14,58 @@ from relive.runtime.interrupts import always
 Member = TypeVar("Member")
 
 
+def checked_members(ensemble: object, members: Sequence[Any], kind: type) -> tuple[Any, ...]:
+    if not members:
+        raise ValueError(f"{type(ensemble).__name__} needs at least one member")
+    for member in members:
+        if not isinstance(member, kind):
+            raise TypeError(f"each member must be a {kind.__name__}; got {type(member).__name__}")
+    return tuple(members)
+
+
+def split_index(index: Any) -> tuple[Any, Any]:
+    """The index of the members, and that of their records if there is one."""
+    if not isinstance(index, tuple):
+        return index, None
+    first, *rest = index or (...,)
+    return first, rest[0] if len(rest) == 1 else tuple(rest) or None
+
+
+def positions_of(index: Any, members: int) -> int | list[int]:
+    """One for an integer; a list for a slice, list, range, array or tensor."""
+    if index is Ellipsis or isinstance(index, slice):
+        return list(range(members)[slice(None) if index is Ellipsis else index])
+    positions = to_slots(index)
+    if positions.ndim > 1:
+        raise IndexError(f"members take an index of one dimension; got {positions.ndim}")
+    if ((positions < -members) | (positions >= members)).any():
+        raise IndexError(f"index {positions.tolist()} is outside the {members} members")
+    return positions.tolist()
+
+
+def described(ensemble: object, members: Sequence[object]) -> str:
+    lines = "".join(f"{member!r},\n" for member in members).splitlines()
+    return "\n    ".join([f"{type(ensemble).__name__}(", *lines]) + "\n)"
+
+
 class Members(Checkpointed, Generic[Member]):
-    """An integer gives a member; a slice, list, range, array or tensor gives an ensemble."""
+    """An ensemble of parts. An integer gives a member, and a slice or a list an ensemble."""
 
     def __init__(self, members: Sequence[Member], kind: type) -> None:
-        if not members:
-            raise ValueError(f"{type(self).__name__} needs at least one member")
-        for member in members:
-            if not isinstance(member, kind):
-                raise TypeError(
-                    f"each member must be a {kind.__name__}; got {type(member).__name__}"
-                )
-        self._members: tuple[Any, ...] = tuple(members)
+        self._members = checked_members(self, members, kind)
 
     def __len__(self) -> int:
         return len(self._members)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple):
-            if len(index) != 1:
-                raise IndexError("an ensemble takes one index; for a record, use ensemble[i][j]")
-            (index,) = index
-        if index is Ellipsis or isinstance(index, slice):
-            return self._of(list(range(len(self))[slice(None) if index is Ellipsis else index]))
-        positions = to_slots(index)
-        if positions.ndim > 1:
-            raise IndexError(f"members take an index of one dimension; got {positions.ndim}")
-        if ((positions < -len(self)) | (positions >= len(self))).any():
-            raise IndexError(f"index {positions.tolist()} is outside the {len(self)} members")
-        return self._of(positions.tolist()) if positions.ndim else self._members[int(positions)]
+        index, inner = split_index(index)
+        if inner is not None:
+            raise IndexError("an ensemble of parts takes one index; for a record, use [i][j]")
+        positions = positions_of(index, len(self))
+        return self._members[positions] if isinstance(positions, int) else self._of(positions)
 
     def __repr__(self) -> str:
-        lines = "".join(f"{member!r},\n" for member in self._members).splitlines()
-        return "\n    ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+        return described(self, self._members)
 
     def state_dict(self) -> dict[Any, Any]:
         """Each member's state, by its position."""

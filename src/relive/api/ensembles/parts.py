@@ -9,7 +9,8 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
-from relive.api.adapters.members import available_in
+from relive.api.adapters.samplers import selector_for
+from relive.api.adapters.storages import records_of
 from relive.api.arguments import ABSENT, either
 from relive.api.ensembles.members import Members
 from relive.api.samplers.base import Sampler
@@ -22,6 +23,13 @@ from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
+
+
+def _available(sampler: Sampler, storage: Storage, size: int) -> int:
+    selector = selector_for(sampler, records_of(storage))
+    return selector.store.atomically(
+        lambda: selector.available(size) if selector.blocked_reason(size) is None else 0
+    )
 
 
 def _of_choice(name: str) -> Any:
@@ -98,7 +106,7 @@ class SamplerEnsemble(Members[Sampler]):
 
         def available() -> list[int]:
             pairs = enumerate(self._members)
-            return [available_in(sampler, storage[number], size) for number, sampler in pairs]
+            return [_available(sampler, storage[number], size) for number, sampler in pairs]
 
         indices, infos = [], []
         for number in self._choice.choose(available):

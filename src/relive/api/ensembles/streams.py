@@ -21,7 +21,7 @@ def plan_end(
     member: LocalMember, end: NestedKey, terminated: NestedKey | None, truncated: NestedKey | None
 ) -> Iterator[Step]:
     """Held."""
-    store, ring = member.store, member.ring()
+    store, ring = member.store, member.backend.records.ring()
     if not ring.stored():
         return
     newest = ring.slots_from((ring.cursor - 1) % ring.period, 1)
@@ -47,7 +47,7 @@ def plan_end(
             entries[as_path(truncated)] = cut.masked_fill(still_open, True)
     if ended is not None and not ended.all():
         entries[as_path(end)] = ended.masked_fill(ended == 0, True)
-    yield member.plan_entries(newest, entries)
+    yield member.backend.records.plan_entries(newest, entries)
     yield store.end_stream
 
 

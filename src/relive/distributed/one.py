@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.distributed.link import Link, replies
 from relive.distributed.service import Facts, Failure
+from relive.engine.columns import Keys
 from relive.engine.positions import GENERATION_KEY, MASK_KEY
 from relive.records.schema import INDEX_KEY
 from relive.runtime.failures import unpack_error
@@ -16,6 +17,11 @@ from relive.runtime.failures import unpack_error
 _PLACES = INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY, MASK_KEY
 Outcome = tuple[Any, bool] | Exception  # a sample, with whether it ended an epoch; or its error
 Batches = list[Outcome]
+
+
+class Wanted(NamedTuple):
+    size: int
+    keys: Keys | None
 
 
 class OneShard:
@@ -49,13 +55,15 @@ class OneShard:
         return [reply.value for reply in replies(requests).values()]
 
     def request_batches(
-        self, count: int, size: int, with_info: bool, options: dict[str, Any], *, ahead: bool
+        self, count: int, wanted: Wanted, with_info: bool, options: dict[str, Any], *, ahead: bool
     ) -> Callable[[], Batches]:
         """Ask now, and return what waits for the answer.
 
         `ahead` says that nobody wants them yet, so a buffer that is not ready gives none.
         """
-        request = self.links[0].send("batches", count, size, with_info, options, ahead)
+        if wanted.keys is not None:
+            options = options | {"keys": wanted.keys}
+        request = self.links[0].send("batches", count, wanted.size, with_info, options, ahead)
         return lambda: [
             unpack_error(made.error, f"shard {request.link.number}")
             if isinstance(made, Failure)

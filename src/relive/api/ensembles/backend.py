@@ -1,0 +1,296 @@
+"""The backend of a buffer that is made of local ones, and the buffer over it."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from tensordict import TensorDictBase
+
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.transforms import Chain
+from relive.api.arguments import Argument
+from relive.api.buffers import exports
+from relive.api.buffers.backend import State, Worker
+from relive.api.buffers.queries import Predicate, as_trajectory
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.trajectory import Trajectory
+from relive.api.buffers.updates import ConditionalUpdateResult, Update, without_record_dims
+from relive.checkpoint.hooks import Hook
+from relive.checkpoint.saves import Save
+from relive.engine.store import Store
+from relive.indexes.usage import summed_stats
+from relive.mixture import saving, updates
+from relive.mixture.joining import Concatenation
+from relive.mixture.member import Step, Versions, all_held
+from relive.mixture.routing import IDS_KEY, order_of, routed_index, routes
+from relive.mixture.source import MixtureSource
+from relive.pipeline.base import Transform
+from relive.pipeline.delivery import Delivery
+from relive.pipeline.reading import Pipeline, checked_batches
+from relive.records.items import private_copy
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import NestedKey, Path, lookup, take
+from relive.runtime.devices import CPU
+from relive.runtime.interrupts import all_of, all_or_none, always, contextmanager
+from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
+
+T = TypeVar("T")
+
+
+class MixtureBackend(ABC):
+    """What an ensemble and an offline mix have in common. Every `index` here is a routed one."""
+
+    lists_records = True
+    routed_key = INDEX_KEY  # of a batch's routed index
+
+    def __init__(
+        self,
+        members: list[LocalMember],
+        source: MixtureSource,
+        chain: Chain,
+        batch_size: int | None,
+        prefetch: int,
+        delivery: Delivery | None,
+    ) -> None:
+        if prefetch and any(member.uses_up for member in members):
+            raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
+        self.members, self.source, self.chain = members, source, chain
+        self.pipeline = Pipeline(source, chain, checked_size(batch_size), prefetch, delivery)
+
+    # Settings
+
+    @contextmanager
+    def changing(self, *changed: object) -> Iterator[None]:
+        """If the block raises, these stay as they were; if not, prefetched batches are dropped."""
+        with all_or_none() as outcome:
+            outcome.keep_attributes(*changed)
+            outcome.if_done(self.pipeline.discard_prefetched)
+            yield
+
+    def set_collate_fn(self, collate_fn: Transform | None) -> None:
+        with self.changing(self.source):
+            self.source.collate_fn = collate_fn
+
+    def insert_transform(self, index: int, transform: Transform) -> None:
+        with self.changing(self.chain.compose):
+            self.chain.compose.insert(index, transform)
+
+    def shut_down(self) -> None:
+        """Every member too, even if one raises."""
+        members = [always(member.buffer.shutdown) for member in self.members]
+        with all_of(members):
+            self.pipeline.shut_down()
+
+    def copy(self) -> MixtureBackend:
+        twin = copy.copy(self)
+        twin.pipeline, twin.source = copy.copy(self.pipeline), copy.copy(self.source)
+        twin.pipeline.source = twin.source
+        return twin
+
+    def stats(self) -> dict[str, Any]:
+        with Store.all_held([self.source.store]), all_held(self.members):
+            stats = summed_stats([member.buffer.stats() for member in self.members])
+            stats["prefetch_queue_size"] += len(self.pipeline.jobs())
+        return stats | {"initialized": self.chain.is_made}
+
+    # Stored records
+
+    def get(self, index: Any) -> Any:
+        found = list(routes(index, range(len(self.members))))
+        if not found:
+            raise IndexError("the index names no record")
+        with all_held(self.members):
+            parts = [self._records_at(number, slots) for number, _, slots in found]
+        order = order_of(mask.view(-1).nonzero()[:, 0].numpy() for _, mask, _ in found)
+        data = Concatenation([f"in member {route.member}" for route in found], order).join(parts)
+        shape = index[IDS_KEY].shape
+        return (
+            data
+            if len(shape) == 1
+            else take(data, torch.arange(len(order), device=CPU).view(shape))
+        )
+
+    def _records_at(self, number: int, slots: torch.Tensor) -> Any:
+        data = self.members[number].buffer[slots if slots.ndim == 1 else slots.unbind(-1)]
+        if isinstance(data, TensorDictBase) and self.members[number].store.indexed:
+            data = data.exclude(INDEX_KEY)
+        return data
+
+    def set_at(self, path: Path, value: Any, index: Any) -> None:
+        updates.set_entries(self.members, index, {path: value})
+
+    def update_if_present(self, update: Update) -> ConditionalUpdateResult:
+        index, generation, version = update.index, update.generation, update.version
+        if pick := without_record_dims(self.members[0].store, generation, index):
+            index, generation, version = map(pick, (index, generation, version))
+        versions = Versions(update.version_key, version, update.require_newer)
+        return ConditionalUpdateResult(
+            *updates.update_if_present(self.members, index, generation, update.entries, versions)
+        )
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        if priority is None:
+            raise TypeError("priority must be one number, or one for each index; got None")
+        updates.set_priorities(self.members, index, priority)
+
+    def mark_update(self, index: Any) -> None:
+        updates.set_priorities(self.members, index, None)
+
+    def query(self, predicate: Predicate | None, id_key: NestedKey | None) -> list[Trajectory]:
+        """Each member's matches in turn. The predicate sees them after all transforms."""
+        steps: list[Transform] = [self.chain.compose] if self.chain.on_read else []
+        found = []
+        with all_held(self.members):
+            for number, member in enumerate(self.members):
+                for each in member.backend.query(None if steps else predicate, id_key):
+                    if (
+                        member.store.indexed
+                        and (own := lookup(each.data, (INDEX_KEY,))) is not None
+                    ):
+                        routed = routed_index(number, own, each.data.shape)
+                        each.data.exclude(INDEX_KEY, inplace=True).set(self.routed_key, routed)
+                    each = as_trajectory(each.data, steps)
+                    found += [each] if not steps or predicate is None or predicate(each) else []
+        return found
+
+    def export(self, exporter: exports.Exporter[T], order: tuple[NestedKey, NestedKey] | None) -> T:
+        backends = [member.backend for member in self.members]
+        with all_held(self.members):
+            parts = [exports.in_order(each.storage, each.records, order) for each in backends]
+            return exports.export(exporter, parts)
+
+    # Other processes
+
+    def share_if_possible(self) -> None:
+        for member in self.members:
+            member.backend.share_if_possible()
+
+    def enter_worker(self, worker: Worker) -> None:
+        """No pass ends with a member's epoch, since a mixture goes on into the next."""
+        if worker.seed is None:
+            return
+        self.pipeline.prefetcher, seeds = None, Seeds(torch.Generator().manual_seed(worker.seed))
+        own = self.source.seeds
+        for member in self.members:
+            member.pipeline.prefetcher = None
+            if (generator := member.backend.source.seeds.generator) is not None:
+                member.buffer.set_rng(torch.Generator(generator.device).manual_seed(seeds.next()))
+        if own.generator is not None:
+            self.source.allocation.seeds = Seeds(
+                torch.Generator(own.generator.device).manual_seed(seeds.next())
+            )
+
+    def check_usable_in_worker(self) -> None:
+        for member in self.members:
+            member.backend.check_usable_in_worker()
+
+    # Saving
+
+    @abstractmethod
+    def layout(self, members: list[State]) -> State:
+        """The whole state, around those of the members."""
+
+    @abstractmethod
+    def recipe(self, members: list[State]) -> State:
+        """Where the recipe has those of the members."""
+
+    @abstractmethod
+    def member_states(self, state: State) -> list[State]:
+        """Raises if it is the state of another kind of buffer."""
+
+    @abstractmethod
+    def plan_load(self, state: State) -> tuple[State, list[Step]]:
+        """Check the settings in a state. Returns its transforms' state, and what takes the rest."""
+
+    def state_dict(self) -> State:
+        with self._snapshot(None) as state:
+            copied: State = private_copy(state)
+        return copied
+
+    def save(self, save: Save) -> None:
+        with self._snapshot(save) as state:
+            code = {"transform": len(self.chain.compose), "collate_fn": self.source.collate_fn}
+            recipe = self.recipe([member.backend.recipe() for member in self.members])
+            recipe["code"] = [name for name, given in code.items() if given]
+            if self.pipeline.prefetch:
+                recipe["prefetch"] = self.pipeline.prefetch
+            save.encode("buffer", state | {"_recipe": recipe})
+
+    def saved_store(self) -> None:
+        return None
+
+    def row_bytes(self) -> int:
+        return sum(member.backend.row_bytes() for member in self.members)
+
+    def after_hooks(self, state: State) -> State:
+        for member, saved in zip(self.members, self.member_states(state), strict=True):
+            saved.update(member.backend.after_hooks(saved))
+        return state
+
+    def load_state_dict(self, state: State) -> None:
+        members, (transforms, steps) = self.member_states(state), self.plan_load(state)
+        prefetched = checked_batches(state.get("_prefetched", ()))
+        with Store.all_held([self.source.store]), saving.loading(self.members, members) as outcome:
+            outcome.keep_state(self.chain.compose)
+            self.chain.compose.load_state_dict(transforms)
+            for step in steps:
+                outcome.if_done(step)
+            outcome.if_done(self.pipeline.resume_prefetch, prefetched)
+
+    @contextmanager
+    def _snapshot(self, save: Save | None) -> Iterator[State]:
+        with saving.snapshots(self.pipeline, self.members, save) as members:
+            batches = {"_prefetched": self.pipeline.saved_batches()}
+            yield self.layout(members) | (batches if self.pipeline.prefetch else {})
+
+
+class MixedBuffer(ReplayBuffer):
+    """A `ReplayBuffer` whose records are in other buffers, its members."""
+
+    _backend: Any
+
+    # Each member has its own.
+    checkpointer, consume_after_n_samples = Argument(), Argument()
+    _replay_lock, _write_lock = Argument(), Argument()
+
+    @classmethod
+    def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> NoReturn:
+        """It raises: a shard holds one storage."""
+        raise TypeError(f"a {cls.__name__} cannot be remote, since a shard holds one storage")
+
+    def update_tensordict_priority(self, data: Any) -> None:
+        """Pass each row of the sampled batch `data` on to its member, if that has priorities."""
+        updates.set_batch_priorities(self._backend.members, data, self._backend.routed_key)
+
+    @property
+    def is_alive(self) -> bool:
+        """True until it or a member is shut down."""
+        return super().is_alive and all(m.buffer.is_alive for m in self._backend.members)
+
+    def synchronize(self) -> None:
+        """Wait for its own prefetched batches and its members'. Raises the first one's error."""
+        super().synchronize()
+        for member in self._backend.members:
+            member.buffer.synchronize()
+
+    def register_save_hook(self, hook: Hook) -> None:
+        """Register `hook` with each member's storage; see `Storage.register_save_hook`."""
+        for storage in self._distinct_storages():
+            storage.register_save_hook(hook)
+
+    def register_load_hook(self, hook: Hook) -> None:
+        """Register `hook` with each member's storage; see `Storage.register_load_hook`."""
+        for storage in self._distinct_storages():
+            storage.register_load_hook(hook)
+
+    def _distinct_storages(self) -> list[Any]:
+        return [*{id(m.buffer.storage): m.buffer.storage for m in self._backend.members}.values()]
+
+
+def checked_size(batch_size: int | None) -> int | None:
+    return None if batch_size is None else whole_number("batch_size", batch_size)

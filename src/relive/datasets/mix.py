@@ -1,0 +1,260 @@
+"""The backend of a mix: a fraction of each batch from a dataset, and the rest from new records."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from tensordict import LazyStackedTensorDict, TensorDictBase
+
+from relive.api.adapters.members import LocalMember
+from relive.api.adapters.transforms import Chain, Inverted
+from relive.api.buffers.backend import State
+from relive.api.buffers.updates import ConditionalUpdateResult, Update
+from relive.api.ensembles.backend import MixtureBackend, checked_size
+from relive.api.samplers.base import Sampler
+from relive.api.samplers.prioritized import WEIGHT_KEY
+from relive.api.storages.base import Storage
+from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
+from relive.api.units.sequence import Sequence as SequenceUnit
+from relive.api.writers.base import Writer
+from relive.datasets.sides import Sides
+from relive.engine.positions import GENERATION_KEY, Info
+from relive.mixture.joining import ROUTED_KEY, Concatenation, Part, routed_info
+from relive.mixture.member import Step
+from relive.mixture.routing import IDS_KEY
+from relive.mixture.source import MixtureSource
+from relive.pipeline.base import Transform
+from relive.records.schema import INDEX_KEY
+from relive.records.structure import Path, describe
+from relive.runtime.interrupts import finish
+from relive.runtime.seeds import Seeds
+
+_SIDES = ("offline", "online")
+_SECTIONS = (*_SIDES, "fractions", "batch_size", "transforms")
+_SEQUENCE_KEY = "sequence_id"
+# In a mixed batch these would not say which buffer they are about.
+_PLACES = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
+
+
+class _EndToEnd:
+    """The offline records and then the online ones, with the keys that both have."""
+
+    def __init__(self, members: list[LocalMember]) -> None:
+        self._members, self._has_warned = members, False
+
+    def data(self, parts: list[Part], collate_fn: Transform | None) -> Any:
+        (offline, online), rows = self._members, [part.data for _, part in parts]
+        if online.annotates and parts[-1][0]:
+            rows = [r.exclude(*_PLACES) if isinstance(r, TensorDictBase) else r for r in rows]
+        if offline.annotates and isinstance(offline.buffer.sample_unit, SequenceUnit):
+            _number_through(rows)
+        if collate_fn is not None:
+            return collate_fn(rows)
+        concatenation = Concatenation([_SIDES[number] for number, _ in parts])
+        batch = concatenation.join(rows)
+        if concatenation.dropped and not self._has_warned:
+            self._warn_of(concatenation.dropped)
+        if any(side.annotates and side.traits.has_priorities for side in self._members):
+            routed = _routed([routed_info(n, part.shape, part.info) for n, part in parts])
+            if isinstance(batch, TensorDictBase) and batch.shape == routed.shape:
+                batch.set(ROUTED_KEY, routed)
+        return batch
+
+    def info(self, infos: list[Info]) -> Info:
+        routed = _routed(infos)
+        rest = [{k: v for k, v in info.items() if k not in _PLACES} for info in infos]
+        _number_through(rest)
+        common = set(rest[0]).intersection(*rest)
+        rest = [{k: v for k, v in info.items() if k in common} for info in rest]
+        joined: Info = Concatenation(["in a part"] * len(rest)).join(rest) if common else {}
+        generations = {GENERATION_KEY: routed[GENERATION_KEY]} if GENERATION_KEY in routed else {}
+        return {INDEX_KEY: routed} | generations | joined
+
+    def _warn_of(self, dropped: list[Path]) -> None:
+        if lost := sorted(describe(p) for p in dropped if p[0] not in (*_PLACES, WEIGHT_KEY)):
+            self._has_warned = True
+            warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=7)
+
+
+def _number_through(parts: Sequence[Any]) -> None:
+    """Make the ids of each part's sequences go on from those of the one before."""
+    numbered = [part for part in parts if isinstance(part, Mapping) and _SEQUENCE_KEY in part]
+    for earlier, later in itertools.pairwise(numbered):
+        later[_SEQUENCE_KEY] = later[_SEQUENCE_KEY] + earlier[_SEQUENCE_KEY].max() + 1
+
+
+def _routed(infos: list[Info]) -> TensorDictBase:
+    """The routed index of all parts, with their generations and anchors."""
+    places = [key for key in _PLACES[1:] if all(key in info for info in infos)]
+    parts = [info[INDEX_KEY].update({key: info[key] for key in places}) for info in infos]
+    if len({part[INDEX_KEY].shape[1:] for part in parts}) > 1:  # only one side has lanes
+        return LazyStackedTensorDict(*(row for part in parts for row in part.unbind(0)))
+    routed: TensorDictBase = Concatenation(["in a part"] * len(parts)).join(parts)
+    return routed
+
+
+def _of_side(number: int, name: str) -> Any:
+    return property(lambda self: getattr(self.members[number].buffer, name))
+
+
+class MixBackend(MixtureBackend):
+    """Writes, and whatever takes a plain index, go to the online side."""
+
+    routed_key = ROUTED_KEY
+    sampler, sample_unit = _of_side(0, "sampler"), _of_side(0, "sample_unit")
+    storage, writer, dim_extend = (_of_side(1, n) for n in ("storage", "writer", "dim_extend"))
+
+    def __init__(self, sides: Sides, chain: Chain, *options: Any) -> None:
+        self.sides = sides
+        source = MixtureSource(sides.members, sides, _EndToEnd(sides.members), None)
+        super().__init__(sides.members, source, chain, *options)
+
+    # Settings
+
+    def set_parts(
+        self,
+        storage: Storage | None = None,
+        sampler: Sampler | None = None,
+        writer: Writer | None = None,
+        collate_fn: Transform | None = None,
+    ) -> None:
+        if storage is self.sides.offline.storage:
+            raise ValueError("this storage is the dataset's own, which writes would overwrite")
+        with self.changing(self.source):
+            self.source.collate_fn = collate_fn or self.source.collate_fn
+            if sampler is not None:
+                self.sides.offline.set_sampler(sampler)
+            else:
+                self.members[1].backend.set_parts(storage, None, writer)
+
+    def set_dim_extend(self, dim: int) -> None:
+        self.sides.online.dim_extend = dim
+
+    def set_seeds(self, seeds: Seeds) -> None:
+        # Not one for both: each buffer saves and pickles its own, so a copy would have two.
+        own = None if seeds.generator is None else torch.Generator().manual_seed(seeds.next())
+
+        def set_both() -> None:
+            self.sides.offline.set_rng(own)
+            self.sides.online.set_rng(seeds.generator)
+            self.pipeline.discard_prefetched()
+
+        finish(set_both)
+
+    def insert_transform(self, index: int, transform: Transform) -> None:
+        if isinstance(transform, Inverted):
+            raise ValueError("a mix only transforms batches; use online_buffer.append_transform")
+        super().insert_transform(index, transform)
+
+    @property
+    def shared(self) -> bool:
+        return self.sides.store.shared
+
+    def share(self) -> None:
+        def share_all() -> None:
+            self.sides.online.share()
+            self.sides.offline.share()
+            self.sides.store.share()
+
+        finish(share_all)
+
+    def share_if_possible(self) -> None:
+        self.sides.keep_alike()
+        super().share_if_possible()
+        if all(member.buffer.shared for member in self.members):
+            self.sides.store.share()
+
+    def length(self) -> int:
+        return sum(map(len, self.members))
+
+    def write_count(self) -> int:
+        return self.sides.online.write_count
+
+    def stats(self) -> dict[str, Any]:
+        own = {"write_count": self.write_count(), "offline_fraction": self.sides.fractions()[1]}
+        return super().stats() | own
+
+    # Stored records
+
+    def add(self, data: Any) -> Any:
+        return self.sides.online.add(data)
+
+    def extend(self, data: Any, update_priority: bool | None) -> torch.Tensor:
+        return self.sides.online.extend(data, update_priority=update_priority)
+
+    def empty(self, empty_write_count: bool) -> None:
+        self.sides.online.empty(empty_write_count)
+
+    def update(self, entries: dict[Path, Any]) -> None:
+        self.members[1].backend.update(entries)
+
+    def set(self, index: Any, value: Any) -> None:
+        if _is_routed(index):
+            raise TypeError("edit records at a routed index key by key, with set_at_")
+        self.sides.online[index] = value
+
+    def get(self, index: Any) -> Any:
+        return self._at(index).get(index)
+
+    def set_at(self, path: Path, value: Any, index: Any) -> None:
+        self._at(index).set_at(path, value, index)
+
+    def update_if_present(self, update: Update) -> ConditionalUpdateResult:
+        result: ConditionalUpdateResult = self._at(update.index).update_if_present(update)
+        return result
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        self._at(index).update_priority(index, priority)
+
+    def mark_update(self, index: Any) -> None:
+        self._at(index).mark_update(index)
+
+    def _at(self, index: Any) -> Any:
+        return super() if _is_routed(index) else self.members[1].backend
+
+    # Saving
+
+    def state_dict(self) -> State:
+        self.sides.keep_alike()
+        return super().state_dict()
+
+    def save(self, save: Any) -> None:
+        self.sides.keep_alike()
+        super().save(save)
+
+    def layout(self, members: list[State]) -> State:
+        settings = self.sides.fractions(), self.pipeline.batch_size, self.chain.compose.state_dict()
+        return dict(zip(_SECTIONS, (*members, *settings), strict=True))
+
+    def recipe(self, members: list[State]) -> State:
+        return dict(zip(_SIDES, members, strict=True))
+
+    def member_states(self, state: State) -> list[State]:
+        if missing := [name for name in _SECTIONS if name not in state]:
+            raise ValueError(
+                f"this is not the state of an OfflineToOnlineReplayBuffer: it lacks {missing[0]!r}"
+            )
+        return [state[side] for side in _SIDES]
+
+    def load_state_dict(self, state: State) -> None:
+        _, online = self.member_states(state)
+        self.sides.keep_alike()
+        super().load_state_dict(state | {"online": self.sides.with_sampler_state(online)})
+
+    def plan_load(self, state: State) -> tuple[State, list[Step]]:
+        initial, current = map(float, state["fractions"])
+        if not 0 <= current <= initial < 1:
+            raise ValueError(f"the saved offline fractions are invalid: {state['fractions']}")
+        return state["transforms"], [
+            partial(self.sides.set_fractions, initial, current),
+            partial(setattr, self.pipeline, "batch_size", checked_size(state["batch_size"])),
+        ]
+
+
+def _is_routed(index: object) -> bool:
+    return isinstance(index, Mapping) and IDS_KEY in index

@@ -1,0 +1,159 @@
+"""A batch's way from the shards to the caller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from relive.distributed.ahead import Ahead
+from relive.distributed.courier import Courier, Errand, Limit
+from relive.distributed.one import OneShard, Outcome, Wanted
+from relive.distributed.shard import Outdated, ShardError
+from relive.pipeline.delivery import Delivery
+from relive.runtime.deadlines import Cancelled, Event, deadline_after, retried
+from relive.runtime.interrupts import Expired
+
+T = TypeVar("T")
+
+
+class RemotePipeline:
+    """Stands in for a local `Pipeline`; the shards run the real ones."""
+
+    def __init__(
+        self, shards: OneShard, courier: Courier, prefetch: int, delivery: Delivery | None
+    ) -> None:
+        self.connection: OneShard | None = shards  # None once closed
+        self.courier, self.prefetch, self.delivery = courier, prefetch, delivery
+        self.ahead = Ahead(prefetch) if prefetch else None
+        self.ran_out = self.next_is_none = False
+        self._unclaimed: dict[object, Errand[Outcome]] = {}  # draws that outlasted a timeout
+
+    @property
+    def shards(self) -> OneShard:
+        if self.connection is None:
+            raise RuntimeError("this buffer was closed")
+        return self.connection
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.shards.facts.batch_size
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether this handle is open and every shard answers."""
+        try:
+            return self.connection is not None and self._wait_for_shards()
+        except ShardError:
+            return False
+
+    def up_to_date(self, call: Callable[[], T]) -> T:
+        """Repeat a call that was refused because another handle had changed a setting."""
+        while True:
+            try:
+                return call()
+            except Outdated:
+                self.courier.run(self.start_afresh)
+
+    def start_afresh(self) -> None:
+        """On the courier's thread: learn the settings, and drop what was drawn under the former."""
+        self.shards.refresh()
+        self.next_is_none = False
+        self._unclaimed.clear()
+        if self.ahead is not None:
+            self.ahead.discard()
+
+    def sample(
+        self,
+        wanted: Wanted,
+        with_info: bool,
+        include_info: bool | None,
+        wait: bool,
+        timeout: float | None,
+        cancel_event: Event | None,
+    ) -> Any:
+        limited = timeout is not None or cancel_event is not None
+        limit = Limit(deadline_after(timeout), cancel_event) if limited else None
+        draw = partial(self._draw, wanted, with_info, include_info, wait, limit)
+        sample, self.ran_out = retried(draw, timeout, cancel_event) if wait else draw()
+        return sample if self.delivery is None else self.delivery(sample)
+
+    def can_sample(self, size: int | None) -> bool:
+        ask = partial(self.shards.everywhere, "can_sample", size)
+        return any(self.up_to_date(partial(self.courier.run, ask)))
+
+    def wait_for_records(
+        self, size: int | None, timeout: float | None, cancel_event: Event | None
+    ) -> bool:
+        limit = Limit(deadline_after(timeout), cancel_event)
+
+        def attempt() -> bool:
+            if not self.courier.run(partial(self.can_sample, size), limit):
+                raise Expired
+            return True
+
+        try:
+            return retried(attempt, timeout, cancel_event)
+        except (Expired, Cancelled):
+            return False
+
+    def synchronize(self) -> None:
+        """Wait until the shards have served this handle's requests, prefetch included.
+
+        Raises the first error of a prefetched batch, which `sample` then skips.
+        """
+        self._wait_for_shards()
+        if self.ahead is not None and (error := self.courier.run(self.ahead.flush)) is not None:
+            raise error
+
+    def _wait_for_shards(self) -> bool:
+        """Each answers in the order asked."""
+        ask = partial(self.shards.everywhere, "__len__")
+        return bool(self.up_to_date(partial(self.courier.run, ask)))
+
+    def _draw(
+        self,
+        wanted: Wanted,
+        with_info: bool,
+        include_info: bool | None,
+        wait: bool,
+        limit: Limit | None,
+    ) -> tuple[Any, bool]:
+        """A sample, and whether it ended an epoch. With `wait`, `Expired` says not yet."""
+        shards, ahead = self.shards, self.ahead if include_info is None else None
+        options: dict[str, Any] = {"wait": True, "timeout": 0} if wait else {}
+        if include_info is not None:
+            options["include_info"] = include_info
+
+        def work() -> Outcome:
+            if ahead is not None:
+                return ahead.take(shards, wanted, options)
+            return shards.request_batches(1, wanted, with_info, options, ahead=False)()[0]
+
+        kind = wanted, with_info or ahead is not None, include_info
+        outcome = self._claim(kind, limit) if self._unclaimed else None
+        if outcome is None and ahead is not None:
+            outcome = ahead.pop(wanted)
+        if outcome is None:
+            outcome = self._outcome_of(Errand(work), kind, limit)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome if with_info or ahead is None else (outcome[0][0], outcome[1])
+
+    def _outcome_of(self, errand: Errand[Outcome], kind: object, limit: Limit | None) -> Outcome:
+        if (overdue := self.courier.see_through(errand, limit)) is not None:
+            self._unclaimed[kind] = errand  # its records may be used up, so they must be served
+            raise overdue
+        return errand.result()
+
+    def _claim(self, kind: object, limit: Limit | None) -> Outcome | None:
+        """What an earlier call stopped waiting for, unless that found the buffer not ready."""
+        if (errand := self._unclaimed.pop(kind, None)) is None:
+            return None
+        try:
+            outcome = self._outcome_of(errand, kind, limit)
+        except Expired:
+            if kind in self._unclaimed:
+                raise
+            return None
+        return None if isinstance(outcome, Expired) else outcome

@@ -1,0 +1,136 @@
+"""Batches from several members: allocate, draw, join."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+
+from relive.engine.columns import Keys
+from relive.engine.positions import Info
+from relive.engine.ring import Moment
+from relive.engine.store import Store
+from relive.fields.object_columns import ObjectColumns
+from relive.mixture import allocation
+from relive.mixture.allocation import Allocation
+from relive.mixture.joining import ROUTED_KEY, Part, routed_info
+from relive.mixture.member import Member
+from relive.pipeline.base import Batch, T, Transform
+from relive.records.schema import INDEX_KEY
+from relive.runtime.deadlines import retried
+from relive.runtime.devices import CPU
+from relive.runtime.interrupts import Expired
+from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
+
+_NO_SLOTS = torch.empty(0, dtype=torch.int64, device=CPU)
+_PARTS = (
+    "parts"  # all of a batch's info until a user asks for it: each part's member, shape and info
+)
+
+
+class Joiner(Protocol):
+    def data(self, parts: list[Part], collate_fn: Transform | None) -> Any: ...
+
+    def info(self, infos: list[Info]) -> Any:
+        """From those of the parts, whose `index` is routed."""
+
+
+class MixtureSource:
+    """The `Source` of a buffer that is made of others.
+
+    Its own store holds no records. It guards the allocation and the prefetched batches, and is
+    always taken before any member's.
+    """
+
+    device = None
+
+    def __init__(
+        self,
+        members: Sequence[Member],
+        allocation: Allocation,
+        joiner: Joiner,
+        collate_fn: Transform | None,
+    ) -> None:
+        self.members, self.allocation = members, allocation
+        self.joiner, self.collate_fn = joiner, collate_fn
+        self.store = Store(1, 1, ObjectColumns(None))
+
+    @property
+    def seeds(self) -> Seeds:
+        return self.allocation.seeds
+
+    @property
+    def has_epochs(self) -> bool:
+        return any(member.traits.has_epochs for member in self.members)
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self.collate_fn is not None or any(m.runs_users_code for m in self.members)
+
+    def blocked_reason(self, size: int) -> str | None:
+        can_serve = self.allocation.can_serve(self.members, whole_number("batch_size", size))
+        return None if can_serve else "the members to have enough records"
+
+    def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
+        """It asks again and again, as there is no one store to sleep on, and reserves nothing."""
+
+        def attempt() -> None:
+            for member in self.members:
+                member.check_alive()
+            if (awaited := self.store.atomically(blocked_reason)) is not None:
+                raise Expired(f"not yet, waiting for {awaited}")
+
+        retried(attempt, None, None)
+        return self.store.atomically(act)
+
+    def draw(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        """Only the shares. The members are drawn from in `finish`, where no lock is held."""
+        shares = self.allocation.shares(self.members, whole_number("batch_size", size))
+        return Batch(size, _NO_SLOTS, {}, False, (0, 0, 0), None, False, keys, None, shares)
+
+    def defer(self, size: int, keys: Keys | None) -> Batch:
+        batch = self.draw(size, keys)
+        batch.chosen_at = self.now()
+        batch.extra = tuple(allocation.defer(self.members, batch.extra, _for_members(keys)))
+        return batch
+
+    def discard(self, batch: Batch) -> None:
+        for _, deferred in batch.extra or ():
+            deferred.discard()
+
+    def is_stale(self, batch: Batch) -> bool:
+        """Whether any member was emptied or loaded."""
+        return batch.chosen_at != self.now()
+
+    def now(self) -> Moment:
+        return 0, 0, sum(member.times_cleared() for member in self.members)
+
+    def batches_served(self) -> int:
+        return sum(member.batches_served() for member in self.members)
+
+    def finish(self, batch: Batch) -> None:
+        if type(batch.extra) is tuple:
+            parts = [(number, deferred.finish()) for number, deferred in batch.extra]
+        else:
+            parts = allocation.draw(self.members, batch.extra, _for_members(batch.keys))
+        batch.info = {_PARTS: [(number, [*part.shape], part.info) for number, part in parts]}
+        batch.data, batch.extra = self.joiner.data(parts, self.collate_fn), None
+
+    def info_of(self, batch: Batch) -> Any:
+        return self.joiner.info([routed_info(*part) for part in batch.info[_PARTS]])
+
+    # The members count, gather and annotate their own parts.
+
+    def count_wait(self) -> None: ...
+    def serve(self, batch: Batch) -> None: ...
+    def gather(self, batch: Batch) -> None: ...
+    def restore_info(self, batch: Batch) -> None: ...
+
+
+def _for_members(keys: Keys | None) -> Keys | None:
+    """A routed index is made here, whether or not it is asked for."""
+    if keys is None:
+        return None
+    return tuple(key for key in keys if key[0] not in (INDEX_KEY, ROUTED_KEY)) or ((INDEX_KEY,),)
