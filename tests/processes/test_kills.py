@@ -33,6 +33,10 @@ def contents(buffer):
     return buffer["id"].tolist(), later, priorities_of(buffer), buffer.write_count
 
 
+def rated(count):
+    return steps(count, 9).set("td_error", torch.arange(count) + 2.0)
+
+
 def best_by_id():
     return {"writer": relive.TensorDictMaxValueWriter("id")}
 
@@ -43,6 +47,9 @@ OPERATIONS = {
     "overwrite": (4, dict, lambda b: b.extend(steps(3, 9)), WRITE_PROTOCOL),
     "oversize": (4, dict, lambda b: b.extend(steps(23, 9)), WRITE_PROTOCOL),
     "replace": (5, best_by_id, lambda b: b.extend(steps(2, 9)), WRITE_PROTOCOL),
+    "append with priorities": (4, dict, lambda b: b.extend(rated(1)), WRITE_PROTOCOL),
+    "overwrite with priorities": (4, dict, lambda b: b.extend(rated(7)), WRITE_PROTOCOL),
+    "replace with priorities": (5, best_by_id, lambda b: b.extend(rated(2)), WRITE_PROTOCOL),
     "edit": (4, dict, lambda b: b.__setitem__([3, 0], steps(2, 9)), WRITE_PROTOCOL),
     "priorities": (4, dict, lambda b: b.update_priority([1, 2], 3.0), WRITE_PROTOCOL),
     "empty": (4, dict, lambda b: b.empty(), WRITE_PROTOCOL),

@@ -10,12 +10,20 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from relive import _native
-from relive.engine.positions import Info
+from relive.engine.positions import PAD_KEY, Info
 from relive.pipeline.base import Batch
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import is_batched
+from relive.records.structure import Path, is_batched
 from relive.records.tensordicts import put_entries
 from relive.runtime.refusals import is_refusal
+
+# The last names of all keys that built-in samplers and units put in a batch.
+_INFO_NAMES = {
+    *("index", "index_generation", "anchor_index", "anchor_generation", "priority_weight"),
+    *("done", "terminated", "truncated", "is_init", "mask", "slice_end", "staleness"),
+    *("gamma", "steps_to_next_obs", "step_offset", "learning_mask", "validity_mask"),
+    *("sequence_id", "step_in_sequence"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,10 @@ class Annotator:
         if type(info[INDEX_KEY]) is tuple:
             return info | {INDEX_KEY: _native.side_by_side(info[INDEX_KEY])}
         return info
+
+
+def may_be_info(key: Path) -> bool:
+    return key[-1] in _INFO_NAMES or key[0] == PAD_KEY
 
 
 def _fits(data: Any, batch: Batch, may_be_reshaped: bool) -> bool:

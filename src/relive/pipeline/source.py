@@ -14,7 +14,7 @@ from relive.engine.positions import GENERATION_KEY, PAD_KEY, Info, index_of
 from relive.engine.ring import Moment
 from relive.engine.store import atomic
 from relive.indexes.usage import CALLS, RETURNED, WAITS, Usage
-from relive.pipeline.annotation import Annotator, name_time
+from relive.pipeline.annotation import Annotator, may_be_info, name_time
 from relive.pipeline.base import PENDING, Batch, T, Transform
 from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.stages import Expander, Records
@@ -23,6 +23,7 @@ from relive.records.schema import INDEX_KEY
 from relive.records.selecting import only
 from relive.records.structure import is_batched
 from relive.runtime.deadlines import is_limited
+from relive.runtime.devices import CPU
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selector
 
@@ -65,6 +66,7 @@ class StoreSource:
 
     def __post_init__(self) -> None:
         self.store = self.records.store
+        self._checked_keys: Keys | None = None
 
     @property
     def has_epochs(self) -> bool:
@@ -146,6 +148,8 @@ class StoreSource:
         """Held. The slots of a batch and their info."""
         if self.parts.keep_local_state:
             self.parts.check_process()
+        if keys is not None and keys != self._checked_keys:
+            self._check_keys(keys)
         if groups:
             selection = self.selector.select_groups(groups, size // groups, self.seeds)
         else:
@@ -219,6 +223,13 @@ class StoreSource:
         if type(data) is not list or not self.records.lists_records:
             return data
         return stack(data if dims == 1 else [self.collated(part, dims - 1) for part in data])
+
+    def _check_keys(self, keys: Keys) -> None:
+        """Before the selection, so that a mistyped key uses up no records of an epoch."""
+        if self.records.ring().stored() and not (self.annotator and self.annotator.has_custom_info):
+            stored = tuple(key for key in keys if not may_be_info(key))
+            self.records.read(torch.zeros(1, dtype=torch.int64, device=CPU), None, stored, False)
+            self._checked_keys = keys
 
     def _keys_to_read(self, batch: Batch) -> Keys | None:
         """Those asked for but for the info, and those that the unit needs to finish."""
