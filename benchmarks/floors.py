@@ -34,7 +34,7 @@ def write(buffer, data) -> Callable[[], object]:
 def learn(buffer, errors) -> Callable[[], object]:
     store, stored, seeds, batch = buffer._engine, len(buffer), itertools.count(), len(errors)
     with store.lock:
-        table, ring, tree = store.columns.table, store.ring, buffer.sampler._state_in(store).tree
+        table, ring, tree = store.columns.table, store.ring, buffer.sampler._index_in(store).tree
 
     def turn() -> object:
         slots, weights = tree.draw(batch, next(seeds), False)
@@ -51,7 +51,7 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
     steps = buffer.sampler.slice_len
     count = len(buffer.sample(len(errors))) // steps  # which sets the index up for that length
     with store.lock:
-        table, ring, index = store.columns.table, store.ring, buffer.sampler._state_in(store)
+        table, ring, index = store.columns.table, store.ring, buffer.sampler._index_in(store)
     runs, tree = index.runs, getattr(index, "tree", None)
 
     def append() -> tuple[int, int]:
@@ -84,7 +84,7 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
 def n_step(buffer, batch: int) -> Callable[[], object]:
     store, stored, seeds, unit = buffer._engine, len(buffer), itertools.count(), buffer.sample_unit
     with store.lock:
-        table, reader, runs = store.columns.table, store.columns.reader, unit._state_in(store).runs
+        table, reader, runs = store.columns.table, store.columns.reader, unit._index_in(store).runs
     reward = [reader.numbers["next", "reward"]]
 
     def turn() -> object:

@@ -29,6 +29,7 @@ UNITS = {
     "transition": relive.Transition,
     "n-step": partial(relive.NStep, 2, 0.5),
     "sequence": partial(relive.Sequence, 3),
+    "window": partial(relive.Window, {"pixels": [-1, 0], ("next", "reward"): range(3)}),
     "subgoals": relive.SubgoalTriplet,
 }
 STORAGES = {
@@ -51,7 +52,7 @@ def rollouts(first, count=4):
 
 def refusal(sampler, storage, unit, mode):
     """The reason that the cell must give, if it cannot work."""
-    if "slices" in sampler and unit != "transition":
+    if "slices" in sampler and unit not in ("transition", "window"):
         return "already gives consecutive steps"
     if sampler == "consuming" and (unit != "transition" or storage == "lanes"):
         return "a consuming buffer cannot have"

@@ -30,18 +30,18 @@ from .api.group import CheckpointGroup as CheckpointGroup
 from .api.samplers.base import Sampler as Sampler
 from .api.samplers.consuming import ConsumingSampler as ConsumingSampler
 from .api.samplers.prioritized import PrioritizedSampler as PrioritizedSampler
-from .api.samplers.prioritized_slices import PrioritizedSliceSampler as PrioritizedSliceSampler
 from .api.samplers.prompt_groups import PromptGroupSampler as PromptGroupSampler
 from .api.samplers.schedulers import LambdaScheduler as LambdaScheduler
 from .api.samplers.schedulers import LinearScheduler as LinearScheduler
 from .api.samplers.schedulers import ParameterScheduler as ParameterScheduler
 from .api.samplers.schedulers import SchedulerList as SchedulerList
 from .api.samplers.schedulers import StepScheduler as StepScheduler
-from .api.samplers.slice_epochs import (
+from .api.samplers.slices import PrioritizedSliceSampler as PrioritizedSliceSampler
+from .api.samplers.slices import SliceSampler as SliceSampler
+from .api.samplers.slices import (
     SliceSamplerWithoutReplacement as SliceSamplerWithoutReplacement,
 )
-from .api.samplers.slice_epochs import StreamingSliceSampler as StreamingSliceSampler
-from .api.samplers.slices import SliceSampler as SliceSampler
+from .api.samplers.slices import StreamingSliceSampler as StreamingSliceSampler
 from .api.samplers.staleness import StalenessAwareSampler as StalenessAwareSampler
 from .api.samplers.uniform import RandomSampler as RandomSampler
 from .api.samplers.uniform import SamplerWithoutReplacement as SamplerWithoutReplacement
@@ -74,8 +74,9 @@ from .api.units.base import SampleUnit as SampleUnit
 from .api.units.base import Transition as Transition
 from .api.units.hindsight import HindsightStrategy as HindsightStrategy
 from .api.units.n_step import NStep as NStep
-from .api.units.sequence import Sequence as Sequence
-from .api.units.subgoals import SubgoalTriplet as SubgoalTriplet
+from .api.units.windows import Sequence as Sequence
+from .api.units.windows import SubgoalTriplet as SubgoalTriplet
+from .api.units.windows import Window as Window
 from .api.writers.base import ImmutableDatasetWriter as ImmutableDatasetWriter
 from .api.writers.base import Writer as Writer
 from .api.writers.max_value import TensorDictMaxValueWriter as TensorDictMaxValueWriter

@@ -11,6 +11,7 @@ from relive import (
     PrioritizedSampler,
     RandomSampler,
     ReplayBuffer,
+    Sampler,
     SamplerWithoutReplacement,
 )
 
@@ -90,6 +91,28 @@ def test_a_generator_decides_the_batches_and_spares_the_global_one(sampler):
     before = torch.get_rng_state()
     assert first.sample(20).tolist() == second.sample(20).tolist()
     assert torch.equal(torch.get_rng_state(), before)
+
+
+class Own(Sampler):
+    def sample(self, storage, batch_size):
+        return torch.randint(len(storage), (batch_size,), generator=self._rng), {}
+
+
+@pytest.mark.parametrize("kind", [RandomSampler, Own])
+def test_a_sampler_of_two_buffers_draws_from_the_generator_of_each(kind):
+    sampler = kind()
+    buffers = [numbers(50, sampler, generator=seeded(seed)) for seed in (1, 2)]
+    for seed, buffer in enumerate(buffers, 1):
+        alone = numbers(50, kind, generator=seeded(seed))
+        assert buffer.sample(20).tolist() == alone.sample(20).tolist()
+
+
+@pytest.mark.parametrize("kind", [RandomSampler, Own])
+def test_a_sampler_keeps_its_generator_in_a_buffer_that_has_none(kind):
+    sampler = kind()
+    sampler._rng = seeded(1)
+    expected = numbers(50, kind, generator=seeded(1)).sample(20)
+    assert numbers(50, sampler).sample(20).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

@@ -15,12 +15,12 @@ from relive.api.adapters.storages import records_of
 from relive.api.buffers.backend import Worker
 from relive.api.buffers.exports import warn_of_snapshot
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.samplers.base import EpochOver, UsedUp
 from relive.api.storages.base import Storage
 from relive.records.convert import cast, to_tensor
 from relive.records.items import stack
 from relive.runtime.deadlines import deadline_after
 from relive.runtime.numbers import whole_number
+from relive.selectors.base import EpochOver, UsedUp
 
 
 def tensordict_collate(batch: Any) -> Any:

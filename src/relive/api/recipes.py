@@ -61,6 +61,8 @@ def _to_json(value: Any) -> Any:
         return {"dtype": dtype_name(value)}
     if isinstance(value, dict) and value and all(isinstance(v, Kind) for v in value.values()):
         return {"kinds": fields_to_json(value)}
+    if isinstance(value, dict):  # whose keys may be tuples
+        return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
     if isinstance(value, tuple | list):
         items = [_to_json(item) for item in value]
         return {"tuple": items} if isinstance(value, tuple) else items
@@ -76,6 +78,8 @@ def _from_json(value: Any) -> Any:
         return torch.zeros(0, dtype=torch.int64, device="cpu")
     if isinstance(value, dict) and "kinds" in value:
         return fields_from_json(value["kinds"])
+    if isinstance(value, dict) and "items" in value:
+        return dict(_from_json(value["items"]))
     if isinstance(value, dict):
         return (
             dtype_named(value["dtype"]) if "dtype" in value else tuple(_from_json(value["tuple"]))

@@ -17,13 +17,17 @@ from relive.api.buffers.backend import State
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.api.ensembles.backend import MixtureBackend, checked_size
 from relive.api.samplers.base import Sampler
-from relive.api.samplers.prioritized import WEIGHT_KEY
 from relive.api.storages.base import Storage
-from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
-from relive.api.units.sequence import Sequence as SequenceUnit
+from relive.api.units.windows import Sequence as SequenceUnit
 from relive.api.writers.base import Writer
 from relive.datasets.sides import Sides
-from relive.engine.positions import GENERATION_KEY, Info
+from relive.engine.positions import (
+    ANCHOR_GENERATION_KEY,
+    ANCHOR_KEY,
+    GENERATION_KEY,
+    WEIGHT_KEY,
+    Info,
+)
 from relive.mixture.joining import ROUTED_KEY, Concatenation, Part, routed_info
 from relive.mixture.member import Step
 from relive.mixture.routing import IDS_KEY

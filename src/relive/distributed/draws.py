@@ -15,15 +15,14 @@ import torch
 from relive.api.adapters.members import LocalMember
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.base import Sampler
-from relive.api.samplers.prioritized import WEIGHT_KEY, PrioritizedSampler
-from relive.api.samplers.prioritized_slices import PrioritizedSliceSampler
-from relive.api.samplers.slices import SliceSampler
+from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.slices import PrioritizedSliceSampler, SliceSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
-from relive.api.units.base import ANCHOR_KEY
 from relive.api.writers.base import Writer
 from relive.api.writers.max_value import TensorDictMaxValueWriter
 from relive.engine.columns import Keys
+from relive.engine.positions import ANCHOR_KEY, WEIGHT_KEY
 from relive.indexes.usage import CALLS
 from relive.mixture.allocation import by_mass
 from relive.mixture.joining import Concatenation

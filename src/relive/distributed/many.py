@@ -15,8 +15,6 @@ import torch
 from relive.api.buffers.tensordict_buffer import EXTRA_INFO
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, entries_in
-from relive.api.samplers.base import EMPTY_MESSAGE
-from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY
 from relive.distributed import draws
 from relive.distributed.addresses import Addressing
 from relive.distributed.link import Link, Request, replies
@@ -24,7 +22,7 @@ from relive.distributed.one import Batches, Outcome, Wanted
 from relive.distributed.placement import Placement
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import ITSELF
-from relive.engine.positions import GENERATION_KEY
+from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY
 from relive.indexes.usage import summed_stats
 from relive.mixture.member import Weight
 from relive.mixture.routing import groups_of, order_of, rows_of
@@ -43,6 +41,7 @@ from relive.runtime.devices import CPU
 from relive.runtime.failures import unpack_error
 from relive.runtime.interrupts import Expired
 from relive.runtime.seeds import Seeds
+from relive.selectors.base import EMPTY_MESSAGE
 
 
 class ManyShards(Addressing):

@@ -6,11 +6,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.distributed.link import Link, replies
 from relive.distributed.service import Facts, Failure
 from relive.engine.columns import Keys
-from relive.engine.positions import GENERATION_KEY, MASK_KEY
+from relive.engine.positions import (
+    ANCHOR_GENERATION_KEY,
+    ANCHOR_KEY,
+    GENERATION_KEY,
+    MASK_KEY,
+    VALID_KEY,
+)
 from relive.records.schema import INDEX_KEY
 from relive.runtime.failures import unpack_error
 

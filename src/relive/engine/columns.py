@@ -130,7 +130,7 @@ class Columns(ABC):
 
     @abstractmethod
     def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
-        """The records in `slots`. A key that they lack raises KeyError, but a "next" source."""
+        """The records in `slots`. A key that they lack raises KeyError."""
 
     def unlocked_reader(
         self, slots: Tensor, sources: Sources | None, keys: Keys | None

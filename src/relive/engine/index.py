@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from numpy.typing import DTypeLike, NDArray
@@ -17,12 +15,8 @@ from relive.engine.header import UNFINISHED, UPDATE_STATE
 from relive.engine.ring import Ring
 from relive.records.structure import Path
 
-_PACKAGES_WITH_STATES = (
-    "relive.indexes",
-    "relive.api.samplers",
-    "relive.api.writers",
-    "relive.datasets",
-)
+Config = dict[str, Any]  # JSON, which is fixed when an index is added to a store
+Component = TypeVar("Component", bound="Index")
 
 
 class Index:
@@ -40,20 +34,28 @@ class Index:
     watched: Sequence[Path] = ()
 
     def __init_subclass__(cls) -> None:
-        Index.kinds[cls.kind] = cls
+        if "kind" in vars(cls):
+            Index.kinds[cls.kind] = cls
 
     def __init__(self, arena: Arena, name: str, ring: Ring, columns: Columns) -> None:
-        self.config: dict[str, Any] = arena.meta["states"][name]["config"]
+        self.name = name
+        self.config: Config = arena.meta["states"][name]["config"]
         self.ring = ring
         self.columns = columns
         self.needs_rebuild = False
         self._arena = arena
-        self._name = name
-        self._saved: dict[str, tuple[NDArray[Any], bool]] = {}
+        self.saved_arrays: dict[str, tuple[NDArray[Any], bool]] = {}  # and whether per slot
         self.declare()
 
     def declare(self) -> None:
-        pass
+        """Get the arrays, with `array`, `per_slot`, `derived` and `component`."""
+
+    def component(self, kind: type[Component]) -> Component:
+        """An index whose arrays count as this one's. This one must pass its hooks on."""
+        made = kind(self._arena, self.name, self.ring, self.columns)
+        self.saved_arrays |= made.saved_arrays
+        self.needs_rebuild |= made.needs_rebuild
+        return made
 
     def update(self, change: Callable[..., object], *arguments: Any) -> None:
         """Change derived arrays outside a write, so that they are rebuilt if that is cut short."""
@@ -69,27 +71,29 @@ class Index:
 
     def array(self, name: str, dtype: DTypeLike, initial: Sequence[float]) -> NDArray[Any]:
         """A few saved values, such as counters and settings."""
-        array, fresh = self._at_least(saved_prefix(self._name) + name, dtype, len(initial))
+        array, fresh = self._at_least(saved_prefix(self.name) + name, dtype, len(initial))
         if fresh:
             array[:] = initial
-        self._saved[name] = array, False
+        self.saved_arrays[name] = array, False
         return array
 
     def per_slot(self, name: str, dtype: DTypeLike) -> NDArray[Any]:
         """One saved value for each slot, zero at first."""
-        full_name = saved_prefix(self._name) + name
+        full_name = saved_prefix(self.name) + name
         array, _ = self._at_least(full_name, dtype, self.ring.capacity)
         # Before there are slots, values that were loaded for them are kept whole.
-        self._saved[name] = (array, True) if self.ring.rows else (self._arena[full_name], False)
+        self.saved_arrays[name] = (
+            (array, True) if self.ring.rows else (self._arena[full_name], False)
+        )
         return array
 
     def saved(self, name: str) -> NDArray[Any]:
         """An array that `array` or `per_slot` declared."""
-        return self._saved[name][0]
+        return self.saved_arrays[name][0]
 
     def derived(self, name: str, dtype: DTypeLike, length: int) -> NDArray[Any]:
         """An array that is never saved, because `rebuild` computes it."""
-        full_name = derived_prefix(self._name) + name
+        full_name = derived_prefix(self.name) + name
         if full_name in self._arena and len(self._arena[full_name]) == length:
             return self._arena[full_name]
         self.needs_rebuild = True
@@ -97,6 +101,8 @@ class Index:
 
     def appended(self, row: int, rows: int) -> None:
         """New records fill `rows` rows from `row` on, wrapping around."""
+        kept = min(rows, self.ring.period)
+        self.replaced(self.ring.slots_from((row + rows - kept) % self.ring.period, kept))
 
     def replaced(self, slots: Tensor) -> None:
         """New records fill `slots`."""
@@ -126,7 +132,7 @@ class Index:
     def snapshot(self) -> dict[str, Any]:
         arrays = {
             name: torch.from_numpy(array[: self.ring.stored()] if per_slot else array)
-            for name, (array, per_slot) in self._saved.items()
+            for name, (array, per_slot) in self.saved_arrays.items()
         }
         return {"kind": self.kind, "config": self.config, "arrays": arrays}
 
@@ -139,10 +145,7 @@ class Index:
 
 
 def index_type(kind: str) -> type[Index]:
-    if kind not in Index.kinds:  # another process uses a part that this one has not imported
-        for package in map(importlib.import_module, _PACKAGES_WITH_STATES):
-            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-                importlib.import_module(module.name)
+    """Importing `relive.indexes` registers every kind."""
     return Index.kinds[kind]
 
 

@@ -10,12 +10,20 @@ from torch import Tensor
 from relive import _native
 from relive.engine.ring import Ring
 from relive.records.convert import to_slots
+from relive.records.structure import Path
 
 Info = dict[Any, Any]  # facts about the records of a batch
 
 GENERATION_KEY = "index_generation"
+WEIGHT_KEY = "priority_weight"
+ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY = "anchor_index", "anchor_generation", "validity_mask"
 PAD_KEY = "is_pad"  # set where a window is padded
 MASK_KEY = ("collector", "mask")  # unset where a slice is padded
+
+
+def key_of(path: Path) -> Any:
+    """A path as users write it: without the tuple if it is not nested."""
+    return path if len(path) > 1 else path[0]
 
 
 def index_of(slots: Tensor, ring: Ring) -> Any:

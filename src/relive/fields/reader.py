@@ -48,7 +48,7 @@ class Reader:
 
     def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
         added = {path: tuple(dims) for path, dims in extra}
-        for path in (*added.keys() - {("next",)}, *(keys or ())):
+        for path in (*added, *(keys or ())):
             _require(self._schema, path)
         tree = self._schema if keys is None else _pruned(self._schema, keys)
         paths = [path for path, _ in leaves(tree)]

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from tensordict import is_non_tensor
 from torch import Tensor
 
+from relive.engine.index import Config
 from relive.records.structure import NestedKey, Path, as_path, describe
 
 DONE: Path = ("next", "done")
@@ -37,8 +38,8 @@ class MissingKey(KeyError, RuntimeError):
 
 def rule(
     ids: Iterable[NestedKey], ends: Iterable[NestedKey], *, ids_suffice: bool, hint: str
-) -> dict[str, Any]:
-    """A state's configuration: the first of `ids` that is stored, and all of `ends` that are.
+) -> Config:
+    """An index's configuration: the first of `ids` that is stored, and all of `ends` that are.
 
     If `ids_suffice`, `ends` count only where no id is stored. `hint` is for when none is.
     """
@@ -50,7 +51,7 @@ def rule(
     }
 
 
-def unit_rule(done_key: NestedKey | None, option: str = "done_key") -> dict[str, Any]:
+def unit_rule(done_key: NestedKey | None, option: str = "done_key") -> Config:
     """Every sign of an end: `done_key`, the flags around it, and ids. With None, no sign."""
     if done_key is None:
         return rule([], [], ids_suffice=False, hint="")
@@ -95,27 +96,27 @@ def sibling(path: Path, name: str) -> Path:
     return (*path[:-1], name)
 
 
-def candidates(config: dict[str, Any]) -> list[Path]:
+def end_flags(truncated: Path) -> tuple[Path, Path, Path]:
+    return truncated, sibling(truncated, "done"), sibling(truncated, "terminated")
+
+
+def candidates(config: Config) -> list[Path]:
     return [tuple(path) for path in config["ids"] + config["ends"]]
 
 
-def resolve(
-    config: dict[str, Any], is_stored: Callable[[Path], bool]
-) -> tuple[list[Path], list[Path]]:
+def resolve(config: Config, is_stored: Callable[[Path], bool]) -> tuple[list[Path], list[Path]]:
     ids = [path for path in map(tuple, config["ids"]) if is_stored(path)][:1]
     if ids and config["ids_suffice"]:
         return ids, []
     return ids, [path for path in map(tuple, config["ends"]) if is_stored(path)]
 
 
-def missing(config: dict[str, Any]) -> MissingKey:
+def missing(config: Config) -> MissingKey:
     wanted = " or ".join(map(describe, candidates(config)))
     return MissingKey(f"to tell episodes apart the records need {wanted}; {config['hint']}")
 
 
-def signs(
-    config: dict[str, Any], entries: dict[Path, Any], count: int
-) -> tuple[Tensor, Tensor, bool]:
+def signs(config: Config, entries: dict[Path, Any], count: int) -> tuple[Tensor, Tensor, bool]:
     """Each record's id and end flag, and whether any had either. Records in a list may differ."""
     ids, has_id = np.zeros(count, np.int64), np.zeros(count, bool)
     for path in map(tuple, config["ids"]):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -34,14 +34,14 @@ _WARNED = 16
 
 
 class RunIndex(Index):
-    """What the two kinds of episode index share. Both combine with other states by inheritance."""
+    """What the two kinds of episode index share."""
 
-    kind = "runs"
     runs: _native.Runs
+    lengths: NDArray[np.int32]
 
-    def run_arrays(self, edition: str = "") -> tuple[NDArray[Any], NDArray[Any]]:
+    def run_arrays(self, suffix: str = "") -> tuple[NDArray[np.int32], NDArray[np.uint64]]:
         capacity = self.ring.capacity
-        lengths = self.derived(f"lengths{edition}", np.int32, capacity)
+        lengths = self.derived(f"lengths{suffix}", np.int32, capacity)
         return lengths, self.derived("long", np.uint64, _native.Runs.size(capacity))
 
     def long_runs(self, least: int) -> int:
@@ -67,8 +67,6 @@ class RunIndex(Index):
         for begin in range(0, stored, _PIECE):
             yield torch.arange(begin, min(begin + _PIECE, stored), device=CPU)
 
-    lengths: NDArray[Any]
-
 
 class Episodes(RunIndex):
     """Episodes are consecutive rows of a lane, and also end where another writer breaks in.
@@ -81,13 +79,12 @@ class Episodes(RunIndex):
     runs: _native.Episodes
 
     def declare(self) -> None:
-        super().declare()
         ring, columns = self.ring, self.columns
         self.watched = boundaries.candidates(self.config)
         self.status = self.derived("found", np.int64, 1).data
         self._flags: dict[Path, Tensor] = {}  # that the native index reads in place
-        self._copies: tuple[NDArray[Any], NDArray[Any]] | None = None
-        edition = ""
+        self._copies: tuple[NDArray[np.int64], NDArray[np.bool_]] | None = None
+        suffix = ""
         if given := self.config.get("given"):
             self._given = self.array("given_count", np.int64, [0])
             values = [torch.from_numpy(self.per_slot("given", np.int64))]
@@ -99,12 +96,12 @@ class Episodes(RunIndex):
             ids, ends = ([columns.address(path) for path in paths] for paths in self._paths)
             self._flags = dict(zip(self._paths[1], ends, strict=True))
             # Under a new name, so that a key that appears in a later write causes a rebuild.
-            edition = xxhash.xxh3_64_hexdigest(json.dumps(self._paths).encode())
+            suffix = xxhash.xxh3_64_hexdigest(json.dumps(self._paths).encode())
         else:
             kinds = (("ids", np.int64), ("ends", np.bool_))
             ids, ends = ([torch.from_numpy(self.derived(n, t, ring.capacity))] for n, t in kinds)
             self._copies = ids[0].numpy(), ends[0].numpy()  # which no inference mode locks
-        self.lengths, words = self.run_arrays(edition)
+        self.lengths, words = self.run_arrays(suffix)
         ages = self.derived("ages", np.int32, ring.capacity)
         groups = boundaries.group_numbers(list(self._flags)) or [0] * len(ends)
         self.runs = _native.Episodes(
@@ -144,7 +141,6 @@ class Episodes(RunIndex):
         return choose()
 
     def appended(self, row: int, rows: int) -> None:
-        super().appended(row, rows)
         if self._copies is not None:
             self._copy(self.ring.slots_from(row, min(rows, self.ring.period)))
         if self.ring.counters[HAND_OVER] == TAKING_TURNS:
@@ -153,15 +149,12 @@ class Episodes(RunIndex):
             self.status[0] |= _CUT
 
     def replaced(self, slots: Tensor) -> None:
-        super().replaced(slots)
         self._follow(slots)
 
     def patched(self, slots: Tensor) -> None:
-        super().patched(slots)
         self._follow(slots)
 
     def rebuild(self, new_slots: Tensor | None = None) -> None:
-        super().rebuild(new_slots)
         self.status[0] &= _WARNED
         self.status[0] |= _CURRENT | AGENTS * boundaries.has_agents(self._flags)
         if self._copies is not None:
@@ -225,9 +218,6 @@ class Fragments(RunIndex):
                 "two stored records have the same trajectory id and step number, or one is "
                 "negative; give every trajectory an id of its own"
             )
-
-    def appended(self, row: int, rows: int) -> None:
-        self.replaced(self.ring.slots_from(row, min(rows, self.ring.period)))
 
     def replaced(self, slots: Tensor) -> None:
         if slots.numel():

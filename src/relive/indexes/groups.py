@@ -77,16 +77,16 @@ class SortedRows:
     It is read only by rank, so that no answer depends on how the blocks came to be split.
     """
 
-    def __init__(self, state: Index, name: str, columns: int) -> None:
+    def __init__(self, index: Index, name: str, columns: int) -> None:
         # Two neighbours always hold at least half a block.
-        blocks, dtype = 4 * state.ring.capacity // _BLOCK + 4, f"S{8 * columns}"
-        rows = state.derived(f"{name}/rows", np.int64, blocks * _BLOCK * columns)
+        blocks, dtype = 4 * index.ring.capacity // _BLOCK + 4, f"S{8 * columns}"
+        rows = index.derived(f"{name}/rows", np.int64, blocks * _BLOCK * columns)
         self._rows = rows.view(dtype).reshape(blocks, _BLOCK)
-        self._used = state.derived(f"{name}/used", np.int64, 1)
+        self._used = index.derived(f"{name}/used", np.int64, 1)
         # The directory, by place in the order. The blocks named past the used places are free.
-        self._blocks = state.derived(f"{name}/blocks", np.int64, blocks)
-        self._sizes = state.derived(f"{name}/sizes", np.int64, blocks)
-        self._floors = state.derived(f"{name}/floors", np.int64, blocks * columns).view(dtype)
+        self._blocks = index.derived(f"{name}/blocks", np.int64, blocks)
+        self._sizes = index.derived(f"{name}/sizes", np.int64, blocks)
+        self._floors = index.derived(f"{name}/floors", np.int64, blocks * columns).view(dtype)
 
     def clear(self) -> None:
         self._blocks[:] = np.arange(len(self._blocks))
@@ -171,17 +171,11 @@ def _runs(places: Integers) -> Iterator[tuple[int, slice]]:
 class Grouped(Index, ABC):
     """The stored records in order of (key, score, slot), and each key with its count."""
 
-    kind = "grouped"
-
     def declare(self) -> None:
         self.records = SortedRows(self, "records", 3)
         self.groups = SortedRows(self, "groups", 2)
         self._row_of = self.derived("row_of", np.int64, 3 * self.ring.capacity).view("S24")
         self._is_indexed = self.derived("is_indexed", np.uint8, self.ring.capacity).view(bool)
-
-    def appended(self, row: int, rows: int) -> None:
-        kept = min(rows, self.ring.period)
-        self.replaced(self.ring.slots_from((row + rows - kept) % self.ring.period, kept))
 
     def replaced(self, slots: Tensor) -> None:
         self.patched(slots)

@@ -60,10 +60,16 @@ class Priorities(Index):
         self.settings[ALPHA] = alpha  # type: ignore[call-overload]
         self.tree.rebuild(self.ring.stored(), self.ring.touched_slots)
 
+    def set_beta(self, beta: float) -> None:
+        self.settings[BETA] = beta  # type: ignore[call-overload]
+
+    def raise_highest(self, priority: float) -> None:
+        self.settings[HIGHEST] = max(self.settings[HIGHEST], priority)  # type: ignore[call-overload]
+
     def appended(self, row: int, rows: int) -> None:
         ring = self.ring
         if self._negated is not None:
-            Priorities.replaced(self, ring.slots_from(row, min(rows, ring.period)))
+            super().appended(row, rows)
             return
         for begin, end in ring.stored_ranges(row, rows):
             self.tree.fill(begin, end, self.settings[HIGHEST])
@@ -84,7 +90,7 @@ class Priorities(Index):
             self._negated.update(np.arange(stored, touched), np.array(np.nan))
             self._track(torch.arange(stored, device=CPU))
         if new_slots is not None:
-            Priorities.replaced(self, new_slots)
+            self.replaced(new_slots)
 
     def check(self) -> None:
         for word, value in enumerate(self.settings):

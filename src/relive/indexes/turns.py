@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.columns import Columns
+from relive.engine.index import Config
 from relive.engine.ring import APPENDED, HEAD, MANY_WRITERS, NEW_WRITER, TAKING_TURNS, Ring
 from relive.fields.entries import as_tensor, read_leaves
 from relive.indexes import boundaries
@@ -32,7 +33,7 @@ CUT_MESSAGE = (
 _STEPS: tuple[Path, ...] = (("step_count",), ("next", "step_count"))
 
 
-def hand_over(ring: Ring, columns: Columns, rules: list[dict[str, Any]]) -> None:
+def hand_over(ring: Ring, columns: Columns, rules: list[Config]) -> None:
     """Right after a new writer's append, take its break away if it goes on with an episode."""
     if ring.counters[APPENDED] >= min(ring.counters[HEAD], ring.period):
         return  # the step before is not stored
@@ -47,9 +48,7 @@ def hand_over(ring: Ring, columns: Columns, rules: list[dict[str, Any]]) -> None
             ring.stamps[row] &= ~NEW_WRITER
 
 
-def _judge(
-    columns: Columns, slots: Tensor, rules: list[dict[str, Any]]
-) -> tuple[Flags, Flags] | None:
+def _judge(columns: Columns, slots: Tensor, rules: list[Config]) -> tuple[Flags, Flags] | None:
     """Of two rows' lanes, those whose episode ends between them, and those where it goes on."""
     rules, lanes = [*rules, boundaries.unit_rule(boundaries.DONE)], len(slots) // 2
     names = [tuple(path) for rule in rules for path in rule["ids"]]

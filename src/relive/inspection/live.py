@@ -17,6 +17,7 @@ from relive.engine.store import Store
 from relive.fields.images import ImagesField
 from relive.fields.tensor_columns import TensorColumns
 from relive.indexes.priorities import Priorities
+from relive.indexes.starts import PrioritizedStarts, priorities_in
 from relive.inspection.source import Source
 from relive.records.structure import Path as Key
 
@@ -49,8 +50,8 @@ def _outline(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float6
             source.decoders |= dict.fromkeys(field.paths, decoder)
     paths, frames = [*columns.tensors], {*source.decoders}
     source.read = lambda begin, end: store.atomically(_rows, columns, paths, frames, begin, end)
-    indexes = (index for index in store.indexes.values() if isinstance(index, Priorities))
-    return source, next((index.raw[: store.ring.stored()] for index in indexes), None)
+    found = (i for i in store.indexes.values() if isinstance(i, Priorities | PrioritizedStarts))
+    return source, next((priorities_in(index).raw[: store.ring.stored()] for index in found), None)
 
 
 def _rows(

@@ -120,6 +120,8 @@ class StoreSource:
         # The next write would take consumed slots, and a timeout would lose an epoch's batch.
         if is_short or traits.consumes or (traits.has_epochs and is_limited()):
             batch.data = self.read(batch)
+        if traits.has_epochs:
+            self.parts.served(batch.ran_out)
         self._count(batch)
         return batch
 

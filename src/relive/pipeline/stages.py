@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -23,6 +23,16 @@ class Records(Protocol):
     store: Store
     lists_records: bool  # whether a list that `read` returns is one of records
     is_direct: bool  # whether no method of a user's stands between these calls and the store
+
+    @property
+    def listeners(self) -> Sized:
+        """Those whom `announce` tells."""
+
+    def announce(self, index: Any) -> None:
+        """Tell those who attached to the storage of new records."""
+
+    def check(self, data: Any) -> None:
+        """Held. Raise if the columns would refuse this batch."""
 
     def ring(self) -> Ring:
         """Held. The ring, which follows the length that a user's storage reports."""

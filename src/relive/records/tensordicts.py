@@ -93,6 +93,8 @@ def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:
             and inner._batch_size == size
         ):
             inner._tensordict[key[1]] = value
+        elif len(key) == 2 and inner is None and batch._td_dim_names is None:
+            own[key[0]] = new_tensordict({key[1]: value}, size, CPU)
         else:
             batch.set(key, value)
 

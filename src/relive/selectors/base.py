@@ -4,14 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from operator import attrgetter
+from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from relive.engine.binding import Link
 from relive.engine.columns import Sources
 from relive.engine.positions import Info
 from relive.engine.store import Store
 from relive.runtime.seeds import Seeds
+
+EMPTY_MESSAGE = "cannot sample from an empty buffer"
+
+
+class EpochOver(Exception):
+    """Another worker of the same loader took the epoch's last batch."""
+
+
+class UsedUp(RuntimeError):
+    """Every record of a consuming buffer has been served."""
 
 
 @dataclass(frozen=True)
@@ -92,3 +105,39 @@ class Selector(ABC):
 
     def check_priorities(self, priorities: Tensor) -> None:  # noqa: B027
         """Raise `ValueError` if records could not have these priorities."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a built-in selector takes from its sampler's attributes."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits()
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+IndexT = TypeVar("IndexT")
+
+
+class BuiltinSelector(Selector, Generic[SettingsT, IndexT]):
+    """Has its sampler's `settings` and `index()`. By default any stored record makes a batch."""
+
+    # Reading these runs no Python code.
+    settings: SettingsT = property(attrgetter("link.settings"))  # type: ignore[assignment]
+    traits = property(attrgetter("link.settings.traits"))
+
+    def __init__(self, link: Link[SettingsT, IndexT]) -> None:
+        self.link, self.store, self.ring, self.index = link, link.store, link.ring, link.index
+
+    def stored(self) -> int:
+        """The number of records. Raises if there are none."""
+        if not (stored := self.ring().stored()):
+            raise RuntimeError(EMPTY_MESSAGE)
+        return stored
+
+    def blocked_reason(self, size: int) -> str | None:
+        return None if self.ring().stored() else "a first record to be written"
+
+    def available(self, size: int) -> int:
+        return 0 if self.blocked_reason(size) else self.store.ring.stored()

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
-from relive.api.parts import Part
+from relive.api.parts import Part, State
 from relive.engine.binding import Binding
+from relive.engine.index import Config
 from relive.engine.store import Store
 from relive.fields.object_columns import ObjectColumns
 from relive.runtime.numbers import UNBOUNDED
@@ -18,19 +19,25 @@ from relive.runtime.seeds import Seeds
 
 def use_seeds(part: Part, seeds: Seeds) -> None:
     """Make these the part's `_rng`, and what it draws from when it is called directly."""
-    part._seeds = seeds
+    part._seeds, part._has_own_rng = seeds, False
+
+
+def lend_seeds(part: Part, seeds: Seeds) -> None:
+    """Before a call to a user's method: `_rng` is the calling buffer's, unless it was assigned."""
+    if not part._has_own_rng:
+        part._seeds = seeds
 
 
 def recipe_of_part(part: Part) -> dict[str, Any]:
     return part._recipe()
 
 
-def snapshot_of(part: Part) -> dict[str, Any]:
+def snapshot_of(part: Part) -> State:
     """Held. The part's state, which is not copied unless a user's `state_dict` does that."""
     return part.state_dict() if is_custom(type(part), "state_dict") else part._snapshot()
 
 
-def named_values(part: Part) -> dict[str, Any]:
+def named_values(part: Part) -> State:
     """What `state_dict` has besides the snapshot, under TorchRL's names."""
     return {} if is_custom(type(part), "state_dict") else part._named_values()
 
@@ -41,13 +48,13 @@ def initial_arrays(part: Part) -> dict[str, Tensor]:
 
 def take_up(part: Part, store: Store, name: str) -> None:
     """Use an index that is in the store already. Units find theirs by its configuration."""
-    if not part._shares_state:
+    if not part._shares_index:
         part._binding = Binding(store, name, idle=False)
 
 
-def index_config(part: Part) -> dict[str, Any]:
+def index_config(part: Part) -> Config:
     """It has "ids" and "ends" if the part tells episodes apart."""
-    return part._state_config()
+    return part._index_config()
 
 
 def has_index(part: Part) -> bool:
@@ -61,7 +68,7 @@ def detach(part: Part) -> None:
 
 def own_attributes(part: Part) -> dict[str, object]:
     """Those that do not tie it to a buffer; `object.__new__` and these make a fresh copy."""
-    ties = ("_binding", "_seeds", "_ran_out", "_only_epoch")
+    ties = ("_binding", "_seeds", "_ran_out", "_only_epoch", "_core_settings", "_has_own_rng")
     return {name: value for name, value in vars(part).items() if name not in ties}
 
 

@@ -1,106 +1,55 @@
-"""A sampler as the pipeline's `Selector`."""
+"""A sampler as the pipeline's `Selector`, with whatever methods a user has overridden."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 from torch import Tensor
 
+from relive.api.adapters.parts import lend_seeds
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
-from relive.api.samplers.prompt_groups import PromptGroupSampler
-from relive.api.samplers.slices import SliceSampler
-from relive.indexes.priorities import HIGHEST
+from relive.api.storages.records import StorageRecords
+from relive.engine.positions import slots_of
+from relive.indexes.epochs import EpisodeEpoch, Epoch, epoch_in
+from relive.indexes.starts import priorities_in
+from relive.pipeline.expanders.marks import SliceMarks
 from relive.pipeline.stages import Expander
+from relive.records.schema import INDEX_KEY
 from relive.runtime.interrupts import always
 from relive.runtime.origins import is_custom
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Groups, Mass, Selection, Selector, Traits
+from relive.selectors.slices import SliceSelector
+
+_SELECTING = ("sample", "can_sample", "ran_out")
 
 
-class _SamplerSelector(Selector):
-    def __init__(self, sampler: Sampler, records: Any) -> None:
-        self._sampler, self._storage, self.store = sampler, records.storage, records.store
-
-    @property
-    def traits(self) -> Traits:  # type: ignore[override]
-        return traits_of(self._sampler)
-
-    def select(self, size: int, seeds: Seeds) -> Selection:
-        sampler = self._sampler
-        sampler._seeds = seeds
-        slots, info = sampler._draw(self._storage, size)
-        return Selection(slots, info, not sampler._consumes and sampler.ran_out)
-
-    def select_groups(self, count: int, each: int, seeds: Seeds) -> Selection:
-        settings = vars(self._sampler)
-        name = "num_slices" if settings.get("num_slices") else "num_groups"
-        if not settings.get(name):
-            return self.select(count * each, seeds)
-        with always(settings.__setitem__, name, settings[name]):
-            settings[name] = count
-            return self.select(count * each, seeds)
-
-    def blocked_reason(self, size: int) -> str | None:
-        sampler = self._sampler
-        if is_custom(type(sampler), "can_sample") and not sampler.can_sample(self._storage, size):
-            return f"{type(sampler).__name__}.can_sample to be true"
-        return sampler._blocked_reason(self._storage, size)
-
-    def available(self, size: int) -> int:
-        return self._sampler._available(self._storage, size)
-
-    def groups(self, size: int) -> Groups:
-        if isinstance(self._sampler, SliceSampler):
-            return Groups(*self._sampler._shape(size))
-        if isinstance(self._sampler, PromptGroupSampler):
-            return Groups(*self._sampler._layout(size))
-        return Groups(size, 1)
-
-    def mass(self, size: int) -> Mass:
-        sampler, is_blocked = self._sampler, self.blocked_reason(size)
-        if isinstance(sampler, PrioritizedSampler):
-            tree = sampler._state_in(self.store).tree
-            return Mass(tree.total(), tree.least(), sampler.beta)
-        if isinstance(sampler, SliceSampler) and not is_blocked:
-            return Mass(sampler._long_runs(sampler._state_in(self.store), self.groups(size).each))
-        return super().mass(size)
-
-    def check_priorities(self, priorities: Tensor) -> None:
-        self._sampler._check_priorities(priorities)
-
-
-def traits_of(sampler: Sampler) -> Traits:
-    return Traits(
-        sampler._has_epochs,
-        sampler._has_priorities,
-        sampler._consumes,
-        sampler._needs_order,
-        sampler._chooses_blindly,
-        sampler._index_is_tuple,
-        sampler._is_flat,
-        sampler._smallest_batch,
-        sampler._time_name,
-    )
-
-
-def selector_for(sampler: Sampler, records: Any) -> Selector:
+def selector_for(sampler: Sampler, records: StorageRecords) -> Selector:
     """Moves the sampler's index to the store of `records`."""
-    sampler._bind(records.store)
-    return _SamplerSelector(sampler, records)
+    is_ours = not (is_custom(type(sampler), *_SELECTING) or sampler._has_own_rng)
+    if is_ours and traits_of(sampler) == sampler._core_settings.traits:
+        return sampler._make_selector(records)
+    return _CustomSelector(sampler, records)
 
 
 def marks_for(selector: Selector) -> Expander | None:
     """What marks the starts and ends of slices. It runs before the sample unit's expander."""
-    return None
+    return SliceMarks(selector.link) if isinstance(selector, SliceSelector) else None
+
+
+def traits_of(sampler: Sampler) -> Traits:
+    traits: Traits = sampler._core_settings.traits
+    return replace(
+        traits,
+        has_priorities=traits.has_priorities or is_custom(type(sampler), "update_priority"),
+        ignores_contents=traits.ignores_contents and not is_custom(type(sampler), "sample"),
+    )
 
 
 def raise_highest_priority(sampler: PrioritizedSampler, value: float) -> None:
     """Make the priority of new records at least `value`."""
-    store = sampler._bound().store
-    with store.lock:
-        settings = sampler._state_in(store).settings
-        settings[HIGHEST] = max(settings[HIGHEST], value)
+    sampler._with_index(lambda index: priorities_in(index).raise_highest(value))
 
 
 def served(sampler: Sampler, ran_out: bool) -> None:
@@ -114,4 +63,59 @@ def emptied(sampler: Sampler) -> None:
 
 def join_pass(sampler: Sampler, loader: int, worker: int, *, whole: bool) -> None:
     """From now on, selecting raises `EpochOver` once the epoch of this loader's pass has ended."""
-    sampler._join_pass(loader, worker, whole=whole)
+    if sampler._index_type in (Epoch, EpisodeEpoch):
+        epoch = sampler._with_index(lambda i: epoch_in(i).join_pass(loader, worker, whole=whole))
+        sampler._reconfigure({"_only_epoch": epoch})
+
+
+class _CustomSelector(Selector):
+    """Selects through the sampler's public methods, and asks its built-in selector all else."""
+
+    def __init__(self, sampler: Sampler, records: StorageRecords) -> None:
+        self._sampler, self._records, self.store = sampler, records, records.store
+        self._built_in = sampler._make_selector(records)
+        self._asks_sampler = is_custom(type(sampler), "can_sample")
+        self._traits = sampler._core_settings, traits_of(sampler)
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        if self._traits[0] is not self._sampler._core_settings:
+            self._traits = self._sampler._core_settings, traits_of(self._sampler)
+        return self._traits[1]
+
+    def select(self, size: int, seeds: Seeds) -> Selection:
+        sampler = self._sampler
+        self._built_in.stored()
+        lend_seeds(sampler, seeds)
+        index, info = sampler.sample(self._records.storage, size)
+        return Selection(
+            slots_of(index, self._records.ring()),
+            {key: value for key, value in info.items() if key != INDEX_KEY},
+            not self.traits.consumes and sampler.ran_out,
+        )
+
+    def select_groups(self, count: int, each: int, seeds: Seeds) -> Selection:
+        # `sample` takes only a size, so it is shown another number of groups.
+        own, settings = vars(self._sampler), self._sampler._core_settings
+        names = [name for name in ("num_slices", "num_groups") if getattr(settings, name, None)]
+        changed = dict.fromkeys(names, count)
+        with always(own.update, {name: own[name] for name in (*names, "_core_settings")}):
+            own.update(changed, _core_settings=replace(settings, **changed))
+            return self.select(count * each, seeds)
+
+    def blocked_reason(self, size: int) -> str | None:
+        if self._asks_sampler and not self._sampler.can_sample(self._records.storage, size):
+            return f"{type(self._sampler).__name__}.can_sample to be true"
+        return self._built_in.blocked_reason(size)
+
+    def available(self, size: int) -> int:
+        return self._built_in.available(size)
+
+    def groups(self, size: int) -> Groups:
+        return self._built_in.groups(size)
+
+    def mass(self, size: int) -> Mass:
+        return self._built_in.mass(size)
+
+    def check_priorities(self, priorities: Tensor) -> None:
+        self._built_in.check_priorities(priorities)

@@ -4,76 +4,93 @@ from __future__ import annotations
 
 from typing import Any
 
+from relive.api.adapters.parts import lend_seeds
+from relive.api.adapters.samplers import traits_of
+from relive.api.adapters.writers import keeps_order
 from relive.api.samplers.base import Sampler
-from relive.api.storages.builtin import BuiltinStorage
-from relive.api.units.base import SampleUnit, Transition
+from relive.api.storages.records import StorageRecords
+from relive.api.units.base import EpisodeUnit, SampleUnit, Transition
+from relive.api.units.windows import Window
 from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter
+from relive.engine.positions import index_of, slots_of
+from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.stages import Expander
 from relive.runtime.origins import is_custom
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
 
 
-class _UnitExpander:
-    def __init__(self, unit: SampleUnit, records: Any) -> None:
-        self._unit, self._storage = unit, records.storage
-
-    @property
-    def records_per_anchor(self) -> int:
-        return self._unit._records_per_anchor
-
-    def expand(self, selection: Selection, seeds: Seeds) -> Selection:
-        self._unit._seeds = seeds
-        made = self._unit._expand(self._storage, selection.slots, selection.info)
-        sources: Any = None if made.next_slots is None else {("next",): made.next_slots}
-        return Selection(made.slots, made.info, selection.ran_out, sources, made.extra)
-
-    def needs(self, extra: Any) -> None:
-        return None
-
-    def finish(self, data: Any, extra: Any) -> Any:
-        return self._unit._finish(data, extra)
-
-
-def expander_for(unit: SampleUnit, records: Any) -> Expander | None:
+def expander_for(unit: SampleUnit, records: StorageRecords) -> Expander | None:
     if type(unit) is Transition:
         return None
-    unit._bind(records.store)
-    return _UnitExpander(unit, records)
+    if isinstance(unit, EpisodeUnit) and not is_custom(type(unit), "expand"):
+        return EpisodeExpander(unit._make_link(records))
+    return _CustomExpander(unit, records)
 
 
 def check_combination(
     sampler: Sampler,
     unit: SampleUnit,
     writer: Writer,
-    records: Any,
+    records: StorageRecords,
     *,
     prefetch: int,
     dim_extend: int | None,
 ) -> None:
     """Raise if these parts cannot work together. It changes nothing."""
-    for part in (sampler, unit):
-        if part._needs_order and not writer._keeps_order:
-            raise ValueError(
-                f"{type(part).__name__} reads consecutive steps, "
-                f"which {type(writer).__name__} scatters"
-            )
-    if sampler._index_is_tuple and not unit._takes_slices(flat=sampler._is_flat):
+    traits, reads_episodes = traits_of(sampler), isinstance(unit, EpisodeUnit)
+    if (traits.needs_order or reads_episodes) and not keeps_order(writer):
+        raise ValueError(
+            f"{type(sampler if traits.needs_order else unit).__name__} reads consecutive steps, "
+            f"which {type(writer).__name__} scatters"
+        )
+    if (
+        traits.gives_slices
+        and reads_episodes
+        and not unit._core_settings.takes_slices(flat=traits.is_flat)
+    ):
         raise ValueError(
             f"{type(sampler).__name__} already gives consecutive steps; use {type(unit).__name__} "
             "with a sampler of single records"
         )
-    storage = records.storage
     faults = {
         "prefetch": prefetch,
         "a sample unit": type(unit) is not Transition,
-        "more than one dimension": storage.ndim > 1 or dim_extend,
-        "a storage of your own": not isinstance(storage, BuiltinStorage)
-        or is_custom(type(storage), "set"),
+        "more than one dimension": records.storage.ndim > 1 or dim_extend,
+        "a storage of your own": not records.sets_directly,
         "another writer than round-robin": not isinstance(writer, RoundRobinWriter)
         or is_custom(type(writer), "add", "extend"),
     }
     for fault, applies in faults.items():
-        if applies and sampler._consumes:
+        if applies and traits.consumes:
             raise ValueError(f"a consuming buffer cannot have {fault}")
+
+
+class _CustomExpander:
+    """Expands through the unit's public `expand`."""
+
+    def __init__(self, unit: SampleUnit, records: StorageRecords) -> None:
+        self._unit, self._records = unit, records
+        is_ours = isinstance(unit, EpisodeUnit)
+        self._built_in = EpisodeExpander(unit._make_link(records)) if is_ours else None
+
+    @property
+    def records_per_anchor(self) -> int:
+        return 1 if self._built_in is None else self._built_in.records_per_anchor
+
+    def expand(self, selection: Selection, seeds: Seeds) -> Selection:
+        records, ring = self._records, self._records.store.ring
+        lend_seeds(self._unit, seeds)
+        index = index_of(selection.slots, ring)
+        index, info = self._unit.expand(index, selection.info, records.storage)
+        made = Selection(slots_of(index, ring), dict(info), selection.ran_out)
+        if self._built_in is not None and isinstance(self._unit, Window):
+            return self._built_in.expand(made, seeds)  # an index cannot say where each key is
+        return made
+
+    def needs(self, extra: None) -> None:
+        return None
+
+    def finish(self, data: Any, extra: None) -> Any:
+        return data

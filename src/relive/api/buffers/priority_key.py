@@ -10,9 +10,15 @@ from torch import Tensor
 
 from relive.api.samplers.base import Sampler
 from relive.api.storages.base import Storage
-from relive.api.units.base import ANCHOR_GENERATION_KEY, ANCHOR_KEY, VALID_KEY
 from relive.engine.columns import ONE_STEP
-from relive.engine.positions import GENERATION_KEY, MASK_KEY, slots_of
+from relive.engine.positions import (
+    ANCHOR_GENERATION_KEY,
+    ANCHOR_KEY,
+    GENERATION_KEY,
+    MASK_KEY,
+    VALID_KEY,
+    slots_of,
+)
 from relive.pipeline.source import StoreSource
 from relive.records.convert import reduce_scores, to_scores, to_slots
 from relive.records.items import count_records

@@ -29,7 +29,7 @@ from relive.api.buffers.replay_lock import ReplayLock
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
 from relive.api.checkpointed import Checkpointed
-from relive.api.samplers.base import Sampler, UsedUp
+from relive.api.samplers.base import Sampler
 from relive.api.samplers.consuming import ConsumingSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
@@ -53,6 +53,7 @@ from relive.runtime.interrupts import Expired
 from relive.runtime.numbers import whole_number
 from relive.runtime.origins import is_built_in
 from relive.runtime.seeds import Seeds
+from relive.selectors.base import UsedUp
 
 if TYPE_CHECKING:
     from relive.api.dataloader import ReplayBufferDataset

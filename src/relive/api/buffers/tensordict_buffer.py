@@ -13,10 +13,8 @@ from relive.api.buffers.arguments import as_keys
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.priority_key import PriorityKey
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.samplers.prioritized import WEIGHT_KEY
-from relive.api.units.base import ANCHOR_GENERATION_KEY
 from relive.api.writers.round_robin import TensorDictRoundRobinWriter
-from relive.engine.positions import GENERATION_KEY
+from relive.engine.positions import ANCHOR_GENERATION_KEY, GENERATION_KEY, WEIGHT_KEY
 from relive.records.structure import NestedKey
 from relive.runtime.deadlines import Event, within
 

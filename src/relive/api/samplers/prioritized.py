@@ -7,30 +7,43 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from relive.api.adapters.storages import records_of
 from relive.api.arguments import Argument, alias_of
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.api.storages.base import Storage
-from relive.engine.positions import GENERATION_KEY, Info, slots_of
+from relive.engine.index import Config, Index
+from relive.engine.positions import slots_of
 from relive.engine.store import Store
 from relive.indexes.priorities import ALPHA, BETA, EPS, Priorities, check_setting
+from relive.indexes.starts import priorities_in
+from relive.pipeline.stages import Records
 from relive.records.convert import check_reduction, reduce_scores, to_scores
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
+from relive.selectors.base import BuiltinSelector, Settings
+from relive.selectors.prioritized import PrioritizedSelector, PrioritizedSettings
 
-WEIGHT_KEY = "priority_weight"
 _PRIORITY = ("priority",)
 
 
 class PrioritizedSampler(BuiltinSampler):
     """Draws records independently, in proportion to their mass `(priority + eps) ** alpha`.
 
-    The info holds `priority_weight`, which is `(mass / least mass in the buffer) ** -beta` in
-    `dtype`, and `index_generation`. A new record gets the highest priority so far, at first 1; with
-    `max_priority_within_buffer`, the highest among the records that remain. `reduction` makes one
-    priority of several values per record. The sampler sizes itself to its storage, so
-    `max_capacity` bounds only one that has none yet. The priorities stay on the CPU whatever
-    `device` is, and the info goes to the batch's device.
+    The info holds `priority_weight`, which is `(mass / least mass in the buffer) ** -beta`, and
+    `index_generation`. A new record gets the highest priority so far, at first 1.
+
+    Args:
+        max_capacity: bounds only a sampler that has no storage yet, since it takes its storage's
+            size.
+        alpha: how much priorities matter; 0 draws uniformly.
+        beta: how much of the bias the weights correct; 1 corrects all of it.
+        eps: is added to each priority.
+        dtype: of the weights: `torch.float32` or `torch.float64`.
+        reduction: makes one priority of several values per record.
+        max_priority_within_buffer: a new record gets the highest among those that remain.
+        device: changes nothing. Priorities stay on the CPU, and the info goes with the batch.
+        replacement: must be True.
 
     >>> from relive import LazyTensorStorage, ReplayBuffer
     >>> sampler = PrioritizedSampler(10, alpha=1.0, beta=1.0, eps=0.0)
@@ -41,7 +54,8 @@ class PrioritizedSampler(BuiltinSampler):
     tensor([20, 20, 20])
     """
 
-    _index_type = Priorities
+    _index_type: type[Index] = Priorities
+    _selector_type: type[BuiltinSelector[Any, Any]] = PrioritizedSelector
     max_capacity: int = setting()
     dtype: torch.dtype = setting()
     reduction: str = setting()
@@ -72,14 +86,18 @@ class PrioritizedSampler(BuiltinSampler):
             torch.device(device)  # which refuses what names none
         self.max_capacity, self.dtype, self.reduction = max_capacity, dtype, reduction
         self.max_priority_within_buffer = max_priority_within_buffer
-        PrioritizedSampler._configure(self)
+        self._check_priority_settings()
         self._initial = {
             "alpha": check_setting(ALPHA, alpha),
             "beta": check_setting(BETA, beta),
             "eps": check_setting(EPS, eps),
         }
 
-    def _configure(self) -> None:
+    def _make_core_settings(self) -> Settings:
+        self._check_priority_settings()
+        return PrioritizedSettings(self.dtype is torch.float64)
+
+    def _check_priority_settings(self) -> None:
         if self.dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64; got {self.dtype}")
         check_reduction(self.reduction)
@@ -93,7 +111,7 @@ class PrioritizedSampler(BuiltinSampler):
         recipe["arguments"].pop("device", None)
         return recipe
 
-    def _state_config(self) -> dict[str, Any]:
+    def _index_config(self) -> Config:
         return self._initial | {"max_within_buffer": self.max_priority_within_buffer}
 
     @property
@@ -103,11 +121,8 @@ class PrioritizedSampler(BuiltinSampler):
 
     @alpha.setter
     def alpha(self, value: float) -> None:
-        value, store = check_setting(ALPHA, value), self._bound().store
-        with store.lock:
-            if value != self.alpha:
-                priorities = self._state_in(store)
-                priorities.update(priorities.set_alpha, value)
+        if (value := check_setting(ALPHA, value)) != self.alpha:
+            self._with_index(lambda index: index.update(index.set_alpha, value))
 
     @property
     def beta(self) -> float:
@@ -115,9 +130,8 @@ class PrioritizedSampler(BuiltinSampler):
 
     @beta.setter
     def beta(self, value: float) -> None:
-        store = self._bound().store
-        with store.lock:
-            self._state_in(store).settings[BETA] = check_setting(BETA, value)
+        value = check_setting(BETA, value)
+        self._with_index(lambda index: priorities_in(index).set_beta(value))
 
     @property
     def eps(self) -> float:
@@ -126,10 +140,7 @@ class PrioritizedSampler(BuiltinSampler):
     @property
     def default_priority(self) -> float:
         """The priority that a new record gets."""
-        store = self._bound().store
-        with store.lock:
-            priorities: Priorities = self._state_in(store)
-            return priorities.default
+        return self._with_index(lambda index: priorities_in(index).default)
 
     def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
         """Set the priorities at `index`, from one value or one for each.
@@ -137,24 +148,17 @@ class PrioritizedSampler(BuiltinSampler):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
-        if storage is not None and (self._binding is None or self._binding.idle):
-            self._bind(storage._engine)
-        store = self._bound().store if storage is None else storage._engine
-        with store.lock:
-            slots = slots_of(index, store.ring if storage is None else storage._ring())
-            scores = to_scores(priority, _PRIORITY)
-            if scores.numel() not in (slots.numel(), 1):
-                scores = reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
-            if storage is None and self._bound().idle:
-                self._stand_in_for_storage(store, slots, scores)
-            priorities = self._state_in(store)
-            store.wake()  # first, so that no exception leaves a waiter asleep
-            priorities.update(priorities.prioritize, slots, scores)
+        records = None if storage is None else records_of(storage)
+        if records is not None and (self._binding is None or self._binding.idle):
+            self._bind(records.store)
+        store = self._bound().store if records is None else records.store
+        store.atomically(self._prioritize, store, records, index, priority)
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
         """Give the records at `index` the priority of new ones."""
-        with self._bound().store.lock:
-            self.update_priority(index, self.default_priority, storage=storage)
+        self._with_index(
+            lambda _: self.update_priority(index, self.default_priority, storage=storage)
+        )
 
     def add(self, index: Any) -> None:
         self.extend(index)
@@ -163,26 +167,21 @@ class PrioritizedSampler(BuiltinSampler):
         if self._bound().idle:  # with a storage, its writes have already been seen
             self.mark_update(index)
 
-    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
-        priorities: Priorities = self._state_in(storage._engine)
-        double = self.dtype is torch.float64
-        slots, weights = priorities.tree.draw(batch_size, self._seeds.next(), double)
-        return slots, {
-            WEIGHT_KEY: weights,
-            GENERATION_KEY: priorities.ring.generations(slots),
-        }
-
-    def _blocked_reason(self, storage: Storage, batch_size: int) -> str | None:
-        if storage._ring().stored() and not self._state_in(storage._engine).tree.total() > 0:
-            return "a record with a priority above zero"
-        return super()._blocked_reason(storage, batch_size)
-
-    def _check_priorities(self, priorities: Tensor) -> None:
-        self._state_in(self._bound().store).check_priorities(priorities)
+    def _prioritize(self, store: Store, records: Records | None, index: Any, priority: Any) -> None:
+        """Held."""
+        slots = slots_of(index, store.ring if records is None else records.ring())
+        scores = to_scores(priority, _PRIORITY)
+        if scores.numel() not in (slots.numel(), 1):
+            scores = reduce_scores(scores, slots.shape, self.reduction, _PRIORITY)
+        if records is None and self._bound().idle:
+            self._stand_in_for_storage(store, slots, scores)
+        priorities = self._index_in(store)
+        store.wake()  # first, so that no exception leaves a waiter asleep
+        priorities.update(priorities.prioritize, slots, scores)
 
     def _stand_in_for_storage(self, store: Store, slots: Tensor, scores: Tensor) -> None:
         """Without a storage, every slot up to the highest one named counts as stored."""
-        self._check_priorities(scores)
+        self._index_in(store).check_priorities(scores)
         needed = int(slots.max()) + 1 if slots.numel() else 0
         if needed > self.max_capacity:
             raise IndexError(f"index {needed - 1} is outside max_capacity={self.max_capacity}")

@@ -8,12 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from relive.api.arguments import alias_of
-from relive.runtime.interrupts import contextmanager
+from relive.runtime.interrupts import all_or_none, contextmanager
 from relive.runtime.numbers import whole_number
 
 
 class ParameterScheduler(ABC):
-    """Sets the attribute `param_name` of a sampler, or of a buffer's sampler, at each `step`."""
+    """Sets the attribute `param_name` of a sampler, or of a buffer's sampler, at each `step`.
+
+    Args:
+        obj: the sampler, or a buffer.
+        param_name: such as "alpha" or "beta".
+        min_value, max_value: bounds on the values that are set.
+    """
 
     def __init__(
         self,
@@ -56,6 +62,10 @@ class ParameterScheduler(ABC):
 class LinearScheduler(ParameterScheduler):
     """Moves to `final_value` in `num_steps` equal steps, and stays there.
 
+    Args:
+        obj, param_name: as for `ParameterScheduler`.
+        final_value, num_steps: where it ends, and after how many calls to `step`.
+
     >>> from relive import PrioritizedSampler
     >>> sampler = PrioritizedSampler(10, alpha=0.6, beta=0.5)
     >>> scheduler = LinearScheduler(sampler, "beta", final_value=1.0, num_steps=2)
@@ -77,7 +87,12 @@ class LinearScheduler(ParameterScheduler):
 
 
 class LambdaScheduler(ParameterScheduler):
-    """Sets the initial value times `lambda_fn(steps so far)`."""
+    """Sets the initial value times `lambda_fn(steps so far)`.
+
+    Args:
+        obj, param_name, min_value, max_value: as for `ParameterScheduler`.
+        lambda_fn: gives the factor from the number of steps.
+    """
 
     def __init__(
         self,
@@ -95,7 +110,14 @@ class LambdaScheduler(ParameterScheduler):
 
 
 class StepScheduler(ParameterScheduler):
-    """Every `n_steps` steps, multiplies by `gamma`; with `mode="additive"`, adds it."""
+    """Changes the value by `gamma` at regular intervals.
+
+    Args:
+        obj, param_name, min_value, max_value: as for `ParameterScheduler`.
+        gamma: the factor, or the increment.
+        n_steps: the steps between two changes.
+        mode: "multiplicative" or "additive".
+    """
 
     def __init__(
         self,
@@ -157,16 +179,15 @@ class SchedulerList:
 @contextmanager
 def _all_or_none(schedulers: Iterable[object]) -> Iterator[None]:
     """If the block raises, puts the schedulers and what they set back as they were."""
-    before = [
-        (each, each.initial_val, each._step_cnt, each._current())
-        for each in schedulers
-        if isinstance(each, ParameterScheduler)
-    ]
-    try:
+    with all_or_none() as outcome:
+        for each in schedulers:
+            if isinstance(each, ParameterScheduler):
+                outcome.keep_attributes(each)
+                sampler, name = each.sampler, each.param_name
+                outcome.if_failed(_put_back, sampler, name, float(getattr(sampler, name)))
         yield
-    except BaseException:
-        for each, initial, steps, value in before:
-            each.initial_val, each._step_cnt = initial, steps
-            if each._current() != value:
-                setattr(each.sampler, each.param_name, value)
-        raise
+
+
+def _put_back(sampler: object, name: str, value: float) -> None:
+    if getattr(sampler, name) != value:
+        setattr(sampler, name, value)

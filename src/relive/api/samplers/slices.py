@@ -4,29 +4,38 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from relive import _native
-from relive.api.parts import setting
+from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
-from relive.api.storages.base import Storage
-from relive.engine.index import Index
-from relive.engine.positions import MASK_KEY, Info
-from relive.engine.ring import INTERLEAVED, MANY_WRITERS
+from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.uniform import EPOCH_WORDS, SamplerWithoutReplacement, warn_of_replacement
+from relive.engine.index import Config, Index
+from relive.engine.positions import key_of
 from relive.engine.store import Store
 from relive.indexes import boundaries
 from relive.indexes.episodes import Episodes, Fragments, RunIndex
+from relive.indexes.epochs import EpisodeEpoch, Stream
+from relive.indexes.starts import PrioritizedStarts
 from relive.records.convert import to_slots, to_tensor
-from relive.records.items import stack
-from relive.records.structure import NestedKey, Path, as_path
-from relive.runtime import devices
+from relive.records.structure import NestedKey, as_path
+from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
+from relive.selectors.base import BuiltinSelector
+from relive.selectors.slices import (
+    EpochSliceSelector,
+    PrioritizedSliceSelector,
+    SliceSelector,
+    SliceSettings,
+    StreamSelector,
+)
+from relive.selectors.uniform import EpochSettings
 
 Span = bool | int | tuple[bool | int, bool | int]
-Layout = tuple[Tensor, Tensor, Tensor, Tensor]  # slots; which are first, last and real steps
 
 
 class SliceSampler(BuiltinSampler):
@@ -65,7 +74,7 @@ class SliceSampler(BuiltinSampler):
     """
 
     _index_type: type[Index] = Episodes
-    _index_is_tuple = _needs_order = True
+    _selector_type: type[BuiltinSelector[Any, Any]] = SliceSelector
     _ids_suffice: ClassVar[bool] = True
     num_slices: int | None = setting(replaces="slice_len")
     slice_len: int | None = setting()  # which counts while it is set, in place of `num_slices`
@@ -78,6 +87,9 @@ class SliceSampler(BuiltinSampler):
     trajectories: Tensor | None = setting(fixed=True)
     truncated_key: NestedKey | None = setting()
     init_key: NestedKey | None = setting()
+    strict_length: bool = setting()
+    pad_output: bool = setting()
+    slice_end_key: NestedKey = setting()
     span: tuple[bool | int, bool | int] = setting()
     output_layout: str = setting(fixed=True)
     time_dim_name: str | None = setting()
@@ -85,8 +97,6 @@ class SliceSampler(BuiltinSampler):
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not SliceSampler:
             return super().__new__(cls)
-        from relive.api.samplers.slice_epochs import SliceSamplerWithoutReplacement
-
         return super().__new__(SliceSamplerWithoutReplacement)  # which Python then initialises
 
     def __init__(
@@ -128,25 +138,34 @@ class SliceSampler(BuiltinSampler):
         self.span = span  # type: ignore[assignment]
         self.output_layout, self.slice_end_key = output_layout, slice_end_key
         self.time_dim_name = time_dim_name
-        self._configure()
+        self._core_settings = self._make_core_settings()
         if fragmented:
-            self._index_type, self._needs_order = Fragments, False
+            self._index_type = Fragments
 
-    def _configure(self) -> None:
+    def _make_core_settings(self) -> SliceSettings:
         for name in ("num_slices", "slice_len"):
             if (value := getattr(self, name)) is not None:
                 self._normalize(**{name: whole_number(name, value)})
         span: Any = self.span
         self._normalize(span=(span[0], span[1]) if isinstance(span, tuple | list) else (span, span))
         self._check_options()
-        truncated = self.truncated_key
-        self._end_paths = None if truncated is None else _end_paths(as_path(truncated))
-        self._init = None if self.init_key is None else as_path(self.init_key)
-        self._smallest_batch = self.slice_len or self.num_slices or 1
-        self._is_flat = self.output_layout == "flat"
-        self._time_name = None if self._is_flat else self.time_dim_name
-        self._flag_paths = [*self._end_paths[1:]] if self._is_flat and self._end_paths else []
-        self._flag_paths += [self._init] if self._init else []
+        truncated = None if self.truncated_key is None else as_path(self.truncated_key)
+        settings = SliceSettings(
+            self.num_slices,
+            self.slice_len,
+            bool(self.strict_length),
+            bool(self.pad_output),
+            self.span,
+            self.fragmented,
+            self.output_layout == "flat",
+            self.time_dim_name,
+            None if truncated is None else boundaries.end_flags(truncated),
+            None if self.init_key is None else as_path(self.init_key),
+            self.slice_end_key,
+        )
+        if self.slice_len is not None:
+            settings.overhang(self.slice_len)  # which checks the span
+        return settings
 
     def _recipe(self) -> dict[str, Any]:
         recipe = super()._recipe()
@@ -161,16 +180,7 @@ class SliceSampler(BuiltinSampler):
         return vars(self).get("traj_key")
 
     def _found_traj_key(self) -> NestedKey | None:
-        if self._binding is None:
-            return None
-        store = self._binding.store
-        with store.lock:
-            if not store.ring.stored():
-                return None
-            first = torch.zeros(1, dtype=torch.int64, device=devices.CPU)
-            paths = map(tuple, self._state_config()["ids"])
-            found = (path for path in paths if store.columns.read_key(path, first) is not None)
-            return next(map(_key, found), None)
+        return None if self._binding is None else self._with_index(_stored_id_key)
 
     def _check_options(self) -> None:
         given = [tensor for tensor in (self.ends, self.trajectories) if tensor is not None]
@@ -193,11 +203,9 @@ class SliceSampler(BuiltinSampler):
         for message, applies in faults.items():
             if applies:
                 raise ValueError(message)
-        self._state_config()  # which checks the keys
-        if self.slice_len is not None:
-            self._overhang(self.slice_len)
+        self._index_config()  # which checks the keys
 
-    def _state_config(self) -> dict[str, Any]:
+    def _index_config(self) -> Config:
         ids = [] if self._given_traj_key is None else [self._given_traj_key]
         ends = [self.end_key] if self.end_key is not None else list(self.end_keys or ())
         given = (
@@ -210,12 +218,13 @@ class SliceSampler(BuiltinSampler):
         rule = boundaries.rule(ids, ends, ids_suffice=suffice, hint="set traj_key or end_key")
         return rule | {"given": given, "step": list(as_path(self.step_key))}
 
-    def _state_elsewhere(self, store: Store) -> Any:
+    def _index_elsewhere(self, store: Store) -> Index:
         # An index that follows from the records alone lets one sampler serve several buffers.
-        kind, config = self._index_type, self._state_config()
+        kind, config = self._index_type, self._index_config()
         if kind not in (Episodes, Fragments) or config["given"]:
-            return super()._state_elsewhere(store)
-        return store.index(store.find_index(kind, config) or store.add_index(kind, config))
+            return super()._index_elsewhere(store)
+        index: Index = store.index(store.find_index(kind, config) or store.add_index(kind, config))
+        return index
 
     def _initial_arrays(self) -> dict[str, Tensor]:
         given = (
@@ -226,150 +235,123 @@ class SliceSampler(BuiltinSampler):
         if given is None:
             return {}
         values = to_slots(given).reshape(-1)
-        return {"given": values, "given_count": torch.tensor([len(values)], device=devices.CPU)}
+        return {"given": values, "given_count": torch.tensor([len(values)], device=CPU)}
 
-    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
-        count, steps = self._shape(batch_size)
-        index: Any = self._state_in(storage._engine)
-        padded = steps if self.pad_output or not self._is_flat else 0
 
-        def choose() -> tuple[Layout, Info, int]:
-            slices, info = self._slices(index, count, steps)
-            return index.runs.lay_out(slices, padded), info, len(slices)
+@SamplerWithoutReplacement.register
+class SliceSamplerWithoutReplacement(SliceSampler):
+    """Serves one slice of each episode per epoch. A change in their number starts a new epoch.
 
-        layout, info, count = index.verified(choose, _slots_of_choice)
-        slots, starts, _, _ = layout
-        if slots.numel() < count * steps:
-            warnings.warn(
-                "some slices were cut short, so the batch is smaller than asked", stacklevel=1
-            )
-        for key, per_slice in info.items():
-            info[key] = _native.repeat_over(per_slice, starts)
-        info |= self._marks(index, layout)
-        if self._is_flat:
-            return slots, info
-        shape = (count, steps)
-        return slots.view(shape), {
-            key: torch.unflatten(value, 0, shape) for key, value in info.items()
-        }
+    Args:
+        drop_last: leave out an epoch's last batch if it would have fewer slices.
+        shuffle: with False, episodes come in the order of their slots.
+        options: those of `SliceSampler`, except `fragmented`.
+    """
 
-    def _slices(self, index: Any, count: int, steps: int) -> tuple[_native.Slices, Info]:
-        """`count` slices, or fewer at an epoch's end; and values that belong to each."""
-        seed = self._seeds.next()
-        ranks = _native.draw_uniform(count, self._long_runs(index, steps), seed)
-        return self._cut(index, ranks, steps, seed), {}
+    _index_type, _selector_type = EpisodeEpoch, EpochSliceSelector
+    _saved_words: ClassVar[SavedWords] = EPOCH_WORDS
+    _saved_settings = ("drop_last", "_ran_out")
+    _only_epoch: int | None = None
+    drop_last: bool = setting()
+    shuffle: bool = setting()
 
-    def _cut(self, index: RunIndex, ranks: Tensor, steps: int, seed: int) -> _native.Slices:
-        lost, kept = self._overhang(steps)
-        return index.runs.draw(ranks, steps, lost, kept, seed)
+    def __init__(self, *, drop_last: bool = False, shuffle: bool = True, **options: Any) -> None:
+        if options.get("fragmented"):
+            raise ValueError("fragmented=True samples only with replacement")
+        self.drop_last, self.shuffle = drop_last, shuffle
+        options.setdefault("replacement", False)
+        super().__init__(**options)
 
-    def _long_runs(self, index: RunIndex, steps: int) -> int:
-        if not (found := index.long_runs(self._shortest_episode(steps))):
-            raise self._none_long_enough(index, self._shortest_episode(steps))
-        return found
+    @property
+    def len_storage(self) -> int:
+        """How many episodes the current epoch has."""
+        return int(self._word("len_storage"))
 
-    def _shortest_episode(self, steps: int) -> int:
-        return steps if self.strict_length else 1
+    def _check_replacement(self, replacement: bool | None) -> None:
+        warn_of_replacement(self, replacement)
 
-    @staticmethod
-    def _none_long_enough(index: RunIndex, steps: int) -> RuntimeError:
-        split = " Writers that interleave end each other's episodes, unless fragmented=True."
-        return RuntimeError(
-            f"no stored episode has {steps} steps; the longest has {index.longest_run()}. "
-            "Wait for more data, ask for shorter slices, or pass strict_length=False."
-            + split
-            * (index.ring.counters[MANY_WRITERS] == INTERLEAVED)
+    def _make_core_settings(self) -> SliceSettings:
+        epoch = EpochSettings(self.drop_last, self.shuffle, self._only_epoch)
+        return replace(super()._make_core_settings(), epoch=epoch)
+
+
+class StreamingSliceSampler(SliceSampler):
+    """Serves each newly completed window of `slice_len` steps once, oldest first.
+
+    Windows do not overlap. Where there are too few for a batch, uniform slices fill it.
+
+    Args:
+        slice_len: the steps of a window.
+        options: those of `SliceSampler`, except `fragmented`. By default both ids and `done` end
+            a window.
+    """
+
+    _index_type, _selector_type = Stream, StreamSelector
+    _ids_suffice = False
+    _saved_settings = ("slice_len",)
+
+    def __init__(self, *, slice_len: int, **options: Any) -> None:
+        if options.get("fragmented"):
+            raise ValueError("a stream's steps must be written in order, not fragmented")
+        super().__init__(slice_len=slice_len, **options)
+
+    def _make_core_settings(self) -> SliceSettings:
+        if self.slice_len is None:
+            raise ValueError("a stream's windows need slice_len, not num_slices")
+        return replace(super()._make_core_settings(), streams=True)
+
+    def _index_config(self) -> Config:
+        return super()._index_config() | {"steps": self.slice_len}
+
+
+class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
+    """Draws each slice's first step by its priority, among the steps where a slice can start.
+
+    Its weight repeats over the slice.
+
+    Args:
+        max_capacity, alpha, beta, eps, dtype, reduction, max_priority_within_buffer: as for
+            `PrioritizedSampler`.
+        options: those of `SliceSampler`, except `fragmented`. A slice cannot hang over an episode's
+            start. At its end, an integer `span` is how many steps a slice may lack, and any span
+            admits the episodes that are short by no more than that.
+    """
+
+    _index_type, _selector_type = PrioritizedStarts, PrioritizedSliceSelector
+
+    def __init__(
+        self,
+        max_capacity: int,
+        alpha: float,
+        beta: float,
+        eps: float = 1e-8,
+        dtype: torch.dtype = torch.float32,
+        reduction: str = "max",
+        *,
+        max_priority_within_buffer: bool = False,
+        **options: Any,
+    ) -> None:
+        if options.get("fragmented"):
+            raise ValueError("fragmented=True samples only uniformly")
+        PrioritizedSampler.__init__(
+            self, max_capacity, alpha, beta, eps, dtype, reduction, max_priority_within_buffer
         )
+        SliceSampler.__init__(self, **options)
 
-    def _blocked_reason(self, storage: Storage, batch_size: int) -> str | None:
-        _, steps = self._shape(batch_size)
-        if not storage._ring().stored():
-            return super()._blocked_reason(storage, batch_size)
-        index: RunIndex = self._state_in(storage._engine)
-        index.require_keys()
-        if not index.long_runs(self._shortest_episode(steps)):
-            return f"an episode of {self._shortest_episode(steps)} steps"
+    def _make_core_settings(self) -> SliceSettings:
+        self._check_priority_settings()
+        settings = super()._make_core_settings()
+        if self.span[0]:
+            warnings.warn("prioritized slices hang only over an episode's end", stacklevel=4)
+            self._normalize(span=(False, self.span[1]))
+        return replace(settings, span=self.span, double_weights=self.dtype is torch.float64)
+
+    def _index_config(self) -> Config:
+        return super()._index_config() | super(SliceSampler, self)._index_config()
+
+
+def _stored_id_key(index: RunIndex) -> NestedKey | None:
+    if not index.ring.stored():
         return None
-
-    def _available(self, storage: Storage, batch_size: int) -> int:
-        return (
-            0
-            if self._blocked_reason(storage, batch_size)
-            else int(self._state_in(storage._engine).runs.windows())
-        )
-
-    def _shape(self, batch_size: int) -> tuple[int, int]:
-        """How many slices a batch has, and how many steps each."""
-        name, given = (
-            ("slice_len", self.slice_len) if self.slice_len else ("num_slices", self.num_slices)
-        )
-        if given is None:
-            raise RuntimeError("set one of num_slices and slice_len")
-        if batch_size % given or not batch_size:
-            raise RuntimeError(
-                f"the batch size {batch_size} counts steps: make it a multiple of {name}={given}"
-            )
-        return (batch_size // given, given) if self.slice_len else (given, batch_size // given)
-
-    def _overhang(self, steps: int) -> tuple[int, int]:
-        """How many steps a slice may lose at an episode's start, and must keep at its end."""
-        left, right = self.span
-        if (left is not True and left >= steps) or (right is not True and right >= steps):
-            raise ValueError(f"span must be less than the slices' {steps} steps; got {self.span}")
-        lost = steps - 1 if left is True else int(left)
-        if right is True:
-            return lost, 1
-        return lost, right + 1 if right else steps
-
-    def _marks(self, index: RunIndex, layout: Layout) -> Info:
-        slots, starts, ends, real = layout
-        stored = index.columns.entries(self._flag_paths, slots)
-        marks: Info = {}
-        if not self._is_flat:
-            marks[self.slice_end_key] = ends
-        elif self._end_paths is not None:
-            truncated, done, terminated = self._end_paths
-            marks[_key(done)] = flags = _either(_flags(stored[done]), ends)
-            if flags.numel() > ends.numel():  # every agent is cut off
-                ends = _either(torch.zeros_like(flags), ends)
-            marks[_key(truncated)] = ends
-            final = _flags(stored[terminated])
-            marks[_key(terminated)] = torch.zeros_like(ends) if final is None else final
-        if self._init is not None and (first := _flags(stored[self._init])) is not None:
-            marks[_key(self._init)] = _either(first, starts)
-        if self.pad_output or (not self._is_flat and (not self.strict_length or any(self.span))):
-            marks[MASK_KEY] = real
-        return marks
-
-
-def _slots_of_choice(chosen: tuple[Layout, Info, int]) -> Tensor:
-    return chosen[0][0]
-
-
-def _end_paths(truncated: Path) -> tuple[Path, Path, Path]:
-    return (
-        truncated,
-        boundaries.sibling(truncated, "done"),
-        boundaries.sibling(truncated, "terminated"),
-    )
-
-
-def _key(path: Path) -> Any:
-    return path if len(path) > 1 else path[0]
-
-
-def _flags(values: Any) -> Tensor | None:
-    """The entries as booleans, unless a record lacks its own."""
-    if values is None or (type(values) is Tensor and values.dtype is torch.bool):
-        return values
-    if isinstance(values, list):
-        return None if any(value is None for value in values) else _flags(stack(values))
-    return to_tensor(values, ()).bool()
-
-
-def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
-    if stored is None:
-        return marks.clone()
-    if stored.is_cpu:
-        return _native.either(stored.contiguous(), marks)
-    return stored | devices.send(marks, stored.device).view(-1, *[1] * (stored.ndim - 1))
+    first, paths = torch.zeros(1, dtype=torch.int64, device=CPU), map(tuple, index.config["ids"])
+    return next((key_of(p) for p in paths if index.columns.read_key(p, first) is not None), None)

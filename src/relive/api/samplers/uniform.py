@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+import warnings
+from typing import Any, ClassVar
 
-from torch import Tensor
-
-from relive import _native
+from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
-from relive.api.samplers.epochs import Epoch, ServesEpochs
-from relive.api.storages.base import Storage
-from relive.engine.positions import Info
+from relive.indexes.epochs import LENGTH, Epoch
+from relive.selectors.uniform import EpochSelector, EpochSettings, UniformSettings
+
+EPOCH_WORDS: SavedWords = {"len_storage": ("epoch", LENGTH)}
 
 
 class RandomSampler(BuiltinSampler):
     """Draws uniformly, with replacement.
 
-    `RandomSampler(replacement=False, ...)` makes a `SamplerWithoutReplacement`.
+    Args:
+        replacement: False makes a `SamplerWithoutReplacement`, which takes the other arguments.
     """
-
-    _chooses_blindly = True
 
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not RandomSampler:
@@ -29,14 +28,17 @@ class RandomSampler(BuiltinSampler):
     def __init__(self, *, replacement: bool = True) -> None:
         self._check_replacement(replacement)
 
-    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
-        return _native.draw_uniform(batch_size, stored, self._seeds.next()), {}
+    def _make_core_settings(self) -> UniformSettings:
+        return UniformSettings()
 
 
-class SamplerWithoutReplacement(ServesEpochs):
+class SamplerWithoutReplacement(BuiltinSampler):
     """Serves each record once per epoch, and starts a new epoch when the buffer's length changes.
 
-    The last batch of an epoch is short, or with `drop_last` left out.
+    Args:
+        drop_last: leave out an epoch's last batch if it would be short.
+        shuffle: with False, records come in the order of their slots.
+        replacement: True is ignored, with a warning.
 
     >>> from relive import LazyTensorStorage, ReplayBuffer
     >>> import torch
@@ -47,22 +49,31 @@ class SamplerWithoutReplacement(ServesEpochs):
     [tensor([0, 1]), tensor([2])]
     """
 
-    _index_type = Epoch
-    _chooses_blindly = True
+    _index_type, _selector_type = Epoch, EpochSelector
+    _saved_words: ClassVar[SavedWords] = EPOCH_WORDS
+    _saved_settings = ("drop_last", "_ran_out")
+    _only_epoch: int | None = None
+    drop_last: bool = setting()
+    shuffle: bool = setting()
 
     def __init__(
         self, drop_last: bool = False, shuffle: bool = True, *, replacement: bool = False
     ) -> None:
         self._check_replacement(replacement)
-        self.drop_last = drop_last
-        self.shuffle = shuffle
+        self.drop_last, self.shuffle = drop_last, shuffle
 
-    def _choose(self, storage: Storage, stored: int, batch_size: int) -> tuple[Tensor, Info]:
-        return self._next_of_epoch(
-            self._state_in(storage._engine), stored, batch_size, "records"
-        ), {}
+    @property
+    def len_storage(self) -> int:
+        """How many records the current epoch has."""
+        return int(self._word("len_storage"))
 
-    def _blocked_reason(self, storage: Storage, batch_size: int) -> str | None:
-        if self.drop_last and len(storage) < batch_size:
-            return f"a whole batch of {batch_size} records; there are {len(storage)}"
-        return super()._blocked_reason(storage, batch_size)
+    def _check_replacement(self, replacement: bool | None) -> None:
+        warn_of_replacement(self, replacement)
+
+    def _make_core_settings(self) -> EpochSettings:
+        return EpochSettings(self.drop_last, self.shuffle, self._only_epoch)
+
+
+def warn_of_replacement(sampler: BuiltinSampler, replacement: bool | None) -> None:
+    if replacement:
+        warnings.warn(f"{type(sampler).__name__} ignores replacement=True", stacklevel=4)

@@ -6,27 +6,32 @@ from typing import Any
 
 from torch import Tensor
 
-from relive import _native
+from relive.api.adapters.storages import records_of
 from relive.api.storages.base import Storage
 from relive.api.writers.base import BuiltinWriter
 from relive.engine.columns import ONE_STEP
+from relive.pipeline.placers import RoundRobinPlacer
 
 
 class RoundRobinWriter(BuiltinWriter):
     """Writes at the storage's cursor, wrapping around when it is full.
 
     `add` returns an int, and `extend` a tensor of indices. With `ndim=2` both return
-    (step, lane) pairs. With `track_generations`, samples carry `index_generation`.
+    (step, lane) pairs.
+
+    Args:
+        compilable: a tuning hint, which changes nothing here.
+        track_generations: give samples `index_generation`, for `update_if_present`.
     """
 
     def __init__(self, compilable: bool = False, *, track_generations: bool = False) -> None:
         self.track_generations = track_generations
 
     def add(self, data: Any) -> Any:
-        return self._place(data, ONE_STEP)
+        return RoundRobinPlacer(records_of(self._storage)).write(data, ONE_STEP)
 
     def extend(self, data: Any) -> Tensor:
-        index: Tensor = self._place(data, 0)
+        index: Tensor = RoundRobinPlacer(records_of(self._storage)).write(data, 0)
         return index
 
     def write_at(self, index: Any, data: Any) -> Any:
@@ -39,22 +44,15 @@ class RoundRobinWriter(BuiltinWriter):
             index: an integer for one record, or a tensor of them for a batch.
             data: the record or the batch.
         """
-        self._storage._write_at(index, data)
-        self._storage._announce(index)
+        records = records_of(self._storage)
+        records.write_at(index, data)
+        records.announce(index)
         return index
-
-    def _place(self, data: Any, step_axis: int) -> Any:
-        storage = self._storage
-        row, rows = storage._append(data, step_axis)
-        ring = storage._engine.ring  # its shape is fixed by now, so this needs no lock
-        if ring.ndim > 1:
-            return ring.coordinates(ring.slots_from(row, rows))
-        return row if step_axis == ONE_STEP else _native.consecutive(row, rows, ring.period)
 
 
 class TensorDictRoundRobinWriter(RoundRobinWriter):
     """A `RoundRobinWriter` whose records are TensorDicts that are read with their `index`."""
 
     def register_storage(self, storage: Storage) -> None:
-        storage._engine.mark_indexed()
+        records_of(storage).store.mark_indexed()
         super().register_storage(storage)

@@ -1,19 +1,18 @@
-"""Serving each of some things once per epoch, between any number of processes."""
+"""Serving each record or episode once per epoch, between any number of processes."""
 
 from __future__ import annotations
 
-import warnings
-from typing import ClassVar
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
 
 from relive import _native
-from relive.api.parts import SavedWords
-from relive.api.samplers.base import BuiltinSampler, EpochOver
 from relive.engine.index import Index
+from relive.engine.ring import HEAD
+from relive.indexes.episodes import Episodes, T
 
-_SEED, _LENGTH, _SERVED, _NUMBER = range(4)
+_SEED, LENGTH, _SERVED, _NUMBER = range(4)  # words of `Epoch.words`
 _MOST_WORKERS = 1024
 
 
@@ -50,10 +49,10 @@ class Epoch(Index):
         """The next `count` of `length` places or as many as are left, and whether that ends it."""
         words = self.words
         least = count if drop_last else 1
-        if words[_LENGTH] != length or not 0 <= words[_SERVED] <= length - least:
-            words[_LENGTH] = 0  # first, so that a kill in between starts afresh too
+        if words[LENGTH] != length or not 0 <= words[_SERVED] <= length - least:
+            words[LENGTH] = 0  # first, so that a kill in between starts afresh too
             words[_SEED], words[_SERVED] = seed, 0
-            words[_LENGTH] = length
+            words[LENGTH] = length
         first = words[_SERVED]
         count = min(count, length - first)
         if shuffle:
@@ -72,42 +71,58 @@ class Epoch(Index):
             raise ValueError("the saved epoch is invalid")
 
     def restart(self) -> None:
-        self.words[_LENGTH] = 0
+        self.words[LENGTH] = 0
 
     def cleared(self) -> None:
         self.restart()
 
 
-class ServesEpochs(BuiltinSampler):
-    """For a sampler whose state is an `Epoch`."""
+class EpisodeEpoch(Episodes):
+    """Episodes, and an epoch over them."""
 
-    drop_last: bool
-    shuffle: bool
-    _has_epochs = True
-    _only_epoch: int | None = None
-    _saved_words: ClassVar[SavedWords] = {"len_storage": ("epoch", _LENGTH)}
-    _saved_settings = ("drop_last", "_ran_out")
+    kind = "episode-epoch"
 
-    @property
-    def len_storage(self) -> int:
-        """How many records or episodes the current epoch has."""
-        return int(self._word("len_storage"))
+    def declare(self) -> None:
+        self.epoch = self.component(Epoch)
+        super().declare()
 
-    def _check_replacement(self, replacement: bool | None) -> None:
-        if replacement:
-            warnings.warn(f"{type(self).__name__} ignores replacement=True", stacklevel=3)
+    def check(self) -> None:
+        self.epoch.check()
 
-    def _next_of_epoch(self, epoch: Epoch, length: int, count: int, things: str) -> Tensor:
-        if self.drop_last and count > length:
-            raise ValueError(f"with drop_last=True a batch needs {count} {things}; got {length}")
-        if self._only_epoch not in (None, epoch.number):
-            raise EpochOver
-        places, self._ran_out = epoch.take(
-            length, count, self._seeds.next(), shuffle=self.shuffle, drop_last=self.drop_last
-        )
-        return places
+    def cleared(self) -> None:
+        self.epoch.cleared()
+        self.rebuild()
 
-    def _join_pass(self, loader: int, worker: int, *, whole: bool) -> None:
-        store = self._bound().store
-        with store.lock:
-            self._only_epoch = self._state_in(store).join_pass(loader, worker, whole=whole)
+
+def epoch_in(index: Epoch | EpisodeEpoch) -> Epoch:
+    return index.epoch if isinstance(index, EpisodeEpoch) else index
+
+
+class Stream(Episodes):
+    """For each lane, the step at which its next fresh window starts."""
+
+    kind = "stream"
+
+    def declare(self) -> None:
+        super().declare()
+        self.cursors = self.array("cursors", np.int64, [0] * self.ring.lanes)
+
+    def take(self, count: int) -> _native.Slices:
+        return self.runs.take_windows(self.cursors, self.config["steps"], count)
+
+    def appended(self, row: int, rows: int) -> None:
+        super().appended(row, rows)
+        self.take(0)  # now, while the index still knows where the evicted episode began
+
+    def verified(self, choose: Callable[[], T], slots_of: Callable[[T], Tensor]) -> T:
+        before = self.cursors.copy()
+
+        def choose_afresh() -> T:
+            self.cursors[:] = before
+            return choose()
+
+        return super().verified(choose_afresh, slots_of)
+
+    def cleared(self) -> None:
+        self.cursors[:] = self.ring.counters[HEAD]
+        self.rebuild()

@@ -1,0 +1,1 @@
+"""Expanders: from the slots that a selector chose to those of a batch."""

@@ -1,0 +1,84 @@
+"""The flags that show where each slice of a batch starts and ends."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.engine.binding import Link
+from relive.engine.positions import MASK_KEY, Info, key_of
+from relive.records.convert import to_tensor
+from relive.records.items import stack
+from relive.runtime import devices
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import Selection
+from relive.selectors.slices import Layout, SliceSettings
+
+
+class SliceMarks:
+    """Adds the marks to the info of a `SliceSelector`'s selection, joined with the stored flags."""
+
+    records_per_anchor = 1
+
+    def __init__(self, link: Link[SliceSettings, object]) -> None:
+        self.link = link
+
+    def expand(self, selection: Selection, seeds: Seeds) -> Selection:
+        settings = self.link.settings
+        marks = self._marks(settings, selection.extra)  # type: ignore[arg-type]
+        if not settings.is_flat:
+            shape = selection.slots.shape
+            marks = {key: torch.unflatten(flags, 0, shape) for key, flags in marks.items()}
+        selection.info |= marks
+        selection.extra = None
+        return selection
+
+    def needs(self, extra: None) -> None:
+        return None
+
+    def finish(self, data: Any, extra: None) -> Any:
+        return data
+
+    def _marks(self, settings: SliceSettings, layout: Layout) -> Info:
+        slots, starts, ends, real = layout
+        stored, init = (
+            self.link.store.columns.entries(settings.flag_paths, slots),
+            settings.init_path,
+        )
+        marks: Info = {}
+        if not settings.is_flat:
+            marks[settings.slice_end_key] = ends
+        elif settings.end_paths is not None:
+            _, done, terminated = settings.end_paths
+            truncated_key, done_key, terminated_key = settings.end_keys
+            marks[done_key] = flags = _either(_flags(stored[done]), ends)
+            if flags.numel() > ends.numel():  # every agent is cut off
+                ends = _either(torch.zeros_like(flags), ends)
+            marks[truncated_key] = ends
+            final = _flags(stored[terminated])
+            marks[terminated_key] = torch.zeros_like(ends) if final is None else final
+        if init is not None and (first := _flags(stored[init])) is not None:
+            marks[key_of(init)] = _either(first, starts)
+        if settings.has_mask:
+            marks[MASK_KEY] = real
+        return marks
+
+
+def _flags(values: object) -> Tensor | None:
+    """The entries as booleans, unless a record lacks its own."""
+    if values is None or (type(values) is Tensor and values.dtype is torch.bool):
+        return values
+    if isinstance(values, list):
+        return None if any(value is None for value in values) else _flags(stack(values))
+    return to_tensor(values, ()).bool()
+
+
+def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
+    if stored is None:
+        return marks.clone()
+    if stored.is_cpu:
+        return _native.either(stored.contiguous(), marks)
+    return stored | devices.send(marks, stored.device).view(-1, *[1] * (stored.ndim - 1))

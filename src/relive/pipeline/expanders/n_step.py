@@ -1,0 +1,99 @@
+"""N-step returns, computed when sampled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from relive import _native
+from relive.fields.entries import as_tensor
+from relive.indexes import boundaries
+from relive.indexes.episodes import AGENTS, Episodes
+from relive.pipeline.expanders.agents import Group, group_of, groups_in
+from relive.pipeline.expanders.episodes import EpisodeRule, Expansion, Finisher
+from relive.records.structure import Path
+from relive.records.tensordicts import replace_entry
+from relive.runtime.devices import CPU, send
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import Selection
+
+_SUMMED_DTYPES = (torch.float32, torch.float64)
+
+
+@dataclass(frozen=True)
+class NStepRule(EpisodeRule):
+    """See `NStep`."""
+
+    n: int
+    gamma: float
+    rewards: list[Path]
+    done: Path
+    flags: list[Path]  # all that can end an episode, or an agent's part in it
+
+    def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
+        runs, columns, n = episodes.runs, episodes.columns, self.n
+        slots, _, _, real = runs.lay_out(runs.starting_at(anchors.slots, n), n)
+        if (
+            self.done != boundaries.DONE
+            and columns.entries([self.done], slots[:1])[self.done] is None
+        ):
+            raise boundaries.MissingKey(f"NStep needs the flags under {self.done}; check done_key")
+        groups: list[Group] = []
+        if episodes.status[0] & AGENTS and len(anchors.slots):
+            groups = groups_in(columns, self.flags, slots.view(-1, n), real.view(-1, n).sum(1))
+        entries = {}
+        for path in self.rewards:
+            rewards = columns.read_key(path, slots)
+            if type(rewards) is not Tensor or rewards.dtype not in _SUMMED_DTYPES:
+                rewards = _summable(rewards, path)
+            if groups and (group := group_of(groups, path, rewards)):
+                rewards = group.until_done(rewards, n)
+            entries[path], gamma, steps, last = (_native.discount if rewards.is_cpu else _discount)(
+                rewards.contiguous(), slots, real, n, self.gamma
+            )
+        for group in groups:
+            device, own = entries[path].device, (self.gamma ** group.steps.double()).to(gamma.dtype)
+            entries[(*group.parent, "gamma")] = send(own, device)
+            entries[(*group.parent, "steps_to_next_obs")] = send(group.steps, device)
+        info = anchors.info | {"steps_to_next_obs": steps, "gamma": gamma}
+        finish = Finisher(partial(_put_returns, entries, groups), None if groups else (*entries,))
+        return Selection(anchors.slots, info, False, {("next",): last}, finish), [slots]
+
+
+def _put_returns(entries: dict[Path, Tensor], groups: list[Group], data: Any) -> None:
+    for group in groups:
+        group.stop_early(data)
+    for path, values in entries.items():
+        replace_entry(data, path, values)
+
+
+def _summable(values: object, path: Path) -> Tensor:
+    """Half precision would overflow in a sum, and round a discount such as 0.999 to 1."""
+    if values is None:
+        raise boundaries.MissingKey(f"NStep needs the rewards under {path}; see reward_keys")
+    rewards = as_tensor(values, path)
+    if rewards.is_complex():
+        raise TypeError(f"the rewards under {path} must be real numbers")
+    if rewards.is_floating_point():
+        return rewards if rewards.dtype in _SUMMED_DTYPES else rewards.float()
+    rounded = rewards.float()
+    # Looking at values on an accelerator would wait for it.
+    return rewards.double() if rewards.is_cpu and (rounded.abs() >= 2**24).any() else rounded
+
+
+def _discount(
+    rewards: Tensor, slots: Tensor, real: Tensor, n: int, gamma: float
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`_native.discount`, leaving the rewards on their device."""
+    real, windows = real.view(-1, n), rewards.view(len(slots) // n, n, *rewards.shape[1:])
+    steps, spread = real.sum(1), (-1, n, *[1] * (rewards.ndim - 1))
+    powers = gamma ** torch.arange(n + 1, dtype=torch.float64, device=CPU)
+    weights = send(powers[:n].to(rewards.dtype), rewards.device).view(spread)
+    # Padding repeats the last reward, which a weight of zero would not cancel if it is infinite.
+    terms = torch.where(send(real, rewards.device).view(spread), windows * weights, 0)
+    returns, discounts = terms.sum(1), powers[steps].to(rewards.dtype)
+    return returns, discounts, steps, slots[n - 1 :: n].contiguous()
