@@ -18,25 +18,8 @@ from relive.runtime.interrupts import always
 T = TypeVar("T")
 
 # NumPy's dtypes that torch has, in this machine's byte order, by their code without one.
-_TORCH_READS = {
-    code: np.dtype(code)
-    for code in (
-        "b1",
-        "i1",
-        "i2",
-        "i4",
-        "i8",
-        "u1",
-        "u2",
-        "u4",
-        "u8",
-        "f2",
-        "f4",
-        "f8",
-        "c8",
-        "c16",
-    )
-}
+_CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
+_TORCH_READS = {code: np.dtype(code) for code in _CODES}
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda values: values.amax(-1),
     "min": lambda values: values.amin(-1),
