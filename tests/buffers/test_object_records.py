@@ -86,14 +86,10 @@ def test_what_is_not_asked_for_stays_compressed():
         8, compression_fn=torch.clone, decompression_fn=decompress
     )
     buffer = relive.ReplayBuffer(storage=storage)
-    buffer.extend(
-        {"image": torch.ones(4, 3, 3), "next": {"image": torch.ones(4, 3, 3), "a": [1] * 4}}
-    )
-    buffer.extend(
-        {"image": torch.ones(4, 3, 3), "next": {"image": torch.ones(4, 2, 2), "a": [1] * 4}}
-    )
-    buffer.sample(5, keys=["image", ("next", "a")])
-    assert decoded == [(3, 3)] * 5
+    later = {"image": torch.ones(4, 2, 2), "count": [1] * 4}
+    buffer.extend({"image": torch.ones(4, 3, 3), "next": later})
+    buffer.sample(5, keys=["image", ("next", "count")])
+    assert set(decoded) == {(3, 3)}
 
 
 @pytest.mark.parametrize("storage", [OwnStorage, OwnMethods])

@@ -73,7 +73,7 @@ class _Group:
             else member.state_dict()
             for name, member in self.members.items()
         }
-        save.encode("group", states)
+        save.encode(states)
 
     def load(self, state: dict[str, Any]) -> None:
         self.restore(state, _take_saved)

@@ -125,7 +125,7 @@ class Save:
             saved = saved | {"fields": [field.detach().as_subclass(Tensor) for field in fields]}
         return {**self._with_tables_written(saved)}
 
-    def encode(self, kind: str, state: dict[str, Any]) -> None:
+    def encode(self, state: dict[str, Any]) -> None:
         self.tree = self._encoder.part(state).tree if self._is_part else self._encoder.root(state)
 
     def _with_tables_written(self, value: object) -> Any:

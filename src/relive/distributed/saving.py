@@ -34,7 +34,7 @@ def save_to(save: Save, shards: OneShard, courier: Courier, hooks: Hooks) -> Non
             state["_storage"] = save.of(None).with_rows_written(state["_storage"])
         return state if len(shards.links) == 1 else save.written(state)
 
-    save.encode("buffer", whole_state(shards, courier, written))
+    save.encode(whole_state(shards, courier, written))
 
 
 def load_into(shards: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:

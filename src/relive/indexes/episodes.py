@@ -19,7 +19,7 @@ from relive.engine.ring import HAND_OVER, TAKING_TURNS, VIEWED
 from relive.indexes import boundaries, turns
 from relive.records.structure import Path
 from relive.runtime.devices import CPU
-from relive.runtime.faults import unless_faulty
+from relive.runtime.refusals import unless_faulty
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from relive.indexes.boundaries import MissingKey
 from relive.records.convert import to_scores
 from relive.records.structure import Path, describe
 from relive.runtime.devices import CPU
-from relive.runtime.faults import unless_faulty
+from relive.runtime.refusals import unless_faulty
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -12,7 +12,7 @@ from relive import _native
 from relive.engine.index import Index
 from relive.records.convert import reduce_scores
 from relive.runtime.devices import CPU
-from relive.runtime.faults import unless_faulty
+from relive.runtime.refusals import unless_faulty
 
 
 class Ranks(Index):

@@ -22,7 +22,7 @@ from relive.fields.entries import as_tensor, read_leaves
 from relive.indexes import boundaries
 from relive.indexes.boundaries import Flags
 from relive.records.structure import Path
-from relive.runtime.faults import unless_faulty
+from relive.runtime.refusals import unless_faulty
 
 CUT_MESSAGE = (
     "another thread or process wrote in the middle of an episode, and the records do not show "

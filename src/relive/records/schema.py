@@ -58,7 +58,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Records:
+class SplitRecords:
     """Input taken apart: its own schema, and a `[records, *shape]` tensor for each field."""
 
     schema: Any
@@ -67,7 +67,9 @@ class Records:
     integers: dict[Path, list[Tensor]]  # that came among floats, and still must not be rounded
 
 
-def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool = False) -> Records:
+def split_records(
+    data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool = False
+) -> SplitRecords:
     """Read `data`, whose first `lead_dims` dimensions count records once `swap` is moved first."""
     integers: dict[Path, list[Tensor]] = {}
     listed = lead_dims and isinstance(data, list)
@@ -116,7 +118,7 @@ def split_records(data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool 
             f"{describe(other_path)} has leading shape {list(other_lead)}, "
             f"but {describe(path)} has {list(lead)}"
         )
-    return Records(schema, values, next(iter(leads)), integers)
+    return SplitRecords(schema, values, next(iter(leads)), integers)
 
 
 def without_step_name(schema: Any, ndim: int) -> Any:
@@ -252,7 +254,7 @@ def _named_after(parent: Branch, child: Any) -> Any:
     return map_branches(child, inherit)
 
 
-def conform(schema: Any, records: Records, *, partial: bool) -> list[Tensor | None]:
+def conform(schema: Any, records: SplitRecords, *, partial: bool) -> list[Tensor | None]:
     """The records' values for each field of `schema`, in its dtype; None where they have none."""
     values: list[Tensor | None] = []
     for path, field in leaves(schema):

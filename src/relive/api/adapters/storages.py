@@ -141,7 +141,7 @@ class OverriddenRecords(StorageRecords):
     def write_at(self, index: object, data: object) -> None:
         if self.sets_directly:
             return super().write_at(index, data)
-        self.tracked(lambda: self._storage.set(index, data), lambda _: self.note_written(index))
+        self.tracked(lambda: self._storage.set(index, data), lambda _: self._note_written(index))
 
     @atomic
     def clear(self, *, keep_write_count: bool) -> None:

@@ -54,7 +54,7 @@ class LocalState:
         save.copy_rows()
         with quiesced([self.pipeline]):
             state = self.snapshot(self.records.snapshot_for(save))
-            save.encode("buffer", state | {"_recipe": recipe()})
+            save.encode(state | {"_recipe": recipe()})
 
     def snapshot(self, storage: State) -> State:
         """Within `quiesced`: the state, not copied, around that of the storage."""

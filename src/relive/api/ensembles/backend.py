@@ -219,7 +219,7 @@ class MixtureBackend(ABC):
             recipe["code"] = [name for name, given in code.items() if given]
             if self.pipeline.prefetch:
                 recipe["prefetch"] = self.pipeline.prefetch
-            save.encode("buffer", state | {"_recipe": recipe})
+            save.encode(state | {"_recipe": recipe})
 
     def saved_store(self) -> None:
         return None

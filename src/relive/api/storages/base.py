@@ -186,44 +186,6 @@ class Storage(Checkpointed, ABC):
                 raise TypeError(NO_HOOKS_MESSAGE)
             hooks.append(hook)
 
-    # SHIMS: for callers that do not use `records_of` yet.
-
-    _lists_records: Any = property(lambda self: self._engine_records.lists_records)
-    _write_listeners: Any = property(lambda self: self._engine_records.listeners)
-    _custom_set: Any = property(lambda self: not self._engine_records.sets_directly)
-    _hooks: Any = property(lambda self: self._engine_records.hooks)
-    _announce: Any = property(lambda self: self._engine_records.announce)
-    _ring: Any = property(lambda self: self._engine_records.ring)
-    _append: Any = property(lambda self: self._engine_records.append)
-    _replace: Any = property(lambda self: self._engine_records.replace)
-    _write_at: Any = property(lambda self: self._engine_records.write_at)
-    _get: Any = property(lambda self: self._engine_records.get)
-    _patch: Any = property(lambda self: self._engine_records.patch)
-    _patch_key: Any = property(lambda self: self._engine_records.patch_key)
-    _plan_entries: Any = property(lambda self: self._engine_records.plan_entries)
-    _clear: Any = property(lambda self: self._engine_records.clear)
-    _view_of_key: Any = property(lambda self: self._engine_records.view_of_key)
-    _stats: Any = property(lambda self: self._engine_records.stats)
-    _records_store: Any = property(lambda self: self._engine_records.records_store)
-    _snapshot: Any = property(lambda self: self._engine_records.snapshot)
-    _snapshot_for: Any = property(lambda self: self._engine_records.snapshot_for)
-    _restore: Any = property(lambda self: self._engine_records.restore)
-    _saved_store: Any = property(lambda self: self._engine_records.saved_store)
-    _set_checkpointer = set_checkpointer
-
-    def _note_written(self, slots: Tensor, writes: int) -> None:
-        self._engine.replace(slots, len(slots), writes)
-
-    def _read(self, slots: Tensor, later: Tensor | None = None, with_index: bool = True) -> Any:
-        sources: Any = None if later is None else {("next",): later}
-        return self._engine_records.read(slots, sources, None, with_index)
-
-    def _unlocked_reader(self, slots: Tensor, later: Tensor | None) -> Any:
-        sources: Any = None if later is None else {("next",): later}
-        return self._engine_records.unlocked_reader(slots, sources, None)
-
-    # END OF SHIMS
-
 
 class FlatStorage(Storage):
     """Follows `source`, step by step and lane by lane. Reads are copies; writes only edit."""

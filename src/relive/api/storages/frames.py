@@ -40,8 +40,6 @@ class FrameStorage(LazyTensorStorage):
     """
 
     scratch_dir: FilePath | None
-    register_save_hook = LazyTensorStorage.register_save_hook  # both raise, but for layout hooks
-    register_load_hook = LazyTensorStorage.register_load_hook
 
     def __init__(
         self,

@@ -157,28 +157,15 @@ class StorageRecords:
             data = [private_copy(r) if k else r for r, k in zip(unstack(data), kept, strict=True)]
         self.store.replace(slots, data, writes, priorities)
 
-    @atomic
     def write_at(self, index: object, data: object) -> None:
         """Write new records, moving the cursor only past slots that were empty."""
-        ring, index = self.store.ring, indexing.normalise(index)
-        rows = indexing.rows_at(index, ring.length, ring.period)
-        if ring.ndim > 1 and rows is not None and (rows >= ring.length).any():
-            self.put(index, data, moves_cursor=True)  # only an append adds rows of several lanes
-        else:
-            self._fill(index, rows, data)
+        parts = indexing.normalise(index)
+        self._write_at(parts, self._encoded(parts, data))
 
-    @atomic
     def put(self, index: object, data: object, *, moves_cursor: bool) -> None:
         """A built-in storage's own `set`. A full ring's cursor stays, unless it `moves_cursor`."""
-        ring, index = self.store.ring, indexing.normalise(index)
-        rows = indexing.rows_at(index, ring.length, ring.period)
-        may_append = moves_cursor or ring.length < ring.period
-        if may_append and rows is not None and rows.ndim <= 1 and rows.numel():
-            upcoming = (ring.cursor + torch.arange(rows.numel(), device=CPU)) % ring.period
-            if torch.equal(rows.view(-1), upcoming):
-                self.store.append(data, 0 if rows.ndim else ONE_STEP)
-                return
-        self._fill(index, rows, data)
+        parts = indexing.normalise(index)
+        self._put(parts, self._encoded(parts, data), moves_cursor)
 
     @atomic
     def tracked(self, write: Callable[[], T], note: Callable[[T], object] | None = None) -> T:
@@ -190,10 +177,10 @@ class StorageRecords:
         written = self.ring().counters[WRITTEN]
         result = write()
         if self.store.ring.counters[WRITTEN] == written:
-            (note or self.note_written)(result)
+            (note or self._note_written)(result)
         return result
 
-    def note_written(self, index: object) -> None:
+    def _note_written(self, index: object) -> None:
         if index is not None:
             slots = to_slots(index).reshape(-1)
             self.store.replace(slots, len(slots), int((slots >= 0).sum()))
@@ -279,7 +266,7 @@ class StorageRecords:
 
     def save(self, save: Save) -> None:
         save.copy_rows()
-        self.store.atomically(lambda: save.encode("storage", self.snapshot_for(save)))
+        self.store.atomically(lambda: save.encode(self.snapshot_for(save)))
 
     def load(self, state: Snapshot) -> None:
         with self.store.change():
@@ -288,6 +275,34 @@ class StorageRecords:
     def _get_swapped(self, everything: Any, index: Any, swap: int) -> Any:
         listed = type(everything) is list and self.lists_records
         return take(swap_dims(stack(everything) if listed else everything, swap), index)
+
+    def _encoded(self, index: indexing.Parts, data: object) -> object:
+        """Codecs run before the lock is taken. Plain fields are quickest checked under it."""
+        if self.store.columns.has_views or self.lists_records:
+            return data
+        dims = len(indexing.names_at(index, [None] * self.store.ring.ndim))
+        return self.store.encode_records(data, dims)
+
+    @atomic
+    def _write_at(self, index: indexing.Parts, data: object) -> None:
+        ring = self.store.ring
+        rows = indexing.rows_at(index, ring.length, ring.period)
+        if ring.ndim > 1 and rows is not None and (rows >= ring.length).any():
+            self._put(index, data, True)  # only an append adds rows of several lanes
+        else:
+            self._fill(index, rows, data)
+
+    @atomic
+    def _put(self, index: indexing.Parts, data: object, moves_cursor: bool) -> None:
+        ring = self.store.ring
+        rows = indexing.rows_at(index, ring.length, ring.period)
+        may_append = moves_cursor or ring.length < ring.period
+        if may_append and rows is not None and rows.ndim <= 1 and rows.numel():
+            upcoming = (ring.cursor + torch.arange(rows.numel(), device=CPU)) % ring.period
+            if torch.equal(rows.view(-1), upcoming):
+                self.store.append(data, 0 if rows.ndim else ONE_STEP)
+                return
+        self._fill(index, rows, data)
 
     def _fill(self, index: indexing.Parts, rows: Tensor | None, data: object) -> None:
         ring = self.store.ring
