@@ -26,6 +26,7 @@ PARTS = {
         "sampler": relive.PrioritizedSliceSampler(SIZE, 0.6, 0.4, slice_len=4)
     },
     "n-step": lambda: {"sample_unit": relive.NStep(3, 0.5)},
+    "windows": lambda: {"sample_unit": relive.Window({"observation": [-1, 0, 2]})},
     "sequences": lambda: {"sample_unit": relive.Sequence(3)},
 }
 

@@ -278,6 +278,15 @@ def test_sequences_with_prefetch():
                 call(buffer)
 
 
+def test_windows():
+    with sharded(sample_unit=relive.Window({("next", "id"): range(3)})) as buffer:
+        buffer.extend(episodes(2, 3))
+        batch = buffer.sample(100)
+        wanted, last = batch["id"][:, None] + torch.arange(3), torch.tensor([1, 1, 4, 4, 4])
+        assert_same(batch["next", "id"], wanted.minimum(last[batch["id"], None]))
+        assert_same(batch["is_pad", "next", "id"], batch["next", "id"] != wanted)
+
+
 def dying_once(fuse):
     """A buffer whose process is killed when a write has landed, if the file `fuse` exists."""
 

@@ -8,6 +8,7 @@ import torch
 from helpers import assert_same, episodes, priorities_of, run_in_process, seeded
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensordict import TensorDict
 
 import relive
 from relive import LazyTensorStorage, TensorDictReplayBuffer, Window
@@ -110,6 +111,18 @@ def test_a_window_covers_a_subtree_and_wins_over_a_slices_marks(key, sampler, an
     flat = {"id": batch["id"]} | {each: batch[each] for each in covered}
     flat |= {("is_pad", each): batch["is_pad", key] for each in covered}
     assert_windows(flat, [records(3, 1, 6, 4)], dict.fromkeys(covered, (0, 2)))
+
+
+@pytest.mark.parametrize("key", ["agents", ("agents", "seen")])
+def test_time_comes_before_the_dimensions_of_agents(key, any_storage):
+    data, unit = records(3, 4), Window({key: range(4)})
+    data["agents"] = TensorDict(seen=torch.rand(7, 2, 3), other=torch.rand(7, 2), batch_size=[7, 2])
+    buffer = TensorDictReplayBuffer(storage=any_storage(9), sample_unit=unit)
+    buffer.extend(data)
+    batch = buffer.sample(5)
+    assert batch["agents", "seen"].shape == (5, 4, 2, 3)
+    assert_same(batch["agents", "seen"][:, 0], data["agents", "seen"][batch["id"]])
+    assert batch["agents"].shape == ((5, 4, 2) if key == "agents" else (5,))
 
 
 @pytest.mark.parametrize("storage", [LazyTensorStorage, relive.ListStorage])

@@ -1,4 +1,4 @@
-"""How samplers, writers and buffers keep state: as arrays in their storage's arena."""
+"""What samplers, writers and buffers remember: arrays in their storage's arena."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Index:
         self.needs_rebuild |= made.needs_rebuild
         return made
 
-    def update(self, change: Callable[..., object], *arguments: Any) -> None:
+    def update(self, change: Callable[..., object], *arguments: object) -> None:
         """Change derived arrays outside a write, so that they are rebuilt if that is cut short."""
         header = self._arena.words
         try:

@@ -27,6 +27,7 @@ SPARE_ID = 0x3A9F_27C4_51E8_D06B  # stands for the one int64 that an index keeps
 _FLAGS = ("done", "terminated", "truncated")
 
 Flags = NDArray[np.bool_]
+Values = Tensor | list[Any]  # one entry of some records; a list has None for those that lack it
 
 
 class MissingKey(KeyError, RuntimeError):
@@ -131,19 +132,19 @@ def signs(config: Config, entries: dict[Path, Any], count: int) -> tuple[Tensor,
     return torch.from_numpy(ids), torch.from_numpy(ends), bool(flags or has_id.any())
 
 
-def is_stored(values: Any) -> bool:
+def is_stored(values: object) -> bool:
     if isinstance(values, list):
         return any(value is not None for value in values)
     return values is not None
 
 
-def _present(values: Any, count: int) -> Flags:
+def _present(values: Values, count: int) -> Flags:
     if isinstance(values, list):
         return np.array([value is not None for value in values], bool)
     return np.ones(count, bool)
 
 
-def _all_done(flags: dict[Path, Any], count: int) -> Flags:
+def _all_done(flags: dict[Path, Values], count: int) -> Flags:
     ends, teams = np.zeros(count, bool), teams_of(flags)
     teams_done = np.full(count, bool(teams))
     for parent in {path[:-1] for path in flags}:
@@ -156,7 +157,7 @@ def _all_done(flags: dict[Path, Any], count: int) -> Flags:
     return ends
 
 
-def _group_done(flags: list[Any], count: int) -> Flags:
+def _group_done(flags: list[Values], count: int) -> Flags:
     if any(isinstance(values, list) for values in flags):
         return np.array([_record_done(own) for own in zip(*flags, strict=True)], bool)
     by_agents: dict[int, Flags] = {}
@@ -173,13 +174,13 @@ def _group_done(flags: list[Any], count: int) -> Flags:
     return done
 
 
-def _record_done(flags: Iterable[Any]) -> bool:
+def _record_done(flags: Iterable[object]) -> bool:
     rows = [row for row in map(_plain, flags) if row]
     alike = ([row for row in rows if len(row) == agents] for agents in set(map(len, rows)))
     return any(all(map(any, zip(*same, strict=True))) for same in alike)
 
 
-def as_ids(values: Any) -> Tensor:
+def as_ids(values: Values) -> Tensor:
     """An int64 for each record: its value if that is one integer, and else a hash."""
     if (
         isinstance(values, Tensor)
@@ -195,13 +196,13 @@ def as_ids(values: Any) -> Tensor:
     return torch.from_numpy(np.array([_as_id(each) for each in plain], np.int64))
 
 
-def _as_id(plain: list[Any]) -> int:
+def _as_id(plain: list[object]) -> int:
     if len(plain) == 1 and isinstance(plain[0], int) and abs(plain[0]) < 2**62:
         return plain[0]
     return xxhash.xxh3_64_intdigest(repr(plain).encode(errors="replace")) >> 2
 
 
-def _plain(value: Any) -> list[Any]:
+def _plain(value: Any) -> list[object]:
     """The Python values within `value`, flattened."""
     if isinstance(value, Tensor | np.ndarray | np.generic):
         return list(value.reshape(-1).tolist())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -54,7 +53,9 @@ def from_sortable(keys: Integers) -> Floats:
     return numbers
 
 
-def one_number_each(values: Any, count: int, path: Path, reduce: Callable[..., Any]) -> Floats:
+def one_number_each(
+    values: object, count: int, path: Path, reduce: Callable[..., Floats]
+) -> Floats:
     """`reduce` of each record's values along axis 1, or NaN where they are not numbers."""
     if isinstance(values, list):
         unwrapped = (value.data if is_non_tensor(value) else value for value in values)
@@ -62,7 +63,7 @@ def one_number_each(values: Any, count: int, path: Path, reduce: Callable[..., A
     return _numbers(values, count, path, reduce)
 
 
-def _numbers(values: Any, count: int, path: Path, reduce: Callable[..., Any]) -> Floats:
+def _numbers(values: object, count: int, path: Path, reduce: Callable[..., Floats]) -> Floats:
     scores = None if values is None else unless_faulty(to_scores, values, path)
     if scores is None or scores.numel() % count:
         return np.full(count, math.nan)

@@ -9,7 +9,6 @@ then on, every change of writer ends an episode.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from relive.engine.index import Config
 from relive.engine.ring import APPENDED, HEAD, MANY_WRITERS, NEW_WRITER, TAKING_TURNS, Ring
 from relive.fields.entries import as_tensor, read_leaves
 from relive.indexes import boundaries
-from relive.indexes.boundaries import Flags
+from relive.indexes.boundaries import Flags, Values
 from relive.records.structure import Path
 from relive.runtime.refusals import unless_faulty
 
@@ -82,7 +81,7 @@ def _follows(columns: Columns, steps: list[Path], slots: Tensor) -> Flags:
     return carried & moved
 
 
-def _stored(columns: Columns, paths: list[Path], slots: Tensor) -> Iterator[Any]:
+def _stored(columns: Columns, paths: list[Path], slots: Tensor) -> Iterator[Values]:
     return (values for path in paths if (values := columns.read_key(path, slots)) is not None)
 
 

@@ -36,9 +36,8 @@ def _with_entries(data: Any, path: Path, values: Any, depth: int, more_dims: int
     if depth and type(data) is list:
         pairs = zip(data, values, strict=True)
         return [_with_entries(one, path, own, depth - 1, more_dims) for one, own in pairs]
-    if values is None and path == ("next",):
-        return data
-    return with_entry(data, path, _stacked(values, path, depth + more_dims))
+    entry = _stacked(values, path, depth + more_dims)
+    return with_entry(data, path, entry, depth if more_dims else None)
 
 
 def _stacked(values: object, path: Path, dims: int) -> Any:
@@ -85,11 +84,18 @@ def entries_of(data: object, path: Path) -> Any:
     return None if any(entry is None for entry in entries) else entries
 
 
-def with_entry(item: Any, path: Path, value: Any) -> Any:
-    """A copy of `item`'s containers in which `path` holds `value`."""
+def with_entry(item: Any, path: Path, value: Any, lead_dims: int | None = None) -> Any:
+    """A copy of `item`'s containers in which `path` holds `value`.
+
+    With `lead_dims`, those around it keep no more batch dimensions than that.
+    """
     if is_batched(item):
-        return item.copy().set(path, value)
+        copy = item.copy()
+        for depth in range(0 if lead_dims is None else len(path)):
+            if is_batched(part := lookup(copy, path[:depth])):
+                part.batch_size = part.batch_size[:lead_dims]
+        return copy.set(path, value)
     if not isinstance(item, dict):
         raise TypeError(f"records of type {type(item).__name__} have no keys")
-    entry = with_entry(item.get(path[0], {}), path[1:], value) if path[1:] else value
+    entry = with_entry(item.get(path[0], {}), path[1:], value, lead_dims) if path[1:] else value
     return dict_like(item, {**item, path[0]: entry})

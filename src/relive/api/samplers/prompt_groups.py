@@ -34,6 +34,7 @@ class PromptGroupSampler(BuiltinSampler):
             Python objects are changed in place; writes and edits through the buffer are seen.
         replacement: must be True.
 
+    >>> import torch
     >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
     >>> sampler = PromptGroupSampler(num_groups=1, strategy="reward", reward_key="score")
     >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)

@@ -23,7 +23,7 @@ class ParameterScheduler(ABC):
 
     def __init__(
         self,
-        obj: Any,
+        obj: object,
         param_name: str,
         min_value: float | None = None,
         max_value: float | None = None,
@@ -76,7 +76,7 @@ class LinearScheduler(ParameterScheduler):
 
     final_val = alias_of("final_value")
 
-    def __init__(self, obj: Any, param_name: str, final_value: float, num_steps: int) -> None:
+    def __init__(self, obj: object, param_name: str, final_value: float, num_steps: int) -> None:
         super().__init__(obj, param_name)
         self.final_value = float(final_value)
         self.num_steps = whole_number("num_steps", num_steps)
@@ -96,7 +96,7 @@ class LambdaScheduler(ParameterScheduler):
 
     def __init__(
         self,
-        obj: Any,
+        obj: object,
         param_name: str,
         lambda_fn: Callable[[int], float],
         min_value: float | None = None,
@@ -121,7 +121,7 @@ class StepScheduler(ParameterScheduler):
 
     def __init__(
         self,
-        obj: Any,
+        obj: object,
         param_name: str,
         gamma: float = 0.9,
         n_steps: int = 1,

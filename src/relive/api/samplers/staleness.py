@@ -32,6 +32,7 @@ class StalenessAwareSampler(BuiltinSampler):
         version_key: the version of the policy that made a record.
         replacement: must be True.
 
+    >>> import torch
     >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
     >>> sampler = StalenessAwareSampler(max_staleness=1)
     >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)

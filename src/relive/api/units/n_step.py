@@ -36,6 +36,7 @@ class NStep(EpisodeUnit):
 
     Keys are under "next", whether or not they start with it.
 
+    >>> import torch
     >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
     >>> buffer = TensorDictReplayBuffer(
     ...     storage=LazyTensorStorage(9),

@@ -27,6 +27,7 @@ class TensorDictMaxValueWriter(BuiltinWriter):
         reduction: makes one rank of a record's several values there.
         compilable: a tuning hint, which changes nothing here.
 
+    >>> import torch
     >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
     >>> writer = TensorDictMaxValueWriter(rank_key="score")
     >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(2), writer=writer)

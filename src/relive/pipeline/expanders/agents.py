@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,7 +37,7 @@ class Group:
         over = places >= self.steps.view(-1, 1, *self.shape, *spread)
         return rewards.masked_fill(send(over.flatten(0, 1), rewards.device), 0)
 
-    def stop_early(self, data: Any) -> None:
+    def stop_early(self, data: object) -> None:
         """Give the agents that stop early their own entries of their own last steps."""
         for path, final in self.final.items():
             entry = lookup(data, path)
@@ -101,7 +100,7 @@ def _group(columns: Columns, parent: Path, done: Tensor, slots: Tensor, steps: T
     return Group(parent, taken, shape, early, final)
 
 
-def _as_flags(values: Any, path: Path) -> Tensor:
+def _as_flags(values: object, path: Path) -> Tensor:
     if isinstance(values, list):  # in which a record may lack the flag
         given = [None if value is None else as_tensor(value, path) for value in values]
         unset = torch.zeros_like(next(value for value in given if value is not None))

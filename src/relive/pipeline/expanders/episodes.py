@@ -87,7 +87,9 @@ def moved(ring: Ring, anchors: Tensor, offsets: Steps) -> Tensor:
     return torch.from_numpy(((starts + offsets * ring.lanes) % ring.capacity).ravel())
 
 
-def flat_batch(ring: Ring, anchors: Selection, offsets: Steps, **more: NDArray[Any]) -> Expansion:
+def flat_batch(
+    ring: Ring, anchors: Selection, offsets: Steps, **more: NDArray[np.generic]
+) -> Expansion:
     """The records at `offsets[i]` from anchor i, one after another. `more` is info about them."""
     slots, width = moved(ring, anchors.slots, offsets), offsets.shape[1]
     info = anchors.info | {ANCHOR_KEY: ring.coordinates(anchors.slots)}

@@ -84,7 +84,7 @@ class HindsightRule(EpisodeRule):
         _overwrite_first(data, self.reward, new_rewards.reshape(rewards[:count].shape))
 
 
-def _overwrite_first(data: Any, path: Path, values: Tensor) -> None:
+def _overwrite_first(data: object, path: Path, values: Tensor) -> None:
     if (entry := lookup(data, path)) is not None:
         entry[: len(values)] = cast(values, entry.dtype, path)
         replace_entry(data, path, entry)  # of a lazy stack, we changed a copy
