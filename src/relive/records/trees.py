@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,7 +42,6 @@ Flat = tuple[Iterable[Any], Any, Iterable[Any] | None]
 
 _NAMESPACE = "relive"
 _LEAF = optree.treespec_leaf(none_is_leaf=True)
-_kind_of = operator.attrgetter("dtype", "layout", "is_nested")
 _ATOMS = frozenset((Tensor, np.ndarray, int, float, bool, str, bytes, type(None)))
 
 # Never left, so that in our namespace dicts keep their order instead of being sorted.
@@ -109,15 +107,14 @@ def stacked_if_alike(records: Sequence[Any]) -> Any:
         return None
     try:
         columns = [*zip(*map(spec.flatten_up_to, records), strict=True)]
-    except ValueError as error:  # their containers differ
+        for column in columns:
+            if {*map(type, column)} != {Tensor} or len({t.dtype for t in column}) > 1:
+                return None
+        stacked = [*map(torch.stack, columns)]
+    except (ValueError, RuntimeError) as error:  # their containers, shapes or layouts differ
         if not is_refusal(error):
             raise
         return None
-    for column in columns:
-        if {*map(type, column)} != {Tensor} or len({*map(_kind_of, column)}) > 1:
-            return None
-        if len({tensor.shape for tensor in column}) > 1:  # which a nested tensor may lack
-            return None
 
     def with_batch_dim(node: object) -> Any:
         if type(node) is not DICT_HOLDER:
@@ -126,7 +123,7 @@ def stacked_if_alike(records: Sequence[Any]) -> Any:
         outline = keys, torch.Size((len(records), *size)), device, names and [None, *names]
         return unflatten_tensordict(outline, children)
 
-    return spec.traverse([*map(torch.stack, columns)], with_batch_dim)
+    return spec.traverse(stacked, with_batch_dim)
 
 
 def _open_keyed(entries: Mapping[Any, Any], make: Callable[[dict[Any, Any]], object]) -> _Opened:
