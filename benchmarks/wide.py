@@ -15,6 +15,15 @@ from benchmarks.workloads import EPISODE, Settings
 
 ENVS, OBSERVATION, ACTION, BATCH = 1024, 150, 20, 32_768
 BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"
+HALF = relive.fields.Cast(torch.bfloat16)
+SAVINGS = {
+    "share_next": ({"share_next": True}, 0.55),
+    "and Cast of the observation": ({"share_next": True, "fields": {"observation": HALF}}, None),
+    "and of the action": (
+        {"share_next": True, "fields": {"observation": HALF, "action": HALF}},
+        0.30,
+    ),
+}
 
 
 def races(settings: Settings) -> Iterator[Race | Share]:
@@ -34,6 +43,11 @@ def races(settings: Settings) -> Iterator[Race | Share]:
     del n_step, contenders
 
     yield Share("wide: resident bytes a step", plain_bytes / rows.numel(), style=",.0f")
+    for name, (options, share) in SAVINGS.items():
+        buffer, held = filled(rows, **options)
+        yield Share(f"wide, {name}: share of those bytes", held / plain_bytes, share, ".1%")
+        contenders = {OURS: partial(buffer.sample, BATCH), PLAIN: sample}
+        yield Race(f"wide sample, {name}", contenders)
 
 
 def wide_rows(steps: int) -> TensorDict:

@@ -32,6 +32,7 @@ SELECTIONS = {
     "short": [
         *("tests/buffers", "tests/rollouts", "tests/versions"),
         *("tests/checkpoints/test_format_1.py", "tests/checkpoints/test_saved_values.py"),
+        *("tests/checkpoints/test_format_2.py", "tests/fields/test_against_plain.py"),
         *("tests/training/test_runs_of_format_1.py", "tests/training/test_vector_collector.py"),
     ],
 }

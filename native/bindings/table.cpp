@@ -156,7 +156,9 @@ nb::list TensorTable::read_some(nb::handle slot_array, int64_t stored, const std
 }
 
 void bind_table(nb::module_& module) {
-  nb::class_<MatchedRows>(module, "Rows").def("__len__", [](const MatchedRows& rows) { return rows.records(); });
+  nb::class_<MatchedRows>(module, "Rows")
+      .def("__len__", [](const MatchedRows& rows) { return rows.records(); })
+      .def_ro("arrays", &MatchedRows::owners);
   nb::class_<Pattern>(module, "Pattern")
       .def(nb::init<nb::handle, nb::object, nb::object>(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<Indirection>(module, "Indirection");

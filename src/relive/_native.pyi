@@ -46,6 +46,7 @@ class Lock:
     def wake(self) -> None: ...
 
 class Rows:
+    arrays: list[Any]  # that were matched, in the order of their columns
     def __len__(self) -> int: ...
 
 class Pattern:

@@ -13,6 +13,7 @@ from helpers import assert_same, assert_whole, episodes, priorities_of, seeded, 
 
 import relive
 from relive import LazyTensorStorage, TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer
+from relive.fields import Cast
 
 pytestmark = pytest.mark.xdist_group("accelerators")
 
@@ -246,3 +247,37 @@ def test_a_checkpoint_loads_on_a_machine_without_the_device(run, tmp_path):
     relive.CheckpointGroup({"model": model, "buffer": buffer}).loads(tmp_path)
     assert model.weight.tolist() == [[1, 1]]
     assert_same(buffer[:], filled()[:])
+
+
+def casts_stay_on_the_device(device):
+    fields = {"observation": Cast(torch.bfloat16), "reward": Cast(torch.float16)}
+    buffer, reference = (
+        TensorDictReplayBuffer(
+            storage=LazyTensorStorage(SIZE, device=place, fields=fields), generator=seeded()
+        )
+        for place in (device, "cpu")
+    )
+    for first in (990, 5):
+        buffer.extend(steps(20, first).to(device))
+        reference.extend(steps(20, first))
+    with never_waiting(device):
+        batch = buffer.sample(8)
+    assert_on(device, batch)
+    assert_same(batch.cpu(), reference.sample(8))
+    assert buffer.stats()["bytes_held"] < buffer.stats()["bytes_plain"]
+    with pytest.raises(ValueError, match="cannot represent"):
+        buffer.extend(steps(1).set(("next", "reward"), torch.full((1, 1), 1e6)).to(device))
+    reference.load_state_dict(buffer.state_dict())
+    assert_same(buffer[:].cpu(), reference[:])
+
+    storage = LazyTensorStorage(SIZE, device=device, fields={"observation": Cast(torch.bfloat16)})
+    buffer, data = TensorDictReplayBuffer(storage=storage), steps(20).to(device)
+    buffer.extend(data)
+    with never_waiting(device):
+        buffer.extend(data)
+    with pytest.raises(ValueError, match="need a storage on the CPU"):
+        LazyTensorStorage(SIZE, device=device, share_next=True)
+
+
+def test_casts_stay_on_the_device(run):
+    run(casts_stay_on_the_device)

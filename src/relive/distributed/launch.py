@@ -6,8 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from relive.api.adapters.storages import recipe_of_storage
-from relive.api.recipes import arguments_in
+from relive.api.adapters.storages import arguments_of_storage
 from relive.api.storages.base import Storage
 from relive.distributed.cluster import load_ray, spread
 from relive.distributed.courier import Courier
@@ -40,9 +39,7 @@ def portable(value: Any) -> Any:
         return value
     if len(value) or not is_built_in(type(value)):
         raise ValueError("give a storage that has a scratch_dir as a function that makes it")
-    return functools.partial(
-        type(value), **arguments_in(recipe_of_storage(value)) | {"scratch_dir": folder}
-    )
+    return functools.partial(type(value), **arguments_of_storage(value) | {"scratch_dir": folder})
 
 
 def launch(

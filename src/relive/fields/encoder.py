@@ -20,7 +20,7 @@ from relive.records.schema import (
     split_records,
     without_step_name,
 )
-from relive.records.structure import MAPPING_KINDS, Path, leaves, lookup
+from relive.records.structure import MAPPING_KINDS, Path, leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +59,12 @@ class Encoder:
         self, model: _native.Table, data: Any, lead_dims: int, swap: int
     ) -> tuple[tuple[int, ...], list[Any]] | None:
         step_axis = {self.ndim: swap, self.ndim - 1: ONE_STEP}.get(lead_dims)
-        if step_axis is None or model.match(data, step_axis) is None:
+        if step_axis is None or (rows := model.match(data, step_axis)) is None:
             return None
-        values = [lookup(data, path) for path in self.paths]
-        if not all(type(value) is Tensor and not value.requires_grad for value in values):
+        values = [
+            value for value in rows.arrays if type(value) is Tensor and not value.requires_grad
+        ]
+        if len(values) < len(self.paths):
             return None
         if swap:
             values = [value.transpose(0, swap) for value in values]

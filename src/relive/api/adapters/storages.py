@@ -8,12 +8,14 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from relive.api.recipes import arguments_in
 from relive.api.storages.checkpointers import StorageCheckpointerBase, checked_checkpointer
 from relive.api.storages.records import StorageRecords
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns, Keys, Snapshot, Sources
 from relive.engine.ring import Ring
 from relive.engine.store import NewPriorities, Store, atomic
+from relive.fields.tensor_columns import TensorColumns
 from relive.records.items import count_records
 from relive.records.selecting import assemble, entries_of, map_records, only
 from relive.records.structure import Path, lookup, nest, swap_dims, take
@@ -59,6 +61,14 @@ def choose_records(storage: AnyStorage) -> StorageRecords:
 
 def recipe_of_storage(storage: AnyStorage) -> dict[str, Any]:
     return storage._recipe()
+
+
+def arguments_of_storage(storage: AnyStorage) -> dict[str, Any]:
+    """Those that make a built-in storage again, with the user's codecs that a recipe only names."""
+    arguments, columns = arguments_in(storage._recipe()), storage._engine.columns
+    if "fields" in arguments and isinstance(columns, TensorColumns):
+        arguments["fields"] = columns.kinds.by_path
+    return arguments
 
 
 def set_checkpointer(storage: AnyStorage, given: object) -> None:

@@ -33,6 +33,7 @@ from relive.indexes.usage import CALLS, RETURNED, WAITS, usage_in
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import Delivery
+from relive.pipeline.placers import RoundRobinPlacer
 from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.reading import Pipeline
 from relive.pipeline.source import StoreSource
@@ -273,10 +274,11 @@ class LocalBackend:
             return self.no_index()
         return index
 
-    def write(self, data: Any, step_axis: int) -> Any:
+    def write(self, data: Any, step_axis: int, encoded: object = None) -> Any:
         """Write what is `inverted` already, with the priorities that it holds."""
         try:
-            return self.placer.place(data, step_axis, self.priorities_in(data, step_axis))
+            priorities = self.priorities_in(data, step_axis)
+            return self.placer.place(data if encoded is None else encoded, step_axis, priorities)
         except BadPriority as error:
             raise self._naming_key(error) from None
 
@@ -287,8 +289,10 @@ class LocalBackend:
         if self.chain.on_write and (data := self.inverted(data, step_axis)) is None:
             return None if step_axis == ONE_STEP else self.no_index()
         when_ready, reason = self.store.when_ready, self._writers_blocked_reason
+        only_appends = type(self.placer) is RoundRobinPlacer and self.records.sets_directly
+        encoded = self.store.encode(data, step_axis) if only_appends else None
         return within(
-            timeout, cancel_event, when_ready, reason, lambda: self.write(data, step_axis)
+            timeout, cancel_event, when_ready, reason, lambda: self.write(data, step_axis, encoded)
         )
 
     def check_write(self, data: Any) -> None:

@@ -1,0 +1,121 @@
+"""Files of format 2, which every later version must open, and what makes a file one of them.
+
+Each was written by the function of its name. After adding a kind, run this file as a script, with
+`tests` on the path; it never replaces a file.
+"""
+
+import json
+import shutil
+import struct
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import assert_same, seeded
+from transitions import KINDS, transitions
+
+import relive
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
+SIZE = 12
+
+
+def storage_in(folder, **options):
+    if folder is None:
+        return relive.LazyTensorStorage(SIZE, **options)
+    return relive.LazyMemmapStorage(SIZE, scratch_dir=folder, **options)
+
+
+def steps_for(storage, first):
+    ids = torch.arange(first, first + 8)
+    return transitions(ids if storage.ndim == 1 else torch.stack([ids, ids + 100]))
+
+
+def with_kinds(kinds, folder=None, ndim=1):
+    """A buffer that has wrapped around."""
+    storage = storage_in(folder, ndim=ndim, **KINDS[kinds])
+    buffer = relive.TensorDictReplayBuffer(storage=storage, batch_size=4)
+    for first in (0, 8):
+        buffer.extend(steps_for(storage, first))
+    return buffer
+
+
+def none_in_a_pytree(folder=None):
+    buffer = relive.ReplayBuffer(storage_in(folder), batch_size=4)
+    buffer.extend({"state": (torch.arange(5), None)})
+    return buffer
+
+
+BUFFERS = {kinds.replace(" ", "_"): partial(with_kinds, kinds) for kinds in KINDS}
+BUFFERS |= {"lanes": partial(with_kinds, "all", ndim=2), "none_in_a_pytree": none_in_a_pytree}
+
+
+def unpacked(name, folder):
+    shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
+    return folder
+
+
+def assert_alike(opened, made):
+    for again in (False, True):
+        for buffer in (opened, made):
+            buffer.set_rng(seeded())
+            if again and isinstance(made, relive.TensorDictReplayBuffer):
+                buffer.extend(steps_for(made.storage, 16)[..., :3])
+        assert_same(*([b.write_count, b[:], b.sample()] for b in (opened, made)))
+
+
+@pytest.mark.parametrize("name", BUFFERS)
+def test_a_checkpoint_opens_whole(name, tmp_path):
+    assert_alike(relive.load(unpacked(f"checkpoints/{name}", tmp_path)), BUFFERS[name]())
+
+
+@pytest.mark.parametrize("name", BUFFERS)
+def test_a_disk_backed_buffer_opens_whole(name, tmp_path):
+    assert_alike(relive.attach(unpacked(f"files/{name}", tmp_path)), BUFFERS[name]())
+
+
+def versions(make, folder):
+    """Those of the file, of its checkpoint, and of a group's that holds it."""
+    buffer = make(folder / "live")
+    buffer.dumps(folder / "alone")
+    relive.CheckpointGroup({"buffer": buffer}).dumps(folder / "group")
+    with open(folder / "live" / "buffer.relive", "rb") as file:
+        found = [struct.unpack("<16sq", file.read(24))[1]]
+    manifests = (folder / name / "manifest.json" for name in ("alone", "group"))
+    return found + [json.loads(manifest.read_text())["version"] for manifest in manifests]
+
+
+@pytest.mark.parametrize("name", BUFFERS)
+def test_what_format_1_cannot_describe_has_version_2(name, tmp_path):
+    assert versions(BUFFERS[name], tmp_path) == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "storage", [relive.LazyMemmapStorage, partial(relive.FrameStorage, frame_key="pixels")]
+)
+def test_all_else_keeps_version_1(storage, tmp_path):
+    def make(folder):
+        buffer = relive.ReplayBuffer(storage(SIZE, scratch_dir=folder))
+        buffer.extend(transitions(range(5)))
+        return buffer
+
+    assert versions(make, tmp_path) == [1, 1, 1]
+
+
+def test_a_kind_of_a_later_version_is_named():
+    buffer = with_kinds("cast")
+    state = buffer.state_dict()
+    state["_storage"]["kinds"]["fields"][0][1] = "Hologram"
+    with pytest.raises(ValueError, match="kind Hologram; a newer Relive"):
+        buffer.load_state_dict(state)
+
+
+if __name__ == "__main__":
+    for name, make in BUFFERS.items():
+        for place, write in (("checkpoints", make().dumps), ("files", make)):
+            if not (FIXTURES / place / f"{name}.zip").exists():
+                with tempfile.TemporaryDirectory() as folder:
+                    write(folder)
+                    shutil.make_archive(FIXTURES / place / name, "zip", folder)
