@@ -1,18 +1,44 @@
 """Random programs give the same results on a buffer and on a plain Python model of one."""
 
 import pickle
+from functools import partial
 
 import pytest
 import torch
-from helpers import assert_whole, steps_of
+from helpers import steps_of
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 import relive
+from relive.fields import Cast, Images
 
 ALPHA, BETA, EPS = 0.7, 0.5, 1e-3
 priorities = st.floats(0, 1e4, width=32)
+KINDS = {"observation": Cast(torch.float16), "pixels": Images()}  # which keep these values exactly
+STORAGES = {
+    "tensors": relive.LazyTensorStorage,
+    "file": relive.LazyMemmapStorage,
+    "list": relive.ListStorage,
+    "kinds": partial(relive.LazyTensorStorage, fields=KINDS),
+    "shared next": partial(relive.LazyTensorStorage, share_next=True),
+    "all in a file": partial(relive.LazyMemmapStorage, fields=KINDS, share_next=True),
+}
+
+
+def records_of(ids):
+    """Under "next" is what the following id has, unless this one is done."""
+    data = steps_of(ids)
+    later = steps_of(ids + 1 + 100 * data["next", "done"][..., 0])
+    return data.update({"next": later.select("observation", "pixels")})
+
+
+def assert_whole(batch, keys=None):
+    for key, expected in records_of(batch["id"]).items(include_nested=True, leaves_only=True):
+        if keys is None or key in keys:
+            assert torch.equal(batch[key], expected), key
+        else:
+            assert key not in batch
 
 
 class Model:
@@ -46,14 +72,14 @@ class Model:
 class BufferMachine(RuleBasedStateMachine):
     @initialize(
         capacity=st.integers(1, 70),
-        kind=st.sampled_from(["LazyTensorStorage", "LazyMemmapStorage", "ListStorage"]),
+        kind=st.sampled_from(sorted(STORAGES)),
     )
     def start(self, capacity, kind):
         self.make = lambda: relive.TensorDictPrioritizedReplayBuffer(
-            ALPHA, BETA, eps=EPS, storage=getattr(relive, kind)(capacity)
+            ALPHA, BETA, eps=EPS, storage=STORAGES[kind](capacity)
         )
         self.buffer, self.model = self.make(), Model(capacity)
-        self.holds_tensors = kind != "ListStorage"
+        self.holds_tensors = kind != "list"
         self.next_id, self.last_batch, self.has_fields = 0, None, False
 
     def fresh_ids(self, count):
@@ -62,7 +88,7 @@ class BufferMachine(RuleBasedStateMachine):
 
     @rule(as_dict=st.booleans())
     def add(self, as_dict):
-        record = steps_of(self.fresh_ids(1))[0]
+        record = records_of(self.fresh_ids(1))[0]
         slot = self.buffer.add(record.to_dict() if as_dict else record)
         assert slot == self.model.add((int(record["id"]), 0.0))
         self.has_fields = True
@@ -70,7 +96,7 @@ class BufferMachine(RuleBasedStateMachine):
     @rule(count=st.integers(1, 90), form=st.sampled_from(["batch", "list", "strided", "extra"]))
     def extend(self, count, form):
         ids = self.fresh_ids(count)
-        data, extra = steps_of(ids), 0.0
+        data, extra = records_of(ids), 0.0
         if form == "list":
             data = list(data.unbind(0))
         elif form == "strided":
@@ -84,7 +110,7 @@ class BufferMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.has_fields and self.holds_tensors)
     @rule(count=st.integers(1, 90), fault=st.sampled_from(["lacks", "shape", "value"]))
     def refused_write(self, count, fault):
-        data = steps_of(self.fresh_ids(count))
+        data = records_of(self.fresh_ids(count))
         if fault == "lacks":
             del data["pixels"]
         else:
@@ -96,7 +122,7 @@ class BufferMachine(RuleBasedStateMachine):
     @rule(data=st.data())
     def edit(self, data):
         slot = data.draw(st.sampled_from(sorted(self.model.records)))
-        record = steps_of(self.fresh_ids(1))[0]
+        record = records_of(self.fresh_ids(1))[0]
         self.buffer[slot] = record
         self.model.records[slot] = (int(record["id"]), self.model.records[slot][1])
 
@@ -110,6 +136,22 @@ class BufferMachine(RuleBasedStateMachine):
             if slot >= 0:
                 self.model.prioritize(slot, priority)
 
+    @precondition(lambda self: self.model.records)
+    @rule()
+    def read_windows(self):
+        """Another buffer on the storage, for which the records are one episode, oldest first."""
+        unit = relive.Window({"id": [-2, 0, 1], ("next", "observation"): [-2, 0, 1]}, done_key=None)
+        sampler = relive.SamplerWithoutReplacement(shuffle=False)
+        other = relive.ReplayBuffer(self.buffer.storage, sampler, sample_unit=unit)
+        batch, info = other.sample(count := len(self.model.records), return_info=True)
+        ids = torch.tensor([self.model.records[slot][0] for slot in range(count)])
+        oldest = self.model.cursor if count == self.model.capacity else 0
+        wanted = ((torch.arange(count) - oldest) % count)[:, None] + torch.tensor([-2, 0, 1])
+        expected = records_of(ids[(wanted.clamp(0, count - 1) + oldest) % count])
+        assert torch.equal(batch["id"], expected["id"])
+        assert torch.equal(batch["next", "observation"], expected["next", "observation"])
+        assert torch.equal(info["is_pad", "id"], (wanted < 0) | (wanted >= count))
+
     @precondition(lambda self: self.last_batch is not None)
     @rule(priority=priorities)
     def update_from_an_earlier_batch(self, priority):
@@ -122,10 +164,10 @@ class BufferMachine(RuleBasedStateMachine):
                 self.model.prioritize(slot, priority)
 
     @precondition(lambda self: self.model.records)
-    @rule(count=st.integers(1, 40))
-    def sample(self, count):
-        self.last_batch = batch = self.buffer.sample(count)
-        assert_whole(batch)
+    @rule(count=st.integers(1, 40), keys=st.sampled_from([None, ["id", ("next", "pixels")]]))
+    def sample(self, count, keys):
+        self.last_batch = batch = self.buffer.sample(count, keys=keys)
+        assert_whole(batch, keys)
         slots = batch["index"].tolist()
         assert batch["id"].tolist() == [self.model.records[slot][0] for slot in slots]
         assert batch["index_generation"].tolist() == [self.model.generations[s] for s in slots]
@@ -157,4 +199,4 @@ class BufferMachine(RuleBasedStateMachine):
 
 
 TestBufferAgainstModel = BufferMachine.TestCase
-TestBufferAgainstModel.settings = settings(max_examples=80, stateful_step_count=30)
+TestBufferAgainstModel.settings = settings(max_examples=140, stateful_step_count=30)
