@@ -42,20 +42,6 @@ def arguments_in(recipe: dict[str, Any]) -> dict[str, Any]:
     return {name: _from_json(value) for name, value in recipe["arguments"].items()}
 
 
-def from_recipe(recipe: dict[str, Any], role: str) -> Any:
-    """Only Relive's own parts are ever made."""
-    import relive
-
-    name = recipe["class"]
-    cls: Any = getattr(relive, name) if name in relive.__all__ else None
-    if not (isinstance(cls, type) and getattr(cls, "_role", None) == role):
-        raise ValueError(f"the {role} is a {name}, which is not Relive's own; pass one as {role}=")
-    arguments = arguments_in(recipe)
-    if "scratch_dir" in arguments:  # stored data must not choose where files are written
-        raise ValueError("a recipe cannot name a directory")
-    return cls(**arguments)
-
-
 def _to_json(value: Any) -> Any:
     if isinstance(value, torch.dtype):
         return {"dtype": dtype_name(value)}

@@ -7,10 +7,16 @@ from typing import Any
 from relive.api.adapters.parts import recipe_of_part
 from relive.api.adapters.saving import saveable_of
 from relive.api.ensembles.buffer import ReplayBufferEnsemble
-from relive.api.recipes import arguments_in, from_recipe
+from relive.api.recipes import arguments_in
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.loading.overrides import transform_state, yield_to_options
-from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe, warn_of_missing_code
+from relive.loading.rebuilding import (
+    Options,
+    Recipe,
+    buffer_from_recipe,
+    from_recipe,
+    warn_of_missing_code,
+)
 from relive.mixture.member import State
 
 

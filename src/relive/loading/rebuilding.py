@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import relive
 from relive.api.adapters.buffers import made_again
 from relive.api.adapters.parts import take_up
 from relive.api.buffers.hindsight import HERReplayBuffer
@@ -16,7 +17,7 @@ from relive.api.buffers.prioritized import (
 from relive.api.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.api.recipes import arguments_in, from_recipe
+from relive.api.recipes import arguments_in
 from relive.engine.binding import Binding
 from relive.engine.store import Store
 
@@ -60,6 +61,18 @@ def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) ->
     name = recipe["state"]
     usage = None if store is None or name is None else Binding(store, name, idle=False)
     return made_again(kind, general, arguments, attached=store is not None, usage=usage)
+
+
+def from_recipe(recipe: Recipe, role: str) -> Any:
+    """Only Relive's own parts are ever made."""
+    name = recipe["class"]
+    cls: Any = getattr(relive, name) if name in relive.__all__ else None
+    if not (isinstance(cls, type) and getattr(cls, "_role", None) == role):
+        raise ValueError(f"the {role} is a {name}, which is not Relive's own; pass one as {role}=")
+    arguments = arguments_in(recipe)
+    if "scratch_dir" in arguments:  # stored data must not choose where files are written
+        raise ValueError("a recipe cannot name a directory")
+    return cls(**arguments)
 
 
 def warn_of_missing_code(recipe: Recipe, options: Options) -> None:
