@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relive import _native
-from relive.engine.arena import Arena
+from relive.engine.store import Store
 from relive.engine.header import ON_TRIAL, REPLACED, UNWRITTEN, Header
 from relive.engine.memory import PAGE, FileMemory
 from relive.runtime.interrupts import all_or_none, always, contextmanager
@@ -89,14 +89,15 @@ def opening(directory: Path) -> Iterator[tuple[FileMemory, bool]]:
             raise RuntimeError(reason)
 
 
-def remove(directory: Path, arena: Arena) -> bool:
-    """Delete the arena's file unless another has replaced it, and then an empty `directory`."""
+def remove(directory: Path, store: Store) -> bool:
+    """Held. Delete the store's file unless another replaced it, and then an empty `directory`."""
+    arena = store.arena
     assert isinstance(arena.memory, FileMemory)
     path = directory / FILE_NAME
     if is_ours := _is_at(arena.memory.fd, path):
         with always(_remove, arena.memory.fd, path):
             arena.words[REPLACED] = 1
-            arena.lock.wake()
+            store.wake()
     try:
         directory.rmdir()
     except OSError as error:

@@ -33,13 +33,16 @@ def _map_file(name: str, nbytes: int, dtype: torch.dtype, layout: tuple[Any, ...
 
 
 def _for_another_process(store: Store) -> Any:
-    with store.lock:
-        memory, columns = store.arena.memory, store.columns
-        if isinstance(memory, FileMemory):
-            file = DupFd(memory.fd), memory.on_disk, memory.name
-            held = {path: _Wrapped(tensor) for path, tensor in (store.arena.held or {}).items()}
-            return _join, (*file, columns.blank(), held, store.home, columns.classes())
-    return _keep_until_started(store.__reduce_ex__(4))
+    return store.atomically(_as_file, store) or _keep_until_started(store.__reduce_ex__(4))
+
+
+def _as_file(store: Store) -> tuple[object, ...] | None:
+    memory, columns = store.arena.memory, store.columns
+    if not isinstance(memory, FileMemory):
+        return None
+    file = DupFd(memory.fd), memory.on_disk, memory.name
+    held = {path: _Wrapped(tensor) for path, tensor in (store.arena.held or {}).items()}
+    return _join, (*file, columns.blank(), held, store.home, columns.classes())
 
 
 def _keep_until_started(value: Any) -> Any:

@@ -4,36 +4,53 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from operator import itemgetter, methodcaller
 from typing import Any, NoReturn
 
 from relive.api.arguments import ABSENT, either
-from relive.api.buffers.trajectory import Trajectory
+from relive.api.buffers.trajectory import Trajectory, entry_of
 from relive.records.structure import NestedKey, as_path
 
 Keys = frozenset[NestedKey] | None
 
 
-class _Expression:
-    """A function of its operands, which are expressions or constants. It can be pickled.
+@dataclass(frozen=True)
+class Term:
+    """A function of its operands, which are terms or constants. It can be pickled.
 
-    `text` has a `{}` for each operand.
+    `text` has a `{}` for each operand. Without a function, it stands for the trajectory itself.
     """
 
-    def __init__(self, text: str, function: Callable[..., Any], *operands: Any) -> None:
-        self._text, self._function, self._operands = text, function, operands
+    text: str = ""
+    function: Callable[..., Any] | None = None
+    operands: tuple[object, ...] = ()
+    reads: Keys = frozenset()  # besides what its operands do; None if that is not known
 
-    def _of(self, trajectory: Trajectory) -> Any:
-        return self._function(
-            *(o._of(trajectory) if isinstance(o, _Expression) else o for o in self._operands)
+    def value(self, trajectory: Trajectory) -> Any:
+        if self.function is None:
+            return trajectory
+        return self.function(
+            *(each.value(trajectory) if isinstance(each, Term) else each for each in self.operands)
         )
 
-    def _keys(self) -> Keys:
-        parts = [o._keys() for o in self._operands if isinstance(o, _Expression)]
+    def keys(self) -> Keys:
+        parts = [self.reads, *(each.keys() for each in self.operands if isinstance(each, Term))]
         return None if None in parts else frozenset(key for part in parts for key in part or ())
 
     def __str__(self) -> str:
-        return self._text.format(*self._operands)
+        return self.text.format(*self.operands)
+
+
+class _Expression:
+    """A term, with the operators that its kind of value allows."""
+
+    def __init__(self, text: str, function: Callable[..., Any], *operands: object) -> None:
+        terms = tuple(each.term if isinstance(each, _Expression) else each for each in operands)
+        self.term = Term(text, function, terms)
+
+    def __str__(self) -> str:
+        return str(self.term)
 
     def __repr__(self) -> str:
         return str(self)
@@ -69,14 +86,16 @@ class TrajectoryPredicate(_Expression):
             return
         description = operands[0] if operands else description
         keys = operands[1] if len(operands) > 1 else keys
-        super().__init__(_literal(description), function, _Whole(keys))
+        super().__init__(
+            _literal(description), function, Term(reads=None if keys is None else frozenset(keys))
+        )
 
     def __call__(self, trajectory: Trajectory) -> bool:
-        return bool(self._of(trajectory))
+        return bool(self.term.value(trajectory))
 
     def required_keys(self) -> Keys:
         """The entries that it reads, or None if that is not known."""
-        return self._keys()
+        return self.term.keys()
 
     def __and__(self, other: TrajectoryPredicate) -> TrajectoryPredicate:
         return self._joined("({} & {})", operator.and_, other)
@@ -108,27 +127,14 @@ def _condition(text: str, function: Callable[..., Any], *operands: Any) -> Traje
     return made
 
 
-class _Whole(_Expression):
-    """The trajectory itself, for a function of the user's."""
-
-    def __init__(self, keys: Iterable[NestedKey] | None) -> None:
-        self._read = None if keys is None else frozenset(keys)
-
-    def _of(self, trajectory: Trajectory) -> Trajectory:
-        return trajectory
-
-    def _keys(self) -> Keys:
-        return self._read
-
-
 class _PerStep(_Expression):
-    def any(self) -> TrajectoryPredicate:
+    def any(self: _Expression) -> TrajectoryPredicate:
         return _condition("{}.any()", methodcaller("any"), self)
 
-    def all(self) -> TrajectoryPredicate:
+    def all(self: _Expression) -> TrajectoryPredicate:
         return _condition("{}.all()", methodcaller("all"), self)
 
-    def __call__(self, trajectory: Trajectory) -> NoReturn:
+    def __call__(self: _Expression, trajectory: Trajectory) -> NoReturn:
         raise TypeError("this has a value for each step; reduce it, as with any() or all()")
 
 
@@ -146,18 +152,12 @@ class _Value(_Expression):
     __eq__, __ne__ = _comparison("==", operator.eq), _comparison("!=", operator.ne)
 
 
-class _Entry(_Value, _PerStep):
+class _Entry(_Value):
+    any, all, __call__ = _PerStep.any, _PerStep.all, _PerStep.__call__
+
     def __init__(self, key: NestedKey) -> None:
-        self._key: NestedKey = key if isinstance(key, str) else as_path(key)
-
-    def _of(self, trajectory: Trajectory) -> Any:
-        return trajectory._entry(self._key)
-
-    def _keys(self) -> Keys:
-        return frozenset([self._key])
-
-    def __str__(self) -> str:
-        return f"traj.{self._key}" if isinstance(self._key, str) else f"traj[{self._key}]"
+        text = f"traj.{key}" if isinstance(key, str) else f"traj[{(key := as_path(key))}]"
+        self.term = Term(_literal(text), entry_of, (Term(), key), frozenset([key]))
 
     def sum(self) -> _Value:
         return _Value("{}.sum()", methodcaller("sum"), self)
@@ -192,7 +192,7 @@ class _AnyTrajectory:
     frozenset({'reward'})
     """
 
-    length = _Value("traj.length", len, _Whole(()))
+    length = _Value("traj.length", len, Term())
     total_reward = _Entry("reward").sum()
 
     def __getitem__(self, key: NestedKey) -> _Entry:

@@ -42,7 +42,7 @@ class Trajectory:
 
     @property
     def total_reward(self) -> Any:
-        return self._entry("reward").sum()
+        return entry_of(self, "reward").sum()
 
     def get(self, key: NestedKey, default: Any = None) -> Any:
         """The entry at `key`, or else that entry under "next", or else `default`."""
@@ -69,7 +69,7 @@ class Trajectory:
         if name.startswith("_") or name == "data":
             raise AttributeError(name)
         if self.get(name) is not None or not hasattr(type(self.data), name):
-            return self._entry(name, AttributeError)
+            return entry_of(self, name, AttributeError)
         value = getattr(self.data, name)
         if callable(value) and not is_batched(value) and name not in _PLAIN_RESULTS:
             return functools.partial(_on_tensordicts, value)
@@ -86,11 +86,11 @@ class Trajectory:
         size = f"length={shape[0]}" if len(shape) == 1 else f"batch_size={[*shape]}"
         return f"Trajectory({size}, keys={sorted(self.data.keys())})"
 
-    def _entry(self, key: NestedKey, missing: type[Exception] = KeyError) -> Any:
-        for path in places_of(key):
-            if (value := lookup(self.data, path)) is not None:
-                return value
+
+def entry_of(trajectory: Trajectory, key: NestedKey, missing: type[Exception] = KeyError) -> Any:
+    if (value := trajectory.get(key)) is None:
         raise missing(f"the trajectory has no {' or '.join(map(describe, places_of(key)))}")
+    return value
 
 
 def _on_tensordicts(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

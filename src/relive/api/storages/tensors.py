@@ -217,7 +217,7 @@ class LazyMemmapStorage(LazyTensorStorage):
 def remove_scratch(store: Store, folder: FilePath | None) -> bool:
     if folder is None:
         return False
-    return store.atomically(remove, folder, store.arena)
+    return store.atomically(remove, folder, store)
 
 
 def scratch_folder(scratch_dir: str | os.PathLike[str] | None) -> FilePath | None:
