@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from relive import _native
-from relive.engine.store import Store
 from relive.engine.header import ON_TRIAL, REPLACED, UNWRITTEN, Header
 from relive.engine.memory import PAGE, FileMemory
+from relive.engine.store import Store
 from relive.runtime.interrupts import all_or_none, always, contextmanager
 
 FILE_NAME = "buffer.relive"
