@@ -6,12 +6,13 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import steps
+from helpers import episodes, steps
 from ray_stand_in import StandIn
 from tensordict import NonTensorStack, TensorDict
 
 import relive
 from relive import LazyTensorStorage, RayReplayBuffer
+from relive.api.arguments import Argument
 
 
 @pytest.fixture(autouse=True)
@@ -262,3 +263,39 @@ def test_calls_work_inside_compile():
         return buffer.sample(2) + len(buffer) + buffer.storage.max_size + buffer.write_count
 
     assert [step(torch.ones(2)).tolist() for _ in range(2)] == [[26, 26], [30, 30]]
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.parametrize("num_shards", [1, 2])
+@pytest.mark.parametrize("kind", [relive.ReplayBuffer, relive.TensorDictReplayBuffer])
+def test_windows_and_some_keys(kind, num_shards, prefetch):
+    unit = partial(relive.Window, {"id": [0, 1], "observation": [-1, 0]})
+    options = {"sample_unit": unit, "num_shards": num_shards, "prefetch": prefetch}
+    buffer = remote(replay_buffer_cls=kind, **options)
+    buffer.extend(episodes(3, 3, 3, 3))
+    for keys in (None, ["id"], ["id"], ["observation"], None):
+        batch, info = buffer.sample(200, True, keys=keys)
+        assert batch.shape == (200,)
+        assert ("next" in batch, "id" in batch) == (keys is None, keys != ["observation"])
+        if "id" in batch:
+            ids = batch["id"]
+            assert torch.equal(ids[:, 0], buffer[info["index"]]["id"])
+            assert torch.equal(ids[:, 1], ids[:, 0] + (ids[:, 0] % 3 < 2))
+            padded = batch["is_pad", "id"] if "is_pad" in batch else info["is_pad", "id"]
+            assert torch.equal(padded[:, 1], ids[:, 0] % 3 == 2)
+            assert set(ids[:, 0].tolist()) == set(range(12))
+    with pytest.raises(KeyError, match="absent"):
+        buffer.sample(2, keys=["absent"])
+
+
+@pytest.mark.parametrize("name", [name for name in dir(relive.ReplayBuffer) if name[0] != "_"])
+def test_no_attribute_of_a_handle_reaches_for_a_local_part(name):
+    buffer = remote(batch_size=2)
+    assert hasattr(buffer, name) or isinstance(getattr(RayReplayBuffer, name), Argument)
+
+
+def test_a_handle_is_no_member_and_no_dataset():
+    buffer = remote(batch_size=2)
+    for use in (relive.ReplayBufferEnsemble, RayReplayBuffer.as_dataset):
+        with pytest.raises(TypeError, match="RayReplayBuffer"):
+            use(buffer)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from tensordict import LazyStackedTensorDict, TensorDictBase
+from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
 from relive.api.adapters.members import LocalMember
 from relive.api.adapters.transforms import Chain, Inverted
@@ -28,13 +28,14 @@ from relive.engine.positions import (
     WEIGHT_KEY,
     Info,
 )
-from relive.mixture.joining import ROUTED_KEY, Concatenation, Part, routed_info
+from relive.mixture.joining import ROUTED_KEY, Concatenation, Part, routed_info, with_routed
 from relive.mixture.member import Step
 from relive.mixture.routing import IDS_KEY
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, describe
+from relive.records.tensordicts import new_tensordict
 from relive.runtime.interrupts import finish
 from relive.runtime.seeds import Seeds
 
@@ -66,7 +67,7 @@ class _EndToEnd:
         if any(side.annotates and side.traits.has_priorities for side in self._members):
             routed = _routed([routed_info(n, part.shape, part.info) for n, part in parts])
             if isinstance(batch, TensorDictBase) and batch.shape == routed.shape:
-                batch.set(ROUTED_KEY, routed)
+                with_routed(batch, ROUTED_KEY, routed)
         return batch
 
     def info(self, infos: list[Info]) -> Info:
@@ -95,10 +96,12 @@ def _number_through(parts: Sequence[Any]) -> None:
 def _routed(infos: list[Info]) -> TensorDictBase:
     """The routed index of all parts, with their generations and anchors."""
     places = [key for key in _PLACES[1:] if all(key in info for info in infos)]
-    parts = [info[INDEX_KEY].update({key: info[key] for key in places}) for info in infos]
-    if len({part[INDEX_KEY].shape[1:] for part in parts}) > 1:  # only one side has lanes
-        return LazyStackedTensorDict(*(row for part in parts for row in part.unbind(0)))
-    routed: TensorDictBase = Concatenation(["in a part"] * len(parts)).join(parts)
+    rows = [dict(info[INDEX_KEY].items()) | {key: info[key] for key in places} for info in infos]
+    if len({row[INDEX_KEY].shape[1:] for row in rows}) > 1:  # only one side has lanes
+        parts = (TensorDict(row, row[IDS_KEY].shape) for row in rows)
+        return LazyStackedTensorDict(*(record for part in parts for record in part.unbind(0)))
+    entries = {key: torch.cat([row[key] for row in rows]) for key in rows[0]}
+    routed: TensorDictBase = new_tensordict(entries, entries[IDS_KEY].shape, None)
     return routed
 
 

@@ -94,9 +94,8 @@ class Sides:
         if online.sampler is not self._samplers[1]:
             return False
         if offline.sampler is not self._samplers[0]:
-            kept = {
-                name: getattr(online, name) for name in ("transform", "generator", "dim_extend")
-            }
+            names = "transform", "generator", "dim_extend", "writer"
+            kept = {name: getattr(online, name) for name in names}
             online = online_like(offline, online.storage, **kept)
             self.members[1], self._samplers = LocalMember(online), (offline.sampler, online.sampler)
         _follow_schedules(offline.sampler, online.sampler)

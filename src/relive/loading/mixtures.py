@@ -7,6 +7,7 @@ from typing import Any
 from relive.api.adapters.parts import recipe_of_part
 from relive.api.adapters.saving import saveable_of
 from relive.api.ensembles.buffer import ReplayBufferEnsemble
+from relive.api.parts import Part
 from relive.api.recipes import arguments_in
 from relive.datasets.offline import OfflineToOnlineReplayBuffer
 from relive.loading.overrides import transform_state, yield_to_options
@@ -51,13 +52,12 @@ def load_mix(state: State, options: Options) -> OfflineToOnlineReplayBuffer:
     if options.get("online_storage") is None and options.get("online_capacity") is None:
         options = options | {"online_storage": from_recipe(recipe["online"]["storage"], "storage")}
     mixed = OfflineToOnlineReplayBuffer(dataset, **_with_prefetch(options, recipe))
-    saved, made = recipe["online"]["sampler"], recipe_of_part(mixed.online_buffer.sampler)
+    online, saved = mixed.online_buffer, recipe["online"]
     # Release 1 made a RandomSampler, whatever the dataset's. Any other that differs is the user's.
-    if saved["class"] != "RandomSampler" and (saved["class"], arguments_in(saved)) != (
-        made["class"],
-        arguments_in(made),
-    ):
-        mixed.online_buffer.set_sampler(from_recipe(saved, "sampler"))
+    if saved["sampler"]["class"] != "RandomSampler" and _differs(saved["sampler"], online.sampler):
+        online.set_sampler(from_recipe(saved["sampler"], "sampler"))
+    if _differs(saved["writer"], online.writer):
+        online.set_writer(from_recipe(saved["writer"], "writer"))
     yield_to_options(state["offline"], dataset, recipe["offline"], _for_members(options))
     state["transforms"] = transform_state(state["transforms"], mixed.transform, recipe)
     if "generator" in options:
@@ -69,6 +69,11 @@ def load_mix(state: State, options: Options) -> OfflineToOnlineReplayBuffer:
     _keep_fit_batches(state, options)
     saveable_of(mixed).load(state)
     return mixed
+
+
+def _differs(saved: Recipe, part: Part) -> bool:
+    made = recipe_of_part(part)
+    return (saved["class"], arguments_in(saved)) != (made["class"], arguments_in(made))
 
 
 def _with_prefetch(options: Options, recipe: Recipe) -> Options:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorStack, TensorDict, TensorDictBase, is_tensorclass
+from tensordict import (
+    LazyStackedTensorDict,
+    NonTensorStack,
+    TensorDict,
+    TensorDictBase,
+)
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
@@ -17,6 +23,7 @@ from relive.mixture.member import Drawn
 from relive.mixture.routing import IDS_KEY, Rows, as_one_tensor, routed_index
 from relive.records.items import count_records, stack
 from relive.records.schema import INDEX_KEY
+from relive.records.selecting import only, with_entry
 from relive.records.structure import (
     Path,
     as_path,
@@ -27,7 +34,16 @@ from relive.records.structure import (
     names_of,
     take,
 )
-from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict, put_entry
+from relive.records.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    flatten_tensordict,
+    new_tensordict,
+    put_entries,
+    put_entry,
+    unflatten_tensordict,
+)
+from relive.records.trees import BATCHES
 from relive.runtime.devices import CPU
 
 ROUTED_KEY = "routed_index"  # of a concatenated batch, whose "index" would name no one buffer
@@ -81,7 +97,14 @@ def _annotated(data: Any, shape: torch.Size, info: Info) -> Any:
     routed = info[INDEX_KEY]
     if data.ndim > len(shape):  # records with batch dimensions of their own
         routed = routed.view(*shape, *[1] * (data.ndim - len(shape))).expand(data.shape)
-    put_entry(data, INDEX_KEY, routed, data.ndim)
+    return with_routed(data, INDEX_KEY, routed)
+
+
+def with_routed(data: Any, key: str, routed: Any) -> Any:
+    """Put a routed index, which has the batch's shape, in a batch of ours."""
+    if data.device is CPU and type(routed) is DICT_HOLDER:  # quicker than the `to` that `set` calls
+        routed = new_tensordict(dict(entries_of_tensordict(routed)), routed.batch_size, CPU)
+    put_entries(data, {key: routed}, data.ndim)
     return data
 
 
@@ -101,28 +124,63 @@ class Concatenation:
     fills: bool = False
     dropped: list[Path] = field(default_factory=list)
 
-    def join(self, parts: Sequence[Any], path: Path = ()) -> Any:
-        first = parts[0]
+    def join(self, parts: Sequence[Any]) -> Any:
         if len(parts) == 1:
-            return first
+            return parts[0]
+        if any(isinstance(part, LazyStackedTensorDict) for part in parts):
+            return self._column(parts, ())
+        flat = [BATCHES.flatten(part) for part in parts]
+        columns = [dict(zip(spec.paths(), leaves, strict=True)) for leaves, spec in flat]
+        number = max((n for n, part in enumerate(parts) if is_batched(part)), default=0)
+        spec, paths = flat[number][1], [*columns[number]]
+        if any(own.keys() != columns[0].keys() for own in columns):
+            wanted = self._reconciled(parts, columns)
+            if wanted.keys() != set(paths):
+                spec = BATCHES.flatten(_with_entries(parts[number], wanted))[1]
+                paths = spec.paths()
+        leaves = [self._column([own[path] for own in columns], path) for path in paths]
+        whole = spec.traverse(leaves, partial(_resized, sum(map(_count, parts, columns))))
+        if type(whole) is DICT_HOLDER and not names_of(whole):
+            named = (names_of(p) for p in parts if is_batched(p) and p.ndim == whole.ndim)
+            if names := next(filter(None, named), None):
+                whole.names = names
+        return whole
+
+    def _reconciled(self, parts: Sequence[Any], columns: list[dict[Path, Any]]) -> dict[Path, Any]:
+        """Fill or drop the columns that only some parts have. Returns one of each that is left."""
+        every = {path: column for own in columns for path, column in own.items()}
+        odd = [path for path in every if not all(path in own for own in columns)]
+        for path in odd:
+            if any(other != path and other[: len(path)] == path for other in odd):
+                kinds = [f"is a {type(lookup(part, path)).__name__}" for part in parts]
+                self._check_alike(path, kinds, TypeError)
+        if self.fills:
+            for part, own in zip(parts, columns, strict=True):
+                own |= {p: _zeros(every[p], _count(part, own)) for p in odd if p not in own}
+            return every
+        if len(odd) == len(every):
+            keys = ([*dict.fromkeys(path[0] for path in own)] for own in columns)
+            raise KeyError(
+                f"no key is both {' and '.join(map('{} ({})'.format, self.places, keys))}"
+            )
+        self.dropped += odd
+        return {path: column for path, column in every.items() if path not in odd}
+
+    def _column(self, parts: Sequence[Any], path: Path) -> Any:
+        first = parts[0]
         if all(isinstance(part, Tensor) for part in parts):
             return self._ordered(self._tensors(parts, path))
         if all(map(is_non_tensor, parts)):
             return NonTensorStack(*self._ordered([row for p in parts for row in p.unbind(0)]))
-        if any(hasattr(part, "tensordicts") for part in parts) and all(map(is_batched, parts)):
-            return self._ordered(torch.cat(self._with_same_keys(parts, path)))  # of unlike records
-        if all(isinstance(part, Mapping) for part in parts):
-            return self._mappings(parts, path)
+        if all(map(is_batched, parts)):  # tensorclasses, or lazy stacks of unlike records
+            return self._ordered(torch.cat(self._with_same_keys(parts, path)))
         self._check_alike(path, [f"is a {type(part).__name__}" for part in parts], TypeError)
-        if isinstance(first, tuple):
-            columns = enumerate(zip(*parts, strict=True))
-            return getattr(first, "_make", tuple)(self.join(c, (*path, n)) for n, c in columns)
         if isinstance(first, list):
             return self._ordered([item for part in parts for item in part])
         if isinstance(first, np.ndarray):
             return self._ordered(np.concatenate(parts))
-        if is_tensorclass(first):
-            return self._ordered(torch.cat(list(parts)))
+        if first is None:
+            return None
         raise TypeError(
             f"cannot join batches in which {describe(path)} is a {type(first).__name__}"
         )
@@ -144,41 +202,20 @@ class Concatenation:
                 )
         return whole
 
-    def _mappings(self, parts: Sequence[Any], path: Path) -> Any:
-        rows = [*map(_entries, parts)]
-        if any(row.keys() != rows[0].keys() for row in rows):
-            rows = [*map(_entries, self._with_same_keys(parts, path))]
-        entries = {key: self.join([row[key] for row in rows], (*path, key)) for key in rows[0]}
-        models = [part for part in reversed(parts) if isinstance(part, TensorDictBase)]
-        if not models:
-            return entries
-        model, alike = models[0], len(models) == len(parts)
-        shape = torch.Size((sum(map(len if alike else count_records, parts)), *model.shape[1:]))
-        if alike and all(each.shape[1:] == shape[1:] for each in models):
-            made = new_tensordict(entries, shape, model.device)
-        else:
-            made = TensorDict(entries, shape, device=model.device)
-        if names := next(filter(None, (names_of(m) for m in models if m.ndim == model.ndim)), None):
-            made.names = names
-        return made
-
     def _with_same_keys(self, parts: Sequence[Any], path: Path) -> list[Any]:
-        keys = [[*part.keys()] for part in parts]
-        odd = {key for own in keys for key in own} - set(keys[0]).intersection(*keys)
-        if odd and not self.fills and not path and odd.issuperset(keys[0]):
-            found = " and ".join(map("{} ({})".format, self.places, keys))
-            raise KeyError(f"no key is both {found}")
-        parts = [part.copy() if is_batched(part) else dict(part) for part in parts]
+        keys = [set(part.keys()) for part in parts]
+        odd = set.union(*keys) - set.intersection(*keys)
+        if not self.fills:
+            self.dropped += [(*path, key) for key in odd]
+            return [part.exclude(*odd) if odd else part for part in parts]
         for key in odd:
-            example = next(part.get(key) for part in parts if key in part.keys())  # noqa: SIM118
-            for part, own in zip(parts, keys, strict=True):
-                if self.fills and key not in own:
-                    rows = torch.zeros(count_records(part), dtype=torch.int64, device=CPU)
-                    part[key] = map_tensors(take(example, rows), torch.zeros_like)
-                elif not self.fills and key in own:
-                    del part[key]
-        self.dropped += [] if self.fills else [(*path, key) for key in odd]
-        return parts
+            model = next(part.get(key) for part, own in zip(parts, keys, strict=True) if key in own)
+            pairs = zip(parts, keys, strict=True)
+            parts = [
+                p if key in own else with_entry(p, (key,), _zeros(model, len(p)))
+                for p, own in pairs
+            ]
+        return list(parts)
 
     def _check_alike(self, path: Path, facts: list[str], error: type[Exception]) -> None:
         for fact, place in zip(facts, self.places, strict=True):
@@ -200,5 +237,28 @@ class Concatenation:
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
 
 
-def _entries(part: Any) -> dict[Any, Any]:
-    return entries_of_tensordict(part) if type(part) is DICT_HOLDER else dict(part.items())
+def _with_entries(batch: Any, entries: dict[Path, Any]) -> Any:
+    """`batch` with just the keys of `entries`; those that it lacks are zero."""
+    for path, column in entries.items():
+        if lookup(batch, path) is None:
+            batch = with_entry(batch, path, _zeros(column, count_records(batch)))
+    return only(batch, tuple(entries))
+
+
+def _zeros(model: Any, count: int) -> Any:
+    rows = torch.zeros(count, dtype=torch.int64, device=CPU)
+    return map_tensors(take(model, rows), torch.zeros_like)
+
+
+def _count(part: Any, columns: dict[Path, Any]) -> int:
+    return len(
+        part if is_batched(part) else next((c for c in columns.values() if c is not None), ())
+    )
+
+
+def _resized(size: int, node: Any) -> Any:
+    """A container whose entries were joined, with their batch size if it is a TensorDict."""
+    if type(node) is not DICT_HOLDER or not node.ndim:
+        return node
+    entries, (keys, shape, device, names), _ = flatten_tensordict(node)
+    return unflatten_tensordict((keys, torch.Size((size, *shape[1:])), device, names), entries)

@@ -212,5 +212,7 @@ CONTAINERS = Walker(dict, list, tuple, open_other=_open_container)
 RECORDS = Walker(dict, list, tuple, DICT_HOLDER, NonTensorData, open_other=_open_record)
 # The leaves are those of a batch that count its records, as a list does. Mappings become dicts.
 COLUMNS = Walker(dict, tuple, open_other=_open_batch)
+# The same, but also into plain TensorDicts.
+BATCHES = Walker(dict, tuple, DICT_HOLDER, open_other=_open_batch)
 # Whatever has keys, as dicts.
 KEYED = Walker(dict, open_other=_open_mapping)

@@ -249,14 +249,22 @@ class MixtureBackend(ABC):
             yield self.layout(members) | (batches if self.pipeline.prefetch else {})
 
 
+def _of_members(what: str) -> Argument:
+    def refuse(buffer: object) -> NoReturn:
+        raise AttributeError(f"a {type(buffer).__name__} has no {what}; each member has its own")
+
+    return Argument(refuse)
+
+
 class MixedBuffer(ReplayBuffer):
     """A `ReplayBuffer` whose records are in other buffers, its members."""
 
     _backend: Any
 
-    # Each member has its own.
-    checkpointer, consume_after_n_samples = Argument(), Argument()
-    _replay_lock, _write_lock = Argument(), Argument()
+    checkpointer, _replay_lock, _write_lock = (
+        _of_members(n) for n in ("checkpointer", "lock", "lock")
+    )
+    consume_after_n_samples = Argument()
 
     @classmethod
     def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> NoReturn:

@@ -69,7 +69,7 @@ class EnsembleBackend(MixtureBackend):
 
     @property
     def sample_unit(self) -> NoReturn:
-        raise TypeError("each member has its own sample unit; use ensemble[i].sample_unit")
+        raise AttributeError("each member has its own sample unit; use ensemble[i].sample_unit")
 
     dim_extend = 0
 
@@ -83,8 +83,9 @@ class EnsembleBackend(MixtureBackend):
         given = given() if callable(given) else given
         if not isinstance(given, kind) or len(given) != count:
             raise ValueError(f"expected a {kind.__name__} of {count}; got {given!r}")
-        previous, seeds = getattr(self, role), self.source.seeds
-        with self.changing(self, self.source), all_or_none() as outcome:
+        previous, seeds = getattr(self, role)[:], self.source.seeds  # a copy, which stays
+        with all_or_none() as outcome:
+            outcome.keep_attributes(self, self.source)
             for number, member in enumerate(self.members):
                 if given[number] is not previous[number]:
                     replace = getattr(member.buffer, f"set_{role}")
