@@ -82,8 +82,8 @@ INTENDED = {
 
 # These count against the agreement.
 KNOWN_GAPS = {
-    "an ensemble lacks much of a buffer's interface": (
-        r"^ensembles: members|^surface: methods and keywords \[name=\w+Ensemble\]"
+    "ensembles of parts lack much of a part's interface": (
+        r"^surface: methods and keywords \[name=(Sampler|Storage|Writer)Ensemble\]"
     ),
     "there is no StoreStorage": r"name=StoreStorage",
     "LazyStackStorage holds copies, as TensorDicts": (

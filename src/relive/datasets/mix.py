@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -88,7 +88,9 @@ class _EndToEnd:
 
 def _number_through(parts: Sequence[Any]) -> None:
     """Make the ids of each part's sequences go on from those of the one before."""
-    numbered = [part for part in parts if isinstance(part, Mapping) and _SEQUENCE_KEY in part]
+    numbered = [
+        part for part in parts if isinstance(part, MutableMapping) and _SEQUENCE_KEY in part
+    ]
     for earlier, later in itertools.pairwise(numbered):
         later[_SEQUENCE_KEY] = later[_SEQUENCE_KEY] + earlier[_SEQUENCE_KEY].max() + 1
 

@@ -48,7 +48,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     tensor([1., 1., 0., 0.])
     """
 
-    _backend: MixBackend  # type: ignore[assignment]
+    _backend: MixBackend
 
     def __init__(
         self,

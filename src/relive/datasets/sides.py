@@ -98,7 +98,7 @@ class Sides:
             kept = {name: getattr(online, name) for name in names}
             online = online_like(offline, online.storage, **kept)
             self.members[1], self._samplers = LocalMember(online), (offline.sampler, online.sampler)
-        _follow_schedules(offline.sampler, online.sampler)
+        _follow_schedules(*self._samplers)
         return True
 
     def with_sampler_state(self, online: State) -> State:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from relive.runtime.compat import ray_constants
 from relive.runtime.interrupts import always, contextmanager
 
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
@@ -79,7 +80,7 @@ def loopback_only() -> Iterator[None]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node is 127.0.0.1
     }
     # Ray read the last of those when it was imported.
-    constants = load_ray()._private.ray_constants
+    constants = ray_constants(load_ray())
     environment, outward = dict(os.environ), constants.ENABLE_RAY_CLUSTER
 
     def restore() -> None:

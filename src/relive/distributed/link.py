@@ -57,7 +57,7 @@ class Link:
     count: int
     timeout: float
     home: Home | None = None
-    edition: int = 0  # of the facts that the handle has
+    checksum: int = 0  # of the facts that the handle has
 
     def call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         return self.send(name, *arguments, **options).result()
@@ -67,7 +67,7 @@ class Link:
         ticket = None if effect is Effect.REPEATABLE else this_caller().next_ticket()
         makes_parts = effect is Effect.SETTING or name in ("start", "recover")
         ambience = _ambience() if makes_parts else None
-        message = pack((name, arguments, options, ticket, self.edition, ambience))
+        message = pack((name, arguments, options, ticket, self.checksum, ambience))
         return Request(self, name, message, self.post(message))
 
     def post(self, message: Message) -> Any:
@@ -92,7 +92,7 @@ class Link:
         if reply.error is not None:
             raise unpack_error(reply.error, f"shard {self.number}")
         if name == "facts":
-            self.home, self.edition = reply.home, reply.edition
+            self.home, self.checksum = reply.home, reply.checksum
         for text, category in reply.warnings:
             warnings.warn(text, category, stacklevel=1)
         return reply

@@ -46,7 +46,7 @@ class OneShard:
         first, *others = self.everywhere("facts")
         if any((other.max_size, other.ndim) != (first.max_size, first.ndim) for other in others):
             for link in self.links:
-                link.edition = 0
+                link.checksum = 0
             raise ValueError("the shards' storages differ in size, so their indices do not add up")
         self.facts = first
 

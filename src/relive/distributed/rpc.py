@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -19,7 +17,7 @@ from relive import _native
 from relive.api.arguments import ABSENT
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.checkpointed import Checkpointed
-from relive.runtime.compat import caller_of
+from relive.runtime.compat import caller_of, is_foreign_thread
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import always, contextmanager
 
@@ -80,7 +78,7 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
 def _writing_as(caller: str | None) -> Iterator[None]:
     if caller is None:
         # RPC's threads, which Python did not start, each serve any number of callers.
-        if not isinstance(threading.current_thread(), threading._DummyThread):
+        if not is_foreign_thread():
             yield
             return
         name = 0
@@ -103,7 +101,7 @@ def _serving(name: str) -> Callable[..., Any]:
         else:
             result = getattr(_buffer_behind(self), name)(*args, **kwargs)
         # By the frame and not the thread: a function that RPC runs makes ordinary local calls.
-        called_from = caller_of(sys._getframe())
+        called_from = caller_of(inspect.currentframe())
         return _reply(result) if called_from.startswith(rpc.__name__) else result
 
     # RPC pickles a function as these names.

@@ -41,7 +41,7 @@ class Reply(NamedTuple):
     warnings: tuple[tuple[str, type[Warning]], ...] = ()
     highest_priority: float | None = None  # if the call raised it, for the other shards
     home: Home | None = None  # these two come with the facts
-    edition: int = 0
+    checksum: int = 0
 
 
 class Ambience(NamedTuple):
@@ -66,7 +66,7 @@ class Shard:
         self._service: Service | None = None
         self._home: Home | None = None
         self._receipts = Receipts(None)
-        self._number, self._count, self._edition = 0, 1, 0
+        self._number, self._count, self._checksum = 0, 1, 0
 
     def call(self, message: Message) -> Message:
         try:
@@ -83,18 +83,20 @@ class Shard:
             return pack(tuple(Reply(error=pack_error(error))))
 
     def _answer(
-        self, name: str, arguments: Any, options: Any, ticket: tuple[int, int] | None, edition: int
+        self, name: str, arguments: Any, options: Any, ticket: tuple[int, int] | None, checksum: int
     ) -> Message:
         if name in ("start", "recover"):
             getattr(self, f"_{name}")(*arguments)
-            self._renew_edition()
+            self._update_checksum()
             return pack(tuple(Reply(home=self._home)))
         if self._service is None:
             return RESTARTED
         if name == "facts":
-            return pack(tuple(Reply(self._service.facts(), home=self._home, edition=self._edition)))
+            return pack(
+                tuple(Reply(self._service.facts(), home=self._home, checksum=self._checksum))
+            )
         repeated = ticket is not None and self._receipts.find(Ticket(*ticket)) is not None
-        if edition != self._edition and relies_on_facts(name) and not repeated:
+        if checksum != self._checksum and relies_on_facts(name) and not repeated:
             raise Outdated
         if ticket is None:
             return pack(tuple(self._run(self._service, name, arguments, options)))
@@ -153,7 +155,7 @@ class Shard:
             with in_subfolder(f"shard-{self._number}"):
                 answer = pack(tuple(self._run(service, name, arguments, options)))
             self._save_settings(buffer, ticket, answer)
-            self._renew_edition()
+            self._update_checksum()
         else:
             answer = pack(tuple(self._run(service, name, arguments, options)))
         self._receipts.note(ticket, answer)
@@ -183,10 +185,12 @@ class Shard:
         if former is not None and former != self._home:
             recovery.leave(former, self._home)
 
-    def _renew_edition(self) -> None:
-        """A checksum, so that it is the same after a restart."""
+    def _update_checksum(self) -> None:
+        """Of the facts, and not a counter, so that it is the same after a restart."""
         assert self._service is not None
-        self._edition = xxhash.xxh3_64_intdigest(repr((self._service.facts(), self._home)).encode())
+        self._checksum = xxhash.xxh3_64_intdigest(
+            repr((self._service.facts(), self._home)).encode()
+        )
 
 
 ITSELF = ...  # as a reply's value: the method returned its buffer

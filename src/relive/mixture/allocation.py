@@ -175,7 +175,9 @@ def _parts(
     take: Callable[[int, int | None, Keys | None], P], share: Share, keys: Keys | None
 ) -> list[tuple[int, P]]:
     number, groups, each, regroups, tops_up = share
-    part = take(groups * each, groups if regroups else None, keys)
-    if tops_up and part.ran_out and (left := groups - max(-(-part.anchors // each), 1)) > 0:
-        return [(number, part), *_parts(take, share._replace(groups=left), keys)]
-    return [(number, part)]
+    parts: list[tuple[int, P]] = []
+    while groups > 0:
+        part = take(groups * each, groups if regroups else None, keys)
+        parts.append((number, part))
+        groups -= max(-(-part.anchors // each), 1) if tops_up and part.ran_out else groups
+    return parts

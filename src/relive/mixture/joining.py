@@ -127,11 +127,11 @@ class Concatenation:
     def join(self, parts: Sequence[Any]) -> Any:
         if len(parts) == 1:
             return parts[0]
-        if any(isinstance(part, LazyStackedTensorDict) for part in parts):
+        if LazyStackedTensorDict in map(type, parts):
             return self._column(parts, ())
         flat = [BATCHES.flatten(part) for part in parts]
         columns = [dict(zip(spec.paths(), leaves, strict=True)) for leaves, spec in flat]
-        number = max((n for n, part in enumerate(parts) if is_batched(part)), default=0)
+        number = max((n for n, part in enumerate(parts) if type(part) is DICT_HOLDER), default=0)
         spec, paths = flat[number][1], [*columns[number]]
         if any(own.keys() != columns[0].keys() for own in columns):
             wanted = self._reconciled(parts, columns)
@@ -141,7 +141,7 @@ class Concatenation:
         leaves = [self._column([own[path] for own in columns], path) for path in paths]
         whole = spec.traverse(leaves, partial(_resized, sum(map(_count, parts, columns))))
         if type(whole) is DICT_HOLDER and not names_of(whole):
-            named = (names_of(p) for p in parts if is_batched(p) and p.ndim == whole.ndim)
+            named = (names_of(p) for p in parts if type(p) is DICT_HOLDER and p.ndim == whole.ndim)
             if names := next(filter(None, named), None):
                 whole.names = names
         return whole
@@ -168,6 +168,8 @@ class Concatenation:
 
     def _column(self, parts: Sequence[Any], path: Path) -> Any:
         first = parts[0]
+        if type(first) is Tensor and len({*map(_outline, parts)}) == 1:
+            return self._ordered(torch.cat(list(parts)))
         if all(isinstance(part, Tensor) for part in parts):
             return self._ordered(self._tensors(parts, path))
         if all(map(is_non_tensor, parts)):
@@ -237,6 +239,10 @@ class Concatenation:
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
 
 
+def _outline(column: Any) -> object:
+    return type(column) is Tensor and (column.dtype, column.device, column.shape[1:])
+
+
 def _with_entries(batch: Any, entries: dict[Path, Any]) -> Any:
     """`batch` with just the keys of `entries`; those that it lacks are zero."""
     for path, column in entries.items():
@@ -252,7 +258,9 @@ def _zeros(model: Any, count: int) -> Any:
 
 def _count(part: Any, columns: dict[Path, Any]) -> int:
     return len(
-        part if is_batched(part) else next((c for c in columns.values() if c is not None), ())
+        part
+        if type(part) is DICT_HOLDER
+        else next((c for c in columns.values() if c is not None), ())
     )
 
 

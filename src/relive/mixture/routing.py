@@ -38,7 +38,7 @@ def checked_ids(ids: Any, members: int) -> Tensor:
     checked: Tensor = to_slots(ids)
     if checked.numel() and not 0 <= int(checked.min()) <= int(checked.max()) < members:
         raise IndexError(
-            f"member ids must be from 0 to {members - 1}; got {checked.unique().tolist()}"
+            f"member ids must be from 0 to {members - 1}; got {np.unique(checked).tolist()}"
         )
     return checked
 

@@ -118,7 +118,7 @@ def update_if_present(
             step, updated[mask], too_old = members[number].plan_update(
                 slots, generations[mask], own, versions._replace(values=values)
             )
-            if rejected is not None:
+            if rejected is not None and too_old is not None:
                 rejected[mask] = too_old
             yield step
 

@@ -52,8 +52,10 @@ class Source(Protocol):
     """
 
     store: Store  # which also guards the queue of prefetched batches
-    seeds: Seeds
     collate_fn: Transform | None
+
+    @property
+    def seeds(self) -> Seeds: ...
 
     @property
     def has_epochs(self) -> bool:

@@ -11,6 +11,7 @@ import functools
 import os
 import sys
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType
@@ -147,12 +148,25 @@ def never_compiled(function: FunctionType) -> Callable[..., Any]:
     return uncompiled
 
 
-def caller_of(frame: FrameType) -> str:
+def caller_of(frame: FrameType | None) -> str:
     """The module that called the function of `frame`, perhaps through its stand-in."""
-    caller = frame.f_back
+    caller = frame and frame.f_back
     if caller is not None and caller.f_globals is globals():
         caller = caller.f_back
     return "" if caller is None else caller.f_globals.get("__name__", "")
+
+
+def is_foreign_thread() -> bool:
+    """Whether Python did not start this thread."""
+    return isinstance(threading.current_thread(), threading._DummyThread)
+
+
+# Ray
+
+
+def ray_constants(ray: Any) -> Any:
+    """The settings that Ray read from the environment when it was imported."""
+    return ray._private.ray_constants
 
 
 # tensordict

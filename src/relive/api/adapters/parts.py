@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 from relive.api.parts import Part, State
 from relive.engine.binding import Binding
@@ -26,6 +26,10 @@ def lend_seeds(part: Part, seeds: Seeds) -> None:
     """Before a call to a user's method: `_rng` is the calling buffer's, unless it was assigned."""
     if not part._has_own_rng:
         part._seeds = seeds
+
+
+def generator_of(part: Part) -> Generator | None:
+    return part._rng
 
 
 def recipe_of_part(part: Part) -> dict[str, Any]:

@@ -66,7 +66,7 @@ class ReplayBufferEnsemble(MixedBuffer):
             [7, 7]])
     """
 
-    _backend: EnsembleBackend  # type: ignore[assignment]
+    _backend: EnsembleBackend
 
     p, sample_from_all, num_buffer_sampled = map(of_sampler, _CHOICE)
     routing_key, routing_dim = _of_routing("key"), _of_routing("dim")

@@ -15,6 +15,7 @@ from relive.api.adapters.transforms import Chain
 from relive.api.buffers.backend import State
 from relive.api.buffers.updates import entries_in
 from relive.api.ensembles.backend import MixtureBackend, checked_size
+from relive.api.ensembles.members import Members
 from relive.api.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.api.ensembles.routing import Routing
 from relive.engine.positions import GENERATION_KEY
@@ -32,7 +33,11 @@ from relive.runtime.devices import CPU
 from relive.runtime.interrupts import all_or_none
 from relive.runtime.seeds import Seeds, generator_from
 
-_KINDS = {"storage": StorageEnsemble, "sampler": SamplerEnsemble, "writer": WriterEnsemble}
+_KINDS: dict[str, type[Members[Any]]] = {
+    "storage": StorageEnsemble,
+    "sampler": SamplerEnsemble,
+    "writer": WriterEnsemble,
+}
 
 
 def _part(role: str) -> Any:
@@ -120,6 +125,9 @@ class EnsembleBackend(MixtureBackend):
 
     def length(self) -> int:
         return len(self.members)
+
+    def stats(self) -> dict[str, Any]:
+        return super().stats() | {"num_buffers": len(self.members)}
 
     def write_count(self) -> int:
         count: int = self.writer.write_count

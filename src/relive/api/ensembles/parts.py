@@ -9,8 +9,10 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
+from relive.api.adapters.parts import generator_of, use_seeds
 from relive.api.adapters.samplers import selector_for
 from relive.api.adapters.storages import records_of
+from relive.api.adapters.writers import emptied
 from relive.api.arguments import ABSENT, either
 from relive.api.ensembles.members import Members
 from relive.api.samplers.base import Sampler
@@ -23,6 +25,7 @@ from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
+from relive.runtime.seeds import Seeds
 
 
 def _available(sampler: Sampler, storage: Storage, size: int) -> int:
@@ -180,17 +183,16 @@ class WriterEnsemble(Members[Writer]):
 
     @property
     def _rng(self) -> torch.Generator | None:
-        generator: torch.Generator | None = self._members[0]._rng
-        return generator
+        return generator_of(self._members[0])
 
     @_rng.setter
     def _rng(self, generator: torch.Generator | None) -> None:
         for writer in self._members:
-            writer._rng = generator
+            use_seeds(writer, Seeds(generator))
 
     def _empty(self, empty_write_count: bool = True) -> None:
         for writer in self._members:
-            writer._empty(empty_write_count)
+            emptied(writer, empty_write_count)
 
     def _of(self, positions: list[int]) -> WriterEnsemble:
         return WriterEnsemble(*(self._members[n] for n in positions))
