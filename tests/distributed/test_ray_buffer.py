@@ -59,8 +59,13 @@ def test_it_has_the_whole_surface_of_a_buffer():
     inherited = {name for name in dir(relive.ReplayBuffer) if not name.startswith("_")}
     assert inherited - vars(RayReplayBuffer).keys() == {  # which are made of the others
         *("dump", "dumps", "load", "loads", "save", "next", "set_", "submit_update_if_present"),
-        *("read_all_in_order", "write_all", "as_remote", "as_dataset", "initialized"),
+        *("read_all_in_order", "write_all", "as_remote", "as_dataset"),
         *("requires_shared_state", "start"),
+    } | {  # or only call the backend
+        *("batch_size", "prefetch", "dim_extend", "write_count", "stats", "can_sample", "empty"),
+        *("update_priority", "mark_update", "update_if_present", "set_at_", "update_"),
+        *("query", "export", "share", "shared", "is_alive", "synchronize"),
+        *("state_dict", "load_state_dict", "register_save_hook", "register_load_hook"),
     }
 
 

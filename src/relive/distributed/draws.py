@@ -40,15 +40,15 @@ _SAMPLERS = (RandomSampler, PrioritizedSampler, SliceSampler, PrioritizedSliceSa
 class Share(NamedTuple):
     """One shard's part of one batch."""
 
-    places: Rows  # of its anchors among the batch's
-    steps: int
+    places: Rows  # of its slices, or single anchors, among the batch's
+    each: int  # the anchors in one of them
     least_mass: float  # in the other shards
     offset: int  # of its indices
     keys: Keys | None
     with_info: bool
 
 
-class Drawn(NamedTuple):
+class Piece(NamedTuple):
     sample: Any
     whole: bool  # whether every anchor gave the same number of records
 
@@ -90,7 +90,7 @@ def share_out(
     return shares
 
 
-def draw(member: LocalMember, share: Share) -> Drawn:
+def draw(member: LocalMember, share: Share) -> Piece:
     """In a shard: its part, with the info made global before it reaches the data."""
     member.check_alive()
     batch = member.store.atomically(_selected, member.backend.source, share)
@@ -102,13 +102,13 @@ def draw(member: LocalMember, share: Share) -> Drawn:
     if not member.annotates:
         shift_own_index(member, batch.data, share.offset)
     part = member.drawn(member.pipeline.finish(batch))
-    whole = part.anchors == len(share.places) * share.steps
-    return Drawn((part.data, info) if share.with_info else part.data, whole)
+    whole = part.anchors == len(share.places) * share.each
+    return Piece((part.data, info) if share.with_info else part.data, whole)
 
 
 def _selected(source: StoreSource, share: Share) -> Batch:
     """Held. Its records are read, and weighted against the lowest priority in any shard."""
-    size = len(share.places) * share.steps
+    size = len(share.places) * share.each
     batch = source.select(size, share.keys, len(share.places))
     batch.data = source.read(batch)
     source.serve(batch)
@@ -126,7 +126,7 @@ def shift_own_index(member: LocalMember, data: Any, offset: int) -> None:
         data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
 
 
-def put_together(shares: Mapping[int, Share], drawn: Mapping[int, Drawn]) -> Any:
+def put_together(shares: Mapping[int, Share], drawn: Mapping[int, Piece]) -> Any:
     whole = all(part.whole for part in drawn.values())
     order = order_of(share.places for share in shares.values()) if whole else None
     return joined({number: part.sample for number, part in drawn.items()}, order)

@@ -40,6 +40,7 @@ METHODS = {
 
 # And those of `Service` that are not repeatable.
 EFFECTS = METHODS | {
+    "update_at": Effect.CHANGE,
     "write_entries": Effect.CHANGE,
     "set_attribute": Effect.SETTING,
     "call_attribute": Effect.SETTING,

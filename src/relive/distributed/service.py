@@ -15,7 +15,7 @@ from relive.api.adapters.samplers import raise_highest_priority
 from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
-from relive.api.buffers.updates import Update
+from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.api.parts import Part
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
@@ -25,7 +25,7 @@ from relive.distributed import draws
 from relive.distributed.placement import EpisodeKeys, episode_keys
 from relive.engine.columns import ONE_STEP
 from relive.mixture import saving
-from relive.mixture.member import Weight, all_held
+from relive.mixture.member import Weight
 from relive.records.convert import to_scores
 from relive.records.structure import Path
 from relive.runtime.failures import PackedError, pack_error
@@ -156,8 +156,8 @@ class Service:
     def weigh(self, size: int) -> Weight:
         return self.member.weigh(size)
 
-    def draw(self, shares: list[draws.Share]) -> list[draws.Drawn | Failure]:
-        made: list[draws.Drawn | Failure] = []
+    def draw(self, shares: list[draws.Share]) -> list[draws.Piece | Failure]:
+        made: list[draws.Piece | Failure] = []
         for share in shares:
             try:
                 made.append(draws.draw(self.member, share))
@@ -177,6 +177,9 @@ class Service:
     def check_update(self, index: Tensor, patch: dict[Path, Any], **rest: Any) -> None:
         update = Update(index, entries=patch, **rest)
         self.member.store.atomically(self.member.backend.plan_update, update)
+
+    def update_at(self, index: Tensor, **update: Any) -> ConditionalUpdateResult:
+        return self.buffer.update_if_present(index=index, **update)
 
     def highest_priority(self) -> float:
         sampler = self.buffer.sampler
@@ -202,11 +205,11 @@ class Service:
         value = backend.inverted_edit(slots, value) if backend.chain.on_write else value
         backend.store.atomically(backend.store.columns.check, value, slots.ndim, partial=True)
 
-    def write_entries(self, slots: Tensor, entries: dict[Path, Any], *, dry: bool) -> None:
-        with all_held([self.member]):
-            apply = self.member.backend.records.plan_entries(slots, entries)
-            if not dry:
-                apply()
+    def check_entries(self, slots: Tensor, entries: dict[Path, Any]) -> None:
+        self.member.store.atomically(self.member.plan_entries, slots, entries)
+
+    def write_entries(self, slots: Tensor, entries: dict[Path, Any]) -> None:
+        self.member.store.atomically(lambda: self.member.plan_entries(slots, entries)())
 
     def finish_write(self, name: str, slots: Tensor, data: Any, options: dict[str, Any]) -> Any:
         """The index of a write that a kill cut short. Users' code may set priorities afterwards."""

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from relive.records.convert import to_slots
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import describe
+from relive.records.structure import describe, take
 from relive.records.tensordicts import new_tensordict
 from relive.records.trees import COLUMNS
 from relive.runtime.devices import CPU
@@ -119,6 +119,13 @@ def groups_of(owners: Rows) -> dict[int, Rows]:
 def order_of(groups: Iterable[Rows]) -> Rows:
     """What puts the members' records, laid end to end, back in their places."""
     return np.concatenate(list(groups)).argsort()
+
+
+def in_shape(records: Any, shape: torch.Size) -> Any:
+    """A flat batch, in the shape of the index that it was read at."""
+    if len(shape) < 2:
+        return records
+    return take(records, torch.arange(shape.numel(), device=CPU).view(shape))
 
 
 def rows_of(data: Any, rows: Rows, count: int) -> Any:

@@ -111,7 +111,7 @@ class MixtureSource:
         return sum(member.batches_served() for member in self.members)
 
     def finish(self, batch: Batch) -> None:
-        if type(batch.extra) is tuple:
+        if type(batch.extra) is tuple:  # of deferred parts; or else a list of shares
             parts = [(number, deferred.finish()) for number, deferred in batch.extra]
         else:
             parts = allocation.draw(self.members, batch.extra, _for_members(batch.keys))

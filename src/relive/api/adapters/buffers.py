@@ -18,7 +18,9 @@ def backend_of(buffer: ReplayBuffer) -> Backend:
 
 def local_backend_of(buffer: ReplayBuffer) -> LocalBackend:
     if not isinstance(backend := buffer._backend, LocalBackend):
-        raise TypeError(f"expected a buffer with a storage of its own; got {type(buffer).__name__}")
+        raise TypeError(
+            f"expected a local buffer, with a storage of its own; got {type(buffer).__name__}"
+        )
     return backend
 
 

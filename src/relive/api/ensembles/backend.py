@@ -26,7 +26,7 @@ from relive.indexes.usage import summed_stats
 from relive.mixture import saving, updates
 from relive.mixture.joining import Concatenation
 from relive.mixture.member import Step, Versions, all_held
-from relive.mixture.routing import IDS_KEY, order_of, routed_index, routes
+from relive.mixture.routing import IDS_KEY, in_shape, order_of, routed_index, routes
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import Delivery
@@ -34,7 +34,6 @@ from relive.pipeline.reading import Pipeline, checked_batches
 from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, lookup, take
-from relive.runtime.devices import CPU
 from relive.runtime.interrupts import all_of, all_or_none, always, contextmanager
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
@@ -109,11 +108,7 @@ class MixtureBackend(ABC):
         order = order_of(mask.view(-1).nonzero()[:, 0].numpy() for _, mask, _ in found)
         data = Concatenation([f"in member {route.member}" for route in found], order).join(parts)
         shape = index[IDS_KEY].shape
-        return (
-            data
-            if len(shape) == 1
-            else take(data, torch.arange(len(order), device=CPU).view(shape))
-        )
+        return in_shape(data, shape) if shape else take(data, 0)
 
     def _records_at(self, number: int, slots: torch.Tensor) -> Any:
         data = self.members[number].buffer[slots if slots.ndim == 1 else slots.unbind(-1)]
