@@ -118,6 +118,9 @@ PARTS = {
     },
     "n-step": {"sample_unit": lambda: relive.NStep(3, 0.9)},
     "sequences": {"sample_unit": lambda: relive.Sequence(3)},
+    "window": {
+        "sample_unit": lambda: relive.Window({"pixels": [-1, 0], ("next", "observation"): range(3)})
+    },
     "consuming": {"consume_after_n_samples": 1},
     "max-value": {"writer": lambda: relive.TensorDictMaxValueWriter(rank_key="rank")},
     "prefetch": {"prefetch": 2},

@@ -140,6 +140,30 @@ def test_others_use_the_buffer_while_a_codec_encodes(kind):
     assert_transitions(buffer[:])
 
 
+def test_images_that_are_not_asked_for_are_not_decoded():
+    codec = type("WriteOnly", (Zlib,), {"decode": lambda *_: pytest.fail("decoded")})()
+    buffer = buffer_of(fields={"pixels": Images(codec)}, share_next=True)
+    buffer.extend(transitions(range(9)))
+    batch = buffer.sample(30, keys=["id", ("next", "observation")])
+    expected = transitions(batch["id"]).select("id", ("next", "observation"))
+    assert_same_bits(batch.exclude("index"), expected)
+
+
+@pytest.mark.parametrize(
+    "setting", [torch.inference_mode, lambda: torch.device("meta"), lambda: torch.autocast("cpu")]
+)
+def test_torchs_settings_spoil_nothing(setting):
+    buffer, parts = buffer_of(6, **KINDS["all"]), transitions(range(12)).split(4)
+    with setting():
+        buffer.extend(parts[0])
+        buffer.load_state_dict(buffer.state_dict())
+        buffer.extend(parts[1])
+        batch = buffer.sample(8)
+    assert_transitions(batch)
+    buffer[:4] = parts[2]
+    assert_transitions(buffer[:])
+
+
 def test_a_first_write_that_another_overtakes_is_encoded_again():
     class Overtaken(Zlib):
         def encode(self, image):

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import check_shareable
+from relive.api.adapters.reopening import reopen_storage
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.storages.reopen import reopen_storage
 from relive.distributed.receipts import Ticket, replace_file
 from relive.engine.files import FILE_NAME
 from relive.engine.memory import FileMemory

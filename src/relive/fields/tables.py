@@ -21,23 +21,23 @@ from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 PACKED_BYTES = 256
 
 
-def pack(fields: list[Leaf]) -> list[tuple[int, dict[int, int]]]:
-    """Group fields into blocks: each block's row length, and its fields' offsets by number."""
-    blocks = [(f.nbytes, {n: 0}) for n, f in enumerate(fields) if f.nbytes > PACKED_BYTES]
-    small = [n for n, field in enumerate(fields) if field.nbytes <= PACKED_BYTES]
-    small.sort(key=lambda n: -fields[n].dtype.itemsize)  # so that each one is aligned
+def pack(columns: list[Leaf]) -> list[tuple[int, dict[int, int]]]:
+    """Group leaves into blocks: each block's row length, and its leaves' offsets by number."""
+    blocks = [(f.nbytes, {n: 0}) for n, f in enumerate(columns) if f.nbytes > PACKED_BYTES]
+    small = [n for n, leaf in enumerate(columns) if leaf.nbytes <= PACKED_BYTES]
+    small.sort(key=lambda n: -columns[n].dtype.itemsize)  # so that each one is aligned
     if small:
-        ends = np.cumsum([0, *(fields[n].nbytes for n in small)]).tolist()
-        alignment = fields[small[0]].dtype.itemsize
+        ends = np.cumsum([0, *(columns[n].nbytes for n in small)]).tolist()
+        alignment = columns[small[0]].dtype.itemsize
         row = -(-max(ends[-1], 1) // alignment) * alignment
         blocks.append((row, dict(zip(small, ends, strict=False))))
     return blocks
 
 
-def column_in(block: Any, offset: int, field: Leaf, ring: Ring) -> Tensor:
-    """A field's `[rows, *lanes, *shape]` tensor within a block of bytes."""
-    rows = torch.from_numpy(block).view(ring.capacity, -1)[:, offset : offset + field.nbytes]
-    return rows.view(field.dtype).view(ring.rows, *ring.lane_shape, *field.shape)
+def column_in(block: Any, offset: int, leaf: Leaf, ring: Ring) -> Tensor:
+    """A leaf's `[rows, *lanes, *shape]` tensor within a block of bytes."""
+    rows = torch.from_numpy(block).view(ring.capacity, -1)[:, offset : offset + leaf.nbytes]
+    return rows.view(leaf.dtype).view(ring.rows, *ring.lane_shape, *leaf.shape)
 
 
 def make_table(

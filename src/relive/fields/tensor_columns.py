@@ -101,8 +101,8 @@ class TensorColumns(Columns):
         stored = stored_schema(schema, fields)
         self.schema, self.fields, self.tensors = schema, fields, _find_tensors(arena, ring, stored)
         self.record_bytes = sum(leaf.nbytes for _, leaf in leaves(schema))
-        blocks = [*(arena[name] for name in arena.names("rows/")), *self.outside.values()]
-        self._row_bytes: int = sum(block.nbytes for block in blocks) // ring.capacity
+        inside = sum(arena[name].nbytes for name in arena.names("rows/"))
+        self._row_bytes = (inside + sum(t.nbytes for t in self.outside.values())) // ring.capacity
         options = {"movable": self.wraps, "on_disk": arena.memory.on_disk, "indexed": self._indexed}
         self.table = table = make_table(stored, [*self.tensors.values()], ring, **options)
         numbers = {path: number for number, path in enumerate(self.tensors)}
@@ -234,9 +234,8 @@ class TensorColumns(Columns):
     def held_bytes(self) -> int:
         if self.schema is None or self.kinds.are_dense:
             return super().held_bytes()
-        return self._row_bytes * self.ring.touched_slots + sum(
-            heap.held_bytes for heap in self._heaps()
-        )
+        in_heaps = sum(heap.held_bytes for heap in self._heaps())
+        return self._row_bytes * self.ring.touched_slots + in_heaps
 
     def stats(self) -> dict[str, Any]:
         if self.kinds.are_dense:
@@ -253,8 +252,6 @@ class TensorColumns(Columns):
     def read(self, slots: Tensor, sources: Sources | None = None, keys: Keys | None = None) -> Any:
         if self.table is None:
             raise NotStored("nothing has been written to the storage yet")
-        if isinstance(sources, Tensor):  # from callers that still pass `next_slots`
-            sources = {("next",): sources}
         return self.reader.read(slots, sources, keys, self.ring.stored())
 
     def unlocked_reader(
@@ -397,8 +394,8 @@ class TensorColumns(Columns):
         saved = dict(leaves(schema))
         if len(saved) != len(fields):
             raise ValueError("the saved fields do not match their description")
-        for (path, field), values in zip(leaves(stored), fields, strict=True):
-            if (values.dtype, values.shape) != (field.dtype, (*ring.shape, *field.shape)):
+        for (path, leaf), values in zip(leaves(stored), fields, strict=True):
+            if (values.dtype, values.shape) != (leaf.dtype, (*ring.shape, *leaf.shape)):
                 raise ValueError(f"the saved values of {describe(path)} do not match their schema")
         if self.schema is None:
             return
@@ -416,19 +413,19 @@ class TensorColumns(Columns):
 
     def _allocate(self, arena: Arena, schema: Any, known: set[Path]) -> None:
         stored = stored_schema(schema, self.kinds.fields(schema))
-        new = [(path, field) for path, field in leaves(stored) if path not in known]
+        new = [(path, leaf) for path, leaf in leaves(stored) if path not in known]
         lane_shape = tuple(arena.meta["lane_shape"])
         shape = (period_of(arena.meta["max_size"], lane_shape), *lane_shape)
         places = arena.meta.setdefault("places", [])
         arena.meta["schema"] = to_json(schema)
         if self.device != CPU:
             tensors = {
-                path: torch.zeros(shape + field.shape, dtype=field.dtype, device=self.device)
-                for path, field in new
+                path: torch.zeros(shape + leaf.shape, dtype=leaf.dtype, device=self.device)
+                for path, leaf in new
             }
             arena.hold((arena.held or {}) | tensors)
             return
-        blocks = pack([field for _, field in new])
+        blocks = pack([leaf for _, leaf in new])
         arena.memory.require(math.prod(shape) * sum(row for row, _ in blocks))
         for row, offsets in blocks:
             name = f"rows/{len(arena.names('rows/'))}"
@@ -465,16 +462,16 @@ def _gather(
     return values
 
 
-def _format_of(tree: Any) -> dict[str, int]:
+def _format_of(schema: Any) -> dict[str, int]:
     """Format 1 has no None among its containers."""
+    return {"format": 2} if _has_none(schema) else {}
+
+
+def _has_none(tree: Any) -> bool:
     if not isinstance(tree, Branch):
-        return {}
-    return (
-        {"format": 2}
-        if tree.kind == NONE_KIND or any(map(_format_of, tree.children.values()))
-        else {}
-    )
+        return False
+    return tree.kind == NONE_KIND or any(map(_has_none, tree.children.values()))
 
 
-def _summary(field: Leaf | None) -> str:
-    return "absent" if field is None else f"{field.dtype} {list(field.shape)}"
+def _summary(leaf: Leaf | None) -> str:
+    return "absent" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"

@@ -102,7 +102,7 @@ def _name_of(cls: type) -> str:
     return f"{module}:{cls.__qualname__}"
 
 
-def _subclasses(cls: type[Codec]) -> Iterator[type[Codec]]:
+def _subclasses(cls: type) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

@@ -11,8 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from relive.api.adapters.reopening import reopen_storage
 from relive.api.adapters.storages import records_of
-from relive.api.storages.reopen import reopen_storage
 from relive.engine.store import Store
 from relive.fields.images import ImagesField
 from relive.fields.tensor_columns import TensorColumns

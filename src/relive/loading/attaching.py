@@ -6,9 +6,9 @@ import warnings
 from typing import Any
 
 from relive.api.adapters.buffers import made_again
+from relive.api.adapters.reopening import reopen_storage
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.storages.reopen import reopen_storage
 from relive.checkpoint.folder import PathLike, full_path
 from relive.checkpoint.saves import as_checkpoint_error
 from relive.engine.files import FILE_NAME
