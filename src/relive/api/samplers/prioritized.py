@@ -152,7 +152,7 @@ class PrioritizedSampler(BuiltinSampler):
         if records is not None and (self._binding is None or self._binding.idle):
             self._bind(records.store)
         store = self._bound().store if records is None else records.store
-        store.atomically(self._prioritize, store, records, index, priority)
+        store.atomically(self._update_held_priorities, store, records, index, priority)
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
         """Give the records at `index` the priority of new ones."""
@@ -167,7 +167,9 @@ class PrioritizedSampler(BuiltinSampler):
         if self._bound().idle:  # with a storage, its writes have already been seen
             self.mark_update(index)
 
-    def _prioritize(self, store: Store, records: Records | None, index: Any, priority: Any) -> None:
+    def _update_held_priorities(
+        self, store: Store, records: Records | None, index: Any, priority: Any
+    ) -> None:
         """Held."""
         slots = slots_of(index, store.ring if records is None else records.ring())
         scores = to_scores(priority, _PRIORITY)
