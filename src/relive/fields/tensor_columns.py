@@ -234,8 +234,8 @@ class TensorColumns(Columns):
     def held_bytes(self) -> int:
         if self.schema is None or self.kinds.are_dense:
             return super().held_bytes()
-        in_heaps = sum(heap.held_bytes for heap in self._heaps())
-        return self._row_bytes * self.ring.touched_slots + in_heaps
+        in_rows: int = self._row_bytes * self.ring.touched_slots
+        return in_rows + sum(heap.held_bytes for heap in self._heaps())
 
     def stats(self) -> dict[str, Any]:
         if self.kinds.are_dense:

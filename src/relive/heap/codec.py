@@ -102,7 +102,7 @@ def _name_of(cls: type) -> str:
     return f"{module}:{cls.__qualname__}"
 
 
-def _subclasses(cls: type) -> Iterator[type]:
+def _subclasses(cls: type[object]) -> Iterator[type]:
     for subclass in cls.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
