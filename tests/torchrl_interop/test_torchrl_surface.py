@@ -19,7 +19,6 @@ SHARED = [name for name in THEIRS.keys() - NO_TENSORCLASSES_HERE if hasattr(reli
 ABSENT_CLASSES = {"StoreStorage"}
 # By a part of the class's name.
 ABSENT_MEMBERS = {
-    "Sampler": {"slice_end_key"},  # an attribute of instances in Relive
     # Ensembles of parts are no subclasses of their members' classes here.
     "SamplerEnsemble": {"add", "can_sample", "default_priority", "extend"}
     | {"mark_update", "ran_out", "requires_shared_state", "update_priority"},
