@@ -33,8 +33,8 @@ def write(buffer, data) -> Callable[[], object]:
 
 def learn(buffer, errors) -> Callable[[], object]:
     store, stored, seeds, batch = buffer._engine, len(buffer), itertools.count(), len(errors)
-    with store.lock:
-        table, ring, tree = store.columns.table, store.ring, buffer.sampler._index_in(store).tree
+    table, ring = store.columns.table, store.ring
+    tree = store.atomically(buffer.sampler._index_in, store).tree
 
     def turn() -> object:
         slots, weights = tree.draw(batch, next(seeds), False)
@@ -50,8 +50,8 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
     store, stored, seeds = buffer._engine, len(buffer), itertools.count()
     steps = buffer.sampler.slice_len
     count = len(buffer.sample(len(errors))) // steps  # which sets the index up for that length
-    with store.lock:
-        table, ring, index = store.columns.table, store.ring, buffer.sampler._index_in(store)
+    table, ring = store.columns.table, store.ring
+    index = store.atomically(buffer.sampler._index_in, store)
     runs, tree = index.runs, getattr(index, "tree", None)
 
     def append() -> tuple[int, int]:
@@ -60,7 +60,7 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
         table.write(rows, first := ring.first_appended())
         ring.publish()
         runs.appended(len(rows))
-        return first, min(first + len(rows), stored)
+        return first, len(rows)
 
     def uniform() -> object:
         append()
@@ -68,10 +68,9 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
         return table.read(runs.lay_out(runs.draw(ranks, steps, 0, steps, seed), 0)[0], stored)
 
     def prioritized() -> object:
-        begin, end = append()
-        tree.fill(begin, end, 1.0)
-        begin, end = max(begin - steps, 0), min(end + steps, stored)
-        tree.allow(begin, runs.may_start(begin, end, steps, steps, True))
+        first, rows = append()
+        tree.appended(ring, first, rows)
+        tree.allow_starts(runs, ring, first - steps, rows + 2 * steps, steps, True)
         starts, weights = tree.draw(count, next(seeds), False)
         slots = runs.lay_out(runs.starting_at(starts, steps), 0)[0]
         drawn = table.read(slots, stored), ring.generations(slots), weights
@@ -83,17 +82,16 @@ def slices(buffer, chunks: Iterator, errors) -> Callable[[], object]:
 
 def n_step(buffer, batch: int) -> Callable[[], object]:
     store, stored, seeds, unit = buffer._engine, len(buffer), itertools.count(), buffer.sample_unit
-    with store.lock:
-        table, reader, runs = store.columns.table, store.columns.reader, unit._index_in(store).runs
-    reward = [reader.numbers["next", "reward"]]
+    table, numbers = store.columns.table, dict(store.columns.native_columns)
+    runs, reward = store.atomically(unit._index_in, store).runs, numbers.pop(("next", "reward"))
+    later = [number for path, number in numbers.items() if path[0] == "next"]
+    others = [number for number in numbers.values() if number not in later]
 
     def turn() -> object:
         anchors = _native.draw_uniform(batch, stored, next(seeds))
-        slots, _, _, real = runs.lay_out(runs.starting_at(anchors, unit.n), unit.n)
-        (rewards,) = table.read_some(slots, stored, reward)
-        *discounted, last = _native.discount(rewards, slots, real, unit.n, unit.gamma)
-        present = table.read_some(anchors, stored, reader._others)
-        return present, table.read_some(last, stored, reader._later), discounted
+        *returns, last = _native.n_step_returns(runs, table, reward, anchors, unit.n, unit.gamma)
+        present = table.read_some(anchors, stored, others)
+        return present, table.read_some(last, stored, later), returns
 
     return turn
 

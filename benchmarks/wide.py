@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -12,6 +13,7 @@ import relive
 from benchmarks.atari import resident_bytes
 from benchmarks.race import OURS, Race, Share
 from benchmarks.workloads import EPISODE, Settings
+from relive.fields import Cast
 
 ENVS, OBSERVATION, ACTION, BATCH = 1024, 150, 20, 32_768
 BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"
@@ -48,6 +50,8 @@ def races(settings: Settings) -> Iterator[Race | Share]:
         yield Share(f"wide, {name}: share of those bytes", held / plain_bytes, share, ".1%")
         contenders = {OURS: partial(buffer.sample, BATCH), PLAIN: sample}
         yield Race(f"wide sample, {name}", contenders)
+        writers = {OURS: writer(buffer, rows), PLAIN: writer(plain, rows)}
+        yield Race(f"wide extend, one step, {name}", writers)
 
 
 def wide_rows(steps: int) -> TensorDict:
@@ -73,6 +77,13 @@ def filled(rows: TensorDict, sample_unit=None, **options) -> tuple[relive.Replay
     for step in range(rows.shape[1]):
         buffer.extend(rows[:, step : step + 1])
     return buffer, resident_bytes() - before
+
+
+def writer(buffer: relive.ReplayBuffer, rows: TensorDict) -> Callable[[], object]:
+    steps = itertools.cycle(
+        [rows[:, step : step + 1].clone() for step in range(rows.shape[1])[:64]]
+    )
+    return lambda: buffer.extend(next(steps))
 
 
 def index_select(rows: TensorDict) -> Callable[[], object]:

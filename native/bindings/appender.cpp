@@ -1,6 +1,5 @@
 // A short append in one call, with the lock held: the steps of `engine/transaction.py`, for data
 // that fits as it is. It declines anything else, having changed nothing.
-#include "bindings/lock.hpp"
 #include "bindings/references.hpp"
 #include "bindings/table.hpp"
 #include "kernels/ring.hpp"
@@ -11,8 +10,8 @@ namespace {
 class Appender {
  public:
   // Each of `listeners` is called with the first row and the number of rows, and may raise.
-  Appender(nb::handle table, nb::handle ring, nb::handle lock, nb::tuple listeners)
-      : table_(table), ring_(ring), lock_(lock), listeners_(listeners) {}
+  Appender(nb::handle table, nb::handle ring, nb::handle header, nb::tuple listeners)
+      : table_(table), ring_(ring), words_(header), listeners_(listeners) {}
 
   // A private store needs none: the GIL is held, so nothing can stop the copy halfway.
   void use_journal(nb::handle rows, nb::handle slots) {
@@ -22,7 +21,7 @@ class Appender {
 
   // The first row and the number of rows.
   nb::object append(nb::handle data, int step_axis) {
-    if (ring_->counters().viewed || lock_->word(kReplacedWord)) return nb::none();
+    if (ring_->counters().viewed || words_[kReplacedWord]) return nb::none();
     std::optional<MatchedRows> rows = table_->match(data, step_axis);
     if (!rows || rows->lanes != ring_->lanes()) return nb::none();
     const Table& table = table_->kernel();
@@ -34,25 +33,25 @@ class Appender {
       journal_slots_[0] = replaces;  // whether there are rows
       journal_slots_[1] = -1;        // no slots
       if (replaces) table.save(*rows, journal_rows_);
-      lock_->word(kPrioritizedWord) = 0;
+      words_[kPrioritizedWord] = 0;
     }
     if (!replaces) table.write(*rows, first * rows->lanes);
     ring_->plan(head + count, count, count);
-    set_unfinished(lock_->header(), kAppend);
+    set_unfinished(words_.header(), kAppend);
     if (replaces) table.write(*rows, first * rows->lanes);
     ring_->publish();
     nb::tuple written = nb::make_tuple(first, count);
     for (nb::handle listener : listeners_)
       if (!nb::steal(PyObject_Call(listener.ptr(), written.ptr(), nullptr))) throw nb::python_error();
-    lock_->wake();
-    set_unfinished(lock_->header(), 0);
+    wake_sleepers(&words_.header());
+    set_unfinished(words_.header(), 0);
     return std::move(written);
   }
 
  private:
   Ref<TensorTable> table_;
   Ref<Ring> ring_;
-  Ref<Lock> lock_;
+  HeaderWords words_;
   nb::tuple listeners_;
   Words journal_rows_, journal_slots_;
 };

@@ -31,12 +31,6 @@ nb::tuple around(const TensorEpisodes& episodes, nb::handle slot_array) {
   return nb::make_tuple(before.tensor, after.tensor);
 }
 
-nb::object may_start(const TensorEpisodes& episodes, int64_t begin, int64_t end, int64_t steps, int64_t kept, bool strict) {
-  Output allowed = new_tensor(kBool, Shape(end - begin));
-  episodes.may_start(begin, steps, kept, strict, allowed.span<char>());
-  return allowed.tensor;
-}
-
 }  // namespace
 
 TensorEpisodes::TensorEpisodes(nb::handle lengths, nb::handle words, nb::handle ages, nb::handle counters,
@@ -79,7 +73,6 @@ void bind_episodes(nb::module_& module) {
       .def("around", around)
       .def("starting_at",
            [](const Self& self, nb::handle slots, int64_t steps) { return self.starting_at(Slots(slots), steps); })
-      .def("may_start", may_start)
       .def("take_windows", [](const Self& self, nb::handle cursors, int64_t steps, int64_t count) {
         return self.take_windows(borrow_dense(cursors, kInt64).span<int64_t>(), steps, count);
       });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/array.hpp"
+#include "kernels/lock.hpp"
 
 namespace relive {
 
@@ -28,6 +29,12 @@ struct Words : Span<int64_t> {
   Words(nb::handle array, int64_t least) : Span(span_of<int64_t>(array)), owner(nb::borrow(array)) {
     require(size >= least, "expected more words");
   }
+};
+
+// Those of the arena's header. Only for use with its lock held.
+struct HeaderWords : Words {
+  explicit HeaderWords(nb::handle array) : Words(array, kHeaderWords) {}
+  Header& header() const { return *reinterpret_cast<Header*>(data); }
 };
 
 }  // namespace relive

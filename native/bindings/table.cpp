@@ -164,6 +164,7 @@ void bind_table(nb::module_& module) {
   nb::class_<Indirection>(module, "Indirection");
   nb::class_<TensorTable>(module, "Table")
       .def(nb::init<nb::list, const std::vector<bool>&, int64_t, bool, bool, Pattern>())
+      .def("is_plain", &TensorTable::is_plain)
       .def("widen", &TensorTable::widen)
       .def("redirect", &TensorTable::redirect)
       .def("match", &TensorTable::match, nb::arg().none(), nb::arg())

@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/episodes.hpp"
-#include "bindings/lock.hpp"
+#include "bindings/references.hpp"
 
 namespace relive {
 namespace {
@@ -36,25 +36,35 @@ std::vector<double> read_values(nb::handle array, int64_t count) {
   return read_values(view, count);
 }
 
-// A whole priority update, with the lock held. It skips records that are no longer of the given
-// generations, if there are any. False, with nothing changed, if an argument needs converting.
-bool commit(SumTree& tree, Lock& lock, const Ring& ring, nb::handle slot_array, nb::handle priority_array,
-            nb::handle generation_array) {
-  View given, priorities, generations;
-  if (!borrow_integers(slot_array, given) || !borrow_floats(priority_array, priorities)) return false;
-  if (!generation_array.is_none() && !borrow_integers(generation_array, generations)) return false;
-  int64_t count = given.shape.count();
-  if (priorities.shape.count() != count) return false;
-  std::vector<int64_t> slots(given.as<int64_t>(), given.as<int64_t>() + count);
-  if (!generation_array.is_none()) ring.drop_replaced(slots, generations.span<int64_t>());
-  SumTree::Update update = tree.prepare(std::move(slots), read_values(priorities, count), ring.stored());
-  if (lock.header().unfinished) return false;  // a signal handler has interrupted a write
-  lock.wake();
-  set_unfinished(lock.header(), kUpdateIndex);  // so that the tree is rebuilt if this process is killed
-  tree.apply(std::move(update));
-  set_unfinished(lock.header(), 0);
-  return true;
-}
+// A whole priority update in one call, with the lock held.
+class Updater {
+ public:
+  Updater(nb::handle tree, nb::handle ring, nb::handle header) : tree_(tree), ring_(ring), words_(header) {}
+
+  // Skips records that are no longer of the given generations, if there are any. False, with
+  // nothing changed, if an argument needs converting.
+  bool update(nb::handle slot_array, nb::handle priority_array, nb::handle generation_array) {
+    View given, priorities, generations;
+    if (!borrow_integers(slot_array, given) || !borrow_floats(priority_array, priorities)) return false;
+    if (!generation_array.is_none() && !borrow_integers(generation_array, generations)) return false;
+    Header& header = words_.header();
+    int64_t count = given.shape.count();
+    if (priorities.shape.count() != count || header.unfinished) return false;
+    std::vector<int64_t> slots(given.as<int64_t>(), given.as<int64_t>() + count);
+    if (!generation_array.is_none()) ring_->drop_replaced(slots, generations.span<int64_t>());
+    SumTree::Update update = tree_->prepare(std::move(slots), read_values(priorities, count), ring_->stored());
+    wake_sleepers(&header);
+    set_unfinished(header, kUpdateIndex);  // so that the tree is rebuilt if this process is killed
+    tree_->apply(std::move(update));
+    set_unfinished(header, 0);
+    return true;
+  }
+
+ private:
+  Ref<SumTree> tree_;
+  Ref<Ring> ring_;
+  HeaderWords words_;
+};
 
 // Of `steps` rows from that of `step`, lets the tree draw only the slots where a slice may start.
 void allow_starts(SumTree& tree, const TensorEpisodes& episodes, const Ring& ring, int64_t step, int64_t steps,
@@ -97,10 +107,6 @@ void bind_trees(nb::module_& module) {
           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>())
       .def_static("size", &SumTree::size)
       .def("update", update)
-      .def("allow",
-           [](SumTree& tree, int64_t begin, nb::handle allowed) { tree.allow(begin, borrow_dense(allowed, kBool).span<char>()); })
-      .def("fill", &SumTree::fill)
-      .def("commit", commit, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
       .def("allow_starts", allow_starts)
       .def("appended",
            [](SumTree& tree, const Ring& ring, int64_t row, int64_t rows) {
@@ -110,6 +116,9 @@ void bind_trees(nb::module_& module) {
       .def("total", &SumTree::total)
       .def("least", &SumTree::least)
       .def("draw", draw);
+  nb::class_<Updater>(module, "Updater")
+      .def(nb::init<nb::handle, nb::handle, nb::handle>())
+      .def("update", &Updater::update, nb::arg().none(), nb::arg().none(), nb::arg().none());
   nb::class_<MinTree>(module, "MinTree")
       .def(
           "__init__",

@@ -88,6 +88,8 @@ class Columns(ABC):
     encoder: Encoder | None = None  # if it has one, `check` also takes `Encoded` data
     compacts = False  # whether `compact` follows each write
     table: Any = None  # the native table, which a shared journal needs
+    native_columns: Mapping[Path, int] = {}  # if reading these of `table` gives the records
+    writes_natively = False  # whether `table` takes records as they are given
 
     def map(self, arena: Arena, ring: Ring) -> None:
         """Take up the arena's current manifest."""

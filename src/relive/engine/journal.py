@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.header import PRIORITIZED
 
@@ -52,8 +53,10 @@ class PrivateJournal:
         pass
 
     def recall(self) -> Entry:
-        assert self.entry is not None
-        return self.entry
+        return self.entry or (None, None, None)  # a native append leaves its rows in place
+
+    def serve(self, appender: _native.Appender) -> None:
+        pass
 
 
 class SharedJournal:
@@ -96,6 +99,9 @@ class SharedJournal:
             self._priorities[0] = count = priorities.values.numel()
             self._priorities[1 : 1 + count] = priorities.values.numpy().ravel()
             self._header[PRIORITIZED] = _serial(priorities.name)
+
+    def serve(self, appender: _native.Appender) -> None:
+        appender.use_journal(self._rows, self._slots)
 
     def grow_priorities(self, count: int) -> None:
         self._arena.create(_PRIORITIES, np.float64, max(2 * count, _SMALLEST_WORDS))

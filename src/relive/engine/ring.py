@@ -100,16 +100,6 @@ class Ring(_native.Ring):
     def slots_from(self, row: int, rows: int) -> Tensor:
         return _native.consecutive(row * self.lanes, rows * self.lanes, self.period * self.lanes)
 
-    def stored_ranges(self, step: int, steps: int) -> list[tuple[int, int]]:
-        """The stored slots among `steps` rows from row `step % period`, as (begin, end) ranges."""
-        period, lanes = self.period, self.lanes
-        length, begin = self.stored() // lanes, step % period if steps < period else 0
-        end = begin + min(steps, period)
-        if end <= length:
-            return [(begin * lanes, end * lanes)]
-        ranges = ((begin, length), (0, min(end - period, length)))
-        return [(first * lanes, last * lanes) for first, last in ranges if first < last]
-
     def coordinates(self, slots: Tensor) -> Tensor:
         """Slots as users see them: unchanged with one dimension, else `[..., ndim]`."""
         return slots if self.ndim == 1 else _native.unravel(slots, self.lane_shape)

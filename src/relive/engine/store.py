@@ -439,6 +439,7 @@ class Store:
         }
         self.listeners = [state for state in self.indexes.values() if state.follows_writes]
         self.journal = SharedJournal(arena, self.columns.table) if self.shared else PrivateJournal()
+        self.appender = transaction.appender_for(self)
 
     def _drop_abandoned(self) -> None:
         # In a shared arena, another process may still have their owner.

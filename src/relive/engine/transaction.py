@@ -21,6 +21,7 @@ from typing import Any, Protocol
 import numpy as np
 from torch import Tensor
 
+from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns, Encoded
 from relive.engine.header import APPEND, CLEAR, PATCH, REPLACE, REPLACED, UNFINISHED, UPDATE_STATE
@@ -56,16 +57,35 @@ class Target(Protocol):
     journal: Journal
     indexes: dict[str, Index]
     listeners: list[Index]
+    appender: _native.Appender | None
     widened_at: Moment | None
     wake: Callable[[], None]
 
     def change(self) -> AbstractContextManager[Outcome]: ...
 
 
+def appender_for(store: Target) -> _native.Appender | None:
+    """What makes a short append in one native call, if the data fits as it is."""
+    if not store.columns.writes_natively or store.journal.oversized:
+        return None
+    listeners = tuple(index.appended for index in store.listeners)
+    appender = _native.Appender(store.columns.table, store.ring, store.arena.words, listeners)
+    store.journal.serve(appender)
+    return appender
+
+
 def append(
     store: Target, data: Any, step_axis: int, priorities: NewPriorities | None
 ) -> tuple[int, int] | None:
     """Returns None, having written nothing, if the data should first be encoded."""
+    if priorities is None and (appender := store.appender) is not None:
+        store.journal.entry = None
+        try:
+            if written := appender.append(data, step_axis):
+                return written
+        except BaseException:
+            _recover_if_unfinished(store)
+            raise
     try:
         if priorities is not None:
             _admit(store, priorities)
@@ -144,7 +164,7 @@ def move_head(store: Target, head: int) -> None:
     if 0 < head < store.ring.length:
         store.columns.detach(store.ring.slots_from(head, 1), store.change)
     ring = store.ring
-    with always(_finish_update, store):
+    with always(_recover_if_unfinished, store):
         store.arena.words[UNFINISHED] = UPDATE_STATE
         ring.counters[EDITS] += 1
         ring.counters[CLEARS] += 1
@@ -152,7 +172,7 @@ def move_head(store: Target, head: int) -> None:
         ring.counters[HEAD] = head
 
 
-def _finish_update(store: Target) -> None:
+def _recover_if_unfinished(store: Target) -> None:
     if store.arena.words[UNFINISHED]:
         recover(store)
 
@@ -188,19 +208,14 @@ def _commit(
     journal.record(rows, slots, priorities)
     try:
         header[UNFINISHED] = operation
-        if operation == APPEND:  # as in `_apply`, whose call would cost an `add` 3%
-            ring = store.ring
-            if rows is not None:
-                store.columns.write(rows, ring.first_appended() * ring.lanes)
-            ring.publish()
+        _apply(store, operation, rows, slots)
+        if operation == APPEND:
             for index in store.listeners:
-                index.appended(ring.first_appended(), ring.counters[APPENDED])
+                index.appended(store.ring.first_appended(), store.ring.counters[APPENDED])
         elif slots is None:
-            _apply(store, operation, rows, slots)
             for index in store.indexes.values():
                 index.cleared()
         else:
-            _apply(store, operation, rows, slots)
             for index in store.listeners:
                 (index.replaced if operation == REPLACE else index.patched)(slots[slots >= 0])
         if priorities is not None:

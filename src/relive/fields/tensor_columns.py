@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.columns import (
     Change,
@@ -89,7 +90,10 @@ class TensorColumns(Columns):
         arena.meta.update(self.kinds.description(with_limit=True) | _format_of(self.schema))
         self._encoded = {path for field in self.fields for path in field.paths}
         self.compacts = ring.depends_on_next_row
-        self.gathers_natively = all(field.gathers_natively for field in self.fields)
+        is_native = isinstance(self.table, _native.Table)
+        self.writes_natively = is_native and not self.fields
+        gathers_natively = is_native and all(field.gathers_natively for field in self.fields)
+        self.native_columns = self.reader.numbers if gathers_natively else {}
         model = model_table(self.schema, ring, indexed=self._indexed) if self.fields else None
         basis, paths = (described, self._indexed, self.kinds), [*self.tensors]
         self.encoder = Encoder(

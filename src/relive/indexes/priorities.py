@@ -37,6 +37,11 @@ class Priorities(Index):
         if config["max_within_buffer"]:
             keys = self.derived("highest", np.uint64, _native.MinTree.size(capacity))
             self._negated = _native.MinTree(keys, capacity)
+        # `update(prioritize, ...)` in one call, where an index is a slot and there is one tree.
+        is_plain = self._negated is None and self.ring.ndim == 1
+        self.updater = (
+            _native.Updater(self.tree, self.ring, self._arena.words) if is_plain else None
+        )
 
     @property
     def default(self) -> float:
@@ -67,12 +72,10 @@ class Priorities(Index):
         self.settings[HIGHEST] = max(self.settings[HIGHEST], priority)  # type: ignore[call-overload]
 
     def appended(self, row: int, rows: int) -> None:
-        ring = self.ring
         if self._negated is not None:
             super().appended(row, rows)
             return
-        for begin, end in ring.stored_ranges(row, rows):
-            self.tree.fill(begin, end, self.settings[HIGHEST])
+        self.tree.appended(self.ring, row, rows)
 
     def replaced(self, slots: Tensor) -> None:
         if self._negated is not None:  # the evicted records no longer count

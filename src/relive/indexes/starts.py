@@ -20,9 +20,9 @@ class PrioritizedStarts(Episodes):
 
     def declare(self) -> None:
         self.priorities = self.component(Priorities)
-        self.tree = self.priorities.tree
+        self.tree, self.updater = self.priorities.tree, self.priorities.updater
         super().declare()
-        self._rule = self.derived("rule", np.int64, 3).data  # zeros until `use_rule`
+        self.rule = self.derived("rule", np.int64, 3).data  # zeros until `use_rule`
 
     def use_rule(self, steps: int, kept: int, strict: bool) -> None:
         """A slice keeps `kept` of its `steps`, or unless `strict` all of a shorter episode.
@@ -30,14 +30,14 @@ class PrioritizedStarts(Episodes):
         Another rule costs a pass over the buffer.
         """
         rule = steps, kept, -strict  # in a file from release 1, +1 left out more episodes
-        if tuple(self._rule) != rule:
+        if tuple(self.rule) != rule:
             self.update(self._change_rule, rule)
 
     def appended(self, row: int, rows: int) -> None:
         self.priorities.appended(row, rows)
         super().appended(row, rows)
         # A write affects the slices that reach into it, and those of the episode that it evicts.
-        reach = self._rule[0]
+        reach = self.rule[0]
         self._allow(self.ring.counters[HEAD] - rows - reach, rows + 2 * reach)
 
     def replaced(self, slots: Tensor) -> None:
@@ -71,14 +71,13 @@ class PrioritizedStarts(Episodes):
 
     def _change_rule(self, rule: tuple[int, ...]) -> None:
         for word, value in enumerate(rule):
-            self._rule[word] = value
+            self.rule[word] = value
         self._allow(0, self.ring.period)
 
     def _allow(self, step: int, steps: int) -> None:
-        _, kept, strict = self._rule
+        _, kept, strict = self.rule
         if kept:
-            for begin, end in self.ring.stored_ranges(step, steps):
-                self.tree.allow(begin, self.runs.may_start(begin, end, kept, kept, bool(strict)))
+            self.tree.allow_starts(self.runs, self.ring, step, steps, kept, bool(strict))
 
 
 def priorities_in(index: Priorities | PrioritizedStarts) -> Priorities:

@@ -21,6 +21,8 @@ class Usage(Index):
 
     def declare(self) -> None:
         self.counts = self.array("counts", np.int64, [0, 0, 0]).data
+        # The buffer's fused draws, by batch size. Here they last only as long as the layout.
+        self.draws: dict[int, Any] = {}
 
     def cleared(self) -> None:
         if not self.ring.counters[WRITTEN]:

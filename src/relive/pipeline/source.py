@@ -16,6 +16,8 @@ from relive.engine.store import atomic
 from relive.indexes.usage import CALLS, RETURNED, WAITS, Usage
 from relive.pipeline.annotation import Annotator, may_be_info, name_time
 from relive.pipeline.base import PENDING, Batch, T, Transform
+from relive.pipeline.expanders.episodes import EpisodeExpander
+from relive.pipeline.fused import FUSED_SELECTORS, compile_draw
 from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.stages import Expander, Records
 from relive.records.items import stack
@@ -28,6 +30,7 @@ from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selector
 
 LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
+_FUSED_SIZES = 16
 
 
 class TracksGenerations(Protocol):
@@ -65,7 +68,14 @@ class StoreSource:
     rate_limit: RateLimit | None
 
     def __post_init__(self) -> None:
-        self.store = self.records.store
+        self.store, self._identity = self.records.store, object()
+        self._may_fuse = (
+            type(self.selector) in FUSED_SELECTORS
+            and (self.unit is None or type(self.unit) is EpisodeExpander)
+            and self.records.is_direct
+            and self.rate_limit is None
+            and not self.parts.keep_local_state
+        )
         self._checked_keys: Keys | None = None
 
     @property
@@ -113,6 +123,44 @@ class StoreSource:
         self.usage.counts[WAITS] += 1
 
     def draw(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        if keys is not None or groups or self.collate_fn is not None or not self._may_fuse:
+            return self._draw(size, keys, groups)
+        usage: Any = self.store.indexes[self.usage_name]
+        selector: Any = self.selector
+        unit: Any = self.unit
+        traits = selector.traits
+        rule = unit and unit.link.settings
+        basis = self._identity, selector.settings, rule, self.parts.writer.track_generations
+        compiled_for, sampler = usage.draws.get(size) or (None, None)
+        if basis == compiled_for:
+            if sampler is None:
+                return self._draw(size, None, None)
+            if traits.has_priorities or traits.gives_slices:
+                selector.index()  # which raises if the sampler has moved to another store
+            if drawn := sampler.draw(self.seeds.next):
+                slots, info, moment, data = drawn
+                if traits.time_name is not None and is_batched(data):
+                    name_time(data, traits.time_name)
+                return Batch(size, slots, info, False, moment, data, True)
+        batch = self._draw(size, None, None)
+        self._compile(size, basis)
+        return batch
+
+    def _compile(self, size: int, basis: object) -> None:
+        """Held. Fuse later draws of `size`, from the second one that the general path served."""
+        usage, store = self.usage, self.store
+        if size not in usage.draws:
+            if len(usage.draws) >= _FUSED_SIZES:
+                usage.draws.clear()
+            usage.draws[size] = None
+        elif 0 < size * store.columns.record_bytes < LONG_COPY_BYTES:
+            annotates, tracks = self.annotator is not None, self.parts.writer.track_generations
+            given = store, usage, self.selector, self.unit, size
+            usage.draws[size] = basis, compile_draw(*given, annotates=annotates, tracks=tracks)
+        else:
+            usage.draws[size] = basis, None
+
+    def _draw(self, size: int, keys: Keys | None, groups: int | None) -> Batch:
         if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
             raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
         batch, traits = self.select(size, keys, groups), self.selector.traits

@@ -15,6 +15,7 @@ from tensordict import (
     is_tensorclass,
 )
 
+from relive import _native
 from relive.runtime.compat import TENSORDICT_CACHES
 from relive.runtime.devices import CPU, send
 
@@ -57,6 +58,15 @@ new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
 )
 # The class whose instances hold a plain dict in ENTRIES_ATTRIBUTE, if any.
 DICT_HOLDER: Any = TensorDict if _FAST else None
+
+
+def tensordict_layout(
+    entries: Entries, batch_size: torch.Size, device: torch.device | None
+) -> _native.Holder:
+    """How native code makes an instance of DICT_HOLDER, as `new_tensordict` would."""
+    attributes = vars(_new_unchecked({}, batch_size, device))
+    del attributes[ENTRIES_ATTRIBUTE]
+    return _native.Holder(TensorDict, ENTRIES_ATTRIBUTE, entries, attributes)
 
 
 def as_names(names: Sequence[str | None]) -> Names:

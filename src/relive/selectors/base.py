@@ -10,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from torch import Tensor
 
+from relive import _native
 from relive.engine.binding import Link
 from relive.engine.columns import Sources
 from relive.engine.positions import Info
@@ -102,6 +103,10 @@ class Selector(ABC):
     def mass(self, size: int) -> Mass:
         """Its total counts only while `blocked_reason` names nothing."""
         return Mass(self.available(size))
+
+    def updater(self) -> _native.Updater | None:
+        """What sets priorities in one native call, if that can be done."""
+        return None
 
     def check_priorities(self, priorities: Tensor) -> None:  # noqa: B027
         """Raise `ValueError` if records could not have these priorities."""

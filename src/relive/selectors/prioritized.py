@@ -7,6 +7,7 @@ from functools import cached_property
 
 from torch import Tensor
 
+from relive import _native
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY
 from relive.indexes.priorities import BETA, Priorities
 from relive.runtime.seeds import Seeds
@@ -38,6 +39,9 @@ class PrioritizedSelector(BuiltinSelector[PrioritizedSettings, Priorities]):
 
     def mass(self, size: int) -> Mass:
         return mass_of(self.index())
+
+    def updater(self) -> _native.Updater | None:
+        return self.index().updater
 
     def check_priorities(self, priorities: Tensor) -> None:
         self.index().check_priorities(priorities)

@@ -216,6 +216,9 @@ class PrioritizedSliceSelector(SliceSelector[PrioritizedStarts]):
         self.blocked_reason(size)  # which applies the rule for this size
         return mass_of(self.index().priorities)
 
+    def updater(self) -> _native.Updater | None:
+        return self.index().updater
+
     def check_priorities(self, priorities: Tensor) -> None:
         self.index().check_priorities(priorities)
 

@@ -146,6 +146,9 @@ class LocalBackend:
         self.dim_extend = given.storage.ndim - 1 if dim_extend is None else dim_extend
         # The key that new records' priorities are read from.
         self.priority_key = preset.priority_key if selector.traits.has_priorities else None
+        self._updates_directly = records.is_direct and not is_custom(
+            type(sampler), "update_priority"
+        )
         if seeds.generator is not None:
             self.use_seeds(seeds)
 
@@ -377,15 +380,20 @@ class LocalBackend:
             raise RuntimeError("conditional updates need a writer with track_generations=True")
         return updates.plan(self.records, update)
 
+    @atomic
     def update_priority(self, index: Any, priority: Any) -> None:
-        self.store.atomically(self.sampler.update_priority, index, priority, storage=self.storage)
+        updater = self.selector.updater() if self._updates_directly else None
+        if updater is None or not updater.update(index, priority, None):
+            self.sampler.update_priority(index, priority, storage=self.storage)
 
+    @atomic
     def update_batch_priorities(self, data: Any, override: SetPriorities | None = None) -> None:
         """`TensorDictReplayBuffer.update_tensordict_priority`."""
-        if (key := self.priority_key) is not None:
-            self.store.atomically(
-                key.update, data, self.source, self.sampler, self.storage, override
-            )
+        if (key := self.priority_key) is None:
+            return
+        updater = self.selector.updater() if self._updates_directly and override is None else None
+        if updater is None or not key.update_plainly(data, updater):
+            key.update(data, self.source, self.sampler, self.storage, override)
 
     def mark_update(self, index: Any) -> None:
         self.store.atomically(self.sampler.mark_update, index, storage=self.storage)

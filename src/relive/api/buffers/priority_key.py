@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from relive import _native
 from relive.api.samplers.base import Sampler
 from relive.api.storages.base import Storage
 from relive.engine.columns import ONE_STEP
@@ -24,6 +25,7 @@ from relive.records.convert import reduce_scores, to_scores, to_slots
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, as_path, describe, lookup
+from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict
 from relive.runtime.interrupts import all_or_none
 
 SetPriorities = Callable[[Tensor, Tensor], None]  # a user's `update_priority` of the buffer
@@ -55,6 +57,18 @@ class PriorityKey:
         values = values if isinstance(values, Tensor) else to_scores(values, self.path)
         values = values.transpose(0, step_axis) if values.ndim > step_axis > 0 else values
         return self._reduced(values, values.shape[: ndim - (step_axis == ONE_STEP)], sampler)
+
+    def update_plainly(self, data: Any, updater: _native.Updater) -> bool:
+        """Held. `update`, if the batch is flat and has one priority for each record."""
+        if data.__class__ is not DICT_HOLDER or len(self.path) > 1 or len(data.batch_size) != 1:
+            return False
+        entries = entries_of_tensordict(data)
+        if ANCHOR_KEY in entries or (MASK_KEY[0] in entries and lookup(data, MASK_KEY) is not None):
+            return False
+        index, values = entries.get(INDEX_KEY), entries.get(self.path[0])
+        if type(index) is not Tensor or index.numel() != data.batch_size[0]:
+            return False
+        return updater.update(index, values, entries.get(GENERATION_KEY))
 
     def update(
         self,

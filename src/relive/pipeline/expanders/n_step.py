@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from relive import _native
+from relive.engine.ring import VIEWED
 from relive.fields.entries import as_tensor
 from relive.indexes import boundaries
 from relive.indexes.episodes import AGENTS, Episodes
@@ -21,6 +22,7 @@ from relive.runtime.devices import CPU, send
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
 
+STEPS_KEY, GAMMA_KEY = "steps_to_next_obs", "gamma"
 _SUMMED_DTYPES = (torch.float32, torch.float64)
 
 
@@ -36,12 +38,17 @@ class NStepRule(EpisodeRule):
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         runs, columns, n = episodes.runs, episodes.columns, self.n
-        slots, _, _, real = runs.lay_out(runs.starting_at(anchors.slots, n), n)
         if (
             self.done != boundaries.DONE
-            and columns.entries([self.done], slots[:1])[self.done] is None
+            and columns.entries([self.done], anchors.slots[:1])[self.done] is None
         ):
             raise boundaries.MissingKey(f"NStep needs the flags under {self.done}; check done_key")
+        if (column := self.summed_in_place(episodes)) is not None:
+            sums, gamma, steps, last = _native.n_step_returns(
+                runs, columns.table, column, anchors.slots, n, self.gamma
+            )
+            return _selection(anchors, {self.rewards[0]: sums}, [], gamma, steps, last), []
+        slots, _, _, real = runs.lay_out(runs.starting_at(anchors.slots, n), n)
         groups: list[Group] = []
         if episodes.status[0] & AGENTS and len(anchors.slots):
             groups = groups_in(columns, self.flags, slots.view(-1, n), real.view(-1, n).sum(1))
@@ -57,11 +64,30 @@ class NStepRule(EpisodeRule):
             )
         for group in groups:
             device, own = entries[path].device, (self.gamma ** group.steps.double()).to(gamma.dtype)
-            entries[(*group.parent, "gamma")] = send(own, device)
-            entries[(*group.parent, "steps_to_next_obs")] = send(group.steps, device)
-        info = anchors.info | {"steps_to_next_obs": steps, "gamma": gamma}
-        finish = Finisher(partial(_put_returns, entries, groups), None if groups else (*entries,))
-        return Selection(anchors.slots, info, False, {("next",): last}, finish), [slots]
+            entries[(*group.parent, GAMMA_KEY)] = send(own, device)
+            entries[(*group.parent, STEPS_KEY)] = send(group.steps, device)
+        return _selection(anchors, entries, groups, gamma, steps, last), [slots]
+
+    def summed_in_place(self, episodes: Episodes) -> int | None:
+        """Held. The column of the rewards, if one native call can sum them where they lie."""
+        columns, (path, *others) = episodes.columns, self.rewards
+        if others or episodes.status[0] & AGENTS or episodes.ring.counters[VIEWED]:
+            return None
+        column = columns.native_columns.get(path)
+        return column if column is not None and _native.can_sum(columns.table, column) else None
+
+
+def _selection(
+    anchors: Selection,
+    entries: dict[Path, Tensor],
+    groups: list[Group],
+    gamma: Tensor,
+    steps: Tensor,
+    last: Tensor,
+) -> Selection:
+    info = anchors.info | {STEPS_KEY: steps, GAMMA_KEY: gamma}
+    finish = Finisher(partial(_put_returns, entries, groups), None if groups else (*entries,))
+    return Selection(anchors.slots, info, False, {("next",): last}, finish)
 
 
 def _put_returns(entries: dict[Path, Tensor], groups: list[Group], data: Any) -> None:
