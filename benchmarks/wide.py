@@ -13,7 +13,6 @@ import relive
 from benchmarks.atari import resident_bytes
 from benchmarks.race import OURS, Race, Share
 from benchmarks.workloads import EPISODE, Settings
-from relive.fields import Cast
 
 ENVS, OBSERVATION, ACTION, BATCH = 1024, 150, 20, 32_768
 BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"

@@ -41,8 +41,7 @@ class Appender {
     if (replaces) table.write(*rows, first * rows->lanes);
     ring_->publish();
     nb::tuple written = nb::make_tuple(first, count);
-    for (nb::handle listener : listeners_)
-      if (!nb::steal(PyObject_Call(listener.ptr(), written.ptr(), nullptr))) throw nb::python_error();
+    for (nb::handle listener : listeners_) checked(call_python(listener.ptr(), &PyTuple_GET_ITEM(written.ptr(), 0), 2));
     wake_sleepers(&words_.header());
     set_unfinished(words_.header(), 0);
     return std::move(written);

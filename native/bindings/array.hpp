@@ -125,6 +125,20 @@ void without_gil(Work&& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
+// Runs Python code, in which this thread may be unwound likewise. Null if it raised.
+inline PyObject* call_python(PyObject* function, PyObject* const* arguments, size_t count, PyObject* names = nullptr) {
+  try {
+    return PyObject_Vectorcall(function, arguments, count, names);
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+inline nb::object checked(PyObject* made) {
+  if (!made) throw nb::python_error();
+  return nb::steal(made);
+}
+
 // Giving up the GIL can cost a whole switch interval, so only long copies do.
 constexpr int64_t kLongCopyBytes = 1 << 18;
 

@@ -1,14 +1,6 @@
 #include "bindings/builder.hpp"
 
 namespace relive {
-namespace {
-
-nb::object checked(PyObject* made) {
-  if (!made) throw nb::python_error();
-  return nb::steal(made);
-}
-
-}  // namespace
 
 Builder::Builder(nb::handle layout) {
   if (nb::isinstance<Holder>(layout)) {

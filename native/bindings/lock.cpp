@@ -112,6 +112,23 @@ class Lock {
   int depth_ = 0;
 };
 
+// `function(*arguments)` with the lock held. Bound by hand, so that the arguments pass straight through.
+PyObject* call_holding(PyObject* self, PyObject* const* arguments, Py_ssize_t count, PyObject* names) {
+  if (count < 1 || !nb::inst_ready(self)) return PyErr_Format(PyExc_TypeError, "expected a lock and a function");
+  Lock* lock = nb::inst_ptr<Lock>(self);
+  try {
+    lock->enter();
+  } catch (nb::python_error& error) {
+    error.restore();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+  }
+  PyObject* result = call_python(arguments[0], arguments + 1, count - 1, names);
+  lock->exit();
+  return result;
+}
+
 }  // namespace
 
 void bind_lock(nb::module_& module) {
@@ -121,7 +138,9 @@ void bind_lock(nb::module_& module) {
     Py_RETURN_NONE;
   };
   static PyMethodDef methods[] = {
-      {"__exit__", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(exit)), METH_FASTCALL, nullptr}, {}};
+      {"__exit__", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(exit)), METH_FASTCALL, nullptr},
+      {"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(call_holding)), METH_FASTCALL | METH_KEYWORDS, nullptr},
+      {}};
   PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
   nb::class_<Lock>(module, "Lock", nb::type_slots(slots))
       .def(nb::init<Array<uint8_t>, nb::callable, nb::callable>())

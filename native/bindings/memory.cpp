@@ -14,6 +14,7 @@ struct Mapping {
 nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>> map_memory(int fd, size_t offset, size_t bytes) {
   size_t lead = fd < 0 ? 0 : offset % os::page_size();
   size_t length = lead + (bytes ? bytes : 1);
+  if (fd < 0) length = os::in_whole_huge_pages(length);
   int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
   void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE, flags, fd, fd < 0 ? 0 : offset - lead);
   if (start == MAP_FAILED) {

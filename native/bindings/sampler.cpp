@@ -114,7 +114,7 @@ class Sampler {
   // The slots, the info, the ring's moment and the data. Takes no seed if it declines.
   nb::object draw(nb::handle next_seed) {
     if (!is_ready()) return nb::none();
-    uint64_t seed = nb::cast<uint64_t>(next_seed());
+    uint64_t seed = nb::cast<uint64_t>(checked(call_python(next_seed.ptr(), nullptr, 0)));
     std::vector<nb::object> values(outputs_);
     Output slot_tensor = new_tensor(kInt64, lead_);
     values[0] = slot_tensor.tensor;
@@ -137,6 +137,8 @@ class Sampler {
   }
 
  private:
+  static constexpr int64_t kWeighed = 16;
+
   struct Read {
     size_t column;
     bool last;
@@ -172,7 +174,12 @@ class Sampler {
       Output weights = new_tensor(weight_type_, lead_);
       with_real(weight_type_, [&](auto zero) {
         auto* weight = weights.as<decltype(zero)>();
-        tree_->weigh(drawn, weight);
+        // A few at a time, so that their stamps arrive during the arithmetic.
+        for (int64_t first = 0; first < drawn.size; first += kWeighed) {
+          SlotSpan some(drawn.data + first, std::min(kWeighed, drawn.size - first));
+          ring_->prefetch_generations(some);
+          tree_->weigh(some, weight + first);
+        }
         for (int64_t i = drawn.size - 1; each > 1 && i >= 0; --i) std::fill_n(weight + i * each, each, +weight[i]);
       });
       values[weights_] = std::move(weights.tensor);

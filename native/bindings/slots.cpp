@@ -30,6 +30,18 @@ nb::object unravel_together(nb::handle slot_array, const std::vector<int64_t>& l
   return output.tensor;
 }
 
+// The same for consecutive slots, with one lane dimension.
+nb::object consecutive_coordinates(int64_t first, int64_t count, int64_t capacity, int64_t lanes) {
+  Shape shape(count);
+  shape.push(2);
+  Output output = new_tensor(kInt64, shape);
+  std::vector<int64_t> slots(count);
+  consecutive(first, capacity, slots);
+  int64_t* coordinates[] = {output.as<int64_t>(), output.as<int64_t>() + 1};
+  unravel(slots, {&lanes, 1}, coordinates, 2);
+  return output.tensor;
+}
+
 // The same as a tuple, with one tensor for each dimension.
 nb::tuple unravel_apart(nb::handle slot_array, const std::vector<int64_t>& lane_shape) {
   Slots slots(slot_array);
@@ -96,6 +108,7 @@ void bind_slots(nb::module_& module) {
     return new_slots(Shape(count), [=](Span<int64_t> slots) { consecutive(first, capacity, slots); });
   });
   module.def("unravel", unravel_together);
+  module.def("consecutive_coordinates", consecutive_coordinates);
   module.def("unravel_apart", unravel_apart);
   module.def("side_by_side", side_by_side);
   module.def("ravel", ravel_together);

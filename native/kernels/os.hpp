@@ -22,6 +22,12 @@ constexpr size_t kHugePage = 2 << 20;
 
 inline size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
+// The length to map for a large array. Recent kernels then align it too, so that its ends, where a
+// tree keeps its busiest nodes, lie on huge pages as well.
+inline size_t in_whole_huge_pages(size_t bytes) {
+  return bytes < 2 * kHugePage || bytes > SIZE_MAX / 2 ? bytes : (bytes + kHugePage - 1) / kHugePage * kHugePage;
+}
+
 // Random reads of a large array otherwise miss the TLB on every row.
 inline void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE

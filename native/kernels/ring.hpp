@@ -52,6 +52,9 @@ class Ring {
 
   // A negative slot has generation -1.
   void generations(SlotSpan slots, int64_t* generations) const;
+  [[gnu::always_inline]] void prefetch_generations(SlotSpan slots) const {
+    for (int64_t slot : slots) __builtin_prefetch(stamps_.data + quotient(slot, lanes_));
+  }
   // Puts -1 in place of each slot whose record is no longer of the expected generation.
   void drop_replaced(Span<int64_t> slots, Span<const int64_t> expected) const;
 

@@ -10,9 +10,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 from gymnasium import spaces
+from numpy import ndarray
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 import relive
 
@@ -30,7 +31,17 @@ __all__ = ["ReplayBuffer"]
 
 _MOST_STACKED_PLANES = 32
 _FORMAT_VERSION = 1  # of what `save_replay_buffer` pickles
-_BUILT = ("_n_step", "_observation", "_action", "_reward", "_done", "_buffer")
+_BUILT = (
+    "_n_step",
+    "_observation",
+    "_action",
+    "_reward",
+    "_done",
+    "_usual_shapes",
+    "_usual_dtypes",
+    "_buffer",
+)
+_COLUMN = np.s_[:, None]
 _FIXED = (
     *("buffer_size", "n_envs", "observation_space", "action_space", "obs_shape", "action_dim"),
     *("n_steps", "gamma", "compress_images"),
@@ -145,9 +156,30 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
         """Writes one step of every environment."""
-        # Asking costs far less than the decorator would on each step.
-        add = self._add_step_outside_compile if is_compiling() else self._add_step
-        add(obs, next_obs, action, reward, done, infos)
+        if is_dynamo_compiling():  # asking costs far less than the decorator would on each step
+            _add_outside_compile(self, obs, next_obs, action, reward, done, infos)
+            return
+        if type(obs) is type(next_obs) is type(action) is type(reward) is type(
+            done
+        ) is ndarray and (
+            (obs.shape, next_obs.shape, action.shape, reward.shape, done.shape)
+            == self._usual_shapes
+            and (obs.dtype, next_obs.dtype, action.dtype, reward.dtype, done.dtype)
+            == self._usual_dtypes
+        ):
+            reward, done = reward[_COLUMN], done[_COLUMN]
+            if action.ndim == 1:
+                action = action[_COLUMN]
+        else:
+            obs, next_obs, action, reward, done = self._fitted(obs, next_obs, action, reward, done)
+        terminated = done
+        if self.handle_timeout_termination and done.tobytes().strip(b"\0"):  # quicker than `any`
+            terminated = self._terminated(done, infos)
+        after = {"observation": next_obs, "reward": reward, "done": done, "terminated": terminated}
+        buffer = self._buffer if self._moved_to is None else self.buffer
+        buffer.add({"observation": obs, "action": action, "next": after})
+        if self._ends is not None:
+            self._note_ends()
 
     @_outside_compile
     def sample(  # type: ignore[override]
@@ -222,30 +254,16 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._build(**state["options"])
         self._buffer.load_state_dict(state["buffer"])
 
-    def _add_step(
-        self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
-    ) -> None:
-        terminated = done = self._done.fit(done)
-        if self.handle_timeout_termination and done.tobytes().strip(b"\0"):  # quicker than `any`
-            timeouts = [info.get("TimeLimit.truncated", False) for info in infos]
-            terminated = done & ~self._done.fit(timeouts)
-        buffer = self._buffer if self._moved_to is None else self.buffer
-        buffer.add(
-            {
-                "observation": self._observation.fit(obs),
-                "action": self._action.fit(action),
-                "next": {
-                    "observation": self._observation.fit(next_obs),
-                    "reward": self._reward.fit(reward),
-                    "done": done,
-                    "terminated": terminated,
-                },
-            }
-        )
-        if self._ends is not None:
-            self._note_ends()
+    @_outside_compile
+    def _fitted(self, *step: Any) -> list[Any]:
+        fields = self._observation, self._observation, self._action, self._reward, self._done
+        return [field.fit(value) for field, value in zip(fields, step, strict=True)]
 
-    _add_step_outside_compile = _outside_compile(_add_step)
+    @_outside_compile
+    def _terminated(self, done: NDArray[np.bool_], infos: list[Any]) -> NDArray[np.bool_]:
+        timeouts = self._done.fit([info.get("TimeLimit.truncated", False) for info in infos])
+        terminated: NDArray[np.bool_] = done & ~timeouts
+        return terminated
 
     @_outside_compile
     def _stored(self) -> int:
@@ -310,6 +328,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._action = _Field("action", (n_envs, self.action_dim), dtype, any_shape=True)
         self._reward = _Field("reward", (n_envs, 1), np.float32, any_shape=True)
         self._done = _Field("done", (n_envs, 1), np.bool_, any_shape=True)
+        # How a vector environment and an algorithm give a step, which then needs no converting.
+        self._usual_shapes: tuple[tuple[int, ...], ...] = ()
+        self._usual_dtypes: tuple[np.dtype[Any], ...] = ()
+        if isinstance(seen := self._observation, _Field):
+            flat = (n_envs,)
+            action = flat if isinstance(action_space, spaces.Discrete) else self._action.shape
+            self._usual_shapes = seen.shape, seen.shape, action, flat, flat
+            fields = seen, seen, self._action, self._reward, self._done
+            self._usual_dtypes = tuple(field.dtype for field in fields)
         self._buffer = relive.ReplayBuffer(
             _storage(self.buffer_size * n_envs, entries if compress_images else {}),
             sample_unit=self._n_step,
@@ -336,13 +363,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
         return terms.where(taken, 0).sum(1, keepdim=True).float()
 
 
+_add_outside_compile = _outside_compile(ReplayBuffer.add)
+
+
 class _Field:
     """Gives a value the stored dtype and shape, which keeps its write in native code."""
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: Any, *, any_shape: bool) -> None:
         self.name, self.shape, self.dtype, self.any_shape = name, shape, np.dtype(dtype), any_shape
         self.size, self.may_round = int(np.prod(shape)), self.dtype.kind == "f"
-        self.column = shape[:1] if any_shape and shape[1:] == (1,) else None  # as rewards come
 
     @classmethod
     def observed(cls, name: str, space: spaces.Space[Any], n_envs: int) -> _Field:
@@ -353,15 +382,6 @@ class _Field:
         return cls(name, (n_envs, *shape), space.dtype, any_shape=any_shape)
 
     def fit(self, value: Any) -> NDArray[Any]:
-        if type(value) is np.ndarray and value.dtype is self.dtype:
-            if (shape := value.shape) == self.shape:
-                return value
-            if shape == self.column:
-                return value[:, None]
-        return self._converted(value)
-
-    @_outside_compile
-    def _converted(self, value: Any) -> NDArray[Any]:
         array = np.ascontiguousarray(value, self.dtype)
         if (
             array is not value
@@ -391,7 +411,7 @@ class _Fields:
     def fit(self, observation: Any) -> dict[str, NDArray[Any]]:
         if len(observation) > len(self.fields):
             extra = sorted(observation.keys() - self.fields.keys())
-            warnings.warn(f"{extra} are not in the observation space, so not stored", stacklevel=4)
+            warnings.warn(f"{extra} are not in the observation space, so not stored", stacklevel=3)
         return {key: field.fit(observation[key]) for key, field in self.fields.items()}
 
 

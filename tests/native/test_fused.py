@@ -197,29 +197,33 @@ def test_a_large_n_step_batch_is_summed_alike_on_two_threads(compare):
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("sampler", ["prioritized", "slices"])
-def test_errors_are_those_of_the_general_path(sampler):
+def warmed_up(sampler):
     buffer = relive.ReplayBuffer(relive.LazyTensorStorage(ROWS), SAMPLERS[sampler]())
     buffer.extend(steps(ROWS))
     for _ in range(4):
         buffer.sample(BATCH)
+    return buffer
+
+
+@pytest.mark.parametrize("sampler", ["uniform", "prioritized", "slices"])
+def test_an_emptied_buffer_refuses_and_takes_no_seed(sampler):
+    buffer = warmed_up(sampler)
     buffer.empty()
+    before = torch.get_rng_state()
     with pytest.raises(RuntimeError, match="empty buffer"):
         buffer.sample(BATCH)
-    buffer.extend(steps(ROWS))
-    for _ in range(4):
-        buffer.sample(BATCH)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_sampler_that_has_moved_is_refused():
+    buffer = warmed_up("prioritized")
     relive.ReplayBuffer(relive.LazyTensorStorage(ROWS), buffer.sampler)
-    if sampler == "prioritized":
-        with pytest.raises(RuntimeError, match="another storage"):
-            buffer.sample(BATCH)
+    with pytest.raises(RuntimeError, match="another storage"):
+        buffer.sample(BATCH)
 
 
 def test_a_fused_draw_keeps_no_memory_alive():
-    buffer = relive.ReplayBuffer(relive.LazyTensorStorage(ROWS), SAMPLERS["prioritized slices"]())
-    buffer.extend(steps(ROWS))
-    for _ in range(4):
-        buffer.sample(BATCH)
+    buffer = warmed_up("prioritized slices")
     gc.disable()
     try:
         old = weakref.ref(buffer._engine.ring)

@@ -37,6 +37,12 @@ def rated(count):
     return steps(count, 9).set("td_error", torch.arange(count) + 2.0)
 
 
+def converted(count):
+    """Steps that do not fit as they are, so that their write is not one native call."""
+    data = steps(count, 9)
+    return data.set("id", data["id"].int())
+
+
 def best_by_id():
     return {"writer": relive.TensorDictMaxValueWriter("id")}
 
@@ -45,6 +51,8 @@ SAVED = filled(LazyTensorStorage(5), 2).state_dict()
 OPERATIONS = {
     "append": (4, dict, lambda b: b.add(steps(1, 9)[0]), WRITE_PROTOCOL),
     "overwrite": (4, dict, lambda b: b.extend(steps(3, 9)), WRITE_PROTOCOL),
+    "append, converted": (4, dict, lambda b: b.add(converted(1)[0]), WRITE_PROTOCOL),
+    "overwrite, converted": (4, dict, lambda b: b.extend(converted(3)), WRITE_PROTOCOL),
     "oversize": (4, dict, lambda b: b.extend(steps(23, 9)), WRITE_PROTOCOL),
     "replace": (5, best_by_id, lambda b: b.extend(steps(2, 9)), WRITE_PROTOCOL),
     "append with priorities": (4, dict, lambda b: b.extend(rated(1)), WRITE_PROTOCOL),
@@ -91,7 +99,7 @@ def test_a_killed_change_is_whole_or_absent(name):
 def test_a_killed_recovery_is_recovered_and_a_crashed_file_reopens(tmp_path):
     def crash_while_writing(line):
         filled(LazyMemmapStorage(5, scratch_dir=tmp_path, existsok=True))
-        killed_at(line, lambda: relive.attach(tmp_path).extend(steps(3, 9)), WRITE_PROTOCOL[:1])
+        killed_at(line, lambda: relive.attach(tmp_path).extend(converted(3)), WRITE_PROTOCOL[:1])
 
     for commit_line in itertools.count():
         crash_while_writing(commit_line)

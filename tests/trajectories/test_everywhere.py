@@ -142,17 +142,21 @@ def test_a_spawned_process_keeps_the_index_up_to_date():
 
 
 @pytest.mark.parametrize("way", ["prioritized", "fragments"])
-def test_the_index_survives_a_kill_at_any_line(way):
+@pytest.mark.parametrize("fits", [False, True])
+def test_the_index_survives_a_kill_at_any_line(way, fits):
+    data = chunk(10, 5)
+    if not fits:  # what needs no converting is written by one native call, in fewer lines
+        data["goal"] = data["goal"].int()
     for line in itertools.count():
         buffer = make(way, relive.LazyTensorStorage(12), shared=True)
         buffer.extend(chunk(0, 10))
         buffer.sample()
         files = ("episodes.py", "starts.py", "transaction.py")
-        killed = killed_at(line, lambda: buffer.extend(chunk(10, 5)), files)  # noqa: B023
+        killed = killed_at(line, lambda: buffer.extend(data), files)  # noqa: B023
         expected = {*range(8)} if buffer.write_count == 10 else {*range(3, 8), 10, 11, 12}
         assert set(buffer.sampler.sample(buffer.storage, 3000)[0][0][::3].tolist()) == {
             n % 12 for n in expected
         }
         if not killed:
             break
-    assert line > 30
+    assert line > (10 if fits else 30)

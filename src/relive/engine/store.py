@@ -258,6 +258,7 @@ class Store:
         this = weakref.proxy(self)
         self.arena = Arena(memory, lambda: this._catch_up(), create=create)
         self.lock = self.arena.lock
+        vars(self)["atomically"] = self.lock.call  # the same as the method, without its frame
         self.is_held: Callable[[], bool] = self.lock.held  # by this thread
         self.wake: Callable[[], None] = self.lock.wake  # those who sleep in `when_ready`
         _stores.add(self)

@@ -67,9 +67,14 @@ class RoundRobinPlacer(BuiltinPlacer):
     def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         row, rows = self.records.append(data, step_axis, priorities)
         ring = self.store.ring  # its shape is fixed by now, so this needs no lock
-        if ring.ndim > 1:
+        if ring.ndim == 1:
+            return row if step_axis == ONE_STEP else _native.consecutive(row, rows, ring.period)
+        if ring.ndim > 2:
             return ring.coordinates(ring.slots_from(row, rows))
-        return row if step_axis == ONE_STEP else _native.consecutive(row, rows, ring.period)
+        lanes = ring.lanes
+        return _native.consecutive_coordinates(
+            row * lanes, rows * lanes, ring.period * lanes, lanes
+        )
 
 
 class ConsumingPlacer(RoundRobinPlacer):

@@ -31,6 +31,7 @@ from relive.selectors.base import Selector
 
 LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 _FUSED_SIZES = 16
+_NOT_COMPILED = None, None, None
 
 
 class TracksGenerations(Protocol):
@@ -128,10 +129,9 @@ class StoreSource:
         usage: Any = self.store.indexes[self.usage_name]
         selector: Any = self.selector
         unit: Any = self.unit
-        traits = selector.traits
         rule = unit and unit.link.settings
         basis = self._identity, selector.settings, rule, self.parts.writer.track_generations
-        compiled_for, sampler = usage.draws.get(size) or (None, None)
+        compiled_for, sampler, traits = usage.draws.get(size, _NOT_COMPILED)
         if basis == compiled_for:
             if sampler is None:
                 return self._draw(size, None, None)
@@ -152,13 +152,14 @@ class StoreSource:
         if size not in usage.draws:
             if len(usage.draws) >= _FUSED_SIZES:
                 usage.draws.clear()
-            usage.draws[size] = None
-        elif 0 < size * store.columns.record_bytes < LONG_COPY_BYTES:
+            usage.draws[size] = _NOT_COMPILED
+            return
+        sampler = None
+        if 0 < size * store.columns.record_bytes < LONG_COPY_BYTES:
             annotates, tracks = self.annotator is not None, self.parts.writer.track_generations
             given = store, usage, self.selector, self.unit, size
-            usage.draws[size] = basis, compile_draw(*given, annotates=annotates, tracks=tracks)
-        else:
-            usage.draws[size] = basis, None
+            sampler = compile_draw(*given, annotates=annotates, tracks=tracks)
+        usage.draws[size] = basis, sampler, self.selector.traits
 
     def _draw(self, size: int, keys: Keys | None, groups: int | None) -> Batch:
         if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
