@@ -65,7 +65,7 @@ class _Setting:
             )
         else:
             unset = {self._replaces: None} if self._replaces and value is not None else {}
-            part._reconfigure({name: value} | unset)
+            part._reconfigure({name: value} | unset)  # noqa: SLF001  (it is a member of `part`)
 
 
 class _FoundSetting(_Setting):

@@ -6,7 +6,7 @@ import os
 import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -80,7 +80,7 @@ class Store:
         before a reboot.
         """
         store = cls.__new__(cls)
-        store._open(columns, memory, create=False)
+        Store._open(store, columns, memory, create=False)
         if alone:
             store.arena.reload()
             memory.reserve_kept()
@@ -256,7 +256,7 @@ class Store:
         self._view_edits: dict[str, int] = {}
         # Weak, so that the memory is freed as soon as the last user drops the store.
         this = weakref.proxy(self)
-        self.arena = Arena(memory, lambda: this._catch_up(), create=create)
+        self.arena = Arena(memory, partial(Store._catch_up, this), create=create)
         self.lock = self.arena.lock
         vars(self)["atomically"] = self.lock.call  # the same as the method, without its frame
         self.is_held: Callable[[], bool] = self.lock.held  # by this thread
