@@ -141,7 +141,7 @@ Output TensorTable::add(Gather& gather, SlotSpan slots, const Shape& lead, size_
   return output;
 }
 
-void TensorTable::run(const Gather& gather) {
+void TensorTable::run(Gather& gather) {
   int64_t threads = gather.useful_threads() > 1 ? torch_threads() : 1;
   pager_.reading(gather.bytes(), [&](PageRequests&& pages) { gather.request(pages); }, [&] { gather.run(threads); });
 }

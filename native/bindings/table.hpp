@@ -39,7 +39,7 @@ class TensorTable {
   // `add` for each column, which makes its tensor of `lead` records, then `run` to fill them.
   const Table& kernel();
   Output add(Gather& gather, SlotSpan slots, const Shape& lead, size_t column) const;
-  void run(const Gather& gather);
+  void run(Gather& gather);
 
   const std::vector<Field>& fields() const { return fields_; }
   bool is_on_disk() const { return pager_.is_on_disk(); }

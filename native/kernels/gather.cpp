@@ -11,7 +11,7 @@ constexpr int64_t kTile = 8;    // rows copied field by field, few enough that m
 constexpr int64_t kAhead = 12;  // rows that are on their way
 constexpr int64_t kAheadBytes = 6 << 10;
 constexpr int64_t kBytesPerThread = 2 << 20, kMostThreads = 16;
-constexpr int64_t kBytesPerTask = 512 << 10;
+constexpr int64_t kBytesPerTask = 1 << 20;
 
 // Makes `stretch` cover `column` too, if they are close together in one row.
 bool join(Column& stretch, const Column& column) {
@@ -58,14 +58,18 @@ void Gather::request(PageRequests& pages) const {
       pages.add(pass.rows.empty() ? pass.stretch.base + pass.slots[i] * pass.stretch.stride : pass.rows[i], pass.stretch.bytes);
 }
 
-void Gather::run(int64_t threads) const noexcept {
-  if ((threads = std::min(threads, useful_threads())) <= 1) {
+void Gather::run(int64_t threads) noexcept {
+  if (bytes_ < kBytesPerThread) {
     for (const Pass& pass : passes_) copy(pass, 0, pass.slots.size);
     return;
   }
-  int64_t tasks = bytes_ / kBytesPerTask;
-  parallel_for(tasks, threads, [&](int64_t task) {
-    for (const Pass& pass : passes_) copy(pass, pass.slots.size * task / tasks, pass.slots.size * (task + 1) / tasks);
+  // Narrow rows first: whoever chose the slots may have left those in the cache.
+  std::sort(passes_.begin(), passes_.end(), [](const Pass& a, const Pass& b) { return a.stretch.bytes < b.stretch.bytes; });
+  int64_t parts = (threads = std::min(threads, useful_threads())) > 1 ? bytes_ / kBytesPerTask : 1;
+  parallel_for(parts * static_cast<int64_t>(passes_.size()), threads, [&](int64_t task) {
+    const Pass& pass = passes_[task / parts];
+    int64_t part = task % parts;
+    copy(pass, pass.slots.size * part / parts, pass.slots.size * (part + 1) / parts);
   });
 }
 

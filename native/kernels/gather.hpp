@@ -38,7 +38,7 @@ class Gather {
   int64_t bytes() const { return bytes_; }  // of all outputs
   int64_t useful_threads() const;
   void request(PageRequests& pages) const;
-  void run(int64_t threads) const noexcept;
+  void run(int64_t threads) noexcept;
 
  private:
   struct Target {
