@@ -40,7 +40,7 @@ sanitize: setup
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
-		$(or $(ARGS),tests/buffers tests/fields tests/frames tests/processes tests/rollouts tests/trajectories)
+		$(or $(ARGS),tests/buffers tests/fields tests/frames tests/native tests/processes tests/rollouts tests/trajectories)
 
 packages:
 	$(PYTHON) scripts/check_packages.py $(ARGS)

@@ -19,7 +19,7 @@ BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"
 HALF = relive.fields.Cast(torch.bfloat16)
 SAVINGS = {
     "share_next": ({"share_next": True}, 0.55),
-    "and Cast of the observation": ({"share_next": True, "fields": {"observation": HALF}}, None),
+    "and Cast of the observation": ({"share_next": True, "fields": {"observation": HALF}}, 0.30),
     "and of the action": (
         {"share_next": True, "fields": {"observation": HALF, "action": HALF}},
         0.30,

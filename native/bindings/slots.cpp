@@ -30,15 +30,12 @@ nb::object unravel_together(nb::handle slot_array, const std::vector<int64_t>& l
   return output.tensor;
 }
 
-// The same for consecutive slots, with one lane dimension.
-nb::object consecutive_coordinates(int64_t first, int64_t count, int64_t capacity, int64_t lanes) {
-  Shape shape(count);
+// The same for all slots of consecutive rows, with one lane dimension.
+nb::object consecutive_coordinates(int64_t first_row, int64_t rows, int64_t period, int64_t lanes) {
+  Shape shape(rows * lanes);
   shape.push(2);
   Output output = new_tensor(kInt64, shape);
-  std::vector<int64_t> slots(count);
-  consecutive(first, capacity, slots);
-  int64_t* coordinates[] = {output.as<int64_t>(), output.as<int64_t>() + 1};
-  unravel(slots, {&lanes, 1}, coordinates, 2);
+  rows_and_lanes(first_row, period, lanes, output.span<int64_t>());
   return output.tensor;
 }
 

@@ -46,6 +46,9 @@ void Ring::publish() {
     run = std::min(count, rows - first);
     for (int64_t row = first; row < first + run; ++row) stamps_[row] = (stamps_[row] & ~kBreak) + 1;
   }
+  // The next write is probably as long as this one, and its stamps were last used a lap ago.
+  for (int64_t row = 0, next = c.next_head % period_; row < std::min<int64_t>(c.appended, 256); row += 8)
+    if (next + row < rows) __builtin_prefetch(&stamps_[next + row], 1);
   if (c.next_breaks && c.appended <= rows) stamps_[first_appended()] |= kBreak;
   if (c.next_breaks) c.many_writers = kInterleaved;  // until the records show otherwise
   c.writer = c.next_writer;

@@ -52,6 +52,17 @@ void unravel(SlotSpan slots, Span<const int64_t> lane_shape, int64_t* const* coo
   }
 }
 
+void rows_and_lanes(int64_t first, int64_t period, int64_t lanes, Span<int64_t> pairs) {
+  require(first >= 0 && first < period && lanes > 0, "the first slot is outside the ring");
+  for (int64_t i = 0, row = first, lane = 0; i + 1 < pairs.size; i += 2) {
+    pairs[i] = row;
+    pairs[i + 1] = lane;
+    if (++lane < lanes) continue;
+    lane = 0;
+    if (++row == period) row = 0;
+  }
+}
+
 void ravel(Span<const int64_t> coordinates, Span<const int64_t> shape, Span<int64_t> slots) {
   require(coordinates.size == slots.size * shape.size, "expected one coordinate per dimension");
   for (int64_t i = 0; i < slots.size; ++i) {

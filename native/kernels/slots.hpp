@@ -18,7 +18,10 @@ void consecutive(int64_t first, int64_t capacity, Span<int64_t> slots);
 // dimension. A negative slot gives -1 throughout.
 void unravel(SlotSpan slots, Span<const int64_t> lane_shape, int64_t* const* coordinates, int64_t stride);
 
-// The inverse, for an array of `shape` and coordinates side by side. Any negative one gives -1.
+// The (row, lane) pairs of the slots from row `first` on, wrapping around at `period`.
+void rows_and_lanes(int64_t first, int64_t period, int64_t lanes, Span<int64_t> pairs);
+
+// The inverse of `unravel`, for an array of `shape` and coordinates side by side. Any negative one gives -1.
 void ravel(Span<const int64_t> coordinates, Span<const int64_t> shape, Span<int64_t> slots);
 
 }  // namespace relive

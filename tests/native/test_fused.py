@@ -1,6 +1,8 @@
 """A turn that is one native call gives exactly what the general path does."""
 
 import gc
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -231,3 +233,22 @@ def test_a_fused_draw_keeps_no_memory_alive():
         assert old() is None
     finally:
         gc.enable()
+
+
+# Without tensors, since torch itself aborts if a daemon thread is inside it at exit.
+BUSY_AT_EXIT = """
+import threading, time, relive
+buffer = relive.ReplayBuffer(relive.LazyTensorStorage(99), relive.SliceSampler(slice_len=2))
+def write():
+    while True:
+        buffer.add({"next": {"done": False}})
+        len(buffer)
+threading.Thread(target=write, daemon=True).start()
+while len(buffer) < 99:
+    time.sleep(0.01)
+"""
+
+
+def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_native_turn():
+    done = subprocess.run([sys.executable, "-c", BUSY_AT_EXIT], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -12,7 +12,12 @@ from helpers import assert_distributed, assert_whole, killed_at, priorities_of, 
 import relive
 from relive import LazyMemmapStorage, LazyTensorStorage, TensorDictPrioritizedReplayBuffer
 
-WRITE_PROTOCOL = ("engine/transaction.py", "engine/journal.py", "indexes/priorities.py")
+WRITE_PROTOCOL = (
+    "engine/transaction.py",
+    "engine/journal.py",
+    "indexes/priorities.py",
+    "engine/store.py",
+)
 LAYOUT_PROTOCOL = ("engine/store.py", "engine/transaction.py")
 
 

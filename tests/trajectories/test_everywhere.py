@@ -151,7 +151,7 @@ def test_the_index_survives_a_kill_at_any_line(way, fits):
         buffer = make(way, relive.LazyTensorStorage(12), shared=True)
         buffer.extend(chunk(0, 10))
         buffer.sample()
-        files = ("episodes.py", "starts.py", "transaction.py")
+        files = ("episodes.py", "starts.py", "transaction.py", *["store.py"] * fits)
         killed = killed_at(line, lambda: buffer.extend(data), files)  # noqa: B023
         expected = {*range(8)} if buffer.write_count == 10 else {*range(3, 8), 10, 11, 12}
         assert set(buffer.sampler.sample(buffer.storage, 3000)[0][0][::3].tolist()) == {

@@ -184,6 +184,14 @@ class Store:
         with self.lock:
             if self.deferred:
                 self.flush()
+            if priorities is None and (appender := self._appender) is not None:
+                self.journal.entry = None  # which recovery must not take for this write's
+                try:
+                    if written := appender.append(data, step_axis):
+                        return written
+                except BaseException:
+                    transaction.recover_if_unfinished(self)
+                    raise
             if written := transaction.append(self, data, step_axis, priorities):
                 return written
         return self.append(self.encode(data, step_axis), step_axis, priorities)
@@ -440,7 +448,7 @@ class Store:
         }
         self.listeners = [state for state in self.indexes.values() if state.follows_writes]
         self.journal = SharedJournal(arena, self.columns.table) if self.shared else PrivateJournal()
-        self.appender = transaction.appender_for(self)
+        self._appender = transaction.appender_for(self)
 
     def _drop_abandoned(self) -> None:
         # In a shared arena, another process may still have their owner.

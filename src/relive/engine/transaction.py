@@ -57,7 +57,6 @@ class Target(Protocol):
     journal: Journal
     indexes: dict[str, Index]
     listeners: list[Index]
-    appender: _native.Appender | None
     widened_at: Moment | None
     wake: Callable[[], None]
 
@@ -65,7 +64,10 @@ class Target(Protocol):
 
 
 def appender_for(store: Target) -> _native.Appender | None:
-    """What makes a short append in one native call, if the data fits as it is."""
+    """What makes a short append in one native call, if the data fits as it is.
+
+    If it raises, its caller must `recover_if_unfinished`.
+    """
     if not store.columns.writes_natively or store.journal.oversized:
         return None
     listeners = tuple(index.appended for index in store.listeners)
@@ -78,14 +80,6 @@ def append(
     store: Target, data: Any, step_axis: int, priorities: NewPriorities | None
 ) -> tuple[int, int] | None:
     """Returns None, having written nothing, if the data should first be encoded."""
-    if priorities is None and (appender := store.appender) is not None:
-        store.journal.entry = None
-        try:
-            if written := appender.append(data, step_axis):
-                return written
-        except BaseException:
-            _recover_if_unfinished(store)
-            raise
     try:
         if priorities is not None:
             _admit(store, priorities)
@@ -164,7 +158,7 @@ def move_head(store: Target, head: int) -> None:
     if 0 < head < store.ring.length:
         store.columns.detach(store.ring.slots_from(head, 1), store.change)
     ring = store.ring
-    with always(_recover_if_unfinished, store):
+    with always(recover_if_unfinished, store):
         store.arena.words[UNFINISHED] = UPDATE_STATE
         ring.counters[EDITS] += 1
         ring.counters[CLEARS] += 1
@@ -172,7 +166,7 @@ def move_head(store: Target, head: int) -> None:
         ring.counters[HEAD] = head
 
 
-def _recover_if_unfinished(store: Target) -> None:
+def recover_if_unfinished(store: Target) -> None:
     if store.arena.words[UNFINISHED]:
         recover(store)
 

@@ -64,17 +64,18 @@ def check_new_priorities(check: Callable[[Tensor], None], priorities: Tensor) ->
 
 
 class RoundRobinPlacer(BuiltinPlacer):
+    def __init__(self, records: Records, sampler_index: Callable[[], Index] | None = None) -> None:
+        super().__init__(records, sampler_index)
+        self._append = (records.store if records.is_direct else records).append
+
     def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
-        row, rows = self.records.append(data, step_axis, priorities)
+        row, rows = self._append(data, step_axis, priorities)
         ring = self.store.ring  # its shape is fixed by now, so this needs no lock
         if ring.ndim == 1:
             return row if step_axis == ONE_STEP else _native.consecutive(row, rows, ring.period)
         if ring.ndim > 2:
             return ring.coordinates(ring.slots_from(row, rows))
-        lanes = ring.lanes
-        return _native.consecutive_coordinates(
-            row * lanes, rows * lanes, ring.period * lanes, lanes
-        )
+        return _native.consecutive_coordinates(row, rows, ring.period, ring.lanes)
 
 
 class ConsumingPlacer(RoundRobinPlacer):
