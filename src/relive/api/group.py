@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import torch
 
@@ -15,6 +15,13 @@ from relive.records.trees import CONTAINERS, RECORDS
 from relive.runtime.interrupts import always, finish
 from relive.runtime.refusals import is_refusal
 from relive.runtime.torch_modes import ordinary_tensors
+
+_State = Any  # whatever a member's `state_dict` gives
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> _State: ...
+    def load_state_dict(self, state_dict: _State, /) -> object: ...
 
 
 class CheckpointGroup(Checkpointed):
@@ -36,7 +43,7 @@ class CheckpointGroup(Checkpointed):
 
     _role = "group"
 
-    def __init__(self, members: Mapping[str, Any]) -> None:
+    def __init__(self, members: Mapping[str, Stateful]) -> None:
         for name, member in members.items():
             if not (hasattr(member, "state_dict") and hasattr(member, "load_state_dict")):
                 raise TypeError(
@@ -56,7 +63,7 @@ class CheckpointGroup(Checkpointed):
 
 
 class _Group:
-    def __init__(self, members: dict[str, Any]) -> None:
+    def __init__(self, members: dict[str, Stateful]) -> None:
         self.members = members
 
     def saved_store(self) -> None:
@@ -78,14 +85,14 @@ class _Group:
     def load(self, state: dict[str, Any]) -> None:
         self.restore(state, _take_saved)
 
-    def restore(self, states: dict[str, Any], take: Callable[[Any, Any], None]) -> None:
+    def restore(self, states: dict[str, Any], take: Callable[[Stateful, _State], None]) -> None:
         if odd := sorted(states.keys() ^ self.members.keys(), key=str):
             where = "saved state" if odd[0] in states else "group"
             raise ValueError(f"only the {where} has a member {odd[0]!r}")
         order = sorted(self.members, key=lambda name: _is_costly_to_copy(self.members[name]))
         # A buffer loads wholly or not at all, so the last needs no copy to go back to.
         last = order.pop() if order and _is_costly_to_copy(self.members[order[-1]]) else None
-        before: list[tuple[Any, Any]] = []
+        before: list[tuple[Stateful, _State]] = []
         outcome: list[Exception | None] = []
 
         def conclude() -> None:
@@ -112,19 +119,19 @@ class _Group:
                 raise outcome[0]
 
 
-def _put_back(before: list[tuple[Any, Any]]) -> None:
+def _put_back(before: list[tuple[Stateful, _State]]) -> None:
     for member, state in before:
         _take_state(member, state)
 
 
-def _take_saved(member: Any, state: Any) -> None:
+def _take_saved(member: Stateful, state: _State) -> None:
     if isinstance(member, Checkpointed):
         saveable_of(member).load(state)
     else:
         _take_state(member, state)
 
 
-def _take_state(member: Any, state: Any) -> None:
+def _take_state(member: Stateful, state: _State) -> None:
     """Outside inference mode, so that the member can go on learning; unless it was made there."""
     if torch.is_inference_mode_enabled() and not _has_our_state(member):
         leaves, _ = RECORDS.flatten(member.state_dict())
@@ -135,11 +142,11 @@ def _take_state(member: Any, state: Any) -> None:
     member.load_state_dict(state)
 
 
-def _has_our_state(member: object) -> bool:
+def _has_our_state(member: object) -> TypeGuard[Checkpointed]:
     return isinstance(member, Checkpointed) and member.state_dict.__module__.startswith("relive.")
 
 
-def _is_costly_to_copy(member: Any) -> bool:
+def _is_costly_to_copy(member: Stateful) -> bool:
     if not _has_our_state(member):
         return False
     if isinstance(saveable := saveable_of(member), _Group):
@@ -147,7 +154,7 @@ def _is_costly_to_copy(member: Any) -> bool:
     return saveable.row_bytes() > 0
 
 
-def _copy_of_state(member: Any) -> Any:
+def _copy_of_state(member: Stateful) -> _State:
     state = member.state_dict()
     with ordinary_tensors():
         return state if _has_our_state(member) else copy.deepcopy(state)

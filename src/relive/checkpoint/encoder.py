@@ -36,6 +36,8 @@ from relive.checkpoint.tables import Pieces, TableWriter, describe_table
 from relive.records.convert import dtype_name
 from relive.records.structure import is_batched, remember_class
 
+Tagged = tuple[str, object]  # a tag, and the JSON that goes under it
+
 COLLECTIONS: dict[str, type] = {
     "tuple": tuple,
     "set": set,
@@ -63,7 +65,7 @@ class WrittenTable:
 class Encoded:
     """Stands for a value that is encoded already."""
 
-    tree: Any
+    tree: object
 
 
 class Encoder:
@@ -75,7 +77,7 @@ class Encoder:
         self.pickled: set[str] = set()  # the names of classes
         self.made_plain: set[str] = set()
         self._tables, self._allow_pickle = tables, allow_pickle
-        # No method, whose cycle would keep the saved tensors alive after the save.
+        # Not a bound method: that cycle would keep the saved tensors alive after the save.
         self._store = functools.partial(_store, folder, self.used)
         self._bundle = Bundle(self._store)
         self._in_page = False
@@ -97,7 +99,7 @@ class Encoder:
     def _piece_bytes(self) -> int:
         return doubled_to(self._tables.piece_bytes, self._loose_bytes // PIECES)
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Any) -> object:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
@@ -112,7 +114,7 @@ class Encoder:
         tag, content = tagged or self._pickled(value)
         return {tag: content}
 
-    def _list(self, items: list[Any]) -> Any:
+    def _list(self, items: list[Any]) -> object:
         if not (self._in_page or len(items) <= SHORT_LIST or type(items[0]) is Encoded):
             total = sum(sizes := [rough_bytes(item) for item in items])
             if total > min(_SMALL_LIST, _ROOM_FOR_LISTS - self._listed_bytes):
@@ -128,7 +130,7 @@ class Encoder:
         self._bundle, self._in_page = outer, False
         return {"chunk": name}
 
-    def _container(self, value: Any) -> tuple[str, Any] | None:
+    def _container(self, value: Any) -> Tagged | None:
         kind = type(value)
         if kind is dict:
             return "dict", self._pairs(value)
@@ -146,14 +148,13 @@ class Encoder:
             return "namedtuple", [remember_class(kind), self._list(list(value))]
         return None
 
-    def _pairs(self, mapping: dict[Any, Any]) -> list[Any]:
+    def _pairs(self, mapping: dict[Any, Any]) -> list[object]:
         return [[self._encode(key), self._encode(item)] for key, item in mapping.items()]
 
-    def _tagged(self, value: Any) -> tuple[str, Any] | None:
+    def _tagged(self, value: Any) -> Tagged | None:
         kind = type(value)
         if isinstance(value, Tensor):
-            dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
-            plain = dense and kind in _PLAIN_TENSORS and not _attributes(value)
+            plain = _is_dense(value) and kind in _PLAIN_TENSORS and not _attributes(value)
             return ("tensor", self._tensor(value)) if plain else None
         if kind in (float, complex):
             return kind.__name__, repr(value)
@@ -173,7 +174,7 @@ class Encoder:
             return "numpy", [array.dtype.str, shape, self._encode(array.tobytes())]
         return self._tensordict(value)
 
-    def _tensordict(self, value: Any) -> tuple[str, Any] | None:
+    def _tensordict(self, value: Any) -> Tagged | None:
         kind = type(value)
         if kind is NonTensorData:
             return "non_tensor", [self._encode(value.data), list(value.batch_size), *_names(value)]
@@ -219,7 +220,7 @@ class Encoder:
         self.used.update(name for piece in pieces.values() for name in piece if name)
         return describe_table(columns, pieces)
 
-    def _pickled(self, value: object) -> tuple[str, Any]:
+    def _pickled(self, value: object) -> Tagged:
         if self._allow_pickle is not None and not self._allow_pickle:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self.pickled.add(type(value).__name__)
@@ -231,11 +232,10 @@ def _store(folder: FolderWriter, used: set[str], data: bytes) -> str:
     return name
 
 
-def _as_base(value: object) -> Any:
+def _as_base(value: object) -> object:
     """Without what a subclass or attributes add, if that leaves something that has a tag."""
     if isinstance(value, Tensor):
-        dense = value.layout == torch.strided and not (value.is_nested or value.is_quantized)
-        return value.detach().as_subclass(Tensor) if dense else None
+        return value.detach().as_subclass(Tensor) if _is_dense(value) else None
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(value)
     if isinstance(value, NonTensorData):
@@ -246,6 +246,10 @@ def _as_base(value: object) -> Any:
         names = value.names if any(value.names) else None
         return TensorDict(dict(value.items()), value.batch_size, value.device, names=names)
     return None
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
 def _attributes(value: object) -> list[str]:

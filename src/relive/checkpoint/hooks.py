@@ -6,6 +6,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class Hooks:
     def __reduce__(self) -> tuple[Any, ...]:
         return Hooks, (self._decode,)
 
-    def before_save(self, saved: Snapshot, path: Any) -> Snapshot:
+    def before_save(self, saved: Snapshot, path: Path) -> Snapshot:
         """A storage's snapshot, with whatever the hooks make of its records under "hooked"."""
         saved = self._decode(saved) if self._decode else saved
         if (key := _records_key(saved)) is None:
@@ -67,7 +68,7 @@ class Hooks:
         schema = map_tree(
             records.schema, lambda path, field: replace(field, optional=path in optional)
         )
-        values = conform(schema, records, partial=False)
+        values = conform(dict(leaves(schema)), records, partial=False)
         fields = [torch.unflatten(value, 0, records.lead) for value in values if value is not None]
         return saved | {"schema": to_json(schema), "fields": fields}
 
@@ -87,7 +88,7 @@ def _as_data(saved: Snapshot, records: Any) -> Any:
     return builder(from_json(saved["schema"]), CPU)([field.cpu() for field in records], shape)
 
 
-def _run(hooks: list[Hook], data: Any, **extra: Any) -> Any:
+def _run(hooks: list[Hook], data: Any, **extra: object) -> Any:
     for hook in hooks:
         try:
             inspect.signature(hook).bind(data, **extra)

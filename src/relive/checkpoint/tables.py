@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class TableWriter:
     def write(
         self,
         columns: Sequence[Tensor],
-        known: Mapping[tuple[int, int], Any],
+        known: Pieces,
         *,
         piece_bytes: int = 0,
         owner: object = None,

@@ -78,8 +78,8 @@ class Arena:
 
     def hold(self, value: Any) -> None:
         """Draft the one value that lives outside the arena, such as a list of Python objects."""
-        self.meta["held"] = edition = max(self._objects, default=0) + 1
-        self._objects[edition] = value
+        self.meta["held"] = number = max(self._objects, default=0) + 1
+        self._objects[number] = value
 
     @property
     def held(self) -> Any:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from relive.engine.arena import Arena
 from relive.engine.ring import Ring
-from relive.heap.heap import Heap
-from relive.records.schema import Leaf
+from relive.fields.tables import Table
+from relive.heap.heap import Heap, HeapSnapshot
+from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path
 
 Values = list[Tensor | None]  # `[records, *shape]` for each path of a field, if the write has it
@@ -27,7 +28,7 @@ class Place(NamedTuple):
 
     arena: Arena
     ring: Ring
-    table: Any  # the native one, except on an accelerator
+    table: Table  # the native one, except on an accelerator
     numbers: list[int]  # of its columns in the table, one for each of its paths
     columns: list[Tensor]  # those columns, as `[slots, values of a record]`
 
@@ -49,7 +50,9 @@ class Field:
         self.paths, self.leaf = paths, leaf
 
     @classmethod
-    def of_kind(cls, kind: Any, schema: Any, paths: tuple[Path, ...], number: int) -> list[Field]:
+    def of_kind(
+        cls, kind: Any, schema: Schema, paths: tuple[Path, ...], number: int
+    ) -> list[Field]:
         """The fields for those of a key and its twin that `schema` has, or else a ValueError.
 
         `number` is the kind's place among the storage's, which can name its arrays.
@@ -81,15 +84,15 @@ class Field:
         return columns
 
     def compact(self, slots: Tensor) -> None:
-        """Held. Free what the write to `slots`, now committed, has made needless."""
+        """Held. Free what the write to `slots`, now committed or refused, has made needless."""
 
     def detach(self, slots: Tensor, *, cannot_grow: bool) -> None:
         """Held. Let no record depend on those in `slots`, which are to be forgotten."""
 
-    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+    def snapshot(self, *, counted: bool) -> HeapSnapshot:
         """Held. What a field with a heap keeps outside its columns."""
         raise NotImplementedError
 
-    def restore(self, arena: Arena, saved: dict[str, Any]) -> None:
+    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
         """Held, and unmapped. Draft the arrays of that snapshot."""
         raise NotImplementedError

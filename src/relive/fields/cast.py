@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from torch import Tensor
 from relive import _native
 from relive.fields.base import Field, Kind, Place, Values
 from relive.records.convert import cast, dtype_name
-from relive.records.schema import Leaf
+from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path, describe, leaves
 
 
@@ -48,7 +47,9 @@ class CastField(Field):
         self._narrows_range = 2 * self._largest < torch.finfo(leaf.dtype).max
 
     @classmethod
-    def of_kind(cls, kind: Cast, schema: Any, paths: tuple[Path, ...], number: int) -> list[Field]:
+    def of_kind(
+        cls, kind: Cast, schema: Schema, paths: tuple[Path, ...], number: int
+    ) -> list[Field]:
         known: dict[Path, Leaf] = dict(leaves(schema))
         for path in paths:
             if not (dtype := known[path].dtype).is_floating_point:
@@ -62,9 +63,11 @@ class CastField(Field):
 
     def map(self, place: Place) -> None:
         widens = (self.leaf.dtype, self._dtype.itemsize) == (torch.float32, 2)
-        self.gathers_natively = widens and isinstance(place.table, _native.Table)
-        for number in place.numbers if self.gathers_natively else ():
-            place.table.widen(number)
+        self.gathers_natively = False
+        if widens and isinstance(place.table, _native.Table):
+            self.gathers_natively = True
+            for number in place.numbers:
+                place.table.widen(number)
 
     def encode(self, values: Values) -> Values:
         pairs = zip(self.paths, values, strict=True)

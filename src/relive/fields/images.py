@@ -17,8 +17,8 @@ from relive.engine.arena import Arena
 from relive.fields.base import Field, Kind, Place, Values
 from relive.heap.codec import Codec
 from relive.heap.frames import EncodedFrames, FrameCodec, Stacks
-from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull
-from relive.records.schema import Leaf
+from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull, HeapSnapshot
+from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path, describe
 
 _LOSSY = ("jpeg", "h264", "av1")
@@ -80,7 +80,7 @@ class ImagesField(Field):
 
     @classmethod
     def of_kind(
-        cls, kind: Images, schema: Any, paths: tuple[Path, ...], number: int
+        cls, kind: Images, schema: Schema, paths: tuple[Path, ...], number: int
     ) -> list[Field]:
         first, last = (_stacks_of(schema, path, kind.stack_dim) for path in (paths[0], paths[-1]))
         if first != last:
@@ -129,14 +129,17 @@ class ImagesField(Field):
         references = torch.tensor([reference], device="cpu")
         return FrameCodec(frame, self._choice).decode([references], dictionary, heap)[0]
 
-    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+    def snapshot(self, *, counted: bool) -> HeapSnapshot:
         assert self.heap is not None
-        dictionary = torch.from_numpy(self._dictionary)
-        return {"dictionary": dictionary} | self.heap.snapshot(counted=counted)
+        tables = self.heap.snapshot(counted=counted)["tables"]
+        return {"dictionary": torch.from_numpy(self._dictionary), "tables": tables}
 
-    def restore(self, arena: Arena, saved: dict[str, Any]) -> None:
+    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
         self._open(arena).restore(saved)
-        torch.from_numpy(self._dictionary).copy_(saved["dictionary"])
+        dictionary, given = torch.from_numpy(self._dictionary), saved["dictionary"]
+        if (given.dtype, given.shape) != (dictionary.dtype, dictionary.shape):
+            raise ValueError("the saved zstd dictionary does not match its frames")
+        dictionary.copy_(given)
 
     def dictionary(self) -> bytes:
         return self._dictionary.tobytes() if self._choice == "zstd" else b""

@@ -14,7 +14,7 @@ from relive.fields.images import Images, ImagesField
 from relive.fields.shared_next import SharedNext
 from relive.heap.codec import Codec, NamedCodec, recipe_of_codec
 from relive.records.convert import dtype_name, dtype_named
-from relive.records.schema import Leaf
+from relive.records.schema import Leaf, Schema
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, map_tree
 from relive.runtime.numbers import whole_number
 
@@ -115,7 +115,7 @@ class Kinds:
         what = "frames" if self.is_preset else "tensors"
         return f"{what} with fields={by_key} and share_next={self.share_next}"
 
-    def fields(self, schema: Any) -> list[Field]:
+    def fields(self, schema: Schema) -> list[Field]:
         """All that are not dense, unmapped. Raises ValueError if the schema does not fit."""
         known: dict[Path, Leaf] = dict(leaves(schema))
         fields: list[Field] = []
@@ -150,10 +150,13 @@ class Kinds:
         return paths
 
 
-def stored_schema(schema: Any, fields: list[Field]) -> Any:
+def stored_schema(schema: Schema, fields: list[Field]) -> Schema:
     """The schema of what the columns hold."""
     columns = {path: each.column(path) for each in fields for path in each.paths}
-    return map_tree(schema, lambda p, leaf: replace(columns.get(p, leaf), optional=leaf.optional))
+    stored: Schema = map_tree(
+        schema, lambda path, leaf: replace(columns.get(path, leaf), optional=leaf.optional)
+    )
+    return stored
 
 
 def fields_to_json(by_path: Mapping[Path, Kind]) -> list[list[Any]]:
@@ -179,7 +182,7 @@ def _to_json(setting: object) -> object:
     return recipe_of_codec(setting) if isinstance(setting, Codec) else setting
 
 
-def _from_json(setting: Any) -> object:
+def _from_json(setting: object) -> object:
     if not isinstance(setting, dict):
         return setting
     if "dtype" in setting:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from relive.engine.columns import Keys, Sources
+from relive.fields.base import Field
+from relive.fields.tables import Table
+from relive.records.schema import Schema
 from relive.records.structure import Branch, Builder, Path, builder, describe, leaves
 
-Gather = Callable[[Tensor, int, list[int]], list[Tensor]]  # slots, stored records, leaf numbers
 _Extra = Mapping[Path, tuple[int, ...]]  # the dimensions that each source adds
 _CACHED_PLANS = 64
 
@@ -24,12 +26,19 @@ class _Plan(NamedTuple):
 
 
 class Reader:
-    """It belongs to one layout of the columns, so it can be used without the lock."""
+    """It belongs to one mapping of the columns, so it can be used without the lock."""
 
-    def __init__(self, gather: Gather, schema: Any, device: torch.device | None) -> None:
+    def __init__(
+        self, table: Table, schema: Schema, fields: list[Field], device: torch.device | None
+    ) -> None:
         self.build = builder(schema, device)
         self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
-        self._gather, self._schema, self._device = gather, schema, device
+        self._table, self._schema, self._device = table, schema, device
+        self._decoders = [
+            (field, {self.numbers[path] for path in field.paths})
+            for field in fields
+            if not field.gathers_natively
+        ]
         self._every_leaf = [*self.numbers.values()]
         self._plans: dict[object, _Plan] = {}
 
@@ -37,14 +46,25 @@ class Reader:
         """As `Columns.read`, of `stored` records."""
         shape = slots.shape
         if not sources and keys is None:
-            return self.build(self._gather(slots, stored, self._every_leaf), shape)
+            gather = self.gather if self._decoders else self._table.read_some
+            return self.build(gather(slots, stored, self._every_leaf), shape)
         sources = sources or {}
         extra = tuple([(path, source.shape[len(shape) :]) for path, source in sources.items()])
         groups, order, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
         values: list[Tensor] = []
         for source, numbers in groups:
-            values += self._gather(slots if source is None else sources[source], stored, numbers)
+            values += self.gather(slots if source is None else sources[source], stored, numbers)
         return build([values[place] for place in order], shape)
+
+    def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Tensor]:
+        """The values of the leaves with the `chosen` numbers."""
+        values = self._table.read_some(slots, stored, chosen)
+        for field, numbers in self._decoders:
+            if places := [place for place, number in enumerate(chosen) if number in numbers]:
+                decoded = field.gather([values[place] for place in places])
+                for place, value in zip(places, decoded, strict=True):
+                    values[place] = value
+        return values
 
     def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
         added = {path: tuple(dims) for path, dims in extra}
@@ -64,14 +84,14 @@ class Reader:
         return plan
 
 
-def _require(tree: Any, path: Path) -> None:
+def _require(tree: Schema, path: Path) -> None:
     for key in path:
         if not isinstance(tree, Branch) or key not in tree.children:
             raise KeyError(f"the records have no {describe(path)}")
         tree = tree.children[key]
 
 
-def _pruned(tree: Any, keys: Keys) -> Any:
+def _pruned(tree: Schema, keys: Keys) -> Schema:
     if () in keys or not isinstance(tree, Branch):
         return tree
     under = {key: tuple(path[1:] for path in keys if path[0] == key) for key in tree.children}
@@ -83,7 +103,7 @@ def _source_of(path: Path, added: _Extra) -> Path | None:
     return max((key for key in added if path[: len(key)] == key), key=len, default=None)
 
 
-def _resized(tree: Any, added: _Extra, path: Path = ()) -> Any:
+def _resized(tree: Schema, added: _Extra, path: Path = ()) -> Schema:
     """A branch gets its source's dimensions, or keeps only the batch's if its entries disagree."""
     if not isinstance(tree, Branch):
         return tree

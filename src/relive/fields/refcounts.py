@@ -7,8 +7,8 @@ set while they change, and whoever finds it counts again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence, Sized
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,36 +17,46 @@ from torch import Tensor
 from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.ring import Ring
+from relive.fields.base import Field, Values
+from relive.records.structure import Path
+
+T = TypeVar("T")
 
 _WORDS = "frames/words"
 _DIRTY, _REACH = range(2)  # the flag, and how many slots may hold references
 _RECOUNT_STEP = 1 << 16
 
 
-class Staged(NamedTuple):
+class _Staged(NamedTuple):
     """A write whose references are counted already, which keeps their values until it is done."""
 
     rows: Sized
     slots: Tensor  # that it writes, each once
-    references: list[Tensor | None]
+    references: Values
 
 
 class Refcounts:
-    """Held. `columns` are those of `table` that hold references, as `[slots, n]`, with heaps."""
+    """Held. Writes to `table`, and counts the references that its `fields` keep in `columns`."""
 
     def __init__(
         self,
         arena: Arena,
         ring: Ring,
         table: _native.Table,
-        columns: list[tuple[Tensor, _native.Heap]],
+        fields: list[Field],
+        columns: dict[Path, Tensor],
     ) -> None:
         self._words = arena.at_least(_WORDS, np.int64, 2)[0].data
         self._table, self._ring, self._capacity = table, ring, ring.capacity
-        self._columns, self._heaps = [c for c, _ in columns], [heap for _, heap in columns]
+        heaps = {path: field.heap for field in fields if field.heap for path in field.referring}
+        self._numbers = [[*columns].index(path) for path in heaps]
+        self._columns = [columns[path].view(ring.capacity, -1) for path in heaps]
+        self._heaps = [heap.native for heap in heaps.values()]
         nothing = _native.Pattern({}, None, "")
-        self._raw = _native.Table(self._columns, [False] * len(columns), 0, False, False, nothing)
-        self.staged: Staged | None = None
+        self._raw = _native.Table(self._columns, [False] * len(heaps), 0, False, False, nothing)
+        self._staged: _Staged | None = None
+        if not all(heap.is_plausible for heap in heaps.values()):
+            self._invalidate()
 
     @property
     def dirty(self) -> bool:
@@ -54,49 +64,57 @@ class Refcounts:
 
     def begin(self, reach: int = 0) -> None:
         """The counts are about to change, and the slots below `reach` to get references."""
-        self.repair()
-        self.invalidate()
+        self._repair()
+        self._invalidate()
         self._words[_REACH] = max(self._words[_REACH], reach)
 
     def end(self) -> None:
         self._words[_DIRTY] = 0
 
-    def repair(self) -> None:
-        """Count again, if a change was cut short. Refuses a reference that leads nowhere."""
-        if not self.dirty:
-            return
-        self.staged = None
-        for heap in self._heaps:
-            heap.reset()
-        for slots in torch.split(torch.arange(self._reach(), device="cpu"), _RECOUNT_STEP):
-            self._count(self._raw.read(slots, self._capacity), 1)
-        self.end()
+    def stage(self, rows: Sized, slots: Tensor, values: Values) -> None:
+        """`rows`, made of these `values` for each column, are about to be written to `slots`."""
+        self._staged = _Staged(rows, slots, [values[number] for number in self._numbers])
 
-    def write(self, rows: Any, first: int) -> None:
+    def recount(self) -> None:
+        self._invalidate()
+        self._repair()
+
+    def write(self, rows: _native.Rows, first: int) -> None:
         self._write(self._table.write, rows, first)
 
-    def write_at(self, rows: Any, slots: Tensor) -> None:
+    def write_at(self, rows: _native.Rows, slots: Tensor) -> None:
         self._write(self._table.write_at, rows, slots)
 
     def clear(self) -> None:
-        self.invalidate()
+        self._invalidate()
         for column in self._columns:  # through NumPy, since torch may refuse an inference tensor
             column.numpy()[: self._reach()] = 0
         for heap in self._heaps:
             heap.reset()
         self.end()
 
-    def invalidate(self) -> None:
+    def _repair(self) -> None:
+        """Count again, if a change was cut short. Refuses a reference that leads nowhere."""
+        if not self.dirty:
+            return
+        self._staged = None
+        for heap in self._heaps:
+            heap.reset()
+        for slots in torch.split(torch.arange(self._reach(), device="cpu"), _RECOUNT_STEP):
+            self._count(self._raw.read(slots, self._capacity), 1)
+        self.end()
+
+    def _invalidate(self) -> None:
         self._words[_DIRTY] = 1
 
     def _reach(self) -> int:
-        reach: int = max(self._words[_REACH], self._ring.touched_slots)
+        reach: int = min(max(self._words[_REACH], self._ring.touched_slots), self._capacity)
         self._words[_REACH] = reach
         return reach
 
-    def _write(self, copy: Callable[[Any, Any], None], rows: Any, where: int | Tensor) -> None:
-        staged, self.staged = self.staged, None
-        self.invalidate()
+    def _write(self, copy: Callable[[_native.Rows, T], None], rows: _native.Rows, where: T) -> None:
+        staged, self._staged = self._staged, None
+        self._invalidate()
         if staged is None or staged.rows is not rows:  # a recovery, which leaves the flag set
             return copy(rows, where)
         self._count(self._raw.read(staged.slots, self._capacity), -1)
@@ -105,7 +123,7 @@ class Refcounts:
         self._count(staged.references, -1)
         self.end()
 
-    def _count(self, references: list[Tensor] | list[Tensor | None], change: int) -> None:
+    def _count(self, references: Sequence[Tensor | None], change: int) -> None:
         for heap, values in zip(self._heaps, references, strict=True):
             if values is not None:
                 heap.count(values, change)

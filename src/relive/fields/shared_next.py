@@ -7,7 +7,6 @@ record, so that a snapshot of the stored rows is whole.
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,8 +14,8 @@ from torch import Tensor
 from relive import _native
 from relive.engine.arena import Arena
 from relive.fields.base import Field, Place, Values
-from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull
-from relive.records.schema import Leaf
+from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull, HeapSnapshot
+from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.structure import Path
 
 FOLLOWING = -1  # as a link; 0 stands for zeros, and any other is one more than a line of the heap
@@ -33,10 +32,15 @@ class SharedNext(Field):
 
     @staticmethod
     def suits(inner: Field) -> bool:
-        """A key that the first write lacked does not: its twin may have been dense before."""
+        """Whether its twin can be shared. The answer must not change as the schema does.
+
+        So it is no for a key that the first write lacked, whose twin may already be dense, and for
+        "index", which becomes optional when a TensorDict buffer takes the storage.
+        """
         nbytes = inner.column(inner.paths[0]).nbytes
         is_pair = len(inner.paths) == 2 and not (inner.referring or inner.leaf.optional)
-        return is_pair and _SMALLEST_BYTES <= nbytes <= MAX_VALUE_BYTES
+        is_index = inner.paths[0] == (INDEX_KEY,)
+        return is_pair and not is_index and _SMALLEST_BYTES <= nbytes <= MAX_VALUE_BYTES
 
     def column(self, path: Path) -> Leaf:
         return _LINK if path in self.referring else self.inner.column(path)
@@ -44,6 +48,7 @@ class SharedNext(Field):
     def map(self, place: Place) -> None:
         self.inner.map(place._replace(numbers=place.numbers[:1], columns=place.columns[:1]))
         self.gathers_natively, self._ring = self.inner.gathers_natively, place.ring
+        assert isinstance(place.table, _native.Table)
         values, links = place.columns
         self._links = _native.Links(self._open(place.arena).native, values, links, place.ring.lanes)
         place.table.redirect(place.numbers[1], place.numbers[0], self._links)
@@ -70,11 +75,11 @@ class SharedNext(Field):
         if needed := self._links.detach(slots, cannot_grow):
             raise HeapFull(needed)
 
-    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+    def snapshot(self, *, counted: bool) -> HeapSnapshot:
         assert self.heap is not None
         return self.heap.snapshot(counted=counted)
 
-    def restore(self, arena: Arena, saved: dict[str, Any]) -> None:
+    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
         self._open(arena).restore(saved)
 
     def _open(self, arena: Arena) -> Heap:

@@ -1,48 +1,32 @@
-"""Tensors that hold a schema's fields, and copying records in and out of them."""
+"""Tables, which copy records in and out of a schema's columns."""
 
 from __future__ import annotations
 
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from relive import _native
 from relive.engine.ring import Ring
 from relive.fields.torch_table import TorchTable
-from relive.records.schema import INDEX_KEY, Leaf
-from relive.records.structure import MAPPING_KINDS, Branch, known_class, leaves, map_tree
+from relive.records.schema import INDEX_KEY, Schema
+from relive.records.structure import MAPPING_KINDS, Branch, known_class, leaves, numbered
 from relive.records.tensordicts import DICT_HOLDER, ENTRIES_ATTRIBUTE
 
-# Fields up to this size share a row, so that a record costs few cache misses. Larger ones
-# keep an array each, so that their views are contiguous.
-PACKED_BYTES = 256
-
-
-def pack(columns: list[Leaf]) -> list[tuple[int, dict[int, int]]]:
-    """Group leaves into blocks: each block's row length, and its leaves' offsets by number."""
-    blocks = [(f.nbytes, {n: 0}) for n, f in enumerate(columns) if f.nbytes > PACKED_BYTES]
-    small = [n for n, leaf in enumerate(columns) if leaf.nbytes <= PACKED_BYTES]
-    small.sort(key=lambda n: -columns[n].dtype.itemsize)  # so that each one is aligned
-    if small:
-        ends = np.cumsum([0, *(columns[n].nbytes for n in small)]).tolist()
-        alignment = columns[small[0]].dtype.itemsize
-        row = -(-max(ends[-1], 1) // alignment) * alignment
-        blocks.append((row, dict(zip(small, ends, strict=False))))
-    return blocks
-
-
-def column_in(block: Any, offset: int, leaf: Leaf, ring: Ring) -> Tensor:
-    """A leaf's `[rows, *lanes, *shape]` tensor within a block of bytes."""
-    rows = torch.from_numpy(block).view(ring.capacity, -1)[:, offset : offset + leaf.nbytes]
-    return rows.view(leaf.dtype).view(ring.rows, *ring.lane_shape, *leaf.shape)
+Table = _native.Table | TorchTable
 
 
 def make_table(
-    schema: Any, tensors: list[Tensor], ring: Ring, *, movable: bool, on_disk: bool, indexed: bool
-) -> Any:
+    schema: Schema,
+    tensors: list[Tensor],
+    ring: Ring,
+    *,
+    movable: bool,
+    on_disk: bool,
+    indexed: bool,
+) -> Table:
     """The native table if it can address the tensors, else the general one."""
     if not all(_flattens(tensor, ring.ndim) for tensor in tensors):
         return TorchTable(tensors, ring)
@@ -52,7 +36,7 @@ def make_table(
     return _native_table(schema, flat, ring, movable, on_disk, indexed)
 
 
-def model_table(schema: Any, ring: Ring, *, indexed: bool) -> _native.Table:
+def model_table(schema: Schema, ring: Ring, *, indexed: bool) -> _native.Table:
     """One that is never written, and only tells whether data fits `schema` as it is."""
     rows = [
         torch.empty(1, *leaf.shape, dtype=leaf.dtype, device="cpu") for _, leaf in leaves(schema)
@@ -61,10 +45,9 @@ def model_table(schema: Any, ring: Ring, *, indexed: bool) -> _native.Table:
 
 
 def _native_table(
-    schema: Any, columns: list[Tensor], ring: Ring, movable: bool, on_disk: bool, indexed: bool
+    schema: Schema, columns: list[Tensor], ring: Ring, movable: bool, on_disk: bool, indexed: bool
 ) -> _native.Table:
-    numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
-    description = _describe(map_tree(schema, lambda path, _: numbers[path]))
+    description = _describe(numbered(schema))
     if indexed:
         description.setdefault(INDEX_KEY, -1)
     if ring.ndim > 2:
@@ -82,7 +65,7 @@ def _flattens(tensor: Tensor, ndim: int) -> bool:
     return not tensor.numel() or all(outer == size * inner for (_, outer), (size, inner) in pairs)
 
 
-def _describe(tree: Any) -> Any:
+def _describe(tree: Branch | int) -> Any:
     if not isinstance(tree, Branch):
         return tree
     children = {key: _describe(child) for key, child in tree.children.items()}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -38,7 +37,7 @@ class TorchTable:
         self._targets = [_bits(tensor.data) for tensor in tensors]  # no edit of a view, to torch
         self._ring = ring
 
-    def match(self, data: Any, step_axis: int) -> None:
+    def match(self, data: object, step_axis: int) -> None:
         return None
 
     def match_fields(self, fields: list[Tensor | None], records: int, patch: bool) -> Rows:
@@ -71,9 +70,6 @@ class TorchTable:
                 tensor[places] = value[records]
             elif not rows.patch:
                 tensor[places] = tensor.new_zeros(())
-
-    def read(self, slots: Tensor, stored: int) -> list[Tensor]:
-        return self.read_some(slots, stored, range(len(self._tensors)))
 
     def read_some(self, slots: Tensor, stored: int, chosen: Iterable[int]) -> list[Tensor]:
         numbers = slots.numpy()

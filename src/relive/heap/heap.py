@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -14,8 +14,14 @@ from relive.engine.columns import copy_fields
 LENGTH_BITS = 24  # a reference is `offset << LENGTH_BITS | length`, and 0 stands for zeros
 MAX_VALUE_BYTES = (1 << LENGTH_BITS) - 1
 
-_END = 0  # of the heap's words: the lines that were ever used
+_END, _CURSOR = 0, 2  # of the heap's words: the lines that were ever used, and the next byte to try
 _SMALLEST_CHUNK, _GROWTH = 1 << 20, 4  # a new chunk adds a quarter
+_PARTS = 64  # under a small limit, a heap's first chunk is only this part of its share
+
+
+class HeapSnapshot(TypedDict, total=False):
+    tables: list[Any]  # for each chunk, a list of one tensor of lines, or a checkpoint's table
+    dictionary: torch.Tensor  # of zstd, if the values are frames
 
 
 class HeapFull(Exception):
@@ -57,12 +63,24 @@ class Heap:
     @property
     def held_bytes(self) -> int:
         """All that was ever in use, since its pages stay resident."""
-        return int(self._words[_END] * (self._line + self._counts.itemsize) + self._recent.nbytes)
+        lines = len(self._counts[: self._words[_END]])
+        return lines * (self._line + self._counts.itemsize) + self._recent.nbytes
 
-    def next_chunk(self, needed: int, most: float) -> int:
-        """The bytes to add for `needed` more, if `most` allows even one value; else 0."""
-        wanted = max(needed + self._value_bytes, self.capacity // _GROWTH, _SMALLEST_CHUNK)
-        nbytes = int(min(wanted + self._line, most)) // self._line * self._line
+    @property
+    def is_plausible(self) -> bool:
+        """Whether its words lie within it. In a damaged file they may not, until it is reset."""
+        end, cursor = self._words[_END], self._words[_CURSOR]
+        return bool(0 <= end <= len(self._counts) and 0 <= cursor <= self.capacity)
+
+    def next_chunk(self, needed: int, left: float, heaps: int) -> int:
+        """The bytes to add for `needed` more, or 0 if not even one value fits.
+
+        So many `heaps` share the bytes that are `left`, and none may take much more than it needs.
+        """
+        smallest = _SMALLEST_CHUNK if heaps == 1 else min(_SMALLEST_CHUNK, left / heaps / _PARTS)
+        wanted = max(needed + self._value_bytes, self.capacity // _GROWTH, smallest) + self._line
+        share = max(left / heaps, needed + self._line - 1)
+        nbytes = int(min(wanted, share, left)) // self._line * self._line
         return nbytes if nbytes >= min(needed, self._value_bytes) else 0
 
     def add_chunk(self, nbytes: int) -> None:
@@ -71,7 +89,7 @@ class Heap:
         memory.require(nbytes if memory.on_disk else self.capacity + nbytes)
         self._chunks.append(self._arena.create(name, np.uint8, nbytes))
 
-    def snapshot(self, *, counted: bool) -> dict[str, Any]:
+    def snapshot(self, *, counted: bool) -> HeapSnapshot:
         """The chunks up to the last line in use, or else ever used, each a table of lines."""
         used = np.flatnonzero(self._counts[: self._words[_END]] | (not counted))
         left, tables = (int(used[-1]) + 1) * self._line if len(used) else 0, []
@@ -81,7 +99,7 @@ class Heap:
             left -= len(chunk)
         return {"tables": tables}
 
-    def restore(self, saved: dict[str, Any]) -> None:
+    def restore(self, saved: HeapSnapshot) -> None:
         """Fill a heap that was just drafted. Its references are yet to be counted."""
         for table in saved["tables"]:
             (lines,) = table

@@ -62,7 +62,7 @@ def _rows(
     return [
         columns.tensors[path][begin:end].clone()
         if path in frames
-        else columns.gather(slots, ring.capacity, [columns.reader.numbers[path]])[0]
+        else columns.reader.gather(slots, ring.capacity, [columns.reader.numbers[path]])[0]
         for path in paths
     ]
 

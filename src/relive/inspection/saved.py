@@ -20,7 +20,7 @@ from relive.fields.kinds import Kinds, stored_schema
 from relive.fields.shared_next import FOLLOWING, SharedNext
 from relive.heap.heap import LENGTH_BITS, heap_of_one
 from relive.inspection.source import Source
-from relive.records.schema import from_json
+from relive.records.schema import Schema, from_json
 from relive.records.structure import leaves
 
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
@@ -93,18 +93,18 @@ def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
     source.stamps = lambda begin, end: _rows(folder, stamps, begin, end)[0]
     if not (fields := storage.get("fields")):
         return source
-    source.schema = from_json(storage["schema"])
+    source.schema = schema = from_json(storage["schema"])
     # Rows that passed through Ray were saved a field at a time.
     tables = [fields] if isinstance(fields, dict) else fields
     columns = sum(len(table["columns"]) if isinstance(table, dict) else 1 for table in tables)
-    if columns != len(list(leaves(source.schema))):
+    if columns != len(list(leaves(schema))):
         raise ValueError("the saved fields do not match their description")
     pieces = [table["pieces"] for table in tables if isinstance(table, dict)]
     source.cuts = list(
         itertools.accumulate(rows for _, rows, _ in max(pieces, key=len, default=()))
     )
     source.read = lambda begin, end: [part for t in tables for part in _rows(folder, t, begin, end)]
-    _add_fields(source, folder, storage)
+    _add_fields(source, schema, folder, storage)
     return source
 
 
@@ -117,10 +117,12 @@ def _storage_name(state: dict[str, Any]) -> str:
     return "tensors" if "schema" in state["_storage"] else "objects"
 
 
-def _add_fields(source: Source, folder: FolderReader, storage: dict[str, Any]) -> None:
+def _add_fields(
+    source: Source, schema: Schema, folder: FolderReader, storage: dict[str, Any]
+) -> None:
     """Make `source` give what was written, rather than what its columns hold."""
-    fields = Kinds.described_in(storage).fields(source.schema)
-    stored = dict(leaves(stored_schema(source.schema, fields)))
+    fields = Kinds.described_in(storage).fields(schema)
+    stored = dict(leaves(stored_schema(schema, fields)))
     source.record_bytes = sum(leaf.nbytes for leaf in stored.values())
     read, linked = source.read, {}
     for field, pool in zip(

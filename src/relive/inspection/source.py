@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from relive.engine.ring import period_of
+from relive.records.schema import Schema
 from relive.records.structure import Path
 
 
@@ -22,7 +23,7 @@ class Source:
     storage: str
     ring: dict[str, Any]  # as `Ring.snapshot` gives it
     priorities: Tensor | None  # a copy, which the reader may overwrite
-    schema: Any = None
+    schema: Schema | None = None
     cuts: list[int] = field(default_factory=list)  # the rows at which pieces start
     # Rows [begin, end) of each field; of one with frames, their references.
     read: Callable[[int, int], list[Tensor]] = lambda begin, end: []

@@ -26,6 +26,7 @@ from relive.records.selecting import only
 from relive.records.structure import is_batched
 from relive.runtime.deadlines import is_limited
 from relive.runtime.devices import CPU
+from relive.runtime.refusals import is_from_handler
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selector
 
@@ -232,8 +233,8 @@ class StoreSource:
             read = store.atomically(self._unlocked_reader, batch)
             try:
                 data = PENDING if read is None else read()
-            except ValueError:  # a frame that was evicted meanwhile may not decode
-                if store.atomically(self._is_intact, batch):
+            except ValueError as error:  # a value may have left its heap; real damage raises again
+                if is_from_handler(error):
                     raise
                 data = PENDING
             store.atomically(self._accept, batch, data)

@@ -20,6 +20,7 @@ T = TypeVar("T")
 # NumPy's dtypes that torch has, in this machine's byte order, by their code without one.
 _CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
 _TORCH_READS = {code: np.dtype(code) for code in _CODES}
+_TYPED = (Tensor, np.ndarray, np.generic)  # which have a dtype of their own
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda values: values.amax(-1),
     "min": lambda values: values.amin(-1),
@@ -45,7 +46,9 @@ def to_tensor(value: object, path: Path) -> Tensor:
     if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_nested or value.is_quantized or value.is_meta:
             raise TypeError(f"{describe(path)} must be a dense tensor that holds values")
-        plain = value.detach().resolve_conj().resolve_neg()
+        plain = value.detach()
+        if plain.is_conj() or plain.is_neg():
+            plain = plain.resolve_conj().resolve_neg()
         return plain if type(plain) is Tensor else _without_subclass(plain, path)
     if isinstance(value, np.ndarray | np.generic | Number | list | range):
         array = _to_array(value, path)
@@ -123,7 +126,7 @@ def _integers_in(values: list[Any]) -> list[int]:
 def natural_dtype(value: object, tensor: Tensor) -> torch.dtype:
     """The dtype of the field that `value` starts: float32 for Python floats, or torch's default
     if that is wider."""
-    from_python = not isinstance(value, Tensor | np.ndarray | np.generic)
+    from_python = not isinstance(value, _TYPED)
     if from_python and tensor.is_floating_point():
         return torch.promote_types(torch.get_default_dtype(), torch.float32)
     return tensor.dtype

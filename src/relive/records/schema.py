@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from numbers import Number
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,8 @@ from relive.records.structure import (
 )
 from relive.runtime.errors import BadShape, EmptyBatch
 
+T = TypeVar("T")
+
 MAX_FIELD_DIMS = 16
 INDEX_KEY = "index"
 
@@ -57,23 +59,27 @@ class Leaf:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+Schema = Leaf | Branch
+
+
 @dataclass(frozen=True)
 class SplitRecords:
     """Input taken apart: its own schema, and a `[records, *shape]` tensor for each field."""
 
-    schema: Any
+    schema: Schema
     values: dict[Path, Tensor]
     lead: tuple[int, ...]
     integers: dict[Path, list[Tensor]]  # that came among floats, and still must not be rounded
 
 
 def split_records(
-    data: Any, lead_dims: int, swap: int = 0, *, drop_index: bool = False
+    data: object, lead_dims: int, swap: int = 0, *, drop_index: bool = False
 ) -> SplitRecords:
     """Read `data`, whose first `lead_dims` dimensions count records once `swap` is moved first."""
     integers: dict[Path, list[Tensor]] = {}
-    listed = lead_dims and isinstance(data, list)
-    tree = _stack_items(data, integers) if listed else take_apart(data)
+    tree = (
+        _stack_items(data, integers) if lead_dims and isinstance(data, list) else take_apart(data)
+    )
     if drop_index and isinstance(tree, Branch):
         tree.children.pop(INDEX_KEY, None)
     needed = max(lead_dims, swap + 1 if swap else 0)
@@ -82,7 +88,7 @@ def split_records(
     values: dict[Path, Tensor] = {}
     leads: dict[tuple[int, ...], Path] = {}
 
-    def to_field(path: Path, value: Any) -> Leaf:
+    def to_leaf(path: Path, value: object) -> Leaf:
         tensor = to_tensor(value, path)
         if not needed <= tensor.ndim <= lead_dims + MAX_FIELD_DIMS:
             raise BadShape(
@@ -92,12 +98,12 @@ def split_records(
         if isinstance(value, list) and tensor.is_floating_point():
             integers[path] = integers_among(value, path)
         moved = tensor.transpose(0, swap) if swap else tensor
-        lead, shape = tuple(moved.shape[:lead_dims]), tuple(moved.shape[lead_dims:])
-        leads.setdefault(lead, path)
-        values[path] = moved if lead_dims == 1 else moved.reshape(math.prod(lead), *shape)
-        return Leaf(natural_dtype(value, tensor), shape)
+        sizes = tuple(moved.shape)
+        leads.setdefault(sizes[:lead_dims], path)
+        values[path] = flatten_lead(moved, lead_dims)
+        return Leaf(natural_dtype(value, tensor), sizes[lead_dims:])
 
-    def swapped(dims: tuple[Any, ...]) -> tuple[Any, ...]:
+    def swapped(dims: tuple[T, ...]) -> tuple[T, ...]:
         if len(dims) > swap > 0:
             return (dims[swap], *dims[1:swap], dims[0], *dims[swap + 1 :])
         return dims
@@ -109,7 +115,7 @@ def split_records(
         own, lead = as_names(names[lead_dims:]), as_names(names[:lead_dims])
         return Branch(branch.kind, branch.children, batch, branch.class_name, own, lead)
 
-    schema = map_tree(tree, to_field, of_one_record)
+    schema = map_tree(tree, to_leaf, of_one_record)
     if not leads:
         raise ValueError("the data holds no tensor, array or number")
     if len(leads) > 1:
@@ -121,7 +127,14 @@ def split_records(
     return SplitRecords(schema, values, next(iter(leads)), integers)
 
 
-def without_step_name(schema: Any, ndim: int) -> Any:
+def flatten_lead(tensor: Tensor, lead_dims: int) -> Tensor:
+    """With one dimension in place of the first `lead_dims`, even if there are none."""
+    if lead_dims == 1:
+        return tensor
+    return tensor.flatten(0, lead_dims - 1) if lead_dims else tensor.unsqueeze(0)
+
+
+def without_step_name(schema: Schema, ndim: int) -> Schema:
     """For a storage of `ndim` dimensions, whose first joins one write to the next."""
 
     def of_lanes(branch: Branch) -> Branch:
@@ -163,7 +176,7 @@ def _stack_items(items: list[Any], integers: dict[Path, list[Tensor]]) -> Any:
     return map_tree(trees[0], stack, stacked_branch)
 
 
-def _add_branches(tree: Any, other: Any, path: Path) -> None:
+def _add_branches(tree: object, other: object, path: Path) -> None:
     """Give `tree` the empty containers that only `other`, which has the same leaves, has."""
     if isinstance(tree, Branch) and isinstance(other, Branch):
         _check_field_order(tree, other, path)
@@ -182,7 +195,7 @@ def _check_field_order(known: Branch, given: Branch, path: Path) -> None:
             raise ValueError(f"{describe(path)} has the fields {ours}; got {theirs}")
 
 
-def merge(known: Any, given: Any, path: Path = ()) -> Any:
+def merge(known: Schema, given: Schema, path: Path = ()) -> Schema:
     """`known` with the keys that only `given` has, as optional fields. Conflicts raise."""
     if isinstance(known, Leaf) and isinstance(given, Leaf):
         if known.shape != given.shape and {known.shape, given.shape} != {(), (1,)}:
@@ -191,7 +204,7 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
                 f"got {list(given.shape)}"
             )
         return known
-    if _outline(known) != _outline(given):
+    if isinstance(known, Leaf) or isinstance(given, Leaf) or _outline(known) != _outline(given):
         raise ValueError(f"{describe(path)} is {_outline(known)}; got {_outline(given)}")
     _check_field_order(known, given, path)
     children = dict(known.children)
@@ -209,7 +222,7 @@ def merge(known: Any, given: Any, path: Path = ()) -> Any:
     return known if children == known.children else replace(known, children=children)
 
 
-def _outline(tree: Any) -> str:
+def _outline(tree: Schema) -> str:
     if isinstance(tree, Leaf):
         return "a tensor"
     if tree.kind == NONE_KIND:
@@ -217,7 +230,7 @@ def _outline(tree: Any) -> str:
     return "a mapping" if tree.kind in MAPPING_KINDS else f"a sequence of {len(tree.children)}"
 
 
-def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any:
+def buildable(tree: Schema, within: tuple[int, ...] | None, path: Path = ()) -> Schema:
     """Check that `tree` can be built `within` a TensorDict of that batch size, or in none."""
     if isinstance(tree, Leaf):
         if within is not None and (not path or tree.shape[: len(within)] != within):
@@ -241,7 +254,7 @@ def buildable(tree: Any, within: tuple[int, ...] | None, path: Path = ()) -> Any
     return replace(tree, children=children)
 
 
-def _named_after(parent: Branch, child: Any) -> Any:
+def _named_after(parent: Branch, child: Schema) -> Schema:
     """A nested TensorDict has its parent's names for the dimensions that they share."""
     taken = {*parent.lead_names, *parent.names}
 
@@ -254,10 +267,12 @@ def _named_after(parent: Branch, child: Any) -> Any:
     return map_branches(child, inherit)
 
 
-def conform(schema: Any, records: SplitRecords, *, partial: bool) -> list[Tensor | None]:
-    """The records' values for each field of `schema`, in its dtype; None where they have none."""
+def conform(
+    wanted: dict[Path, Leaf], records: SplitRecords, *, partial: bool
+) -> list[Tensor | None]:
+    """The records' values for each `wanted` leaf, in its dtype; None where they have none."""
     values: list[Tensor | None] = []
-    for path, field in leaves(schema):
+    for path, field in wanted.items():
         value = records.values.get(path)
         if value is None and not (partial or field.optional):
             raise ValueError(f"the data lacks {describe(path)}, which the first write had")
@@ -269,7 +284,7 @@ def conform(schema: Any, records: SplitRecords, *, partial: bool) -> list[Tensor
     return values
 
 
-def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) -> Any:
+def broadcast(schema: Schema, data: Any, lead: tuple[int, ...], path: Path = ()) -> Any:
     """An edit of `lead` records, with each value that stands for all of them repeated.
 
     That is a number, or a value with the shape of one record's. A number fills every field.
@@ -302,7 +317,7 @@ def broadcast(schema: Any, data: Any, lead: tuple[int, ...], path: Path = ()) ->
     return repeated if schema.kind in MAPPING_KINDS else tuple(repeated.values())
 
 
-def to_json(tree: Any) -> dict[str, Any]:
+def to_json(tree: Schema) -> dict[str, Any]:
     if isinstance(tree, Leaf):
         return {"dtype": dtype_name(tree.dtype), "shape": [*tree.shape], "optional": tree.optional}
     children = [[key, to_json(child)] for key, child in tree.children.items()]
@@ -315,7 +330,7 @@ def to_json(tree: Any) -> dict[str, Any]:
     } | {key: [*value] for key, value in names.items() if value}
 
 
-def from_json(description: dict[str, Any]) -> Any:
+def from_json(description: dict[str, Any]) -> Schema:
     if "dtype" in description:
         dtype = dtype_named(description["dtype"])
         return Leaf(dtype, tuple(description["shape"]), bool(description["optional"]))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from numbers import Number
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from relive.records.trees import CONTAINERS, Walker, register
 from relive.records.trees import Key as Key
 from relive.records.trees import Path as Path
 
+T = TypeVar("T")
 NestedKey = str | tuple[Any, ...]
 Builder = Callable[[Sequence[Any], torch.Size], Any]
 
@@ -89,14 +90,18 @@ def holds_numbers(value: object, depth: int = 0) -> bool:
 
 def take_apart(data: Any, path: Path = ()) -> Any:
     """The tree of `data`. A list of numbers counts as one array."""
-    if isinstance(data, _PLAIN_LEAVES) or is_non_tensor(data):
+    is_plain = type(data) is dict or type(data) is DICT_HOLDER  # which spares the slower checks
+    if not is_plain and (isinstance(data, _PLAIN_LEAVES) or is_non_tensor(data)):
         return data
     if data is None and path:
         return Branch(NONE_KIND, {})
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{describe(path[:3])} is nested more than {MAX_DEPTH} levels deep")
     batch: tuple[int, ...] = ()
-    if is_batched(data):
+    if type(data) is DICT_HOLDER:
+        kind, batch = "tensordict", tuple(data.batch_size)
+        items = list(entries_of_tensordict(data).items())
+    elif not is_plain and is_batched(data):
         kind = "tensordict" if isinstance(data, TensorDictBase) else "tensorclass"
         batch, items = tuple(data.batch_size), _batched_items(data, path)
     elif isinstance(data, Mapping):
@@ -135,9 +140,10 @@ def map_tree(
     return spec.traverse(map(leaf, spec.paths(), values), branch)
 
 
-def map_branches(tree: object, change: Callable[[Any], Branch]) -> Any:
+def map_branches(tree: T, change: Callable[[Any], Branch]) -> T:
     values, spec = _BRANCHES.flatten(tree)
-    return spec.traverse(values, change)
+    changed: T = spec.traverse(values, change)
+    return changed
 
 
 def class_names(tree: object) -> list[str]:
@@ -147,10 +153,15 @@ def class_names(tree: object) -> list[str]:
     return [branch.class_name for branch in branches if branch.class_name]
 
 
+def numbered(tree: object) -> Any:
+    """The tree with each leaf's number in its place."""
+    values, spec = _BRANCHES.flatten(tree)
+    return spec.unflatten(range(len(values)))
+
+
 def builder(tree: object, device: torch.device | None) -> Builder:
     """Compile `build(values, shape)`, which takes one value per leaf and the leading shape."""
-    numbers = {path: number for number, (path, _) in enumerate(leaves(tree))}
-    compiled = _compile(map_tree(tree, lambda path, _: numbers[path]), device)
+    compiled = _compile(numbered(tree), device)
     return (lambda values, shape: values[0]) if isinstance(compiled, int) else compiled
 
 

@@ -13,7 +13,7 @@ from relive.runtime.interrupts import Expired
 T = TypeVar("T")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
-CHECK_SECONDS = 0.02  # an event of the user's cannot wake a sleeper, who looks this often
+CHECK_SECONDS = 0.02  # how often a wait polls the user's cancel event, which cannot wake it
 
 
 class Event(Protocol):

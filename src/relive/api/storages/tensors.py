@@ -173,7 +173,7 @@ class LazyMemmapStorage(LazyTensorStorage):
     """A `LazyTensorStorage` in a memory-mapped file, for more data than fits in memory.
 
     The file stays in `scratch_dir`. One that is already there is replaced only if `existsok`, and
-    the writes of those who still use it then raise. Without `scratch_dir`, or with
+    writes in any process that still uses it then raise. Without `scratch_dir`, or with
     `auto_cleanup`, it vanishes with its last process. `fields`, `share_next` and `max_bytes` are as
     for a `LazyTensorStorage`.
     """
