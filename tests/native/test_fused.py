@@ -224,6 +224,31 @@ def test_a_sampler_that_has_moved_is_refused():
         buffer.sample(BATCH)
 
 
+def test_a_sampler_of_two_buffers_follows_its_traj_key_in_both():
+    sampler, numbers = relive.SliceSampler(slice_len=4, traj_key="a"), torch.arange(ROWS)
+    buffers = [relive.ReplayBuffer(relive.LazyTensorStorage(ROWS), sampler) for _ in range(2)]
+    for buffer in buffers:
+        buffer.extend({"a": numbers // 4, "b": (numbers + 2) // 4})
+    for key in "abab":
+        sampler.traj_key = key
+        for buffer in buffers * 4:
+            ids = buffer.sample(BATCH)[key].view(-1, 4)
+            assert (ids == ids[:, :1]).all()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_priorities_may_lie_in_the_rows_that_their_write_replaces(shared):
+    records = TensorDict({"td_error": torch.arange(1.0, 11)}, [10])
+    buffer = relive.TensorDictReplayBuffer(
+        storage=relive.TensorStorage(records),
+        sampler=relive.PrioritizedSampler(10, 1.0, 1.0, eps=0.0),
+        shared=shared,
+    )
+    buffer.extend(records[2:8])
+    priorities = buffer.sampler.state_dict()["arrays"]["priorities"]
+    assert priorities[:6].tolist() == records["td_error"][:6].tolist() == [3, 4, 5, 6, 7, 8]
+
+
 def test_a_fused_draw_keeps_no_memory_alive():
     buffer = warmed_up("prioritized slices")
     gc.disable()

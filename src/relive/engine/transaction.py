@@ -82,7 +82,7 @@ def append(
     """Returns None, having written nothing, if the data should first be encoded."""
     try:
         if priorities is not None:
-            _admit(store, priorities)
+            priorities = _admitted(store, priorities)
         rows = store.columns.match(data, step_axis)
         ring = store.ring
         counters, lanes, period = ring.counters, ring.lanes, ring.period
@@ -117,7 +117,7 @@ def replace(
     try:
         if priorities is not None:
             _check_count(priorities, slots.numel())
-            _admit(store, priorities)
+            priorities = _admitted(store, priorities)
         ring = store.ring
         places = np.unique(slots.numpy())
         free = places[places >= ring.stored()]
@@ -252,7 +252,7 @@ def _apply(store: Target, operation: int, rows: Any, slots: Tensor | None) -> No
     ring.publish()
 
 
-def _admit(store: Target, priorities: NewPriorities) -> None:
+def _admitted(store: Target, priorities: NewPriorities) -> NewPriorities:
     """Check the values, and make room for them in the journal."""
     try:
         store.indexes[priorities.name].check_priorities(priorities.values)
@@ -261,6 +261,9 @@ def _admit(store: Target, priorities: NewPriorities) -> None:
     if priorities.values.numel() > store.journal.priority_room:
         with store.change():
             store.journal.grow_priorities(priorities.values.numel())
+    if store.ring.counters[VIEWED]:  # they may lie in the very rows that the write replaces
+        return NewPriorities(priorities.name, priorities.values.clone())
+    return priorities
 
 
 def _check_count(priorities: NewPriorities, records: int) -> None:

@@ -32,7 +32,7 @@ from relive.selectors.base import Selector
 
 LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 _FUSED_SIZES = 16
-_NOT_COMPILED = None, None, None
+_NOT_COMPILED = None, None, None, None
 
 
 class TracksGenerations(Protocol):
@@ -132,13 +132,13 @@ class StoreSource:
         unit: Any = self.unit
         rule = unit and unit.link.settings
         basis = self._identity, selector.settings, rule, self.parts.writer.track_generations
-        compiled_for, sampler, traits = usage.draws.get(size, _NOT_COMPILED)
+        compiled_for, sampler, traits, index = usage.draws.get(size, _NOT_COMPILED)
         if basis == compiled_for:
             if sampler is None:
                 return self._draw(size, None, None)
-            if traits.has_priorities or traits.gives_slices:
-                selector.index()  # which raises if the sampler has moved to another store
-            if drawn := sampler.draw(self.seeds.next):
+            # A sampler may have moved to another store, or to the index of other episode keys.
+            is_current = index is None or selector.index() is index
+            if is_current and (drawn := sampler.draw(self.seeds.next)):
                 slots, info, moment, data = drawn
                 if traits.time_name is not None and is_batched(data):
                     name_time(data, traits.time_name)
@@ -160,7 +160,10 @@ class StoreSource:
             annotates, tracks = self.annotator is not None, self.parts.writer.track_generations
             given = store, usage, self.selector, self.unit, size
             sampler = compile_draw(*given, annotates=annotates, tracks=tracks)
-        usage.draws[size] = basis, sampler, self.selector.traits
+        selector: Any = self.selector
+        traits = selector.traits
+        index = selector.index() if traits.has_priorities or traits.gives_slices else None
+        usage.draws[size] = basis, sampler, traits, index
 
     def _draw(self, size: int, keys: Keys | None, groups: int | None) -> Batch:
         if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
