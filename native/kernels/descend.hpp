@@ -65,22 +65,33 @@ inline void descend_plainly(Descent d) {
   return _mm256_add_pd(pairs, _mm256_permute2f128_pd(seconds, seconds, 0x08));  // zeros, then the first pair
 }
 
-[[gnu::target("avx2")]] inline unsigned exceeding(__m256d low, __m256d high, __m256d bound) {
-  return _mm256_movemask_pd(_mm256_cmp_pd(low, bound, _CMP_GT_OQ)) |
-         _mm256_movemask_pd(_mm256_cmp_pd(high, bound, _CMP_GT_OQ)) << 4;
+[[gnu::target("avx2")]] inline void store_totals(const double* masses, double* totals) {
+  __m256d zero = _mm256_setzero_pd();
+  __m256d low = running_totals(_mm256_max_pd(_mm256_loadu_pd(masses), zero));
+  __m256d high = running_totals(_mm256_max_pd(_mm256_loadu_pd(masses + 4), zero));
+  _mm256_store_pd(totals, low);
+  _mm256_store_pd(totals + 4, _mm256_add_pd(high, _mm256_permute4x64_pd(low, 0xff)));
+}
+
+[[gnu::target("avx2")]] inline unsigned exceeding(const double* totals, double target) {
+  __m256d bound = _mm256_set1_pd(target);
+  return _mm256_movemask_pd(_mm256_cmp_pd(_mm256_load_pd(totals), bound, _CMP_GT_OQ)) |
+         _mm256_movemask_pd(_mm256_cmp_pd(_mm256_load_pd(totals + 4), bound, _CMP_GT_OQ)) << 4;
 }
 
 [[gnu::target("avx2")]] inline void descend_with_avx2(Descent d) {
+  constexpr int64_t kShared = 64;
+  alignas(32) double totals[kShared][kFan];
+  // Near the root, many draws pass through each of a few nodes.
+  if (int64_t parents = d.last_child / kFan + 1; parents <= std::min(kShared, d.count / 2)) {
+    for (int64_t node = 0; node < parents; ++node) store_totals(d.masses + node * kFan, totals[node]);
+    d.below = nullptr;
+    for (int64_t i = 0; i < d.count; ++i) d.move(i, exceeding(totals[d.nodes[i]], d.targets[i]), totals[d.nodes[i]]);
+    return;
+  }
   for (int64_t i = 0; i < d.count; ++i) {
-    const double* m = d.masses + d.nodes[i] * kFan;
-    __m256d zero = _mm256_setzero_pd();
-    __m256d low = running_totals(_mm256_max_pd(_mm256_loadu_pd(m), zero));
-    __m256d high = running_totals(_mm256_max_pd(_mm256_loadu_pd(m + 4), zero));
-    high = _mm256_add_pd(high, _mm256_permute4x64_pd(low, 0xff));
-    alignas(32) double totals[kFan];
-    _mm256_store_pd(totals, low);
-    _mm256_store_pd(totals + 4, high);
-    d.move(i, exceeding(low, high, _mm256_set1_pd(d.targets[i])), totals);
+    store_totals(d.masses + d.nodes[i] * kFan, totals[0]);
+    d.move(i, exceeding(totals[0], d.targets[i]), totals[0]);
   }
 }
 #endif

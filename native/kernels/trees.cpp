@@ -205,10 +205,17 @@ void SumTree::weigh(SlotSpan slots, double* weights) const {
 
 inline bool SumTree::refresh_sum(int64_t child, int64_t parent) {
   using Pair = double __attribute__((vector_size(16)));
-  Pair m[kFan / 2];
-  std::memcpy(m, sums_ + child, sizeof m);
-  for (Pair& pair : m) pair = pair > 0 ? pair : 0;
-  Pair halves = (m[0] + m[2]) + (m[1] + m[3]);
+  auto load = [children = sums_ + child](int64_t k) {
+    Pair pair;
+    std::memcpy(&pair, children + k, sizeof pair);
+    return pair;
+  };
+  Pair a = load(0), b = load(2), c = load(4), d = load(6);
+  if (child < levels_.leaves) {  // only a leaf can be negative
+    a = a > 0 ? a : 0, b = b > 0 ? b : 0;
+    c = c > 0 ? c : 0, d = d > 0 ? d : 0;
+  }
+  Pair halves = (a + c) + (b + d);
   sums_[parent] = halves[0] + halves[1];
   return true;
 }
