@@ -28,6 +28,20 @@ def remote(size=20, **options):
     return RayReplayBuffer(**{"storage": partial(LazyTensorStorage, size)} | options)
 
 
+def test_a_mix_draws_from_a_remote_dataset(tmp_path):
+    dataset = remote(sampler=IN_ORDER)
+    dataset.extend(steps(3))
+    mix = relive.OfflineToOnlineReplayBuffer(
+        dataset, online_capacity=5, generator=torch.Generator(), shared=True
+    )
+    mix.extend(steps(1, 50))
+    assert [mix.sample(4)["id"].tolist() for _ in range(2)] == [[0, 1, 50, 50], [2, 0, 50, 50]]
+    assert (len(mix), mix.stats()["size"], mix.can_sample(4)) == (4, 4, True)
+    assert mix.state_dict().keys() >= {"offline", "online"}
+    with pytest.raises(TypeError, match="local buffer"):
+        mix.dumps(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("given", "environment", "address"),
     [

@@ -1,9 +1,12 @@
 """An ensemble and an offline mix have all that a `ReplayBuffer` has, or say why they cannot."""
 
 import copy
+import gc
 import inspect
 import pickle
 import threading
+import warnings
+import weakref
 from functools import partial
 
 import pytest
@@ -383,7 +386,8 @@ def test_a_mix_waits_for_its_dataset():
     threading.Timer(0.05, dataset.extend, [torch.ones(1)]).start()
     assert buffer.sample(wait=True, timeout=30).tolist() == [1, 1]
     buffer.shutdown()
-    assert not (buffer.is_alive or dataset.is_alive or buffer.can_sample())
+    assert not (buffer.is_alive or buffer.can_sample())
+    assert dataset.sample(1).tolist() == [1]
 
 
 def test_a_mix_calls_a_datasets_own_sample():
@@ -397,6 +401,109 @@ def test_a_mix_calls_a_datasets_own_sample():
         buffer = OfflineToOnlineReplayBuffer(dataset, online_capacity=3, prefetch=prefetch)
         buffer.extend(torch.ones(1))
         assert buffer.sample(2).tolist() == [-1, 1]
+
+
+class Doubled(relive.TensorDictReplayBuffer):
+    def sample(self, batch_size):
+        batch = super().sample(batch_size)
+        return batch.set("id", batch["id"] * 2)
+
+
+def doubled_mix(**parts):
+    dataset = Doubled(storage=LazyTensorStorage(12), **parts)
+    dataset.extend(records(0))
+    buffer = OfflineToOnlineReplayBuffer(dataset, online_capacity=12)
+    buffer.extend(records(SECOND))
+    return buffer
+
+
+def test_a_datasets_own_sample_needs_to_take_only_the_size():
+    buffer = doubled_mix(sampler=PRIORITIZED)
+    batch, info = buffer.sample(200, True)
+    assert torch.equal(batch["id"][:100], info["index"]["index"][:100] * 2)
+    buffer.update_tensordict_priority(batch.set("td_error", torch.full((200,), 5.0)))
+    assert [set(priorities_of(side)) for side in members_of(buffer)] == [{5}, {5}]
+    assert len(doubled_mix(sampler=relive.SamplerWithoutReplacement).sample(20)) == 20
+
+
+@pytest.mark.filterwarnings("ignore:a mix's shares vary")
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_a_datasets_own_sample_gives_its_share_of_the_slices(prefetch):
+    sampler = relive.SliceSampler(num_slices=4)
+    buffer = doubled_mix(sampler=sampler, prefetch=prefetch)
+    for _ in range(4):
+        assert buffer.sample(12)["id"].view(4, 3).diff().tolist() == [[2, 2]] * 2 + [[1, 1]] * 2
+    assert sampler.num_slices == 4
+
+
+def test_info_needs_an_index_in_the_batches_of_a_datasets_own_sample():
+    class Ones(relive.ReplayBuffer):
+        def sample(self, batch_size):
+            return torch.ones(batch_size)
+
+    buffer = OfflineToOnlineReplayBuffer(Ones(), online_capacity=3)
+    assert buffer.sample(2).tolist() == [1, 1]
+    with pytest.raises(TypeError, match="overrides sample"):
+        buffer.sample(2, True)
+
+
+def test_another_batch_size_gives_no_warning(make):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert make().sample(8).numel() == 8
+
+
+def test_a_prioritized_mixs_batch_can_be_moved_joined_and_written_back():
+    buffer = mix({"sampler": PRIORITIZED})
+    batch = torch.cat([buffer.sample(), buffer.sample()])
+    assert batch.to("meta")["routed_index", "index"].is_meta
+    buffer.extend(batch)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        batch = buffer.sample()
+    assert batch["routed_index", "buffer_ids"].tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("call", ["sample", "can_sample", "stats", "wait_until_sampleable"])
+def test_the_holder_of_a_members_lock_does_not_wait_for_a_thread_that_waits_for_it(call):
+    buffer = ensemble(p="sampleable")
+    other = threading.Thread(target=getattr(buffer, call), daemon=True)
+    with buffer[0]._replay_lock:
+        other.start()
+        other.join(0.1)
+        assert buffer.sample(timeout=5).numel() == 4
+    other.join()
+
+
+def test_the_holder_of_a_members_lock_cannot_wait_for_prefetch_threads(make):
+    buffer = make(prefetch=1, transform=noisy)
+    with members_of(buffer)[0]._replay_lock, pytest.raises(RuntimeError, match="_replay_lock"):
+        buffer.sample(timeout=5)
+
+
+def test_prefetch_is_refused_once_a_member_consumes():
+    buffer = ensemble(prefetch=1)
+    buffer[1].set_sampler(relive.ConsumingSampler())
+    with pytest.raises(ValueError, match="use up records"):
+        buffer.sample()
+    assert len(buffer[1]) == 6
+
+
+def test_a_batch_that_one_member_refuses_is_not_kept_by_the_other():
+    drawn = []
+
+    class Watched(relive.RandomSampler):
+        def sample(self, storage, batch_size):
+            mark = torch.zeros(batch_size)
+            drawn.append(weakref.ref(mark))
+            return torch.zeros(batch_size, dtype=torch.int64), {"mark": mark}
+
+    first, empty = member(0, sampler=Watched), relive.ReplayBuffer()
+    buffer = ReplayBufferEnsemble(first, empty, sample_from_all=True, prefetch=1)
+    with pytest.raises(RuntimeError, match="empty"):
+        buffer.sample(4)
+    gc.collect()
+    assert [mark() for mark in drawn] == [None]
 
 
 def contents(buffer):

@@ -8,6 +8,7 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
@@ -15,35 +16,34 @@ from relive.api.adapters.members import LocalMember
 from relive.api.adapters.transforms import Chain, Inverted
 from relive.api.buffers.backend import State
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
-from relive.api.ensembles.backend import MixtureBackend, checked_size
+from relive.api.ensembles.backend import MixtureBackend, ReadOptions, checked_size
 from relive.api.samplers.base import Sampler
 from relive.api.storages.base import Storage
 from relive.api.units.windows import Sequence as SequenceUnit
 from relive.api.writers.base import Writer
+from relive.checkpoint.saves import Save
 from relive.datasets.sides import Sides
-from relive.engine.positions import (
-    ANCHOR_GENERATION_KEY,
-    ANCHOR_KEY,
-    GENERATION_KEY,
-    WEIGHT_KEY,
-    Info,
-)
-from relive.mixture.joining import ROUTED_KEY, Concatenation, Part, routed_info, with_routed
-from relive.mixture.member import Step
-from relive.mixture.routing import IDS_KEY
+from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, Info
+from relive.mixture.joining import ROUTED_KEY, Concatenation, Origin, Part, origins_of, with_routed
+from relive.mixture.member import PLACE_KEYS, Step
+from relive.mixture.routing import IDS_KEY, as_one_tensor
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, describe
-from relive.records.tensordicts import new_tensordict
-from relive.runtime.interrupts import finish
+from relive.records.tensordicts import (
+    DICT_HOLDER,
+    entries_of_tensordict,
+    names_of_tensordict,
+    new_tensordict,
+)
+from relive.runtime.interrupts import always, finish
 from relive.runtime.seeds import Seeds
 
 _SIDES = ("offline", "online")
 _SECTIONS = (*_SIDES, "fractions", "batch_size", "transforms")
 _SEQUENCE_KEY = "sequence_id"
-# In a mixed batch these would not say which buffer they are about.
-_PLACES = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
+_INFO_KEYS = (*PLACE_KEYS, WEIGHT_KEY, ROUTED_KEY)  # which one side may lack without a warning
 
 
 class _EndToEnd:
@@ -54,9 +54,11 @@ class _EndToEnd:
 
     def data(self, parts: list[Part], collate_fn: Transform | None) -> Any:
         (offline, online), rows = self._members, [part.data for _, part in parts]
-        if online.annotates and parts[-1][0]:
-            rows = [r.exclude(*_PLACES) if isinstance(r, TensorDictBase) else r for r in rows]
-        if offline.annotates and isinstance(offline.buffer.sample_unit, SequenceUnit):
+        if parts[-1][0] and online.annotates:
+            rows = [_without(row, PLACE_KEYS) for row in rows]
+        elif parts[-1][0] and offline.annotates and not _has_index(rows[-1]):
+            rows = [_without(row, (INDEX_KEY,)) for row in rows]  # sooner than `join` would
+        if offline.annotates and isinstance(offline.backend.sample_unit, SequenceUnit):
             _number_through(rows)
         if collate_fn is not None:
             return collate_fn(rows)
@@ -64,15 +66,20 @@ class _EndToEnd:
         batch = concatenation.join(rows)
         if concatenation.dropped and not self._has_warned:
             self._warn_of(concatenation.dropped)
-        if any(side.annotates and side.traits.has_priorities for side in self._members):
-            routed = _routed([routed_info(n, part.shape, part.info) for n, part in parts])
-            if isinstance(batch, TensorDictBase) and batch.shape == routed.shape:
+        has_priorities = _has_priorities(offline) or _has_priorities(online)
+        if has_priorities and isinstance(batch, TensorDictBase):
+            routed = _routed(origins_of(parts))
+            if routed is not None and batch.batch_size == routed.batch_size:
                 with_routed(batch, ROUTED_KEY, routed)
         return batch
 
-    def info(self, infos: list[Info]) -> Info:
-        routed = _routed(infos)
-        rest = [{k: v for k, v in info.items() if k not in _PLACES} for info in infos]
+    def info(self, origins: list[Origin]) -> Info:
+        if (routed := _routed(origins)) is None:
+            raise TypeError(
+                "return_info needs to know where the dataset's records are; one that overrides "
+                f"sample must be a local TensorDict buffer, and keep {INDEX_KEY!r} in its batches"
+            )
+        rest = [{k: v for k, v in info.items() if k not in PLACE_KEYS} for *_, info in origins]
         _number_through(rest)
         common = set(rest[0]).intersection(*rest)
         rest = [{k: v for k, v in info.items() if k in common} for info in rest]
@@ -81,9 +88,25 @@ class _EndToEnd:
         return {INDEX_KEY: routed} | generations | joined
 
     def _warn_of(self, dropped: list[Path]) -> None:
-        if lost := sorted(describe(p) for p in dropped if p[0] not in (*_PLACES, WEIGHT_KEY)):
+        if lost := sorted(describe(p) for p in dropped if p[0] not in _INFO_KEYS):
             self._has_warned = True
             warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=7)
+
+
+def _has_priorities(side: LocalMember) -> bool:
+    """Whether `update_tensordict_priority` is to reach it."""
+    return side.annotates and side.traits.has_priorities
+
+
+def _has_index(row: object) -> bool:
+    return type(row) is not DICT_HOLDER or INDEX_KEY in entries_of_tensordict(row)
+
+
+def _without(row: Any, keys: Sequence[str]) -> Any:
+    if type(row) is not DICT_HOLDER or names_of_tensordict(row):
+        return row.exclude(*keys) if isinstance(row, TensorDictBase) else row
+    entries = {k: v for k, v in entries_of_tensordict(row).items() if k not in keys}
+    return new_tensordict(entries, row.batch_size, row.device)
 
 
 def _number_through(parts: Sequence[Any]) -> None:
@@ -95,14 +118,20 @@ def _number_through(parts: Sequence[Any]) -> None:
         later[_SEQUENCE_KEY] = later[_SEQUENCE_KEY] + earlier[_SEQUENCE_KEY].max() + 1
 
 
-def _routed(infos: list[Info]) -> TensorDictBase:
-    """The routed index of all parts, with their generations and anchors."""
-    places = [key for key in _PLACES[1:] if all(key in info for info in infos)]
-    rows = [dict(info[INDEX_KEY].items()) | {key: info[key] for key in places} for info in infos]
+def _routed(origins: list[Origin]) -> TensorDictBase | None:
+    """The routed index of all parts, with their generations and anchors; None if one has none."""
+    infos = [info for *_, info in origins]
+    places = [key for key in PLACE_KEYS if all(key in info for info in infos)]
+    if INDEX_KEY not in places:
+        return None
+    rows = [{key: as_one_tensor(info[key]) for key in places} for info in infos]
+    ids = [np.full(shape, number) for number, shape, _ in origins]
     if len({row[INDEX_KEY].shape[1:] for row in rows}) > 1:  # only one side has lanes
-        parts = (TensorDict(row, row[IDS_KEY].shape) for row in rows)
+        pairs = zip(ids, rows, strict=True)
+        parts = (TensorDict({IDS_KEY: own} | row, own.shape) for own, row in pairs)
         return LazyStackedTensorDict(*(record for part in parts for record in part.unbind(0)))
-    entries = {key: torch.cat([row[key] for row in rows]) for key in rows[0]}
+    entries = {IDS_KEY: torch.from_numpy(np.concatenate(ids))}
+    entries |= {key: torch.cat([row[key] for row in rows]) for key in places}
     routed: TensorDictBase = new_tensordict(entries, entries[IDS_KEY].shape, None)
     return routed
 
@@ -118,10 +147,10 @@ class MixBackend(MixtureBackend):
     sampler, sample_unit = _of_side(0, "sampler"), _of_side(0, "sample_unit")
     storage, writer, dim_extend = (_of_side(1, n) for n in ("storage", "writer", "dim_extend"))
 
-    def __init__(self, sides: Sides, chain: Chain, *options: Any) -> None:
+    def __init__(self, sides: Sides, chain: Chain, options: ReadOptions) -> None:
         self.sides = sides
         source = MixtureSource(sides.members, sides, _EndToEnd(sides.members), None)
-        super().__init__(sides.members, source, chain, *options)
+        super().__init__(sides.members, source, chain, options)
 
     # Settings
 
@@ -171,6 +200,11 @@ class MixBackend(MixtureBackend):
             self.sides.store.share()
 
         finish(share_all)
+
+    def shut_down(self) -> None:
+        """Not the dataset, which others may use."""
+        with always(self.sides.online.shutdown):
+            self.pipeline.shut_down()
 
     def share_if_possible(self) -> None:
         self.sides.keep_alike()
@@ -232,7 +266,7 @@ class MixBackend(MixtureBackend):
         self.sides.keep_alike()
         return super().state_dict()
 
-    def save(self, save: Any) -> None:
+    def save(self, save: Save) -> None:
         self.sides.keep_alike()
         super().save(save)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from relive.api.adapters.transforms import Chain, chain_of
 from relive.api.buffers.arguments import prefetch_depth
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.ensembles.backend import MixedBuffer
+from relive.api.ensembles.backend import MixedBuffer, ReadOptions, checked_size
 from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.datasets.mix import MixBackend
@@ -17,6 +18,7 @@ from relive.datasets.sides import Sides
 from relive.datasets.source import as_buffer
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
+from relive.records.structure import NestedKey
 from relive.runtime.deadlines import Event
 from relive.runtime.devices import Device
 from relive.runtime.numbers import whole_number
@@ -30,7 +32,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     as in a sample's info, names records of both: its `buffer_ids` are 0 offline and 1 online.
 
     Args:
-        offline_dataset: a local buffer, or `"minari:ID"` for a local Minari dataset.
+        offline_dataset: a buffer, or `"minari:ID"` for a local Minari dataset.
         online_storage: keeps what `extend` writes.
         online_capacity: instead, the size of a `LazyTensorStorage` that does.
         offline_fraction: the offline share of a batch, strictly between 0 and 1.
@@ -74,10 +76,11 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
             )
         if online_storage is None:
             online_storage = LazyTensorStorage(whole_number("online_capacity", online_capacity))
-        options = batch_size, prefetch_depth(prefetch), delivery_for(pin_memory, output_device)
+        delivery = delivery_for(pin_memory, output_device)
+        options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery)
         chain, dataset = Chain(chain_of(transform)), as_buffer(offline_dataset, dataset_kwargs)
         sides = Sides(dataset, online_storage, float(offline_fraction))
-        self._backend = MixBackend(sides, chain, *options)
+        self._backend = MixBackend(sides, chain, options)
         if generator is not None:
             self.set_rng(generator)
         if shared:
@@ -104,7 +107,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         wait: bool = False,
         timeout: float | None = None,
         cancel_event: Event | None = None,
-        keys: Any = None,
+        keys: Iterable[NestedKey] | None = None,
     ) -> Any:
         """`round(offline_fraction * batch_size)` offline records, and then online ones.
 

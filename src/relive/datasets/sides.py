@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from relive.api.adapters.buffers import local_backend_of
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.members import LocalMember, RemoteMember, SampledMember
 from relive.api.adapters.parts import has_custom_state, has_index, own_attributes, snapshot_of
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.hindsight import HERReplayBuffer
@@ -28,7 +28,7 @@ from relive.indexes.boundaries import MissingKey
 from relive.indexes.fractions import Fractions
 from relive.mixture.allocation import Share, by_fraction
 from relive.mixture.member import Member, State
-from relive.runtime.origins import is_built_in
+from relive.runtime.origins import is_built_in, is_custom
 from relive.runtime.seeds import Seeds
 
 P = TypeVar("P", bound=Part)
@@ -43,11 +43,15 @@ class Sides:
     """The `Allocation` of a mix. Its `store` holds the fractions, so that they can be shared."""
 
     def __init__(self, dataset: ReplayBuffer, storage: Storage, fraction: float) -> None:
-        self.members = [LocalMember(dataset, calls_sample=True)]
+        self.members = [_member_of(dataset)]
         if storage is dataset.storage:
             raise ValueError("online_storage is the dataset's own, which writes would overwrite")
-        self.members.append(LocalMember(online_like(dataset, storage)))
-        self._samplers = dataset.sampler, self.online.sampler  # as they were made alike
+        self._samplers: tuple[Sampler, Sampler] | None = None  # as they were made alike
+        if isinstance(self.members[0], RemoteMember):
+            self.members.append(LocalMember(ReplayBuffer(storage)))
+        else:
+            self.members.append(LocalMember(online_like(dataset, storage)))
+            self._samplers = dataset.sampler, self.online.sampler
         self.store = records_of(LazyTensorStorage(1)).store
         self._name = self.store.add_index(Fractions, {})
         self.set_fractions(fraction, fraction)
@@ -80,7 +84,7 @@ class Sides:
 
     def shares(self, members: Sequence[Member], size: int) -> list[Share]:
         alike = self.keep_alike()
-        groups, each = members[0].groups(size) if alike else (size, 1)
+        groups, each = self.members[0].backend.selector.groups(size) if alike else (size, 1)
         ready = _can_give(self.online, groups * each) if alike else len(self.online)
         return by_fraction(self.fractions()[1] if ready else 1.0, groups, each, regroups=alike)
 
@@ -91,7 +95,7 @@ class Sides:
     def keep_alike(self) -> bool:
         """Follow the dataset's sampler; or say that the user gave the online side its own."""
         offline, online = self.offline, self.online
-        if online.sampler is not self._samplers[1]:
+        if self._samplers is None or online.sampler is not self._samplers[1]:
             return False
         if offline.sampler is not self._samplers[0]:
             names = "transform", "generator", "dim_extend", "writer"
@@ -107,6 +111,12 @@ class Sides:
             return online
         kind = self.members[1].store.atomically(snapshot_of, self.online.sampler)["kind"]
         return online | {"_sampler": {"kind": kind, "arrays": {}}}
+
+
+def _member_of(dataset: ReplayBuffer) -> LocalMember:
+    if dataset.service_backend == "ray":
+        return RemoteMember(dataset)
+    return SampledMember(dataset) if is_custom(type(dataset), "sample") else LocalMember(dataset)
 
 
 def online_like(dataset: ReplayBuffer, storage: Storage, **options: Any) -> ReplayBuffer:

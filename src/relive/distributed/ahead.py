@@ -24,9 +24,6 @@ class Ahead:
         self._coming: Callable[[], Batches] | None = None
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Ahead, (self.depth,)
-
     @property
     def ready(self) -> deque[Outcome]:
         return self._queue[1]

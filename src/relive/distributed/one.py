@@ -9,17 +9,10 @@ from typing import Any, NamedTuple
 from relive.distributed.link import Link, replies
 from relive.distributed.service import Facts, Failure
 from relive.engine.columns import Keys
-from relive.engine.positions import (
-    ANCHOR_GENERATION_KEY,
-    ANCHOR_KEY,
-    GENERATION_KEY,
-    MASK_KEY,
-    VALID_KEY,
-)
-from relive.records.schema import INDEX_KEY
+from relive.engine.positions import MASK_KEY, VALID_KEY
+from relive.mixture.member import PLACE_KEYS
 from relive.runtime.failures import unpack_error
 
-_PLACES = INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY, MASK_KEY
 Outcome = tuple[Any, bool] | Exception  # a sample, with whether it ended an epoch; or its error
 Batches = list[Outcome]
 
@@ -80,4 +73,4 @@ class OneShard:
         """Only what an update reads, so that observations do not travel back."""
         if self.facts.priority_key is None or self.facts.own_priority_update:
             return batch.copy()
-        return batch.select(self.facts.priority_key, *_PLACES, strict=False)
+        return batch.select(self.facts.priority_key, *PLACE_KEYS, VALID_KEY, MASK_KEY, strict=False)

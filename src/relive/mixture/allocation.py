@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from relive import _native
 from relive.engine.columns import Keys
 from relive.mixture.member import Deferred, Drawn, Member, Weight, all_held
 from relive.runtime.devices import CPU
+from relive.runtime.interrupts import all_or_none
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
@@ -168,7 +169,18 @@ def draw(
 def defer(
     members: Sequence[Member], shares: Sequence[Share], keys: Keys | None
 ) -> list[tuple[int, Deferred]]:
-    return [part for s in shares for part in _parts(members[s.member].defer, s, keys)]
+    """Like `draw`, but only chooses the records. If a member cannot, all let go of theirs."""
+    parts: list[tuple[int, Deferred]] = []
+    with all_or_none() as outcome:
+        outcome.if_failed(discard, parts)
+        for share in shares:
+            parts += _parts(members[share.member].defer, share, keys)
+    return parts
+
+
+def discard(parts: Iterable[tuple[int, Deferred]]) -> None:
+    for _, deferred in parts:
+        deferred.discard()
 
 
 def _parts(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -38,6 +38,7 @@ from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
     flatten_tensordict,
+    names_of_tensordict,
     new_tensordict,
     put_entries,
     put_entry,
@@ -49,9 +50,14 @@ from relive.runtime.devices import CPU
 ROUTED_KEY = "routed_index"  # of a concatenated batch, whose "index" would name no one buffer
 
 Part = tuple[int, Drawn]  # with its member
+Origin = tuple[int, Sequence[int], Info]  # a part's member, shape and info
 
 
-def routed_info(member: int, shape: Sequence[int], info: Info) -> Info:
+def origins_of(parts: list[Part]) -> list[Origin]:
+    return [(number, [*part.shape], part.info) for number, part in parts]
+
+
+def _routed_info(member: int, shape: Sequence[int], info: Info) -> Info:
     return info | {INDEX_KEY: routed_index(member, info[INDEX_KEY], torch.Size(shape))}
 
 
@@ -61,10 +67,11 @@ class Stacking:
     def data(self, parts: list[Part], collate_fn: Callable[[Any], Any] | None) -> Any:
         if collate_fn is None and (stacked := _stacked_at_once(parts)) is not None:
             return stacked
-        rows = [_annotated(p.data, p.shape, routed_info(n, p.shape, p.info)) for n, p in parts]
+        rows = [_annotated(p.data, p.shape, _routed_info(n, p.shape, p.info)) for n, p in parts]
         return (collate_fn or stack)(rows)
 
-    def info(self, infos: list[Info]) -> Any:
+    def info(self, origins: list[Origin]) -> Any:
+        infos = [_routed_info(*origin) for origin in origins]
         return stack([TensorDict(info, info[INDEX_KEY].shape) for info in infos])
 
 
@@ -128,21 +135,23 @@ class Concatenation:
         if len(parts) == 1:
             return parts[0]
         if LazyStackedTensorDict in map(type, parts):
-            return self._column(parts, ())
+            return self._column(tuple(parts), ())
         flat = [BATCHES.flatten(part) for part in parts]
-        columns = [dict(zip(spec.paths(), leaves, strict=True)) for leaves, spec in flat]
-        number = max((n for n, part in enumerate(parts) if type(part) is DICT_HOLDER), default=0)
-        spec, paths = flat[number][1], [*columns[number]]
-        if any(own.keys() != columns[0].keys() for own in columns):
-            wanted = self._reconciled(parts, columns)
-            if wanted.keys() != set(paths):
-                spec = BATCHES.flatten(_with_entries(parts[number], wanted))[1]
-                paths = spec.paths()
-        leaves = [self._column([own[path] for own in columns], path) for path in paths]
-        whole = spec.traverse(leaves, partial(_resized, sum(map(_count, parts, columns))))
-        if type(whole) is DICT_HOLDER and not names_of(whole):
-            named = (names_of(p) for p in parts if type(p) is DICT_HOLDER and p.ndim == whole.ndim)
-            if names := next(filter(None, named), None):
+        paths, columns = [spec.paths() for _, spec in flat], [leaves for leaves, _ in flat]
+        holders = [n for n, part in enumerate(parts) if type(part) is DICT_HOLDER]
+        model = holders[-1] if holders else 0  # the part whose containers the result gets
+        size, spec = sum(map(_count, parts, columns)), flat[model][1]
+        if paths.count(paths[0]) < len(paths):
+            keyed = [dict(zip(*pair, strict=True)) for pair in zip(paths, columns, strict=True)]
+            if (wanted := self._reconciled(parts, keyed)).keys() != set(paths[model]):
+                spec = BATCHES.flatten(_with_entries(parts[model], wanted))[1]
+            paths[model] = spec.paths()
+            columns = [[own[path] for path in paths[model]] for own in keyed]
+        leaves = map(self._column, zip(*columns, strict=True), paths[model])
+        whole = spec.traverse([*leaves], partial(_resized, size))
+        for number in holders:
+            names = names_of_tensordict(parts[number])
+            if names and any(names) and parts[number].ndim == whole.ndim and not names_of(whole):
                 whole.names = names
         return whole
 
@@ -156,7 +165,8 @@ class Concatenation:
                 self._check_alike(path, kinds, TypeError)
         if self.fills:
             for part, own in zip(parts, columns, strict=True):
-                own |= {p: _zeros(every[p], _count(part, own)) for p in odd if p not in own}
+                count = _count(part, own.values())
+                own |= {path: _zeros(every[path], count) for path in odd if path not in own}
             return every
         if len(odd) == len(every):
             keys = ([*dict.fromkeys(path[0] for path in own)] for own in columns)
@@ -166,10 +176,10 @@ class Concatenation:
         self.dropped += odd
         return {path: column for path, column in every.items() if path not in odd}
 
-    def _column(self, parts: Sequence[Any], path: Path) -> Any:
+    def _column(self, parts: tuple[Any, ...], path: Path) -> Any:
+        if _are_alike(parts):
+            return self._ordered(torch.cat(parts))
         first = parts[0]
-        if type(first) is Tensor and len({*map(_outline, parts)}) == 1:
-            return self._ordered(torch.cat(list(parts)))
         if all(isinstance(part, Tensor) for part in parts):
             return self._ordered(self._tensors(parts, path))
         if all(map(is_non_tensor, parts)):
@@ -239,8 +249,15 @@ class Concatenation:
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
 
 
-def _outline(column: Any) -> object:
-    return type(column) is Tensor and (column.dtype, column.device, column.shape[1:])
+def _are_alike(columns: Sequence[Any]) -> bool:
+    """Whether all are CPU tensors that differ only in length."""
+    first = columns[0]
+    for other in columns:
+        if type(other) is not Tensor or other.dtype is not first.dtype or not other.is_cpu:
+            return False
+        if other is not first and other.shape[1:] != first.shape[1:]:
+            return False
+    return True
 
 
 def _with_entries(batch: Any, entries: dict[Path, Any]) -> Any:
@@ -256,17 +273,15 @@ def _zeros(model: Any, count: int) -> Any:
     return map_tensors(take(model, rows), torch.zeros_like)
 
 
-def _count(part: Any, columns: dict[Path, Any]) -> int:
-    return len(
-        part
-        if type(part) is DICT_HOLDER
-        else next((c for c in columns.values() if c is not None), ())
-    )
+def _count(part: Any, columns: Iterable[Any]) -> int:
+    if type(part) is DICT_HOLDER and (shape := part.batch_size):
+        return int(shape[0])
+    return len(next((column for column in columns if column is not None), ()))
 
 
 def _resized(size: int, node: Any) -> Any:
     """A container whose entries were joined, with their batch size if it is a TensorDict."""
-    if type(node) is not DICT_HOLDER or not node.ndim:
+    if type(node) is not DICT_HOLDER or not node.batch_size:
         return node
     entries, (keys, shape, device, names), _ = flatten_tensordict(node)
     return unflatten_tensordict((keys, torch.Size((size, *shape[1:])), device, names), entries)

@@ -17,15 +17,19 @@ from torch import Tensor
 
 from relive.checkpoint.saves import Save
 from relive.engine.columns import Keys
-from relive.engine.positions import Info
+from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY, Info
 from relive.engine.store import Store
 from relive.pipeline.reading import Pipeline
+from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path
 from relive.runtime.interrupts import Outcome, finish
 from relive.selectors.base import Traits
 
 Step = Callable[[], None]
 State = dict[str, Any]
+
+# The entries of a batch that say where in one buffer its records are.
+PLACE_KEYS = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
 
 
 class Weight(NamedTuple):
@@ -82,6 +86,10 @@ class Member(Protocol):
     def runs_users_code(self) -> bool:
         """Whether finishing a part may draw random numbers."""
 
+    @property
+    def uses_up(self) -> bool:
+        """Whether a batch that nobody takes costs records, or a budget."""
+
     def __len__(self) -> int: ...
 
     def check_alive(self) -> None:
@@ -94,11 +102,6 @@ class Member(Protocol):
 
     def available(self, size: int) -> int:
         """Among how many records or slices it would draw a batch; 0 if it cannot."""
-
-    def groups(self, size: int) -> tuple[int, int]:
-        """How many slices or prompt groups a batch has, and of how many anchors each."""
-
-    def weigh(self, size: int) -> Weight: ...
 
     def draw(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
         """A batch; with `groups`, of that many slices or prompt groups whatever its settings."""

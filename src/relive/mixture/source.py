@@ -8,15 +8,15 @@ from typing import Any, Protocol
 import torch
 
 from relive.engine.columns import Keys
-from relive.engine.positions import Info
 from relive.engine.ring import Moment
 from relive.engine.store import Store
 from relive.fields.object_columns import ObjectColumns
 from relive.mixture import allocation
 from relive.mixture.allocation import Allocation
-from relive.mixture.joining import ROUTED_KEY, Part, routed_info
+from relive.mixture.joining import ROUTED_KEY, Origin, Part, origins_of
 from relive.mixture.member import Member
 from relive.pipeline.base import Batch, T, Transform
+from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
 from relive.runtime.deadlines import retried
 from relive.runtime.devices import CPU
@@ -25,23 +25,21 @@ from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
 _NO_SLOTS = torch.empty(0, dtype=torch.int64, device=CPU)
-_PARTS = (
-    "parts"  # all of a batch's info until a user asks for it: each part's member, shape and info
-)
+_ORIGINS = "parts"  # the only key of a batch's info until a user asks for that
 
 
 class Joiner(Protocol):
     def data(self, parts: list[Part], collate_fn: Transform | None) -> Any: ...
 
-    def info(self, infos: list[Info]) -> Any:
-        """From those of the parts, whose `index` is routed."""
+    def info(self, origins: list[Origin]) -> Any:
+        """That of the whole batch, whose `index` is routed."""
 
 
 class MixtureSource:
     """The `Source` of a buffer that is made of others.
 
-    Its own store holds no records. It guards the allocation and the prefetched batches, and is
-    always taken before any member's.
+    Its own store holds no records, and guards the prefetched batches. Only prefetching, saving and
+    loading take a member's store while they hold it.
     """
 
     device = None
@@ -79,26 +77,29 @@ class MixtureSource:
         def attempt() -> None:
             for member in self.members:
                 member.check_alive()
-            if (awaited := self.store.atomically(blocked_reason)) is not None:
+            if (awaited := blocked_reason()) is not None:
                 raise Expired(f"not yet, waiting for {awaited}")
 
         retried(attempt, None, None)
         return self.store.atomically(act)
 
     def draw(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
-        """Only the shares. The members are drawn from in `finish`, where no lock is held."""
-        shares = self.allocation.shares(self.members, whole_number("batch_size", size))
-        return Batch(size, _NO_SLOTS, {}, False, (0, 0, 0), None, False, keys, None, shares)
+        """The members are drawn from in `finish`, where no lock is held."""
+        return Batch(size, _NO_SLOTS, {}, False, (0, 0, 0), None, False, keys)
 
     def defer(self, size: int, keys: Keys | None) -> Batch:
-        batch = self.draw(size, keys)
+        self.check_can_prefetch()
+        batch, shares = self.draw(size, keys), self._shares(size)
         batch.chosen_at = self.now()
-        batch.extra = tuple(allocation.defer(self.members, batch.extra, _for_members(keys)))
+        batch.extra = allocation.defer(self.members, shares, _for_members(keys))
         return batch
 
+    def check_can_prefetch(self) -> None:
+        if any(member.uses_up for member in self.members):
+            raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
+
     def discard(self, batch: Batch) -> None:
-        for _, deferred in batch.extra or ():
-            deferred.discard()
+        allocation.discard(batch.extra or ())
 
     def is_stale(self, batch: Batch) -> bool:
         """Whether any member was emptied or loaded."""
@@ -111,15 +112,19 @@ class MixtureSource:
         return sum(member.batches_served() for member in self.members)
 
     def finish(self, batch: Batch) -> None:
-        if type(batch.extra) is tuple:  # of deferred parts; or else a list of shares
-            parts = [(number, deferred.finish()) for number, deferred in batch.extra]
+        if batch.extra is None:
+            shares = self._shares(batch.size)
+            parts = allocation.draw(self.members, shares, _for_members(batch.keys))
         else:
-            parts = allocation.draw(self.members, batch.extra, _for_members(batch.keys))
-        batch.info = {_PARTS: [(number, [*part.shape], part.info) for number, part in parts]}
+            parts = [(number, deferred.finish()) for number, deferred in batch.extra]
+        batch.info = {_ORIGINS: origins_of(parts)}
         batch.data, batch.extra = self.joiner.data(parts, self.collate_fn), None
 
     def info_of(self, batch: Batch) -> Any:
-        return self.joiner.info([routed_info(*part) for part in batch.info[_PARTS]])
+        return self.joiner.info(batch.info[_ORIGINS])
+
+    def _shares(self, size: int) -> list[allocation.Share]:
+        return self.allocation.shares(self.members, whole_number("batch_size", size))
 
     # The members count, gather and annotate their own parts.
 
@@ -127,6 +132,23 @@ class MixtureSource:
     def serve(self, batch: Batch) -> None: ...
     def gather(self, batch: Batch) -> None: ...
     def restore_info(self, batch: Batch) -> None: ...
+
+
+class MixturePipeline(Pipeline):
+    source: MixtureSource
+
+    def sample(self, size: int | None, keys: Keys | None = None, wait: bool = False) -> Batch:
+        """Any size is taken without a warning."""
+        size = size_of_batch(size, self.batch_size)
+        if wait:
+            self.wait_until_sampleable(size)
+        return self.finish(self.start(size, keys))
+
+    def can_sample(self, size: int) -> bool:
+        return self.is_alive and self.source.blocked_reason(size) is None
+
+    def stores_of_jobs(self) -> list[Store]:
+        return [self.store, *(m.store for m in self.source.members if m.store is not None)]
 
 
 def _for_members(keys: Keys | None) -> Keys | None:

@@ -156,8 +156,14 @@ class Pipeline:
             self.prefetcher.wait_for(job)
         return jobs
 
+    def stores_of_jobs(self) -> list[Store]:
+        """Those that a prefetch thread may wait for."""
+        return [self.store]
+
     def check_can_wait_for_jobs(self) -> None:
-        if self.prefetcher is not None and self.store.user_holds and self.store.is_held():
+        if self.prefetcher is None:
+            return
+        if any(store.user_holds and store.is_held() for store in self.stores_of_jobs()):
             raise RuntimeError(
                 "prefetch threads wait for _replay_lock, so its holder cannot sample or save a "
                 "buffer that prefetches; those calls lock by themselves"

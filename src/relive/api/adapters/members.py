@@ -1,40 +1,41 @@
-"""A local buffer as a `Member` of a mixture."""
+"""A buffer as a `Member` of a mixture."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.buffers import backend_of, local_backend_of
 from relive.api.adapters.parts import named_values
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.updates import Update
 from relive.checkpoint.saves import Save
 from relive.engine.columns import Keys
-from relive.engine.positions import GENERATION_KEY, slots_of
+from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, slots_of
 from relive.engine.store import Store, atomic
-from relive.mixture.member import Deferred, Drawn, State, Step, Versions, Weight
+from relive.mixture.member import PLACE_KEYS, Deferred, Drawn, State, Step, Versions, Weight
 from relive.pipeline.base import Batch
 from relive.pipeline.prefetch import Job
 from relive.pipeline.reading import Pipeline
 from relive.records.convert import reduce_scores, to_scores, to_slots
+from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path
-from relive.runtime.interrupts import Outcome
-from relive.runtime.origins import is_custom
+from relive.runtime.interrupts import Outcome, always
 from relive.selectors.base import Traits
 
 
 class LocalMember:
-    """With `calls_sample`, draws go through the buffer's `sample` if a user has overridden it."""
+    """Draws straight from the buffer's pipeline."""
 
-    def __init__(self, buffer: ReplayBuffer, *, calls_sample: bool = False) -> None:
+    def __init__(self, buffer: ReplayBuffer) -> None:
         self.buffer, self.backend = buffer, local_backend_of(buffer)
-        self._calls_sample = calls_sample and is_custom(type(buffer), "sample")
 
     @property
     def store(self) -> Store:
@@ -55,7 +56,6 @@ class LocalMember:
 
     @property
     def uses_up(self) -> bool:
-        """Whether a batch that nobody takes costs records, or a budget."""
         return self.traits.consumes or self.backend.preset.rate_limit is not None
 
     @property
@@ -82,9 +82,6 @@ class LocalMember:
     def available(self, size: int) -> int:
         return self.backend.selector.available(size) if self.buffer.can_sample(size) else 0
 
-    def groups(self, size: int) -> tuple[int, int]:
-        return self.backend.selector.groups(size)
-
     @atomic
     def weigh(self, size: int) -> Weight:
         selector, reason = self.backend.selector, self.backend.source.blocked_reason(size)
@@ -93,16 +90,11 @@ class LocalMember:
         return Weight(total, mass.least, *selector.groups(size), reason, length)
 
     def draw(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
-        groups, pipeline = groups and self._unless_implied(groups), self.backend.pipeline
-        if self._calls_sample:
-            return self._sampled(size, groups, keys)
+        pipeline, groups = self.backend.pipeline, groups if self._count_setting() else None
         return self.drawn(pipeline.finish(pipeline.start(size, keys, groups)))
 
     def defer(self, size: int, groups: int | None, keys: Keys | None) -> Deferred:
-        if self._calls_sample:
-            drawn = self.draw(size, groups, keys)
-            return Deferred(drawn.anchors, drawn.ran_out, lambda: drawn, lambda: None)
-        started = self._select(size, groups and self._unless_implied(groups), keys)
+        started = self._select(size, groups if self._count_setting() else None, keys)
         batch = started.batch if isinstance(started, Job) else started
         return Deferred(
             self._anchors(batch.slots.numel()),
@@ -117,28 +109,16 @@ class LocalMember:
 
     @atomic
     def _select(self, size: int, groups: int | None, keys: Keys | None) -> Batch | Job:
-        if self.pipeline.prefetch or self.uses_up:
+        if self.pipeline.prefetch:
             return self.pipeline.start(size, keys, groups)
         self.check_alive()
         self.backend.source.serve(batch := self.backend.source.defer(size, keys, groups))
         return batch
 
-    def _sampled(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
-        if groups is not None:
-            raise ValueError(
-                f"{type(self.buffer).__name__}.sample cannot give a part of its sampler's slices "
-                "or groups; give the sampler slice_len or samples_per_group instead of their number"
-            )
-        options: dict[str, Any] = {} if keys is None else {"keys": keys}
-        data, info = self.buffer.sample(size, True, **options)
-        index = info[INDEX_KEY]
-        shape = (index[0] if isinstance(index, tuple) else index).shape
-        return Drawn(data, info, shape, self._anchors(shape.numel()), self.pipeline.ran_out)
-
-    def _unless_implied(self, groups: int) -> int | None:
-        """The size alone decides, and the buffer may prefetch, unless the sampler has a number."""
+    def _count_setting(self) -> str | None:
+        """The sampler's number of slices or groups. Without one, the size alone decides."""
         settings = vars(self.backend.sampler)
-        return groups if settings.get("num_slices") or settings.get("num_groups") else None
+        return next(filter(settings.get, ("num_slices", "num_groups")), None)
 
     def _anchors(self, records: int) -> int:
         unit = self.backend.source.unit
@@ -167,9 +147,7 @@ class LocalMember:
         return write
 
     def plan_priorities(self, index: Tensor, priorities: Tensor | None) -> Step:
-        slots, stored = slots_of(index, self.backend.records.ring()), len(self.buffer.storage)
-        if slots.numel() and int(slots.max()) >= stored:
-            raise IndexError(f"index {int(slots.max())} is outside the {stored} stored records")
+        self._stored_slots(index)
         if priorities is None:
             return partial(self.buffer.mark_update, index)
         self.backend.selector.check_priorities(priorities.contiguous())
@@ -198,11 +176,14 @@ class LocalMember:
         return step, result.updated, result.version_rejected
 
     def plan_entries(self, index: Tensor, entries: dict[Path, Any]) -> Step:
-        records = self.backend.records
-        slots, stored = slots_of(index, records.ring()), records.ring().stored()
+        return self.backend.records.plan_entries(self._stored_slots(index), entries)
+
+    def _stored_slots(self, index: Tensor) -> Tensor:
+        ring = self.backend.records.ring()
+        slots, stored = slots_of(index, ring), ring.stored()
         if slots.numel() and int(slots.max()) >= stored:
             raise IndexError(f"index {int(slots.max())} is outside the {stored} stored records")
-        return records.plan_entries(slots, entries)
+        return slots
 
     # Saving
 
@@ -220,3 +201,68 @@ class LocalMember:
 
     def draft_load(self, state: State, outcome: Outcome) -> None:
         self.backend.state.draft_load(state, outcome)
+
+
+class SampledMember(LocalMember):
+    """Draws by calling `buffer.sample(size)`, which a user's subclass overrides.
+
+    That may take no further argument, so a part's info is what its data holds.
+    """
+
+    def draw(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
+        options: dict[str, Any] = {} if keys is None else {"keys": keys}
+        sample = partial(self.buffer.sample, size, **options)
+        if groups is None or (setting := self._count_setting()) is None:
+            data = sample()
+        else:
+            data = self.store.atomically(self._with_count, setting, groups, sample)
+        ran_out = backend_of(self.buffer).pipeline.ran_out
+        if not (self.annotates and isinstance(data, TensorDictBase) and INDEX_KEY in data):
+            anchors = self._anchors(count_records(data)) if ran_out else size
+            return Drawn(data, {}, torch.Size(), anchors, ran_out)
+        info = {key: data[key] for key in (*PLACE_KEYS, WEIGHT_KEY) if key in data}
+        return Drawn(data, info, data.shape, self._anchors(data.numel()), ran_out)
+
+    def defer(self, size: int, groups: int | None, keys: Keys | None) -> Deferred:
+        drawn = self.draw(size, groups, keys)
+        return Deferred(drawn.anchors, drawn.ran_out, lambda: drawn, lambda: None)
+
+    def _with_count(self, setting: str, groups: int, sample: Callable[[], Any]) -> Any:
+        """Held. `sample` while the sampler's number of slices or groups is that of a share."""
+        if self.pipeline.prefetch:
+            message = f"a mix's shares vary, so a dataset with {setting} stops prefetching"
+            warnings.warn(message, stacklevel=1)
+            self.pipeline.discard_prefetched()
+            self.pipeline.prefetcher = None
+        sampler = self.backend.sampler
+        with always(setattr, sampler, setting, getattr(sampler, setting)):
+            setattr(sampler, setting, groups)
+            return sample()
+
+
+class RemoteMember(SampledMember):
+    """A `RayReplayBuffer`. What needs its store raises, as `backend` does."""
+
+    backend: Any = property(lambda self: local_backend_of(self.buffer))
+    store: Any = None
+    pipeline: Any = None
+    traits, annotates = Traits(), False
+
+    @property
+    def uses_up(self) -> NoReturn:
+        raise TypeError("a mix cannot prefetch from a remote dataset; give that prefetch instead")
+
+    def __init__(self, buffer: ReplayBuffer) -> None:
+        self.buffer = buffer
+
+    def check_alive(self) -> None:
+        """A call to a handle that is closed raises by itself."""
+
+    def available(self, size: int) -> int:
+        return len(self) if self.buffer.can_sample(size) else 0
+
+    def snapshot(self, save: Save | None) -> State:
+        return self.buffer.state_dict()
+
+    def _anchors(self, records: int) -> int:
+        return records

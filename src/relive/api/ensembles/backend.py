@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import torch
 from tensordict import TensorDictBase
@@ -19,6 +19,7 @@ from relive.api.buffers.queries import Predicate, as_trajectory
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, without_record_dims
+from relive.api.storages.base import Storage
 from relive.checkpoint.hooks import Hook
 from relive.checkpoint.saves import Save
 from relive.engine.store import Store
@@ -26,19 +27,25 @@ from relive.indexes.usage import summed_stats
 from relive.mixture import saving, updates
 from relive.mixture.joining import Concatenation
 from relive.mixture.member import Step, Versions, all_held
-from relive.mixture.routing import IDS_KEY, in_shape, order_of, routed_index, routes
-from relive.mixture.source import MixtureSource
+from relive.mixture.routing import in_shape, order_of, routed_index, routes
+from relive.mixture.source import MixturePipeline, MixtureSource
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import Delivery
-from relive.pipeline.reading import Pipeline, checked_batches
+from relive.pipeline.reading import checked_batches
 from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, lookup, take
-from relive.runtime.interrupts import all_of, all_or_none, always, contextmanager
+from relive.runtime.interrupts import all_or_none, contextmanager
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
+
+
+class ReadOptions(NamedTuple):
+    batch_size: int | None
+    prefetch: int
+    delivery: Delivery | None
 
 
 class MixtureBackend(ABC):
@@ -48,18 +55,12 @@ class MixtureBackend(ABC):
     routed_key = INDEX_KEY  # of a batch's routed index
 
     def __init__(
-        self,
-        members: list[LocalMember],
-        source: MixtureSource,
-        chain: Chain,
-        batch_size: int | None,
-        prefetch: int,
-        delivery: Delivery | None,
+        self, members: list[LocalMember], source: MixtureSource, chain: Chain, options: ReadOptions
     ) -> None:
-        if prefetch and any(member.uses_up for member in members):
-            raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
+        if options.prefetch:
+            source.check_can_prefetch()
         self.members, self.source, self.chain = members, source, chain
-        self.pipeline = Pipeline(source, chain, checked_size(batch_size), prefetch, delivery)
+        self.pipeline = MixturePipeline(source, chain, *options)
 
     # Settings
 
@@ -79,12 +80,6 @@ class MixtureBackend(ABC):
         with self.changing(self.chain.compose):
             self.chain.compose.insert(index, transform)
 
-    def shut_down(self) -> None:
-        """Every member too, even if one raises."""
-        members = [always(member.buffer.shutdown) for member in self.members]
-        with all_of(members):
-            self.pipeline.shut_down()
-
     def copy(self) -> MixtureBackend:
         twin = copy.copy(self)
         twin.pipeline, twin.source = copy.copy(self.pipeline), copy.copy(self.source)
@@ -92,9 +87,8 @@ class MixtureBackend(ABC):
         return twin
 
     def stats(self) -> dict[str, Any]:
-        with Store.all_held([self.source.store]), all_held(self.members):
-            stats = summed_stats([member.buffer.stats() for member in self.members])
-            stats["prefetch_queue_size"] += len(self.pipeline.jobs())
+        stats = summed_stats([member.buffer.stats() for member in self.members])
+        stats["prefetch_queue_size"] += len(self.source.store.atomically(self.pipeline.jobs))
         return stats | {"initialized": self.chain.is_made}
 
     # Stored records
@@ -107,7 +101,7 @@ class MixtureBackend(ABC):
             parts = [self._records_at(number, slots) for number, _, slots in found]
         order = order_of(mask.view(-1).nonzero()[:, 0].numpy() for _, mask, _ in found)
         data = Concatenation([f"in member {route.member}" for route in found], order).join(parts)
-        shape = index[IDS_KEY].shape
+        shape = found[0].mask.shape
         return in_shape(data, shape) if shape else take(data, 0)
 
     def _records_at(self, number: int, slots: torch.Tensor) -> Any:
@@ -256,9 +250,8 @@ class MixedBuffer(ReplayBuffer):
 
     _backend: Any
 
-    checkpointer, _replay_lock, _write_lock = (
-        _of_members(n) for n in ("checkpointer", "lock", "lock")
-    )
+    checkpointer = _of_members("checkpointer")
+    _replay_lock, _write_lock = _of_members("lock"), _of_members("lock")
     consume_after_n_samples = Argument()
 
     @classmethod
@@ -291,7 +284,7 @@ class MixedBuffer(ReplayBuffer):
         for storage in self._distinct_storages():
             storage.register_load_hook(hook)
 
-    def _distinct_storages(self) -> list[Any]:
+    def _distinct_storages(self) -> list[Storage]:
         return [*{id(m.buffer.storage): m.buffer.storage for m in self._backend.members}.values()]
 
 

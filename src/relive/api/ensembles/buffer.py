@@ -15,7 +15,7 @@ from relive.api.arguments import of_sampler
 from relive.api.buffers.arguments import checked_collate, prefetch_depth
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.ensembles import streams
-from relive.api.ensembles.backend import MixedBuffer, checked_size
+from relive.api.ensembles.backend import MixedBuffer, ReadOptions, checked_size
 from relive.api.ensembles.ensemble import EnsembleBackend
 from relive.api.ensembles.members import checked_members, described, positions_of, split_index
 from relive.api.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
@@ -125,9 +125,7 @@ class ReplayBufferEnsemble(MixedBuffer):
             Routing(routing_key, routing_dim),
             checked_collate(collate_fn, depth),
             Chain(chain_for(transform, transform_factory, delayed=bool(delayed_init))),
-            batch_size,
-            depth,
-            delivery_for(pin_memory, output_device),
+            ReadOptions(checked_size(batch_size), depth, delivery_for(pin_memory, output_device)),
         )
         if generator is not None:
             self.set_rng(generator)

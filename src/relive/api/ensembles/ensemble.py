@@ -14,7 +14,7 @@ from relive.api.adapters.members import LocalMember
 from relive.api.adapters.transforms import Chain
 from relive.api.buffers.backend import State
 from relive.api.buffers.updates import entries_in
-from relive.api.ensembles.backend import MixtureBackend, checked_size
+from relive.api.ensembles.backend import MixtureBackend, ReadOptions, checked_size
 from relive.api.ensembles.members import Members
 from relive.api.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.api.ensembles.routing import Routing
@@ -30,7 +30,7 @@ from relive.records.items import private_copy, stack
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path, describe, is_batched, is_key, lookup
 from relive.runtime.devices import CPU
-from relive.runtime.interrupts import all_or_none
+from relive.runtime.interrupts import all_of, all_or_none, always
 from relive.runtime.seeds import Seeds, generator_from
 
 _KINDS: dict[str, type[Members[Any]]] = {
@@ -60,11 +60,11 @@ class EnsembleBackend(MixtureBackend):
         routing: Routing,
         collate_fn: Transform | None,
         chain: Chain,
-        *options: Any,
+        options: ReadOptions,
     ) -> None:
         self.parts, self.routing = parts, routing
         source = MixtureSource(members, self.choice, Stacking(), collate_fn)
-        super().__init__(members, source, chain, *options)
+        super().__init__(members, source, chain, options)
 
     # Settings
 
@@ -122,6 +122,11 @@ class EnsembleBackend(MixtureBackend):
     def share(self) -> None:
         for member in self.members:
             member.buffer.share()
+
+    def shut_down(self) -> None:
+        """Every member too, even if one raises."""
+        with all_of([always(member.buffer.shutdown) for member in self.members]):
+            self.pipeline.shut_down()
 
     def length(self) -> int:
         return len(self.members)
