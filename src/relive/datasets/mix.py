@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Mapping, MutableMapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
@@ -19,13 +18,12 @@ from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.api.ensembles.backend import MixtureBackend, ReadOptions, checked_size
 from relive.api.samplers.base import Sampler
 from relive.api.storages.base import Storage
-from relive.api.units.windows import Sequence as SequenceUnit
 from relive.api.writers.base import Writer
 from relive.checkpoint.saves import Save
 from relive.datasets.sides import Sides
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, Info
-from relive.mixture.joining import ROUTED_KEY, Concatenation, Origin, Part, origins_of, with_routed
-from relive.mixture.member import PLACE_KEYS, Step
+from relive.mixture.joining import ROUTED_KEY, Concatenation, Origin, Part, origins_of
+from relive.mixture.member import PLACE_KEYS, SEQUENCE_KEY, Step
 from relive.mixture.routing import IDS_KEY, as_one_tensor
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
@@ -36,13 +34,15 @@ from relive.records.tensordicts import (
     entries_of_tensordict,
     names_of_tensordict,
     new_tensordict,
+    put_entries,
 )
+from relive.runtime.devices import CPU
 from relive.runtime.interrupts import always, finish
 from relive.runtime.seeds import Seeds
+from relive.runtime.torch_modes import ordinary_tensors
 
 _SIDES = ("offline", "online")
 _SECTIONS = (*_SIDES, "fractions", "batch_size", "transforms")
-_SEQUENCE_KEY = "sequence_id"
 _INFO_KEYS = (*PLACE_KEYS, WEIGHT_KEY, ROUTED_KEY)  # which one side may lack without a warning
 
 
@@ -58,7 +58,7 @@ class _EndToEnd:
             rows = [_without(row, PLACE_KEYS) for row in rows]
         elif parts[-1][0] and offline.annotates and not _has_index(rows[-1]):
             rows = [_without(row, (INDEX_KEY,)) for row in rows]  # sooner than `join` would
-        if offline.annotates and isinstance(offline.backend.sample_unit, SequenceUnit):
+        if offline.annotates and SEQUENCE_KEY in parts[0][1].info:
             _number_through(rows)
         if collate_fn is not None:
             return collate_fn(rows)
@@ -70,7 +70,7 @@ class _EndToEnd:
         if has_priorities and isinstance(batch, TensorDictBase):
             routed = _routed(origins_of(parts))
             if routed is not None and batch.batch_size == routed.batch_size:
-                with_routed(batch, ROUTED_KEY, routed)
+                put_entries(batch, {ROUTED_KEY: routed}, len(routed.batch_size))
         return batch
 
     def info(self, origins: list[Origin]) -> Info:
@@ -111,29 +111,36 @@ def _without(row: Any, keys: Sequence[str]) -> Any:
 
 def _number_through(parts: Sequence[Any]) -> None:
     """Make the ids of each part's sequences go on from those of the one before."""
-    numbered = [
-        part for part in parts if isinstance(part, MutableMapping) and _SEQUENCE_KEY in part
-    ]
+    numbered = [part for part in parts if isinstance(part, MutableMapping) and SEQUENCE_KEY in part]
     for earlier, later in itertools.pairwise(numbered):
-        later[_SEQUENCE_KEY] = later[_SEQUENCE_KEY] + earlier[_SEQUENCE_KEY].max() + 1
+        later[SEQUENCE_KEY] = later[SEQUENCE_KEY] + earlier[SEQUENCE_KEY].max() + 1
 
 
 def _routed(origins: list[Origin]) -> TensorDictBase | None:
     """The routed index of all parts, with their generations and anchors; None if one has none."""
-    infos = [info for *_, info in origins]
-    places = [key for key in PLACE_KEYS if all(key in info for info in infos)]
-    if INDEX_KEY not in places:
+    columns = {}
+    for key in PLACE_KEYS:
+        if len(column := [info[key] for *_, info in origins if key in info]) == len(origins):
+            columns[key] = column
+    if INDEX_KEY not in columns:
         return None
-    rows = [{key: as_one_tensor(info[key]) for key in places} for info in infos]
-    ids = [np.full(shape, number) for number, shape, _ in origins]
-    if len({row[INDEX_KEY].shape[1:] for row in rows}) > 1:  # only one side has lanes
-        pairs = zip(ids, rows, strict=True)
-        parts = (TensorDict({IDS_KEY: own} | row, own.shape) for own, row in pairs)
-        return LazyStackedTensorDict(*(record for part in parts for record in part.unbind(0)))
-    entries = {IDS_KEY: torch.from_numpy(np.concatenate(ids))}
-    entries |= {key: torch.cat([row[key] for row in rows]) for key in places}
-    routed: TensorDictBase = new_tensordict(entries, entries[IDS_KEY].shape, None)
-    return routed
+    ids = _member_ids(*((number, *shape) for number, shape, _ in origins)).clone()
+    index = columns[INDEX_KEY] = [*map(as_one_tensor, columns[INDEX_KEY])]
+    if index[0].shape[1:] == index[-1].shape[1:]:
+        entries = {IDS_KEY: ids} | {key: torch.cat(column) for key, column in columns.items()}
+        routed: TensorDictBase = new_tensordict(entries, ids.shape, CPU)
+        return routed
+    # Only one side has lanes.
+    rows = zip(ids, *map(itertools.chain.from_iterable, columns.values()), strict=True)
+    records = (dict(zip((IDS_KEY, *columns), row, strict=True)) for row in rows)
+    return LazyStackedTensorDict(*(TensorDict(record, ids.shape[1:]) for record in records))
+
+
+@lru_cache(maxsize=16)
+def _member_ids(*parts: tuple[int, ...]) -> torch.Tensor:
+    """Each record's member, from each part's member and shape. It must not be changed."""
+    with ordinary_tensors():
+        return torch.cat([torch.full(shape, number, device=CPU) for number, *shape in parts])
 
 
 def _of_side(number: int, name: str) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -160,9 +161,14 @@ def _counterpart(part: P) -> P | None:
 
 def _follow_schedules(leader: Sampler, follower: Sampler) -> None:
     if has_index(follower):
-        for name in _SCHEDULED:
-            if hasattr(type(follower), name) and getattr(follower, name) != getattr(leader, name):
-                setattr(follower, name, getattr(leader, name))
+        for name in _scheduled_of(type(follower)):
+            if (value := getattr(leader, name)) != getattr(follower, name):
+                setattr(follower, name, value)
+
+
+@cache
+def _scheduled_of(kind: type) -> list[str]:
+    return [name for name in _SCHEDULED if hasattr(kind, name)]
 
 
 def _can_give(buffer: ReplayBuffer, size: int) -> bool:

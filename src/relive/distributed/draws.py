@@ -26,7 +26,7 @@ from relive.engine.positions import ANCHOR_KEY, WEIGHT_KEY
 from relive.indexes.usage import CALLS
 from relive.mixture.allocation import by_mass
 from relive.mixture.joining import Concatenation
-from relive.mixture.member import Weight
+from relive.mixture.member import SEQUENCE_KEY, Weight
 from relive.mixture.routing import Rows, groups_of, order_of, shifted
 from relive.pipeline.base import Batch
 from relive.pipeline.source import StoreSource
@@ -97,8 +97,8 @@ def draw(member: LocalMember, share: Share) -> Piece:
     info = batch.info
     for key in info.keys() & {INDEX_KEY, ANCHOR_KEY}:
         info[key] = shifted(info[key], share.offset, member.buffer.storage.ndim)
-    if "sequence_id" in info:
-        info["sequence_id"] = torch.from_numpy(share.places)[info["sequence_id"]]
+    if SEQUENCE_KEY in info:
+        info[SEQUENCE_KEY] = torch.from_numpy(share.places)[info[SEQUENCE_KEY]]
     if not member.annotates:
         shift_own_index(member, batch.data, share.offset)
     part = member.drawn(member.pipeline.finish(batch))

@@ -104,14 +104,9 @@ def _annotated(data: Any, shape: torch.Size, info: Info) -> Any:
     routed = info[INDEX_KEY]
     if data.ndim > len(shape):  # records with batch dimensions of their own
         routed = routed.view(*shape, *[1] * (data.ndim - len(shape))).expand(data.shape)
-    return with_routed(data, INDEX_KEY, routed)
-
-
-def with_routed(data: Any, key: str, routed: Any) -> Any:
-    """Put a routed index, which has the batch's shape, in a batch of ours."""
     if data.device is CPU and type(routed) is DICT_HOLDER:  # quicker than the `to` that `set` calls
         routed = new_tensordict(dict(entries_of_tensordict(routed)), routed.batch_size, CPU)
-    put_entries(data, {key: routed}, data.ndim)
+    put_entries(data, {INDEX_KEY: routed}, data.ndim)
     return data
 
 

@@ -30,6 +30,7 @@ State = dict[str, Any]
 
 # The entries of a batch that say where in one buffer its records are.
 PLACE_KEYS = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
+SEQUENCE_KEY = "sequence_id"  # which counts from 0 in each member's part
 
 
 class Weight(NamedTuple):

@@ -19,7 +19,16 @@ from relive.checkpoint.saves import Save
 from relive.engine.columns import Keys
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, slots_of
 from relive.engine.store import Store, atomic
-from relive.mixture.member import PLACE_KEYS, Deferred, Drawn, State, Step, Versions, Weight
+from relive.mixture.member import (
+    PLACE_KEYS,
+    SEQUENCE_KEY,
+    Deferred,
+    Drawn,
+    State,
+    Step,
+    Versions,
+    Weight,
+)
 from relive.pipeline.base import Batch
 from relive.pipeline.prefetch import Job
 from relive.pipeline.reading import Pipeline
@@ -217,10 +226,10 @@ class SampledMember(LocalMember):
         else:
             data = self.store.atomically(self._with_count, setting, groups, sample)
         ran_out = backend_of(self.buffer).pipeline.ran_out
-        if not (self.annotates and isinstance(data, TensorDictBase) and INDEX_KEY in data):
+        if not (self.annotates and isinstance(data, TensorDictBase)):
             anchors = self._anchors(count_records(data)) if ran_out else size
             return Drawn(data, {}, torch.Size(), anchors, ran_out)
-        info = {key: data[key] for key in (*PLACE_KEYS, WEIGHT_KEY) if key in data}
+        info = {key: data[key] for key in (*PLACE_KEYS, WEIGHT_KEY, SEQUENCE_KEY) if key in data}
         return Drawn(data, info, data.shape, self._anchors(data.numel()), ran_out)
 
     def defer(self, size: int, groups: int | None, keys: Keys | None) -> Deferred:
