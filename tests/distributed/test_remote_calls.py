@@ -28,6 +28,22 @@ def remote(size=20, **options):
     return RayReplayBuffer(**{"storage": partial(LazyTensorStorage, size)} | options)
 
 
+class Scaling(relive.PrioritizedReplayBuffer):
+    def update_priority(self, index, priority, scale=1.0):
+        super().update_priority(index, priority * scale)
+
+    def empty(self):
+        super().empty()
+        return "emptied"
+
+
+def test_arguments_and_results_are_those_of_the_shards_class():
+    buffer = remote(replay_buffer_cls=Scaling, alpha=1.0, beta=1.0)
+    buffer.update_priority(buffer.extend(steps(2)), 2.0, scale=3.0)
+    assert buffer.sampler.default_priority == pytest.approx(6.0)
+    assert buffer.empty() == "emptied"
+
+
 def test_a_mix_draws_from_a_remote_dataset(tmp_path):
     dataset = remote(sampler=IN_ORDER)
     dataset.extend(steps(3))

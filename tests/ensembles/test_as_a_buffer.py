@@ -447,6 +447,17 @@ def test_info_needs_an_index_in_the_batches_of_a_datasets_own_sample():
         buffer.sample(2, True)
 
 
+def test_a_shallow_copys_settings_leave_the_original_alone(make):
+    buffer = make(prefetch=2)
+    buffer.sample()
+    twin = copy.copy(buffer)
+    twin.collate_fn = list
+    if make is ensemble:
+        twin.transform = reversed
+    assert len([*twin.sample()]) == 2
+    assert buffer.sample()["id"].numel() == 4
+
+
 def test_another_batch_size_gives_no_warning(make):
     with warnings.catch_warnings():
         warnings.simplefilter("error")

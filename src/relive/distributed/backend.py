@@ -11,7 +11,6 @@ from relive.api.buffers.backend import State
 from relive.api.buffers.exports import Exporter
 from relive.api.buffers.queries import Predicate
 from relive.api.buffers.trajectory import Trajectory
-from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import UNKNOWN_BYTES, Save
 from relive.distributed import saving
@@ -21,14 +20,14 @@ from relive.distributed.methods import METHODS, Effect
 from relive.distributed.one import OneShard
 from relive.distributed.reading import RemotePipeline
 from relive.pipeline.delivery import Delivery
-from relive.records.structure import NestedKey, Path
+from relive.records.structure import NestedKey
 from relive.runtime.deadlines import deadline_after, retried
 
 T = TypeVar("T")
 
 
 class RemoteBackend:
-    """A `Backend` but for the parts, which the shards make and keep: see `call` and `ask`."""
+    """A `Backend` but for the parts, and the methods that the handle forwards to `call`."""
 
     def __init__(
         self,
@@ -76,7 +75,7 @@ class RemoteBackend:
         def attempt() -> Any:
             if METHODS[name] is Effect.WRITE and self.shards.facts.writers_wait:
                 return self._write_in_turn(name, arguments, dict(options))
-            return self.courier.run(partial(self._carry_out, name, arguments, options))
+            return self.courier.run(partial(self._send, name, arguments, options))
 
         return self.pipeline.up_to_date(attempt)
 
@@ -90,7 +89,7 @@ class RemoteBackend:
             if shards.facts.has_epochs:  # the records that were prefetched belong to the epoch
                 shards.refresh()
             else:
-                self.pipeline.start_afresh()
+                self.pipeline.refresh_settings()
 
         self.courier.run(work)
 
@@ -107,13 +106,15 @@ class RemoteBackend:
 
         return retried(attempt, timeout, cancel_event)
 
-    def _carry_out(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
+    def _send(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
         if name == "set_storage":
             arguments = tuple(map(portable, arguments))
             options = {key: portable(value) for key, value in options.items()}
         result = self.shards.call(name, *arguments, **options)
         if METHODS[name] is Effect.SETTING or name == "empty":
-            self.pipeline.start_afresh()
+            self.pipeline.refresh_settings()
+        if name == "stats" and self.pipeline.prefetcher is not None:
+            result["prefetch_queue_size"] = len(self.pipeline.prefetcher.ready)
         return result
 
     # As in `Backend`
@@ -133,44 +134,8 @@ class RemoteBackend:
     def set_dim_extend(self, dim: int) -> None:
         self.set_attribute(("dim_extend",), dim)
 
-    def length(self) -> int:
-        return int(self.call("__len__"))
-
     def write_count(self) -> int:
         return sum(self.ask_all("attribute", ("write_count",)))
-
-    def stats(self) -> dict[str, Any]:
-        stats: dict[str, Any] = self.call("stats")
-        ahead = self.pipeline.ahead
-        return stats if ahead is None else stats | {"prefetch_queue_size": len(ahead.ready)}
-
-    def get(self, index: Any) -> Any:
-        return self.call("__getitem__", index)
-
-    def set(self, index: Any, value: Any) -> None:
-        self.call("__setitem__", index, value)
-
-    def set_at(self, path: Path, value: Any, index: Any) -> None:
-        self.call("set_at_", path, value, index)
-
-    def update(self, entries: dict[Path, Any]) -> None:
-        self.call("update_", entries)
-
-    def update_if_present(self, update: Update) -> ConditionalUpdateResult:
-        arguments = dict(vars(update))
-        result: ConditionalUpdateResult = self.call(
-            "update_if_present", patch=arguments.pop("entries"), **arguments
-        )
-        return result
-
-    def update_priority(self, index: Any, priority: Any) -> None:
-        self.call("update_priority", index, priority)
-
-    def mark_update(self, index: Any) -> None:
-        self.call("mark_update", index)
-
-    def empty(self, empty_write_count: bool) -> None:
-        self.call("empty", empty_write_count)
 
     def query(self, predicate: Predicate | None, id_key: NestedKey | None) -> list[Trajectory]:
         """Each shard's matches in turn. `predicate` runs there, and sees the shard's `index`."""
@@ -192,7 +157,7 @@ class RemoteBackend:
     def load_state_dict(self, state: State, hooks: Hooks | None = None) -> None:
         def work() -> None:
             saving.load_into(self.shards, state, hooks)
-            self.pipeline.start_afresh()
+            self.pipeline.refresh_settings()
 
         self.courier.run(work, patience=math.inf)  # it reads files that the caller holds open
 

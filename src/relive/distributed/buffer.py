@@ -19,7 +19,7 @@ from relive.distributed.cluster import connect
 from relive.distributed.courier import Courier
 from relive.distributed.launch import RemoteConfig, actor_options, launch, portable
 from relive.distributed.many import ManyShards
-from relive.distributed.methods import METHODS, Effect
+from relive.distributed.methods import METHODS
 from relive.distributed.one import OneShard, Wanted
 from relive.distributed.remote_parts import RemotePart
 from relive.distributed.shard import ITSELF
@@ -237,8 +237,6 @@ def _forwarding(name: str) -> Callable[..., Any]:
     return forward
 
 
-for _name, _effect in METHODS.items():
-    is_setting = _effect is Effect.SETTING and _name != "load_state_dict"
-    if is_setting or _effect is Effect.WRITE or _name == "update_tensordict_priority":
-        setattr(RayReplayBuffer, _name, _forwarding(_name))
+for _name in METHODS.keys() - {"query", "export", "load_state_dict"}:  # which the backend has
+    setattr(RayReplayBuffer, _name, _forwarding(_name))
 outside_compile(RayReplayBuffer)

@@ -25,7 +25,7 @@ from relive.runtime.interrupts import Expired
 T = TypeVar("T")
 
 GRACE_SECONDS = 0.5  # for a call that is under way when its caller's time is up
-_NAP_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 _EXIT_SECONDS = 5
 
 
@@ -47,11 +47,11 @@ class Caller:
 
 class _ThisThread(threading.local):
     caller: Caller | None = None
-    errand: Errand[Any] | None = None
+    task: Task[Any] | None = None
 
 
 _this_thread = _ThisThread()
-_running: set[Errand[Any]] = set()
+_running: set[Task[Any]] = set()
 
 
 def this_caller() -> Caller:
@@ -61,16 +61,16 @@ def this_caller() -> Caller:
     return caller
 
 
-def is_called_off() -> bool:
+def is_exiting() -> bool:
     """Whether this thread must stop waiting for Ray, as the program is ending."""
-    return _this_thread.errand is not None and _this_thread.errand.called_off
+    return _this_thread.task is not None and _this_thread.task.cancelled
 
 
-class Errand(Generic[T]):
+class Task(Generic[T]):
     """Work that is done whole, or withdrawn before it starts."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self.finished = self.called_off = False
+        self.finished = self.cancelled = False
         self._work = [work]  # for whoever takes it out first
         self._stream = this_stream()
         self._value: Any = None
@@ -81,7 +81,7 @@ class Errand(Generic[T]):
     def run(self) -> None:
         if (work := self._take()) is None:
             return
-        _this_thread.errand = self
+        _this_thread.task = self
         _running.add(self)
         try:
             with self._stream:
@@ -90,12 +90,12 @@ class Errand(Generic[T]):
             self._error = error
         del work  # freeing tensors after the caller has gone on could meet Python's exit
         _running.discard(self)
-        _this_thread.errand, self.finished = None, True
+        _this_thread.task, self.finished = None, True
         self._pending.release()
 
     def wait(self, limit: Limit | None) -> Exception | None:
         """Until it is finished; or give the error of a limit that came first."""
-        while not self.finished and not self._pending.acquire(True, _NAP_SECONDS):
+        while not self.finished and not self._pending.acquire(True, _POLL_SECONDS):
             if limit is None:
                 continue
             if limit.cancel_event is not None and limit.cancel_event.is_set():
@@ -127,14 +127,14 @@ class Errand(Generic[T]):
             return None
 
 
-class _Line:
-    """A thread that runs one caller's errands in order, for as long as this object lives."""
+class _Worker:
+    """A thread that runs one caller's tasks in order, for as long as this object lives."""
 
     def __init__(self) -> None:
         self.caller = this_caller()
-        self.errands: SimpleQueue[Errand[Any] | None] = SimpleQueue()
-        weakref.finalize(self, self.errands.put, None).atexit = False
-        arguments = self.errands, self.caller
+        self.tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        weakref.finalize(self, self.tasks.put, None).atexit = False
+        arguments = self.tasks, self.caller
         threading.Thread(target=_serve, args=arguments, name="relive-ray", daemon=True).start()
 
 
@@ -143,8 +143,8 @@ class Courier:
 
     def __init__(self) -> None:
         self._local = threading.local()
-        atexit.unregister(_call_off)
-        atexit.register(_call_off)  # after Ray's own, so that it runs before
+        atexit.unregister(_cancel_at_exit)
+        atexit.register(_cancel_at_exit)  # after Ray's own, so that it runs before
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Courier, ()
@@ -153,39 +153,39 @@ class Courier:
         self, work: Callable[[], T], limit: Limit | None = None, patience: float = GRACE_SECONDS
     ) -> T:
         """The result of `work`. An interruption waits up to `patience` seconds for its end."""
-        if _this_thread.errand is not None:
+        if _this_thread.task is not None:
             return work()
-        errand = Errand(work)
-        if (overdue := self.see_through(errand, limit, patience)) is not None:
+        task = Task(work)
+        if (overdue := self.run_task(task, limit, patience)) is not None:
             raise overdue
-        return errand.result()
+        return task.result()
 
-    def see_through(
-        self, errand: Errand[Any], limit: Limit | None, patience: float = GRACE_SECONDS
+    def run_task(
+        self, task: Task[Any], limit: Limit | None, patience: float = GRACE_SECONDS
     ) -> Exception | None:
-        """Start `errand` unless that was done, and wait for it as `Errand.wait` does."""
-        line = getattr(self._local, "line", None)
-        if line is None or line.caller.process != os.getpid():
-            line = self._local.line = _Line()
+        """Start `task` unless that was done, and wait for it as `Task.wait` does."""
+        worker = getattr(self._local, "worker", None)
+        if worker is None or worker.caller.process != os.getpid():
+            worker = self._local.worker = _Worker()
         try:
-            line.errands.put(errand)
-            return errand.wait(limit)
+            worker.tasks.put(task)
+            return task.wait(limit)
         except BaseException:
-            errand.give_up(patience)
+            task.give_up(patience)
             raise
 
 
-def _serve(errands: SimpleQueue[Errand[Any] | None], caller: Caller) -> None:
+def _serve(tasks: SimpleQueue[Task[Any] | None], caller: Caller) -> None:
     _this_thread.caller = caller
-    while (errand := errands.get()) is not None:
-        errand.run()
-        del errand
+    while (task := tasks.get()) is not None:
+        task.run()
+        del task
 
 
-def _call_off() -> None:
+def _cancel_at_exit() -> None:
     # A daemon thread that Python's exit catches inside Ray or torch aborts the process.
     deadline = time.monotonic() + _EXIT_SECONDS
     while _running and time.monotonic() < deadline:
-        for errand in list(_running):
-            errand.called_off = True
-        time.sleep(_NAP_SECONDS)
+        for task in list(_running):
+            task.cancelled = True
+        time.sleep(_POLL_SECONDS)

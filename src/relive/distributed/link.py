@@ -15,15 +15,15 @@ from typing import Any
 import torch
 
 from relive.distributed.cluster import load_ray
-from relive.distributed.courier import is_called_off, this_caller
+from relive.distributed.courier import is_exiting, this_caller
 from relive.distributed.methods import EFFECTS, Effect
 from relive.distributed.recovery import Home
-from relive.distributed.shard import RESTARTED, Ambience, Reply, ShardError
+from relive.distributed.shard import RESTARTED, CallerContext, Reply, ShardError
 from relive.distributed.wire import Message, pack, unpack
 from relive.runtime.failures import unpack_error
 
 _MOST_RESTARTS = 3  # within one call, which may be what kills the shard
-_LOOK_SECONDS = 0.25  # between looks at whether the program, or Ray, is ending
+_POLL_SECONDS = 0.25  # between checks of whether the program, or Ray, is ending
 
 
 @dataclass
@@ -66,8 +66,8 @@ class Link:
         effect = EFFECTS.get(name, Effect.REPEATABLE)
         ticket = None if effect is Effect.REPEATABLE else this_caller().next_ticket()
         makes_parts = effect is Effect.SETTING or name in ("start", "recover")
-        ambience = _ambience() if makes_parts else None
-        message = pack((name, arguments, options, ticket, self.checksum, ambience))
+        context = _caller_context() if makes_parts else None
+        message = pack((name, arguments, options, ticket, self.checksum, context))
         return Request(self, name, message, self.post(message))
 
     def post(self, message: Message) -> Any:
@@ -78,10 +78,10 @@ class Link:
         while True:
             ray, remaining = self._connected_ray(), max(deadline - time.monotonic(), 0)
             try:
-                return ray.get(answer, timeout=min(remaining, _LOOK_SECONDS))
+                return ray.get(answer, timeout=min(remaining, _POLL_SECONDS))
             except ray.exceptions.GetTimeoutError:
-                if remaining <= _LOOK_SECONDS:
-                    raise self._silence(name) from None
+                if remaining <= _POLL_SECONDS:
+                    raise self._timeout_error(name) from None
             except ray.exceptions.RayError as error:
                 raise ShardError(
                     f"shard {self.number} is gone, as when its buffer was closed: {error}"
@@ -99,11 +99,11 @@ class Link:
 
     def _connected_ray(self) -> Any:
         # A call to a Ray that is shut down would start a cluster, on its outward defaults.
-        if not (ray := load_ray()).is_initialized() or is_called_off():
+        if not (ray := load_ray()).is_initialized() or is_exiting():
             raise ShardError(f"shard {self.number} is gone, since Ray was shut down")
         return ray
 
-    def _silence(self, name: str) -> ShardError:
+    def _timeout_error(self, name: str) -> ShardError:
         cause = (
             "the cluster may lack the resources in remote_config"
             if name == "start"
@@ -115,12 +115,12 @@ class Link:
         )
 
 
-def _ambience() -> Ambience:
+def _caller_context() -> CallerContext:
     try:
         folder = os.getcwd()
     except FileNotFoundError:
         folder = os.curdir
-    return Ambience(folder, torch.get_default_dtype())
+    return CallerContext(folder, torch.get_default_dtype())
 
 
 def replies(requests: Mapping[int, Request]) -> dict[int, Reply]:

@@ -6,7 +6,7 @@ A change that concerns several shards is checked in all of them before any appli
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -21,20 +21,14 @@ from relive.distributed.link import Link, Request, replies
 from relive.distributed.one import Batches, OneShard, Outcome, Wanted
 from relive.distributed.placement import Placement
 from relive.distributed.service import Facts, Failure
+from relive.distributed.shard import ITSELF
 from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY
 from relive.indexes.usage import summed_stats
 from relive.mixture.member import Weight
 from relive.mixture.routing import groups_of, in_shape, order_of, rows_of
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import (
-    NestedKey,
-    Path,
-    as_path,
-    is_batched,
-    is_key,
-    lookup,
-)
+from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
 from relive.runtime.failures import unpack_error
 from relive.runtime.interrupts import Expired
 from relive.runtime.seeds import Seeds
@@ -185,14 +179,22 @@ class ManyShards(OneShard):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
-            return self.set_at_(index, value, slice(None))
+            return self._write_entries(slice(None), entries_in({index: value}))
         self._run("__setitem__", self._addresses.split(index, value), "check_edit")
 
-    def set_at_(self, key: NestedKey, value: Any, index: Any) -> None:
+    def set_at_(self, key: NestedKey, value: Any, index: Any) -> object:
         self._write_entries(index, entries_in({key: value}))
+        return ITSELF
 
-    def update_(self, entries: dict[Path, Any]) -> None:
-        self._write_entries(slice(None), entries)
+    def update_(
+        self,
+        input_dict_or_td: Any,
+        clone: bool = False,
+        *,
+        keys_to_update: Iterable[NestedKey] | None = None,
+    ) -> object:
+        self._write_entries(slice(None), entries_in(input_dict_or_td, keys_to_update))
+        return ITSELF
 
     def _write_entries(self, index: Any, entries: dict[Path, Any]) -> None:
         self._run("write_entries", self._addresses.split(index, entries), "check_entries")

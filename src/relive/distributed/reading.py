@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from relive.distributed.ahead import Ahead
-from relive.distributed.courier import Courier, Errand, Limit
+from relive.distributed.courier import Courier, Limit, Task
 from relive.distributed.one import OneShard, Outcome, Wanted
+from relive.distributed.prefetch import RemotePrefetcher
 from relive.distributed.shard import Outdated, ShardError
 from relive.pipeline.delivery import Delivery
 from relive.runtime.deadlines import Cancelled, Event, deadline_after, retried
@@ -25,9 +25,9 @@ class RemotePipeline:
     ) -> None:
         self.connection: OneShard | None = shards  # None once closed
         self.courier, self.prefetch, self.delivery = courier, prefetch, delivery
-        self.ahead = Ahead(prefetch) if prefetch else None
+        self.prefetcher = RemotePrefetcher(prefetch) if prefetch else None
         self.ran_out = self.next_is_none = False
-        self._unclaimed: dict[object, Errand[Outcome]] = {}  # draws that outlasted a timeout
+        self._unclaimed: dict[object, Task[Outcome]] = {}  # draws that outlasted a timeout
 
     @property
     def shards(self) -> OneShard:
@@ -53,15 +53,15 @@ class RemotePipeline:
             try:
                 return call()
             except Outdated:
-                self.courier.run(self.start_afresh)
+                self.courier.run(self.refresh_settings)
 
-    def start_afresh(self) -> None:
+    def refresh_settings(self) -> None:
         """On the courier's thread: learn the settings, and drop what was drawn under the former."""
         self.shards.refresh()
         self.next_is_none = False
         self._unclaimed.clear()
-        if self.ahead is not None:
-            self.ahead.discard()
+        if self.prefetcher is not None:
+            self.prefetcher.discard()
 
     def sample(
         self,
@@ -103,7 +103,10 @@ class RemotePipeline:
         Raises the first error of a prefetched batch, which `sample` then skips.
         """
         self._wait_for_shards()
-        if self.ahead is not None and (error := self.courier.run(self.ahead.flush)) is not None:
+        if (
+            self.prefetcher is not None
+            and (error := self.courier.run(self.prefetcher.flush)) is not None
+        ):
             raise error
 
     def _wait_for_shards(self) -> bool:
@@ -120,38 +123,38 @@ class RemotePipeline:
         limit: Limit | None,
     ) -> tuple[Any, bool]:
         """A sample, and whether it ended an epoch. With `wait`, `Expired` says not yet."""
-        shards, ahead = self.shards, self.ahead if include_info is None else None
+        shards, prefetcher = self.shards, self.prefetcher if include_info is None else None
         options: dict[str, Any] = {"wait": True, "timeout": 0} if wait else {}
         if include_info is not None:
             options["include_info"] = include_info
 
         def work() -> Outcome:
-            if ahead is not None:
-                return ahead.take(shards, wanted, options)
+            if prefetcher is not None:
+                return prefetcher.take(shards, wanted, options)
             return shards.request_batches(1, wanted, with_info, options, ahead=False)()[0]
 
-        kind = wanted, with_info or ahead is not None, include_info
+        kind = wanted, with_info or prefetcher is not None, include_info
         outcome = self._claim(kind, limit) if self._unclaimed else None
-        if outcome is None and ahead is not None:
-            outcome = ahead.pop(wanted)
+        if outcome is None and prefetcher is not None:
+            outcome = prefetcher.pop(wanted)
         if outcome is None:
-            outcome = self._outcome_of(Errand(work), kind, limit)
+            outcome = self._outcome_of(Task(work), kind, limit)
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome if with_info or ahead is None else (outcome[0][0], outcome[1])
+        return outcome if with_info or prefetcher is None else (outcome[0][0], outcome[1])
 
-    def _outcome_of(self, errand: Errand[Outcome], kind: object, limit: Limit | None) -> Outcome:
-        if (overdue := self.courier.see_through(errand, limit)) is not None:
-            self._unclaimed[kind] = errand  # its records may be used up, so they must be served
+    def _outcome_of(self, task: Task[Outcome], kind: object, limit: Limit | None) -> Outcome:
+        if (overdue := self.courier.run_task(task, limit)) is not None:
+            self._unclaimed[kind] = task  # its records may be used up, so they must be served
             raise overdue
-        return errand.result()
+        return task.result()
 
     def _claim(self, kind: object, limit: Limit | None) -> Outcome | None:
         """What an earlier call stopped waiting for, unless that found the buffer not ready."""
-        if (errand := self._unclaimed.pop(kind, None)) is None:
+        if (task := self._unclaimed.pop(kind, None)) is None:
             return None
         try:
-            outcome = self._outcome_of(errand, kind, limit)
+            outcome = self._outcome_of(task, kind, limit)
         except Expired:
             if kind in self._unclaimed:
                 raise

@@ -15,7 +15,7 @@ from relive.api.adapters.samplers import raise_highest_priority
 from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
-from relive.api.buffers.updates import ConditionalUpdateResult, Update
+from relive.api.buffers.updates import ConditionalUpdateResult, Update, entries_in
 from relive.api.parts import Part
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
@@ -174,8 +174,8 @@ class Service:
         priorities = to_scores(values, ("priority",))
         self.member.store.atomically(self.member.backend.selector.check_priorities, priorities)
 
-    def check_update(self, index: Tensor, patch: dict[Path, Any], **rest: Any) -> None:
-        update = Update(index, entries=patch, **rest)
+    def check_update(self, index: Tensor, patch: Any, **rest: Any) -> None:
+        update = Update(index, entries=entries_in(patch), **rest)
         self.member.store.atomically(self.member.backend.plan_update, update)
 
     def update_at(self, index: Tensor, **update: Any) -> ConditionalUpdateResult:

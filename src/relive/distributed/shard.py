@@ -44,7 +44,7 @@ class Reply(NamedTuple):
     checksum: int = 0
 
 
-class Ambience(NamedTuple):
+class CallerContext(NamedTuple):
     """What the caller's parts would depend on, had they been made in its process."""
 
     folder: str  # which relative paths start from, on a node that has it
@@ -70,14 +70,14 @@ class Shard:
 
     def call(self, message: Message) -> Message:
         try:
-            *request, ambience = unpack(message)
-            if ambience is None:
+            *request, context = unpack(message)
+            if context is None:
                 return self._answer(*request)
-            torch.set_default_dtype(ambience.default_dtype)
-            if not os.access(ambience.folder, os.X_OK):
+            torch.set_default_dtype(context.default_dtype)
+            if not os.access(context.folder, os.X_OK):
                 return self._answer(*request)
             with always(os.chdir, os.getcwd()):
-                os.chdir(ambience.folder)
+                os.chdir(context.folder)
                 return self._answer(*request)
         except Exception as error:
             return pack(tuple(Reply(error=pack_error(error))))

@@ -145,7 +145,7 @@ def all_held(members: Iterable[Member]) -> AbstractContextManager[object]:
     return Store.all_held([member.store for member in members if member.store is not None])
 
 
-def carry_out(members: Iterable[Member], plans: Iterable[Step]) -> None:
+def apply_together(members: Iterable[Member], plans: Iterable[Step]) -> None:
     """With all members held, make every plan and then take every step, even if interrupted."""
     with all_held(members):
         finish(_take, deque(plans))

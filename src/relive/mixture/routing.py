@@ -57,15 +57,15 @@ def routed_index(member: int, index: Any, shape: torch.Size) -> TensorDictBase:
     return routed
 
 
-def routes(routed: Any, stand_ins: Sequence[int]) -> Iterator[Route]:
-    """One for each member that a routed index names. Member n's rows go to `stand_ins[n]`."""
+def routes(routed: Any, targets: Sequence[int]) -> Iterator[Route]:
+    """One for each member that a routed index names. Member n's rows go to `targets[n]`."""
     if not isinstance(routed, Mapping) or IDS_KEY not in routed:
         raise TypeError(
             f"expected an index with {IDS_KEY!r} and {INDEX_KEY!r}, as a sample's info has; "
             f"got a {type(routed).__name__}"
         )
-    ids = checked_ids(routed[IDS_KEY], len(stand_ins))
-    ids = ids.new_tensor(stand_ins)[ids]
+    ids = checked_ids(routed[IDS_KEY], len(targets))
+    ids = ids.new_tensor(targets)[ids]
     if isinstance(routed, LazyStackedTensorDict):  # members whose indices differ in shape
         pieces = list(zip(ids, (row[INDEX_KEY] for row in routed.unbind(0)), strict=True))
     else:

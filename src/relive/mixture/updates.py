@@ -10,7 +10,7 @@ import torch
 from tensordict import LazyStackedTensorDict, TensorDictBase
 from torch import Tensor
 
-from relive.mixture.member import Member, Step, Versions, carry_out
+from relive.mixture.member import Member, Step, Versions, apply_together
 from relive.mixture.routing import IDS_KEY, routes
 from relive.records.convert import to_scores, to_slots, to_tensor
 from relive.records.schema import INDEX_KEY
@@ -29,7 +29,9 @@ def write(
 
     masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
     parts = [(member, member.prepare(records[mask]), mask) for member, mask in masks]
-    carry_out(members, (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts))
+    apply_together(
+        members, (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts)
+    )
     return index, generations.clamp_(min=-1)
 
 
@@ -53,7 +55,7 @@ def set_priorities(members: Sequence[Member], index: Any, priority: Any) -> None
         members[number].plan_priorities(slots, None if values is None else values[mask])
         for number, mask, slots in found
     )
-    carry_out(members, plans)
+    apply_together(members, plans)
 
 
 def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: str) -> None:
@@ -70,7 +72,7 @@ def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: s
                 if len(routed.keys()) > 2:  # their generations and anchors
                     part.update(routed[mask].exclude(IDS_KEY, INDEX_KEY).to_tensordict())
                 parts.append((members[number], part))
-    carry_out(members, (member.plan_batch_priorities(part) for member, part in parts))
+    apply_together(members, (member.plan_batch_priorities(part) for member, part in parts))
 
 
 def set_entries(members: Sequence[Member], index: Any, patch: dict[Path, Any]) -> None:
@@ -79,7 +81,7 @@ def set_entries(members: Sequence[Member], index: Any, patch: dict[Path, Any]) -
         members[number].plan_entries(slots, {path: each[mask] for path, each in entries.items()})
         for number, mask, slots in found
     )
-    carry_out(members, plans)
+    apply_together(members, plans)
 
 
 def _checked(index: Any, patch: dict[Path, Any]) -> dict[Path, Tensor]:
@@ -122,5 +124,5 @@ def update_if_present(
                 rejected[mask] = too_old
             yield step
 
-    carry_out(members, plans())
+    apply_together(members, plans())
     return updated, rejected

@@ -81,9 +81,12 @@ class MixtureBackend(ABC):
             self.chain.compose.insert(index, transform)
 
     def copy(self) -> MixtureBackend:
-        twin = copy.copy(self)
-        twin.pipeline, twin.source = copy.copy(self.pipeline), copy.copy(self.source)
-        twin.pipeline.source = twin.source
+        """It prefetches for itself, since its settings may come to differ."""
+        twin, pipeline = copy.copy(self), self.pipeline
+        twin.source, twin.chain = copy.copy(self.source), copy.copy(self.chain)
+        options = pipeline.batch_size, pipeline.prefetch, pipeline.delivery
+        twin.pipeline = MixturePipeline(twin.source, twin.chain, *options)
+        twin.pipeline.is_alive = pipeline.is_alive
         return twin
 
     def stats(self) -> dict[str, Any]:

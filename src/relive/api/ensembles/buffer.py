@@ -20,7 +20,7 @@ from relive.api.ensembles.ensemble import EnsembleBackend
 from relive.api.ensembles.members import checked_members, described, positions_of, split_index
 from relive.api.ensembles.parts import SamplerEnsemble, StorageEnsemble, WriterEnsemble
 from relive.api.ensembles.routing import Routing
-from relive.mixture.member import carry_out
+from relive.mixture.member import apply_together
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
 from relive.records.items import count_records, stack
@@ -194,7 +194,9 @@ class ReplayBufferEnsemble(MixedBuffer):
         is. Flags with a value for each agent are judged agent by agent.
         """
         members, keys = self._backend.members, (end_key, terminated_key, truncated_key)
-        carry_out(members, (step for each in members for step in streams.plan_end(each, *keys)))
+        apply_together(
+            members, (step for each in members for step in streams.plan_end(each, *keys))
+        )
 
     def __getitem__(self, index: Any) -> Any:
         """Members, or their records.

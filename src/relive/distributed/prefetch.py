@@ -11,7 +11,7 @@ from relive.distributed.one import Batches, OneShard, Outcome, Wanted
 from relive.distributed.shard import Outdated
 
 
-class Ahead:
+class RemotePrefetcher:
     """One request brings `depth` batches, since a call through Ray costs more than a batch.
 
     An error waits in the place of the batch that it spoiled. All but `pop` runs on
