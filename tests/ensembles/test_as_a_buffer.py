@@ -214,6 +214,13 @@ def test_batches_and_their_info_are_delivered(make):
     assert info["index"]["buffer_ids"].is_meta
 
 
+@pytest.mark.parametrize("device", ["cpu", None])
+def test_a_batchs_routed_index_is_delivered(make, device):
+    parts = {"sampler": PRIORITIZED, "storage": partial(LazyTensorStorage, device=device)}
+    batch = make(parts, output_device="meta").sample()
+    assert all(column.is_meta for column in batch.values(True, True))
+
+
 def test_only_some_keys_are_sampled(make):
     batch = make().sample(keys=["id", ("next", "reward")])
     data = set(batch.exclude("index", "index_generation").keys(True, True))

@@ -68,13 +68,13 @@ class _EndToEnd:
             self._warn_of(concatenation.dropped)
         has_priorities = _has_priorities(offline) or _has_priorities(online)
         if has_priorities and isinstance(batch, TensorDictBase):
-            routed = _routed(origins_of(parts))
+            routed = _routed(origins_of(parts), CPU if batch.device is CPU else None)
             if routed is not None and batch.batch_size == routed.batch_size:
                 put_entries(batch, {ROUTED_KEY: routed}, len(routed.batch_size))
         return batch
 
     def info(self, origins: list[Origin]) -> Info:
-        if (routed := _routed(origins)) is None:
+        if (routed := _routed(origins, None)) is None:
             raise TypeError(
                 "return_info needs to know where the dataset's records are; one that overrides "
                 f"sample must be a local TensorDict buffer, and keep {INDEX_KEY!r} in its batches"
@@ -116,7 +116,7 @@ def _number_through(parts: Sequence[Any]) -> None:
         later[SEQUENCE_KEY] = later[SEQUENCE_KEY] + earlier[SEQUENCE_KEY].max() + 1
 
 
-def _routed(origins: list[Origin]) -> TensorDictBase | None:
+def _routed(origins: list[Origin], device: torch.device | None) -> TensorDictBase | None:
     """The routed index of all parts, with their generations and anchors; None if one has none."""
     columns = {}
     for key in PLACE_KEYS:
@@ -128,7 +128,7 @@ def _routed(origins: list[Origin]) -> TensorDictBase | None:
     index = columns[INDEX_KEY] = [*map(as_one_tensor, columns[INDEX_KEY])]
     if index[0].shape[1:] == index[-1].shape[1:]:
         entries = {IDS_KEY: ids} | {key: torch.cat(column) for key, column in columns.items()}
-        routed: TensorDictBase = new_tensordict(entries, ids.shape, CPU)
+        routed: TensorDictBase = new_tensordict(entries, ids.shape, device)
         return routed
     # Only one side has lanes.
     rows = zip(ids, *map(itertools.chain.from_iterable, columns.values()), strict=True)

@@ -29,9 +29,8 @@ def write(
 
     masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
     parts = [(member, member.prepare(records[mask]), mask) for member, mask in masks]
-    apply_together(
-        members, (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts)
-    )
+    plans = (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts)
+    apply_together(members, plans)
     return index, generations.clamp_(min=-1)
 
 

@@ -194,9 +194,8 @@ class ReplayBufferEnsemble(MixedBuffer):
         is. Flags with a value for each agent are judged agent by agent.
         """
         members, keys = self._backend.members, (end_key, terminated_key, truncated_key)
-        apply_together(
-            members, (step for each in members for step in streams.plan_end(each, *keys))
-        )
+        plans = (step for each in members for step in streams.plan_end(each, *keys))
+        apply_together(members, plans)
 
     def __getitem__(self, index: Any) -> Any:
         """Members, or their records.
