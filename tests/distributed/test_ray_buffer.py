@@ -62,8 +62,7 @@ def test_it_has_the_whole_surface_of_a_buffer():
         *("read_all_in_order", "write_all", "as_remote", "as_dataset"),
         *("requires_shared_state", "start"),
     } | {  # or only call the backend
-        *("batch_size", "prefetch", "dim_extend", "write_count", "stats", "can_sample", "empty"),
-        *("update_priority", "mark_update", "update_if_present", "set_at_", "update_"),
+        *("batch_size", "prefetch", "dim_extend", "write_count", "can_sample"),
         *("query", "export", "share", "shared", "is_alive", "synchronize"),
         *("state_dict", "load_state_dict", "register_save_hook", "register_load_hook"),
     }
