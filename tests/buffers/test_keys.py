@@ -118,3 +118,29 @@ def test_bad_keys_are_refused_and_use_up_no_record(any_storage, sampler, keys, e
     with pytest.raises(error, match=message):
         buffer.sample(keys=keys)
     assert sorted(torch.cat(list(buffer))["id"].tolist()) == list(range(12))
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+@pytest.mark.parametrize("key", ["done", "gamma", "is_pad"])
+def test_info_that_this_buffer_lacks_is_refused_before_it_uses_up_records(prefetch, key):
+    buffer = filled(sampler=relive.SamplerWithoutReplacement(shuffle=False), prefetch=prefetch)
+    with pytest.raises(KeyError, match=key):
+        buffer.sample(keys=[key])
+    assert buffer.sample(keys=["id"])["id"].tolist() == [0, 1, 2, 3]
+
+
+def test_the_order_of_keys_does_not_matter_to_a_prefetched_epoch():
+    buffer = filled(sampler=relive.SamplerWithoutReplacement(shuffle=False), prefetch=2)
+    buffer.sample(keys=["id", "next"])
+    assert buffer.sample(keys=["next", "id"])["id"].tolist() == [4, 5, 6, 7]
+
+
+def test_a_collate_fn_gets_the_stored_flags_that_slices_also_mark():
+    buffer = filled(sampler=relive.SliceSampler(slice_len=2), collate_fn=leaves)
+    assert buffer.sample(keys=["id", ("next", "done")]) == {"id", ("next", "done"), "index"}
+
+
+def test_a_stored_is_pad_is_read():
+    buffer = filled()
+    buffer["is_pad"] = torch.ones(12, dtype=torch.bool)
+    assert buffer.sample(keys=["is_pad"])["is_pad"].all()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -19,7 +19,7 @@ from relive.fields.object_columns import ObjectColumns
 from relive.pipeline.stages import Records
 from relive.records.items import private_copy
 from relive.runtime.numbers import UNBOUNDED, whole_number
-from relive.runtime.origins import is_built_in, is_custom
+from relive.runtime.origins import built_in_base, is_built_in, is_custom
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
@@ -35,10 +35,10 @@ def describe_part(part: object, **facts: object) -> str:
 def setting(
     *, replaces: str | None = None, fixed: bool = False, found: Callable[[Any], Any] | None = None
 ) -> Any:
-    """Declares an attribute of a part that takes effect when it is assigned, or else raises.
+    """Declares an attribute that takes effect when it is assigned, or else raises.
 
     Any value but None unsets the setting that this one `replaces`. A `fixed` one always raises.
-    While it is None, reading it gives what `found` finds.
+    While it is None, reading it gives what `found` finds. Its owner has `_reconfigure(settings)`.
     """
     return _Setting(replaces, fixed) if found is None else _FoundSetting(replaces, fixed, found)
 
@@ -82,7 +82,31 @@ class _FoundSetting(_Setting):
 
 @cache
 def _settings_of(cls: type) -> frozenset[str]:
-    return frozenset(n for n in dir(cls) if isinstance(inspect.getattr_static(cls, n), _Setting))
+    members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+    return frozenset(name for name, value in members.items() if isinstance(value, _Setting))
+
+
+class _FollowedSettings:
+    """The `_core_settings` of a subclass that hides settings behind properties or class attributes.
+
+    No assignment reports their changes, so they are compared at each use.
+    """
+
+    def __init__(self, names: frozenset[str]) -> None:
+        self._names = names
+
+    def __get__(self, part: Part | None, owner: type) -> object:
+        if part is None:
+            return self
+        own, values = vars(part), [getattr(part, name) for name in self._names]
+        seen = own.get("_followed_values")
+        if seen is None or not all(map(is_, values, seen)):
+            settings = part._make_core_settings()  # noqa: SLF001
+            own.update(_core_settings=settings, _followed_values=values)
+        return own["_core_settings"]
+
+    def __set__(self, part: Part, settings: object) -> None:
+        vars(part)["_core_settings"] = settings
 
 
 class PartLink:
@@ -104,11 +128,17 @@ class Part(Checkpointed):
     _shares_index = False  # whether all parts with the same `_index_config` use one index
     _signs_of_state: ClassVar[tuple[str, ...]] = ("state_dict",)  # if a subclass overrides them
     _binding: Binding | None = None
-    _has_own_rng = False  # whether it was assigned since a buffer last gave its own
+    _assigned_seeds: Seeds | None = None  # of a `_rng` that was assigned, in place of the buffer's
     # What `state_dict` also gives under TorchRL's names: words of the index, which a load takes
     # from there, and attributes, which it leaves alone.
     _saved_words: ClassVar[SavedWords] = {}
     _saved_settings: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        own, *inherited = map(_settings_of, cls.__mro__)
+        if hidden := frozenset().union(*inherited) - own:
+            cls._core_settings = _FollowedSettings(hidden)  # type: ignore[assignment]
 
     @cached_property
     def _seeds(self) -> Seeds:
@@ -121,7 +151,7 @@ class Part(Checkpointed):
 
     @_rng.setter
     def _rng(self, generator: torch.Generator | None) -> None:
-        self._seeds, self._has_own_rng = Seeds(generator), True
+        self._seeds = self._assigned_seeds = Seeds(generator)
 
     @cached_property
     def requires_shared_state(self) -> bool:
@@ -129,8 +159,8 @@ class Part(Checkpointed):
 
         True of users' own parts; set it to False on a class that keeps none.
         """
-        base = next(filter(is_built_in, type(self).__mro__))
-        return inspect.isabstract(base) or is_custom(type(self), *self._signs_of_state)
+        kind = type(self)
+        return inspect.isabstract(built_in_base(kind)) or is_custom(kind, *self._signs_of_state)
 
     def state_dict(self) -> State:
         """A copy of the state, made of tensors and plain values."""

@@ -50,7 +50,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     tensor([1., 1., 0., 0.])
     """
 
-    _backend: MixBackend
+    _buffer_backend: MixBackend
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery)
         chain, dataset = Chain(chain_of(transform)), as_buffer(offline_dataset, dataset_kwargs)
         sides = Sides(dataset, online_storage, float(offline_fraction))
-        self._backend = MixBackend(sides, chain, options)
+        self._buffer_backend = MixBackend(sides, chain, options)
         if generator is not None:
             self.set_rng(generator)
         if shared:
@@ -88,16 +88,16 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
 
     @property
     def offline_buffer(self) -> ReplayBuffer:
-        return self._backend.sides.offline
+        return self._buffer_backend.sides.offline
 
     @property
     def online_buffer(self) -> ReplayBuffer:
-        return self._backend.sides.online
+        return self._buffer_backend.sides.online
 
     @property
     def offline_fraction(self) -> float:
         """The offline share of a batch, as `anneal` last left it."""
-        return self._backend.sides.fractions()[1]
+        return self._buffer_backend.sides.fractions()[1]
 
     def sample(
         self,
@@ -129,8 +129,8 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     def anneal(self, step: int, total_steps: int) -> None:
         """Set the fraction on a line from its initial value at `step` 0 to 0 at `total_steps`."""
         done = whole_number("step", step, 0) / whole_number("total_steps", total_steps)
-        initial = self._backend.sides.fractions()[0]
-        self._backend.sides.set_fractions(initial, initial * max(0.0, 1.0 - done))
+        initial = self._buffer_backend.sides.fractions()[0]
+        self._buffer_backend.sides.set_fractions(initial, initial * max(0.0, 1.0 - done))
 
     def __repr__(self) -> str:
         return (

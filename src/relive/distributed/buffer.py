@@ -34,7 +34,7 @@ from relive.runtime.seeds import Seeds
 
 
 def _part(role: str) -> Any:
-    return property(lambda self: RemotePart(self._backend, role), doc=f"The shards' {role}.")
+    return property(lambda self: RemotePart(self._buffer_backend, role), doc=f"The shards' {role}.")
 
 
 class RayReplayBuffer(ReplayBuffer):
@@ -52,7 +52,7 @@ class RayReplayBuffer(ReplayBuffer):
         prefetch: how many batches one request brings; another is in flight while they last.
     """
 
-    _backend: RemoteBackend  # type: ignore[assignment]
+    _buffer_backend: RemoteBackend  # type: ignore[assignment]
 
     _replay_lock, _write_lock = Argument(), Argument()
     generator = Argument(write=lambda self, generator: self.set_rng(generator))
@@ -72,7 +72,9 @@ class RayReplayBuffer(ReplayBuffer):
         transport_options: None = None,
         **options: Any,
     ) -> None:
-        if "_backend" in vars(self):  # `ReplayBuffer(service_backend="ray")` has made it already
+        if "_buffer_backend" in vars(
+            self
+        ):  # `ReplayBuffer(service_backend="ray")` has made it already
             return
         if transport not in ("auto", "ray") or transport_options:
             raise ValueError("the one transport is Ray's object store, which has no options")
@@ -94,7 +96,7 @@ class RayReplayBuffer(ReplayBuffer):
         shards = courier.run(
             lambda: ManyShards(links, None, seeds) if len(links) > 1 else OneShard(links)
         )
-        self._backend = RemoteBackend(shards, courier, depth, delivery, owns_shards=True)
+        self._buffer_backend = RemoteBackend(shards, courier, depth, delivery, owns_shards=True)
         if depth and shards.facts.sampling_uses_up:
             self.close()
             raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
@@ -105,11 +107,11 @@ class RayReplayBuffer(ReplayBuffer):
     @property
     def shards(self) -> list[RayReplayBuffer]:
         """A handle for each shard alone, whose indices start at 0."""
-        backend, handles = self._backend, []
+        backend, handles = self._buffer_backend, []
         for link in backend.shards.links:
             one = OneShard([link], backend.shards.facts)
             handles.append(handle := copy.copy(self))
-            vars(handle)["_backend"] = RemoteBackend(
+            vars(handle)["_buffer_backend"] = RemoteBackend(
                 one, backend.courier, 0, backend.pipeline.delivery
             )
         return handles
@@ -121,17 +123,19 @@ class RayReplayBuffer(ReplayBuffer):
 
     @property
     def priority_key(self) -> Any:
-        return self._backend.ask("attribute", ("priority_key",))
+        return self._buffer_backend.ask("attribute", ("priority_key",))
 
     @priority_key.setter
     def priority_key(self, key: NestedKey) -> None:
-        self._backend.ask("attribute", ("priority_key",))  # which raises if the shards have none
-        self._backend.set_attribute(("priority_key",), key)
+        self._buffer_backend.ask(
+            "attribute", ("priority_key",)
+        )  # which raises if the shards have none
+        self._buffer_backend.set_attribute(("priority_key",), key)
 
     @property
     def prioritized_sampler(self) -> Any:
         """The `sampler`, if the shards are prioritized buffers."""
-        self._backend.ask("attribute", ("prioritized_sampler", "alpha"))
+        self._buffer_backend.ask("attribute", ("prioritized_sampler", "alpha"))
         return self.sampler
 
     def sample(
@@ -146,7 +150,7 @@ class RayReplayBuffer(ReplayBuffer):
         keys: Iterable[NestedKey] | None = None,
     ) -> Any:
         """As that of `replay_buffer_cls`. Only `keys` are gathered, and only they travel."""
-        pipeline, paths = self._backend.pipeline, None if keys is None else as_keys(keys)
+        pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
 
         def draw() -> Any:
             wanted = Wanted(size_of_batch(batch_size, pipeline.batch_size, warn=True), paths)
@@ -161,11 +165,11 @@ class RayReplayBuffer(ReplayBuffer):
         cancel_event: Event | None = None,
     ) -> bool:
         """Ask until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
-        return self._backend.pipeline.wait_for_records(min_items, timeout, cancel_event)
+        return self._buffer_backend.pipeline.wait_for_records(min_items, timeout, cancel_event)
 
     def close(self) -> None:
         """Let go of the shards, and end them if this handle made them. It can be called twice."""
-        finish(self._backend.close)
+        finish(self._buffer_backend.close)
 
     def shutdown(self, timeout: float | None = None) -> None:
         """`close`, which waits for nothing and so meets any `timeout`."""
@@ -199,31 +203,31 @@ class RayReplayBuffer(ReplayBuffer):
         """The attributes that only `replay_buffer_cls` has are read from the first shard."""
         if not self._is_the_shards(name):
             return object.__getattribute__(self, name)  # for its error
-        return self._backend.ask("attribute", (name,))
+        return self._buffer_backend.ask("attribute", (name,))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._is_the_shards(name):
-            self._backend.set_attribute((name,), value)
+            self._buffer_backend.set_attribute((name,), value)
         else:
             super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        if (shards := self._backend.pipeline.connection) is None:
+        if (shards := self._buffer_backend.pipeline.connection) is None:
             return "RayReplayBuffer(closed)"
         return f"RayReplayBuffer(num_shards={len(shards.links)}, batch_size={self.batch_size})"
 
     @property
     def _actors(self) -> list[Any]:
-        return [link.actor for link in self._backend.shards.links]
+        return [link.actor for link in self._buffer_backend.shards.links]
 
     def _is_the_shards(self, name: str) -> bool:
-        if "_backend" not in vars(self) or hasattr(type(self), name):
+        if "_buffer_backend" not in vars(self) or hasattr(type(self), name):
             return False
-        shards = self._backend.pipeline.connection
+        shards = self._buffer_backend.pipeline.connection
         return shards is not None and name in shards.facts.attributes
 
     def _saveable(self) -> Any:
-        return self._backend
+        return self._buffer_backend
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
@@ -231,7 +235,7 @@ def _forwarding(name: str) -> Callable[..., Any]:
 
     @functools.wraps(getattr(TensorDictReplayBuffer, name))
     def forward(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:
-        result = self._backend.call(name, *arguments, **options)
+        result = self._buffer_backend.call(name, *arguments, **options)
         return self if result is ITSELF else result
 
     return forward

@@ -14,16 +14,16 @@ from relive.runtime.eager import outside_compile
 class RemotePart:
     """Reading an attribute asks the first shard, and setting one tells them all."""
 
-    _backend: RemoteBackend
+    _buffer_backend: RemoteBackend
     _role: str
 
     def __init__(self, backend: RemoteBackend, role: str) -> None:
-        vars(self).update(_backend=backend, _role=role)
+        vars(self).update(_buffer_backend=backend, _role=role)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        backend = self._backend
+        backend = self._buffer_backend
         if self._role == "storage":
             if name in ("ndim", "max_size"):
                 return getattr(backend.shards.facts, name)
@@ -35,21 +35,21 @@ class RemotePart:
         return partial(self._call, name) if isinstance(value, Method) else value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._backend.set_attribute((self._role, name), value)
+        self._buffer_backend.set_attribute((self._role, name), value)
 
     def __len__(self) -> int:
-        lengths = self._backend.ask_all("describe", self._role, len)
+        lengths = self._buffer_backend.ask_all("describe", self._role, len)
         return sum(lengths) if self._role == "storage" else int(lengths[0])
 
     def __bool__(self) -> bool:
         return True
 
     def __repr__(self) -> str:
-        return str(self._backend.ask("describe", self._role, repr))
+        return str(self._buffer_backend.ask("describe", self._role, repr))
 
     def _call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
-        if len(self._backend.shards.links) > 1:
+        if len(self._buffer_backend.shards.links) > 1:
             raise TypeError(
                 f"each shard has its own {self._role}; use buffer.shards[k].{self._role}"
             )
-        return self._backend.ask("call_attribute", (self._role, name), *arguments, **options)
+        return self._buffer_backend.ask("call_attribute", (self._role, name), *arguments, **options)

@@ -70,7 +70,7 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
             return super().extend(data, update_priority=update_priority, tensordicts=tensordicts)
 
     def __init__(self, *args: Any, **options: Any) -> None:
-        self._preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
+        self._buffer_preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
         super().__init__(*args, **options)
 
 

@@ -10,27 +10,19 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 from relive import _native
-from relive.engine.positions import PAD_KEY, Info
-from relive.pipeline.base import Batch
+from relive.engine.positions import Info
+from relive.pipeline.base import Batch, Data
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import Path, is_batched
+from relive.records.structure import is_batched
 from relive.records.tensordicts import put_entries
 from relive.runtime.refusals import is_refusal
-
-# The last names of all keys that built-in samplers and units put in a batch.
-_INFO_NAMES = {
-    *("index", "index_generation", "anchor_index", "anchor_generation", "priority_weight"),
-    *("done", "terminated", "truncated", "is_init", "mask", "slice_end", "staleness"),
-    *("gamma", "steps_to_next_obs", "step_offset", "learning_mask", "validity_mask"),
-    *("sequence_id", "step_in_sequence"),
-}
 
 
 @dataclass(frozen=True)
 class Annotator:
     has_custom_info: bool  # from a user's sampler or unit, so of any type and shape
 
-    def annotated(self, data: Any, batch: Batch, *, is_collated: bool) -> Any:
+    def annotated(self, data: Data, batch: Batch, *, is_collated: bool) -> Data:
         """`data` with the info, unless a `collate_fn` gave it another type or shape."""
         if type(data) is dict and not is_collated:  # from a user's storage
             data = TensorDict(data, batch_size=batch.slots.shape)
@@ -53,11 +45,7 @@ class Annotator:
         return info
 
 
-def may_be_info(key: Path) -> bool:
-    return key[-1] in _INFO_NAMES or key[0] == PAD_KEY
-
-
-def _fits(data: Any, batch: Batch, may_be_reshaped: bool) -> bool:
+def _fits(data: Data, batch: Batch, may_be_reshaped: bool) -> bool:
     return isinstance(data, TensorDictBase) and (
         not may_be_reshaped or data.batch_size[: batch.slots.ndim] == batch.slots.shape
     )
@@ -69,7 +57,7 @@ def _for_each_record(value: Any, shape: torch.Size) -> Tensor:
     return tensor if tensor.shape[: len(shape)] == shape else tensor.expand(*shape, *tensor.shape)
 
 
-def name_time(data: Any, name: str) -> None:
+def name_time(data: Data, name: str) -> None:
     """The second dimension takes `name`, even from a dimension of the records themselves."""
     try:
         data.names = [None, name, *data.names[2:]]

@@ -16,7 +16,8 @@ from relive.engine.store import Store
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
-Transform = Callable[[Any], Any]
+Data = Any  # a record or a batch: a tensor, a TensorDict, a container of them, or any object
+Transform = Callable[[Data], Data]
 PENDING: Any = object()
 
 
@@ -27,7 +28,7 @@ class Batch:
     info: Info
     ran_out: bool  # whether it ends an epoch
     chosen_at: Moment
-    data: Any = PENDING
+    data: Data = PENDING
     is_finished: bool = False  # whether only the transforms and the delivery are left
     keys: Keys | None = None  # as asked for
     sources: Sources | None = None
@@ -42,7 +43,7 @@ class Transforms(Protocol):
     def on_read(self) -> Sequence[Transform]:
         """A new list whenever the chain changes."""
 
-    def apply(self, data: Any) -> Any: ...
+    def apply(self, data: Data) -> Data: ...
 
 
 class Source(Protocol):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from relive.pipeline.base import Data
 from relive.records.structure import map_tensors
 from relive.runtime import devices
 from relive.runtime.devices import CPU
@@ -19,7 +19,7 @@ class Delivery:
     pins: bool = False
     device: torch.device | None = None
 
-    def __call__(self, data: Any, *, ahead: bool = False) -> Any:
+    def __call__(self, data: Data, *, ahead: bool = False) -> Data:
         """A batch that is made `ahead` travels while the device works on earlier ones."""
         if (device := self.device) is not None:
             send = devices.send_aside if ahead else devices.send
@@ -28,7 +28,7 @@ class Delivery:
                 devices.finish_aside(device)
         return map_tensors(data, _pinned) if self.pins else data
 
-    def taken_back(self, data: Any) -> Any:
+    def taken_back(self, data: Data) -> Data:
         """A delivered batch as it is saved, so that it loads on a machine without that device."""
         return data if self.device is None else map_tensors(data, Tensor.cpu, device=CPU)
 

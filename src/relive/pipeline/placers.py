@@ -19,6 +19,7 @@ from relive.engine.index import Index
 from relive.engine.store import NewPriorities, atomic
 from relive.indexes.ranks import Ranks
 from relive.indexes.uses import Uses
+from relive.pipeline.base import Data
 from relive.pipeline.stages import Records
 from relive.records.convert import reduce_scores, to_tensor
 from relive.records.items import count_records
@@ -36,7 +37,7 @@ class BuiltinPlacer(ABC):
     def __init__(self, records: Records, sampler_index: Callable[[], Index] | None = None) -> None:
         self.records, self.store, self.sampler_index = records, records.store, sampler_index
 
-    def place(self, data: Any, step_axis: int, priorities: Tensor | None = None) -> Any:
+    def place(self, data: Data, step_axis: int, priorities: Tensor | None = None) -> Any:
         new = None
         if priorities is not None and self.sampler_index is not None:
             name = self.store.atomically(self.sampler_index).name
@@ -46,13 +47,13 @@ class BuiltinPlacer(ABC):
             self.records.announce(index)
         return index
 
-    def check(self, data: Any, priorities: Tensor | None = None) -> None:
+    def check(self, data: Data, priorities: Tensor | None = None) -> None:
         self.records.check(data)
         if priorities is not None and self.sampler_index is not None:
             check_new_priorities(self.sampler_index().check_priorities, priorities)
 
     @abstractmethod
-    def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
+    def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         """`place`, without telling the storage's listeners."""
 
 
@@ -68,7 +69,7 @@ class RoundRobinPlacer(BuiltinPlacer):
         super().__init__(records, sampler_index)
         self._append = (records.store if records.is_direct else records).append
 
-    def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
+    def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         row, rows = self._append(data, step_axis, priorities)
         ring = self.store.ring  # its shape is fixed by now, so this needs no lock
         if ring.ndim == 1:
@@ -83,12 +84,14 @@ class ConsumingPlacer(RoundRobinPlacer):
 
     sampler_index: Callable[[], Uses]
 
-    def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
+    def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         count = 1 if step_axis == ONE_STEP else count_records(data)
         return self._fill(self.store.encode(data, step_axis), count, step_axis, priorities)
 
     @atomic
-    def _fill(self, data: Any, count: int, step_axis: int, priorities: NewPriorities | None) -> Any:
+    def _fill(
+        self, data: Data, count: int, step_axis: int, priorities: NewPriorities | None
+    ) -> Any:
         uses, ring, single = self.sampler_index(), self.store.ring, step_axis == ONE_STEP
         stored = ring.stored()
         if uses.left == stored and stored + count <= ring.period:
@@ -118,18 +121,18 @@ class RankedPlacer(BuiltinPlacer):
         super().__init__(records, sampler_index)
         self.link = link
 
-    def write(self, data: Any, step_axis: int, priorities: NewPriorities | None = None) -> Any:
+    def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         batch = [data] if step_axis == ONE_STEP else swap_dims(data, step_axis)
         ranks = self.ranks(batch)
         encoded = self.store.encode_records(batch, 1) if self.records.is_direct else batch
         slots = self._replace_lowest(encoded, ranks, priorities)
         return only_slot(slots) if step_axis == ONE_STEP else slots
 
-    def check(self, data: Any, priorities: Tensor | None = None) -> None:
+    def check(self, data: Data, priorities: Tensor | None = None) -> None:
         super().check(data, priorities)
         self.ranks(data)
 
-    def ranks(self, data: Any) -> list[float]:
+    def ranks(self, data: Data) -> list[float]:
         path, reduction = self.link.settings
         values = entries_of(data, path)
         if values is None:
@@ -167,7 +170,7 @@ class RankedPlacer(BuiltinPlacer):
 
     @atomic
     def _replace_lowest(
-        self, data: Any, ranks: list[float], priorities: NewPriorities | None
+        self, data: Data, ranks: list[float], priorities: NewPriorities | None
     ) -> Tensor:
         slots, accepted = self.choose_slots(ranks)
         self.records.replace(slots, data, accepted, priorities)

@@ -14,7 +14,7 @@ from typing_extensions import NotRequired
 from relive.engine.columns import Keys
 from relive.engine.positions import Info
 from relive.engine.store import MID_CALL_MESSAGE, Store
-from relive.pipeline.base import PENDING, Batch, Source, Transforms
+from relive.pipeline.base import PENDING, Batch, Data, Source, Transforms
 from relive.pipeline.delivery import Delivery
 from relive.pipeline.prefetch import Job, Prefetcher
 from relive.pipeline.randomness import OwnGenerator
@@ -33,7 +33,7 @@ class SavedBatch(TypedDict):
     slots: Tensor
     info: Info
     ran_out: bool
-    data: Any
+    data: Data
     keys: NotRequired[Keys]
 
 
@@ -186,7 +186,8 @@ class Pipeline:
         if self.prefetcher is not None:
             now, self.prefetcher.steps = self.source.now(), self.transforms.on_read
             batches = (Batch(**batch, chosen_at=now) for batch in saved)
-            self.prefetcher.jobs.extend(Job(batch, self._deliver_again) for batch in batches)
+            deliver = partial(_deliver_again, self._placement())  # no cycle back to this pipeline
+            self.prefetcher.jobs.extend(Job(batch, deliver) for batch in batches)
 
     def __getstate__(self) -> dict[str, Any]:
         with quiesced([self]):
@@ -216,7 +217,7 @@ class Pipeline:
         if jobs and (self.source.is_stale(jobs[0].batch) or prefetcher.steps is not steps):
             self.discard_prefetched()
         prefetcher.steps = steps
-        if jobs and ((first := jobs[0].batch).size, first.keys) != (size, keys):
+        if jobs and not _was_asked_for(first := jobs[0].batch, size, keys):
             if self.source.has_epochs:
                 other = size if size != first.size else "other keys"
                 raise ValueError(
@@ -300,10 +301,6 @@ class Pipeline:
             saved["keys"] = batch.keys
         return saved
 
-    def _deliver_again(self, batch: Batch) -> None:
-        if (delivery := self._placement()) is not None:
-            batch.data = delivery(batch.data)
-
     def _placement(self) -> Delivery | None:
         """What decides where a batch lies, unless that is left to the user's code."""
         device = self.source.device
@@ -332,6 +329,15 @@ class _NotForOthers(list[SavedBatch]):
 
 
 ForkingPickler.register(_NotForOthers, lambda _: (list, ()))
+
+
+def _deliver_again(delivery: Delivery | None, batch: Batch) -> None:
+    if delivery is not None:
+        batch.data = delivery(batch.data)
+
+
+def _was_asked_for(batch: Batch, size: int, keys: Keys | None) -> bool:
+    return batch.size == size and (batch.keys == keys or {*(batch.keys or ())} == {*(keys or ())})
 
 
 def size_of_batch(asked: int | None, default: int | None, *, warn: bool = False) -> int:

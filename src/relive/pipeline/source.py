@@ -10,12 +10,12 @@ from typing import Any, Protocol
 import torch
 
 from relive.engine.columns import Keys
-from relive.engine.positions import GENERATION_KEY, PAD_KEY, Info, index_of
+from relive.engine.positions import GENERATION_KEY, PAD_KEY, WEIGHT_KEY, Info, index_of
 from relive.engine.ring import Moment
 from relive.engine.store import atomic
 from relive.indexes.usage import CALLS, RETURNED, WAITS, Usage
-from relive.pipeline.annotation import Annotator, may_be_info, name_time
-from relive.pipeline.base import PENDING, Batch, T, Transform
+from relive.pipeline.annotation import Annotator, name_time
+from relive.pipeline.base import PENDING, Batch, Data, T, Transform
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.fused import FUSED_SELECTORS, compile_draw
 from relive.pipeline.rate_limit import RateLimit
@@ -23,13 +23,15 @@ from relive.pipeline.stages import Expander, Records
 from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import only
-from relive.records.structure import is_batched
+from relive.records.structure import Path, is_batched
 from relive.runtime.deadlines import is_limited
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_from_handler
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selector
+from relive.selectors.staleness import STALENESS_KEY
 
+_SELECTORS_INFO = {(WEIGHT_KEY,), (GENERATION_KEY,), (STALENESS_KEY,)}
 LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 _FUSED_SIZES = 16
 _NOT_COMPILED = None, None, None, None
@@ -40,12 +42,19 @@ class TracksGenerations(Protocol):
 
 
 class Parts(Protocol):
-    """What a source asks of the buffer's public sampler and writer."""
+    """What a source asks of the buffer's public sampler, unit and writer."""
 
     keep_local_state: bool  # which other processes would not see
 
     @property
     def writer(self) -> TracksGenerations: ...
+
+    @property
+    def sampler_seeds(self) -> Seeds | None:
+        """Those that the sampler was given, which it draws from in place of the buffer's."""
+
+    @property
+    def unit_seeds(self) -> Seeds | None: ...
 
     def check_process(self) -> None:
         """Raise if this process is not the one that has their state."""
@@ -136,9 +145,10 @@ class StoreSource:
         if basis == compiled_for:
             if sampler is None:
                 return self._draw(size, None, None)
+            seeds = self.parts.sampler_seeds or self.seeds
             # A sampler may have moved to another store, or to the index of other episode keys.
             is_current = index is None or selector.index() is index
-            if is_current and (drawn := sampler.draw(self.seeds.next)):
+            if is_current and (drawn := sampler.draw(seeds.next)):
                 slots, info, moment, data = drawn
                 if traits.time_name is not None and is_batched(data):
                     name_time(data, traits.time_name)
@@ -205,25 +215,26 @@ class StoreSource:
             self.parts.check_process()
         if keys is not None and keys != self._checked_keys:
             self._check_keys(keys)
+        seeds = self.parts.sampler_seeds or self.seeds
         if groups:
-            selection = self.selector.select_groups(groups, size // groups, self.seeds)
+            selection = self.selector.select_groups(groups, size // groups, seeds)
         else:
-            selection = self.selector.select(size, self.seeds)
+            selection = self.selector.select(size, seeds)
         traits, ring = self.selector.traits, self.store.ring
         ran_out = selection.ran_out and not traits.consumes  # which may be refilled in time
         if self.marks is not None:
-            selection = self.marks.expand(selection, self.seeds)
+            selection = self.marks.expand(selection, seeds)
         if self.parts.writer.track_generations:
             selection.info[GENERATION_KEY] = ring.generations(selection.slots)
         if self.unit is not None:
-            selection = self.unit.expand(selection, self.seeds)
+            selection = self.unit.expand(selection, self.parts.unit_seeds or self.seeds)
         slots, info = selection.slots, selection.info
         as_tuple = traits.gives_slices and ring.ndim == 1
         info[INDEX_KEY] = (slots,) if as_tuple else index_of(slots, ring)
         rest = keys, selection.sources, selection.extra, groups
         return Batch(size, slots, info, ran_out, ring.now(), PENDING, False, *rest)
 
-    def read(self, batch: Batch) -> Any:
+    def read(self, batch: Batch) -> Data:
         """Held."""
         with_index = self.annotator is None or self.collate_fn is not None
         keys = batch.keys and self._keys_to_read(batch)
@@ -271,7 +282,7 @@ class StoreSource:
         if self.annotator is not None:
             self.annotator.restore(batch)
 
-    def collated(self, data: Any, dims: int = 1) -> Any:
+    def collated(self, data: Data, dims: int = 1) -> Data:
         """What was read at an index of `dims` dimensions, as one batch."""
         if self.collate_fn is not None:
             return self.collate_fn(data)
@@ -282,17 +293,38 @@ class StoreSource:
     def _check_keys(self, keys: Keys) -> None:
         """Before the selection, so that a mistyped key uses up no records of an epoch."""
         if self.records.ring().stored() and not (self.annotator and self.annotator.has_custom_info):
-            stored = tuple(key for key in keys if not may_be_info(key))
-            self.records.read(torch.zeros(1, dtype=torch.int64, device=CPU), None, stored, False)
+            self._read_first(tuple(key for key in keys if not self._may_add(key)))
             self._checked_keys = keys
+
+    def _may_add(self, key: Path) -> bool:
+        if key == (INDEX_KEY,):
+            return self.store.indexed
+        stages = filter(None, (self.marks, self.unit))
+        return self.annotator is not None and (
+            key in _SELECTORS_INFO or any(stage.adds(key) for stage in stages)
+        )
+
+    def _read_first(self, keys: Keys) -> None:
+        self.records.read(torch.zeros(1, dtype=torch.int64, device=CPU), None, keys, False)
+
+    def _is_stored(self, key: Path) -> bool:
+        try:
+            self._read_first((key,))
+        except KeyError:
+            return False
+        return True
 
     def _keys_to_read(self, batch: Batch) -> Keys | None:
         """Those asked for but for the info, and those that the unit needs to finish."""
         assert batch.keys is not None
         computed = [(INDEX_KEY,)] * self.store.indexed
         if self.annotator is not None:
-            computed += [key if type(key) is tuple else (key,) for key in batch.info]
-        keys = tuple(key for key in batch.keys if key not in computed and key != (PAD_KEY,))
+            info = [key if type(key) is tuple else (key,) for key in batch.info if key != INDEX_KEY]
+            info += [key[:1] for key in info if key[0] == PAD_KEY]
+            if self.collate_fn is not None:  # which runs before the info replaces stored flags
+                info = [key for key in info if key in batch.keys and not self._is_stored(key)]
+            computed += info
+        keys = tuple(key for key in batch.keys if key not in computed)
         if self.unit is None or batch.extra is None:
             return keys
         needed = self.unit.needs(batch.extra)
@@ -316,7 +348,7 @@ class StoreSource:
         keys = batch.keys and self._keys_to_read(batch)
         return self.records.unlocked_reader(batch.slots, batch.sources, keys)
 
-    def _accept(self, batch: Batch, data: Any) -> None:
+    def _accept(self, batch: Batch, data: Data) -> None:
         """Held. Take `data`, unless it is PENDING or may be torn; else read, or select again."""
         if batch.data is not PENDING:
             return

@@ -13,6 +13,8 @@ from torch import Tensor
 from relive.engine.columns import Keys, Sources
 from relive.engine.ring import Ring
 from relive.engine.store import NewPriorities, Store
+from relive.pipeline.base import Data
+from relive.records.structure import Path
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
 
@@ -31,7 +33,7 @@ class Records(Protocol):
     def announce(self, index: Any) -> None:
         """Tell those who attached to the storage of new records."""
 
-    def check(self, data: Any) -> None:
+    def check(self, data: Data) -> None:
         """Held. Raise if the columns would refuse this batch."""
 
     def ring(self) -> Ring:
@@ -46,7 +48,7 @@ class Records(Protocol):
         sources: Sources | None = None,
         keys: Keys | None = None,
         with_index: bool = True,
-    ) -> Any:
+    ) -> Data:
         """Held. As `Columns.read`; `with_index` adds "index" to the records of an indexed store."""
 
     def unlocked_reader(
@@ -55,12 +57,12 @@ class Records(Protocol):
         """Held. If there is one, a `read` that can run without the lock, though it may tear."""
 
     def append(
-        self, data: Any, step_axis: int, priorities: NewPriorities | None = None
+        self, data: Data, step_axis: int, priorities: NewPriorities | None = None
     ) -> tuple[int, int]:
         """As `Store.append`."""
 
     def replace(
-        self, slots: Tensor, data: Any, writes: int, priorities: NewPriorities | None = None
+        self, slots: Tensor, data: Data, writes: int, priorities: NewPriorities | None = None
     ) -> None:
         """As `Store.replace`."""
 
@@ -74,10 +76,13 @@ class Expander(Protocol):
     def expand(self, selection: Selection, seeds: Seeds) -> Selection:
         """Held. It may read rows, and may change `selection` and return it."""
 
+    def adds(self, key: Path) -> bool:
+        """Whether a batch may get this entry without its being stored."""
+
     def needs(self, extra: Any) -> Keys | None:
         """The entries that `finish` reads or changes; None if they may be any."""
 
-    def finish(self, data: Any, extra: Any) -> Any:
+    def finish(self, data: Data, extra: Any) -> Data:
         """Change the stacked batch, if `expand` left an `extra`. Runs without the lock."""
 
 
@@ -87,11 +92,11 @@ class Placer(Protocol):
     keeps_order: bool  # whether consecutive records go to consecutive slots
     counts_writes: bool
 
-    def place(self, data: Any, step_axis: int, priorities: Tensor | None = None) -> Any:
+    def place(self, data: Data, step_axis: int, priorities: Tensor | None = None) -> Any:
         """Write a batch, or one record if `step_axis` is ONE_STEP, and return its index.
 
         `priorities` has one for each record, and is committed with them.
         """
 
-    def check(self, data: Any, priorities: Tensor | None = None) -> None:
+    def check(self, data: Data, priorities: Tensor | None = None) -> None:
         """Held. Raise if `place` would refuse this batch."""

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 
 def is_built_in(cls: type) -> bool:
     return cls.__module__.partition(".")[0] == "relive"
+
+
+def built_in_base(cls: type) -> Any:
+    """The nearest class of ours that `cls` is, or derives from."""
+    return next(filter(is_built_in, cls.__mro__))
 
 
 def is_torchrls(cls: type) -> bool:

@@ -13,11 +13,11 @@ Buffer = TypeVar("Buffer", bound=ReplayBuffer)
 
 
 def backend_of(buffer: ReplayBuffer) -> Backend:
-    return buffer._backend
+    return buffer._buffer_backend
 
 
 def local_backend_of(buffer: ReplayBuffer) -> LocalBackend:
-    if not isinstance(backend := buffer._backend, LocalBackend):
+    if not isinstance(backend := buffer._buffer_backend, LocalBackend):
         raise TypeError(
             f"expected a local buffer, with a storage of its own; got {type(buffer).__name__}"
         )
@@ -37,6 +37,6 @@ def made_again(
     One that is `attached` to a file leaves its recipe alone, and counts in the `usage` there.
     """
     buffer = kind.__new__(kind)
-    buffer._preset.owns_recipe, buffer._preset.usage = not attached, usage
+    buffer._buffer_preset.owns_recipe, buffer._buffer_preset.usage = not attached, usage
     general.__init__(buffer, **arguments)
     return buffer

@@ -19,13 +19,7 @@ from relive.runtime.seeds import Seeds
 
 def use_seeds(part: Part, seeds: Seeds) -> None:
     """Make these the part's `_rng`, and what it draws from when it is called directly."""
-    part._seeds, part._has_own_rng = seeds, False
-
-
-def lend_seeds(part: Part, seeds: Seeds) -> None:
-    """Before a call to a user's method: `_rng` is the calling buffer's, unless it was assigned."""
-    if not part._has_own_rng:
-        part._seeds = seeds
+    part._seeds, part._assigned_seeds = seeds, None
 
 
 def generator_of(part: Part) -> Generator | None:
@@ -72,7 +66,8 @@ def detach(part: Part) -> None:
 
 def own_attributes(part: Part) -> dict[str, object]:
     """Those that do not tie it to a buffer; `object.__new__` and these make a fresh copy."""
-    ties = ("_binding", "_seeds", "_ran_out", "_only_epoch", "_core_settings", "_has_own_rng")
+    ties = {"_binding", "_seeds", "_assigned_seeds", "_ran_out", "_only_epoch"}
+    ties |= {"_core_settings", "_followed_values"}
     return {name: value for name, value in vars(part).items() if name not in ties}
 
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import attrgetter
 
 from torch import Tensor
 
-from relive.api.adapters.parts import lend_seeds
+from relive.api.adapters.parts import check_process
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.storages.records import StorageRecords
+from relive.api.units.base import SampleUnit
+from relive.api.writers.base import Writer
 from relive.engine.positions import slots_of
+from relive.engine.store import Store
 from relive.indexes.epochs import EpisodeEpoch, Epoch, epoch_in
 from relive.indexes.starts import priorities_in
 from relive.pipeline.expanders.marks import SliceMarks
@@ -27,7 +31,7 @@ _SELECTING = ("sample", "can_sample", "ran_out")
 
 def selector_for(sampler: Sampler, records: StorageRecords) -> Selector:
     """Moves the sampler's index to the store of `records`."""
-    is_ours = not (is_custom(type(sampler), *_SELECTING) or sampler._has_own_rng)
+    is_ours = not is_custom(type(sampler), *_SELECTING)
     if is_ours and traits_of(sampler) == sampler._core_settings.traits:
         return sampler._make_selector(records)
     return _CustomSelector(sampler, records)
@@ -52,10 +56,6 @@ def raise_highest_priority(sampler: PrioritizedSampler, value: float) -> None:
     sampler._with_index(lambda index: priorities_in(index).raise_highest(value))
 
 
-def served(sampler: Sampler, ran_out: bool) -> None:
-    sampler._ran_out = ran_out
-
-
 def emptied(sampler: Sampler) -> None:
     sampler._empty()
     sampler._ran_out = False
@@ -66,6 +66,24 @@ def join_pass(sampler: Sampler, loader: int, worker: int, *, whole: bool) -> Non
     if sampler._index_type in (Epoch, EpisodeEpoch):
         epoch = sampler._with_index(lambda i: epoch_in(i).join_pass(loader, worker, whole=whole))
         sampler._reconfigure({"_only_epoch": epoch})
+
+
+class SourceParts:
+    """A buffer's public parts, as the `Parts` of its `StoreSource`."""
+
+    # Reading these runs no Python code.
+    sampler_seeds = property(attrgetter("sampler._assigned_seeds"))
+    unit_seeds = property(attrgetter("unit._assigned_seeds"))
+
+    def __init__(self, store: Store, sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
+        self.store, self.sampler, self.unit, self.writer = store, sampler, unit, writer
+        self.keep_local_state = sampler.requires_shared_state or writer.requires_shared_state
+
+    def check_process(self) -> None:
+        check_process(self.store, self.sampler, self.writer)
+
+    def served(self, ran_out: bool) -> None:
+        self.sampler._ran_out = ran_out
 
 
 class _CustomSelector(Selector):
@@ -86,7 +104,7 @@ class _CustomSelector(Selector):
     def select(self, size: int, seeds: Seeds) -> Selection:
         sampler = self._sampler
         self._built_in.stored()
-        lend_seeds(sampler, seeds)
+        sampler._seeds = seeds
         index, info = sampler.sample(self._records.storage, size)
         return Selection(
             slots_of(index, self._records.ring()),

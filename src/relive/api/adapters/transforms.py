@@ -12,7 +12,7 @@ from tensordict.nn import TensorDictModuleBase
 from torch import nn
 from typing_extensions import Self
 
-from relive.pipeline.base import Transform
+from relive.pipeline.base import Data, Transform
 from relive.records.items import as_tensordict, private_copy, stack
 from relive.records.structure import is_batched
 from relive.runtime.origins import is_torchrls
@@ -73,10 +73,10 @@ class Compose:
         """`train(False)`."""
         return self.train(False)
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: Data) -> Data:
         return run_steps(self._on_read, data, None)
 
-    def inv(self, data: Any) -> Any:
+    def inv(self, data: Data) -> Data:
         return run_steps(self._on_write, data, None)
 
     def _use(self, transforms: Iterable[Transform]) -> None:
@@ -215,14 +215,14 @@ class Chain:
     def is_made(self) -> bool:
         return not isinstance(self.compose, DelayedChain) or self.compose.is_made
 
-    def apply(self, data: Any) -> Any:
+    def apply(self, data: Data) -> Data:
         return self.compose(data)
 
-    def inverted_record(self, data: Any, dims: int) -> Any:
+    def inverted_record(self, data: Data, dims: int) -> Data:
         """`inv` of data whose first `dims` dimensions count records; None if it is held back."""
         return self._inverted(private_copy(data), dims)
 
-    def inverted_batch(self, data: Any, dims: int) -> Any:
+    def inverted_batch(self, data: Data, dims: int) -> Data:
         """The same, but a list is one of records."""
         data = private_copy(data)
         if not isinstance(data, list):
@@ -233,7 +233,7 @@ class Chain:
             return self._inverted(stack(data), dims)
         return [self._inverted(record, dims - 1) for record in data]
 
-    def inverted_edit(self, value: Any, dims: int) -> Any:
+    def inverted_edit(self, value: Data, dims: int) -> Data:
         is_batch = isinstance(value, list) and dims and _takes_tensordicts(self.on_write[0])
         if (
             value := (self.inverted_batch if is_batch else self.inverted_record)(value, dims)
@@ -241,7 +241,7 @@ class Chain:
             raise ValueError("a transform holds back what is written, so records cannot be edited")
         return value
 
-    def _inverted(self, data: Any, dims: int) -> Any:
+    def _inverted(self, data: Data, dims: int) -> Data:
         if type(self.compose).inv is not Compose.inv:
             return self.compose.inv(data)
         return run_steps(self.on_write, data, dims)
@@ -255,10 +255,10 @@ class Inverted:
             raise TypeError(f"a transform must be callable; got {type(transform).__name__}")
         self.transform = transform
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: Data) -> Data:
         return self.transform.inv(data) if hasattr(self.transform, "inv") else data
 
-    def inv(self, data: Any) -> Any:
+    def inv(self, data: Data) -> Data:
         return self.transform(data)
 
     def __repr__(self) -> str:
@@ -282,7 +282,7 @@ def _set_mode(transform: Transform, training: bool) -> None:
         module.train(training)
 
 
-def run_steps(steps: Iterable[Transform], data: Any, dims: int | None) -> Any:
+def run_steps(steps: Iterable[Transform], data: Data, dims: int | None) -> Data:
     """A dict becomes a TensorDict of `dims` dimensions for a step that takes nothing else.
 
     If that number is not known, it becomes a dict again afterwards.

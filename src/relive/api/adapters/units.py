@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from relive.api.adapters.parts import lend_seeds
 from relive.api.adapters.samplers import traits_of
 from relive.api.adapters.writers import keeps_order
 from relive.api.samplers.base import Sampler
@@ -14,8 +11,10 @@ from relive.api.units.windows import Window
 from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter
 from relive.engine.positions import index_of, slots_of
+from relive.pipeline.base import Data
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.stages import Expander
+from relive.records.structure import Path
 from relive.runtime.origins import is_custom
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
@@ -81,7 +80,7 @@ class _CustomExpander:
 
     def expand(self, selection: Selection, seeds: Seeds) -> Selection:
         records, ring = self._records, self._records.store.ring
-        lend_seeds(self._unit, seeds)
+        self._unit._seeds = seeds
         index = index_of(selection.slots, ring)
         index, info = self._unit.expand(index, selection.info, records.storage)
         made = Selection(slots_of(index, ring), dict(info), selection.ran_out)
@@ -89,8 +88,11 @@ class _CustomExpander:
             return self._built_in.expand(made, seeds)  # an index cannot say where each key is
         return made
 
+    def adds(self, key: Path) -> bool:
+        return True
+
     def needs(self, extra: None) -> None:
         return None
 
-    def finish(self, data: Any, extra: None) -> Any:
+    def finish(self, data: Data, extra: None) -> Data:
         return data

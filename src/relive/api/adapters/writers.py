@@ -13,6 +13,7 @@ from relive.api.writers.base import ImmutableDatasetWriter, Writer
 from relive.api.writers.max_value import TensorDictMaxValueWriter
 from relive.engine.columns import ONE_STEP
 from relive.engine.store import atomic
+from relive.pipeline.base import Data
 from relive.pipeline.placers import (
     BuiltinPlacer,
     ConsumingPlacer,
@@ -70,12 +71,12 @@ class _CustomPlacer:
         self.store, self.keeps_order = records.store, ours.keeps_order
         self.counts_writes = not isinstance(writer, ImmutableDatasetWriter)
 
-    def place(self, data: Any, step_axis: int, priorities: Tensor | None = None) -> Any:
+    def place(self, data: Data, step_axis: int, priorities: Tensor | None = None) -> Any:
         if (index := self._write(data, step_axis, priorities)) is not None:
             self._records.announce(index)
         return index
 
-    def check(self, data: Any, priorities: Tensor | None = None) -> None:
+    def check(self, data: Data, priorities: Tensor | None = None) -> None:
         if not self.counts_writes:
             self._writer.add(data)  # which refuses
         self._ours.check(data)
@@ -83,7 +84,7 @@ class _CustomPlacer:
             check_new_priorities(self._check_priorities, priorities)
 
     @atomic
-    def _write(self, data: Any, step_axis: int, priorities: Tensor | None) -> Any:
+    def _write(self, data: Data, step_axis: int, priorities: Tensor | None) -> Any:
         if priorities is not None:
             check_new_priorities(self._check_priorities, priorities)
         index = (self._write_publicly if self._is_public else self._ours.write)(data, step_axis)
@@ -92,7 +93,7 @@ class _CustomPlacer:
             self._sampler.update_priority(index, priorities.reshape(-1), storage=storage)
         return index
 
-    def _write_publicly(self, data: Any, step_axis: int) -> Any:
+    def _write_publicly(self, data: Data, step_axis: int) -> Any:
         writer, sampler, single = self._writer, self._sampler, step_axis == ONE_STEP
         check_process(self.store, sampler, writer)
         index = self._records.tracked(

@@ -7,11 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from relive.api.adapters.options import Option
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
+from relive.api.parts import setting
 from relive.api.units.hindsight import Hindsight, HindsightStrategy
 from relive.records.structure import NestedKey
 from relive.runtime.interrupts import all_or_none
+
+_SAVED = ("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key")
 
 
 class HERReplayBuffer(TensorDictReplayBuffer):
@@ -29,12 +31,15 @@ class HERReplayBuffer(TensorDictReplayBuffer):
             stored trajectory id.
     """
 
-    _shown_options = (
-        *("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key", "end_key"),
-    )
+    _shown_options = _SAVED
 
-    reward_fn, her_ratio, strategy = Option(), Option(), Option()
-    goal_key, achieved_goal_key, reward_key, end_key = Option(), Option(), Option(), Option()
+    reward_fn: Callable[[Any], Tensor] = setting()
+    her_ratio: float = setting()
+    strategy: str = setting()
+    goal_key: NestedKey = setting()
+    achieved_goal_key: NestedKey = setting()
+    reward_key: NestedKey = setting()
+    end_key: NestedKey = setting()
 
     def __init__(
         self,
@@ -50,24 +55,22 @@ class HERReplayBuffer(TensorDictReplayBuffer):
     ) -> None:
         if options.pop("sample_unit", None) is not None:
             raise ValueError("hindsight relabels single steps, so it takes no sample_unit")
-        values = strategy, her_ratio, goal_key, achieved_goal_key, reward_key, end_key
-        given = dict(zip(self._shown_options, values, strict=True))
-        unit, self._preset.unit_options = _unit_of(given | {"reward_fn": reward_fn})
-        self._reward_fn = reward_fn
+        self.reward_fn, self.her_ratio, self.strategy = reward_fn, her_ratio, strategy
+        self.goal_key, self.achieved_goal_key = goal_key, achieved_goal_key
+        self.reward_key, self.end_key = reward_key, end_key
+        unit, self._buffer_preset.unit_options = self._make_hindsight()
         super().__init__(sample_unit=unit, **options)
 
-    def _get_options(self) -> dict[str, Any]:
-        return self._preset.unit_options | {"reward_fn": self._reward_fn}
-
-    def _set_options(self, options: dict[str, Any]) -> None:
+    def _reconfigure(self, settings: dict[str, Any]) -> None:
         with all_or_none() as outcome:
             outcome.keep_attributes(self)
-            self._reward_fn = options["reward_fn"]
-            self._backend.set_unit_options(*_unit_of(options), outcome)
+            vars(self).update(settings)
+            if "_buffer_backend" in vars(self):
+                self._buffer_backend.set_unit_options(*self._make_hindsight(), outcome)
 
-
-def _unit_of(options: dict[str, Any]) -> tuple[Hindsight, dict[str, Any]]:
-    """The sample unit, and those of the options that are saved."""
-    saved: dict[str, Any] = options | {"strategy": HindsightStrategy(options["strategy"])}
-    keys = saved["goal_key"], saved["achieved_goal_key"], saved["reward_key"], saved["end_key"]
-    return Hindsight(saved.pop("reward_fn"), saved["her_ratio"], saved["strategy"], keys), saved
+    def _make_hindsight(self) -> tuple[Hindsight, dict[str, Any]]:
+        """The sample unit, and the settings that are saved."""
+        vars(self)["strategy"] = HindsightStrategy(self.strategy)
+        keys = self.goal_key, self.achieved_goal_key, self.reward_key, self.end_key
+        saved = {name: getattr(self, name) for name in _SAVED}
+        return Hindsight(self.reward_fn, self.her_ratio, self.strategy, keys), saved

@@ -31,7 +31,7 @@ from relive.engine.columns import ONE_STEP
 from relive.engine.store import Store, atomic
 from relive.indexes.usage import CALLS, RETURNED, WAITS, usage_in
 from relive.pipeline.annotation import Annotator
-from relive.pipeline.base import Transform
+from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
 from relive.pipeline.placers import RoundRobinPlacer
 from relive.pipeline.rate_limit import RateLimit
@@ -68,20 +68,6 @@ class Parts:
     sampler: Sampler
     sample_unit: SampleUnit
     writer: Writer
-
-
-class _SourceParts:
-    """The sampler and the writer as a `StoreSource` asks for them."""
-
-    def __init__(self, store: Store, sampler: Sampler, writer: Writer) -> None:
-        self._store, self._sampler, self.writer = store, sampler, writer
-        self.keep_local_state = sampler.requires_shared_state or writer.requires_shared_state
-
-    def check_process(self) -> None:
-        parts.check_process(self._store, self._sampler, self.writer)
-
-    def served(self, ran_out: bool) -> None:
-        samplers.served(self._sampler, ran_out)
 
 
 class LocalBackend:
@@ -133,13 +119,13 @@ class LocalBackend:
             samplers.marks_for(selector),
             expander,
             annotator,
-            _SourceParts(store, sampler, writer),
+            samplers.SourceParts(store, sampler, unit, writer),
             usage.name,
             seeds,
             collate_fn,
             preset.rate_limit,
         )
-        self.parts, self.records, self.store = given, records, store
+        self.records, self.store = records, store
         self.storage, self.sampler = given.storage, sampler
         self.sample_unit, self.writer = unit, writer
         self.lists_records = records.lists_records
@@ -171,11 +157,15 @@ class LocalBackend:
         writer: Writer | None = None,
         collate_fn: Transform | None = None,
     ) -> None:
-        named = {"storage": storage, "sampler": sampler, "writer": writer}
-        new: dict[str, Any] = {role: part for role, part in named.items() if part is not None}
+        given = Parts(
+            self.storage if storage is None else storage,
+            self.sampler if sampler is None else sampler,
+            self.sample_unit,
+            self.writer if writer is None else writer,
+        )
         collate_fn, prefetch = collate_fn or self.source.collate_fn, self.pipeline.prefetch
-        with self._changing(*(part for part in (sampler, writer) if part is not None)):
-            self._assemble(replace(self.parts, **new), self.source.seeds, collate_fn, prefetch)
+        with self._changing(given.sampler, given.writer):
+            self._assemble(given, self.source.seeds, collate_fn, prefetch)
             self.pipeline.source = self.source
 
     def set_unit_options(self, unit: SampleUnit, options: dict[str, Any], outcome: Outcome) -> None:
@@ -183,8 +173,12 @@ class LocalBackend:
         parts.use_seeds(unit, self.source.seeds)
         expander = units.expander_for(unit, self.records)
         outcome.keep_attributes(self, self.source, self.preset)
-        self.parts, self.sample_unit = replace(self.parts, sample_unit=unit), unit
-        self.source.unit, self.preset.unit_options = expander, options
+        self.sample_unit, self.source.unit, self.preset.unit_options = unit, expander, options
+
+    def set_rate_limit(self, limit: RateLimit, outcome: Outcome) -> None:
+        limit.check_room(self.storage.max_size)
+        outcome.keep_attributes(self.source, self.preset)
+        self.source.rate_limit = self.preset.rate_limit = limit
 
     def set_collate_fn(self, collate_fn: Transform | None) -> None:
         with self._changing():
@@ -216,6 +210,7 @@ class LocalBackend:
         twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
         twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
         pipeline.source = twin.source = replace(self.source, rate_limit=twin.preset.rate_limit)
+        twin.chain = pipeline.transforms = Chain(self.chain.compose)
         twin.priority_key = self.priority_key and twin.preset.priority_key
         return twin
 
@@ -256,14 +251,14 @@ class LocalBackend:
 
     # Writing
 
-    def add(self, data: Any) -> Any:
+    def add(self, data: Data) -> Any:
         if self.chain.on_write and (data := self.inverted(data, ONE_STEP)) is None:
             return None
         if self.priority_key is None:
             return self.placer.place(data, ONE_STEP)
         return self.write(data, ONE_STEP)
 
-    def extend(self, data: Any, update_priority: bool | None) -> Tensor:
+    def extend(self, data: Data, update_priority: bool | None) -> Tensor:
         if update_priority and self.preset.priority_key is None:
             raise NotImplementedError("only TensorDict buffers read priorities from their data")
         if self.chain.on_write and (data := self.inverted(data, self.dim_extend)) is None:
@@ -277,7 +272,7 @@ class LocalBackend:
             return self.no_index()
         return index
 
-    def write(self, data: Any, step_axis: int, encoded: object = None) -> Any:
+    def write(self, data: Data, step_axis: int, encoded: object = None) -> Any:
         """Write what is `inverted` already, with the priorities that it holds."""
         try:
             priorities = self.priorities_in(data, step_axis)
@@ -286,7 +281,7 @@ class LocalBackend:
             raise self._naming_key(error) from None
 
     def write_in_turn(
-        self, data: Any, step_axis: int, timeout: float | None, cancel_event: Event | None
+        self, data: Data, step_axis: int, timeout: float | None, cancel_event: Event | None
     ) -> Any:
         """`add` or `extend`, once the rate limit lets writers go on."""
         if self.chain.on_write and (data := self.inverted(data, step_axis)) is None:
@@ -298,24 +293,24 @@ class LocalBackend:
             timeout, cancel_event, when_ready, reason, lambda: self.write(data, step_axis, encoded)
         )
 
-    def check_write(self, data: Any) -> None:
+    def check_write(self, data: Data) -> None:
         """Held. Raise if `write` would refuse this batch."""
         try:
             self.placer.check(data, self.priorities_in(data, 0))
         except BadPriority as error:
             raise self._naming_key(error) from None
 
-    def priorities_in(self, data: Any, step_axis: int) -> Tensor | None:
+    def priorities_in(self, data: Data, step_axis: int) -> Tensor | None:
         key = self.priority_key
         return None if key is None else key.of_new(data, step_axis, self.sampler, self.storage.ndim)
 
-    def inverted(self, data: Any, step_axis: int) -> Any:
+    def inverted(self, data: Data, step_axis: int) -> Data:
         """A copy of a record or a batch after the transforms' `inv`; None if one holds it back."""
         if step_axis == ONE_STEP:
             return self.chain.inverted_record(data, self.storage.ndim - 1)
         return self.chain.inverted_batch(data, max(self.storage.ndim, step_axis + 1))
 
-    def inverted_edit(self, index: Any, value: Any) -> Any:
+    def inverted_edit(self, index: Any, value: Any) -> Data:
         dims = len(indexing.names_at(indexing.normalise(index), [None] * self.storage.ndim))
         return self.chain.inverted_edit(value, dims)
 
@@ -336,7 +331,7 @@ class LocalBackend:
 
     # Stored records
 
-    def get(self, index: Any) -> Any:
+    def get(self, index: Any) -> Data:
         if is_key(index):
             path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
             entry = self.records.view_of_key(path, self.dim_extend) if is_plain else None
@@ -350,7 +345,7 @@ class LocalBackend:
         return self.chain.apply(data)
 
     @atomic
-    def _copy_at(self, index: Any, swap: int) -> Any:
+    def _copy_at(self, index: Any, swap: int) -> Data:
         return private_copy(self.records.get(index, swap))
 
     def set(self, index: Any, value: Any) -> None:
@@ -387,7 +382,7 @@ class LocalBackend:
             self.sampler.update_priority(index, priority, storage=self.storage)
 
     @atomic
-    def update_batch_priorities(self, data: Any, override: SetPriorities | None = None) -> None:
+    def update_batch_priorities(self, data: Data, override: SetPriorities | None = None) -> None:
         """`TensorDictReplayBuffer.update_tensordict_priority`."""
         if (key := self.priority_key) is None:
             return

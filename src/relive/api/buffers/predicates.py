@@ -45,6 +45,8 @@ class Term:
 class _Expression:
     """A term, with the operators that its kind of value allows."""
 
+    term: Term
+
     def __init__(self, text: str, function: Callable[..., Any], *operands: object) -> None:
         terms = tuple(each.term if isinstance(each, _Expression) else each for each in operands)
         self.term = Term(text, function, terms)

@@ -20,6 +20,7 @@ from relive.engine.positions import (
     VALID_KEY,
     slots_of,
 )
+from relive.pipeline.base import Data
 from relive.pipeline.source import StoreSource
 from relive.records.convert import reduce_scores, to_scores, to_slots
 from relive.records.items import count_records
@@ -41,7 +42,7 @@ class PriorityKey:
     def __str__(self) -> str:
         return describe(self.path)
 
-    def of_new(self, data: Any, step_axis: int, sampler: Sampler, ndim: int) -> Tensor | None:
+    def of_new(self, data: Data, step_axis: int, sampler: Sampler, ndim: int) -> Tensor | None:
         """One priority for each record of a write, in the order of their slots, if it has any."""
         if isinstance(data, list):
             values: Any = [lookup(record, self.path) for record in data]
@@ -58,7 +59,7 @@ class PriorityKey:
         values = values.transpose(0, step_axis) if values.ndim > step_axis > 0 else values
         return self._reduced(values, values.shape[: ndim - (step_axis == ONE_STEP)], sampler)
 
-    def update_plainly(self, data: Any, updater: _native.Updater) -> bool:
+    def update_plainly(self, data: Data, updater: _native.Updater) -> bool:
         """Held. `update`, if the batch is flat and has one priority for each record."""
         if data.__class__ is not DICT_HOLDER or len(self.path) > 1 or len(data.batch_size) != 1:
             return False
@@ -72,7 +73,7 @@ class PriorityKey:
 
     def update(
         self,
-        data: Any,
+        data: Data,
         source: StoreSource,
         sampler: Sampler,
         storage: Storage,
@@ -107,7 +108,7 @@ class PriorityKey:
         return reduce_scores(values, shape, getattr(sampler, "reduction", "max"), self.path)
 
 
-def _present_slots(data: Any, source: StoreSource, anchored: bool) -> Tensor:
+def _present_slots(data: Data, source: StoreSource, anchored: bool) -> Tensor:
     """Those of a batch's records or anchors; -1 for padding, and for what was overwritten since."""
     keys = (ANCHOR_KEY, ANCHOR_GENERATION_KEY) if anchored else (INDEX_KEY, GENERATION_KEY)
     index, generations = lookup(data, keys[:1]), lookup(data, keys[1:])

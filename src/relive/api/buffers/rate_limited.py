@@ -6,12 +6,13 @@ from typing import Any
 
 from torch import Tensor
 
-from relive.api.adapters.options import Option
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.parts import setting
 from relive.engine.columns import ONE_STEP
 from relive.pipeline.rate_limit import RateLimit
 from relive.runtime.deadlines import Event
+from relive.runtime.interrupts import all_or_none
 
 
 class RateLimitedReplayBuffer(ReplayBuffer):
@@ -35,9 +36,11 @@ class RateLimitedReplayBuffer(ReplayBuffer):
     (False, 2)
     """
 
-    _backend: LocalBackend
+    _buffer_backend: LocalBackend
 
-    samples_per_insert, min_size, max_budget = Option(), Option(), Option()
+    samples_per_insert: float | None = setting()
+    min_size: int = setting()
+    max_budget: int | None = setting()
 
     def __init__(
         self,
@@ -49,7 +52,8 @@ class RateLimitedReplayBuffer(ReplayBuffer):
     ) -> None:
         if options.get("prefetch"):
             raise ValueError("prefetch would spend the budget on batches that nobody asked for")
-        self._preset.rate_limit = RateLimit(samples_per_insert, min_size, max_budget)
+        self._buffer_preset.rate_limit = limit = RateLimit(samples_per_insert, min_size, max_budget)
+        vars(self).update(vars(limit))
         super().__init__(**options)
 
     def add(
@@ -59,7 +63,7 @@ class RateLimitedReplayBuffer(ReplayBuffer):
 
         `timeout` and `cancel_event` end that wait, as in `sample`.
         """
-        return self._backend.write_in_turn(data, ONE_STEP, timeout, cancel_event)
+        return self._buffer_backend.write_in_turn(data, ONE_STEP, timeout, cancel_event)
 
     def extend(
         self,
@@ -72,17 +76,20 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         """`ReplayBuffer.extend`, after waiting as `add` does."""
         if update_priority:
             return super().extend(data, update_priority=update_priority)
-        index: Tensor = self._backend.write_in_turn(data, self.dim_extend, timeout, cancel_event)
+        index: Tensor = self._buffer_backend.write_in_turn(
+            data, self.dim_extend, timeout, cancel_event
+        )
         return index
 
     def stats(self) -> dict[str, Any]:
         """`ReplayBuffer.stats`, with the ratio so far, the budget, and how often samples waited."""
         return super().stats()
 
-    def _get_options(self) -> dict[str, Any]:
-        return vars(self._preset.rate_limit)
-
-    def _set_options(self, options: dict[str, Any]) -> None:
-        limit = RateLimit(**options)
-        limit.check_room(self.storage.max_size)
-        self._get_options().update(vars(limit))
+    def _reconfigure(self, settings: dict[str, Any]) -> None:
+        with all_or_none() as outcome:
+            outcome.keep_attributes(self)
+            vars(self).update(settings)
+            if "_buffer_backend" in vars(self):
+                limit = RateLimit(self.samples_per_insert, self.min_size, self.max_budget)
+                vars(self).update(vars(limit))
+                self._buffer_backend.set_rate_limit(limit, outcome)

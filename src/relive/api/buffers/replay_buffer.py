@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import torch
@@ -12,8 +13,8 @@ from torch import Tensor
 from typing_extensions import Self
 
 from relive.api.adapters.storages import set_checkpointer
-from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for
-from relive.api.arguments import Argument
+from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for, chain_of
+from relive.api.arguments import Argument, alias_of
 from relive.api.buffers.arguments import (
     as_keys,
     checked_collate,
@@ -51,7 +52,7 @@ from relive.runtime.deadlines import Cancelled, Event, within
 from relive.runtime.devices import Device
 from relive.runtime.interrupts import Expired
 from relive.runtime.numbers import whole_number
-from relive.runtime.origins import is_built_in
+from relive.runtime.origins import built_in_base, is_custom
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import UsedUp
 
@@ -59,6 +60,31 @@ if TYPE_CHECKING:
     from relive.api.dataloader import ReplayBufferDataset
 
 T = TypeVar("T")
+
+
+class _PrivateName(Argument):
+    """Assigning it takes effect in subclasses too. Before the constructor it is a plain value."""
+
+    def __get__(self, holder: Any, owner: type) -> Any:
+        if holder is None or self._read is None:
+            return self
+        if "_buffer_backend" not in vars(holder) and self._name in vars(holder):
+            return vars(holder)[self._name]
+        return self._read(holder)
+
+    def __set__(self, holder: Any, value: Any) -> None:
+        if "_buffer_backend" in vars(holder) and self._write is not None:
+            self._write(holder, value)
+        else:
+            vars(holder)[self._name] = value
+
+
+def _private_part(role: str) -> _PrivateName:
+    """It passes by a subclass's own methods, which may use this name themselves."""
+    return _PrivateName(
+        attrgetter(f"_buffer_backend.{role}"),
+        lambda buffer, part: getattr(built_in_base(type(buffer)), f"set_{role}")(buffer, part),
+    )
 
 
 class ReplayBuffer(Checkpointed):
@@ -99,16 +125,13 @@ class ReplayBuffer(Checkpointed):
     _role = "buffer"
     _default_writer: ClassVar[type[Writer]] = RoundRobinWriter
     _shown_options: ClassVar[tuple[str, ...]] = ()  # by `repr`
-    _backend: Backend
+    _buffer_backend: Backend
 
-    _engine = property(lambda self: self._backend.pipeline.store)
+    _engine = property(lambda self: self._buffer_backend.pipeline.store)
 
     requires_shared_state = False
-    collate_fn = Argument(
-        lambda self: self._backend.pipeline.source.collate_fn,
-        lambda self, given: self._backend.set_collate_fn(checked_collate(given, self.prefetch)),
-    )
-    generator = Argument(lambda self: self._rng, lambda self, given: self.set_rng(given))
+    collate_fn = alias_of("_collate_fn")
+    generator = alias_of("_rng")
     pin_memory = Argument(is_given=lambda self: self._delivers("pins"))
     output_device = Argument(is_given=lambda self: self._delivers("device"))
     consume_after_n_samples = Argument(is_given=lambda self: type(self.sampler) is ConsumingSampler)
@@ -119,18 +142,28 @@ class ReplayBuffer(Checkpointed):
     )
 
     # TorchRL's private names, which its users' programs rely on.
-    _storage = property(lambda self: self.storage, lambda self, given: self.set_storage(given))
-    _sampler = property(lambda self: self.sampler, lambda self, given: self.set_sampler(given))
-    _writer = property(lambda self: self.writer, lambda self, given: self.set_writer(given))
-    _transform = property(lambda self: self.transform)
-    _collate_fn = property(lambda self: self._backend.pipeline.source.collate_fn)
-    _rng = property(
-        lambda self: self._backend.pipeline.source.seeds.generator,
-        lambda self, given: self.set_rng(given),
+    _storage, _sampler, _writer = map(_private_part, ("storage", "sampler", "writer"))
+    _transform = _PrivateName(
+        lambda self: self._buffer_backend.chain.compose,
+        lambda self, given: setattr(self._buffer_backend.chain, "compose", chain_of(given)),
     )
-    _batch_size = property(
-        lambda self: self.batch_size,
-        lambda self, size: setattr(self._backend.pipeline, "batch_size", size),
+    _collate_fn = _PrivateName(
+        lambda self: self._buffer_backend.pipeline.source.collate_fn,
+        lambda self, given: self._buffer_backend.set_collate_fn(
+            checked_collate(given, self.prefetch)
+        ),
+    )
+    _rng = _PrivateName(
+        lambda self: self._buffer_backend.pipeline.source.seeds.generator,
+        lambda self, given: built_in_base(type(self)).set_rng(self, given),
+    )
+    _batch_size = _PrivateName(
+        lambda self: self._buffer_backend.pipeline.batch_size,
+        lambda self, size: setattr(self._buffer_backend.pipeline, "batch_size", size),
+    )
+    _dim_extend = _PrivateName(
+        lambda self: self._buffer_backend.dim_extend,
+        lambda self, dim: self._buffer_backend.set_dim_extend(dim),
     )
     _replay_lock = Argument(lambda self: ReplayLock(self._engine))
     _write_lock = Argument(lambda self: self._replay_lock)
@@ -194,8 +227,8 @@ class ReplayBuffer(Checkpointed):
             unit,
             make_part("writer", writer, Writer, self._default_writer),
         )
-        backend = LocalBackend(parts, self._preset, chain, seeds, prefetch=depth, **options)
-        self._backend = backend
+        backend = LocalBackend(parts, self._buffer_preset, chain, seeds, prefetch=depth, **options)
+        self._buffer_backend = backend
         set_checkpointer(parts.storage, checkpointer)
         if shared:
             self.share()
@@ -217,69 +250,71 @@ class ReplayBuffer(Checkpointed):
 
     @property
     def storage(self) -> Storage:
-        return self._backend.storage
+        return self._buffer_backend.storage
 
     @property
     def sampler(self) -> Sampler:
-        return self._backend.sampler
+        return self._buffer_backend.sampler
 
     @property
     def writer(self) -> Writer:
-        return self._backend.writer
+        return self._buffer_backend.writer
 
     @property
     def sample_unit(self) -> SampleUnit:
-        return self._backend.sample_unit
+        return self._buffer_backend.sample_unit
 
     @property
     def transform(self) -> Compose:
-        return self._backend.chain.compose
+        return self._buffer_backend.chain.compose
 
     @property
     def batch_size(self) -> int | None:
-        return self._backend.pipeline.batch_size
+        return self._buffer_backend.pipeline.batch_size
 
     @property
     def prefetch(self) -> int:
-        return self._backend.pipeline.prefetch
+        return self._buffer_backend.pipeline.prefetch
 
     @property
     def initialized(self) -> bool:
         """False with `delayed_init` and no `transform`, until the first write or read."""
-        return self._backend.chain.is_made
+        return self._buffer_backend.chain.is_made
 
     @property
     def dim_extend(self) -> int:
         """The dimension of `extend`'s input that counts steps; by default the storage's last."""
-        return self._backend.dim_extend
+        return self._buffer_backend.dim_extend
 
     @dim_extend.setter
     def dim_extend(self, value: int) -> None:
-        self._backend.set_dim_extend(whole_number("dim_extend", value, 0))
+        self._buffer_backend.set_dim_extend(whole_number("dim_extend", value, 0))
 
     def set_storage(
         self, storage: Storage | Callable[[], Storage], collate_fn: Transform | None = None
     ) -> Storage:
         """Use another `storage`, and `collate_fn` if one is given. Returns the previous storage."""
         previous, collate_fn = self.storage, checked_collate(collate_fn, self.prefetch)
-        self._backend.set_parts(make_part("storage", storage, Storage), collate_fn=collate_fn)
+        self._buffer_backend.set_parts(
+            make_part("storage", storage, Storage), collate_fn=collate_fn
+        )
         return previous
 
     def set_sampler(self, sampler: Sampler | Callable[[], Sampler]) -> Sampler:
         """Use another `sampler`. Returns the previous one."""
         previous = self.sampler
-        self._backend.set_parts(sampler=make_part("sampler", sampler, Sampler))
+        self._buffer_backend.set_parts(sampler=make_part("sampler", sampler, Sampler))
         return previous
 
     def set_writer(self, writer: Writer | Callable[[], Writer]) -> Writer:
         """Use another `writer`. Returns the previous one."""
         previous = self.writer
-        self._backend.set_parts(writer=make_part("writer", writer, Writer))
+        self._buffer_backend.set_parts(writer=make_part("writer", writer, Writer))
         return previous
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         """Draw from `generator`, or with None from torch's global generator."""
-        self._backend.set_seeds(Seeds(generator))
+        self._buffer_backend.set_seeds(Seeds(generator))
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
         """Add a last `transform`. With `invert` it applies on write, and its `inv` on read."""
@@ -287,22 +322,25 @@ class ReplayBuffer(Checkpointed):
 
     def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
         """`append_transform`, at position `index`, as in `list.insert`."""
-        self._backend.insert_transform(index, Inverted(transform) if invert else transform)
+        self._buffer_backend.insert_transform(index, Inverted(transform) if invert else transform)
         return self
 
     # Counts
 
     def __len__(self) -> int:
-        return self._backend.length()
+        return self._buffer_backend.length()
 
     @property
     def write_count(self) -> int:
         """The steps written to the storage so far, including those since overwritten."""
-        return self._backend.write_count()
+        return self._buffer_backend.write_count()
 
     def stats(self) -> dict[str, Any]:
         """Sizes and counters, read at one instant."""
-        return self._backend.stats()
+        stats = self._buffer_backend.stats()
+        if is_custom(type(self), "__len__"):
+            stats["size"] = stats["sampleable_size"] = len(self)
+        return stats
 
     # Writing
 
@@ -311,7 +349,7 @@ class ReplayBuffer(Checkpointed):
 
         Invalid data raises and changes nothing.
         """
-        return self._backend.add(data)
+        return self._buffer_backend.add(data)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """Write a batch and return its indices; -1 marks a record that the writer turned down.
@@ -323,7 +361,7 @@ class ReplayBuffer(Checkpointed):
                 every tensor counts them.
             update_priority: for a `TensorDictReplayBuffer`.
         """
-        return self._backend.extend(data, update_priority)
+        return self._buffer_backend.extend(data, update_priority)
 
     def update_priority(self, index: Any, priority: Any) -> None:
         """Set the priorities at `index`, from one `priority` or one for each.
@@ -331,15 +369,15 @@ class ReplayBuffer(Checkpointed):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
-        self._backend.update_priority(index, priority)
+        self._buffer_backend.update_priority(index, priority)
 
     def mark_update(self, index: Any) -> None:
         """Give the records at `index` the priority of new ones."""
-        self._backend.mark_update(index)
+        self._buffer_backend.mark_update(index)
 
     def empty(self, empty_write_count: bool = True) -> None:
         """Forget every record, and with `empty_write_count` their number. The fields stay."""
-        self._backend.empty(empty_write_count)
+        self._buffer_backend.empty(empty_write_count)
 
     # Sampling
 
@@ -364,7 +402,7 @@ class ReplayBuffer(Checkpointed):
             cancel_event: any wait raises `RuntimeError` once this is set.
             keys: gather and decode only these entries, which are all that transforms get.
         """
-        pipeline, paths = self._backend.pipeline, None if keys is None else as_keys(keys)
+        pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
         if timeout is None and cancel_event is None:
             batch = pipeline.sample(batch_size, paths, wait)
         else:
@@ -373,7 +411,7 @@ class ReplayBuffer(Checkpointed):
 
     def can_sample(self, batch_size: int | None = None) -> bool:
         """Whether `sample(batch_size)` would give a batch now."""
-        return self._backend.pipeline.can_sample(size_of_batch(batch_size, self.batch_size))
+        return self._buffer_backend.pipeline.can_sample(size_of_batch(batch_size, self.batch_size))
 
     def wait_until_sampleable(
         self,
@@ -384,7 +422,7 @@ class ReplayBuffer(Checkpointed):
         """Sleep until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
         size = size_of_batch(min_items, self.batch_size)
         try:
-            within(timeout, cancel_event, self._backend.pipeline.wait_until_sampleable, size)
+            within(timeout, cancel_event, self._buffer_backend.pipeline.wait_until_sampleable, size)
         except (Expired, Cancelled):
             return False
         return True
@@ -397,14 +435,14 @@ class ReplayBuffer(Checkpointed):
                 batch = self.sample()
             except UsedUp:
                 return
-            last = self._backend.pipeline.ran_out
+            last = self._buffer_backend.pipeline.ran_out
             yield batch
             if last:
                 return
 
     def next(self) -> Any:
         """The next batch, or None: once at the end of each epoch, and while all is consumed."""
-        pipeline = self._backend.pipeline
+        pipeline = self._buffer_backend.pipeline
         if pipeline.next_is_none:
             pipeline.next_is_none = False
             return None
@@ -428,11 +466,11 @@ class ReplayBuffer(Checkpointed):
 
         Slices and keys give writable views, unless a transform applies; all else gives copies.
         """
-        return self._backend.get(index)
+        return self._buffer_backend.get(index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Edit stored records, or one key of all of them. Their priorities stay as they are."""
-        self._backend.set(index, value)
+        self._buffer_backend.set(index, value)
 
     def set_(self, key: NestedKey, value: Any) -> Self:
         """Set one `key` of every stored record to `value`."""
@@ -441,7 +479,7 @@ class ReplayBuffer(Checkpointed):
 
     def set_at_(self, key: NestedKey, value: Any, index: Any) -> Self:
         """Set one `key` of the records at `index` to `value`."""
-        self._backend.set_at(as_path(key), value, index)
+        self._buffer_backend.set_at(as_path(key), value, index)
         return self
 
     def update_(
@@ -457,7 +495,7 @@ class ReplayBuffer(Checkpointed):
             input_dict_or_td: their values, which are copied whatever `clone` is.
             keys_to_update: take only these from it.
         """
-        self._backend.update(entries_in(input_dict_or_td, keys_to_update))
+        self._buffer_backend.update(entries_in(input_dict_or_td, keys_to_update))
         return self
 
     def update_if_present(
@@ -477,7 +515,7 @@ class ReplayBuffer(Checkpointed):
         The writer must have `track_generations`. An invalid patch raises and changes nothing.
         """
         update = Update(index, generation, entries_in(patch), version_key, version, require_newer)
-        return self._backend.update_if_present(update)
+        return self._buffer_backend.update_if_present(update)
 
     def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
         """`update_if_present` as a future. It is done when this returns.
@@ -513,7 +551,7 @@ class ReplayBuffer(Checkpointed):
         """
         if predicate is not None and not callable(predicate):
             raise TypeError("predicate must be a function, or a comparison such as traj.length > 5")
-        return self._backend.query(predicate, trajectory_key)
+        return self._buffer_backend.query(predicate, trajectory_key)
 
     def export(
         self,
@@ -533,14 +571,14 @@ class ReplayBuffer(Checkpointed):
         if (trajectory_key is None) != (step_key is None):
             raise ValueError("give trajectory_key and step_key together")
         order = None if trajectory_key is None or step_key is None else (trajectory_key, step_key)
-        return self._backend.export(exporter, order)
+        return self._buffer_backend.export(exporter, order)
 
     # Other processes, and the end
 
     @property
     def shared(self) -> bool:
         """Whether other processes that get this buffer use the same records and state."""
-        return self._backend.shared
+        return self._buffer_backend.shared
 
     def share(self, shared: bool = True) -> Self:
         """Move to shared memory, so that processes which get the buffer from now on use this one.
@@ -549,7 +587,7 @@ class ReplayBuffer(Checkpointed):
         none can go back: `shared=False` only checks that it is not.
         """
         if shared:
-            self._backend.share()
+            self._buffer_backend.share()
         elif self.shared:
             raise ValueError("a shared buffer stays shared; copy.deepcopy makes an independent one")
         return self
@@ -557,7 +595,7 @@ class ReplayBuffer(Checkpointed):
     @property
     def is_alive(self) -> bool:
         """True until `shutdown`."""
-        return self._backend.pipeline.is_alive
+        return self._buffer_backend.pipeline.is_alive
 
     @property
     def service_backend(self) -> str:
@@ -576,7 +614,7 @@ class ReplayBuffer(Checkpointed):
 
     def synchronize(self) -> None:
         """Wait for the prefetched batches, which stay queued. Raises the first one's error."""
-        self._backend.pipeline.synchronize()
+        self._buffer_backend.pipeline.synchronize()
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Stop sampling: `synchronize`, and end the prefetch threads. It can be called twice.
@@ -584,17 +622,20 @@ class ReplayBuffer(Checkpointed):
         The buffer can still be written, indexed and saved, and other processes go on sampling
         theirs. Raises `TimeoutError` if a batch is still being made after `timeout` seconds.
         """
-        within(timeout, None, self._backend.shut_down)
+        also_synchronizes = is_custom(type(self), "synchronize") and self.is_alive
+        within(timeout, None, self._buffer_backend.shut_down)
+        if also_synchronizes:
+            self.synchronize()
 
     # Saving
 
     def state_dict(self) -> State:
         """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
-        return self._backend.state_dict()
+        return self._buffer_backend.state_dict()
 
     def load_state_dict(self, state_dict: State) -> None:
         """Continue from `state_dict`. One that does not fit raises and changes nothing."""
-        self._backend.load_state_dict(state_dict)
+        self._buffer_backend.load_state_dict(state_dict)
 
     def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
         """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
@@ -608,9 +649,9 @@ class ReplayBuffer(Checkpointed):
         if not is_torchrl_checkpoint(path):
             return super().loads(path, allow_pickle=allow_pickle)
         with as_checkpoint_error(path):
-            if not isinstance(self._backend, LocalBackend):
+            if not isinstance(self._buffer_backend, LocalBackend):
                 raise ValueError("only a local buffer reads TorchRL's format; use relive.load")
-            self._saveable().load(self._backend.state.from_torchrl(TorchRLCheckpoint(path)))
+            self._saveable().load(self._buffer_backend.state.from_torchrl(TorchRLCheckpoint(path)))
 
     def register_save_hook(self, hook: Hook) -> None:
         """See `Storage.register_save_hook`."""
@@ -620,9 +661,16 @@ class ReplayBuffer(Checkpointed):
         """See `Storage.register_load_hook`."""
         self.storage.register_load_hook(hook)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _backend=self._backend.copy())
+        twin.__setstate__(self.__getstate__())
+        vars(twin).update(_buffer_backend=self._buffer_backend.copy())
         return twin
 
     def __repr__(self) -> str:
@@ -633,19 +681,19 @@ class ReplayBuffer(Checkpointed):
         return f"{type(self).__name__}(\n{lines}    size={len(self)},\n)"
 
     @property
-    def _preset(self) -> Preset:
+    def _buffer_preset(self) -> Preset:
         """Subclasses fill it in before the backend is made, which then has it."""
-        if isinstance(backend := vars(self).get("_backend"), LocalBackend):
+        if isinstance(backend := vars(self).get("_buffer_backend"), LocalBackend):
             return backend.preset
-        name = next(filter(is_built_in, type(self).__mro__)).__name__
+        name = built_in_base(type(self)).__name__
         preset: Preset = vars(self).setdefault("_first_preset", Preset(name))
         return preset
 
     def _delivers(self, what: str) -> object:
-        return getattr(self._backend.pipeline.delivery, what, None)
+        return getattr(self._buffer_backend.pipeline.delivery, what, None)
 
     def _saveable(self) -> _Saveable:
-        return _Saveable(self._backend, self.load_state_dict)
+        return _Saveable(self._buffer_backend, self.load_state_dict)
 
 
 class _Saveable:

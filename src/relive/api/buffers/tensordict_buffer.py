@@ -39,22 +39,23 @@ class TensorDictReplayBuffer(ReplayBuffer):
     """
 
     _default_writer = TensorDictRoundRobinWriter
-    _backend: LocalBackend
+    _buffer_backend: LocalBackend
 
     def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
-        self.priority_key = priority_key
+        self._buffer_preset.priority_key = PriorityKey(priority_key)
+        self.priority_key = priority_key  # which a subclass may have redefined
         super().__init__(*args, **options)
 
     @property
     def priority_key(self) -> NestedKey:
-        assert self._preset.priority_key is not None
-        return self._preset.priority_key.key
+        assert self._buffer_preset.priority_key is not None
+        return self._buffer_preset.priority_key.key
 
     @priority_key.setter
     def priority_key(self, key: NestedKey) -> None:
-        if self._preset.priority_key is None:
-            self._preset.priority_key = PriorityKey(key)
-        self._preset.priority_key.set(key)
+        if self._buffer_preset.priority_key is None:
+            self._buffer_preset.priority_key = PriorityKey(key)
+        self._buffer_preset.priority_key.set(key)
 
     def extend(
         self, data: Any = ABSENT, *, update_priority: bool | None = None, tensordicts: Any = ABSENT
@@ -67,7 +68,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
         """
         if data is ABSENT or tensordicts is not ABSENT:
             data = either("data", data, "tensordicts", tensordicts)
-        return self._backend.extend(data, update_priority)
+        return self._buffer_backend.extend(data, update_priority)
 
     def sample(
         self,
@@ -84,7 +85,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
         With `include_info=False`, it lacks weights and generations.
         """
-        pipeline, paths = self._backend.pipeline, None if keys is None else as_keys(keys)
+        pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
         if timeout is None and cancel_event is None:
             batch = pipeline.sample(batch_size, paths, wait)
         else:
@@ -106,4 +107,6 @@ class TensorDictReplayBuffer(ReplayBuffer):
         if the sampler has no priorities.
         """
         is_ours = type(self).update_priority is ReplayBuffer.update_priority
-        self._backend.update_batch_priorities(data, None if is_ours else self.update_priority)
+        self._buffer_backend.update_batch_priorities(
+            data, None if is_ours else self.update_priority
+        )

@@ -251,7 +251,7 @@ def _of_members(what: str) -> Argument:
 class MixedBuffer(ReplayBuffer):
     """A `ReplayBuffer` whose records are in other buffers, its members."""
 
-    _backend: Any
+    _buffer_backend: Any
 
     checkpointer = _of_members("checkpointer")
     _replay_lock, _write_lock = _of_members("lock"), _of_members("lock")
@@ -264,17 +264,19 @@ class MixedBuffer(ReplayBuffer):
 
     def update_tensordict_priority(self, data: Any) -> None:
         """Pass each row of the sampled batch `data` on to its member, if that has priorities."""
-        updates.set_batch_priorities(self._backend.members, data, self._backend.routed_key)
+        updates.set_batch_priorities(
+            self._buffer_backend.members, data, self._buffer_backend.routed_key
+        )
 
     @property
     def is_alive(self) -> bool:
         """True until it or a member is shut down."""
-        return super().is_alive and all(m.buffer.is_alive for m in self._backend.members)
+        return super().is_alive and all(m.buffer.is_alive for m in self._buffer_backend.members)
 
     def synchronize(self) -> None:
         """Wait for its own prefetched batches and its members'. Raises the first one's error."""
         super().synchronize()
-        for member in self._backend.members:
+        for member in self._buffer_backend.members:
             member.buffer.synchronize()
 
     def register_save_hook(self, hook: Hook) -> None:
@@ -288,7 +290,9 @@ class MixedBuffer(ReplayBuffer):
             storage.register_load_hook(hook)
 
     def _distinct_storages(self) -> list[Storage]:
-        return [*{id(m.buffer.storage): m.buffer.storage for m in self._backend.members}.values()]
+        return [
+            *{id(m.buffer.storage): m.buffer.storage for m in self._buffer_backend.members}.values()
+        ]
 
 
 def checked_size(batch_size: int | None) -> int | None:

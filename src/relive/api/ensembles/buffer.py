@@ -32,10 +32,10 @@ _CHOICE = ("p", "sample_from_all", "num_buffer_sampled")
 
 def _of_routing(name: str) -> Any:
     def read(self: ReplayBufferEnsemble) -> object:
-        return getattr(self._backend.routing, name)
+        return getattr(self._buffer_backend.routing, name)
 
     def write(self: ReplayBufferEnsemble, value: Any) -> None:
-        self._backend.routing = self._backend.routing._replace(**{name: value})
+        self._buffer_backend.routing = self._buffer_backend.routing._replace(**{name: value})
 
     return property(read, write)
 
@@ -66,7 +66,7 @@ class ReplayBufferEnsemble(MixedBuffer):
             [7, 7]])
     """
 
-    _backend: EnsembleBackend
+    _buffer_backend: EnsembleBackend
 
     p, sample_from_all, num_buffer_sampled = map(of_sampler, _CHOICE)
     routing_key, routing_dim = _of_routing("key"), _of_routing("dim")
@@ -119,7 +119,7 @@ class ReplayBufferEnsemble(MixedBuffer):
             "writer": writers or WriterEnsemble(*(each.writer for each in given)),
         }
         depth = prefetch_depth(prefetch)
-        self._backend = EnsembleBackend(
+        self._buffer_backend = EnsembleBackend(
             members,
             parts,
             Routing(routing_key, routing_dim),
@@ -134,24 +134,24 @@ class ReplayBufferEnsemble(MixedBuffer):
 
     @property
     def batch_size(self) -> int | None:
-        return self._backend.pipeline.batch_size
+        return self._buffer_backend.pipeline.batch_size
 
     @batch_size.setter
     def batch_size(self, size: int | None) -> None:
-        self._backend.pipeline.batch_size = checked_size(size)
+        self._buffer_backend.pipeline.batch_size = checked_size(size)
 
     @property
     def transform(self) -> Compose:
-        return self._backend.chain.compose
+        return self._buffer_backend.chain.compose
 
     @transform.setter
     def transform(self, transform: Transform | None) -> None:
-        self._backend.chain.compose = chain_of(transform)
+        self._buffer_backend.chain.compose = chain_of(transform)
 
     @property
     def sampler(self) -> Any:
         """A `SamplerEnsemble`, as `storage` and `writer` are ensembles of the members' too."""
-        return self._backend.sampler
+        return self._buffer_backend.sampler
 
     @sampler.setter
     def sampler(self, sampler: SamplerEnsemble) -> None:
@@ -163,15 +163,15 @@ class ReplayBufferEnsemble(MixedBuffer):
         Also use `collate_fn` if one is given. Returns the previous storages.
         """
         collate_fn = checked_collate(collate_fn, self.prefetch)
-        return self._backend.set_part("storage", storage, collate_fn)
+        return self._buffer_backend.set_part("storage", storage, collate_fn)
 
     def set_sampler(self, sampler: Any) -> Any:
         """`set_storage` for the `SamplerEnsemble` `sampler`, whose `p` then applies."""
-        return self._backend.set_part("sampler", sampler)
+        return self._buffer_backend.set_part("sampler", sampler)
 
     def set_writer(self, writer: Any) -> Any:
         """`set_storage` for the `WriterEnsemble` `writer`."""
-        return self._backend.set_part("writer", writer)
+        return self._buffer_backend.set_part("writer", writer)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
         """Write each record of `data` to its member. If any part is refused, no member changes.
@@ -179,7 +179,7 @@ class ReplayBufferEnsemble(MixedBuffer):
         Returns their routed index, flat and in the order given, with `index_generation` if all
         members track it. With `update_priority=False`, a member's `priority_key` is only stored.
         """
-        return self._backend.extend(data, update_priority)
+        return self._buffer_backend.extend(data, update_priority)
 
     def end_streams(
         self,
@@ -193,7 +193,7 @@ class ReplayBufferEnsemble(MixedBuffer):
         One that was open gets `end_key` set, and `truncated_key` too unless its `terminated_key`
         is. Flags with a value for each agent are judged agent by agent.
         """
-        members, keys = self._backend.members, (end_key, terminated_key, truncated_key)
+        members, keys = self._buffer_backend.members, (end_key, terminated_key, truncated_key)
         plans = (step for each in members for step in streams.plan_end(each, *keys))
         apply_together(members, plans)
 
@@ -205,9 +205,9 @@ class ReplayBufferEnsemble(MixedBuffer):
         all records, member after member. Only the members' transforms apply.
         """
         if is_key(index) or isinstance(index, Mapping):
-            return self._backend.get(index)
+            return self._buffer_backend.get(index)
         index, inner = split_index(index)
-        members, positions = self._backend.members, positions_of(index, len(self))
+        members, positions = self._buffer_backend.members, positions_of(index, len(self))
         if isinstance(positions, int):
             member = members[positions].buffer
             return member if inner is None else member[inner]
@@ -218,32 +218,32 @@ class ReplayBufferEnsemble(MixedBuffer):
             transform=self.transform,
             collate_fn=self.collate_fn,
             prefetch=self.prefetch,
-            **self._backend.settings(positions),
+            **self._buffer_backend.settings(positions),
         )
-        choice_of(part.sampler).seeds = self._backend.source.seeds
-        backend_of(part).pipeline.delivery = self._backend.pipeline.delivery
+        choice_of(part.sampler).seeds = self._buffer_backend.source.seeds
+        backend_of(part).pipeline.delivery = self._buffer_backend.pipeline.delivery
         return part
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Edit records at a routed index, one member's with `[i, j]`, or one key of all of them."""
         if is_key(index) or isinstance(index, Mapping):
-            return self._backend.set(index, value)
+            return self._buffer_backend.set(index, value)
         index, inner = split_index(index)
         if inner is None or not isinstance(position := positions_of(index, len(self)), int):
             raise IndexError("edit one member, as ensemble[i, j] = records, or use a routed index")
-        self._backend.members[position].buffer[inner] = value
+        self._buffer_backend.members[position].buffer[inner] = value
 
     def read_all_in_order(self, end: int | None = None) -> Any:
         """A copy of the first `end` records, member after member."""
-        return self._backend.over_all(lambda index: self[index[:end]])
+        return self._buffer_backend.over_all(lambda index: self[index[:end]])
 
     def write_all(self, data: Any, end: int | None = None) -> None:
         """Edit the first `end` records, member after member; by default as many as `data` has."""
         end = count_records(data) if end is None else end
-        self._backend.over_all(lambda index: self._backend.set(index[:end], data))
+        self._buffer_backend.over_all(lambda index: self._buffer_backend.set(index[:end], data))
 
     def __repr__(self) -> str:
-        return described(self, [member.buffer for member in self._backend.members])
+        return described(self, [member.buffer for member in self._buffer_backend.members])
 
 
 def _assembled(

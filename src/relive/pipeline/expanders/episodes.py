@@ -16,6 +16,8 @@ from relive.engine.columns import Keys
 from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY
 from relive.engine.ring import Ring
 from relive.indexes.episodes import Episodes
+from relive.pipeline.base import Data
+from relive.records.structure import Path
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
 
@@ -42,6 +44,10 @@ class EpisodeRule(ABC):
         """Whether the anchors may come from a slice sampler."""
         return False
 
+    def adds(self, key: Path) -> bool:
+        """As `Expander.adds`."""
+        return False
+
     @abstractmethod
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         """Held. It may be called again, so `anchors` must stay as they are."""
@@ -63,10 +69,13 @@ class EpisodeExpander:
         made.ran_out = selection.ran_out
         return made
 
+    def adds(self, key: Path) -> bool:
+        return self.link.settings.adds(key)
+
     def needs(self, extra: Finisher) -> Keys | None:
         return extra.needs
 
-    def finish(self, data: Any, extra: Finisher) -> Any:
+    def finish(self, data: Data, extra: Finisher) -> Data:
         extra.change(data)
         return data
 

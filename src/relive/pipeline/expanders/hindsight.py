@@ -14,6 +14,7 @@ from torch import Tensor
 from relive.fields.entries import leaves, read_leaves
 from relive.indexes import boundaries
 from relive.indexes.episodes import Episodes
+from relive.pipeline.base import Data
 from relive.pipeline.expanders.episodes import EpisodeRule, Expansion, Finisher, moved, steps_around
 from relive.records.convert import cast
 from relive.records.structure import Path, describe, lookup
@@ -55,7 +56,7 @@ class HindsightRule(EpisodeRule):
         made.extra = Finisher(partial(self._relabel, len(sources), goals))
         return made, [sources]
 
-    def _relabel(self, count: int, achieved: dict[Path, Tensor], data: Any) -> None:
+    def _relabel(self, count: int, achieved: dict[Path, Tensor], data: Data) -> None:
         goals, rewards = leaves(lookup(data, self.goal)), lookup(data, self.reward)
         if not goals:
             raise _lacking(self.goal, "goal_key")

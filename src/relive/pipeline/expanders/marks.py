@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from relive import _native
 from relive.engine.binding import Link
 from relive.engine.positions import MASK_KEY, Info, key_of
+from relive.pipeline.base import Data
 from relive.records.convert import to_tensor
 from relive.records.items import stack
+from relive.records.structure import Path, as_path
 from relive.runtime import devices
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
@@ -36,10 +36,15 @@ class SliceMarks:
         selection.extra = None
         return selection
 
+    def adds(self, key: Path) -> bool:
+        settings = self.link.settings
+        ends = settings.end_paths or () if settings.is_flat else [as_path(settings.slice_end_key)]
+        return key in ends or (key == MASK_KEY and settings.has_mask)
+
     def needs(self, extra: None) -> None:
         return None
 
-    def finish(self, data: Any, extra: None) -> Any:
+    def finish(self, data: Data, extra: None) -> Data:
         return data
 
     def _marks(self, settings: SliceSettings, layout: Layout) -> Info:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +13,7 @@ from relive.engine.ring import VIEWED
 from relive.fields.entries import as_tensor
 from relive.indexes import boundaries
 from relive.indexes.episodes import AGENTS, Episodes
+from relive.pipeline.base import Data
 from relive.pipeline.expanders.agents import Group, group_of, groups_in
 from relive.pipeline.expanders.episodes import EpisodeRule, Expansion, Finisher
 from relive.records.structure import Path
@@ -35,6 +35,9 @@ class NStepRule(EpisodeRule):
     rewards: list[Path]
     done: Path
     flags: list[Path]  # all that can end an episode, or an agent's part in it
+
+    def adds(self, key: Path) -> bool:
+        return key[-1] in (STEPS_KEY, GAMMA_KEY)  # a group of agents has its own
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         runs, columns, n = episodes.runs, episodes.columns, self.n
@@ -90,7 +93,7 @@ def _selection(
     return Selection(anchors.slots, info, False, {("next",): last}, finish)
 
 
-def _put_returns(entries: dict[Path, Tensor], groups: list[Group], data: Any) -> None:
+def _put_returns(entries: dict[Path, Tensor], groups: list[Group], data: Data) -> None:
     for group in groups:
         group.stop_early(data)
     for path, values in entries.items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from relive.engine.positions import PAD_KEY
+from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, PAD_KEY, VALID_KEY, key_of
 from relive.indexes.episodes import Episodes
 from relive.pipeline.expanders.episodes import (
     EpisodeRule,
@@ -20,6 +20,8 @@ from relive.pipeline.expanders.episodes import (
 from relive.records.structure import Path
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import Selection
+
+_FLAT_INFO = (ANCHOR_KEY, ANCHOR_GENERATION_KEY, VALID_KEY)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class SequenceRule(EpisodeRule):
     @property
     def records_per_anchor(self) -> int:
         return self.burn_in + self.length + self.bootstrap
+
+    def adds(self, key: Path) -> bool:
+        return key_of(key) in (*_FLAT_INFO, "sequence_id", "step_in_sequence", "learning_mask")
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         before, after = (steps[:, None] for steps in steps_around(episodes, anchors.slots))
@@ -61,6 +66,9 @@ class SubgoalRule(EpisodeRule):
     goal_discount: float | None
     policy_goal_discount: float | None
     records_per_anchor = 4
+
+    def adds(self, key: Path) -> bool:
+        return key_of(key) in (*_FLAT_INFO, "step_offset")
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         before, after = steps_around(episodes, anchors.slots)
@@ -96,6 +104,9 @@ class WindowRule(EpisodeRule):
 
     def takes_slices(self, *, flat: bool) -> bool:
         return True
+
+    def adds(self, key: Path) -> bool:
+        return key[0] == PAD_KEY and (len(key) == 1 or key[1:] in self.offsets)
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         slots, sources = anchors.slots, {}
