@@ -246,3 +246,13 @@ def test_a_sampler_that_the_user_gave_the_online_side_is_loaded(tmp_path):
     loaded = relive.load(tmp_path)
     assert repr(loaded.online_buffer.sampler) == repr(buffer.online_buffer.sampler)
     assert loaded.sample(4)["id"][2:].tolist() == [ONLINE, ONLINE + 1]
+
+
+def test_the_warning_of_lost_keys_names_the_callers_line():
+    dataset = relive.ReplayBuffer(relive.LazyTensorStorage(3))
+    dataset.extend({"both": torch.ones(2), "offline": torch.ones(2)})
+    buffer = relive.OfflineToOnlineReplayBuffer(dataset, online_capacity=3)
+    buffer.extend({"both": torch.ones(2)})
+    with pytest.warns(UserWarning, match="only one side") as caught:
+        buffer.sample(2)
+    assert caught[0].filename == __file__

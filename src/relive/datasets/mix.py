@@ -90,7 +90,7 @@ class _EndToEnd:
     def _warn_of(self, dropped: list[Path]) -> None:
         if lost := sorted(describe(p) for p in dropped if p[0] not in _INFO_KEYS):
             self._has_warned = True
-            warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=7)
+            warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=9)
 
 
 def _has_priorities(side: LocalMember) -> bool:
