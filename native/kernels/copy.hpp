@@ -63,11 +63,17 @@ inline void copy_in_one_stream(char* to, const char* from, int64_t bytes, const 
   std::memcpy(to + at, from + at, bytes - at);
 }
 
+// For AMD's before Zen 4, which lack AVX-512. The hints cover the stall at the next record's start.
+inline void copy_with_memcpy(char* to, const char* from, int64_t bytes, const char* next) {
+  prefetch(next, std::min<int64_t>(bytes, 512));
+  std::memcpy(to, from, bytes);
+}
+
 // `next` is the record that will be copied after this one, or any record.
 inline void copy_cold(char* to, const char* from, int64_t bytes, const char* next) {
 #if defined(__x86_64__)
   if (__builtin_cpu_is("intel")) return copy_in_four_streams(to, from, bytes);
-  if (!__builtin_cpu_supports("avx512f")) return void(std::memcpy(to, from, bytes));  // AMD's before Zen 4
+  if (!__builtin_cpu_supports("avx512f")) return copy_with_memcpy(to, from, bytes, next);
 #endif
   copy_in_one_stream(to, from, bytes, next);
 }
