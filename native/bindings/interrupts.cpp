@@ -1,5 +1,5 @@
 // Steps that a signal handler cannot cut in two, since handlers run only between Python's
-// instructions. `src/relive/interrupts.py` says how they are used.
+// instructions. `src/relive/runtime/interrupts.py` says how they are used.
 #include "bindings/array.hpp"
 
 namespace relive {

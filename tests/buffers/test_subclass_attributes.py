@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import pickle
 import weakref
 
@@ -184,3 +185,19 @@ def test_stats_and_shutdown_call_overridden_methods():
     buffer.shutdown()
     buffer.shutdown()
     assert (buffer.stats()["size"], calls) == (7, [1])
+
+
+@pytest.mark.parametrize("after", [1, 5])
+def test_setting_ran_out_ends_an_iteration_at_the_next_batch(after):
+    buffer = filled()
+    for count, _ in enumerate(itertools.islice(buffer, 20), 1):
+        buffer.sampler.ran_out = count >= after
+    assert count == after + 1
+
+
+def test_a_shallow_copy_prefetches_for_itself():
+    buffer = filled(prefetch=2)
+    buffer.sample()
+    twin = copy.copy(buffer)
+    twin.collate_fn = lambda batch: batch.set("twin", batch["id"])
+    assert all("twin" in twin.sample() and "twin" not in buffer.sample() for _ in range(4))

@@ -9,7 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypedDict
 
 from torch import Tensor
-from typing_extensions import NotRequired
+from typing_extensions import NotRequired, Self
 
 from relive.engine.columns import Keys
 from relive.engine.positions import Info
@@ -188,6 +188,12 @@ class Pipeline:
             batches = (Batch(**batch, chosen_at=now) for batch in saved)
             deliver = partial(_deliver_again, self._placement())  # no cycle back to this pipeline
             self.prefetcher.jobs.extend(Job(batch, deliver) for batch in batches)
+
+    def __copy__(self) -> Self:
+        """With no prefetched batches, which the two would both serve."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), prefetcher=self.prefetcher and Prefetcher(self.prefetch))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         with quiesced([self]):

@@ -56,6 +56,10 @@ class Parts(Protocol):
     @property
     def unit_seeds(self) -> Seeds | None: ...
 
+    @property
+    def ran_out(self) -> bool:
+        """The sampler's flag, which a program may set to end an iteration."""
+
     def check_process(self) -> None:
         """Raise if this process is not the one that has their state."""
 
@@ -152,7 +156,7 @@ class StoreSource:
                 slots, info, moment, data = drawn
                 if traits.time_name is not None and is_batched(data):
                     name_time(data, traits.time_name)
-                return Batch(size, slots, info, False, moment, data, True)
+                return Batch(size, slots, info, self.parts.ran_out, moment, data, True)
         batch = self._draw(size, None, None)
         self._compile(size, basis)
         return batch
@@ -221,7 +225,8 @@ class StoreSource:
         else:
             selection = self.selector.select(size, seeds)
         traits, ring = self.selector.traits, self.store.ring
-        ran_out = selection.ran_out and not traits.consumes  # which may be refilled in time
+        ran_out = selection.ran_out or (self.parts.ran_out and not traits.has_epochs)
+        ran_out = ran_out and not traits.consumes  # which may be refilled in time
         if self.marks is not None:
             selection = self.marks.expand(selection, seeds)
         if self.parts.writer.track_generations:

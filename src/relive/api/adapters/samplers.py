@@ -74,6 +74,7 @@ class SourceParts:
     # Reading these runs no Python code.
     sampler_seeds = property(attrgetter("sampler._assigned_seeds"))
     unit_seeds = property(attrgetter("unit._assigned_seeds"))
+    ran_out = property(attrgetter("sampler._ran_out"))
 
     def __init__(self, store: Store, sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
         self.store, self.sampler, self.unit, self.writer = store, sampler, unit, writer
