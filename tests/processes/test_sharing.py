@@ -1,4 +1,5 @@
 import copy
+import gc
 import multiprocessing
 import os
 import pickle
@@ -214,7 +215,7 @@ def test_a_file_that_was_copied_while_locked_opens(tmp_path):
         (lambda data: b"", "truncated"),
         (lambda data: data[: len(data) // 2], "truncated"),
         (lambda data: b"x" * len(data), "not the file of a Relive buffer"),
-        (lambda data: data[:16] + b"\x02" + data[17:], "format version 2"),
+        (lambda data: data[:16] + b"\x03" + data[17:], "format version 3"),
         (lambda data: data.replace(b'"arrays"', b'"arrayz"'), "damaged"),
     ],
 )
@@ -253,6 +254,7 @@ def test_scratch_space_is_private_nameless_and_gone_after_a_kill(tmp_path):
 
 def test_sharing_leaves_untouched_capacity_unallocated():
     def shared_megabytes():
+        gc.collect()  # or an earlier test's file might be closed while they are listed
         links = [fd for fd in Path("/proc/self/fd").iterdir() if fd.exists()]
         return (
             sum(fd.stat().st_blocks for fd in links if "memfd:relive" in str(fd.readlink())) / 2048

@@ -286,12 +286,13 @@ class LocalBackend:
         """`add` or `extend`, once the rate limit lets writers go on."""
         if self.chain.on_write and (data := self.inverted(data, step_axis)) is None:
             return None if step_axis == ONE_STEP else self.no_index()
-        when_ready, reason = self.store.when_ready, self._writers_blocked_reason
+        return within(timeout, cancel_event, self._write_when_ready, data, step_axis)
+
+    def _write_when_ready(self, data: Data, step_axis: int) -> Any:
         only_appends = type(self.placer) is RoundRobinPlacer and self.records.sets_directly
         encoded = self.store.encode(data, step_axis) if only_appends else None
-        return within(
-            timeout, cancel_event, when_ready, reason, lambda: self.write(data, step_axis, encoded)
-        )
+        reason = self._writers_blocked_reason
+        return self.store.when_ready(reason, lambda: self.write(data, step_axis, encoded))
 
     def check_write(self, data: Data) -> None:
         """Held. Raise if `write` would refuse this batch."""
