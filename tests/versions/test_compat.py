@@ -13,7 +13,7 @@ from tensordict import TensorDict
 import relive
 from relive.records import tensordicts
 from relive.runtime import compat
-from relive.training.background.noticeboard import Noticeboard
+from relive.training.background.broadcast import Broadcast
 
 
 def test_a_note_is_printed_with_the_cause_that_the_exception_had():
@@ -34,7 +34,7 @@ def test_memory_is_shared_where_python_lacks_memfd_create(in_libc, monkeypatch):
         place = os.readlink(f"/proc/self/fd/{file.fileno()}")
         assert place.startswith("/memfd:test" if in_libc else "/dev/shm/")
         assert place.endswith("(deleted)") and not os.get_inheritable(file.fileno())
-    buffer, board = relive.ReplayBuffer(relive.LazyTensorStorage(9), shared=True), Noticeboard()
+    buffer, board = relive.ReplayBuffer(relive.LazyTensorStorage(9), shared=True), Broadcast()
     run_in_process(lambda: (buffer.extend(steps(3)), board.post(b"done")))
     assert (len(buffer), board.read_new()) == (3, b"done")
     board.close()

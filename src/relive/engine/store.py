@@ -1,4 +1,4 @@
-"""One storage's arena, with its ring, its columns and the states of all who use it."""
+"""One storage's arena, with its ring, its columns and the indexes of all who use it."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Store:
 
     @cached_property
     def owners(self) -> dict[str, weakref.ref[Any]]:
-        """Of the states that go with their owner. Unpickling may fill it before all else."""
+        """Of the indexes that go with their owner. Unpickling may fill it before all else."""
         return {}
 
     @property
@@ -106,11 +106,6 @@ class Store:
         """Orders stores alike in every process that has them."""
         memory = self.arena.memory
         return (1, os.fstat(memory.fd).st_ino) if isinstance(memory, FileMemory) else (0, id(self))
-
-    def atomically(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call `function` while no other thread or process uses the store."""
-        with self.lock:
-            return function(*args, **kwargs)
 
     def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
         """Sleep until `blocked_reason` names nothing to wait for, then `act` in the same hold."""
@@ -259,14 +254,15 @@ class Store:
         self._columns_for = columns if callable(columns) else lambda meta: columns
         self.home = os.getpid()  # the process that has the state of users' own parts
         self._last_steps: list[Callable[[], None]] | None = None  # of the change being drafted
-        self.deferred: dict[object, Callable[[], None]] = {}  # that prefetching has put off
+        self.deferred: dict[object, Callable[[], None]] = {}  # gathers, of prefetched batches
         self.user_holds: dict[Hold, object] = {}  # of the lock, by users' own code
         self._view_edits: dict[str, int] = {}
         # Weak, so that the memory is freed as soon as the last user drops the store.
         this = weakref.proxy(self)
         self.arena = Arena(memory, partial(Store._catch_up, this), create=create)
         self.lock = self.arena.lock
-        vars(self)["atomically"] = self.lock.call  # the same as the method, without its frame
+        # `atomically(function, *args)` calls it while no other thread or process uses the store.
+        self.atomically = self.lock.call
         self.is_held: Callable[[], bool] = self.lock.held  # by this thread
         self.wake: Callable[[], None] = self.lock.wake  # those who sleep in `when_ready`
         _stores.add(self)
@@ -291,18 +287,18 @@ class Store:
         with ordinary_tensors():
             yield
             self._map()
-            stale = [state for state in self.indexes.values() if state.needs_rebuild]
-            for state in stale:
-                state.check()
+            stale = [index for index in self.indexes.values() if index.needs_rebuild]
+            for index in stale:
+                index.check()
             while self._last_steps and not self.columns.wraps:
                 self._last_steps.pop(0)()
-            for state in stale:
-                state.rebuild()
+            for index in stale:
+                index.rebuild()
         self.arena.stage()
         outcome.if_done(self._publish)
 
     def flush(self) -> None:
-        """With the lock held, let those who chose records gather them before they change."""
+        """Held. Run the deferred gathers, since their records are about to change."""
         for reader in reversed(list(self.deferred)):  # a copy: readers leave without the lock
             with ordinary_tensors():
                 finish(self._gather_for, reader)
@@ -326,14 +322,14 @@ class Store:
         return name
 
     def index(self, name: str) -> Any:
-        """With the lock held, a state that has seen this process's edits through views."""
-        state = self.indexes[name]
-        if state.watched and self.ring.counters[VIEWED]:
-            edits = sum(map(self.columns.view_edits, state.watched))
+        """Held. An index that has seen this process's edits through views."""
+        index = self.indexes[name]
+        if index.watched and self.ring.counters[VIEWED]:
+            edits = sum(map(self.columns.view_edits, index.watched))
             if edits != self._view_edits.get(name, 0):
-                state.update(state.rebuild)
+                index.update(index.rebuild)
                 self._view_edits[name] = edits
-        return state
+        return index
 
     def restore_index(self, name: str, saved: dict[str, Any]) -> None:
         with self.change():
@@ -355,7 +351,7 @@ class Store:
             if orphans := self.indexes.keys() - {part["state"] for part in parts}:
                 with self.change():
                     for name in orphans:
-                        self._drop_state(name)
+                        self._drop_index(name)
 
     def mark_indexed(self) -> None:
         """From now on records are TensorDicts, and carry their own position under "index"."""
@@ -365,7 +361,7 @@ class Store:
                     self.arena.meta["indexed"] = True
 
     def snapshot(self) -> dict[str, Any]:
-        """With the lock held, the ring and its records; tensors are views."""
+        """Held. The ring and its records; tensors are views."""
         if self.arena.words[UNFINISHED] or self._last_steps is not None:
             raise RuntimeError(MID_CALL_MESSAGE)
         return self.ring.snapshot() | self.columns.snapshot()
@@ -420,8 +416,8 @@ class Store:
             with ordinary_tensors():
                 for step in self._last_steps:
                     step()
-                for state in self.indexes.values():
-                    state.rebuild()
+                for index in self.indexes.values():
+                    index.rebuild()
         if self.ring.rows:
             self.arena.words[UNWRITTEN] = 0
         self.arena.publish()
@@ -446,7 +442,7 @@ class Store:
             name: index_type(entry["kind"])(arena, name, ring, self.columns)
             for name, entry in arena.meta["states"].items()
         }
-        self.listeners = [state for state in self.indexes.values() if state.follows_writes]
+        self.listeners = [index for index in self.indexes.values() if index.follows_writes]
         self.journal = SharedJournal(arena, self.columns.table) if self.shared else PrivateJournal()
         self._appender = transaction.appender_for(self)
 
@@ -456,11 +452,11 @@ class Store:
             if owner() is not None or self.shared:
                 continue
             if name in self.arena.meta["states"]:
-                self._drop_state(name)
+                self._drop_index(name)
             else:  # only now, since the draft that dropped it might have been discarded
                 del self.owners[name]
 
-    def _drop_state(self, name: str) -> None:
+    def _drop_index(self, name: str) -> None:
         self.arena.meta["states"].pop(name, None)
         self.arena.drop(saved_prefix(name))
         self.arena.drop(derived_prefix(name))

@@ -14,7 +14,7 @@ _DEEPEST = 4  # also ends the walk of a config that holds itself
 def find_settings(
     cfg: Any, names: list[str], sections: Mapping[str, bool], known: Collection[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values of those of ``names`` that ``cfg`` has, and doubts about its other entries.
+    """The values of those of ``names`` that ``cfg`` has, and complaints about its other entries.
 
     Args:
         sections: the usual names of sections, each with whether it holds some of ``names``.
@@ -22,7 +22,7 @@ def find_settings(
     """
     found: dict[str, Any] = {}
     places: dict[str, str] = {}
-    doubts = []
+    complaints = []
     unused: list[tuple[str, str, str | None]] = []  # place, name, and section unless misplaced
     if not isinstance(cfg, Mapping):  # `dir` lacks what `__getattr__` gives
         found = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
@@ -35,7 +35,7 @@ def find_settings(
             if name not in found:
                 found[name], places[name] = value, place
             elif place != places[name] and value != found[name]:
-                doubts.append(f"cfg's {place!r} is not used, since {places[name]!r} is set too")
+                complaints.append(f"cfg's {place!r} is not used, since {places[name]!r} is set too")
         elif name in names and (is_ours is None or name != "batch_size"):  # each kind has its own
             unused.append((place, name, None))
         elif name not in known and is_ours and name not in sections:
@@ -46,15 +46,17 @@ def find_settings(
     for place, name, section in unused:
         if section is None:
             if name in absent:
-                doubts.append(f"cfg's {place!r} is not used; move it to the top or under {own!r}")
+                complaints.append(
+                    f"cfg's {place!r} is not used; move it to the top or under {own!r}"
+                )
             continue
         spellings = [name, f"{section}_{name}"] if section else [name]  # such as buffer.size
         nearest = [n for s in spellings for n in difflib.get_close_matches(s, absent, 1, 0.87)]
         if nearest:
-            doubts.append(f"cfg's {place!r} is not used; did you mean {nearest[0]!r}?")
+            complaints.append(f"cfg's {place!r} is not used; did you mean {nearest[0]!r}?")
         elif section == own:  # other sections, like the top, may well serve other code too
-            doubts.append(f"cfg's {place!r} is not used; the settings are {', '.join(names)}")
-    return found, doubts
+            complaints.append(f"cfg's {place!r} is not used; the settings are {', '.join(names)}")
+    return found, complaints
 
 
 def _entries(

@@ -120,9 +120,9 @@ def read_config(kind: type[Config], cfg: Any, **defaults: Any) -> Config:
         raise TypeError(f"cfg must be a mapping or an object with settings, got {cfg!r}")
     names = [field.name for field in dataclasses.fields(kind)]
     sections = {name: other is kind for other, own in _SECTIONS.items() for name in own}
-    given, doubts = find_settings(cfg, names, sections, _KNOWN)
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+    given, complaints = find_settings(cfg, names, sections, _KNOWN)
+    for complaint in complaints:
+        warnings.warn(complaint, stacklevel=3)
     return kind(**(defaults | given))
 
 

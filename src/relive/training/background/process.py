@@ -21,7 +21,7 @@ import torch
 
 from relive.runtime.failures import pack_error
 from relive.runtime.interrupts import always, contextmanager
-from relive.training.background.noticeboard import Noticeboard
+from relive.training.background.broadcast import Broadcast
 from relive.training.background.work import Worker
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def start_worker(
     job: bytes,
     seed: int,
     buffer: ReplayBuffer,
-    weights: Noticeboard,
+    weights: Broadcast,
     start_method: str,
     threads: int,
     enrol: Callable[[tuple[BaseProcess, Connection]], None],
@@ -43,10 +43,10 @@ def start_worker(
     """
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe()
-    luggage = Noticeboard()
+    payload = Broadcast()
     # Large arguments would fill a pipe, and hang `start` for good if the child died importing.
-    with always(theirs.close), always(luggage.close):
-        packer = _Packer(luggage, job, seed, buffer)
+    with always(theirs.close), always(payload.close):
+        packer = _Packer(payload, job, seed, buffer)
         # No daemon, since those cannot have the children that an async vector environment needs.
         process = context.Process(
             target=_serve, args=(theirs, packer, weights, threads), name="relive-collector"
@@ -65,13 +65,13 @@ def send(connection: Connection, message: object) -> None:
 
 
 class _Packer:
-    """Arrives as a noticeboard with the job, the seed and the buffer.
+    """Arrives as a broadcast with the job, the seed and the buffer.
 
     multiprocessing passes the buffer's files along only if it is pickled as the process starts.
     """
 
-    def __init__(self, board: Noticeboard, job: bytes, seed: int, buffer: ReplayBuffer) -> None:
-        self._board, self._content = board, (job, seed, buffer)
+    def __init__(self, broadcast: Broadcast, job: bytes, seed: int, buffer: ReplayBuffer) -> None:
+        self._broadcast, self._content = broadcast, (job, seed, buffer)
 
     def __reduce__(self) -> Any:
         file = io.BytesIO()
@@ -82,8 +82,8 @@ class _Packer:
             dispatch_table = rules
 
         Pickler(file).dump(self._content)
-        self._board.post(file.getvalue())
-        return self._board.__reduce__()
+        self._broadcast.post(file.getvalue())
+        return self._broadcast.__reduce__()
 
 
 @contextmanager
@@ -99,7 +99,7 @@ def _deaf_to_ctrl_c(start_method: str) -> Iterator[None]:
         yield
 
 
-def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, threads: int) -> None:
+def _serve(learner: Connection, payload: Broadcast, weights: Broadcast, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The learner knows of this process's death by the connection's end, so nothing may inherit it.
     os.set_inheritable(learner.fileno(), False)
@@ -107,8 +107,8 @@ def _serve(learner: Connection, luggage: Noticeboard, weights: Noticeboard, thre
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
     try:
-        with closing(luggage):
-            job, seed, buffer = pickle.loads(luggage.read_new() or b"")
+        with closing(payload):
+            job, seed, buffer = pickle.loads(payload.read_new() or b"")
         with closing(Worker(job, seed, buffer)) as worker:
             while (first_frame := learner.recv()) is not None:
                 report, _ = worker.collect(first_frame, weights.read_new())

@@ -11,8 +11,8 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
 from relive.runtime.failures import unpack_error
+from relive.training.background.broadcast import Broadcast
 from relive.training.background.ledger import Ledger
-from relive.training.background.noticeboard import Noticeboard
 from relive.training.background.pool import Pool
 from relive.training.background.process import send, start_worker
 
@@ -36,20 +36,20 @@ class ProcessPool(Pool):
         super().__init__(ledger, failed)
         self._buffer, self._start_method, self._threads = buffer, start_method, threads
         self._workers: list[tuple[BaseProcess, Connection]] = []
-        self._board: Noticeboard | None = None  # while there are workers
+        self._broadcast: Broadcast | None = None  # while there are workers
 
     def post(self, weights: bytes) -> None:
         with self.changed:
-            if self._board is not None:
-                self._board.post(weights)
+            if self._broadcast is not None:
+                self._broadcast.post(weights)
 
     def _start(self, jobs: list[bytes], owner: object) -> None:
-        self._board = Noticeboard()
+        self._broadcast = Broadcast()
         # Runs when the owner is freed, and at exit before multiprocessing waits for children.
         # It must not hold the pool, whose failure's traceback would keep the owner alive.
         multiprocessing.util.Finalize(owner, _kill_all, (self._workers,), exitpriority=0)
         for worker, job in enumerate(jobs):
-            settings = self._buffer, self._board, self._start_method, self._threads
+            settings = self._buffer, self._broadcast, self._start_method, self._threads
             start_worker(job, self._new_seed(), *settings, enrol=self._workers.append)
             self._idle.append(worker)
 
@@ -74,9 +74,9 @@ class ProcessPool(Pool):
         with self.changed:
             for _, connection in self._workers:
                 connection.close()
-            if self._board is not None:
-                self._board.close()
-                self._board = None
+            if self._broadcast is not None:
+                self._broadcast.close()
+                self._broadcast = None
         for process, _ in self._workers:
             if process.pid is not None:
                 _reap(process)

@@ -15,22 +15,24 @@ from relive.runtime.interrupts import finish
 _HEADER = struct.Struct("QQQ")  # version, length, checksum
 
 
-class Noticeboard:
-    """Holds the latest notice in a nameless file. One process posts and never waits.
+class Broadcast:
+    """Holds the latest message in a nameless file. One process posts and never waits.
 
     A reader that overlaps a post finds that the checksum fails, and reads again.
     """
 
     def __init__(self, sent_file: Any = None) -> None:
-        fd = memfd_create("relive-notice") if sent_file is None else sent_file.detach()
+        fd = memfd_create("relive-broadcast") if sent_file is None else sent_file.detach()
         self._file = io.FileIO(fd, "r+")
         self._version = 0  # the last that this process posted or read
 
-    def post(self, notice: bytes) -> None:
+    def post(self, message: bytes) -> None:
         self._version += 1
-        checksum = xxhash.xxh3_64_intdigest(notice, seed=self._version)
-        # Readers wait for a notice that is half written.
-        finish(self._write, memoryview(_HEADER.pack(self._version, len(notice), checksum) + notice))
+        checksum = xxhash.xxh3_64_intdigest(message, seed=self._version)
+        # Readers wait for a message that is half written.
+        finish(
+            self._write, memoryview(_HEADER.pack(self._version, len(message), checksum) + message)
+        )
 
     def _write(self, content: memoryview) -> None:
         done = 0
@@ -38,15 +40,15 @@ class Noticeboard:
             done += os.pwrite(self._file.fileno(), content[done:], done)
 
     def read_new(self) -> bytes | None:
-        """The latest notice, or None if this process has read it already."""
+        """The latest message, or None if this process has read it already."""
         while len(header := self._read(0, _HEADER.size)) == _HEADER.size:
             version, length, checksum = _HEADER.unpack(header)
             if version == self._version:
                 break
-            notice = self._read(_HEADER.size, length)
-            if xxhash.xxh3_64_intdigest(notice, seed=version) == checksum:
+            message = self._read(_HEADER.size, length)
+            if xxhash.xxh3_64_intdigest(message, seed=version) == checksum:
                 self._version = version
-                return notice
+                return message
             time.sleep(0.001)
         return None
 
@@ -54,7 +56,7 @@ class Noticeboard:
         self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Noticeboard, (reduction.DupFd(self._file.fileno()),)
+        return Broadcast, (reduction.DupFd(self._file.fileno()),)
 
     def _read(self, offset: int, length: int) -> bytes:
         content = b""
