@@ -19,7 +19,7 @@ from relive.engine.ram import ram_limit
 from relive.runtime.compat import memfd_create
 
 PAGE = 4096
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Bytes = NDArray[np.uint8]
@@ -112,7 +112,7 @@ class FileMemory:
 
     def allocate(self, nbytes: int) -> int:
         """Reserve zeroed bytes, in the first free region that is large enough."""
-        nbytes, unit = max(nbytes, 1), _HUGE_PAGE if nbytes >= _HUGE_PAGE else PAGE
+        nbytes, unit = max(nbytes, 1), HUGE_PAGE if nbytes >= HUGE_PAGE else PAGE
         size = os.fstat(self.fd).st_size
         end = _round_up(size, PAGE)
         starts = [

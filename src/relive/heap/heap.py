@@ -10,6 +10,7 @@ import torch
 from relive import _native
 from relive.engine.arena import Arena
 from relive.engine.columns import copy_fields
+from relive.engine.memory import HUGE_PAGE
 
 LENGTH_BITS = 24  # a reference is `offset << LENGTH_BITS | length`, and 0 stands for zeros
 MAX_VALUE_BYTES = (1 << LENGTH_BITS) - 1
@@ -79,6 +80,8 @@ class Heap:
         """
         smallest = _SMALLEST_CHUNK if heaps == 1 else min(_SMALLEST_CHUNK, left / heaps / _PARTS)
         wanted = max(needed + self._value_bytes, self.capacity // _GROWTH, smallest) + self._line
+        if wanted > HUGE_PAGE:  # its last huge page would be resident anyway
+            wanted += -wanted % HUGE_PAGE
         share = max(left / heaps, needed + self._line - 1)
         nbytes = int(min(wanted, share, left)) // self._line * self._line
         return nbytes if nbytes >= min(needed, self._value_bytes) else 0
