@@ -23,7 +23,7 @@ def main() -> None:
         axes.text(
             1.08 * max(speedup, target), name, f"{speedup:g}\N{MULTIPLICATION SIGN}", va="center"
         )
-    axes.set(xscale="log", xlim=(1, 400), xlabel="times as fast as TorchRL")
+    axes.set(xscale="log", xlim=(1, 1000), xlabel="times as fast as TorchRL")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
