@@ -52,7 +52,14 @@ void Gather::add(Pass& pass, const Target& target) {
 
 int64_t Gather::useful_threads() const { return std::clamp<int64_t>(bytes_ / kBytesPerThread, 1, kMostThreads); }
 
-void Gather::request(PageRequests& pages) const {
+// Narrow rows first: whoever chose the slots may have left those in the cache.
+void Gather::order_passes() {
+  if (bytes_ < kBytesPerThread) return;
+  std::stable_sort(passes_.begin(), passes_.end(), [](const Pass& a, const Pass& b) { return a.stretch.bytes < b.stretch.bytes; });
+}
+
+void Gather::request(PageRequests& pages) {
+  order_passes();  // so that the pages come in the order in which they are copied
   for (const Pass& pass : passes_)
     for (int64_t i = 0; i < pass.slots.size; ++i)
       pages.add(pass.rows.empty() ? pass.stretch.base + pass.slots[i] * pass.stretch.stride : pass.rows[i], pass.stretch.bytes);
@@ -63,8 +70,7 @@ void Gather::run(int64_t threads) noexcept {
     for (const Pass& pass : passes_) copy(pass, 0, pass.slots.size);
     return;
   }
-  // Narrow rows first: whoever chose the slots may have left those in the cache.
-  std::sort(passes_.begin(), passes_.end(), [](const Pass& a, const Pass& b) { return a.stretch.bytes < b.stretch.bytes; });
+  order_passes();
   int64_t parts = (threads = std::min(threads, useful_threads())) > 1 ? bytes_ / kBytesPerTask : 1;
   parallel_for(parts * static_cast<int64_t>(passes_.size()), threads, [&](int64_t task) {
     const Pass& pass = passes_[task / parts];

@@ -37,7 +37,7 @@ class Gather {
 
   int64_t bytes() const { return bytes_; }  // of all outputs
   int64_t useful_threads() const;
-  void request(PageRequests& pages) const;
+  void request(PageRequests& pages);
   void run(int64_t threads) noexcept;
 
  private:
@@ -55,6 +55,7 @@ class Gather {
     std::vector<Target> targets;
   };
 
+  void order_passes();
   void add(Pass& pass, const Target& target);
   void copy(const Pass& pass, int64_t first, int64_t last) const;
   template <class Locate>
