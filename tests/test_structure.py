@@ -80,7 +80,7 @@ def calls_in(action):
         action()
     finally:
         sys.setprofile(None)
-    return python
+    return [file for file in python if not file.endswith("compat.py")]  # torch 2.6's wrapper
 
 
 @pytest.mark.parametrize("kind", ["ReplayBuffer", "TensorDictReplayBuffer"])
