@@ -28,7 +28,8 @@ lint: setup
 matrix:
 	$(PYTHON) scripts/matrix.py $(ARGS)
 
-# A bare interpreter, since an editable install would override the instrumented copy.
+# A bare interpreter, since an editable install would override the instrumented copy. Freed memory is
+# kept: a worker forked while another thread gives some back inherits the allocator's lock, and hangs.
 SANITIZED := build/sanitized
 sanitize: setup
 	$(PYTHON) -m venv --clear --without-pip $(SANITIZED)
@@ -38,7 +39,7 @@ sanitize: setup
 		--config-settings=cmake.define.CMAKE_CXX_FLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
 	PYTHONPATH=$(abspath $(SANITIZED)/package):$(abspath $(wildcard $(VENV)/lib/*/site-packages)) \
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:allocator_release_to_os_interval_ms=-1 \
 	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
 		$(or $(ARGS),tests/buffers tests/fields tests/frames tests/native tests/processes tests/rollouts tests/trajectories)
 
