@@ -252,12 +252,16 @@ def _apply(store: Target, operation: int, rows: Any, slots: Tensor | None) -> No
     ring.publish()
 
 
-def _admitted(store: Target, priorities: NewPriorities) -> NewPriorities:
-    """Check the values, and make room for them in the journal."""
+def check_new_priorities(check: Callable[[Tensor], None], priorities: Tensor) -> None:
     try:
-        store.indexes[priorities.name].check_priorities(priorities.values)
+        check(priorities)
     except ValueError as error:
         raise BadPriority(*error.args) from None
+
+
+def _admitted(store: Target, priorities: NewPriorities) -> NewPriorities:
+    """Check the values, and make room for them in the journal."""
+    check_new_priorities(store.indexes[priorities.name].check_priorities, priorities.values)
     if priorities.values.numel() > store.journal.priority_room:
         with store.change():
             store.journal.grow_priorities(priorities.values.numel())

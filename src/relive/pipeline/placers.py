@@ -17,6 +17,7 @@ from relive.engine.binding import Link
 from relive.engine.columns import ONE_STEP
 from relive.engine.index import Index
 from relive.engine.store import NewPriorities, atomic
+from relive.engine.transaction import check_new_priorities
 from relive.indexes.ranks import Ranks
 from relive.indexes.uses import Uses
 from relive.pipeline.base import Data
@@ -26,7 +27,6 @@ from relive.records.items import count_records
 from relive.records.selecting import entries_of
 from relive.records.structure import Path, describe, swap_dims
 from relive.runtime.devices import CPU
-from relive.runtime.errors import BadPriority
 
 
 class BuiltinPlacer(ABC):
@@ -55,13 +55,6 @@ class BuiltinPlacer(ABC):
     @abstractmethod
     def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
         """`place`, without telling the storage's listeners."""
-
-
-def check_new_priorities(check: Callable[[Tensor], None], priorities: Tensor) -> None:
-    try:
-        check(priorities)
-    except ValueError as error:
-        raise BadPriority(*error.args) from None
 
 
 class RoundRobinPlacer(BuiltinPlacer):

@@ -15,12 +15,12 @@ from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns, Keys, Snapshot, Sources
 from relive.engine.ring import Ring
 from relive.engine.store import NewPriorities, Store, atomic
+from relive.engine.transaction import check_new_priorities
 from relive.fields.tensor_columns import TensorColumns
 from relive.records.items import count_records
 from relive.records.selecting import assemble, entries_of, map_records, only
 from relive.records.structure import Path, lookup, nest, swap_dims, take
 from relive.runtime.devices import CPU
-from relive.runtime.errors import BadPriority
 from relive.runtime.origins import is_custom
 
 _OVERRIDABLE = ("get", "set", "__len__", "_empty", "state_dict", "load_state_dict")
@@ -211,10 +211,8 @@ class OverriddenRecords(StorageRecords):
     ) -> None:
         """The user's `set`, then `commit` if the store saw no write, or else the priorities."""
         if priorities is not None:
-            try:
-                self.store.indexes[priorities.name].check_priorities(priorities.values)
-            except ValueError as error:
-                raise BadPriority(*error.args) from None
+            check = self.store.indexes[priorities.name].check_priorities
+            check_new_priorities(check, priorities.values)
         committed: list[object] = []
         self.tracked(lambda: self._storage.set(index, data), lambda _: committed.append(commit()))
         if priorities is not None and not committed:

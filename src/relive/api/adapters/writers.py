@@ -13,13 +13,13 @@ from relive.api.writers.base import ImmutableDatasetWriter, Writer
 from relive.api.writers.max_value import TensorDictMaxValueWriter
 from relive.engine.columns import ONE_STEP
 from relive.engine.store import atomic
+from relive.engine.transaction import check_new_priorities
 from relive.pipeline.base import Data
 from relive.pipeline.placers import (
     BuiltinPlacer,
     ConsumingPlacer,
     RankedPlacer,
     RoundRobinPlacer,
-    check_new_priorities,
 )
 from relive.pipeline.stages import Placer
 from relive.records.structure import swap_dims
