@@ -76,12 +76,17 @@ class Interruption:
         """Python itself drops what is raised inside a finalizer or a weak reference's callback."""
         self.ignored |= unraisable.exc_value is self.error
 
-    def _trace(self, frame, event, _):
-        if not _is_ours(frame):
+    def _trace(self, called, *_):
+        if not _is_ours(called):
             return None
-        if event == "line" and frame.f_lasti not in _without_handlers(frame.f_code):
-            self._pass(frame)
-        return self._trace
+        skipped = _without_handlers(called.f_code)  # hashing code is slow, so once a call
+
+        def trace_lines(frame, event, _):
+            if event == "line" and frame.f_lasti not in skipped:
+                self._pass(frame)
+            return trace_lines
+
+        return trace_lines
 
     def _profile(self, frame, event, _):
         if event == "call" and _is_ours(frame.f_back) and not _is_ours(frame):
