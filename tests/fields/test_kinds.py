@@ -140,6 +140,34 @@ def test_others_use_the_buffer_while_a_codec_encodes(kind):
     assert_transitions(buffer[:])
 
 
+def test_others_use_the_buffer_while_an_edit_is_encoded():
+    codec = Watching()
+    codec.buffer = buffer = buffer_of(fields={"pixels": Images(codec)})
+    buffer.extend(transitions(range(3)))
+    pixels = transitions([7, 8, 9])["pixels"]
+    codec.lengths.clear()
+    buffer[0] = {"pixels": pixels[0]}
+    buffer.set_at_("pixels", pixels[1:], slice(1, 3))
+    assert codec.lengths == [3, 3, 3] and torch.equal(buffer["pixels"], pixels)
+
+
+def test_an_edit_covers_the_records_that_came_while_it_was_encoded():
+    class Writing(Zlib):
+        pending = ()
+
+        def encode(self, image):
+            pending, self.pending = self.pending, ()
+            for data in pending:
+                in_another_thread(lambda data=data: buffer.extend(data), seconds=10)
+            return super().encode(image)
+
+    buffer = buffer_of(fields={"pixels": Images(codec := Writing())})
+    buffer.extend(transitions(range(3)))
+    codec.pending, image = [transitions([3, 4])], transitions(9)["pixels"]
+    buffer["pixels"] = image
+    assert torch.equal(buffer["pixels"], image.expand(5, *image.shape))
+
+
 def test_images_that_are_not_asked_for_are_not_decoded():
     codec = type("WriteOnly", (Zlib,), {"decode": lambda *_: pytest.fail("decoded")})()
     buffer = buffer_of(fields={"pixels": Images(codec)}, share_next=True)

@@ -204,18 +204,27 @@ class StorageRecords:
     def patch_key(self, path: Path, index: object, value: object, swap: int = 0) -> None:
         self.edit(index, value, swap, path)
 
-    @atomic
     def edit(self, index: object, value: object, swap: int = 0, path: Path = ()) -> None:
         """A built-in storage's own `set` with `set_cursor=False`, or that of one key."""
-        store = self.store
-        is_inside = swap >= store.ring.ndim
+        is_inside = swap >= self.store.ring.ndim
         if is_inside and not (path and self.lists_records):
             raise IndexError(
                 f"dim_extend={swap} lies inside the records; edit buffer.storage instead"
             )
-        index = indexing.normalise(index)
-        slots = indexing.select(index, store.ring.shape, 0 if is_inside else swap)
-        store.patch(slots, store.columns.as_edit(value, slots, swap, path))
+        store, parts = self.store, indexing.normalise(index)
+
+        def plan() -> tuple[Tensor, Any]:
+            slots = indexing.select(parts, store.ring.shape, 0 if is_inside else swap)
+            return slots, store.columns.as_edit(value, slots, swap, path)
+
+        def write(shape: torch.Size | None = None, encoded: object = None) -> None:
+            slots, data = plan()  # again, since others may have written meanwhile
+            store.patch(slots, encoded if slots.shape == shape else data)
+
+        if not self._encodes_first():
+            return store.atomically(write)
+        slots, data = store.atomically(plan)
+        store.atomically(write, slots.shape, store.encode_records(data, slots.ndim, partial=True))
 
     def plan_entries(self, slots: Tensor, entries: dict[Path, Any]) -> Callable[[], None]:
         """Held. Check new values for stored entries, and return what writes them.
@@ -276,9 +285,12 @@ class StorageRecords:
         listed = type(everything) is list and self.lists_records
         return take(swap_dims(stack(everything) if listed else everything, swap), index)
 
-    def _encoded(self, index: indexing.Parts, data: object) -> object:
+    def _encodes_first(self) -> bool:
         """Codecs run before the lock is taken. Plain fields are quickest checked under it."""
-        if self.store.columns.has_views or self.lists_records:
+        return not (self.store.columns.has_views or self.lists_records)
+
+    def _encoded(self, index: indexing.Parts, data: object) -> object:
+        if not self._encodes_first():
             return data
         dims = len(indexing.names_at(index, [None] * self.store.ring.ndim))
         return self.store.encode_records(data, dims)
