@@ -226,7 +226,7 @@ class MixBackend(MixtureBackend):
         return self.sides.online.write_count
 
     def stats(self) -> dict[str, Any]:
-        own = {"write_count": self.write_count(), "offline_fraction": self.sides.fractions()[1]}
+        own = {"write_count": self.write_count(), "offline_fraction": self.sides.fraction()}
         return super().stats() | own
 
     # Stored records

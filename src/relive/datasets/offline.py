@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from relive.records.structure import NestedKey
 from relive.runtime.deadlines import Event
 from relive.runtime.devices import Device
 from relive.runtime.numbers import whole_number
+from relive.runtime.origins import is_custom
 
 
 class OfflineToOnlineReplayBuffer(MixedBuffer):
@@ -80,6 +82,8 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery)
         chain, dataset = Chain(chain_of(transform)), as_buffer(offline_dataset, dataset_kwargs)
         sides = Sides(dataset, online_storage, float(offline_fraction))
+        if is_custom(type(self), "offline_fraction"):
+            sides.own_fraction = partial(getattr, self, "offline_fraction")
         self._buffer_backend = MixBackend(sides, chain, options)
         if generator is not None:
             self.set_rng(generator)

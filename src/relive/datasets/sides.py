@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -43,6 +43,8 @@ _SCHEDULED = ("alpha", "beta", "consumer_version", "max_staleness")
 class Sides:
     """The `Allocation` of a mix. Its `store` holds the fractions, so that they can be shared."""
 
+    own_fraction: Callable[[], float] | None = None  # a user's, in place of the current one
+
     def __init__(self, dataset: ReplayBuffer, storage: Storage, fraction: float) -> None:
         self.members = [_member_of(dataset)]
         if storage is dataset.storage:
@@ -79,6 +81,10 @@ class Sides:
         values: list[float] = self.store.index(self._name).values.tolist()
         return values
 
+    def fraction(self) -> float:
+        """The offline share of the next batch."""
+        return self.fractions()[1] if self.own_fraction is None else self.own_fraction()
+
     @atomic
     def set_fractions(self, initial: float, current: float) -> None:
         self.store.index(self._name).values[:] = initial, current
@@ -87,7 +93,7 @@ class Sides:
         alike = self.keep_alike()
         groups, each = self.members[0].backend.selector.groups(size) if alike else (size, 1)
         ready = _can_give(self.online, groups * each) if alike else len(self.online)
-        return by_fraction(self.fractions()[1] if ready else 1.0, groups, each, regroups=alike)
+        return by_fraction(self.fraction() if ready else 1.0, groups, each, regroups=alike)
 
     def can_serve(self, members: Sequence[Member], size: int) -> bool:
         shares = self.shares(members, size)

@@ -4,8 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 from relive.runtime.numbers import whole_number
+
+
+class Counts(Protocol):
+    """A user's buffer that has its own way to count what a limit depends on."""
+
+    def __len__(self) -> int: ...
+
+    @property
+    def write_count(self) -> int: ...
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, TypedDict
@@ -41,6 +41,8 @@ _SAVED_TYPES = {"size": int, "slots": Tensor, "info": dict, "ran_out": bool, "da
 
 
 class Pipeline:
+    is_ready: Callable[[int], bool] | None = None  # a user's `can_sample`, to wait for instead
+
     def __init__(
         self,
         source: Source,
@@ -120,7 +122,9 @@ class Pipeline:
     def wait_until_sampleable(self, size: int) -> None:
         def blocked_reason() -> str | None:
             self.check_alive()
-            return self.source.blocked_reason(size)
+            if self.is_ready is None:
+                return self.source.blocked_reason(size)
+            return None if self.is_ready(size) else "can_sample to be true"
 
         self.source.when_ready(blocked_reason, lambda: None)
 

@@ -18,7 +18,7 @@ from relive.pipeline.annotation import Annotator, name_time
 from relive.pipeline.base import PENDING, Batch, Data, T, Transform
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.fused import FUSED_SELECTORS, compile_draw
-from relive.pipeline.rate_limit import RateLimit
+from relive.pipeline.rate_limit import Counts, RateLimit
 from relive.pipeline.stages import Expander, Records
 from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
@@ -28,7 +28,7 @@ from relive.runtime.deadlines import is_limited
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_from_handler
 from relive.runtime.seeds import Seeds
-from relive.selectors.base import Selector
+from relive.selectors.base import A_RECORD, Selector
 from relive.selectors.staleness import STALENESS_KEY
 
 _SELECTORS_INFO = {(WEIGHT_KEY,), (GENERATION_KEY,), (STALENESS_KEY,)}
@@ -81,6 +81,7 @@ class StoreSource:
     seeds: Seeds
     collate_fn: Transform | None
     rate_limit: RateLimit | None
+    counts: Counts | None
 
     def __post_init__(self) -> None:
         self.store, self._identity = self.records.store, object()
@@ -119,17 +120,26 @@ class StoreSource:
             self.selector.available(1) if self.selector.traits.consumes else self.records.length()
         )
 
+    def counted_length(self) -> int:
+        """As the rate limit counts it."""
+        return self.length() if self.counts is None else len(self.counts)
+
+    def counted_writes(self) -> int:
+        """As the rate limit counts them."""
+        return self.store.write_count() if self.counts is None else self.counts.write_count
+
     def budget(self) -> float:
         """Held. How many more records the rate limit lets out."""
         assert self.rate_limit is not None
-        return self.rate_limit.budget(self.store.write_count(), self.usage.counts[RETURNED])
+        return self.rate_limit.budget(self.counted_writes(), self.usage.counts[RETURNED])
 
     def blocked_reason(self, size: int) -> str | None:
         if self.rate_limit is not None:
             cost = size * (1 if self.unit is None else self.unit.records_per_anchor)
-            if reason := self.rate_limit.blocked_reason(cost, self.length(), self.budget()):
+            if reason := self.rate_limit.blocked_reason(cost, self.counted_length(), self.budget()):
                 return reason
-        return self.selector.blocked_reason(size)
+        # A user's storage may report fewer records than its ring holds.
+        return self.selector.blocked_reason(size) or (None if self.records.length() else A_RECORD)
 
     def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
         return self.store.when_ready(blocked_reason, act)

@@ -18,6 +18,7 @@ from relive.engine.store import Store
 from relive.runtime.seeds import Seeds
 
 EMPTY_MESSAGE = "cannot sample from an empty buffer"
+A_RECORD = "a first record to be written"  # as a `blocked_reason`
 
 
 class EpochOver(Exception):
@@ -142,7 +143,7 @@ class BuiltinSelector(Selector, Generic[SettingsT, IndexT]):
         return stored
 
     def blocked_reason(self, size: int) -> str | None:
-        return None if self.ring().stored() else "a first record to be written"
+        return None if self.ring().stored() else A_RECORD
 
     def available(self, size: int) -> int:
         return 0 if self.blocked_reason(size) else self.store.ring.stored()

@@ -34,7 +34,7 @@ from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
 from relive.pipeline.placers import RoundRobinPlacer
-from relive.pipeline.rate_limit import RateLimit
+from relive.pipeline.rate_limit import Counts, RateLimit
 from relive.pipeline.reading import Pipeline
 from relive.pipeline.source import StoreSource
 from relive.records.items import private_copy
@@ -74,6 +74,7 @@ class LocalBackend:
     """A `Backend`. Its other public members are for mixtures and shards, which build on it."""
 
     source: StoreSource
+    _counts: Counts | None = None
 
     def __init__(
         self,
@@ -124,6 +125,7 @@ class LocalBackend:
             seeds,
             collate_fn,
             preset.rate_limit,
+            self._counts,
         )
         self.records, self.store = records, store
         self.storage, self.sampler = given.storage, sampler
@@ -179,6 +181,10 @@ class LocalBackend:
         limit.check_room(self.storage.max_size)
         outcome.keep_attributes(self.source, self.preset)
         self.source.rate_limit = self.preset.rate_limit = limit
+
+    def limit_by(self, counts: Counts) -> None:
+        """Have the rate limit follow `counts`, and not the storage's own."""
+        self.source.counts = self._counts = counts
 
     def set_collate_fn(self, collate_fn: Transform | None) -> None:
         with self._changing():
@@ -243,7 +249,7 @@ class LocalBackend:
             return stats
         return stats | {
             "target_samples_per_insert": limit.samples_per_insert,
-            "samples_per_insert": counts[RETURNED] / max(written, 1),
+            "samples_per_insert": counts[RETURNED] / max(self.source.counted_writes(), 1),
             "sample_budget": self.source.budget(),
             "reserved_samples": 0,  # a batch is selected and charged in one step
             "sample_wait_count": counts[WAITS],
@@ -326,7 +332,7 @@ class LocalBackend:
         if limit is None or limit.max_budget is None or self.source.budget() < limit.max_budget:
             return None
         size = self.pipeline.batch_size or self.selector.traits.smallest_batch
-        if self.length() < limit.min_size or self.selector.blocked_reason(size):
+        if self.source.counted_length() < limit.min_size or self.selector.blocked_reason(size):
             return None  # the learner is waiting for records, not the other way round
         return f"samples that bring the budget of {self.source.budget()} under {limit.max_budget}"
 

@@ -340,6 +340,9 @@ class ReplayBuffer(Checkpointed):
         stats = self._buffer_backend.stats()
         if is_custom(type(self), "__len__"):
             stats["size"] = stats["sampleable_size"] = len(self)
+        for name in ("write_count", "initialized"):
+            if is_custom(type(self), name):
+                stats[name] = getattr(self, name)
         return stats
 
     # Writing

@@ -86,7 +86,7 @@ class MixtureBackend(ABC):
         twin.source, twin.chain = copy.copy(self.source), copy.copy(self.chain)
         options = pipeline.batch_size, pipeline.prefetch, pipeline.delivery
         twin.pipeline = MixturePipeline(twin.source, twin.chain, *options)
-        twin.pipeline.is_alive = pipeline.is_alive
+        twin.pipeline.is_alive, twin.pipeline.is_ready = pipeline.is_alive, pipeline.is_ready
         return twin
 
     def stats(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from relive.pipeline.delivery import delivery_for
 from relive.records.items import count_records, stack
 from relive.records.structure import NestedKey, is_key
 from relive.runtime.devices import Device
+from relive.runtime.origins import is_custom
 
 _CHOICE = ("p", "sample_from_all", "num_buffer_sampled")
 
@@ -127,6 +128,8 @@ class ReplayBufferEnsemble(MixedBuffer):
             Chain(chain_for(transform, transform_factory, delayed=bool(delayed_init))),
             ReadOptions(checked_size(batch_size), depth, delivery_for(pin_memory, output_device)),
         )
+        if is_custom(type(self), "can_sample"):
+            self._buffer_backend.pipeline.is_ready = self.can_sample
         if generator is not None:
             self.set_rng(generator)
         if shared:
