@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import random
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -15,7 +16,8 @@ from benchmarks.race import OURS, Race, Share
 from benchmarks.workloads import EPISODE, Settings
 
 ENVS, OBSERVATION, ACTION, BATCH = 1024, 150, 20, 32_768
-BY_HAND, ONE_THREAD, PLAIN = "index_select", "one thread", "plain"
+BY_HAND, IN_PLACE, MEMCPY = "index_select", "index_select, out=", "memcpy"
+ONE_THREAD, PLAIN = "one thread", "plain"
 HALF = relive.fields.Cast(torch.bfloat16)
 SAVINGS = {
     "share_next": ({"share_next": True}, 0.55),
@@ -30,11 +32,12 @@ SAVINGS = {
 def races(settings: Settings) -> Iterator[Race | Share]:
     rows = wide_rows(max(settings.rows // ENVS, 4))
     plain, plain_bytes = filled(rows)
-    sample, by_hand = partial(plain.sample, BATCH), index_select(rows)
-    yield Race("wide sample, 1 thread", {OURS: sample, BY_HAND: by_hand})
-    contenders = {OURS: on_two(sample), BY_HAND: on_two(by_hand), ONE_THREAD: sample}
-    yield Race("wide sample, 2 threads", contenders, {BY_HAND: 3, ONE_THREAD: 1.5})
-    del by_hand, contenders
+    sample = partial(plain.sample, BATCH)
+    contenders = {OURS: sample} | by_hand(rows)
+    yield Race("wide sample, 1 thread", contenders)
+    contenders = {name: on_two(call) for name, call in contenders.items()} | {ONE_THREAD: sample}
+    yield Race("wide sample, 2 threads", contenders, {BY_HAND: 3, IN_PLACE: 3, ONE_THREAD: 1.5})
+    del contenders
 
     n_step, _ = filled(rows, sample_unit=relive.NStep(3, 0.99))
     contenders = {OURS: partial(n_step.sample, BATCH), PLAIN: sample}
@@ -85,15 +88,25 @@ def writer(buffer: relive.ReplayBuffer, rows: TensorDict) -> Callable[[], object
     return lambda: buffer.extend(next(steps))
 
 
-def index_select(rows: TensorDict) -> Callable[[], object]:
-    """What one would write by hand: a flat tensor for each field."""
+def by_hand(rows: TensorDict) -> dict[str, Callable[[], object]]:
+    """Sampling from a flat tensor for each field, and a copy of as many consecutive rows."""
     columns = [values.flatten(0, 1).contiguous() for values in rows.values(True, True)]
+    outputs = [column.new_zeros(BATCH, *column.shape[1:]) for column in columns]
 
-    def sample() -> object:
+    def sample(outputs: list[torch.Tensor | None]) -> object:
         index = torch.randint(rows.numel(), (BATCH,))
-        return [column.index_select(0, index) for column in columns]
+        pairs = zip(columns, outputs, strict=True)
+        return [torch.index_select(column, 0, index, out=output) for column, output in pairs]
 
-    return sample
+    def copy() -> None:
+        size = min(BATCH, rows.numel())
+        start = random.randint(0, rows.numel() - size)
+        for column, output in zip(columns, outputs, strict=True):
+            output[:size].copy_(column[start : start + size])
+
+    # New outputs cost page faults, or none, by what malloc has kept. Reused ones never do.
+    fresh = [None] * len(columns)
+    return {BY_HAND: partial(sample, fresh), IN_PLACE: partial(sample, outputs), MEMCPY: copy}
 
 
 def on_two(call: Callable[[], object]) -> Callable[[], None]:
