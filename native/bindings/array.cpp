@@ -110,7 +110,8 @@ Block* acquire(size_t bytes) {
   if (bytes >= kRecycledFrom) {
     for (auto& place : recycled) {
       Block* block = take_recycled(place);
-      if (block && block->bytes == bytes) return block;
+      // Not only one of the very size, since no two ragged batches are equally long.
+      if (block && block->bytes >= bytes && block->bytes - bytes <= bytes / 2) return block;
       if (block) release(&block->managed);
     }
   }

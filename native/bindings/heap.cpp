@@ -1,9 +1,10 @@
 // The heap, and what keeps values on it: frames, and links to next values.
+#include "bindings/heap.hpp"
+
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
-#include "bindings/paging.hpp"
 #include "kernels/frames.hpp"
 #include "kernels/links.hpp"
 
@@ -18,25 +19,13 @@ Span<char> dense_bytes(nb::handle array) {
   return {view.data, view.shape.count() * view.type.bytes()};
 }
 
-struct OwnedHeap {
-  Heap heap;
-  Pager pager;
-  nb::object arrays;
-
-  static void make(OwnedHeap* self, nb::handle words, nb::handle counts, nb::tuple chunks, int64_t line,
-                   nb::handle recent, bool on_disk) {
-    std::vector<Span<char>> spans;
-    for (nb::handle chunk : chunks) spans.push_back(dense_bytes(chunk));
-    new (self) OwnedHeap{Heap(span_of<int64_t>(words), span_of<uint32_t>(counts), spans, line, span_of<uint64_t>(recent)),
-                         Pager(on_disk), nb::make_tuple(words, counts, chunks, recent)};
-  }
-};
-
-struct OwnedBlobs {
-  Blobs blobs;
-  nb::object arrays;
-  int64_t bytes = 0;  // of the distinct sources
-};
+void make_heap(OwnedHeap* self, nb::handle words, nb::handle counts, nb::tuple chunks, int64_t line, nb::handle recent,
+               bool on_disk) {
+  std::vector<Span<char>> spans;
+  for (nb::handle chunk : chunks) spans.push_back(dense_bytes(chunk));
+  new (self) OwnedHeap{Heap(span_of<int64_t>(words), span_of<uint32_t>(counts), spans, line, span_of<uint64_t>(recent)),
+                       Pager(on_disk), nb::make_tuple(words, counts, chunks, recent)};
+}
 
 OwnedBlobs frames_of(nb::tuple arrays, int64_t frame_bytes, int64_t depth) {
   OwnedBlobs made{{}, arrays};
@@ -147,6 +136,12 @@ void bind_heap(nb::module_& module) {
   nb::class_<OwnedBlobs>(module, "Blobs")
       .def_static("of_frames", &frames_of)
       .def("__len__", [](const OwnedBlobs& self) { return self.blobs.distinct.size(); })
+      .def("sizes", [](const OwnedBlobs& self) {
+        int64_t total = 0, largest = 0;
+        for (const Blobs::Blob& blob : self.blobs.distinct)
+          total += blob.bytes().size, largest = std::max(largest, blob.bytes().size);
+        return nb::make_tuple(total, largest);
+      })
       .def("source", [](const OwnedBlobs& self, size_t number) {
         Span<const char> source = self.blobs.distinct.at(number).source;
         return nb::bytes(source.data, source.size);
@@ -159,7 +154,7 @@ void bind_heap(nb::module_& module) {
         copying(self.bytes, [&] { compress_frames(self.blobs, zstd, heap ? &heap->heap : nullptr, threads); });
       }, nb::arg(), nb::arg().none());
   nb::class_<OwnedHeap>(module, "Heap")
-      .def("__init__", &OwnedHeap::make)
+      .def("__init__", &make_heap)
       .def("count", &count)
       .def("reset", [](OwnedHeap& self) { self.heap.reset(); })
       .def("store", &store)

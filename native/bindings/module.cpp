@@ -12,6 +12,7 @@ void bind_sampler(nb::module_&);
 void bind_slots(nb::module_&);
 void bind_table(nb::module_&);
 void bind_trees(nb::module_&);
+void bind_variable(nb::module_&);
 void bind_windows(nb::module_&);
 }  // namespace relive
 
@@ -28,5 +29,6 @@ NB_MODULE(_native, module) {
   relive::bind_sampler(module);
   relive::bind_slots(module);
   relive::bind_trees(module);
+  relive::bind_variable(module);
   relive::bind_windows(module);
 }

@@ -3,6 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
+
 namespace relive {
 namespace {
 
@@ -100,6 +102,20 @@ std::optional<MatchedRows> TensorTable::match_fields(nb::list fields, int64_t re
   return rows;
 }
 
+nb::object TensorTable::stack(nb::tuple values, size_t column) const {
+  const Field& field = fields_.at(column);
+  Shape shape(values.size());
+  for (int d = 0; d < field.shape.ndim; ++d) shape.push(field.shape.sizes[d]);
+  Output output = new_tensor(field.type, shape);
+  int64_t bytes = field.shape.count() * field.type.bytes();
+  MatchedRows rows(Rows(1), id_);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!match_leaf(values[i], field, {-1, -1}, rows, rows.sources[0])) return nb::none();
+    if (bytes) std::memcpy(output.data + i * bytes, rows.sources[0].data, bytes);
+  }
+  return output.tensor;
+}
+
 template <class Write>
 void TensorTable::writing(const MatchedRows& rows, Write write) {
   require(rows.table == id_, "these rows were matched to another table");
@@ -169,6 +185,7 @@ void bind_table(nb::module_& module) {
       .def("redirect", &TensorTable::redirect)
       .def("match", &TensorTable::match, nb::arg().none(), nb::arg())
       .def("match_fields", &TensorTable::match_fields)
+      .def("stack", &TensorTable::stack)
       .def("write", &TensorTable::write)
       .def("write_at", &TensorTable::write_at)
       .def("read", &TensorTable::read)

@@ -26,6 +26,9 @@ class TensorTable {
   // for the values already there.
   std::optional<MatchedRows> match_fields(nb::list fields, int64_t records, bool patch);
 
+  // A tensor of `values`, one for each record, if each fits the column as it is. Else None.
+  nb::object stack(nb::tuple values, size_t column) const;
+
   void write(const MatchedRows& rows, int64_t first);
   void write_at(const MatchedRows& rows, nb::handle slots);
   void save(const MatchedRows& rows, nb::handle journal);

@@ -8,9 +8,10 @@ namespace relive {
 
 Heap::Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line,
            Span<uint64_t> recent)
-    : words_(reinterpret_cast<Words*>(words.data)), counts_(counts), chunks_(std::move(chunks)), line_(line),
-      recent_(recent) {
-  bool fits = line > 0 && words.bytes() == sizeof(Words) && recent.size >= 4 && recent.size % 4 == 0;
+    : words_(reinterpret_cast<Words*>(words.data)),
+      block_(words.bytes() > int64_t(sizeof(Words)) ? reinterpret_cast<Reference*>(words_ + 1) : nullptr), counts_(counts),
+      chunks_(std::move(chunks)), line_(line), recent_(recent) {
+  bool fits = line > 0 && words.bytes() >= int64_t(sizeof(Words)) && recent.size >= 4 && recent.size % 4 == 0;
   for (Span<char> chunk : chunks_) {
     starts_.push_back(starts_.back() + chunk.size);
     fits = fits && chunk.size % line == 0;
@@ -45,16 +46,20 @@ void Heap::count(Reference value, int change) {
   require(find(value), "a record refers to a frame or a value that is not stored");
   int64_t end = lines_to(value.offset() + value.length());
   words_->end = std::max(words_->end, end);
-  for (int64_t line = value.offset() / line_; line < end; ++line) {
-    words_->used -= counts_[line] != 0;
-    words_->used += (counts_[line] += change) != 0;
+  int32_t taken = 0;  // a local, so that the compiler vectorises the loop
+  for (uint32_t *count = counts_.data + value.offset() / line_, *last = counts_.data + end; count < last; ++count) {
+    taken -= *count != 0;
+    taken += (*count += change) != 0;
   }
+  words_->used += taken;
 }
 
 void Heap::reset() {
   words_->end = std::clamp<int64_t>(words_->end, 0, counts_.size);
   std::fill_n(counts_.data, words_->end, 0);
   words_->used = words_->cursor = words_->since_wrap = 0;
+  if (block_ && !find(*block_)) *block_ = {};
+  if (block_) count(*block_, 1);
 }
 
 Reference Heap::allocate(int64_t length, bool cannot_grow) {
@@ -90,14 +95,33 @@ Reference Heap::add(Span<const char> bytes, bool cannot_grow) {
   return value;
 }
 
+void Heap::set_block(Reference block) {
+  count(block, 1);
+  count(std::exchange(*block_, block), -1);
+}
+
+Reference Heap::add_to_block(Span<const char> bytes, bool cannot_grow) {
+  int64_t size = std::min(starts_.back() / kBlocks, kLargestBlock);
+  if (bytes.size > size / 4) return add(bytes, cannot_grow);
+  if (bytes.size >= block_->length() || !find(*block_)) set_block(allocate(size, cannot_grow));
+  if (!block_->bits) return {};
+  Reference value = Reference::to(block_->offset(), bytes.size);
+  count(value, 1);
+  set_block(Reference::to(block_->offset() + bytes.size, block_->length() - bytes.size));
+  std::memcpy(find(value), bytes.data, bytes.size);
+  return value;
+}
+
 // Only bytes that nothing can overwrite once they are counted: in lines that are taken, and not in
-// the rest of the cursor's line.
+// the rest of the cursor's line or of the block.
 Reference Heap::find_equal(const Blobs::Blob& blob) const {
+  if (blob.fingerprint == Blobs::kUnique) return {};
   Span<const char> bytes = blob.bytes();
   for (Reference value : recall(blob.fingerprint)) {
     const char* stored = find(value);
     int64_t cursor = words_->cursor, end = value.offset() + value.length();
     if (!stored || value.length() != bytes.size || (end > cursor && value.offset() < lines_to(cursor) * line_)) continue;
+    if (block_ && end > block_->offset() && value.offset() < block_->offset() + block_->length()) continue;
     bool taken = !std::count(counts_.data + value.offset() / line_, counts_.data + lines_to(end), 0u);
     if (taken && !std::memcmp(stored, bytes.data, bytes.size)) return value;
   }
@@ -111,15 +135,25 @@ int64_t Heap::store(const Blobs& blobs, bool cannot_grow, Reference* references)
     count(held.emplace_back(find_equal(blob)), 1);
     new_bytes += held.back().bits ? 0 : blob.bytes().size;
   }
-  bool fits = true;
-  for (size_t n = 0; n < held.size() && fits; ++n)
-    if (!held[n].bits) fits = (held[n] = add(blobs.distinct[n].bytes(), cannot_grow)).bits;
+  bool fits = true, uses_block = block_ && new_bytes <= starts_.back() / 4;
+  if (block_ && !uses_block) set_block({});  // such a write may need every line
+  for (size_t n = 0; n < held.size() && fits; ++n) {
+    if (held[n].bits) continue;
+    const Blobs::Blob& blob = blobs.distinct[n];
+    bool may_recur = uses_block && blob.fingerprint != Blobs::kUnique;
+    fits = (held[n] = may_recur ? add_to_block(blob.bytes(), cannot_grow) : add(blob.bytes(), cannot_grow)).bits;
+  }
+  std::vector<bool> is_chosen(held.size());  // its first choice takes over the count that it has
   for (size_t i = 0; i < blobs.choices.size() && fits; ++i) {
     int64_t n = blobs.choices[i];
-    count(references[i] = n < 0 ? Reference{} : held[n], 1);
-    if (n >= 0) remember(blobs.distinct[n].fingerprint, held[n]);
+    references[i] = n < 0 ? Reference{} : held[n];
+    if (n < 0) continue;
+    if (is_chosen[n]) count(held[n], 1);
+    is_chosen[n] = true;
+    if (blobs.distinct[n].fingerprint != Blobs::kUnique) remember(blobs.distinct[n].fingerprint, held[n]);
   }
-  for (Reference value : held) count(value, -1);
+  for (size_t n = 0; n < held.size(); ++n)
+    if (!is_chosen[n]) count(held[n], -1);
   return fits ? 0 : new_bytes;
 }
 

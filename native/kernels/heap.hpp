@@ -1,6 +1,9 @@
 // Reference-counted runs of bytes, in chunks that are cut into lines. A line counts the references
 // to the values that touch it, and is free at zero. New values follow one another through free
 // lines, so nothing ever moves, and a ring's values are reused in the order they were evicted.
+//
+// A value that recurs, such as a prompt, outlives its neighbours. Many of those would cut the free
+// lines into short runs, so a heap that mixes both sorts sets aside a block at a time for them.
 #pragma once
 
 #include <array>
@@ -23,6 +26,8 @@ struct Reference {
 
 // The values of one write, before any is stored.
 struct Blobs {
+  static constexpr uint64_t kUnique = 0;  // as a fingerprint: no equal value is looked for
+
   struct Blob {
     uint64_t fingerprint;  // only a hint, since bytes are always compared
     Span<const char> source;
@@ -36,7 +41,8 @@ struct Blobs {
 
 class Heap {
  public:
-  // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first.
+  // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first. With a
+  // fifth of the `words`, it sets blocks aside.
   Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line, Span<uint64_t> recent);
 
   int64_t line() const { return line_; }
@@ -57,6 +63,7 @@ class Heap {
 
  private:
   static constexpr int64_t kSlack = 256;  // one line in this many stays free, to pay for each lap
+  static constexpr int64_t kBlocks = 64, kLargestBlock = 1 << 20;
 
   struct Words {
     int64_t end, used;           // lines: that were ever used, and that are now
@@ -64,6 +71,8 @@ class Heap {
   };
 
   Reference allocate(int64_t length, bool cannot_grow);
+  Reference add_to_block(Span<const char> bytes, bool cannot_grow);
+  void set_block(Reference block);
   Reference find_equal(const Blobs::Blob& blob) const;
   void remember(uint64_t fingerprint, Reference value);
   uint64_t* set_of(uint64_t fingerprint) const { return recent_.data + fingerprint % (recent_.size / 4) * 4; }
@@ -71,6 +80,7 @@ class Heap {
   size_t chunk_at(uint64_t offset) const;
 
   Words* words_;
+  Reference* block_;  // what is left of the block, which is counted like a value; or null
   Span<uint32_t> counts_;
   std::vector<Span<char>> chunks_;
   std::vector<int64_t> starts_{0};

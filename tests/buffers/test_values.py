@@ -61,6 +61,8 @@ ODD = {
 def plain(value):
     if isinstance(value, TensorDict):  # what tensordict makes of a structured array
         return list(zip(*map(plain, value.values()), strict=True))
+    if isinstance(value, list):  # text, from a tensor storage
+        return value
     if isinstance(value, torch.Tensor) and value.is_nested:
         return [row.tolist() for row in value.unbind()]
     return (value.to_dense() if isinstance(value, torch.Tensor) else value).tolist()
@@ -77,7 +79,8 @@ def test_any_array_comes_back_exactly_or_is_refused_when_written(storage, kind, 
     make, buffer = (DENSE | ODD)[name], kind(storage=storage(4))
     as_tensordict = storage is relive.LazyStackStorage or kind is TensorDictReplayBuffer
     no_tensor_holds_it = as_tensordict and name in ("masked", "long double")
-    if no_tensor_holds_it or (name in ODD and storage is relive.LazyTensorStorage):
+    is_text = name in ("text", "bytes", "objects")
+    if no_tensor_holds_it or (name in ODD and not is_text and storage is relive.LazyTensorStorage):
         with pytest.raises(TypeError, match="key 'o'"):
             buffer.add({"o": make()})
         assert len(buffer) == 0

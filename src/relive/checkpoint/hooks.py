@@ -13,7 +13,8 @@ import torch
 
 from relive.engine.columns import Snapshot
 from relive.records.items import private_copy
-from relive.records.schema import conform, from_json, split_records, to_json
+from relive.records.schema import conform, from_json, to_json
+from relive.records.splitting import split_records
 from relive.records.structure import builder, leaves, map_tree
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_refusal

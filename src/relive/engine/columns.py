@@ -57,6 +57,17 @@ class Encoded:
     checked: Checked
 
 
+class OverLimit(MemoryError):
+    """A write would fit within `max_bytes`, were about `lacking` bytes freed."""
+
+    def __init__(self, message: str, lacking: int, bytes_in: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(message)
+        self.lacking, self.bytes_in = lacking, bytes_in  # which gives those of each slot
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryError, self.args
+
+
 def match_nothing(data: Any, step_axis: int) -> None:
     return None
 
@@ -75,7 +86,6 @@ class Columns(ABC):
 
     grows: ClassVar[bool] = True  # whether slots are allocated as they are needed
     device: torch.device | None = None  # of the records, if they have one
-    record_bytes = 0
     readable = True
     lists_records: ClassVar[bool] = False  # whether `read` gives a list of records
     has_views = False  # whether every field has a `view_of_capacity`
@@ -90,6 +100,11 @@ class Columns(ABC):
     table: Any = None  # the native table, which a shared journal needs
     native_columns: Mapping[Path, int] = {}  # if reading these of `table` gives the records
     writes_natively = False  # whether `table` takes records as they are given
+
+    @property
+    def record_bytes(self) -> int:
+        """What a record takes once it is read, on average; 0 if that is not known."""
+        return 0
 
     def map(self, arena: Arena, ring: Ring) -> None:
         """Take up the arena's current manifest."""
@@ -126,6 +141,10 @@ class Columns(ABC):
 
     def detach(self, slots: Tensor, change: Change) -> None:  # noqa: B027
         """The records from those in `slots`, one row, to the end are about to be forgotten."""
+
+    def keep(self, arena: Arena, slots: Tensor) -> None:
+        """Draft columns with only the records of `slots`, first. Needed after an `OverLimit`."""
+        raise NotImplementedError
 
     def clear(self) -> None:  # noqa: B027
         """Let go of what the records held."""

@@ -117,6 +117,17 @@ class Index:
     def prioritize(self, slots: Tensor, priorities: Tensor) -> None:
         """The records in `slots` get these priorities. Negative slots are skipped."""
 
+    def keep(self, slots: Tensor) -> None:
+        """Draft saved arrays for a store that has only the records of `slots`, first."""
+        for name, (old, per_slot) in self.saved_arrays.items():
+            if per_slot:
+                self.redraft(name)[: len(slots)] = old[slots.numpy()]
+
+    def redraft(self, name: str) -> NDArray[Any]:
+        """Zeros, which take the place of a saved array once the draft is published."""
+        old = self.saved(name)
+        return self._arena.create(saved_prefix(self.name) + name, old.dtype, len(old))
+
     def cleared(self) -> None:
         self.rebuild()
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
@@ -21,7 +22,7 @@ HEAD = 0  # rows appended since the ring was last empty
 WRITTEN = 1  # the public write count
 TOUCHED = 2  # no row from here on was ever written
 EDITS = 3  # counts the changes that are not appends
-CLEARS = 4  # counts the times that all records went at once
+CLEARS = 4  # counts the times that all records went, or moved, at once
 VIEWED = 5  # whether users ever had a writable view of the records
 WRITER = 6  # names the thread that appended last; with 0, whoever is next continues its steps
 MANY_WRITERS = 7  # once that has changed, INTERLEAVED or TAKING_TURNS
@@ -116,6 +117,17 @@ class Ring(_native.Ring):
             and self.counters[WRITER] != NOBODY,
             "stamps": torch.from_numpy(self.stamps[: self.counters[TOUCHED]]),
         }
+
+    def keep(self, arena: Arena, rows: NDArray[np.int64]) -> None:
+        """Draft a ring that holds these of its `rows`, from the first row on."""
+        touched = self.counters[TOUCHED]
+        stamps = arena.create(_STAMPS, np.int64, self.rows)
+        stamps[:touched] = (self.stamps[:touched] & ~NEW_WRITER) + 1
+        stamps[: len(rows)] |= self.stamps[rows] & NEW_WRITER
+        counters = arena.create(_COUNTERS, np.int64, _WORDS)
+        counters[:] = self.counter_array
+        counters[HEAD] = len(rows)
+        counters[[EDITS, CLEARS]] += 1
 
     def replace(self, arena: Arena, saved: dict[str, Any], *, grows: bool) -> Ring:
         """Draft a ring that is in the `saved` state."""

@@ -10,12 +10,14 @@ from functools import cached_property, partial, wraps
 from inspect import GEN_RUNNING, getgeneratorstate
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.engine import transaction
 from relive.engine.arena import Arena
-from relive.engine.columns import ONE_STEP, Columns, Encoded
+from relive.engine.columns import ONE_STEP, Columns, Encoded, OverLimit
 from relive.engine.header import MANIFEST, ON_TRIAL, REPLACED, UNFINISHED, UNWRITTEN, UPDATE_STATE
 from relive.engine.index import Index, derived_prefix, index_type, saved_prefix
 from relive.engine.journal import Journal, NewPriorities, PrivateJournal, SharedJournal
@@ -187,7 +189,13 @@ class Store:
                 except BaseException:
                     transaction.recover_if_unfinished(self)
                     raise
-            if written := transaction.append(self, data, step_axis, priorities):
+            while True:
+                try:
+                    written = transaction.append(self, data, step_axis, priorities)
+                    break
+                except OverLimit as over:
+                    self.evict(over, np.roll(np.arange(self.ring.length), -self.ring.cursor))
+            if written:
                 return written
         return self.append(self.encode(data, step_axis), step_axis, priorities)
 
@@ -214,6 +222,12 @@ class Store:
             self.flush()
             transaction.patch(self, slots, data)
 
+    def evict(self, over: OverLimit, rows: NDArray[np.int64]) -> None:
+        """Held. Make room for the write that raised `over`; `rows` are in order of eviction."""
+        if not len(rows):
+            raise over
+        transaction.evict(self, over, rows)
+
     def clear(self, *, keep_write_count: bool) -> None:
         with self.lock:
             transaction.clear(self, keep_write_count=keep_write_count)
@@ -232,20 +246,24 @@ class Store:
     def share(self) -> None:
         """Move to memory that other processes can map, unless it is there."""
         with self.lock:
-            if self.shared:
-                return
+            if not self.shared:
+                self.move_to(FileMemory.in_ram())
+
+    def move_to(self, memory: FileMemory) -> None:
+        """Go on in `memory`, which is empty. Other processes that have the store do not follow."""
+        with self.lock:
             if (reason := self.columns.why_unshareable()) is not None:
                 raise ValueError(f"cannot share this storage between processes: {reason}")
             self.flush()
             self.columns.prepare_to_share()
-            finish(self._move, self.arena.copied_to(FileMemory.in_ram()))
+            finish(self._move, self.arena.copied_to(memory))
 
     def share_if_possible(self) -> None:
         if self.columns.why_unshareable() is None:
             self.share()
 
     def _move(self, copy: Arena) -> None:
-        if not self.shared:
+        if self.arena.memory is not copy.memory:
             self.arena.become(copy)
         with self.change():  # which adds the journal
             pass

@@ -19,11 +19,13 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
 from relive.engine.arena import Arena
-from relive.engine.columns import ONE_STEP, Checked, Columns, Encoded
+from relive.engine.columns import ONE_STEP, Checked, Columns, Encoded, OverLimit
 from relive.engine.header import APPEND, CLEAR, PATCH, REPLACE, REPLACED, UNFINISHED, UPDATE_STATE
 from relive.engine.index import Index
 from relive.engine.journal import Journal, NewPriorities
@@ -46,6 +48,7 @@ REPLACED_MESSAGE = (
     "a new buffer has replaced this one in its scratch_dir, or it was cleaned up, so nobody would "
     "see more writes; use relive.attach to join a new one"
 )
+_EVICTED_PART = 16
 
 
 class Target(Protocol):
@@ -164,6 +167,29 @@ def move_head(store: Target, head: int) -> None:
         ring.counters[CLEARS] += 1
         ring.stamps[head : ring.length] += 1
         ring.counters[HEAD] = head
+
+
+def evict(store: Target, over: OverLimit, rows: NDArray[np.int64]) -> None:
+    """Forget enough of the stored `rows`, from the first on, and move the others to the front.
+
+    The stored slots have no gaps, so each eviction moves all rows. It takes a share of them, which
+    bounds that work for each record written. This is a draft, so a kill leaves all or none.
+    """
+    if store.arena.words[REPLACED]:
+        raise RuntimeError(REPLACED_MESSAGE)
+    lanes, share = store.ring.lanes, len(rows) // _EVICTED_PART
+    slots = torch.from_numpy(rows[:, None] * lanes + np.arange(lanes))
+    freed = over.bytes_in(slots.view(-1)).view(-1, lanes).sum(1).numpy().cumsum()
+    count = max(int(freed.searchsorted(over.lacking)) + 1, share)
+    if count < len(rows):
+        store.columns.detach(slots[0], store.change)
+    kept = slots[count:].reshape(-1)
+    with store.change():
+        for index in store.indexes.values():
+            index.keep(kept)
+        store.columns.keep(store.arena, kept)
+        store.ring.keep(store.arena, rows[count:])
+        store.arena.drop("derived/")
 
 
 def recover_if_unfinished(store: Target) -> None:

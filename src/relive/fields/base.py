@@ -13,7 +13,7 @@ from relive.heap.heap import Heap, HeapSnapshot
 from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path
 
-Values = list[Tensor | None]  # `[records, *shape]` for each path of a field, if the write has it
+Values = list[Any]  # for each path of a field its `Column`, or None if the write lacks it
 
 
 class Kind:
@@ -21,6 +21,8 @@ class Kind:
 
     Files hold its class's name and its attributes: JSON's scalars, dtypes and codecs.
     """
+
+    form: ClassVar[str | None] = None  # that it gives the key's leaf, whose values are not dense
 
 
 class Place(NamedTuple):
@@ -79,8 +81,8 @@ class Field:
         values: Values = encoded
         return values
 
-    def gather(self, columns: list[Tensor]) -> list[Tensor]:
-        """The values, from what the table gave for some of its paths. May run without the lock."""
+    def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Any]:
+        """The values, from what the table gave for these `paths`. May run without the lock."""
         return columns
 
     def compact(self, slots: Tensor) -> None:
@@ -93,6 +95,6 @@ class Field:
         """Held. What a field with a heap keeps outside its columns."""
         raise NotImplementedError
 
-    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
-        """Held, and unmapped. Draft the arrays of that snapshot."""
+    def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
+        """Held, and unmapped. Draft the arrays of that snapshot. Its heap may take `room` bytes."""
         raise NotImplementedError

@@ -73,7 +73,7 @@ class CastField(Field):
         pairs = zip(self.paths, values, strict=True)
         return [None if value is None else self._rounded(value, path) for path, value in pairs]
 
-    def gather(self, columns: list[Tensor]) -> list[Tensor]:
+    def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Tensor]:
         return [column.to(self.leaf.dtype) for column in columns]
 
     def _rounded(self, value: Tensor, path: Path) -> Tensor:

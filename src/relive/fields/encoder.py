@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from operator import itemgetter
+from typing import Any
 
+from tensordict import LazyStackedTensorDict
 from torch import Tensor
 
 from relive.engine.columns import ONE_STEP, Checked
@@ -20,11 +23,13 @@ from relive.records.schema import (
     conform,
     flatten_lead,
     merge,
-    split_records,
     to_json,
     without_step_name,
 )
+from relive.records.splitting import split_records
 from relive.records.structure import MAPPING_KINDS, Branch, Path, leaves
+from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict
+from relive.records.variable import TEXT
 
 
 class Encoder:
@@ -37,15 +42,19 @@ class Encoder:
         self._kinds, self._schema, self._fields = kinds, schema, fields
         self._ndim, self._indexed = ring.ndim, indexed
         self._leaves: dict[Path, Leaf] = {} if schema is None else dict(leaves(schema))
+        self._forms = kinds.forms() | {p: f.form for p, f in self._leaves.items() if f.form}
+        self._numbers = {path: number for number, path in enumerate(self._leaves)}
+        self._is_variable = any(leaf.form for leaf in self._leaves.values())
         # Recognises data that needs no converting. Without fields, the real table has tried that.
         self._model = model_table(schema, ring, indexed=indexed) if schema and fields else None
 
     def __call__(self, data: object, lead_dims: int, swap: int, partial: bool) -> Checked:
         known, fields = self._leaves, self._fields
-        if found := self._as_it_is(data, lead_dims, swap):
+        recognise = self._as_listed if self._is_variable else self._as_it_is
+        if found := recognise(data, lead_dims, swap):
             return Checked(*found, None, _encode(fields, known, found[1]))
         drop_index = self._indexed and (INDEX_KEY,) not in known
-        records = split_records(data, lead_dims, swap, drop_index=drop_index)
+        records = split_records(data, lead_dims, swap, drop_index=drop_index, forms=self._forms)
         if (widened := self._widened(records.schema)) is not None:
             known = dict(leaves(widened))
         values = conform(known, records, partial=partial)
@@ -79,6 +88,50 @@ class Encoder:
             values = [value.transpose(0, swap) for value in values]
         lead = tuple(values[0].shape[:lead_dims])
         return lead, [flatten_lead(value, lead_dims) for value in values]
+
+    def _as_listed(
+        self, data: Any, lead_dims: int, swap: int
+    ) -> tuple[tuple[int, ...], Values] | None:
+        """Recognises one record, or a list of them, whose dense entries need no converting."""
+        if type(data) is LazyStackedTensorDict and data.stack_dim == 0:
+            data = data.tensordicts
+        records = data if lead_dims else [data]
+        if lead_dims > 1 or swap or type(records) is not list or not records:
+            return None
+        values: Values = [None] * len(self._leaves)
+        if not self._collect(self._schema, (), records, values):
+            return None
+        for leaf, column in zip(self._leaves.values(), values, strict=True):
+            if column is None and not leaf.optional:
+                return None
+        return (len(records),) * lead_dims, values
+
+    def _collect(self, tree: Any, path: Path, parts: Sequence[Any], values: Values) -> bool:
+        """Put the columns under `path` in `values`, from what each record has there."""
+        if type(tree) is Leaf:
+            assert self._model is not None
+            number = self._numbers[path]
+            if tree.form is None:
+                values[number] = self._model.stack(tuple(parts), number)
+            elif tree.form != TEXT or not tree.shape:
+                values[number] = parts
+            return values[number] is not None
+        if tree.kind not in ("dict", "tensordict") or tree.batch:
+            return False
+        dicts = [entries_of_tensordict(p) if type(p) is DICT_HOLDER else p for p in parts]
+        if set(map(type, dicts)) != {dict} or len(set(map(len, dicts))) > 1:
+            return False
+        for key in dicts[0]:
+            try:
+                entries = tuple(map(itemgetter(key), dicts))
+            except KeyError:
+                return False
+            if key in tree.children:
+                if not self._collect(tree.children[key], (*path, key), entries, values):
+                    return False
+            elif path or key != INDEX_KEY or not self._indexed:
+                return False
+        return True
 
 
 def _encode(fields: list[Field], paths: Iterable[Path], values: Values) -> list[object]:

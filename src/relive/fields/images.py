@@ -17,7 +17,7 @@ from relive.engine.arena import Arena
 from relive.fields.base import Field, Kind, Place, Values
 from relive.heap.codec import Codec
 from relive.heap.frames import EncodedFrames, FrameCodec, Stacks
-from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull, HeapSnapshot
+from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapSnapshot
 from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path, describe
 
@@ -112,14 +112,13 @@ class ImagesField(Field):
             if not current[-1]:
                 self._dictionary.data[:-1] = frames.dictionary[:-1]
                 self._dictionary[-1] = 1
-        if isinstance(references := self.heap.native.store(frames.blobs, cannot_grow), int):
-            raise HeapFull(references)
+        references = self.heap.store(frames.blobs, cannot_grow=cannot_grow)
         if not any(given):
             return [None] * len(given)
         parts = iter(references.view(sum(given), -1, *self._references.shape).unbind())
         return [next(parts) if is_given else None for is_given in given]
 
-    def gather(self, columns: list[Tensor]) -> list[Tensor]:
+    def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Tensor]:
         assert self.heap is not None
         return self._frames.decode(columns, self.dictionary(), self.heap.native)
 
@@ -134,8 +133,8 @@ class ImagesField(Field):
         tables = self.heap.snapshot(counted=counted)["tables"]
         return {"dictionary": torch.from_numpy(self._dictionary), "tables": tables}
 
-    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
-        self._open(arena).restore(saved)
+    def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
+        self._open(arena).restore(saved, room)
         dictionary, given = torch.from_numpy(self._dictionary), saved["dictionary"]
         if (given.dtype, given.shape) != (dictionary.dtype, dictionary.shape):
             raise ValueError("the saved zstd dictionary does not match its frames")

@@ -12,14 +12,20 @@ from relive.fields.base import Field, Kind
 from relive.fields.cast import Cast, CastField
 from relive.fields.images import Images, ImagesField
 from relive.fields.shared_next import SharedNext
+from relive.fields.variable import PREFIX, Json, Ragged, VariableField
 from relive.heap.codec import Codec, NamedCodec, recipe_of_codec
 from relive.records.convert import dtype_name, dtype_named
 from relive.records.schema import Leaf, Schema
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, map_tree
 from relive.runtime.numbers import whole_number
 
-FIELD_TYPES: dict[type[Kind], type[Field]] = {Cast: CastField, Images: ImagesField}
-HEAP_PREFIXES = ("frames/", "next/")  # of all the arrays that fields keep outside their columns
+FIELD_TYPES: dict[type[Kind], type[Field]] = {
+    Cast: CastField,
+    Images: ImagesField,
+    Json: VariableField,
+    Ragged: VariableField,
+}
+HEAP_PREFIXES = ("frames/", "next/", PREFIX)  # of the arrays that fields keep outside their columns
 _IMAGE_INTEGERS = (torch.uint8, torch.uint16)
 
 
@@ -31,6 +37,7 @@ class Kinds:
     share_next: bool = False
     max_bytes: int | None = None  # of all heaps together
     is_preset: bool = False  # whether it is a FrameStorage's, which format 1 can describe
+    come_later: bool = False  # whether the first write may lack a key that has a kind
 
     @classmethod
     def given(
@@ -68,7 +75,8 @@ class Kinds:
         if (kinds := stored.get("kinds")) is None:
             return cls()
         by_path = fields_from_json(kinds["fields"])
-        return cls(by_path, bool(kinds["share_next"]), kinds.get("max_bytes"))
+        limit, later = kinds.get("max_bytes"), "come_later" in kinds
+        return cls(by_path, bool(kinds["share_next"]), limit, come_later=later)
 
     def arguments(self) -> dict[str, Any]:
         """Those of `given` that are not the default."""
@@ -87,7 +95,8 @@ class Kinds:
         if self.are_dense and not with_limit:
             return {"format": 2}  # for the sake of the recipe
         kinds = {"fields": fields_to_json(self.by_path), "share_next": self.share_next}
-        return {"kinds": kinds | limit, "format": 2}
+        later = {"come_later": True} if self.come_later else {}
+        return {"kinds": kinds | later | limit, "format": 2}
 
     @property
     def is_default(self) -> bool:
@@ -102,6 +111,11 @@ class Kinds:
         return self.share_next or any(
             FIELD_TYPES[type(kind)].on_heap for kind in self.by_path.values()
         )
+
+    def forms(self) -> dict[Path, str]:
+        """Those that kinds give to their keys and their twins."""
+        declared = ((key, kind.form) for key, kind in self.by_path.items())
+        return {path: form for key, form in declared if form for path in (key, ("next", *key))}
 
     def check_same_layout(self, saved: Kinds) -> None:
         ours, theirs = ((fields_to_json(k.by_path), k.share_next) for k in (self, saved))
@@ -118,13 +132,15 @@ class Kinds:
     def fields(self, schema: Schema) -> list[Field]:
         """All that are not dense, unmapped. Raises ValueError if the schema does not fit."""
         known: dict[Path, Leaf] = dict(leaves(schema))
+        variable = {path: leaf for path, leaf in known.items() if leaf.form}
+        last: list[Field] = [VariableField(variable)] if variable else []
         fields: list[Field] = []
         for number, (key, kind) in enumerate(self.by_path.items()):
-            paths = self._paths_of(key, kind, known)
-            fields += FIELD_TYPES[type(kind)].of_kind(kind, schema, paths, number)
+            if (paths := self._paths_of(key, kind, known)) and not kind.form:
+                fields += FIELD_TYPES[type(kind)].of_kind(kind, schema, paths, number)
         if not self.share_next:
-            return fields
-        taken = {path for each in fields for path in each.paths}
+            return fields + last
+        taken = {path for each in fields + last for path in each.paths}
         for path, leaf in known.items():
             twin = known.get(pair := ("next", *path))
             if twin is None or path[:1] == ("next",) or taken & {path, pair}:
@@ -132,10 +148,14 @@ class Kinds:
             dense = Field((path, pair), leaf)
             if (twin.dtype, twin.shape) == (leaf.dtype, leaf.shape) and SharedNext.suits(dense):
                 fields.append(dense)
-        return [SharedNext(each) if SharedNext.suits(each) else each for each in fields]
+        return [SharedNext(each) if SharedNext.suits(each) else each for each in fields] + last
 
     def _paths_of(self, key: Path, kind: Kind, known: dict[Path, Leaf]) -> tuple[Path, ...]:
         paths = tuple(path for path in (key, ("next", *key)) if path in known)
+        if odd := [path for path in paths if known[path].form != kind.form]:
+            raise TypeError(f"{describe(odd[0])} is {known[odd[0]].form}, which {kind} cannot keep")
+        if not paths and self.come_later:
+            return ()
         if not paths:
             argument = "frame_key" if self.is_preset else "fields"
             found = ", ".join(repr(p[0] if len(p) == 1 else p) for p in known if p) or "no keys"

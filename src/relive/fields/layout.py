@@ -63,6 +63,14 @@ def find_columns(arena: Arena, ring: Ring, stored: Schema) -> dict[Path, Tensor]
     }
 
 
+def move_rows(arena: Arena, ring: Ring, slots: Tensor) -> None:
+    """Draft blocks that have the records of `slots` first, and then zeros."""
+    for name in arena.names(BLOCKS):
+        old = arena[name]
+        new = arena.create(name, np.uint8, len(old)).reshape(ring.capacity, -1)
+        np.take(old.reshape(ring.capacity, -1), slots.numpy(), 0, new[: len(slots)], "clip")
+
+
 def bytes_per_slot(arena: Arena, ring: Ring) -> int:
     columns = [*(arena[name] for name in arena.names(BLOCKS)), *(arena.held or {}).values()]
     return int(sum(column.nbytes for column in columns) // ring.capacity)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +14,9 @@ from relive.engine.columns import Keys, Sources
 from relive.fields.base import Field
 from relive.fields.tables import Table
 from relive.records.schema import Schema
-from relive.records.structure import Branch, Builder, Path, builder, describe, leaves
+from relive.records.structure import BATCHED_KINDS, Branch, Builder, Path, builder, describe, leaves
+from relive.records.tensordicts import non_tensor
+from relive.records.variable import Packed
 
 _Extra = Mapping[Path, tuple[int, ...]]  # the dimensions that each source adds
 _CACHED_PLANS = 64
@@ -31,11 +34,11 @@ class Reader:
     def __init__(
         self, table: Table, schema: Schema, fields: list[Field], device: torch.device | None
     ) -> None:
-        self.build = builder(schema, device)
+        self.build = _builder(schema, device)
         self.numbers = {path: number for number, (path, _) in enumerate(leaves(schema))}
         self._table, self._schema, self._device = table, schema, device
         self._decoders = [
-            (field, {self.numbers[path] for path in field.paths})
+            (field, {self.numbers[path]: path for path in field.paths})
             for field in fields
             if not field.gathers_natively
         ]
@@ -51,17 +54,18 @@ class Reader:
         sources = sources or {}
         extra = tuple([(path, source.shape[len(shape) :]) for path, source in sources.items()])
         groups, order, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
-        values: list[Tensor] = []
+        values: list[Any] = []
         for source, numbers in groups:
             values += self.gather(slots if source is None else sources[source], stored, numbers)
         return build([values[place] for place in order], shape)
 
-    def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Tensor]:
-        """The values of the leaves with the `chosen` numbers."""
+    def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Any]:
+        """The values of the leaves with the `chosen` numbers, as their fields gather them."""
         values = self._table.read_some(slots, stored, chosen)
-        for field, numbers in self._decoders:
-            if places := [place for place, number in enumerate(chosen) if number in numbers]:
-                decoded = field.gather([values[place] for place in places])
+        for field, paths in self._decoders:
+            if places := [place for place, number in enumerate(chosen) if number in paths]:
+                columns = [values[place] for place in places]
+                decoded = field.gather(columns, [paths[chosen[place]] for place in places])
                 for place, value in zip(places, decoded, strict=True):
                     values[place] = value
         return values
@@ -77,11 +81,42 @@ class Reader:
             groups.setdefault(_source_of(path, added), []).append(self.numbers[path])
         gathered = [number for numbers in groups.values() for number in numbers]
         order = [gathered.index(self.numbers[path]) for path in paths]
-        plan = _Plan([*groups.items()], order, builder(_resized(tree, added), self._device))
+        plan = _Plan([*groups.items()], order, _builder(_resized(tree, added), self._device))
         if len(self._plans) >= _CACHED_PLANS:
             self._plans.clear()
         self._plans[extra, keys] = plan
         return plan
+
+
+def _builder(tree: Schema, device: torch.device | None) -> Builder:
+    """`builder`, for values as `Reader.gather` gives them."""
+    build = builder(tree, device)
+    variable = [
+        (number, _parent_of(tree, path))
+        for number, (path, leaf) in enumerate(leaves(tree))
+        if leaf.form
+    ]
+
+    def build_variable(gathered: Sequence[Any], shape: torch.Size) -> Any:
+        values = [*gathered]
+        for number, parent in variable:
+            value = values[number]
+            if type(value) is Packed:
+                if len(value.shape) < 2:
+                    values[number] = value.jagged() if value.shape else value.values
+                    continue
+                value = value.rows()  # a jagged tensor has only one batch dimension
+            if parent.kind in BATCHED_KINDS:
+                value = non_tensor(value, shape + parent.batch)
+            values[number] = value
+        return build(values, shape)
+
+    return build_variable if variable else build
+
+
+def _parent_of(tree: Any, path: Path) -> Branch:
+    parent: Branch = reduce(lambda branch, key: branch.children[key], path[:-1], tree)
+    return parent
 
 
 def _require(tree: Schema, path: Path) -> None:

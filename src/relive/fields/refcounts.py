@@ -56,7 +56,7 @@ class Refcounts:
         self._raw = _native.Table(self._columns, [False] * len(heaps), 0, False, False, nothing)
         self._staged: _Staged | None = None
         if not all(heap.is_plausible for heap in heaps.values()):
-            self._invalidate()
+            self.invalidate()
 
     @property
     def dirty(self) -> bool:
@@ -65,7 +65,7 @@ class Refcounts:
     def begin(self, reach: int = 0) -> None:
         """The counts are about to change, and the slots below `reach` to get references."""
         self._repair()
-        self._invalidate()
+        self.invalidate()
         self._words[_REACH] = max(self._words[_REACH], reach)
 
     def end(self) -> None:
@@ -76,7 +76,7 @@ class Refcounts:
         self._staged = _Staged(rows, slots, [values[number] for number in self._numbers])
 
     def recount(self) -> None:
-        self._invalidate()
+        self.invalidate()
         self._repair()
 
     def write(self, rows: _native.Rows, first: int) -> None:
@@ -85,8 +85,16 @@ class Refcounts:
     def write_at(self, rows: _native.Rows, slots: Tensor) -> None:
         self._write(self._table.write_at, rows, slots)
 
+    def release(self, slots: Tensor) -> None:
+        """Take the references out of `slots`, which are distinct."""
+        self.begin()
+        self._count(self._raw.read(slots, self._capacity), -1)
+        for column in self._columns:
+            column.numpy()[slots.numpy()] = 0
+        self.end()
+
     def clear(self) -> None:
-        self._invalidate()
+        self.invalidate()
         for column in self._columns:  # through NumPy, since torch may refuse an inference tensor
             column.numpy()[: self._reach()] = 0
         for heap in self._heaps:
@@ -104,7 +112,8 @@ class Refcounts:
             self._count(self._raw.read(slots, self._capacity), 1)
         self.end()
 
-    def _invalidate(self) -> None:
+    def invalidate(self) -> None:
+        """The next change counts again first."""
         self._words[_DIRTY] = 1
 
     def _reach(self) -> int:
@@ -114,7 +123,7 @@ class Refcounts:
 
     def _write(self, copy: Callable[[_native.Rows, T], None], rows: _native.Rows, where: T) -> None:
         staged, self._staged = self._staged, None
-        self._invalidate()
+        self.invalidate()
         if staged is None or staged.rows is not rows:  # a recovery, which leaves the flag set
             return copy(rows, where)
         self._count(self._raw.read(staged.slots, self._capacity), -1)

@@ -62,11 +62,12 @@ class SharedNext(Field):
         values, nexts = encoded
         links = self._links.stage(slots, values, nexts, self._ring.stored(), cannot_grow)
         if isinstance(links, int):
-            raise HeapFull(links)
+            each = self.column(self.paths[0]).nbytes
+            raise HeapFull(links, alone=len(slots) * each)
         return [values, links]
 
-    def gather(self, columns: list[Tensor]) -> list[Tensor]:
-        return self.inner.gather(columns)
+    def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Tensor]:
+        return self.inner.gather(columns, paths)
 
     def compact(self, slots: Tensor) -> None:
         self._links.share(slots, self._ring.stored())
@@ -79,8 +80,8 @@ class SharedNext(Field):
         assert self.heap is not None
         return self.heap.snapshot(counted=counted)
 
-    def restore(self, arena: Arena, saved: HeapSnapshot) -> None:
-        self._open(arena).restore(saved)
+    def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
+        self._open(arena).restore(saved, room)
 
     def _open(self, arena: Arena) -> Heap:
         size, prefix = self.column(self.paths[0]).nbytes, f"next/{json.dumps(self.paths[0])}/"

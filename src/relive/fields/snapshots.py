@@ -8,15 +8,18 @@ from torch import Tensor
 
 from relive.engine.ring import Ring
 from relive.records.schema import Leaf, Schema
-from relive.records.structure import NONE_KIND, Branch, describe, leaves
+from relive.records.structure import AGENTS_KIND, NONE_KIND, Branch, describe, leaves
+
+_NEW_KINDS = NONE_KIND, AGENTS_KIND
 
 
 def format_of(schema: Schema | None) -> dict[str, int]:
-    """The entry that a manifest or a snapshot gets. Format 1 has no None among its containers."""
-    if not isinstance(schema, Branch):
-        return {}
-    has_none = schema.kind == NONE_KIND or any(map(format_of, schema.children.values()))
-    return {"format": 2} if has_none else {}
+    """The entry that a manifest or a snapshot gets. Format 1 has only dense leaves."""
+    if isinstance(schema, Branch):
+        is_new = schema.kind in _NEW_KINDS or any(map(format_of, schema.children.values()))
+    else:
+        is_new = schema is not None and schema.form is not None
+    return {"format": 2} if is_new else {}
 
 
 def check_columns(columns: Collection[Tensor], stored: Schema, ring: Ring) -> None:
@@ -38,4 +41,4 @@ def check_same_leaves(current: Schema, saved: Schema) -> None:
 
 
 def _summary(leaf: Leaf | None) -> str:
-    return "absent" if leaf is None else f"{leaf.dtype} {list(leaf.shape)}"
+    return "absent" if leaf is None else f"{leaf.form or ''} {leaf.dtype} {[*leaf.shape]}".lstrip()

@@ -21,6 +21,7 @@ from relive.engine.columns import (
     Columns,
     Encoded,
     Keys,
+    OverLimit,
     Snapshot,
     Sources,
     copy_fields,
@@ -31,12 +32,13 @@ from relive.engine.ring import EDITS, VIEWED, Ring
 from relive.fields.base import Field, Place, Values
 from relive.fields.encoder import Encoder, storable
 from relive.fields.kinds import HEAP_PREFIXES, Kinds, stored_schema
-from relive.fields.layout import BLOCKS, add_columns, bytes_per_slot, find_columns
+from relive.fields.layout import BLOCKS, add_columns, bytes_per_slot, find_columns, move_rows
 from relive.fields.reader import Reader
 from relive.fields.refcounts import Refcounts
 from relive.fields.snapshots import check_columns, check_same_leaves, format_of
 from relive.fields.tables import make_table
 from relive.fields.torch_table import TorchTable
+from relive.fields.variable import VariableField
 from relive.fields.views import Views
 from relive.heap.heap import Heap, HeapFull
 from relive.records.schema import Schema, from_json, to_json
@@ -47,8 +49,9 @@ from relive.records.structure import (
     find_class,
     leaves,
 )
+from relive.records.variable import Packed
 from relive.runtime.devices import CPU
-from relive.runtime.errors import NotStored
+from relive.runtime.errors import NotStored, TooLarge
 from relive.runtime.torch_modes import ordinary_tensors, writing_any_tensor
 
 T = TypeVar("T")
@@ -65,6 +68,8 @@ class TensorColumns(Columns):
 
     grows = False
     encoder: Encoder
+    _dense_bytes = 0
+    _variable: VariableField | None = None
 
     def __init__(self, device: torch.device | None, kinds: Kinds | None = None) -> None:
         self.kinds = kinds = kinds or Kinds()
@@ -83,11 +88,13 @@ class TensorColumns(Columns):
         self.fields: list[Field] = []
         self._numbers: dict[Path, int] = {}
         self._refcounts: Refcounts | None = None
+        self._variable = None
         self.schema, self.table, self.tensors, self.match = None, None, {}, match_nothing
         if (described := arena.meta.get("schema")) is not None:
             self._map_schema(arena, self._storable(from_json(described)))
         arena.meta.update(self.kinds.description(with_limit=True) | format_of(self.schema))
         self._encoded = {path for field in self.fields for path in field.paths}
+        self.has_views = self.takes_hooks = self.kinds.are_dense and not self.fields
         self.compacts = ring.depends_on_next_row
         is_native = isinstance(self.table, _native.Table)
         self.writes_natively = is_native and not self.fields
@@ -100,7 +107,8 @@ class TensorColumns(Columns):
         stored = stored_schema(schema, fields)
         self.schema, self.fields = schema, fields
         self.tensors = tensors = find_columns(arena, ring, stored)
-        self.record_bytes = sum(leaf.nbytes for _, leaf in leaves(schema))
+        self._dense_bytes = sum(leaf.nbytes for _, leaf in leaves(schema) if not leaf.form)
+        self._variable = next((f for f in fields if isinstance(f, VariableField)), None)
         self._slot_bytes = bytes_per_slot(arena, ring)
         options = {"movable": self.wraps, "on_disk": arena.memory.on_disk, "indexed": self._indexed}
         self.table = table = make_table(stored, [*tensors.values()], ring, **options)
@@ -115,6 +123,12 @@ class TensorColumns(Columns):
         self.write = (self._refcounts or table).write  # type: ignore[method-assign,assignment]
         self.reader = Reader(table, schema, fields, self.device)
 
+    @property
+    def record_bytes(self) -> int:
+        if (field := self._variable) is None or field.heap is None:
+            return self._dense_bytes
+        return self._dense_bytes + 1 + field.heap.used_bytes // max(self.ring.stored(), 1)
+
     def check(
         self, data: object, lead_dims: int, swap: int = 0, *, partial: bool = False
     ) -> Checked:
@@ -126,7 +140,8 @@ class TensorColumns(Columns):
 
     def grow(self, arena: Arena, checked: Checked) -> None:
         if self.device is None:
-            self.device = next(value.device for value in checked.values if value is not None)
+            devices = [value.device for value in checked.values if isinstance(value, Tensor)]
+            self.device = CPU if _variable_in(checked.schema) else devices[0]
         self._allocate(arena, checked.schema, self.tensors, self.device)
 
     def wrap(self, arena: Arena, schema: Schema, tensors: dict[Path, Tensor]) -> None:
@@ -178,27 +193,52 @@ class TensorColumns(Columns):
             try:
                 return act(self.fields[number], refusal is not None)
             except HeapFull as full:
-                needed = full.needed
+                needed, alone = full.needed, full.alone
             if refusal is not None:
                 raise refusal
             try:
-                self._add_chunk(self.fields[number], needed, change)
+                self._add_chunk(self.fields[number], needed, alone, change)
             except (MemoryError, OSError) as error:
                 if isinstance(error, OSError) and error.errno not in _NO_ROOM:
                     raise  # such as a signal handler's TimeoutError
                 refusal = error
 
-    def _add_chunk(self, field: Field, needed: int, change: Change) -> None:
-        assert field.heap is not None
+    def _add_chunk(self, field: Field, needed: int, alone: int | None, change: Change) -> None:
+        heap = field.heap
+        assert heap is not None
         limit, heaps = self.kinds.max_bytes, self._heaps()
-        left = math.inf if limit is None else limit - sum(heap.capacity for heap in heaps)
-        if not (nbytes := field.heap.next_chunk(needed, left, len(heaps))):
-            raise MemoryError(
-                f"no room for {needed:,} more bytes of {describe(field.referring[0])} within "
-                f"max_bytes, {describe_size(limit or 0)}; raise it, or lower max_size"
-            )
-        with change():
-            field.heap.add_chunk(nbytes)
+        left = math.inf if limit is None else limit - sum(each.capacity for each in heaps)
+        if nbytes := heap.next_chunk(needed, left, len(heaps)):
+            with change():
+                heap.add_chunk(nbytes)
+            return
+        keys = " and ".join(map(describe, field.referring[:3]))
+        message = (
+            f"no room for {needed:,} more bytes of {keys} within max_bytes, "
+            f"{describe_size(limit or 0)}; raise it, or write less at a time"
+        )
+        if alone is None or self.kinds.is_preset:
+            raise MemoryError(message)
+        if alone > heap.capacity:
+            raise TooLarge(message)
+        lacking = needed - (heap.capacity - heap.used_bytes)
+        raise OverLimit(message, lacking, functools.partial(self._heap_bytes_of, field.referring))
+
+    def _heap_bytes_of(self, paths: tuple[Path, ...], slots: Tensor) -> Tensor:
+        (heap,) = (f.heap for f in self.fields if f.heap is not None and f.referring == paths)
+        columns = (self.tensors[path].view(self.ring.capacity, -1)[slots] for path in paths)
+        return torch.stack([*map(heap.bytes_of, columns)]).sum(0)
+
+    def keep(self, arena: Arena, slots: Tensor) -> None:
+        assert self._refcounts is not None
+        self._refcounts.invalidate()
+        move_rows(arena, self.ring, slots)
+
+    def release(self, slots: Tensor) -> None:
+        """Held. Free what the records in `slots`, which nobody will read again, keep on heaps."""
+        if self._refcounts is not None:
+            self.ring.counters[EDITS] += 1
+            self._refcounts.release(slots)
 
     def _heaps(self) -> list[Heap]:
         return [field.heap for field in self.fields if field.heap is not None]
@@ -223,16 +263,27 @@ class TensorColumns(Columns):
             self._refcounts.clear()
 
     def held_bytes(self) -> int:
-        if self.schema is None or self.kinds.are_dense:
+        if not self.fields:
             return super().held_bytes()
         in_rows: int = self._slot_bytes * self.ring.touched_slots
         return in_rows + sum(heap.held_bytes for heap in self._heaps())
 
     def stats(self) -> dict[str, Any]:
-        if self.kinds.are_dense:
+        if self.has_views:
             return {}
         held, plain = self.held_bytes(), self.ring.stored() * self.record_bytes
-        return {"bytes_held": held, "bytes_plain": plain, "saving": plain / max(held, 1)}
+        return {
+            "bytes_held": held,
+            "bytes_plain": plain,
+            "saving": plain / max(held, 1),
+            "heap_bytes": self.heap_bytes(),
+        }
+
+    def heap_bytes(self) -> int:
+        """Held. What the stored records use of the heaps."""
+        if self._refcounts is not None and self._refcounts.dirty:
+            self._refcounts.recount()
+        return sum(heap.used_bytes for heap in self._heaps())
 
     def overwriting(self) -> None:
         self._views.overwriting(self.tensors)
@@ -252,16 +303,16 @@ class TensorColumns(Columns):
             return None
         return functools.partial(self.reader.read, slots, sources, keys, self.ring.stored())
 
-    def read_key(self, path: Path, slots: Tensor) -> Tensor | None:
+    def read_key(self, path: Path, slots: Tensor) -> Any:
         if (number := self._numbers.get(path)) is None:
             return None
-        return self.reader.gather(slots, self.ring.stored(), [number])[0]
+        return _listed(self.reader.gather(slots, self.ring.stored(), [number])[0])
 
     def entries(self, paths: Sequence[Path], slots: Tensor) -> dict[Path, Any]:
         entries, numbers = dict.fromkeys(paths), self._numbers
         stored = [path for path in entries if path in numbers]
         values = self.reader.gather(slots, self.ring.stored(), [numbers[p] for p in stored])
-        entries.update(zip(stored, values, strict=True))
+        entries.update(zip(stored, map(_listed, values), strict=True))
         return entries
 
     def is_addressable(self, paths: Sequence[Path]) -> bool:
@@ -312,7 +363,7 @@ class TensorColumns(Columns):
         saved = self.kinds.description(with_limit=False) | format_of(self.schema)
         saved["schema"] = None if self.schema is None else to_json(self.schema)
         saved["fields"] = [tensor[: self.ring.length] for tensor in self.tensors.values()]
-        if self.kinds.use_heaps:
+        if self.kinds.use_heaps or self._variable is not None:
             # No recount here: a signal handler may have interrupted the write that is counting.
             counted = self._refcounts is not None and not self._refcounts.dirty
             saved["pools"] = [f.snapshot(counted=counted) for f in self.fields if f.referring]
@@ -350,7 +401,7 @@ class TensorColumns(Columns):
         staged = {path: torch.empty_like(targets[path]) for path in kept}
         copy_fields(saved["fields"], [*(targets | staged).values()])
         for field, pool in zip(with_heaps, pools, strict=True):
-            field.restore(arena, pool)
+            field.restore(arena, pool, (self.kinds.max_bytes or 0) * (len(with_heaps) == 1))
         if not staged:
             return self._recount if with_heaps else None
 
@@ -392,8 +443,22 @@ class TensorColumns(Columns):
     def _allocate(
         self, arena: Arena, schema: Schema, known: Collection[Path], device: torch.device
     ) -> None:
+        if (variable := _variable_in(schema)) and (device != CPU or self.wraps):
+            place = "wraps the user's tensors" if self.wraps else f"is on {device}"
+            raise TypeError(
+                f"{describe(variable[0])} is text, None or ragged, which only a LazyTensorStorage "
+                f"or LazyMemmapStorage on the CPU keeps; this storage {place}"
+            )
         add_columns(arena, stored_schema(schema, self.kinds.fields(schema)), known, device)
         arena.meta["schema"] = to_json(schema)
+
+
+def _variable_in(schema: Schema) -> list[Path]:
+    return [path for path, leaf in leaves(schema) if leaf.form]
+
+
+def _listed(gathered: Any) -> Any:
+    return gathered.rows() if type(gathered) is Packed else gathered
 
 
 def _write_field(encoded: object, slots: Tensor | None, field: Field, cannot_grow: bool) -> Values:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypedDict
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from relive import _native
 from relive.engine.arena import Arena
@@ -15,7 +17,8 @@ from relive.engine.memory import HUGE_PAGE
 LENGTH_BITS = 24  # a reference is `offset << LENGTH_BITS | length`, and 0 stands for zeros
 MAX_VALUE_BYTES = (1 << LENGTH_BITS) - 1
 
-_END, _CURSOR = 0, 2  # of the heap's words: the lines that were ever used, and the next byte to try
+# Its words: the lines ever used, those in use, the next byte to try, and a block that is set aside.
+_END, _USED, _CURSOR, _BLOCK = 0, 1, 2, 4
 _SMALLEST_CHUNK, _GROWTH = 1 << 20, 4  # a new chunk adds a quarter
 _PARTS = 64  # under a small limit, a heap's first chunk is only this part of its share
 
@@ -26,10 +29,13 @@ class HeapSnapshot(TypedDict, total=False):
 
 
 class HeapFull(Exception):
-    """Nothing was stored; `needed` more bytes would be enough."""
+    """Nothing was stored; `needed` more bytes would be enough.
 
-    def __init__(self, needed: int) -> None:
-        self.needed = needed
+    So would an empty heap of `alone` bytes, if that is known.
+    """
+
+    def __init__(self, needed: int, alone: int | None = None) -> None:
+        self.needed, self.alone = needed, alone
 
 
 class Heap:
@@ -40,17 +46,18 @@ class Heap:
 
     Args:
         line: the bytes of a line.
-        value_bytes: the most that a value usually takes, so that a smaller chunk is useless.
+        value_bytes: the most that a value usually takes, so that a smaller chunk is useless. With
+            None, values are of all sorts and sizes, so under a limit the heap is one chunk.
         remembered: how many recent values a new one is looked for among, to be stored once.
     """
 
     def __init__(
-        self, arena: Arena, prefix: str, *, line: int, value_bytes: int, remembered: int = 2
+        self, arena: Arena, prefix: str, *, line: int, value_bytes: int | None, remembered: int = 2
     ) -> None:
         self._arena, self._prefix, self._line, self._value_bytes = arena, prefix, line, value_bytes
         count = len(arena.names(f"{prefix}chunk/"))
         self._chunks = [arena[f"{prefix}chunk/{number}"] for number in range(count)]
-        self._words = arena.at_least(f"{prefix}words", np.int64, 4)[0]
+        self._words = arena.at_least(f"{prefix}words", np.int64, _BLOCK + (value_bytes is None))[0]
         self._counts = arena.at_least(f"{prefix}counts", np.uint32, self.capacity // line)[0]
         self._recent = arena.at_least(f"{prefix}recent", np.uint64, 2 * remembered)[0]
         self.native = _native.Heap(
@@ -68,6 +75,25 @@ class Heap:
         return lines * (self._line + self._counts.itemsize) + self._recent.nbytes
 
     @property
+    def used_bytes(self) -> int:
+        """Of the lines that are in use, as they were last counted."""
+        lines = int(self._words[_USED])
+        set_aside = int(self._words[_BLOCK]) & MAX_VALUE_BYTES if self._value_bytes is None else 0
+        return lines * self._line - set_aside
+
+    def bytes_of(self, references: Tensor) -> Tensor:
+        """What each row of a column's references, or of its links, refers to."""
+        is_links = references.dtype is torch.int32
+        return ((references > 0) * self._line if is_links else references & MAX_VALUE_BYTES).sum(1)
+
+    def store(self, blobs: _native.Blobs, *, cannot_grow: bool) -> Tensor:
+        """The reference for each of the blobs' choices, counted once; or else raises `HeapFull`."""
+        if isinstance(references := self.native.store(blobs, cannot_grow), int):
+            total, largest = blobs.sizes()  # no value lies across two chunks
+            raise HeapFull(references, total + max(len(self._chunks) - 1, 0) * largest)
+        return references
+
+    @property
     def is_plausible(self) -> bool:
         """Whether its words lie within it. In a damaged file they may not, until it is reset."""
         end, cursor = self._words[_END], self._words[_CURSOR]
@@ -78,13 +104,16 @@ class Heap:
 
         So many `heaps` share the bytes that are `left`, and none may take much more than it needs.
         """
+        value_bytes = self._value_bytes or needed
         smallest = _SMALLEST_CHUNK if heaps == 1 else min(_SMALLEST_CHUNK, left / heaps / _PARTS)
-        wanted = max(needed + self._value_bytes, self.capacity // _GROWTH, smallest) + self._line
+        if self._value_bytes is None and heaps == 1 and left < math.inf:
+            smallest = left
+        wanted = max(needed + value_bytes, self.capacity // _GROWTH, smallest) + self._line
         if wanted > HUGE_PAGE:  # its last huge page would be resident anyway
             wanted += -wanted % HUGE_PAGE
         share = max(left / heaps, needed + self._line - 1)
         nbytes = int(min(wanted, share, left)) // self._line * self._line
-        return nbytes if nbytes >= min(needed, self._value_bytes) else 0
+        return nbytes if nbytes >= min(needed, value_bytes) else 0
 
     def add_chunk(self, nbytes: int) -> None:
         """Draft it. On disk its room is reserved now; in memory, the whole must fit."""
@@ -102,14 +131,23 @@ class Heap:
             left -= len(chunk)
         return {"tables": tables}
 
-    def restore(self, saved: HeapSnapshot) -> None:
-        """Fill a heap that was just drafted. Its references are yet to be counted."""
-        for table in saved["tables"]:
-            (lines,) = table
-            if lines.dtype != torch.uint8 or lines.shape[1:] != (self._line,):
-                raise ValueError("the saved heap does not match its description")
-            self.add_chunk(lines.numel())
-            copy_fields(table, [torch.from_numpy(self._chunks[-1]).view(-1, self._line)])
+    def restore(self, saved: HeapSnapshot, room: int) -> None:
+        """Fill a heap that was just drafted. Its references are yet to be counted.
+
+        If it is to be one chunk, that has at least `room` bytes.
+        """
+        tables = [(table, next(iter(table))) for table in saved["tables"] if len(table) == 1]
+        fits = (torch.uint8, (self._line,))
+        if [(lines.dtype, lines.shape[1:]) for _, lines in tables] != [fits] * len(saved["tables"]):
+            raise ValueError("the saved heap does not match its description")
+        sizes = [len(lines) for _, lines in tables]
+        if count := max(sum(sizes), room // self._line if self._value_bytes is None else 0):
+            self.add_chunk(count * self._line)
+            whole = torch.from_numpy(self._chunks[-1]).view(-1, self._line)
+            for (table, _), part in zip(
+                tables, whole[: sum(sizes)].split_with_sizes(sizes), strict=True
+            ):
+                copy_fields(table, [part])
 
 
 def heap_of_one(value: bytes) -> tuple[_native.Heap, int]:

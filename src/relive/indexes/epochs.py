@@ -123,6 +123,11 @@ class Stream(Episodes):
 
         return super().verified(choose_afresh, slots_of)
 
+    def keep(self, slots: Tensor) -> None:
+        super().keep(slots)
+        evicted = self.ring.counters[HEAD] - len(slots) // self.ring.lanes
+        self.redraft("cursors")[:] = np.maximum(self.cursors - evicted, 0)
+
     def cleared(self) -> None:
         self.cursors[:] = self.ring.counters[HEAD]
         self.rebuild()

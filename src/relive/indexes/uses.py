@@ -44,6 +44,10 @@ class Uses(Index):
         slots = [s for key, s in queue if key < 0] + [*unused] + [s for key, s in queue if key >= 0]
         return [slots[number % len(slots)] for number in range(count)]
 
+    def in_order_of_eviction(self) -> NDArray[np.int64]:
+        """All stored slots: the consumed ones, and then the oldest."""
+        return np.array([slot for _, slot in self._next_to_go.lowest(self.ring.stored())], np.int64)
+
     def take(self, count: int, seeds: Seeds) -> Tensor:
         """Up to `count` different records, each as likely as any other."""
         chosen: list[int] = []

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.binding import Link
-from relive.engine.columns import ONE_STEP
+from relive.engine.columns import ONE_STEP, OverLimit
 from relive.engine.index import Index
 from relive.engine.store import NewPriorities, atomic
 from relive.engine.transaction import check_new_priorities
@@ -91,7 +91,11 @@ class ConsumingPlacer(RoundRobinPlacer):
             return super().write(data, step_axis, priorities)
         slots = uses.slots_for(count)
         index = torch.tensor(slots[0] if single else slots, dtype=torch.int64, device=CPU)
-        self.store.replace(index, data, count, priorities)
+        try:
+            self.store.replace(index, data, count, priorities)
+        except OverLimit as over:
+            self.store.evict(over, uses.in_order_of_eviction())
+            return self._fill(data, count, step_axis, priorities)
         return slots[0] if single else index.clone()
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase, is_non_tensor, is_tensorclass
+from tensordict import LazyStackedTensorDict, TensorDictBase, is_non_tensor, is_tensorclass
 from torch import Tensor
 
 from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, name_dims, new_tensordict
@@ -28,7 +28,8 @@ NestedKey = str | tuple[Any, ...]
 Builder = Callable[[Sequence[Any], torch.Size], Any]
 
 MAX_DEPTH = 32
-BATCHED_KINDS = ("tensordict", "tensorclass")
+AGENTS_KIND = "agents"  # a lazy stack of members that differ in their keys or shapes
+BATCHED_KINDS = ("tensordict", "tensorclass", AGENTS_KIND)
 MAPPING_KINDS = (*BATCHED_KINDS, "dict")
 SEQUENCE_KINDS = ("tuple", "list", "namedtuple")
 NONE_KIND = "none"  # a None within a pytree, which is a branch without children
@@ -88,8 +89,15 @@ def holds_numbers(value: object, depth: int = 0) -> bool:
     return isinstance(value, Number | np.bool_)
 
 
-def take_apart(data: Any, path: Path = ()) -> Any:
-    """The tree of `data`. A list of numbers counts as one array."""
+def take_apart(
+    data: Any, path: Path = (), special: Callable[[Any, Path], object] | None = None
+) -> Any:
+    """The tree of `data`. A list of numbers counts as one array.
+
+    `special` is asked first about each part, and gives its tree or None.
+    """
+    if special is not None and (tree := special(data, path)) is not None:
+        return tree
     is_plain = type(data) is dict or type(data) is DICT_HOLDER  # which spares the slower checks
     if not is_plain and (isinstance(data, _PLAIN_LEAVES) or is_non_tensor(data)):
         return data
@@ -113,7 +121,7 @@ def take_apart(data: Any, path: Path = ()) -> Any:
     else:
         return data
     name = remember_class(type(data)) if kind in ("tensorclass", "namedtuple") else None
-    children = {key: take_apart(item, (*path, key)) for key, item in items}
+    children = {key: take_apart(item, (*path, key), special) for key, item in items}
     return Branch(kind, children, batch, name, names_of(data) if batch else ())
 
 
@@ -186,6 +194,8 @@ def _compile(tree: Branch | int, device: torch.device | None) -> Builder | int:
             return find_class(class_name)._make(entries.values())
         if kind == NONE_KIND:
             return None
+        if kind == AGENTS_KIND:
+            return LazyStackedTensorDict(*entries.values(), stack_dim=len(shape) + len(batch) - 1)
         return tuple(entries.values()) if kind == "tuple" else list(entries.values())
 
     # Of several dimensions that count records, only the index can tell which ones remain.

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from tensordict import (
     LazyStackedTensorDict,
+    NonTensorData,
+    NonTensorStack,
     TensorDict,
     TensorDictBase,
     is_non_tensor,
@@ -83,6 +85,22 @@ def names_of(data: Any) -> Names:
 def is_batched(data: object) -> bool:
     """Whether `data` has a batch size of its own."""
     return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)
+
+
+def unwrapped(value: Any) -> Any:
+    """What a TensorDict's non-tensor entry holds; any other value as it is."""
+    if isinstance(value, NonTensorData):
+        return value.data
+    return value.tolist() if isinstance(value, NonTensorStack) else value
+
+
+def non_tensor(values: Any, shape: Sequence[int]) -> Any:
+    """The entry of a TensorDict of this batch `shape` that gives `values`, lists nested as deep."""
+    if not shape:
+        return NonTensorData(values, batch_size=())
+    if 0 in shape:
+        return NonTensorData(None, batch_size=shape)
+    return NonTensorStack(*[non_tensor(value, shape[1:]) for value in values])
 
 
 def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:

@@ -120,6 +120,20 @@ def draw(
 _FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "random_"}
 
 
+def new_jagged(values: Tensor, offsets: Tensor, shortest: int, longest: int) -> Tensor:
+    """`torch.nested.nested_tensor_from_jagged`, which takes several times as long to dispatch."""
+    import torch
+    from torch.nested._internal.nested_tensor import NestedTensor
+
+    jagged: Any = NestedTensor(values, offsets)
+    # Without these, torch pads each row to the length of all rows together. It keeps them as sizes.
+    jagged._metadata_cache.update(
+        min_seqlen=torch.empty(shortest, 0, device="cpu"),
+        max_seqlen=torch.empty(longest, 0, device="cpu"),
+    )
+    return cast("Tensor", jagged)
+
+
 def never_compiled(function: FunctionType) -> Callable[..., Any]:
     """`function` or a stand-in, which `torch.compile` runs as it is, with all that it calls."""
     from torch._C._dynamo import eval_frame

@@ -13,5 +13,9 @@ class EmptyBatch(ValueError, RuntimeError):
     """A batch has no records."""
 
 
+class TooLarge(MemoryError, ValueError):
+    """A write would not fit even if nothing else were stored."""
+
+
 class NotStored(IndexError, RuntimeError):
     """Nothing is stored yet, or a write would leave a gap."""

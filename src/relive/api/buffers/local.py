@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import torch
+from tensordict import is_non_tensor
 from torch import Tensor
 
 from relive.api.adapters import parts, samplers, units, writers
@@ -344,7 +345,7 @@ class LocalBackend:
             entry = self.records.view_of_key(path, self.dim_extend) if is_plain else None
             if entry is None and (entry := lookup(self.get(slice(None)), path)) is None:
                 raise KeyError(f"the records have no key {index!r}")
-            return entry
+            return entry.tolist() if is_non_tensor(entry) else entry
         read = self._copy_at if self.chain.on_read else self.records.get
         data = read(index, self.dim_extend)
         if not (isinstance(index, Integral) or getattr(index, "ndim", 1) == 0):

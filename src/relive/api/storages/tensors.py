@@ -23,7 +23,7 @@ from relive.fields.base import Kind
 from relive.fields.kinds import Kinds
 from relive.fields.tensor_columns import TensorColumns
 from relive.records.convert import to_tensor
-from relive.records.schema import split_records
+from relive.records.splitting import split_records
 from relive.records.structure import NestedKey, Path, describe, leaves, take_apart
 from relive.runtime.devices import CPU, Device, resolve
 from relive.runtime.numbers import whole_number
@@ -129,8 +129,8 @@ class LazyTensorStorage(TensorStorage):
         fields: a kind from `relive.fields` for each key that is not to be kept as it is. It also
             applies to `("next", key)`. Such a key is read as a copy, never as a view.
         share_next: keep `("next", key)` only where it differs from the following step's `key`.
-        max_bytes: the most room for what is kept outside the rows: images, and next values that
-            differ. A write that needs more raises `MemoryError`.
+        max_bytes: the most room for what is kept outside the rows: text, ragged tensors, images,
+            and next values that differ. To stay within it, a write evicts the oldest records.
 
     >>> storage = LazyTensorStorage(100)
     >>> storage.set(range(3), {"reward": torch.ones(3)})
@@ -155,7 +155,8 @@ class LazyTensorStorage(TensorStorage):
         kinds, place = Kinds.given(fields, share_next, max_bytes), _resolve(device)
         if kinds.use_heaps and place not in (None, CPU):
             raise ValueError(
-                f"Images and share_next need a storage on the CPU; got device={device!r}"
+                "Images, Ragged, Json and share_next need a storage on the CPU; "
+                f"got device={device!r}"
             )
         self._start(max_size, ndim, TensorColumns(place, kinds))
         if shared_init and self.device == CPU:

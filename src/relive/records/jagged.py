@@ -1,0 +1,84 @@
+"""Torch's jagged nested tensors: making them, taking them apart and padding them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+
+def rows_of(tensor: Tensor) -> Sequence[Tensor]:
+    """`tensor.unbind()`, which is slow for a jagged tensor."""
+    if tensor.layout is not torch.jagged or not _is_packed(tensor):
+        return tensor.unbind()
+    starts = _offsets_of(tensor).tolist()
+    return tensor.values().tensor_split(starts)[1:-1]
+
+
+def _offsets_of(tensor: Tensor) -> Tensor:
+    offsets: Tensor = tensor.offsets()  # type: ignore[attr-defined]
+    return offsets
+
+
+def _is_packed(tensor: Tensor) -> bool:
+    """Whether its rows follow one another, and vary in their first dimension."""
+    return tensor.lengths() is None and not isinstance(tensor.shape[1], int)  # type: ignore[attr-defined]
+
+
+class Padded(NamedTuple):
+    """What `pad` returns."""
+
+    values: Tensor
+    mask: Tensor
+    position_ids: Tensor
+
+
+def pad(
+    tensor: Tensor,
+    value: float = 0,
+    *,
+    side: Literal["left", "right"] = "right",
+    length: int | None = None,
+) -> Padded:
+    """Pad a ragged batch to one length. Gradients pass through.
+
+    Args:
+        tensor: a jagged nested tensor, `[batch, ragged, ...]`, on any device.
+        value: what the padding holds, such as a tokenizer's `pad_token_id`.
+        side: where the padding goes; "left" suits generation.
+        length: the padded length; by default that of the longest row.
+
+    Returns:
+        `values`, `[batch, length, ...]`; the bool `mask`, `[batch, length]`, which is set where
+        they are real; and `position_ids`, which count from 0 in each row and are 0 in the padding.
+
+    Raises:
+        ValueError: a row is longer than `length`.
+
+    >>> rows = [torch.tensor([7, 8, 9]), torch.tensor([5])]
+    >>> tokens, mask, position_ids = pad(torch.nested.nested_tensor(rows, layout=torch.jagged))
+    >>> tokens.tolist(), mask.tolist(), position_ids.tolist()
+    ([[7, 8, 9], [5, 0, 0]], [[True, True, True], [True, False, False]], [[0, 1, 2], [0, 0, 0]])
+    """
+    if not isinstance(tensor, Tensor) or tensor.layout is not torch.jagged:
+        got = f"layout {tensor.layout}" if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"pad takes a jagged nested tensor; got {got}")
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right'; got {side!r}")
+    if not _is_packed(tensor := tensor.contiguous()):
+        raise ValueError(f"pad needs the second dimension to be the ragged one; got {tensor.shape}")
+    offsets = _offsets_of(tensor)
+    starts, lengths = offsets.tolist(), offsets.diff()[:, None]
+    longest = max((end - start for start, end in pairwise(starts)), default=0)
+    if (length := longest if length is None else length) < longest:
+        raise ValueError(f"length is {length}, but a row has {longest}")
+    positions = torch.arange(length, device=offsets.device)
+    positions = positions - (length - lengths) * (side == "left")
+    mask = (positions >= 0) & (positions < lengths)
+    values = tensor.values()[starts[0] : starts[-1]]
+    padded = values.new_full((*mask.shape, *values.shape[1:]), value)
+    padded[mask] = values
+    return Padded(padded, mask, positions * mask)
