@@ -28,6 +28,8 @@ SUITES = (
     "disk",
     "pixels",
     "distributed",
+    "rollouts",
+    "queues",
     "accelerators",
 )
 
