@@ -37,11 +37,7 @@ PEER, STAGE = "TransferQueue", "train"
 CAPACITY, GROUP, BATCHES, TIMEOUT = 1024, 8, 16, 60
 DEEP, SHALLOW, MOST_COST = 100_000, 1_000, 1.3
 POLL_SECONDS = 0.001  # without a pause, the polls take a core from TransferQueue's own processes
-PEER_SETTINGS = {  # as quick as any that were tried, on two cores
-    "TQ_NUM_THREADS": "1",
-    "TQ_CLIENT_ZMQ_IO_THREADS": "1",
-    "TQ_PRE_ALLOC_SAMPLE_NUM": str(CAPACITY),
-}
+PEER_SETTINGS = {"TQ_NUM_THREADS": "1", "TQ_CLIENT_ZMQ_IO_THREADS": "1"}  # 8 each by default
 REFUSAL = """\
 Not starting TransferQueue, so its races are left out: its servers listen on Ray's node address,
 and there are network interfaces here besides loopback. To race it, run as root:
