@@ -8,18 +8,24 @@ from __future__ import annotations
 
 import io
 import pickle
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import torch
+from tensordict import NonTensorStack
 from torch import Tensor
 
+from relive.records.jagged import from_offsets, is_packed, offsets_of
 from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_tensordict,
+    names_of,
     names_of_tensordict,
     new_tensordict,
+    non_tensor,
+    unwrapped,
 )
 from relive.runtime.compat import current_accelerator
 from relive.runtime.devices import CPU
@@ -64,8 +70,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             device = None if value.device is None else str(value.device)
             entries, names = entries_of_tensordict(value), names_of_tensordict(value)
             return _tensordict, (entries, tuple(value.batch_size), device, names)
-        if value is _tensor or value is _tensordict:  # cloudpickle is slow to find them importable
+        if kind is FunctionType and value in _MAKERS:  # cloudpickle is slow to find them importable
             return NotImplemented
+        if kind is NonTensorStack and value.numel() and not names_of(value):
+            return non_tensor, (unwrapped(value), tuple(value.batch_size))
+        if is_packed(value):  # pickle sends offsets that several keys share once
+            return from_offsets, (value.values(), offsets_of(value))
         if isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter):
             return _reduce_unusual(value)  # one that maps a file would travel as that file's name
         return super().reducer_override(value)
@@ -95,6 +105,9 @@ def _tensordict(entries: Any, batch: tuple[int, ...], device: str | None, names:
     if names is not None:
         made.names = names
     return made
+
+
+_MAKERS = frozenset((_tensor, _tensordict, from_offsets, non_tensor))
 
 
 def _here(name: str) -> torch.device:

@@ -9,22 +9,32 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from relive.runtime.compat import new_jagged
+
+
+def from_offsets(values: Tensor, offsets: Tensor) -> Tensor:
+    """Jagged tensors that are given the same `offsets`, and not only equal ones, combine."""
+    lengths = offsets.diff().tolist()
+    return new_jagged(values, offsets, min(lengths, default=0), max(lengths, default=0))
+
 
 def rows_of(tensor: Tensor) -> Sequence[Tensor]:
     """`tensor.unbind()`, which is slow for a jagged tensor."""
-    if tensor.layout is not torch.jagged or not _is_packed(tensor):
+    if not is_packed(tensor):
         return tensor.unbind()
-    starts = _offsets_of(tensor).tolist()
+    starts = offsets_of(tensor).tolist()
     return tensor.values().tensor_split(starts)[1:-1]
 
 
-def _offsets_of(tensor: Tensor) -> Tensor:
+def offsets_of(tensor: Tensor) -> Tensor:
     offsets: Tensor = tensor.offsets()  # type: ignore[attr-defined]
     return offsets
 
 
-def _is_packed(tensor: Tensor) -> bool:
-    """Whether its rows follow one another, and vary in their first dimension."""
+def is_packed(tensor: object) -> bool:
+    """Whether it is jagged, with rows that follow one another and vary in their first dimension."""
+    if not isinstance(tensor, Tensor) or tensor.layout is not torch.jagged:
+        return False
     return tensor.lengths() is None and not isinstance(tensor.shape[1], int)  # type: ignore[attr-defined]
 
 
@@ -68,9 +78,9 @@ def pad(
         raise TypeError(f"pad takes a jagged nested tensor; got {got}")
     if side not in ("left", "right"):
         raise ValueError(f"side must be 'left' or 'right'; got {side!r}")
-    if not _is_packed(tensor := tensor.contiguous()):
+    if not is_packed(tensor := tensor.contiguous()):
         raise ValueError(f"pad needs the second dimension to be the ragged one; got {tensor.shape}")
-    offsets = _offsets_of(tensor)
+    offsets = offsets_of(tensor)
     starts, lengths = offsets.tolist(), offsets.diff()[:, None]
     longest = max((end - start for start, end in pairwise(starts)), default=0)
     if (length := longest if length is None else length) < longest:
