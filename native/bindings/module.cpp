@@ -6,6 +6,7 @@ void bind_appender(nb::module_&);
 void bind_episodes(nb::module_&);
 void bind_heap(nb::module_&);
 void bind_interrupts(nb::module_&);
+void bind_ledger(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
 void bind_sampler(nb::module_&);
@@ -24,6 +25,7 @@ NB_MODULE(_native, module) {
   relive::bind_episodes(module);
   relive::bind_heap(module);
   relive::bind_interrupts(module);
+  relive::bind_ledger(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
   relive::bind_sampler(module);

@@ -88,10 +88,16 @@ from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineRepl
 from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer
 from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
 from .distributed.collector import RayCollector as RayCollector
+from .distributed.queue import RayRolloutQueue as RayRolloutQueue
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
 from .distributed.shard import ShardError as ShardError
 from .loading.attaching import attach as attach
+from .loading.attaching import unlink as unlink
 from .loading.checkpoints import load as load
+from .rollouts.job import Job as Job
+from .rollouts.queue import RolloutQueue as RolloutQueue
+from .rollouts.settings import LeaseLost as LeaseLost
+from .rollouts.settings import QueueClosed as QueueClosed
 from .training.collecting.collector import Collector as Collector
 
 __version__: str

@@ -149,11 +149,11 @@ class Save:
 
 
 @contextmanager
-def loading(path: PathLike, kind: str, *, allow_pickle: bool) -> Iterator[Any]:
+def loading(path: PathLike, *kinds: str, allow_pickle: bool) -> Iterator[Any]:
     """The saved state, whose records stay on disk. Errors in the block name the manifest."""
     with reading(path) as folder, as_checkpoint_error(folder.manifest):
-        if folder.body["kind"] != kind:
-            raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kind}")
+        if folder.body["kind"] not in kinds:
+            raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kinds[0]}")
         with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
             state = Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
         yield state

@@ -178,3 +178,12 @@ def _tables_in(node: object) -> Iterator[dict[str, Any]]:
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from _tables_in(child)
+
+
+def with_tables_read(value: Any) -> Any:
+    """A loaded state that no longer refers to its files, so that it can go to another process."""
+    if type(value) is dict:
+        return {key: with_tables_read(item) for key, item in value.items()}
+    if type(value) is list:
+        return [with_tables_read(item) for item in value]
+    return value.read() if isinstance(value, StoredTable) else value

@@ -9,7 +9,7 @@ from typing import Any
 
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import Save
-from relive.checkpoint.tables import StoredTable
+from relive.checkpoint.tables import with_tables_read
 from relive.distributed.courier import Courier
 from relive.distributed.many import ManyShards
 from relive.distributed.one import OneShard
@@ -55,12 +55,4 @@ def _in_memory(state: dict[str, Any], hooks: Hooks | None) -> dict[str, Any]:
     if "_storage" not in state:  # the shard says what is wrong
         return state
     storage = state["_storage"] if hooks is None else hooks.after_load(state["_storage"])
-    return state | {"_storage": _with_tables_read(storage)}
-
-
-def _with_tables_read(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _with_tables_read(item) for key, item in value.items()}
-    if type(value) is list:
-        return [_with_tables_read(item) for item in value]
-    return value.read() if isinstance(value, StoredTable) else value
+    return state | {"_storage": with_tables_read(storage)}

@@ -36,6 +36,8 @@ class Checked:
     values: Any
     schema: Any = None  # set when the columns must first grow to hold it
     encoded: Sequence[Any] = ()  # by each field that is not dense
+    paths: Sequence[Path] = ()  # of the `values`, if they are columns
+    heap_bytes: int = 0  # the most that the fields will add to their heaps
 
 
 class Encoder(Protocol):
@@ -55,6 +57,10 @@ class Encoded:
     data: Any
     terms: tuple[object, int, int, bool]  # the encoder's basis, and its other arguments
     checked: Checked
+    columns: tuple[tuple[Path, Tensor], ...] = ()  # dense ones, which were known only later
+
+    def with_column(self, path: Path, column: Tensor) -> Encoded:
+        return Encoded(self.data, self.terms, self.checked, (*self.columns, (path, column)))
 
 
 class OverLimit(MemoryError):

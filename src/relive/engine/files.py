@@ -35,17 +35,18 @@ def buffer_folder(scratch_dir: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def creating(directory: Path, *, replace: bool) -> Iterator[FileMemory]:
+def creating(directory: Path, *, replace: bool, is_finished: bool = False) -> Iterator[FileMemory]:
     """A new file, which gets its name once the block has made an arena in it.
 
-    Processes that use a file hold a shared `flock` on it.
+    Processes that use a file hold a shared `flock` on it. Unless it `is_finished` by then, it
+    counts as a failed attempt until it has room for records.
     """
     path, draft = directory / FILE_NAME, directory / _DRAFT_NAME
     fd = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
     memory = FileMemory(fd, on_disk=True, name=str(path))
     with all_or_none() as outcome:
         outcome.if_failed(fcntl.flock, fd, fcntl.LOCK_UN)
-        if not (_is_alone(fd) and _is_at(fd, draft)):
+        if not (_is_alone(fd) and is_file_of(fd, draft)):
             raise FileExistsError(f"another process is making a buffer in {directory}")
         outcome.if_failed(_remove, fd, draft)
         with _existing(path) as old:
@@ -56,8 +57,9 @@ def creating(directory: Path, *, replace: bool) -> Iterator[FileMemory]:
                 )
             os.ftruncate(fd, 0)
             yield memory
-            words = Header(memory.map(0, PAGE)).words
-            words[UNWRITTEN], words[ON_TRIAL] = 1, os.getpid()
+            if not is_finished:
+                words = Header(memory.map(0, PAGE)).words
+                words[UNWRITTEN], words[ON_TRIAL] = 1, os.getpid()
             if old is not None and (header := _header_of(old)) is not None:
                 outcome.if_failed(header.words.__setitem__, REPLACED, 0)
                 header.words[REPLACED] = 1  # first, so that a kill leaves no writer unaware
@@ -81,7 +83,7 @@ def opening(directory: Path) -> Iterator[tuple[FileMemory, bool]]:
         yield memory, alone
         header = Header(memory.map(0, PAGE))
         # It may be a hard link to a replaced file, or one whose successor's maker was killed.
-        if header.words[REPLACED] and alone and not _has_successor(path) and _is_at(fd, path):
+        if header.words[REPLACED] and alone and not _has_successor(path) and is_file_of(fd, path):
             header.words[REPLACED] = 0
         fcntl.flock(fd, fcntl.LOCK_SH)
         # The lock is let go for an instant, in which another may have found itself alone.
@@ -94,7 +96,7 @@ def remove(directory: Path, store: Store) -> bool:
     arena = store.arena
     assert isinstance(arena.memory, FileMemory)
     path = directory / FILE_NAME
-    if is_ours := _is_at(arena.memory.fd, path):
+    if is_ours := is_file_of(arena.memory.fd, path):
         with always(_remove, arena.memory.fd, path):
             arena.words[REPLACED] = 1
             store.wake()
@@ -145,15 +147,15 @@ def _is_alone(fd: int) -> bool:
     return True
 
 
-def _is_at(fd: int, path: Path) -> bool:
+def is_file_of(fd: int, path: Path) -> bool:
     return path.exists() and os.path.samestat(os.fstat(fd), path.stat())
 
 
 def _rename(fd: int, draft: Path, path: Path) -> None:
-    if _is_at(fd, draft):
+    if is_file_of(fd, draft):
         draft.replace(path)
 
 
 def _remove(fd: int, draft: Path) -> None:
-    if _is_at(fd, draft):
+    if is_file_of(fd, draft):
         draft.unlink()

@@ -16,6 +16,7 @@ from relive.engine.ring import Ring
 from relive.records.structure import Path
 
 Config = dict[str, Any]  # JSON, which is fixed when an index is added to a store
+T = TypeVar("T")
 Component = TypeVar("Component", bound="Index")
 
 
@@ -30,6 +31,7 @@ class Index:
     kind: ClassVar[str]
     kinds: ClassVar[dict[str, type[Index]]] = {}
     follows_writes: ClassVar[bool] = True  # whether `appended`, `replaced` and `patched` run
+    is_permanent: ClassVar[bool] = False  # whether it belongs to the store, and to no part
     # The entries that derived arrays are computed from; editing them in a view causes a rebuild.
     watched: Sequence[Path] = ()
 
@@ -57,13 +59,14 @@ class Index:
         self.needs_rebuild |= made.needs_rebuild
         return made
 
-    def update(self, change: Callable[..., object], *arguments: object) -> None:
+    def update(self, change: Callable[..., T], *arguments: object) -> T:
         """Change derived arrays outside a write, so that they are rebuilt if that is cut short."""
         header = self._arena.words
         try:
             header[UNFINISHED] = UPDATE_STATE
-            change(*arguments)
+            result = change(*arguments)
             header[UNFINISHED] = 0
+            return result
         except BaseException:  # a refusal cannot be told from a signal handler's exception
             self.rebuild()
             header[UNFINISHED] = 0
@@ -74,6 +77,12 @@ class Index:
         array, fresh = self._at_least(saved_prefix(self.name) + name, dtype, len(initial))
         if fresh:
             array[:] = initial
+        self.saved_arrays[name] = array, False
+        return array
+
+    def zeros(self, name: str, dtype: DTypeLike, length: int) -> NDArray[Any]:
+        """Many saved values, which take no memory until they are set."""
+        array, _ = self._at_least(saved_prefix(self.name) + name, dtype, length)
         self.saved_arrays[name] = array, False
         return array
 

@@ -366,7 +366,8 @@ class Store:
         with self.lock:
             recipe = self.arena.meta.get("recipe")
             parts = (recipe, recipe["sampler"], recipe["writer"]) if recipe else ()
-            if orphans := self.indexes.keys() - {part["state"] for part in parts}:
+            owned = {name for name, index in self.indexes.items() if not index.is_permanent}
+            if orphans := owned - {part["state"] for part in parts}:
                 with self.change():
                     for name in orphans:
                         self._drop_index(name)

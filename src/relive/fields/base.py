@@ -22,8 +22,6 @@ class Kind:
     Files hold its class's name and its attributes: JSON's scalars, dtypes and codecs.
     """
 
-    form: ClassVar[str | None] = None  # that it gives the key's leaf, whose values are not dense
-
 
 class Place(NamedTuple):
     """Where a field is kept."""
@@ -71,6 +69,10 @@ class Field:
     def encode(self, values: Values) -> Any:
         """Do the slow part of a write, or refuse it. Runs without the lock, and maybe unmapped."""
         return values
+
+    def heap_bytes(self, encoded: Any) -> int:
+        """The most that writing this adds to its heap, as far as is known without the lock."""
+        return 0
 
     def write(self, encoded: Any, slots: Tensor | None, *, cannot_grow: bool) -> Values:
         """Held. What the write will put in its columns. No stored record may read differently.

@@ -15,6 +15,7 @@ from relive.engine.ring import Ring
 from relive.fields.base import Field, Values
 from relive.fields.kinds import Kinds
 from relive.fields.tables import model_table
+from relive.records.convert import to_tensor
 from relive.records.schema import (
     INDEX_KEY,
     Leaf,
@@ -27,7 +28,7 @@ from relive.records.schema import (
     without_step_name,
 )
 from relive.records.splitting import split_records
-from relive.records.structure import MAPPING_KINDS, Branch, Path, leaves
+from relive.records.structure import BATCHED_KINDS, MAPPING_KINDS, Branch, Path, leaves
 from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict
 from relive.records.variable import TEXT
 
@@ -44,6 +45,7 @@ class Encoder:
         self._leaves: dict[Path, Leaf] = {} if schema is None else dict(leaves(schema))
         self._forms = kinds.forms() | {p: f.form for p, f in self._leaves.items() if f.form}
         self._numbers = {path: number for number, path in enumerate(self._leaves)}
+        self._as_tensordict = indexed or getattr(schema, "kind", None) in BATCHED_KINDS
         self._is_variable = any(leaf.form for leaf in self._leaves.values())
         # Recognises data that needs no converting. Without fields, the real table has tried that.
         self._model = model_table(schema, ring, indexed=indexed) if schema and fields else None
@@ -51,16 +53,19 @@ class Encoder:
     def __call__(self, data: object, lead_dims: int, swap: int, partial: bool) -> Checked:
         known, fields = self._leaves, self._fields
         recognise = self._as_listed if self._is_variable else self._as_it_is
-        if found := recognise(data, lead_dims, swap):
-            return Checked(*found, None, _encode(fields, known, found[1]))
+        if found := (partial and self._as_edit(data, lead_dims, swap)) or recognise(
+            data, lead_dims, swap
+        ):
+            return _encoded(*found, None, fields, known)
         drop_index = self._indexed and (INDEX_KEY,) not in known
-        records = split_records(data, lead_dims, swap, drop_index=drop_index, forms=self._forms)
+        options = {"drop_index": drop_index, "as_tensordict": self._as_tensordict}
+        records = split_records(data, lead_dims, swap, forms=self._forms, **options)
         if (widened := self._widened(records.schema)) is not None:
             known = dict(leaves(widened))
         values = conform(known, records, partial=partial)
         if widened is not None:
             fields = self._kinds.fields(widened)
-        return Checked(records.lead, values, widened, _encode(fields, known, values))
+        return _encoded(records.lead, values, widened, fields, known)
 
     def _widened(self, given: Schema) -> Schema | None:
         """The schema that also holds `given`, unless ours does."""
@@ -88,6 +93,24 @@ class Encoder:
             values = [value.transpose(0, swap) for value in values]
         lead = tuple(values[0].shape[:lead_dims])
         return lead, [flatten_lead(value, lead_dims) for value in values]
+
+    def _as_edit(
+        self, data: object, lead_dims: int, swap: int
+    ) -> tuple[tuple[int, ...], Values] | None:
+        """Recognises a dict of some dense columns that need no converting."""
+        if type(data) is not dict or lead_dims != 1 or swap:
+            return None
+        values: Values = [None] * len(self._leaves)
+        leads = set()
+        for key, value in data.items():
+            leaf = self._leaves.get((key,))
+            if leaf is None or leaf.form or type(value) is not Tensor:
+                return None
+            if value.dtype is not leaf.dtype or value.is_nested or value.shape[1:] != leaf.shape:
+                return None
+            values[self._numbers[key,]] = to_tensor(value, (key,))
+            leads.add(tuple(value.shape[:1]))
+        return (leads.pop(), values) if len(leads) == 1 and () not in leads else None
 
     def _as_listed(
         self, data: Any, lead_dims: int, swap: int
@@ -134,9 +157,17 @@ class Encoder:
         return True
 
 
-def _encode(fields: list[Field], paths: Iterable[Path], values: Values) -> list[object]:
-    by_path = dict(zip(paths, values, strict=True)) if fields else {}
-    return [field.encode([by_path[path] for path in field.paths]) for field in fields]
+def _encoded(
+    lead: tuple[int, ...],
+    values: Values,
+    widened: Schema | None,
+    fields: list[Field],
+    paths: Iterable[Path],
+) -> Checked:
+    by_path = dict(zip(paths, values, strict=True))
+    encoded = [field.encode([by_path[path] for path in field.paths]) for field in fields]
+    nbytes = sum(field.heap_bytes(each) for field, each in zip(fields, encoded, strict=True))
+    return Checked(lead, values, widened, encoded, [*by_path], nbytes)
 
 
 def storable(schema: Schema, *, indexed: bool) -> Schema:

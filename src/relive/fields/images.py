@@ -101,6 +101,9 @@ class ImagesField(Field):
         frames = self._frames.encode(given, self.dictionary(), heap)
         return frames, [value is not None for value in values]
 
+    def heap_bytes(self, encoded: tuple[EncodedFrames, list[bool]]) -> int:
+        return encoded[0].blobs.sizes()[0]
+
     def write(
         self, encoded: tuple[EncodedFrames, list[bool]], slots: Tensor | None, *, cannot_grow: bool
     ) -> Values:

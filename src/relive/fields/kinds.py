@@ -12,7 +12,7 @@ from relive.fields.base import Field, Kind
 from relive.fields.cast import Cast, CastField
 from relive.fields.images import Images, ImagesField
 from relive.fields.shared_next import SharedNext
-from relive.fields.variable import PREFIX, Json, Ragged, VariableField
+from relive.fields.variable import FORM_OF_KIND, PREFIX, Json, Ragged, VariableField
 from relive.heap.codec import Codec, NamedCodec, recipe_of_codec
 from relive.records.convert import dtype_name, dtype_named
 from relive.records.schema import Leaf, Schema
@@ -38,6 +38,7 @@ class Kinds:
     max_bytes: int | None = None  # of all heaps together
     is_preset: bool = False  # whether it is a FrameStorage's, which format 1 can describe
     come_later: bool = False  # whether the first write may lack a key that has a kind
+    declared: tuple[Path, ...] = field(default=(), compare=False)  # in the user's order
 
     @classmethod
     def given(
@@ -63,7 +64,7 @@ class Kinds:
                     f"fields gives {describe(('next', *path))} another kind than its twin"
                 )
         limit = None if max_bytes is None else whole_number("max_bytes", max_bytes)
-        return cls(dict(sorted(by_path.items())), share_next, limit)
+        return cls(dict(sorted(by_path.items())), share_next, limit, declared=tuple(by_path))
 
     @classmethod
     def described_in(cls, stored: Mapping[str, Any]) -> Kinds:
@@ -75,8 +76,9 @@ class Kinds:
         if (kinds := stored.get("kinds")) is None:
             return cls()
         by_path = fields_from_json(kinds["fields"])
-        limit, later = kinds.get("max_bytes"), "come_later" in kinds
-        return cls(by_path, bool(kinds["share_next"]), limit, come_later=later)
+        later = tuple(map(tuple, kinds.get("come_later", ())))
+        options = bool(kinds["share_next"]), kinds.get("max_bytes"), False
+        return cls(by_path, *options, "come_later" in kinds, later)
 
     def arguments(self) -> dict[str, Any]:
         """Those of `given` that are not the default."""
@@ -95,7 +97,7 @@ class Kinds:
         if self.are_dense and not with_limit:
             return {"format": 2}  # for the sake of the recipe
         kinds = {"fields": fields_to_json(self.by_path), "share_next": self.share_next}
-        later = {"come_later": True} if self.come_later else {}
+        later = {"come_later": [*map(list, self.declared)]} if self.come_later else {}
         return {"kinds": kinds | later | limit, "format": 2}
 
     @property
@@ -114,7 +116,7 @@ class Kinds:
 
     def forms(self) -> dict[Path, str]:
         """Those that kinds give to their keys and their twins."""
-        declared = ((key, kind.form) for key, kind in self.by_path.items())
+        declared = ((key, FORM_OF_KIND.get(type(kind))) for key, kind in self.by_path.items())
         return {path: form for key, form in declared if form for path in (key, ("next", *key))}
 
     def check_same_layout(self, saved: Kinds) -> None:
@@ -136,7 +138,7 @@ class Kinds:
         last: list[Field] = [VariableField(variable)] if variable else []
         fields: list[Field] = []
         for number, (key, kind) in enumerate(self.by_path.items()):
-            if (paths := self._paths_of(key, kind, known)) and not kind.form:
+            if (paths := self._paths_of(key, kind, known)) and type(kind) not in FORM_OF_KIND:
                 fields += FIELD_TYPES[type(kind)].of_kind(kind, schema, paths, number)
         if not self.share_next:
             return fields + last
@@ -152,7 +154,7 @@ class Kinds:
 
     def _paths_of(self, key: Path, kind: Kind, known: dict[Path, Leaf]) -> tuple[Path, ...]:
         paths = tuple(path for path in (key, ("next", *key)) if path in known)
-        if odd := [path for path in paths if known[path].form != kind.form]:
+        if odd := [path for path in paths if known[path].form != FORM_OF_KIND.get(type(kind))]:
             raise TypeError(f"{describe(odd[0])} is {known[odd[0]].form}, which {kind} cannot keep")
         if not paths and self.come_later:
             return ()

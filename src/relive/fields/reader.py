@@ -51,13 +51,19 @@ class Reader:
         if not sources and keys is None:
             gather = self.gather if self._decoders else self._table.read_some
             return self.build(gather(slots, stored, self._every_leaf), shape)
-        sources = sources or {}
-        extra = tuple([(path, source.shape[len(shape) :]) for path, source in sources.items()])
+        build, values = self.copy_out(slots, sources or {}, keys, stored)
+        return build(values, shape)
+
+    def copy_out(
+        self, slots: Tensor, sources: Sources, keys: Keys | None, stored: int
+    ) -> tuple[Builder, list[Any]]:
+        """`read`, but for building the batch from its values."""
+        extra = tuple([(path, source.shape[slots.ndim :]) for path, source in sources.items()])
         groups, order, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
         values: list[Any] = []
         for source, numbers in groups:
             values += self.gather(slots if source is None else sources[source], stored, numbers)
-        return build([values[place] for place in order], shape)
+        return build, [values[place] for place in order]
 
     def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Any]:
         """The values of the leaves with the `chosen` numbers, as their fields gather them."""

@@ -7,10 +7,12 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Collection, Sequence, Sized
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
@@ -132,11 +134,15 @@ class TensorColumns(Columns):
     def check(
         self, data: object, lead_dims: int, swap: int = 0, *, partial: bool = False
     ) -> Checked:
-        if type(data) is Encoded:
-            if data.terms == (self.encoder.basis, lead_dims, swap, partial):
-                return data.checked
-            data = data.data
-        return self.encoder(data, lead_dims, swap, partial)
+        if type(data) is not Encoded:
+            return self.encoder(data, lead_dims, swap, partial)
+        checked = data.checked
+        if data.terms != (self.encoder.basis, lead_dims, swap, partial):
+            checked = self.encoder(data.data, lead_dims, swap, partial)
+        for path, column in data.columns:
+            checked = replace(checked, values=[*checked.values])
+            checked.values[checked.paths.index(path)] = column
+        return checked
 
     def grow(self, arena: Arena, checked: Checked) -> None:
         if self.device is None:
@@ -302,6 +308,23 @@ class TensorColumns(Columns):
         if self.wraps or self.table is None:
             return None
         return functools.partial(self.reader.read, slots, sources, keys, self.ring.stored())
+
+    def copy_out(self, slots: Tensor, keys: Keys) -> Callable[[], Any]:
+        """Held. `read` in two steps. What it returns makes the batch, and needs no lock."""
+        build, values = self.reader.copy_out(slots, {}, keys, self.ring.stored())
+        return functools.partial(build, values, slots.shape)
+
+    @property
+    def ragged_paths(self) -> list[Path]:
+        """Those that were declared come first, in that order."""
+        found = [] if self._variable is None else self._variable.ragged
+        order = self.kinds.declared
+        return sorted(found, key=lambda path: order.index(path) if path in order else len(order))
+
+    def lengths(self, path: Path, slots: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Held. Of a ragged key's values, which are not read."""
+        assert self._variable is not None
+        return self._variable.lengths(path, self.tensors[path].numpy()[slots])
 
     def read_key(self, path: Path, slots: Tensor) -> Any:
         if (number := self._numbers.get(path)) is None:

@@ -6,9 +6,11 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
@@ -44,8 +46,6 @@ class Ragged(Kind):
     (tensor([7, 8, 9, 5]), tensor([0, 3, 4]))
     """
 
-    form: ClassVar[str] = RAGGED
-
 
 @dataclass(frozen=True)
 class Json(Kind):
@@ -60,7 +60,8 @@ class Json(Kind):
     {'meta': {'time': 1798540800.25, 'tools': ['search']}}
     """
 
-    form: ClassVar[str] = JSON
+
+FORM_OF_KIND: dict[type[Kind], str] = {Json: JSON, Ragged: RAGGED}
 
 
 class VariableField(Field):
@@ -79,6 +80,7 @@ class VariableField(Field):
             for path, leaf in leaves.items()
             if leaf.form == RAGGED
         }
+        self.ragged = [*self._models]
         if empty := [path for path in self._models if not leaves[path].nbytes]:
             raise BadShape(f"{describe(empty[0])} is ragged, and one of its other dimensions is 0")
 
@@ -106,6 +108,12 @@ class VariableField(Field):
             if (blobs := _native.variable_blobs(columns, models, records)) is None:
                 raise TypeError("the data holds a tensor whose values cannot be read")
         return blobs, counts
+
+    def heap_bytes(self, encoded: tuple[_native.Blobs, list[int]]) -> int:
+        return encoded[0].sizes()[0]
+
+    def lengths(self, path: Path, references: NDArray[np.int64]) -> NDArray[np.int64]:
+        return (references & MAX_VALUE_BYTES) // self.leaves[path].nbytes
 
     def write(
         self, encoded: tuple[_native.Blobs, list[int]], slots: Tensor | None, *, cannot_grow: bool

@@ -4,4 +4,16 @@ A process that joins a store keeps all of its indexes up to date, so every kind 
 """
 
 # ruff: noqa: F401
-from . import episodes, epochs, fractions, priorities, prompts, ranks, starts, usage, uses, versions
+from . import (
+    episodes,
+    epochs,
+    fractions,
+    ledger,
+    priorities,
+    prompts,
+    ranks,
+    starts,
+    usage,
+    uses,
+    versions,
+)

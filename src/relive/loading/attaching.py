@@ -1,36 +1,193 @@
-"""Joining a disk-backed buffer."""
+"""Finding a buffer or a queue by its name, and making it if nobody has."""
 
 from __future__ import annotations
 
+import fcntl
+import os
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar, overload
 
-from relive.api.adapters.buffers import made_again
-from relive.api.adapters.reopening import reopen_storage
-from relive.api.adapters.storages import records_of
+from relive.api.adapters.buffers import local_backend_of, made_again
+from relive.api.adapters.parts import check_shareable
+from relive.api.adapters.reopening import storage_on
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.checkpoint.descriptors import opened
 from relive.checkpoint.folder import PathLike, full_path
 from relive.checkpoint.saves import as_checkpoint_error
-from relive.engine.files import FILE_NAME
-from relive.loading.rebuilding import buffer_from_recipe
+from relive.engine.files import FILE_NAME, creating, is_file_of, remove
+from relive.engine.memory import FileMemory
+from relive.engine.names import is_shm_name, shm_folder
+from relive.engine.store import Store
+from relive.fields.reopening import reopen_store
+from relive.loading.rebuilding import Options, buffer_from_recipe
+from relive.rollouts.queue import RolloutQueue, local_queue_of, queue_on
+from relive.rollouts.table import ledger_name
+from relive.runtime.deadlines import retried
+from relive.runtime.interrupts import Expired, always, contextmanager
+
+Shared = TypeVar("Shared", bound=ReplayBuffer | RolloutQueue)
+_LOCK_NAME = f"{FILE_NAME}.lock"
 
 
-def attach(directory: PathLike, **options: Any) -> ReplayBuffer:
-    """Join the buffer whose storage has this `scratch_dir`, in use or not.
+class NotMadeYet(Expired, FileNotFoundError):
+    pass
 
-    All who attach share its records, priorities and counters. `options` are as for `load`.
+
+@overload
+def attach(
+    directory: PathLike, create: Callable[[], Shared], timeout: float | None = None, **options: Any
+) -> Shared: ...
+@overload
+def attach(
+    directory: PathLike, create: None = None, timeout: float | None = None, **options: Any
+) -> Any: ...
+def attach(
+    directory: PathLike,
+    create: Callable[[], Any] | None = None,
+    timeout: float | None = None,
+    **options: Any,
+) -> Any:
+    """Join a buffer or a `RolloutQueue` by its name, or make it if nobody has.
+
+    All who attach share its records, priorities and counters, in whatever order they start. It
+    stays, even with no process, until `relive.unlink`; one in RAM goes at a reboot too.
+
+    Args:
+        directory: a folder, such as a storage's `scratch_dir`, or "shm:NAME" for one in RAM.
+        create: makes the buffer or the queue. Only one process calls it, and the result moves to
+            that place. If it raises or is killed, the next to come makes it.
+        timeout: the most seconds to wait for another process to make it; `math.inf` for no limit.
+            With None it waits only while another is in the middle of that.
+        options: as for `load`. A file holds no code, so those who join pass a `transform` again.
+
+    Raises:
+        FileNotFoundError: nobody has made it. After a `timeout`, this is also a `TimeoutError`.
     """
     if "storage" in options:
         raise TypeError("attach uses the storage in the directory")
-    directory = full_path(directory)
-    with as_checkpoint_error(directory / FILE_NAME, "open"):
-        storage = reopen_storage(directory)
-        store = records_of(storage).store
-        recipe = store.atomically(lambda: store.arena.meta.get("recipe"))
-    if recipe is None:
-        warnings.warn(
-            f"no buffer has used the storage in {directory} yet; making a plain one", stacklevel=2
+    if not (create is None or callable(create)) or isinstance(create, ReplayBuffer | RolloutQueue):
+        raise TypeError(
+            f"create must be a function that makes the buffer; got {type(create).__name__}"
         )
-        arguments = options | {"storage": storage}
-        return made_again(ReplayBuffer, ReplayBuffer, arguments, attached=True)
-    return buffer_from_recipe(recipe, options | {"storage": storage}, store)
+    place = _Place(directory)
+    try:
+        return retried(partial(place.attempt, create, timeout is not None, options), timeout, None)
+    except Expired as error:
+        raise NotMadeYet(*error.args) from None
+
+
+def unlink(name: PathLike) -> bool:
+    """Remove a buffer or a queue that `attach` finds. Returns whether there was one.
+
+    Writes and waits then raise in every process that has it, and its memory or its room on the
+    disk is freed once they have all dropped it.
+
+    Args:
+        name: its folder, which goes too if nothing else is in it, or "shm:NAME".
+    """
+    place = _Place(name)
+    if not (place.folder / FILE_NAME).exists():
+        return False
+    store = place.open()
+    store.atomically(remove, place.folder, store)
+    return True
+
+
+class _Place:
+    def __init__(self, name: PathLike) -> None:
+        self.name = os.fspath(name)
+        self.folder = shm_folder(self.name) if is_shm_name(name) else full_path(name)
+
+    def open(self) -> Store:
+        with as_checkpoint_error(self.folder / FILE_NAME, "open"):
+            return reopen_store(self.folder)
+
+    def attempt(self, create: Callable[[], Any] | None, waits: bool, options: Options) -> Any:
+        """Raises `Expired` if another process has yet to make it."""
+        if create is not None:
+            with self._making():
+                if (store := self._finished()) is None:
+                    made = self._adopt(create())
+                    if not options:
+                        return made
+                    store = self.open()
+            return self._joined(store, options)
+        self._check_no_maker()
+        store = self._finished()
+        self._check_no_maker()  # one may have begun meanwhile, and still be filling it
+        if store is None and waits:
+            raise self._not_yet()
+        if store is None and not (self.folder / FILE_NAME).exists():
+            raise FileNotFoundError(
+                f"{self.name} holds no disk-backed buffer ({FILE_NAME}); pass create= to make "
+                "one, or timeout= to wait for another process to"
+            )
+        return self._joined(store or self.open(), options)
+
+    def _check_no_maker(self) -> None:
+        if (self.folder / _LOCK_NAME).exists():
+            with self._making():
+                pass
+
+    def _not_yet(self) -> Expired:
+        return Expired(f"timed out, waiting for another process to make {self.name}")
+
+    @contextmanager
+    def _making(self) -> Iterator[None]:
+        """Keeps other makers out. The OS frees the lock of one that is killed."""
+        path = self.folder / _LOCK_NAME
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with opened(path, os.O_RDWR | os.O_CREAT) as fd:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise self._not_yet() from None
+            if not is_file_of(fd, path):  # its last holder has removed it
+                raise self._not_yet()
+            with always(path.unlink, True):
+                yield
+
+    def _finished(self) -> Store | None:
+        """None if there is no file, or only a storage that was never used."""
+        if not (self.folder / FILE_NAME).exists():
+            return None
+        store = self.open()
+        is_used = store.atomically(lambda: "recipe" in store.arena.meta or store.ring.rows)
+        return store if is_used else None
+
+    def _adopt(self, made: object) -> Any:
+        backend = None
+        if isinstance(made, RolloutQueue):
+            store = local_queue_of(made).store
+        elif isinstance(made, ReplayBuffer):
+            backend = local_backend_of(made)
+            check_shareable(made.sampler, made.writer)
+            store = backend.store
+        else:
+            raise TypeError(f"create must return a buffer or a queue; got {type(made).__name__}")
+        memory = store.arena.memory
+        if isinstance(memory, FileMemory) and memory.on_disk and os.fstat(memory.fd).st_nlink:
+            if is_file_of(memory.fd, self.folder / FILE_NAME):
+                return made
+            raise ValueError(f"create made a buffer in {memory.name}, and not in {self.name}")
+        if store.columns.wraps:
+            raise ValueError("a TensorStorage is in its user's tensors, so it cannot be attached")
+        with creating(self.folder, replace=True, is_finished=True) as file:
+            store.move_to(file)
+            if backend is not None:
+                backend.leave_recipe()
+        return made
+
+    def _joined(self, store: Store, options: Options) -> Any:
+        if ledger_name(store) is not None:
+            if options:
+                raise TypeError(f"{self.name} is a RolloutQueue, which takes no {min(options)}=")
+            return queue_on(store)
+        options = options | {"storage": storage_on(store, self.folder)}
+        if (recipe := store.atomically(lambda: store.arena.meta.get("recipe"))) is not None:
+            return buffer_from_recipe(recipe, options, store)
+        message = f"no buffer has used the storage in {self.folder} yet; making a plain one"
+        warnings.warn(message, stacklevel=7)
+        return made_again(ReplayBuffer, ReplayBuffer, options, attached=True)

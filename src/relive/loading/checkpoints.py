@@ -26,12 +26,13 @@ from relive.loading.mixtures import load_ensemble, load_mix
 from relive.loading.overrides import keeping_settings, yield_to_options
 from relive.loading.rebuilding import Options, buffer_from_recipe
 from relive.mixture.member import State
+from relive.rollouts.queue import queue_from
 from relive.runtime.interrupts import Outcome, all_or_none
 from relive.runtime.origins import is_built_in
 
 
 def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
-    """Rebuild a buffer from the checkpoint that its `dumps` wrote to `path`.
+    """Rebuild a buffer or a queue from the checkpoint that its `dumps` wrote to `path`.
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
     again in `options`, which are arguments of the buffer's class. They win over what was saved: a
@@ -51,7 +52,9 @@ def _load(path: PathLike, allow_pickle: bool, options: Options) -> Any:
     if is_torchrl_checkpoint(path):
         with as_checkpoint_error(path):
             return _load_torchrl(TorchRLCheckpoint(path), options)
-    with loading(path, "buffer", allow_pickle=allow_pickle) as state:
+    with loading(path, "buffer", "queue", allow_pickle=allow_pickle) as state:
+        if "_ledger" in state:
+            return queue_from(state, options)
         if "_shards" in state:
             raise ValueError(
                 f"it has {len(state['_shards'])} shards; make a RayReplayBuffer and call its loads"

@@ -36,6 +36,7 @@ from relive.records.structure import (
     Path,
     as_names,
     describe,
+    holds_numbers,
     is_batched,
     leaves,
     map_branches,
@@ -59,20 +60,22 @@ def split_records(
     *,
     drop_index: bool = False,
     forms: Forms | None = None,
+    as_tensordict: bool = False,
 ) -> SplitRecords:
     """Read `data`, whose first `lead_dims` dimensions count records once `swap` is moved first.
 
     `forms` are those of the leaves that are known not to be dense. With None, all must be.
+    Records that are kept `as_tensordict` hold no list, so one under a key has a value for each.
     """
     needed = max(lead_dims, swap + 1 if swap else 0)
-    parser = _Parser(forms)
+    parser = _Parser(forms, as_tensordict)
     if lead_dims and isinstance(data, list):
         tree = parser.stacked([parser.tree(item, (), needed - 1) for item in data], 0, ())
     else:
         tree = parser.tree(data, (), needed)
     if drop_index:
         _drop_index(tree)
-    elif parser.found and not forms and _has_only_gaps(tree):
+    if parser.found and not (forms or as_tensordict) and _has_only_gaps(tree):
         tree = map_tree(tree, lambda _, v: Branch(NONE_KIND, {}) if isinstance(v, Objects) else v)
     if isinstance(tree, Branch) and tree.kind in BATCHED_KINDS and len(tree.batch) < needed:
         raise BadShape(f"expected {needed} batch dimension(s); got batch size {list(tree.batch)}")
@@ -164,8 +167,8 @@ def _ragged_leaf(items: list[Any], more_dims: tuple[int, ...], path: Path) -> Le
 class _Parser:
     """Makes trees whose leaves have the records' dimensions first, or are `Objects`."""
 
-    def __init__(self, forms: Forms | None) -> None:
-        self._forms = forms
+    def __init__(self, forms: Forms | None, stacks_lists: bool) -> None:
+        self._forms, self._stacks_lists = forms, stacks_lists
         self.found: set[str] = set()  # the forms of its leaves
         self.integers: dict[Path, list[Tensor]] = {}
 
@@ -187,6 +190,8 @@ class _Parser:
         if form is not None:
             self.found.add(form)
             return objects_of(form, data, dims, path)
+        if type(data) is list and dims and self._stacks_lists and not holds_numbers(data):
+            return self.stacked([self.tree(item, path, dims - 1) for item in data], 0, path)
         if type(data) is DICT_HOLDER or not (is_batched(data) and hasattr(data, "tensordicts")):
             return None
         dim = data.stack_dim

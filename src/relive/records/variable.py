@@ -97,7 +97,8 @@ def objects_of(form: str, value: Any, dims: int, path: Path) -> Objects:
 
 
 def _texts(value: Any, dims: int, path: Path) -> Objects:
-    items, shape = [value.tolist() if isinstance(value, np.ndarray) else value], []
+    items = [value.tolist() if isinstance(value, np.ndarray) else value]
+    shape: list[int] = []
     while len(shape) < MAX_DEPTH and items and all(isinstance(item, list) for item in items):
         if len(sizes := set(map(len, items))) > 1:
             break

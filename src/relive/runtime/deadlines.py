@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar, copy_context
@@ -18,6 +19,10 @@ CHECK_SECONDS = 0.02  # how often a wait polls the user's cancel event, which ca
 
 class Event(Protocol):
     def is_set(self) -> bool: ...
+
+
+class Withdrawal(threading.Event):
+    """Cancels a call that nobody waits for any more, so no sleep ends early to look at it."""
 
 
 class Cancelled(RuntimeError):
@@ -51,6 +56,13 @@ def is_limited() -> bool:
     return bool(_limits.get())
 
 
+def time_left() -> tuple[float, float | None]:
+    """The seconds until the nearest deadline, and the timeout that it came from."""
+    limits = ((deadline, timeout) for deadline, timeout, _ in _limits.get())
+    deadline, timeout = min(limits, key=lambda limit: limit[0], default=(math.inf, None))
+    return deadline - time.monotonic(), timeout
+
+
 def check_cancelled() -> None:
     if any(event is not None and event.is_set() for _, _, event in _limits.get()):
         raise Cancelled("the wait was cancelled")
@@ -63,7 +75,8 @@ def patience(awaited: str) -> float:
     for deadline, timeout, event in _limits.get():
         if (left := deadline - time.monotonic()) <= 0:
             raise Expired(f"timed out after {timeout:g} s, waiting for {awaited}")
-        seconds = min(seconds, left, math.inf if event is None else CHECK_SECONDS)
+        is_polled = event is not None and type(event) is not Withdrawal
+        seconds = min(seconds, left, CHECK_SECONDS if is_polled else math.inf)
     return seconds
 
 

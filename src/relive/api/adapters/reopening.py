@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from relive.api.storages.frames import FrameStorage
 from relive.api.storages.tensors import LazyMemmapStorage
-from relive.engine.files import opening
 from relive.engine.store import Store
-from relive.fields.kinds import Kinds
+from relive.fields.reopening import reopen_store
 from relive.fields.tensor_columns import TensorColumns
-from relive.runtime.devices import CPU
 
 
 def reopen_storage(directory: Path) -> FrameStorage | LazyMemmapStorage:
-    with opening(directory) as (memory, alone):
-        store = Store.join(memory, _columns_for, alone=alone)
-        if alone:
-            store.drop_indexes_without_recipe()
+    return storage_on(reopen_store(directory), directory)
+
+
+def storage_on(store: Store, directory: Path) -> FrameStorage | LazyMemmapStorage:
     assert isinstance(store.columns, TensorColumns)
     storage = (
         FrameStorage.__new__(FrameStorage)
@@ -28,7 +25,3 @@ def reopen_storage(directory: Path) -> FrameStorage | LazyMemmapStorage:
     storage._engine, storage.scratch_dir = store, directory
     storage._check_size(store.ring.max_size, store.ring.ndim)
     return storage
-
-
-def _columns_for(meta: dict[str, Any]) -> TensorColumns:
-    return TensorColumns(CPU, Kinds.described_in(meta))

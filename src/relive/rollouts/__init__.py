@@ -1,0 +1,1 @@
+"""The queue of rollouts between the stages of a language-model pipeline."""

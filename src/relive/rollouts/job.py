@@ -1,0 +1,133 @@
+"""The rollouts that a stage has taken."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from functools import partial
+from types import TracebackType
+from typing import Any
+
+from tensordict import TensorDictBase
+
+from relive.records.items import independent_copy
+from relive.records.structure import NestedKey, as_path, describe, is_batched
+from relive.rollouts.awaiting import off_the_loop
+from relive.rollouts.backend import Backend
+from relive.rollouts.intake import plain_name
+from relive.rollouts.settings import GROUP_NAME, ID, VERSION, Name
+
+
+class Job:
+    """What `RolloutQueue.take` returns. Use it in a `with` or an `async with` block.
+
+    Leaving the block commits the fills and acknowledges the rollouts, in one step. After an
+    exception, nothing is committed and they are served again.
+
+    Attributes:
+        batch: a TensorDict with the keys that were asked for, and with "id" and "group".
+    """
+
+    def __init__(self, backend: Backend, token: int, batch: TensorDictBase) -> None:
+        self.batch = batch
+        self._backend, self._token, self._is_open = backend, token, True
+        self._size, self._groups = len(batch), batch.get(GROUP_NAME)  # users may edit the batch
+        self._fills: dict[Any, Any] = {}
+        self._dropped: list[int] = []
+
+    def fill(self, columns: Mapping[NestedKey, Any] | None = None, /, **more: Any) -> None:
+        """Give the rollouts new keys, or new values. They are copied now, and committed later.
+
+        Args:
+            columns: for each key, which may be nested, a value for each row of the batch: in a
+                tensor, an array, a jagged tensor or a list.
+            more: further keys, by name.
+        """
+        self._check_open()
+        pairs = [*(() if columns is None else columns.items()), *more.items()]
+        given = {as_path(key): value for key, value in pairs}
+        for path, value in given.items():
+            if path in (ID, GROUP_NAME, VERSION):
+                raise ValueError(f"{describe(path)} is fixed when a rollout is put")
+            if (count := _count_of(value)) not in (self._size, None):
+                raise ValueError(
+                    f"{describe(path)} needs a value for each of the {self._size} rollouts; "
+                    f"got {count or 'a single one'}"
+                )
+        for path, value in given.items():
+            holder = self._fills
+            for key in path[:-1]:
+                holder = holder.setdefault(key, {})
+            holder[path[-1]] = independent_copy(list(value) if type(value) is tuple else value)
+
+    def drop(self, *groups: Name) -> None:
+        """When the job is acknowledged, these groups leave the queue whole, and are counted.
+
+        Args:
+            groups: names that are in `batch["group"]`.
+        """
+        self._check_open()
+        names = [*map(plain_name, self._groups.tolist())]
+        wanted = [*map(plain_name, groups)]
+        if unknown := [group for group in wanted if group not in names]:
+            raise KeyError(f"the job has no group {unknown[0]!r}")
+        self._dropped += [row for row, name in enumerate(names) if name in wanted]
+
+    def acknowledge(self) -> None:
+        """Commit now, as leaving the block would. If that raises, the job is released as failed.
+
+        Raises:
+            LeaseLost: `lease_timeout` has passed and others may have the rollouts, or the queue was
+                loaded from a checkpoint.
+        """
+        self._check_open()
+        try:
+            self._backend.acknowledge(self._token, self._fills, self._dropped)
+        except BaseException as error:
+            self.release(failed=isinstance(error, Exception))
+            raise
+        self._is_open = False
+
+    def release(self, *, failed: bool = False) -> None:
+        """Hand the rollouts back, and commit nothing. Does nothing if the job has ended.
+
+        Args:
+            failed: whether this counts as one of their `max_tries`.
+        """
+        if self._is_open:
+            self._backend.release(self._token, failed)
+            self._is_open = False
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is not None:  # Ctrl-C or a cancelled task is no fault of the rollouts
+            self.release(failed=isinstance(error, Exception))
+        elif self._is_open:
+            self.acknowledge()
+
+    async def __aenter__(self) -> Job:
+        return self
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        await off_the_loop(partial(self.__exit__, kind, error, traceback))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a job stays in the process that took it; send its batch instead")
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise RuntimeError("the job has ended; fill and drop within its with block")
+
+
+def _count_of(value: Any) -> int | None:
+    """0 for a single value; None for a mapping, whose entries the write checks."""
+    if isinstance(value, Mapping) and not is_batched(value):
+        return None
+    if hasattr(value, "shape"):
+        return int(value.shape[0]) if len(value.shape) else 0
+    return len(value) if isinstance(value, Sized) and not isinstance(value, str | bytes) else 0

@@ -1,0 +1,345 @@
+"""The backend of a queue whose store is in this machine's memory or on its disk."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from relive.checkpoint.saves import Save
+from relive.engine.columns import Encoded
+from relive.engine.header import REPLACED
+from relive.engine.store import Store, atomic
+from relive.fields.kinds import fields_to_json
+from relive.indexes.ledger import CLOSED, ENDED_STAGES, POLICY_VERSION, Fate, Integers
+from relive.records.items import private_copy
+from relive.rollouts import reports
+from relive.rollouts.backend import State
+from relive.rollouts.intake import Arrivals, hash_of, prepare
+from relive.rollouts.leases import Leases
+from relive.rollouts.settings import GROUP_NAME, ID, LeaseLost, Name, QueueClosed, Request
+from relive.rollouts.shares import Units, deal, most_that_may_fit
+from relive.rollouts.table import RolloutTable
+from relive.runtime.interrupts import Expired
+
+T = TypeVar("T")
+
+_FIRST_LOOK = 64  # units, which doubles until a limit is reached
+_LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
+_LONGEST_ID = 40  # in the list of those that failed
+_FIXED = ("capacity", "stages", "group_size")  # a checkpoint loads into a queue with the same
+
+
+@dataclass
+class Delivery:
+    """A `put` that may take several attempts."""
+
+    left: list[Arrivals]
+    accepted: int = 0
+
+
+@dataclass
+class LocalQueue:
+    """A `Backend`. An attempt gives None if it has to be made again later."""
+
+    store: Store
+    _jobs: dict[int, tuple[int, Integers]] = field(
+        default_factory=dict
+    )  # lease and slots, by token
+    _next_look: float = 0
+
+    def __post_init__(self) -> None:
+        self.table = RolloutTable(self.store)
+        self.settings = self.table.settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalQueue, (self.store,)  # the jobs stay with this process
+
+    def _wait(self, attempt: Callable[[], T | None], awaited: Callable[[], str]) -> T:
+        results: list[T | None] = [None]
+
+        def blocked_reason() -> str | None:
+            results[0] = attempt()
+            return "the queue" if results[0] is None else None
+
+        try:
+            self.store.when_ready(blocked_reason, lambda: None)
+        except Expired as error:  # saying why reads every entry, so it is done only now
+            limit, _, reason = str(error).partition(", waiting for ")
+            reason = awaited() if reason == "the queue" else reason
+            raise Expired(f"{limit}, waiting for {reason}") from None
+        assert results[0] is not None
+        return results[0]
+
+    # Putting
+
+    def put(self, rollouts: Any) -> int:
+        delivery = self.delivery_of(rollouts)
+        return self._wait(lambda: self.attempt_put(delivery), self.why_no_room)
+
+    def delivery_of(self, rollouts: Any) -> Delivery:
+        return Delivery(prepare(self.store, self.settings, rollouts))
+
+    @atomic
+    def attempt_put(self, delivery: Delivery) -> int | None:
+        if self.is_closed():
+            raise QueueClosed("the queue is closed, and takes no more rollouts")
+        self.table.sweep()
+        while delivery.left:
+            if (accepted := self.table.admit(delivery.left[0])) is None:
+                return None
+            delivery.left, delivery.accepted = delivery.left[1:], delivery.accepted + accepted
+            self.table.sweep()
+        return delivery.accepted
+
+    @atomic
+    def why_no_room(self) -> str:
+        return reports.why_no_room(
+            self.table.ledger, self.settings, self.table.columns.heap_bytes()
+        )
+
+    # Taking
+
+    def take(self, request: Request, token: int) -> Any:
+        return self._wait(
+            lambda: self.attempt_take(request, token), lambda: self.why_no_job(request)
+        )()
+
+    @atomic
+    def attempt_take(self, request: Request, token: int) -> Callable[[], Any] | None:
+        """What makes the batch."""
+        self._recover()
+        leases = Leases(self.table.ledger)
+        number = leases.waiting_for(request)
+        if number is None and (shares := self._plan(request)) is not None:
+            number = leases.open_step(request, shares)
+            self.store.wake()  # the other ranks
+        if number is None:
+            return None
+        slots = leases.slots_of(number)
+        self._jobs[token] = number, slots
+        leases.claim(number, token, self.settings.lease_timeout)
+        self.table.ledger.settings[ENDED_STAGES] &= ~(1 << request.stage)
+        return self.table.read(slots, request.keys)
+
+    @atomic
+    def why_no_job(self, request: Request) -> str:
+        return reports.why_no_job(self.table.ledger, request)
+
+    def _plan(self, request: Request) -> list[Integers] | None:
+        """Held. The shares of a new step."""
+        ranks, looked_at = request.world_size, _FIRST_LOOK
+        while True:
+            units = self._ready(request, looked_at)
+            count = min(most_that_may_fit(units, request), self._until_last_try(units, request))
+            if count < looked_at:
+                break
+            looked_at *= 2
+        is_limited = count < len(units.rows)
+        if count < ranks and is_limited:
+            raise self._too_large(units, count, request)
+        if count >= ranks and (is_limited or units.rows.sum() >= ranks * request.min_rows):
+            return deal(units, count, request)
+        if not self._is_drained(request):
+            return None
+        if count >= ranks:
+            return deal(units, count, request)
+        self.table.ledger.settings[ENDED_STAGES] |= 1 << request.stage
+        self.store.wake()
+        raise QueueClosed(
+            f"the queue is closed, and {self.settings.stages[request.stage]!r} is done"
+        )
+
+    def _ready(self, request: Request, count: int) -> Units:
+        ledger = self.table.ledger
+        mask = ledger.mask_of(request.keys or ())
+        found = ledger.update(ledger.native.ready, request.stage, request.whole_groups, mask, count)
+        slots, ends = (tensor.numpy() for tensor in found)
+        rows = ends.copy()
+        rows[1:] -= ends[:-1]
+        starts, tokens = ends - rows, rows
+        if len(slots) and (request.max_tokens or request.world_size > 1):
+            if (lengths := self.table.lengths(request.keys, slots)) is not None:
+                tokens = np.add.reduceat(lengths, starts)
+            elif request.max_tokens:
+                raise ValueError("max_tokens counts a ragged key, and the rollouts have none")
+        return Units(slots, starts, rows, tokens)
+
+    def _until_last_try(self, units: Units, request: Request) -> int:
+        """A unit's last try is alone, so that it fails only by its own fault."""
+        last = (self.settings.max_tries or 1) - 1
+        tries = self.table.ledger.tries[request.stage, units.slots]
+        if not last or tries.max(initial=0) < last:
+            return len(units.rows)
+        first = int(units.starts.searchsorted((tries >= last).argmax(), "right")) - 1
+        return max(first, request.world_size)
+
+    def _too_large(self, units: Units, number: int, request: Request) -> ValueError:
+        what, path = ("group", GROUP_NAME) if request.whole_groups else ("rollout", ID)
+        (name,) = reports.names_in(self.table.ledger, units.slots_of([number])[:1], path)
+        return ValueError(
+            f"{what} {name!r} has {units.tokens[number]} tokens, more than "
+            f"max_tokens={request.max_tokens}; raise that, or cancel the group"
+        )
+
+    def _is_drained(self, request: Request) -> bool:
+        """Held. Whether nothing more can become ready."""
+        if not self.is_closed():
+            return False
+        progress = reports.progress_for(self.table.ledger, request)
+        # A lone consumer's lease may come back for anyone, and a rank's only for that rank.
+        return not (progress.may_be_filled or (progress.leased and request.world_size == 1))
+
+    # Ending a job
+
+    def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
+        encoded = self.store.encode_records(fills, 1, partial=True) if fills else None
+        self._acknowledge(token, encoded, dropped)
+        del self._jobs[token]
+
+    @atomic
+    def _acknowledge(self, token: int, fills: Encoded | None, dropped: list[int]) -> None:
+        table, leases = self.table, Leases(self.table.ledger)
+        number, slots = self._jobs.get(token, (0, None))
+        if slots is None or not leases.is_held(number, token):
+            raise LeaseLost(
+                "the job's rollouts were handed back, because lease_timeout had passed or the "
+                "queue was loaded from a checkpoint, so nothing of it was committed"
+            )
+        stage = leases.stage_of(number)
+
+        def still_held() -> Integers:
+            return np.where(table.ledger.holders[stage, slots] == number + 1, slots, -1)
+
+        leases.begin(number)
+        if dropped:
+            chosen = still_held()[dropped]
+            table.drop(table.ledger.native.groups_of(chosen[chosen >= 0]).numpy(), Fate.DROPPED)
+        table.acknowledge(stage, still_held(), fills)
+        Leases(table.ledger).end(number)
+        table.sweep()
+
+    @atomic
+    def release(self, token: int, failed: bool) -> None:
+        for number in Leases(self.table.ledger).with_token(token):
+            self._hand_back(number, failed=failed)
+        self._jobs.pop(token, None)
+        self._recover()
+
+    def abandon(self, token: int) -> None:
+        if token in self._jobs:
+            self.release(token, False)
+
+    def _hand_back(self, number: int, *, failed: bool) -> None:
+        ledger = self.table.ledger
+        leases = Leases(ledger)
+        slots, tries = leases.slots_of(number), ledger.tries[leases.stage_of(number)]
+        leases.unclaim(number)
+        self.store.wake()
+        tries[slots] += failed
+        if (most := self.settings.max_tries) and len(spent := slots[tries[slots] >= most]):
+            for name in reports.names_in(ledger, spent, ID):
+                is_text = isinstance(name, str | bytes)
+                ledger.failed_ids.add(f"{name!s:.{_LONGEST_ID}}" if is_text else name)
+            groups = ledger.native.groups_of(spent).numpy()
+            self.table.drop(groups, np.where(np.isin(groups, spent), Fate.FAILED, Fate.DROPPED))
+
+    def _recover(self) -> None:
+        """Held. Take back the leases that have lapsed, and drop what is then stale."""
+        if (started := time.monotonic()) >= self._next_look:
+            lapsed = Leases(self.table.ledger).lapsed()
+            self._next_look = started + min((time.monotonic() - started) / _LOOKS_AT_HOLDERS, 0.1)
+            for number in lapsed:
+                self._hand_back(number, failed=True)
+        if Leases(self.table.ledger).tidy():
+            self.store.wake()
+        self.table.sweep()
+
+    # The whole queue
+
+    @atomic
+    def cancel(self, group: Name) -> int:
+        native = self.table.ledger.native
+        slots = native.named(hash_of(group, GROUP_NAME)).numpy()
+        is_short = ~native.are_complete(slots).numpy()
+        self.table.drop(slots := slots[is_short] if is_short.any() else slots, Fate.CANCELLED)
+        return len(slots)
+
+    @atomic
+    def close(self) -> None:
+        self.table.ledger.settings[CLOSED] = 1
+        self.store.wake()
+
+    @atomic
+    def is_closed(self) -> bool:
+        return bool(self.table.ledger.settings[CLOSED])
+
+    @atomic
+    def size(self) -> int:
+        self.table.sweep()
+        return self.table.ledger.size
+
+    @atomic
+    def policy_version(self) -> int:
+        version: int = self.table.ledger.settings[POLICY_VERSION]
+        return version
+
+    @atomic
+    def set_policy_version(self, version: int) -> None:
+        self.table.ledger.settings[POLICY_VERSION] = version
+        self.table.sweep()
+
+    @atomic
+    def stats(self) -> dict[str, Any]:
+        if not self.store.arena.words[REPLACED]:
+            self._recover()
+        heap = {"heap_bytes": self.table.columns.heap_bytes()}
+        return heap | reports.stats_of(self.table.ledger, self.settings)
+
+    @atomic
+    def incomplete_groups(self) -> dict[Name, int]:
+        return reports.incomplete_groups(self.table.ledger)
+
+    # Saving
+
+    def saved_store(self) -> None:
+        return None  # most rows are edited while they would be copied
+
+    @atomic
+    def row_bytes(self) -> int:
+        return self.table.columns.held_bytes()
+
+    @atomic
+    def state_dict(self) -> State:
+        state: State = private_copy(self._snapshot())
+        return state
+
+    @atomic
+    def save(self, save: Save) -> None:
+        save_state(self._snapshot(), save)
+
+    def _snapshot(self) -> State:
+        kinds = self.table.columns.kinds
+        fields = fields_to_json({path: kinds.by_path[path] for path in kinds.declared})
+        return {
+            "_rollouts": self.store.snapshot(),
+            "_ledger": self.table.ledger.snapshot(),
+            "_settings": asdict(self.settings) | {"fields": fields},
+        }
+
+    def load(self, state: State) -> None:
+        if "_ledger" not in state:
+            raise ValueError("this is not the state of a RolloutQueue")
+        for name in _FIXED:
+            if (saved := state["_settings"][name]) != (own := getattr(self.settings, name)):
+                raise ValueError(f"the saved queue has {name}={saved}, and this one {own}")
+        with self.store.change():
+            self.store.restore_index(self.table.name, state["_ledger"])
+            self.store.restore(state["_rollouts"])
+
+
+def save_state(state: State, save: Save) -> None:
+    save.encode(state | {"_rollouts": save.with_rows_written(state["_rollouts"])})

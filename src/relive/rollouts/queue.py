@@ -1,0 +1,291 @@
+"""`RolloutQueue`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import secrets
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from relive.api.adapters.saving import saveable_of
+from relive.api.checkpointed import Checkpointed
+from relive.api.storages.tensors import scratch_folder
+from relive.checkpoint.saves import Saveable
+from relive.engine.files import creating
+from relive.engine.memory import FileMemory
+from relive.engine.store import Store
+from relive.fields.base import Kind
+from relive.fields.kinds import Kinds, fields_from_json
+from relive.records.structure import NestedKey
+from relive.rollouts.awaiting import off_the_loop
+from relive.rollouts.backend import Backend, State
+from relive.rollouts.intake import LARGEST_VERSION
+from relive.rollouts.job import Job
+from relive.rollouts.local import LocalQueue
+from relive.rollouts.settings import Name, QueueClosed, Settings
+from relive.rollouts.table import new_store
+from relive.runtime.deadlines import within
+from relive.runtime.numbers import whole_number
+
+
+class RolloutQueue(Checkpointed):
+    """Passes rollouts through the stages of a pipeline, such as scoring and training.
+
+    Each stage gets each rollout once, when it has the keys that the stage asks for, and may fill in
+    more. A rollout leaves when every stage has acknowledged it. The queue is in shared memory: give
+    it to other processes, or let them find it with `relive.attach`.
+
+    Args:
+        capacity: the most rollouts that it holds.
+        stages: their names. Only the keys that they ask for put them in an order.
+        group_size: the rollouts in a group, such as the answers to one prompt.
+        max_staleness: a group is dropped whole once one of its rollouts is more than this many
+            versions behind `policy_version`.
+        fields: a kind from `relive.fields` for each key that needs one, such as `Ragged()`.
+        max_bytes: `put` waits while text, ragged tensors and images would take more than this.
+            What stages fill in counts, but never waits.
+        max_tries: after so many failed leases in one stage a rollout is set aside, and its group
+            dropped. The last try is alone. None never gives up.
+        lease_timeout: the seconds after which a job's rollouts are served again, though its holder
+            lives. By default there is no limit.
+        scratch_dir: a folder to keep the queue in, where it outlasts its processes.
+
+    >>> from relive.fields import Ragged
+    >>> queue = RolloutQueue(100, stages=["reward", "train"], fields={"tokens": Ragged()})
+    >>> queue.put([{"id": "a", "tokens": [7, 8, 9]}, {"id": "b", "tokens": [5]}])
+    2
+    >>> with queue.take("reward", keys=["tokens"]) as job:
+    ...     job.fill(reward=[1.0, 0.0])
+    >>> with queue.take("train", keys=["tokens", "reward"]) as job:
+    ...     job.batch["tokens"].values(), job.batch["reward"]
+    (tensor([7, 8, 9, 5]), tensor([1., 0.]))
+    """
+
+    _role = "queue"
+    _backend: Backend
+
+    def __init__(
+        self,
+        capacity: int,
+        stages: Sequence[str] = ("train",),
+        *,
+        group_size: int = 1,
+        max_staleness: int | None = None,
+        fields: Mapping[NestedKey, Kind] | None = None,
+        max_bytes: int | None = None,
+        max_tries: int | None = 5,
+        lease_timeout: float | None = None,
+        scratch_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        limits = max_staleness, max_bytes, max_tries, lease_timeout
+        settings = Settings.given(capacity, stages, group_size, *limits)
+        kinds = Kinds.given(fields, False, None)
+        if (folder := scratch_folder(scratch_dir)) is None:
+            store = new_store(settings, kinds, FileMemory.in_ram())
+        else:
+            with creating(folder, replace=False, is_finished=True) as memory:
+                store = new_store(settings, kinds, memory)
+        self.__setstate__({"_backend": LocalQueue(store)})
+
+    def put(self, rollouts: Any, timeout: float | None = None) -> int:
+        """Add rollouts, sleeping while the queue is full. Returns how many were new.
+
+        One whose "id" the queue holds or has lately had is ignored, so a retry is safe.
+
+        Args:
+            rollouts: a list of dicts or TensorDicts, one of those, or a batch of them. Each has an
+                "id" and a "group", which are text or integers, and a "policy_version" if there is a
+                `max_staleness`. Their other keys may differ.
+            timeout: the most seconds to wait.
+
+        Raises:
+            TimeoutError: there was no room in time.
+            QueueClosed: the queue is closed.
+            ValueError: they could never fit in the capacity or in `max_bytes`.
+        """
+        return within(timeout, None, self._backend.put, rollouts)
+
+    def take(
+        self,
+        stage: str,
+        keys: Iterable[NestedKey] | None = None,
+        *,
+        max_rows: int | None = None,
+        min_rows: int = 1,
+        max_tokens: int | None = None,
+        whole_groups: bool = False,
+        rank: int = 0,
+        world_size: int = 1,
+        timeout: float | None = None,
+    ) -> Job:
+        """Lease the oldest rollouts that `stage` has not had, sleeping until there are some.
+
+        Args:
+            stage: one of the queue's.
+            keys: what the rollouts must have, and the batch holds. By default none is needed, and
+                the batch holds those that all of its rollouts have.
+            max_rows: the most rollouts for each rank.
+            min_rows: wait for so many for each rank, on average, unless a limit or the end of the
+                queue comes first.
+            max_tokens: the most for each rank, in the total length of the first ragged key.
+            whole_groups: give only complete groups, one after another.
+            rank: this consumer's number, from 0.
+            world_size: the consumers that step together. They get disjoint shares, balanced by
+                tokens, and either each gets one or none does.
+            timeout: the most seconds to wait.
+
+        Raises:
+            TimeoutError: nothing was ready in time. It says what was missing.
+            QueueClosed: the queue is closed, and this stage has had all that it will.
+            ValueError: the oldest rollout or group is larger than `max_tokens`.
+        """
+        limits = max_rows, min_rows, max_tokens, whole_groups, rank, world_size
+        backend, token = self._backend, secrets.randbits(62) | 1
+        request = backend.settings.request(stage, keys, *limits)
+        self._release_forgotten_jobs()
+        try:
+            job = Job(backend, token, within(timeout, None, backend.take, request, token))
+            self._jobs[token] = weakref.ref(job)
+            return job
+        except BaseException:
+            backend.abandon(token)
+            raise
+
+    def jobs(
+        self, stage: str, keys: Iterable[NestedKey] | None = None, **options: Any
+    ) -> Iterator[Job]:
+        """`take` again and again, with these arguments, until the queue is closed and drained."""
+        wanted = keys if keys is None or isinstance(keys, str) else list(keys)
+        while True:
+            try:
+                job = self.take(stage, wanted, **options)
+            except QueueClosed:
+                return
+            yield job
+            del job
+
+    async def put_async(self, rollouts: Any, timeout: float | None = None) -> int:
+        """`put`, without blocking the event loop. If its task is cancelled, it stops waiting."""
+        return await off_the_loop(partial(self.put, rollouts, timeout))
+
+    async def take_async(
+        self, stage: str, keys: Iterable[NestedKey] | None = None, **options: Any
+    ) -> Job:
+        """`take`, without blocking the event loop: `async with await queue.take_async(...) as job`.
+
+        If its task is cancelled, it takes nothing.
+        """
+        return await off_the_loop(partial(self.take, stage, keys, **options), Job.release)
+
+    def cancel(self, group: Name) -> int:
+        """Drop a group, such as one that can never complete. Returns how many rollouts it had.
+
+        Those of its rollouts that arrive later are dropped too.
+
+        Args:
+            group: its name. If an incomplete group shares that with older ones, only it goes.
+        """
+        return self._backend.cancel(group)
+
+    def incomplete_groups(self) -> dict[Name, int]:
+        """The groups that are short of rollouts, and how many of each the queue holds."""
+        return self._backend.incomplete_groups()
+
+    def close(self) -> None:
+        """Take no more rollouts, in any process. Each stage gets what is left, and then ends."""
+        self._backend.close()
+
+    @property
+    def closed(self) -> bool:
+        return self._backend.is_closed()
+
+    @property
+    def policy_version(self) -> int:
+        """The trainer's version, which all processes share. Setting it drops what is then stale."""
+        return self._backend.policy_version()
+
+    @policy_version.setter
+    def policy_version(self, version: int) -> None:
+        if (number := whole_number("policy_version", version, 0)) >= LARGEST_VERSION:
+            raise ValueError(f"policy_version must be below 2**53; got {number}")
+        self._backend.set_policy_version(number)
+
+    @property
+    def capacity(self) -> int:
+        return self._backend.settings.capacity
+
+    @property
+    def stages(self) -> list[str]:
+        return list(self._backend.settings.stages)
+
+    @property
+    def group_size(self) -> int:
+        return self._backend.settings.group_size
+
+    @property
+    def max_staleness(self) -> int | None:
+        return self._backend.settings.max_staleness
+
+    def __len__(self) -> int:
+        return self._backend.size()
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of rollouts, and under "stages" what each waits for, by its latest `take`.
+
+        "put" is the sum of "size", "done", "stale", "dropped", "cancelled" and "failed".
+        """
+        self._release_forgotten_jobs()
+        return self._backend.stats()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the rollouts and their progress. What is leased counts as not yet taken."""
+        return self._backend.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go back to that state, in every process. Jobs that are under way lose their leases."""
+        self._backend.load(state_dict)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.capacity}, stages={self.stages}, size={len(self)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_jobs"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._jobs: dict[int, weakref.ref[Job]] = {}
+
+    def _saveable(self) -> Saveable:
+        return self._backend
+
+    def _release_forgotten_jobs(self) -> None:
+        """Those that were dropped without being ended. A finalizer must not take the lock."""
+        for token, job in list(self._jobs.items()):
+            if job() is None:
+                self._backend.abandon(token)
+                self._jobs.pop(token, None)
+
+
+def queue_on(store: Store) -> RolloutQueue:
+    queue = RolloutQueue.__new__(RolloutQueue)
+    queue.__setstate__({"_backend": LocalQueue(store)})
+    return queue
+
+
+def local_queue_of(queue: RolloutQueue) -> LocalQueue:
+    if not isinstance(backend := saveable_of(queue), LocalQueue):
+        raise TypeError(f"expected a queue on this machine; got {type(queue).__name__}")
+    return backend
+
+
+def queue_from(state: State, options: dict[str, Any]) -> RolloutQueue:
+    """One that is made as the saved one was, but for the `options`, and has its state."""
+    saved = state["_settings"]
+    arguments = {field.name: saved[field.name] for field in dataclasses.fields(Settings)}
+    arguments["fields"] = fields_from_json(saved["fields"])
+    queue = RolloutQueue(**arguments | options)
+    queue.load_state_dict(state)
+    return queue

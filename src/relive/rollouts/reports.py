@@ -1,0 +1,154 @@
+"""What a queue holds and what its stages wait for. These read every entry, with the lock held."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from relive.engine.positions import key_of
+from relive.indexes.ledger import (
+    ACKNOWLEDGED,
+    CLOSED,
+    DUPLICATES,
+    ENDED_STAGES,
+    GROUP,
+    KEYS,
+    POLICY_VERSION,
+    Fate,
+    Integers,
+    Ledger,
+)
+from relive.records.structure import Path, describe
+from relive.rollouts.settings import GROUP_NAME, ID, Name, Request, Settings
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The live rollouts, as one stage sees them."""
+
+    acknowledged: int
+    leased: int
+    ready: int
+    missing: dict[Path, int]  # of the others, how many lack each key
+    incomplete: int  # and how many are in a group that is short of rollouts
+    may_be_filled: bool  # whether a stage that has not ended is yet to have one that lacks a key
+
+    def waiting_for(self, size: int) -> str | None:
+        if self.ready:
+            return None
+        reasons = [f"{describe(path)}, which {n:,} lack" for path, n in self.missing.items()]
+        if self.incomplete:
+            reasons.append(f"the rest of the groups of {self.incomplete:,}")
+        if reasons:
+            return f"{'; and '.join(reasons)} of the {size:,} rollouts"
+        if self.leased:
+            return f"new rollouts, or the {self.leased:,} that it has leased out"
+        return f"new rollouts: it has had all {size:,}" if size else "rollouts: the queue is empty"
+
+
+def progress_of(ledger: Ledger, stage: int, whole_groups: bool, mask: Sequence[int]) -> Progress:
+    slots = ledger.live_slots()
+    is_due = ledger.entries[slots, ACKNOWLEDGED] >> stage & 1 == 0
+    due = slots[is_due]
+    entries, is_free = ledger.entries[due], ledger.holders[stage, due] == 0
+    lacking = np.array(mask) & ~entries[:, KEYS]
+    lacks, is_short = lacking.any(1), np.zeros(len(due), bool)
+    is_ready = is_free & ~lacks
+    if whole_groups:
+        is_short = ~ledger.native.are_complete(due).numpy()
+        is_ready = ~is_short & ~np.isin(entries[:, GROUP], entries[~is_ready, GROUP])
+    missing: Counter[Path] = Counter()
+    for bits, count in zip(*np.unique(lacking[lacks], axis=0, return_counts=True), strict=True):
+        missing.update(dict.fromkeys(_innermost(ledger.paths_in(bits)), int(count)))
+    others = (1 << len(ledger.holders)) - 1 & ~(1 << stage) & ~ledger.settings[ENDED_STAGES]
+    return Progress(
+        len(slots) - len(due),
+        int((~is_free).sum()),
+        int(is_ready.sum()),
+        dict(missing),
+        int(is_short.sum()),
+        bool((others & ~entries[lacks & ~is_short, ACKNOWLEDGED]).any()),
+    )
+
+
+def progress_for(ledger: Ledger, request: Request) -> Progress:
+    mask = ledger.mask_of(request.keys or ())
+    return progress_of(ledger, request.stage, request.whole_groups, mask)
+
+
+def why_no_job(ledger: Ledger, request: Request) -> str:
+    progress = progress_for(ledger, request)
+    units = "whole groups" if request.whole_groups else "rollouts"
+    return progress.waiting_for(ledger.size) or (
+        f"more {units} for min_rows={request.min_rows} and world_size={request.world_size}; "
+        f"{progress.ready:,} rollouts are ready"
+    )
+
+
+def why_no_room(ledger: Ledger, settings: Settings, heap_bytes: int) -> str:
+    limit = (
+        ""
+        if settings.max_bytes is None
+        else f", and {heap_bytes:,} of {settings.max_bytes:,} bytes"
+    )
+    short = int((~ledger.native.are_complete(ledger.live_slots())).sum())
+    hint = f"; {short:,} are in groups that are short of rollouts" if short else ""
+    return f"room: the queue has {ledger.size:,} of {settings.capacity:,} rollouts{limit}{hint}"
+
+
+def stats_of(ledger: Ledger, settings: Settings) -> dict[str, Any]:
+    left = {fate.name.lower(): ledger.native.count(fate) for fate in Fate if fate is not Fate.LIVE}
+    return {
+        "size": ledger.size,
+        "capacity": settings.capacity,
+        "policy_version": ledger.settings[POLICY_VERSION],
+        "closed": bool(ledger.settings[CLOSED]),
+        "put": ledger.native.arrived(),
+        "duplicates": ledger.settings[DUPLICATES],
+        **left,
+        "failed_ids": ledger.failed_ids.values(),
+        "incomplete_groups": len(np.unique(ledger.entries[_in_incomplete_groups(ledger), GROUP])),
+        "stages": {name: _of_stage(ledger, n) for n, name in enumerate(settings.stages)},
+    }
+
+
+def incomplete_groups(ledger: Ledger) -> dict[Name, int]:
+    return dict(Counter(names_in(ledger, _in_incomplete_groups(ledger), GROUP_NAME)))
+
+
+def names_in(ledger: Ledger, slots: Integers, path: Path) -> list[Any]:
+    """The ids of these rollouts, or the names of their groups."""
+    names = ledger.columns.read_key(path, torch.from_numpy(slots)) if len(slots) else []
+    if names is None:
+        return names_in(ledger, slots, ID) if path != ID else [None] * len(slots)
+    return names if isinstance(names, list) else names.reshape(-1).tolist()
+
+
+def _in_incomplete_groups(ledger: Ledger) -> Integers:
+    slots = ledger.live_slots()
+    short: Integers = slots[~ledger.native.are_complete(slots).numpy()]
+    return short
+
+
+def _of_stage(ledger: Ledger, stage: int) -> dict[str, Any]:
+    """By what it last asked for."""
+    whole_groups, mask = ledger.native.latest_view(stage) or (False, ledger.mask_of(()))
+    progress = progress_of(ledger, stage, whole_groups, mask)
+    return {
+        "acknowledged": progress.acknowledged,
+        "leased": progress.leased,
+        "ready": progress.ready,
+        "missing": {key_of(path): count for path, count in progress.missing.items()},
+        "in_incomplete_groups": progress.incomplete,
+        "waiting_for": progress.waiting_for(ledger.size),
+    }
+
+
+def _innermost(paths: list[Path]) -> list[Path]:
+    parents = {path[:-1] for path in paths}
+    return [path for path in paths if path not in parents]

@@ -1,0 +1,157 @@
+"""A queue's store, and the writes that change its rollouts. Each is one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from relive.engine.columns import Checked, Encoded, Keys
+from relive.engine.memory import FileMemory
+from relive.engine.ring import allocate_rows
+from relive.engine.store import Store
+from relive.fields.kinds import Kinds
+from relive.fields.tensor_columns import TensorColumns
+from relive.indexes.ledger import (
+    ACKNOWLEDGED,
+    DUPLICATES,
+    ENTRY,
+    ENTRY_KEY,
+    FATE,
+    KEYS,
+    POLICY_VERSION,
+    SERIAL,
+    Fate,
+    Integers,
+    Ledger,
+)
+from relive.records.structure import Branch
+from relive.rollouts.intake import Arrivals, given_paths
+from relive.rollouts.settings import GROUP_NAME, ID, Settings
+from relive.runtime.devices import CPU
+
+
+def new_store(settings: Settings, kinds: Kinds, memory: FileMemory) -> Store:
+    """Its first key is the entry, so that any rollout may lack any other."""
+    columns = TensorColumns(CPU, replace(kinds, come_later=True))
+    store = Store(settings.capacity, 1, columns, memory)
+    with store.change():
+        allocate_rows(store.arena, (), settings.capacity, grows=False)
+        columns.grow(store.arena, Checked((), [], Branch("tensordict", {ENTRY_KEY: ENTRY})))
+        store.add_index(Ledger, asdict(settings))
+    return store
+
+
+def ledger_name(store: Store) -> str | None:
+    """None unless the store is a queue's."""
+    found = store.atomically(lambda: [i for i in store.indexes.values() if type(i) is Ledger])
+    return found[0].name if found else None
+
+
+class RolloutTable:
+    """Held. A rollout that leaves stays in its slot, with its fate, until that is reused."""
+
+    def __init__(self, store: Store) -> None:
+        name = ledger_name(store)
+        assert name is not None and isinstance(store.columns, TensorColumns)
+        self.store, self.name = store, name
+        self.settings = store.atomically(lambda: Settings(**self.ledger.config))
+
+    @property
+    def ledger(self) -> Ledger:
+        """A write that adds a key or grows a heap makes a new one, so keep none across a write."""
+        ledger: Any = self.store.indexes[self.name]
+        return ledger  # type: ignore[no-any-return]
+
+    @property
+    def columns(self) -> TensorColumns:
+        columns: Any = self.store.columns
+        return columns  # type: ignore[no-any-return]
+
+    def admit(self, arrivals: Arrivals) -> int | None:
+        """Write those that are new, and return their number. None if there is no room yet."""
+        ledger, limit = self.ledger, self.settings.max_bytes
+        fresh, slots, entries = ledger.native.plan(arrivals.given, ledger.mask_of(arrivals.paths))
+        if ledger.size + fresh > self.settings.capacity:
+            return None
+        if fresh:
+            new_bytes = arrivals.encoded.checked.heap_bytes
+            if limit and ledger.size and self.columns.heap_bytes() + new_bytes > limit:
+                return None
+            is_late = entries.numpy()[:, FATE] != Fate.LIVE  # for a group that has ended
+            ledger.unreleased[0] = 1
+            self.store.replace(slots, arrivals.encoded.with_column((ENTRY_KEY,), entries), fresh)
+            self._release(slots.numpy()[is_late])
+        self.ledger.settings[DUPLICATES] += len(slots) - fresh
+        return fresh
+
+    def acknowledge(self, stage: int, slots: Integers, fills: Encoded | None) -> None:
+        """With what the stage `fills` in for each of `slots`. A slot of -1 is skipped."""
+        ledger = self.ledger
+        entries = ledger.entries[slots]
+        entries[:, ACKNOWLEDGED] |= 1 << stage
+        if fills is not None:
+            entries[:, KEYS] |= ledger.mask_of(given_paths(fills.checked))
+        is_done = entries[:, ACKNOWLEDGED] == (1 << len(self.settings.stages)) - 1
+        ledger.end(entries, is_done * Fate.DONE)
+        self._patch(slots, entries, fills, slots[is_done & (slots >= 0)])
+
+    def drop(self, slots: Integers, fates: Fate | Integers) -> None:
+        """These are live, and whole groups."""
+        if len(slots):
+            entries = self.ledger.entries[slots]
+            self.ledger.end(entries, np.broadcast_to(fates, len(slots)))
+            self._patch(slots, entries, None, slots)
+
+    def sweep(self) -> None:
+        """Drop what is stale, and finish what a killed process has left."""
+        ledger = self.ledger
+        if ledger.unreleased[0]:
+            self._release(np.flatnonzero(ledger.entries[:, FATE] != Fate.LIVE))
+        if (bound := self.settings.max_staleness) is not None:
+            oldest = ledger.settings[POLICY_VERSION] - bound
+            self.drop(ledger.native.older_than(oldest).numpy(), Fate.STALE)
+
+    def lengths(self, keys: Keys | None, slots: Integers) -> Integers | None:
+        """Of the first ragged key among `keys`, or else among all. None if there is none."""
+        ragged = self.columns.ragged_paths
+        under = (path for key in keys or () for path in ragged if path[: len(key)] == key)
+        path = next(under, ragged[0] if ragged else None)
+        return None if path is None else self.columns.lengths(path, slots)
+
+    def read(self, slots: Integers, keys: Keys | None) -> Callable[[], Any]:
+        """Copy these rollouts. Returns what makes their batch, which needs no lock."""
+        ledger, stored = self.ledger, self.columns.tensors
+        if keys is None:
+            shared = ledger.paths_in(np.bitwise_and.reduce(ledger.entries[slots, KEYS]))
+            keys = tuple(path for path in shared if path in stored)
+        names = tuple(path for path in (ID, GROUP_NAME) if path in stored)
+        build = self.columns.copy_out(torch.from_numpy(slots), (*keys, *names))
+        if len(names) == 2:
+            return build
+        serials = torch.from_numpy(ledger.entries[slots, SERIAL])
+
+        def with_names() -> Any:
+            batch = build()
+            batch.setdefault(ID, serials)
+            batch.setdefault(GROUP_NAME, batch.get(ID))
+            return batch
+
+        return with_names
+
+    def _patch(
+        self, slots: Integers, entries: Integers, fills: Encoded | None, leaving: Integers
+    ) -> None:
+        column = torch.from_numpy(entries)
+        data = {ENTRY_KEY: column} if fills is None else fills.with_column((ENTRY_KEY,), column)
+        self.ledger.unreleased[0] = 1
+        self.store.patch(torch.from_numpy(slots), data)
+        self._release(leaving)
+
+    def _release(self, slots: Integers) -> None:
+        if len(slots):
+            self.columns.release(torch.from_numpy(slots))
+        self.ledger.unreleased[0] = 0
