@@ -35,7 +35,7 @@ class Checked:
     lead: tuple[int, ...]  # the shape of its records: steps first, if it has them
     values: Any
     schema: Any = None  # set when the columns must first grow to hold it
-    encoded: Sequence[Any] = ()  # by each field that is not dense
+    encoded: Sequence[Any] = ()  # by each field that is not dense, or None if it was given nothing
     paths: Sequence[Path] = ()  # of the `values`, if they are columns
     heap_bytes: int = 0  # the most that the fields will add to their heaps
 

@@ -181,7 +181,7 @@ def evict(store: Target, over: OverLimit, rows: NDArray[np.int64]) -> None:
     slots = torch.from_numpy(rows[:, None] * lanes + np.arange(lanes))
     freed = over.bytes_in(slots.view(-1)).view(-1, lanes).sum(1).numpy().cumsum()
     count = max(int(freed.searchsorted(over.lacking)) + 1, share)
-    if count < len(rows):
+    if count < len(rows) and store.ring.depends_on_next_row:
         store.columns.detach(slots[0], store.change)
     kept = slots[count:].reshape(-1)
     with store.change():

@@ -165,8 +165,14 @@ def _encoded(
     paths: Iterable[Path],
 ) -> Checked:
     by_path = dict(zip(paths, values, strict=True))
-    encoded = [field.encode([by_path[path] for path in field.paths]) for field in fields]
-    nbytes = sum(field.heap_bytes(each) for field, each in zip(fields, encoded, strict=True))
+    encoded, nbytes = [], 0
+    for field in fields:
+        given = [by_path[path] for path in field.paths]
+        if any(column is not None for column in given):
+            encoded.append(field.encode(given))
+            nbytes += field.heap_bytes(encoded[-1])
+        else:
+            encoded.append(None)
     return Checked(lead, values, widened, encoded, [*by_path], nbytes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -25,7 +25,25 @@ _CACHED_PLANS = 64
 class _Plan(NamedTuple):
     groups: list[tuple[Path | None, list[int]]]  # a source, or None, and the leaves read from it
     order: list[int]  # for each leaf of the batch, its place among those of all groups
+    tree: Schema
     build: Builder
+
+
+@dataclass
+class Copied:
+    """The values of a batch, which calling this builds. It is quicker to send than the batch."""
+
+    tree: Schema
+    device: torch.device | None
+    values: list[Any]
+    shape: torch.Size
+    build: Builder | None = None
+
+    def __call__(self) -> Any:
+        return (self.build or _builder(self.tree, self.device))(self.values, self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Copied, (self.tree, self.device, self.values, self.shape)
 
 
 class Reader:
@@ -51,19 +69,16 @@ class Reader:
         if not sources and keys is None:
             gather = self.gather if self._decoders else self._table.read_some
             return self.build(gather(slots, stored, self._every_leaf), shape)
-        build, values = self.copy_out(slots, sources or {}, keys, stored)
-        return build(values, shape)
+        return self.copy_out(slots, sources or {}, keys, stored)()
 
-    def copy_out(
-        self, slots: Tensor, sources: Sources, keys: Keys | None, stored: int
-    ) -> tuple[Builder, list[Any]]:
+    def copy_out(self, slots: Tensor, sources: Sources, keys: Keys | None, stored: int) -> Copied:
         """`read`, but for building the batch from its values."""
         extra = tuple([(path, source.shape[slots.ndim :]) for path, source in sources.items()])
-        groups, order, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
+        groups, order, tree, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
         values: list[Any] = []
         for source, numbers in groups:
             values += self.gather(slots if source is None else sources[source], stored, numbers)
-        return build, [values[place] for place in order]
+        return Copied(tree, self._device, [values[place] for place in order], slots.shape, build)
 
     def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Any]:
         """The values of the leaves with the `chosen` numbers, as their fields gather them."""
@@ -87,7 +102,8 @@ class Reader:
             groups.setdefault(_source_of(path, added), []).append(self.numbers[path])
         gathered = [number for numbers in groups.values() for number in numbers]
         order = [gathered.index(self.numbers[path]) for path in paths]
-        plan = _Plan([*groups.items()], order, _builder(_resized(tree, added), self._device))
+        tree = _resized(tree, added)
+        plan = _Plan([*groups.items()], order, tree, _builder(tree, self._device))
         if len(self._plans) >= _CACHED_PLANS:
             self._plans.clear()
         self._plans[extra, keys] = plan

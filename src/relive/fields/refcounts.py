@@ -31,7 +31,7 @@ class _Staged(NamedTuple):
     """A write whose references are counted already, which keeps their values until it is done."""
 
     rows: Sized
-    slots: Tensor  # that it writes, each once
+    slots: Tensor | None  # that it writes, each once; None if it leaves all references as they are
     references: Values
 
 
@@ -71,7 +71,7 @@ class Refcounts:
     def end(self) -> None:
         self._words[_DIRTY] = 0
 
-    def stage(self, rows: Sized, slots: Tensor, values: Values) -> None:
+    def stage(self, rows: Sized, slots: Tensor | None, values: Values) -> None:
         """`rows`, made of these `values` for each column, are about to be written to `slots`."""
         self._staged = _Staged(rows, slots, [values[number] for number in self._numbers])
 
@@ -123,13 +123,18 @@ class Refcounts:
 
     def _write(self, copy: Callable[[_native.Rows, T], None], rows: _native.Rows, where: T) -> None:
         staged, self._staged = self._staged, None
-        self.invalidate()
         if staged is None or staged.rows is not rows:  # a recovery, which leaves the flag set
+            self.invalidate()
             return copy(rows, where)
+        if staged.slots is None:
+            return copy(rows, where)
+        self.invalidate()
         self._count(self._raw.read(staged.slots, self._capacity), -1)
         copy(rows, where)
-        self._count(self._raw.read(staged.slots, self._capacity), 1)
-        self._count(staged.references, -1)
+        if staged.slots.numel() != len(rows) or any(each is None for each in staged.references):
+            # Some references were not written, or some columns keep theirs.
+            self._count(self._raw.read(staged.slots, self._capacity), 1)
+            self._count(staged.references, -1)
         self.end()
 
     def _count(self, references: Sequence[Tensor | None], change: int) -> None:

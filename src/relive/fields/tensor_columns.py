@@ -162,12 +162,15 @@ class TensorColumns(Columns):
         if self.ring.counters[VIEWED] and partial:
             given = zip(self.tensors, values, strict=True)
             self._views.overwriting([path for path, value in given if value is not None])
-        if self._refcounts is not None:
+        given_fields = [n for n, encoded in enumerate(checked.encoded) if encoded is not None]
+        counts = self._refcounts is not None and bool(given_fields or not partial)
+        if counts:
+            assert self._refcounts is not None
             slots, written = _distinct_slots(self.ring, slots, records)
             self._refcounts.begin(int(written.numpy().max(initial=-1)) + 1)
         try:
-            for number, encoded in enumerate(checked.encoded):  # by number: see `_with_room`
-                write = functools.partial(_write_field, encoded, slots)
+            for number in given_fields:  # by number: see `_with_room`
+                write = functools.partial(_write_field, checked.encoded[number], slots)
                 columns = self._with_room(number, write, change)
                 for path, column in zip(self.fields[number].paths, columns, strict=True):
                     values[self._numbers[path]] = column
@@ -186,7 +189,7 @@ class TensorColumns(Columns):
         if rows is None:
             raise TypeError("the data holds a tensor whose values cannot be read")
         if self._refcounts is not None:
-            self._refcounts.stage(rows, written, values)
+            self._refcounts.stage(rows, written if counts else None, values)
         return rows
 
     def _with_room(self, number: int, act: Callable[[Field, bool], T], change: Change) -> T:
@@ -311,8 +314,7 @@ class TensorColumns(Columns):
 
     def copy_out(self, slots: Tensor, keys: Keys) -> Callable[[], Any]:
         """Held. `read` in two steps. What it returns makes the batch, and needs no lock."""
-        build, values = self.reader.copy_out(slots, {}, keys, self.ring.stored())
-        return functools.partial(build, values, slots.shape)
+        return self.reader.copy_out(slots, {}, keys, self.ring.stored())
 
     @property
     def ragged_paths(self) -> list[Path]:

@@ -100,7 +100,66 @@ def non_tensor(values: Any, shape: Sequence[int]) -> Any:
         return NonTensorData(values, batch_size=())
     if 0 in shape:
         return NonTensorData(None, batch_size=shape)
+    if len(shape) == 1:
+        return _stacker()(values)
     return NonTensorStack(*[non_tensor(value, shape[1:]) for value in values])
+
+
+def _stack_checked(values: Sequence[Any]) -> Any:
+    return NonTensorStack(*[NonTensorData(value, batch_size=()) for value in values])
+
+
+@functools.cache
+def _stacker() -> Callable[[Sequence[Any]], Any]:
+    """One that copies the attributes of a model, if that gives what the constructors do.
+
+    Those take longer for a batch's texts than it takes to gather all of its tokens.
+    """
+    model = _stack_checked([None])
+    own, member = vars(model), vars(model.tensordicts[0])
+    inner, fields = member.get("_tensordict"), member.get("_non_tensordict")
+    if type(inner) is not DICT_HOLDER or not isinstance(fields, dict):
+        return _stack_checked
+    new, assign, empty = object.__new__, object.__setattr__, vars(inner)
+
+    def stack(values: Sequence[Any]) -> Any:
+        members = []
+        for value in values:
+            members.append(made := new(NonTensorData))
+            (holder := new(TensorDict)).__dict__ = {**empty, ENTRIES_ATTRIBUTE: {}}
+            data = {**fields, "data": value}
+            assign(made, "__dict__", {**member, "_tensordict": holder, "_non_tensordict": data})
+        size = torch.Size((len(members),))
+        assign(
+            whole := new(NonTensorStack),
+            "__dict__",
+            {**own, "tensordicts": members, "_batch_size": size},
+        )
+        return whole
+
+    values = ["a", None]
+    return (
+        stack
+        if _are_copies(stack(values), stack(values), _stack_checked(values))
+        else _stack_checked
+    )
+
+
+def _are_copies(one: Any, other: Any, expected: Any) -> bool:
+    """Whether both have the attributes that are `expected`, and share nothing that can change."""
+    if type(one) is not type(expected):
+        return False
+    if isinstance(one, int | str | tuple | torch.device | None):
+        return bool(one == expected)
+    if one is other or not (isinstance(one, list | dict) or hasattr(one, "__dict__")):
+        return False
+    parts = [
+        dict(enumerate(each)) if type(each) is list else each if type(each) is dict else vars(each)
+        for each in (one, other, expected)
+    ]
+    return parts[0].keys() == parts[2].keys() and all(
+        _are_copies(*(part[key] for part in parts)) for key in parts[0]
+    )
 
 
 def put_entries(batch: Any, entries: Entries, lead_dims: int) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from relive.engine.columns import Checked, Encoded, Keys
 from relive.engine.memory import FileMemory
@@ -63,13 +65,11 @@ class RolloutTable:
     @property
     def ledger(self) -> Ledger:
         """A write that adds a key or grows a heap makes a new one, so keep none across a write."""
-        ledger: Any = self.store.indexes[self.name]
-        return ledger  # type: ignore[no-any-return]
+        return cast(Ledger, self.store.indexes[self.name])
 
     @property
     def columns(self) -> TensorColumns:
-        columns: Any = self.store.columns
-        return columns  # type: ignore[no-any-return]
+        return cast(TensorColumns, self.store.columns)
 
     def admit(self, arrivals: Arrivals) -> int | None:
         """Write those that are new, and return their number. None if there is no room yet."""
@@ -123,7 +123,7 @@ class RolloutTable:
         return None if path is None else self.columns.lengths(path, slots)
 
     def read(self, slots: Integers, keys: Keys | None) -> Callable[[], Any]:
-        """Copy these rollouts. Returns what makes their batch, which needs no lock."""
+        """Copy these rollouts. Returns what makes their batch, with no lock and in any process."""
         ledger, stored = self.ledger, self.columns.tensors
         if keys is None:
             shared = ledger.paths_in(np.bitwise_and.reduce(ledger.entries[slots, KEYS]))
@@ -132,15 +132,7 @@ class RolloutTable:
         build = self.columns.copy_out(torch.from_numpy(slots), (*keys, *names))
         if len(names) == 2:
             return build
-        serials = torch.from_numpy(ledger.entries[slots, SERIAL])
-
-        def with_names() -> Any:
-            batch = build()
-            batch.setdefault(ID, serials)
-            batch.setdefault(GROUP_NAME, batch.get(ID))
-            return batch
-
-        return with_names
+        return partial(_with_names, build, torch.from_numpy(ledger.entries[slots, SERIAL]))
 
     def _patch(
         self, slots: Integers, entries: Integers, fills: Encoded | None, leaving: Integers
@@ -155,3 +147,11 @@ class RolloutTable:
         if len(slots):
             self.columns.release(torch.from_numpy(slots))
         self.ledger.unreleased[0] = 0
+
+
+def _with_names(build: Callable[[], Any], serials: Tensor) -> Any:
+    """For rollouts that were put without an id, or without a group."""
+    batch = build()
+    batch.setdefault(ID, serials)
+    batch.setdefault(GROUP_NAME, batch.get(ID))
+    return batch
