@@ -149,6 +149,42 @@ def ranks_get_balanced_shares_or_none(make):
     assert counts(queue, "size", "done") == [2, 12]
 
 
+def a_rank_whose_share_has_left_still_gets_its_step(make):
+    queue = make(8, max_staleness=0, fields=FIELDS)
+    queue.put([rollout(name) for name in "abcd"])
+    first, second = ({"world_size": 2, "rank": rank, "max_rows": 1} for rank in (0, 1))
+    assert taken(queue, **first) + taken(queue, **first) == ["a-0", "c-0"]
+    queue.cancel("b")
+    queue.policy_version = 1
+    with pytest.raises(TimeoutError):
+        taken(queue, **second)
+    queue.put(rollout("e", version=1))
+    assert taken(queue, **second) == ["e-0"]
+    queue.close()
+    with queue.take("train", ["tokens"], timeout=0, **second) as job:
+        assert len(job.batch) == len(job.batch["tokens"].values()) == 0
+        job.fill(reward=[])
+    assert [*queue.jobs("train", **first), *queue.jobs("train", **second)] == []
+    assert counts(queue, "done", "cancelled", "stale") == [3, 1, 1]
+
+
+def a_share_that_has_waited_suits_the_call_that_gets_it(make):
+    second = {"world_size": 2, "rank": 1}
+
+    def with_a_share_left(**options):
+        queue = make(8, fields=FIELDS, **options)
+        queue.put([*map(rollout, "abc"), rollout("d", reward=1.0)])
+        assert taken(queue, world_size=2) == ["a-0", "c-0"]
+        return queue
+
+    assert taken(with_a_share_left(), "train", "reward", **second) == ["d-0"]
+    assert taken(with_a_share_left(), max_tokens=5, **second) == ["b-0"]
+    assert taken(with_a_share_left(), max_rows=1, **second) == ["b-0"]
+    queue = with_a_share_left(max_tries=2)
+    assert [fail(queue, **second), fail(queue, **second)] == [["b-0", "d-0"], ["b-0"]]
+    assert taken(queue, **second) == ["d-0"]
+
+
 def a_rollout_that_keeps_failing_is_set_aside(make):
     queue = make(8, STAGES, group_size=2, max_tries=3, fields=FIELDS)
     queue.put(group("a") + group("b"))
@@ -206,6 +242,65 @@ def closing_lets_each_stage_drain(make):
             job.fill(reward=[1.0])
     trainer.join()
     assert queue.closed and trained == ["a-0", "a-1", "b-0", "b-1"]
+
+
+def a_stage_does_not_end_while_another_can_fill_for_it(make):
+    queue = make(8, STAGES, fields=FIELDS)
+    queue.put([rollout("a"), rollout("b")])
+    queue.close()
+    with queue.take("reward", world_size=2, rank=1) as slow:
+        for job in queue.jobs("reward", world_size=2):
+            with job:
+                job.fill(reward=[1.0])
+        assert taken(queue, "train", "reward") == ["a-0"]
+        with pytest.raises(TimeoutError):
+            taken(queue, "train", "reward")
+        slow.fill(reward=[2.0])
+    assert taken(queue, "train", "reward") == ["b-0"]
+
+    queue = make(8, STAGES, fields=FIELDS)  # with a scorer for each sort of task
+    queue.put(rollout("a", tests="assert f()"))
+    queue.take("reward", ["tests"]).release()
+    queue.close()
+    with pytest.raises(TimeoutError):
+        taken(queue, "train", "reward")
+    assert list(queue.jobs("reward", ["answer"], timeout=0)) == []
+    with pytest.raises(TimeoutError):
+        taken(queue, "train", "reward")
+
+
+def stages_that_wait_for_each_other_end(make):
+    queue = make(8, STAGES, fields=FIELDS)
+    queue.put({"id": "no tokens"})
+    with pytest.raises(TimeoutError):
+        taken(queue, "reward", "tokens")
+    queue.close()
+    assert list(queue.jobs("train", ["reward"], timeout=0)) == []
+    assert list(queue.jobs("reward", ["tokens"], timeout=0)) == []
+
+
+def a_put_that_sleeps_halfway_wakes_the_consumer(make):
+    queue = make(1)
+    timer = soon(queue.put, [{"id": "a", "x": 1}, {"id": "b", "y": 1}])
+    started = time.monotonic()
+    assert taken(queue, timeout=20) == ["a"]
+    assert time.monotonic() - started < 0.95  # a sleeper looks by itself each second
+    timer.join()
+
+
+def a_job_ends_though_its_task_is_cancelled_as_it_leaves(make):
+    queue = make(2, fields=FIELDS)
+
+    async def consume(job):
+        async with job:
+            asyncio.current_task().cancel()
+
+    for number in range(5):
+        queue.put(rollout(str(number)))
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(consume(job := queue.take("train")))
+        queue.put(group(f"{number}+"), timeout=10)
+        assert not set(ids_of(job)) & set(taken(queue))
 
 
 def a_resumed_run_trains_on_each_group_once(make, folder):
@@ -269,9 +364,100 @@ BEHAVIOURS = [
     a_full_queue_makes_put_sleep,
     stale_groups_are_dropped_whole,
     ranks_get_balanced_shares_or_none,
+    a_rank_whose_share_has_left_still_gets_its_step,
+    a_share_that_has_waited_suits_the_call_that_gets_it,
     a_rollout_that_keeps_failing_is_set_aside,
     a_lease_returns_when_its_time_is_up_or_its_job_is_lost,
     groups_are_cancelled_and_dropped,
     closing_lets_each_stage_drain,
+    a_stage_does_not_end_while_another_can_fill_for_it,
+    stages_that_wait_for_each_other_end,
+    a_put_that_sleeps_halfway_wakes_the_consumer,
     asyncio_is_not_blocked,
+    a_job_ends_though_its_task_is_cancelled_as_it_leaves,
 ]
+
+
+# Calls to cut short, by a kill or an exception. Each has the states that it may leave.
+
+
+def busy_queue():
+    """Its group "old" is scored, "a" and "b" are not, and "short" is incomplete."""
+    queue = relive.RolloutQueue(
+        12, STAGES, group_size=2, max_staleness=1, max_tries=None, fields=FIELDS
+    )
+    queue.put(group("old", length=400))
+    with queue.take("reward") as job:
+        job.fill(reward=[1.0, 2.0])
+    queue.put(
+        [rollout(name, n, 1, 400) for name, n in zip([*"aabb", "short"], [0, 1] * 3, strict=False)]
+    )
+    return queue
+
+
+def drained(queue):
+    """The trainer's reward for each group, once the scorer has given the rest 0."""
+    rewards, names = {}, []
+    queue.cancel("short")
+    queue.close()
+    for job in queue.jobs("reward", timeout=10):
+        with job:
+            job.fill(reward=torch.zeros(len(job.batch)))
+    for job in queue.jobs("train", ["tokens", "reward"], whole_groups=True, timeout=10):
+        with job:
+            rows = zip(
+                ids_of(job), job.batch["tokens"].unbind(), job.batch["reward"].tolist(), strict=True
+            )
+            for name, tokens, reward in rows:
+                assert tokens.tolist() == [int(name[-1])] * 400
+                rewards.setdefault(name[:-2], []).append(reward)
+                names.append(name)
+    size, heap_bytes, done = counts(queue, "size", "heap_bytes", "done")
+    assert size == 0 and heap_bytes <= A_FEW_LINES and done >= len(names) == len(set(names))
+    return rewards
+
+
+def score(queue):
+    with queue.take("reward", ["tokens"], max_rows=4) as job:
+        job.fill(reward=[3.0, 4.0, 5.0, 6.0], log_probs=[torch.zeros(900)] * 4)
+        job.drop("b")
+
+
+def train(queue):
+    with queue.take("train", ["reward"], whole_groups=True):
+        pass
+
+
+def hand_back(queue):
+    try:
+        with queue.take("reward") as job:
+            job.fill(reward=[9.0] * 5)
+            raise ZeroDivisionError
+    except ZeroDivisionError:
+        pass
+
+
+def without(*names):
+    return {name: rewards for name, rewards in UNTOUCHED.items() if name not in names}
+
+
+A_FEW_LINES = 1024
+UNTOUCHED = {"old": [1, 2], "a": [0, 0], "b": [0, 0]}
+# For each call, what `drained` may give, with the result of the whole call last.
+CUT_SHORT = {
+    "put": (
+        lambda q: q.put(group("c", version=1, length=400)),
+        [UNTOUCHED, UNTOUCHED | {"c": [0, 0]}],
+    ),
+    "put with a new key": (
+        lambda q: q.put(group("c", version=1, length=400, meta=["x" * 2000])),
+        [UNTOUCHED, UNTOUCHED | {"c": [0, 0]}],
+    ),
+    "take": (lambda q: q.take("reward").release(), [UNTOUCHED]),
+    "take for two ranks": (lambda q: q.take("reward", world_size=2).release(), [UNTOUCHED]),
+    "score": (score, [UNTOUCHED, without("b"), without("b") | {"a": [3, 4]}]),
+    "train": (train, [UNTOUCHED, without("old")]),
+    "hand back": (hand_back, [UNTOUCHED]),
+    "cancel": (lambda q: q.cancel("a"), [UNTOUCHED, without("a")]),
+    "version": (lambda q: setattr(q, "policy_version", 2), [UNTOUCHED, without("old")]),
+}

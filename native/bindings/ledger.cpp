@@ -79,6 +79,12 @@ void bind_ledger(nb::module_& module) {
         const Ledger::View* view = self.latest_view(stage);
         return view ? nb::object(nb::make_tuple(bool(view->whole_groups), view->keys)) : nb::none();
       })
+      .def("may_be_filled", [](const OwnedLedger& self, int64_t stage, bool whole_groups, Ledger::Keys keys, int64_t ended) {
+        return self.may_be_filled({0, stage, whole_groups, keys}, ended);
+      })
+      .def("has_other_work", [](const OwnedLedger& self, int64_t stage, bool whole_groups, Ledger::Keys keys, int64_t ended) {
+        return self.has_other_work({0, stage, whole_groups, keys}, ended);
+      })
       .def("plan", &plan)
       .def("ready", &ready)
       .def("groups_of", [](const OwnedLedger& self, nb::handle slots) { return to_tensor(self.groups_of(Slots(slots))); })

@@ -8,7 +8,8 @@
 namespace relive {
 namespace {
 
-constexpr double kOut = NAN;  // takes a slot out of a tree
+constexpr double kOut = NAN;                          // takes a slot out of a tree
+constexpr int64_t kLargestSerial = int64_t(1) << 52;  // the trees hold them as doubles
 
 enum Part { kTotals, kViews, kFollowed, kLeaseHeads, kIds, kGroups, kOpen, kMembers, kLeased, kTrees, kParts };
 enum Tree { kFreeSlots, kVersions, kFirstView };
@@ -118,6 +119,11 @@ bool Ledger::is_complete(int64_t slot) const {
 
 // Arrivals and departures
 
+bool Ledger::is_plausible(const Arrival& a) const {
+  return a.serial < kLargestSerial && a.id && a.name && a.group > 0 && a.group <= a.serial &&
+         uint64_t(a.member) < uint64_t(sizes_.group_size) && uint64_t(a.fate) < kFates;
+}
+
 void Ledger::note_arrival(const Arrival& arrival) {
   if (arrival.member + 1 >= sizes_.group_size) return open_.erase(arrival.name);
   Open& open = open_[arrival.name];
@@ -206,7 +212,8 @@ void Ledger::rebuild() {
   std::vector<int64_t> live;
   for (int64_t slot = 0; slot < sizes_.capacity; ++slot) {
     const Entry& e = entry(slot);
-    require(e.serial >= 0 && uint64_t(e.fate) < kFates && (!e.serial || (e.id && e.name && e.group)), "a rollout's entry is damaged");
+    bool can_leave = e.fate != kLive || uint64_t(e.acknowledged) < (uint64_t(1) << sizes_.stages) - 1;
+    require(e.serial ? is_plausible(e) && can_leave : e.fate == kLive, "a rollout's entry is damaged");
     totals_->serial = std::max(totals_->serial, e.serial);
     for (int64_t fate = kDone; fate < kFates; ++fate) totals_->by_fate[fate] += uint64_t(e.tallies[fate]) << 16 >> 16;
     if (e.serial && e.fate == kLive) live.push_back(slot);
@@ -221,7 +228,7 @@ void Ledger::rebuild() {
   }
   for (int64_t age = std::min(totals_->serial, sizes_.remembered) - 1; age >= 0; --age) {
     Arrival& arrival = remembered(totals_->serial - age);
-    if (arrival.serial != totals_->serial - age || !arrival.id || !arrival.name || uint64_t(arrival.fate) >= kFates) arrival = {};
+    if (arrival.serial != totals_->serial - age || !is_plausible(arrival)) arrival = {};
     else ++ids_[arrival.id], note_arrival(arrival);
   }
 
@@ -243,7 +250,6 @@ void Ledger::refresh(std::vector<int64_t> groups, Changes& changes) const {
   for (int64_t group : groups) {
     std::vector<int64_t> slots = members(group);
     if (slots.empty()) continue;
-    auto is_due = [&](int64_t stage, int64_t slot) { return !(entry(slot).acknowledged >> stage & 1); };
     // A group that is with all of its remaining stages cannot be served again, so it is not stale.
     bool may_be_served = false;
     int64_t version = entry(slots[0]).version;
@@ -301,6 +307,39 @@ const Ledger::View* Ledger::latest_view(int64_t stage) const {
   return latest;
 }
 
+// By what the stage has asked for. One that has yet to ask could take anything.
+bool Ledger::could_take(int64_t stage, int64_t slot) const {
+  bool has_asked = false;
+  for (const View& view : views_) {
+    if (!view.used_at || view.stage != stage) continue;
+    if (has_all(entry(slot).keys, view.keys) && (!view.whole_groups || is_complete(slot))) return true;
+    has_asked = true;
+  }
+  return !has_asked;
+}
+
+bool Ledger::may_be_filled(View wanted, int64_t ended) const {
+  require(uint64_t(wanted.stage) < uint64_t(sizes_.stages), "there is no such stage");
+  for (int64_t slot = 0; slot < sizes_.capacity; ++slot) {
+    if (!followed_[slot] || !is_due(wanted.stage, slot) || has_all(entry(slot).keys, wanted.keys)) continue;
+    if (wanted.whole_groups && !is_complete(slot)) continue;
+    for (int64_t stage = 0; stage < sizes_.stages; ++stage) {
+      if (stage == wanted.stage || !is_due(stage, slot)) continue;
+      if (holder(stage, slot) || (!(ended >> stage & 1) && could_take(stage, slot))) return true;
+    }
+  }
+  return false;
+}
+
+bool Ledger::has_other_work(View wanted, int64_t ended) const {
+  for (int64_t number = 0; number < views_.size; ++number) {
+    const View& view = views_[number];
+    if (!view.used_at || view.stage != wanted.stage || view.keys == wanted.keys) continue;
+    if (!tree(kFirstView + number).lowest(1).empty() || may_be_filled(view, ended)) return true;
+  }
+  return false;
+}
+
 std::vector<int64_t> Ledger::ready(View wanted, int64_t count, std::vector<int64_t>& ends) {
   std::vector<int64_t> slots;
   for (auto [serial, first] : tree(kFirstView + view_for(wanted)).lowest(count)) {
@@ -308,7 +347,7 @@ std::vector<int64_t> Ledger::ready(View wanted, int64_t count, std::vector<int64
       slots.push_back(first);
     } else {
       for (int64_t slot : members(entry(first).group))
-        if (!(entry(slot).acknowledged >> wanted.stage & 1)) slots.push_back(slot);
+        if (is_due(wanted.stage, slot)) slots.push_back(slot);
     }
     ends.push_back(slots.size());
   }

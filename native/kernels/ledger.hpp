@@ -60,6 +60,11 @@ class Ledger {
   int64_t count(Fate fate) const { return totals_->by_fate[fate]; }
   bool is_complete(int64_t slot) const;  // whether all of its group have arrived
   const View* latest_view(int64_t stage) const;
+  // Whether another stage can still work on a rollout that lacks a wanted key. `ended` has a bit for
+  // each stage that takes no more.
+  bool may_be_filled(View wanted, int64_t ended) const;
+  // Whether a consumer of that stage who asked for other keys has rollouts to come.
+  bool has_other_work(View wanted, int64_t ended) const;
 
   // Sets the slot, or -1 for an id that is known, and the entry of each new rollout. `given` has
   // each one's id, name and version. Returns how many are new, and sets no slot if they do not fit.
@@ -95,6 +100,9 @@ class Ledger {
   int64_t& lease_head(int64_t number) const;
   std::vector<int64_t> members(int64_t group) const;
   MinTree tree(int64_t number) const;
+  bool is_due(int64_t stage, int64_t slot) const { return !(entry(slot).acknowledged >> stage & 1); }
+  bool could_take(int64_t stage, int64_t slot) const;
+  bool is_plausible(const Arrival& arrival) const;
 
   void note_arrival(const Arrival& arrival);
   void note_fate(const Arrival& arrival);

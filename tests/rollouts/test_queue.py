@@ -10,6 +10,7 @@ import time
 import pytest
 import torch
 from helpers import run_in_process
+from interrupting import Interruption
 from queues import (
     BEHAVIOURS,
     FIELDS,
@@ -102,6 +103,70 @@ def test_a_killed_holder_wakes_a_sleeping_consumer(method):
     with queue.take("train", timeout=30) as job:
         assert ids_of(job) == ["a-0", "a-1"] and "reward" not in job.batch
     holder.join()
+
+
+def test_a_fork_leaves_its_parents_jobs_alone():
+    queue = RolloutQueue(8, fields=FIELDS)
+    queue.put(group("a") + group("b"))
+    jobs = [queue.take("train", max_rows=2) for _ in range(2)]
+
+    def child():
+        with pytest.raises(relive.LeaseLost):
+            jobs[0].acknowledge()
+        jobs.clear()
+        assert queue.stats()["stages"]["train"]["leased"] == 4
+
+    run_in_process(child)
+    for job in jobs:
+        job.acknowledge()
+    assert counts(queue, "done") == [4]
+
+
+def test_a_generator_that_is_closed_in_a_block_hands_back_without_blame():
+    def batches(job):
+        with job:
+            yield job.batch
+
+    queue = RolloutQueue(8, max_tries=1, fields=FIELDS)
+    queue.put(rollout("a"))
+    next(stream := batches(job := queue.take("train")))
+    stream.close()
+    assert taken(queue) == ids_of(job)
+
+
+def test_a_take_does_no_work_for_old_jobs_or_for_rollouts_that_wait():
+    def points(size):
+        queue, kept = RolloutQueue(size + 1, STAGES), []
+        queue.put({"id": torch.arange(size + 1)})
+        for _ in range(size):
+            with queue.take("reward", max_rows=1) as job:
+                kept.append(job)
+        queue.stats()
+        (counting := Interruption()).run(lambda: queue.take("reward"))
+        return counting.passed
+
+    assert points(200) < points(1) + 150
+
+
+@pytest.mark.parametrize("name", ["\N{GRINNING FACE}" * 50, "\0" * 50, b"\xff" * 50])
+def test_any_id_can_be_set_aside(name):
+    queue = RolloutQueue(8, max_tries=1)
+    queue.put({"id": name})
+    fail(queue)
+    failed, (start,) = counts(queue, "failed", "failed_ids")
+    assert failed == 1 and len(start) >= 20 and str(name).startswith(start)
+
+
+@pytest.mark.parametrize(("word", "value"), [(0, 2**63 - 1), (3, -1), (4, 2), (5, 6), (8, 3)])
+def test_a_damaged_entry_is_refused(word, value):
+    queue = RolloutQueue(8, STAGES, group_size=2, fields=FIELDS)
+    queue.put(group("a"))
+    state = queue.state_dict()
+    (entries,) = (column for column in state["_rollouts"]["fields"] if column.shape == (2, 19))
+    entries[1, word] = value
+    with pytest.raises(ValueError, match="entry is damaged"):
+        queue.load_state_dict(state)
+    assert taken(queue) == ["a-0", "a-1"]
 
 
 def test_waiting_sleeps():

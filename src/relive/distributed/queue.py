@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import secrets
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import copy_context
@@ -34,6 +35,7 @@ _GRACE_SECONDS = 10  # past a timeout, for an actor that is busy to say what was
 
 # By actor and process: a result that this process owns and never gets, which fails if it dies.
 _lifelines: dict[tuple[Any, int], Any] = {}
+_making_lifeline = threading.Lock()  # couriers take it, and no signal handler runs on those
 
 
 class RayRolloutQueue(RolloutQueue):
@@ -107,10 +109,8 @@ class RemoteQueue:
     def _exchange(self, name: str, message: Message, ticket: int, deadline: float) -> Any:
         """On the courier's thread."""
         ray, actor = _connected_ray(), self._actor
-        if name == "take" and (key := (actor, os.getpid())) not in _lifelines:
-            caller = _caller(os.getpid())
-            _lifelines[key] = lifeline = actor.lifeline.remote(caller)
-            actor.watch.remote(caller, [lifeline])  # in a list, or Ray would wait for it
+        if name == "take":
+            _ensure_lifeline(actor)
         answer = actor.call.remote(message)
         try:
             while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
@@ -194,6 +194,14 @@ class RemoteQueue:
         _lifelines.pop((self._actor, os.getpid()), None)
         if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
             ray.kill(self._actor)
+
+
+def _ensure_lifeline(actor: Any) -> None:
+    with _making_lifeline:
+        if (key := (actor, os.getpid())) not in _lifelines:
+            caller = _caller(os.getpid())
+            _lifelines[key] = lifeline = actor.lifeline.remote(caller)
+            actor.watch.remote(caller, [lifeline])  # in a list, or Ray would wait for it
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from relive.distributed.cluster import load_ray
 from relive.distributed.wire import Message, pack, unpack
+from relive.rollouts.local import Delivery
 from relive.rollouts.queue import RolloutQueue, local_queue_of
 from relive.rollouts.settings import Request
 from relive.runtime.deadlines import Cancelled
@@ -74,10 +75,17 @@ class QueueActor:
 
     async def _put(self, ticket: int, patience: float, rollouts: object) -> int:
         try:
-            attempt = partial(self._queue.attempt_put, self._queue.delivery_of(rollouts))
+            attempt = partial(self._attempt_put, self._queue.delivery_of(rollouts))
             return await self._until(attempt, self._queue.why_no_room, ticket, patience)
         finally:
             self._callers.pop(ticket, None)
+
+    def _attempt_put(self, delivery: Delivery) -> int | None:
+        before = delivery.accepted
+        result = self._queue.attempt_put(delivery)
+        if delivery.accepted > before:  # the rest may be waiting for these to be taken
+            self._wake()
+        return result
 
     async def _take(self, token: int, patience: float, request: Request) -> object:
         attempt = partial(self._queue.attempt_take, request, token)

@@ -2,22 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sized
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensordict import TensorDictBase
 
+from relive._native import Scope
 from relive.records.items import independent_copy
 from relive.records.structure import NestedKey, as_path, describe, is_batched
 from relive.rollouts.awaiting import off_the_loop
 from relive.rollouts.backend import Backend
 from relive.rollouts.intake import plain_name
 from relive.rollouts.settings import GROUP_NAME, ID, VERSION, Name
+from relive.runtime.interrupts import always, finish
+
+if TYPE_CHECKING:
+    _Block = Scope["Job"]
+else:
+    _Block = Scope
 
 
-class Job:
+@dataclass
+class _Work:
+    """A job's state, apart from the job so that its block does not keep it alive."""
+
+    backend: Backend
+    token: int
+    fills: dict[Any, Any] = field(default_factory=dict)
+    dropped: list[int] = field(default_factory=list)
+    is_open: bool = True
+    has_failed: bool = False
+
+    def acknowledge(self) -> None:
+        self.backend.acknowledge(self.token, self.fills, self.dropped)
+        self.is_open = False
+
+    def release(self) -> None:
+        if self.is_open:
+            self.backend.release(self.token, self.has_failed)
+            self.is_open = False
+
+    def leave(self, job: Callable[[], Job | None]) -> None:
+        if job() is not None:  # or else this is a finalizer, which must not take the lock
+            self.release()
+
+    def block(self, job: Callable[[], Any]) -> Iterator[Job]:
+        with always(self.leave, job):
+            try:
+                yield job()
+                if self.is_open:
+                    self.acknowledge()
+            except Exception:  # Ctrl-C or a cancelled task is no fault of the rollouts
+                self.has_failed = True
+                raise
+
+
+class Job(_Block):
     """What `RolloutQueue.take` returns. Use it in a `with` or an `async with` block.
 
     Leaving the block commits the fills and acknowledges the rollouts, in one step. After an
@@ -28,11 +72,9 @@ class Job:
     """
 
     def __init__(self, backend: Backend, token: int, batch: TensorDictBase) -> None:
-        self.batch = batch
-        self._backend, self._token, self._is_open = backend, token, True
+        self.batch, self._work = batch, _Work(backend, token)
         self._size, self._groups = len(batch), batch.get(GROUP_NAME)  # users may edit the batch
-        self._fills: dict[Any, Any] = {}
-        self._dropped: list[int] = []
+        super().__init__(self._work.block(weakref.ref(self)))  # so `with` ends in native code
 
     def fill(self, columns: Mapping[NestedKey, Any] | None = None, /, **more: Any) -> None:
         """Give the rollouts new keys, or new values. They are copied now, and committed later.
@@ -53,8 +95,8 @@ class Job:
                     f"{describe(path)} needs a value for each of the {self._size} rollouts; "
                     f"got {count or 'a single one'}"
                 )
-        for path, value in given.items():
-            holder = self._fills
+        for path, value in given.items() if self._size else ():
+            holder = self._work.fills
             for key in path[:-1]:
                 holder = holder.setdefault(key, {})
             holder[path[-1]] = independent_copy(list(value) if type(value) is tuple else value)
@@ -66,11 +108,11 @@ class Job:
             groups: names that are in `batch["group"]`.
         """
         self._check_open()
-        names = [*map(plain_name, self._groups.tolist())]
+        names = [*map(plain_name, self._groups.tolist())] if self._size else []
         wanted = [*map(plain_name, groups)]
         if unknown := [group for group in wanted if group not in names]:
             raise KeyError(f"the job has no group {unknown[0]!r}")
-        self._dropped += [row for row, name in enumerate(names) if name in wanted]
+        self._work.dropped += [row for row, name in enumerate(names) if name in wanted]
 
     def acknowledge(self) -> None:
         """Commit now, as leaving the block would. If that raises, the job is released as failed.
@@ -80,12 +122,8 @@ class Job:
                 loaded from a checkpoint.
         """
         self._check_open()
-        try:
-            self._backend.acknowledge(self._token, self._fills, self._dropped)
-        except BaseException as error:
-            self.release(failed=isinstance(error, Exception))
-            raise
-        self._is_open = False
+        with Scope(self._work.block(weakref.ref(self))):
+            pass
 
     def release(self, *, failed: bool = False) -> None:
         """Hand the rollouts back, and commit nothing. Does nothing if the job has ended.
@@ -93,34 +131,22 @@ class Job:
         Args:
             failed: whether this counts as one of their `max_tries`.
         """
-        if self._is_open:
-            self._backend.release(self._token, failed)
-            self._is_open = False
-
-    def __enter__(self) -> Job:
-        return self
-
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is not None:  # Ctrl-C or a cancelled task is no fault of the rollouts
-            self.release(failed=isinstance(error, Exception))
-        elif self._is_open:
-            self.acknowledge()
+        self._work.has_failed = failed
+        finish(self._work.release)
 
     async def __aenter__(self) -> Job:
-        return self
+        return self.__enter__()
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await off_the_loop(partial(self.__exit__, kind, error, traceback))
+        await off_the_loop(partial(self.__exit__, kind, error, traceback), withdraws=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a job stays in the process that took it; send its batch instead")
 
     def _check_open(self) -> None:
-        if not self._is_open:
+        if not self._work.is_open:
             raise RuntimeError("the job has ended; fill and drop within its with block")
 
 

@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relive.checkpoint.saves import Save
 from relive.engine.columns import Encoded
 from relive.engine.header import REPLACED
 from relive.engine.store import Store, atomic
 from relive.fields.kinds import fields_to_json
-from relive.indexes.ledger import CLOSED, ENDED_STAGES, POLICY_VERSION, Fate, Integers
+from relive.indexes.ledger import (
+    ACKNOWLEDGED,
+    CLOSED,
+    ENDED_STAGES,
+    FATE,
+    GROUP,
+    KEYS,
+    POLICY_VERSION,
+    Fate,
+    Integers,
+)
 from relive.records.items import private_copy
 from relive.rollouts import reports
 from relive.rollouts.backend import State
@@ -29,7 +40,7 @@ T = TypeVar("T")
 
 _FIRST_LOOK = 64  # units, which doubles until a limit is reached
 _LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
-_LONGEST_ID = 40  # in the list of those that failed
+_LONGEST_ID = 40  # UTF-16 units, in the list of those that failed
 _FIXED = ("capacity", "stages", "group_size")  # a checkpoint loads into a queue with the same
 
 
@@ -43,12 +54,14 @@ class Delivery:
 
 @dataclass
 class LocalQueue:
-    """A `Backend`. An attempt gives None if it has to be made again later."""
+    """A `Backend`. An attempt gives None if it has to be made again later.
+
+    Each write follows a `sweep`, which would not know afterwards what a killed process had left.
+    """
 
     store: Store
-    _jobs: dict[int, tuple[int, Integers]] = field(
-        default_factory=dict
-    )  # lease and slots, by token
+    # By token, each job's lease and slots.
+    _jobs: dict[int, tuple[int, Integers]] = field(default_factory=dict)
     _next_look: float = 0
 
     def __post_init__(self) -> None:
@@ -112,15 +125,15 @@ class LocalQueue:
     def attempt_take(self, request: Request, token: int) -> Callable[[], Any] | None:
         """What makes the batch."""
         self._recover()
-        leases = Leases(self.table.ledger)
-        number = leases.waiting_for(request)
-        if number is None and (shares := self._plan(request)) is not None:
-            number = leases.open_step(request, shares)
-            self.store.wake()  # the other ranks
+        number = Leases(self.table.ledger).waiting_for(request)
+        number = self._open_step(request) if number is None else self._renew(number, request)
         if number is None:
             return None
+        leases = Leases(self.table.ledger)
         slots = leases.slots_of(number)
         self._jobs[token] = number, slots
+        if not len(slots):  # it is served only once, since no try would count against it
+            leases.begin(number)
         leases.claim(number, token, self.settings.lease_timeout)
         self.table.ledger.settings[ENDED_STAGES] &= ~(1 << request.stage)
         return self.table.read(slots, request.keys)
@@ -129,9 +142,64 @@ class LocalQueue:
     def why_no_job(self, request: Request) -> str:
         return reports.why_no_job(self.table.ledger, request)
 
-    def _plan(self, request: Request) -> list[Integers] | None:
-        """Held. The shares of a new step."""
-        ranks, looked_at = request.world_size, _FIRST_LOOK
+    def _open_step(self, request: Request) -> int | None:
+        """Held. The asking rank's lease in a new step."""
+        ledger = self.table.ledger
+        if (shares := self._plan(request, request.world_size)) is None:
+            return None
+        if not shares:
+            if not reports.has_other_work(ledger, request):
+                ledger.settings[ENDED_STAGES] |= 1 << request.stage
+            self.store.wake()
+            stage = self.settings.stages[request.stage]
+            raise QueueClosed(f"the queue is closed, and {stage!r} is done")
+        if (number := Leases(ledger).open_step(request, shares)) is not None:
+            self.store.wake()  # the other ranks
+        return number
+
+    def _renew(self, number: int, request: Request) -> int | None:
+        """Held. A lease that has waited for its rank, with other rollouts if its own do not suit.
+
+        At the end of the queue it may have none, since the other ranks have had this step.
+        """
+        leases = Leases(self.table.ledger)
+        slots = leases.slots_of(number)
+        leases.empty(number)
+        self.table.sweep()  # which spares what is leased
+        slots = slots[self.table.ledger.entries[slots, FATE] == Fate.LIVE]
+        if not (len(slots) and self._suit(slots, request)):
+            if len(slots):
+                self.store.wake()
+            if (shares := self._plan(request, 1)) is None:
+                return None
+            slots = shares[0] if shares else slots[:0]
+        Leases(self.table.ledger).give(number, slots)
+        return number
+
+    def _suit(self, slots: Integers, request: Request) -> bool:
+        """Held. They were chosen for another call, which may have had other arguments."""
+        ledger = self.table.ledger
+        entries, units = ledger.entries[slots], len(slots)
+        if request.whole_groups:
+            members = ledger.native.groups_of(slots).numpy()
+            due = ledger.entries[members, ACKNOWLEDGED] >> request.stage & 1 == 0
+            if due.sum() > len(slots) or not ledger.native.are_complete(slots).all():
+                return False
+            units = len(np.unique(entries[:, GROUP]))
+        if request.max_tokens:
+            lengths = self.table.lengths(request.keys, slots)
+            if lengths is None or lengths.sum() > request.max_tokens:
+                return False
+        return not (
+            (np.array(ledger.mask_of(request.keys or ())) & ~entries[:, KEYS]).any()
+            or len(slots) > (request.max_rows or len(slots))
+            or (units > 1 and self._on_last_try(slots, request).any())
+        )
+
+    def _plan(self, asked: Request, ranks: int) -> list[Integers] | None:
+        """Held. Shares for so many ranks, or an empty list if there will never be enough."""
+        request = asked if ranks == asked.world_size else replace(asked, world_size=ranks)
+        looked_at = _FIRST_LOOK
         while True:
             units = self._ready(request, looked_at)
             count = min(most_that_may_fit(units, request), self._until_last_try(units, request))
@@ -143,15 +211,9 @@ class LocalQueue:
             raise self._too_large(units, count, request)
         if count >= ranks and (is_limited or units.rows.sum() >= ranks * request.min_rows):
             return deal(units, count, request)
-        if not self._is_drained(request):
+        if not self._is_drained(asked):
             return None
-        if count >= ranks:
-            return deal(units, count, request)
-        self.table.ledger.settings[ENDED_STAGES] |= 1 << request.stage
-        self.store.wake()
-        raise QueueClosed(
-            f"the queue is closed, and {self.settings.stages[request.stage]!r} is done"
-        )
+        return deal(units, count, request) if count >= ranks else []
 
     def _ready(self, request: Request, count: int) -> Units:
         ledger = self.table.ledger
@@ -168,13 +230,18 @@ class LocalQueue:
                 raise ValueError("max_tokens counts a ragged key, and the rollouts have none")
         return Units(slots, starts, rows, tokens)
 
+    def _on_last_try(self, slots: Integers, request: Request) -> NDArray[np.bool_]:
+        last = (self.settings.max_tries or 1) - 1
+        if not last:
+            return np.zeros(len(slots), bool)
+        flags: NDArray[np.bool_] = self.table.ledger.tries[request.stage, slots] >= last
+        return flags
+
     def _until_last_try(self, units: Units, request: Request) -> int:
         """A unit's last try is alone, so that it fails only by its own fault."""
-        last = (self.settings.max_tries or 1) - 1
-        tries = self.table.ledger.tries[request.stage, units.slots]
-        if not last or tries.max(initial=0) < last:
+        if not (is_last := self._on_last_try(units.slots, request)).any():
             return len(units.rows)
-        first = int(units.starts.searchsorted((tries >= last).argmax(), "right")) - 1
+        first = int(units.starts.searchsorted(is_last.argmax(), "right")) - 1
         return max(first, request.world_size)
 
     def _too_large(self, units: Units, number: int, request: Request) -> ValueError:
@@ -189,9 +256,10 @@ class LocalQueue:
         """Held. Whether nothing more can become ready."""
         if not self.is_closed():
             return False
-        progress = reports.progress_for(self.table.ledger, request)
+        ledger = self.table.ledger
         # A lone consumer's lease may come back for anyone, and a rank's only for that rank.
-        return not (progress.may_be_filled or (progress.leased and request.world_size == 1))
+        may_return = request.world_size == 1 and Leases(ledger).has_rollouts(request.stage)
+        return not (may_return or reports.may_be_filled(ledger, request))
 
     # Ending a job
 
@@ -202,6 +270,7 @@ class LocalQueue:
 
     @atomic
     def _acknowledge(self, token: int, fills: Encoded | None, dropped: list[int]) -> None:
+        self.table.sweep()
         table, leases = self.table, Leases(self.table.ledger)
         number, slots = self._jobs.get(token, (0, None))
         if slots is None or not leases.is_held(number, token):
@@ -218,7 +287,8 @@ class LocalQueue:
         if dropped:
             chosen = still_held()[dropped]
             table.drop(table.ledger.native.groups_of(chosen[chosen >= 0]).numpy(), Fate.DROPPED)
-        table.acknowledge(stage, still_held(), fills)
+        if len(slots):
+            table.acknowledge(stage, still_held(), fills)
         Leases(table.ledger).end(number)
         table.sweep()
 
@@ -234,6 +304,7 @@ class LocalQueue:
             self.release(token, False)
 
     def _hand_back(self, number: int, *, failed: bool) -> None:
+        self.table.sweep()
         ledger = self.table.ledger
         leases = Leases(ledger)
         slots, tries = leases.slots_of(number), ledger.tries[leases.stage_of(number)]
@@ -241,11 +312,11 @@ class LocalQueue:
         self.store.wake()
         tries[slots] += failed
         if (most := self.settings.max_tries) and len(spent := slots[tries[slots] >= most]):
-            for name in reports.names_in(ledger, spent, ID):
-                is_text = isinstance(name, str | bytes)
-                ledger.failed_ids.add(f"{name!s:.{_LONGEST_ID}}" if is_text else name)
+            names = reports.names_in(ledger, spent, ID)
             groups = ledger.native.groups_of(spent).numpy()
             self.table.drop(groups, np.where(np.isin(groups, spent), Fate.FAILED, Fate.DROPPED))
+            for name in names:
+                self.table.ledger.failed_ids.add(_shortened(name))
 
     def _recover(self) -> None:
         """Held. Take back the leases that have lapsed, and drop what is then stale."""
@@ -262,6 +333,7 @@ class LocalQueue:
 
     @atomic
     def cancel(self, group: Name) -> int:
+        self.table.sweep()
         native = self.table.ledger.native
         slots = native.named(hash_of(group, GROUP_NAME)).numpy()
         is_short = ~native.are_complete(slots).numpy()
@@ -330,6 +402,7 @@ class LocalQueue:
             "_settings": asdict(self.settings) | {"fields": fields},
         }
 
+    @atomic
     def load(self, state: State) -> None:
         if "_ledger" not in state:
             raise ValueError("this is not the state of a RolloutQueue")
@@ -339,6 +412,14 @@ class LocalQueue:
         with self.store.change():
             self.store.restore_index(self.table.name, state["_ledger"])
             self.store.restore(state["_rollouts"])
+        self.table.ledger.unreleased[0] = 1  # it may have been saved just after a kill
+
+
+def _shortened(name: object) -> object:
+    if not isinstance(name, str | bytes):
+        return name
+    start = str(name).encode("utf-16-le", "surrogatepass")[: 2 * _LONGEST_ID]
+    return start.decode("utf-16-le", "surrogatepass")
 
 
 def save_state(state: State, save: Save) -> None:

@@ -134,7 +134,8 @@ class RolloutQueue(Checkpointed):
             whole_groups: give only complete groups, one after another.
             rank: this consumer's number, from 0.
             world_size: the consumers that step together. They get disjoint shares, balanced by
-                tokens, and either each gets one or none does.
+                tokens, and either each gets one or none does. A share that is dropped before its
+                rank comes is replaced; once the queue is closed and drained, by an empty batch.
             timeout: the most seconds to wait.
 
         Raises:
@@ -148,7 +149,7 @@ class RolloutQueue(Checkpointed):
         self._release_forgotten_jobs()
         try:
             job = Job(backend, token, within(timeout, None, backend.take, request, token))
-            self._jobs[token] = weakref.ref(job)
+            self._jobs[weakref.ref(job, self._forgotten.append)] = token
             return job
         except BaseException:
             backend.abandon(token)
@@ -183,7 +184,7 @@ class RolloutQueue(Checkpointed):
     def cancel(self, group: Name) -> int:
         """Drop a group, such as one that can never complete. Returns how many rollouts it had.
 
-        Those of its rollouts that arrive later are dropped too.
+        If it had any, those of its rollouts that arrive later are dropped too.
 
         Args:
             group: its name. If an incomplete group shares that with older ones, only it goes.
@@ -252,21 +253,28 @@ class RolloutQueue(Checkpointed):
         return f"{type(self).__name__}({self.capacity}, stages={self.stages}, size={len(self)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_jobs"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_jobs", "_forgotten")
+        }
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)
-        self._jobs: dict[int, weakref.ref[Job]] = {}
+        self._jobs: dict[weakref.ref[Job], int] = {}  # their tokens
+        self._forgotten: list[weakref.ref[Job]] = []
 
     def _saveable(self) -> Saveable:
         return self._backend
 
     def _release_forgotten_jobs(self) -> None:
         """Those that were dropped without being ended. A finalizer must not take the lock."""
-        for token, job in list(self._jobs.items()):
-            if job() is None:
+        for job in self._forgotten.copy():
+            if (token := self._jobs.get(job)) is not None:
                 self._backend.abandon(token)
-                self._jobs.pop(token, None)
+                self._jobs.pop(job, None)
+            try:
+                self._forgotten.remove(job)
+            except ValueError:  # another thread was first
+                pass
 
 
 def queue_on(store: Store) -> RolloutQueue:

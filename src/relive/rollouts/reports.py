@@ -36,7 +36,6 @@ class Progress:
     ready: int
     missing: dict[Path, int]  # of the others, how many lack each key
     incomplete: int  # and how many are in a group that is short of rollouts
-    may_be_filled: bool  # whether a stage that has not ended is yet to have one that lacks a key
 
     def waiting_for(self, size: int) -> str | None:
         if self.ready:
@@ -62,27 +61,33 @@ def progress_of(ledger: Ledger, stage: int, whole_groups: bool, mask: Sequence[i
     if whole_groups:
         is_short = ~ledger.native.are_complete(due).numpy()
         is_ready = ~is_short & ~np.isin(entries[:, GROUP], entries[~is_ready, GROUP])
-    missing: Counter[Path] = Counter()
-    for bits, count in zip(*np.unique(lacking[lacks], axis=0, return_counts=True), strict=True):
-        missing.update(dict.fromkeys(_innermost(ledger.paths_in(bits)), int(count)))
-    others = (1 << len(ledger.holders)) - 1 & ~(1 << stage) & ~ledger.settings[ENDED_STAGES]
+    missing = {
+        path: int((lacking & _own_bit(ledger, path)).any(1).sum())
+        for path in _innermost(ledger.paths_in(np.bitwise_or.reduce(lacking)))
+    }
     return Progress(
         len(slots) - len(due),
         int((~is_free).sum()),
         int(is_ready.sum()),
-        dict(missing),
+        missing,
         int(is_short.sum()),
-        bool((others & ~entries[lacks & ~is_short, ACKNOWLEDGED]).any()),
     )
 
 
-def progress_for(ledger: Ledger, request: Request) -> Progress:
-    mask = ledger.mask_of(request.keys or ())
-    return progress_of(ledger, request.stage, request.whole_groups, mask)
+def may_be_filled(ledger: Ledger, request: Request) -> bool:
+    """Whether another stage can still work on a rollout that lacks one of the keys."""
+    native: Any = ledger.native
+    return bool(native.may_be_filled(*_view_of(ledger, request), ledger.settings[ENDED_STAGES]))
+
+
+def has_other_work(ledger: Ledger, request: Request) -> bool:
+    """Whether a consumer of the same stage, who asked for other keys, has rollouts to come."""
+    native: Any = ledger.native
+    return bool(native.has_other_work(*_view_of(ledger, request), ledger.settings[ENDED_STAGES]))
 
 
 def why_no_job(ledger: Ledger, request: Request) -> str:
-    progress = progress_for(ledger, request)
+    progress = progress_of(ledger, *_view_of(ledger, request))
     units = "whole groups" if request.whole_groups else "rollouts"
     return progress.waiting_for(ledger.size) or (
         f"more {units} for min_rows={request.min_rows} and world_size={request.world_size}; "
@@ -147,6 +152,15 @@ def _of_stage(ledger: Ledger, stage: int) -> dict[str, Any]:
         "in_incomplete_groups": progress.incomplete,
         "waiting_for": progress.waiting_for(ledger.size),
     }
+
+
+def _view_of(ledger: Ledger, request: Request) -> tuple[int, bool, Sequence[int]]:
+    return request.stage, request.whole_groups, ledger.mask_of(request.keys or ())
+
+
+def _own_bit(ledger: Ledger, path: Path) -> Integers:
+    words: Integers = np.array(ledger.mask_of((path,))) & ~np.array(ledger.mask_of((path[:-1],)))
+    return words
 
 
 def _innermost(paths: list[Path]) -> list[Path]:
