@@ -98,6 +98,20 @@ def test_the_next_process_makes_what_a_killed_or_failing_one_did_not(name):
     assert relive.attach(name, lambda: relive.RolloutQueue(5)).capacity == 5
 
 
+def test_the_waits_in_create_are_its_own(name):
+    calls = []
+
+    def create(timeout):
+        calls.append(timeout)
+        assert len(calls) <= 2
+        relive.RolloutQueue(5).take("train", timeout=timeout)
+
+    with pytest.raises(TimeoutError, match="the queue is empty"):
+        relive.attach(name, lambda: create(0))
+    with pytest.raises(TimeoutError, match=r"after 0.05 s, .* the queue is empty"):
+        relive.attach(name, lambda: create(0.05), timeout=0.01)
+
+
 def test_without_create_it_waits_only_if_told_to(name):
     with pytest.raises(FileNotFoundError, match=r"create=.*timeout="):
         relive.attach(name)

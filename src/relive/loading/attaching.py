@@ -6,6 +6,7 @@ import fcntl
 import os
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -35,6 +36,10 @@ class NotMadeYet(Expired, FileNotFoundError):
     pass
 
 
+class _TimedOutInCreate(Exception):
+    """Carries that timeout past the waiting for another maker, which would take it for its own."""
+
+
 @overload
 def attach(
     directory: PathLike, create: Callable[[], Shared], timeout: float | None = None, **options: Any
@@ -57,7 +62,8 @@ def attach(
     Args:
         directory: a folder, such as a storage's `scratch_dir`, or "shm:NAME" for one in RAM.
         create: makes the buffer or the queue. Only one process calls it, and the result moves to
-            that place. If it raises or is killed, the next to come makes it.
+            that place. If it raises or is killed, the next to come makes it; but one that it had
+            already made in the folder itself, with `scratch_dir`, stays as it was left.
         timeout: the most seconds to wait for another process to make it; `math.inf` for no limit.
             With None it waits only while another is in the middle of that.
         options: as for `load`. A file holds no code, so those who join pass a `transform` again.
@@ -72,10 +78,22 @@ def attach(
             f"create must be a function that makes the buffer; got {type(create).__name__}"
         )
     place = _Place(directory)
+    make = None if create is None else partial(_created, copy_context(), create)
     try:
-        return retried(partial(place.attempt, create, timeout is not None, options), timeout, None)
+        return retried(partial(place.attempt, make, timeout is not None, options), timeout, None)
     except Expired as error:
         raise NotMadeYet(*error.args) from None
+    except _TimedOutInCreate as carrier:
+        (own,) = carrier.args
+    raise own
+
+
+def _created(context: Context, create: Callable[[], Any]) -> Any:
+    """The caller's `context` lacks the timeout of `attach`, which is not for these waits."""
+    try:
+        return context.run(create)
+    except Expired as error:
+        raise _TimedOutInCreate(error) from None
 
 
 def unlink(name: PathLike) -> bool:
