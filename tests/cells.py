@@ -4,9 +4,10 @@ from functools import partial
 
 import torch
 from helpers import episodes, steps_of
+from tensordict import NonTensorStack
 
 import relive
-from relive.fields import Cast, Images
+from relive.fields import Cast, Images, Ragged
 
 SIZE = 24
 SAMPLERS = {
@@ -44,6 +45,9 @@ STORAGES = {
     "compressed": partial(relive.CompressedListStorage, SIZE),
 }
 
+# Its records also get text and a ragged key, which `batches` checks and leaves out.
+VARIABLE = partial(relive.LazyMemmapStorage, SIZE, fields={"tokens": Ragged()})
+
 
 def rollouts(first, count=4):
     data = episodes(*[4] * count, first=first)
@@ -64,14 +68,32 @@ def refusal(sampler, unit, storage="tensors", mode="private"):
     return None
 
 
-def write(buffer):
-    for first in (0, 16):
-        buffer.extend(rollouts(first)[None] if buffer.storage.ndim == 2 else rollouts(first))
+def write(buffer, variable=False):
+    for data in map(rollouts, (0, 16)):
+        if variable:
+            ids = data["id"].tolist()
+            data["tokens"] = torch.nested.nested_tensor([*map(tokens, ids)], layout=torch.jagged)
+            data["text"] = NonTensorStack(*map(str, ids))
+        buffer.extend(data[None] if buffer.storage.ndim == 2 else data)
 
 
-def batches(buffer):
+def tokens(number):
+    return torch.full((number % 3,), number)
+
+
+def without_variable(batch):
+    ids = batch["id"].tolist()
+    assert batch.pop("text").tolist() == [*map(str, ids)]
+    ragged, expected = batch.pop("tokens"), [*map(tokens, ids)]
+    assert ragged.offsets().diff().tolist() == [*map(len, expected)]
+    assert torch.equal(ragged.values(), torch.cat(expected))
+    return batch
+
+
+def batches(buffer, variable=False):
     """Three whole ones, and one of some keys."""
     served = [buffer.sample() for _ in range(3)]
+    served = [*map(without_variable, served)] if variable else served
     served.append(buffer.sample(keys=["id", ("next", "observation")]))
     assert "pixels" not in served[-1]
     return [

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from tensordict import is_non_tensor
 
 from relive.api.buffers.tensordict_buffer import EXTRA_INFO
 from relive.api.buffers.trajectory import Trajectory
@@ -171,7 +172,7 @@ class ManyShards(OneShard):
         if is_key(index):
             if (entry := lookup(self[:], as_path(index))) is None:
                 raise KeyError(f"the records have no key {index!r}")
-            return entry
+            return entry.tolist() if is_non_tensor(entry) else entry
         shape, parts = self._addresses.locate(index)
         calls = {n: (own, n * self._addresses.stride) for n, (own, _) in parts.items()}
         order = order_of(rows for _, rows in parts.values())

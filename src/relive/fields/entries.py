@@ -9,7 +9,7 @@ from torch import Tensor
 from relive.engine.columns import Columns
 from relive.records.convert import natural_dtype, to_tensor
 from relive.records.items import stack
-from relive.records.structure import Path, lookup
+from relive.records.structure import Path, describe, lookup
 from relive.records.trees import KEYED
 
 
@@ -33,5 +33,7 @@ def read_leaves(columns: Columns, path: Path, slots: Tensor) -> dict[Path, Tenso
         nested = leaves(lookup(columns.read(slots[:1]), path))
         found = {inner: columns.read_key((*path, *inner), slots) for inner in nested}
     else:
+        if isinstance(values, list) and not columns.lists_records:
+            raise TypeError(f"{describe(path)} is text, JSON or ragged, and must be a dense tensor")
         found = leaves(stack(values) if isinstance(values, list) else values)
     return {inner: as_tensor(leaf, (*path, *inner)) for inner, leaf in found.items()}

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from tensordict import (
     LazyStackedTensorDict,
+    NonTensorData,
     NonTensorStack,
     TensorDict,
     TensorDictBase,
@@ -22,6 +24,8 @@ from relive.engine.positions import Info
 from relive.mixture.member import Drawn
 from relive.mixture.routing import IDS_KEY, Rows, as_one_tensor, routed_index
 from relive.records.items import count_records, stack
+from relive.records.jagged import Packer, is_packed, offsets_of
+from relive.records.rows import at_rows, stacked_batches
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import only, with_entry
 from relive.records.structure import (
@@ -40,6 +44,7 @@ from relive.records.tensordicts import (
     flatten_tensordict,
     names_of_tensordict,
     new_tensordict,
+    non_tensor,
     put_entries,
     put_entry,
     unflatten_tensordict,
@@ -68,7 +73,7 @@ class Stacking:
         if collate_fn is None and (stacked := _stacked_at_once(parts)) is not None:
             return stacked
         rows = [_annotated(p.data, p.shape, _routed_info(n, p.shape, p.info)) for n, p in parts]
-        return (collate_fn or stack)(rows)
+        return (collate_fn or stacked_batches)(rows)
 
     def info(self, origins: list[Origin]) -> Any:
         infos = [_routed_info(*origin) for origin in origins]
@@ -82,7 +87,8 @@ def _stacked_at_once(parts: list[Part]) -> Any:
     for (_, part), index in zip(parts, indices, strict=True):
         if index.shape != indices[0].shape or part.info.keys() != first.info.keys():
             return None
-    data, shape = stack([part.data for _, part in parts]), torch.Size((len(parts), *first.shape))
+    data = stacked_batches([part.data for _, part in parts])
+    shape = torch.Size((len(parts), *first.shape))
     if type(data) is not TensorDict:
         return None if isinstance(data, TensorDictBase) else data
     ids = np.array([number for number, _ in parts]).repeat(first.shape.numel()).reshape(shape)
@@ -125,6 +131,7 @@ class Concatenation:
     order: Rows | None = None
     fills: bool = False
     dropped: list[Path] = field(default_factory=list)
+    _packer: Packer = field(default_factory=Packer, init=False)
 
     def join(self, parts: Sequence[Any]) -> Any:
         if len(parts) == 1:
@@ -176,7 +183,12 @@ class Concatenation:
             return self._ordered(torch.cat(parts))
         first = parts[0]
         if all(isinstance(part, Tensor) for part in parts):
+            if any(map(is_packed, parts)):
+                return self._ordered(self._ragged(parts, path))
             return self._ordered(self._tensors(parts, path))
+        if (model := next(filter(is_non_tensor, parts), None)) is not None:
+            inner = model.batch_size[1:]  # a batch that is a dict has its text in lists
+            parts = tuple(non_tensor(p, (len(p), *inner)) if type(p) is list else p for p in parts)
         if all(map(is_non_tensor, parts)):
             return NonTensorStack(*self._ordered([row for p in parts for row in p.unbind(0)]))
         if all(map(is_batched, parts)):  # tensorclasses, or lazy stacks of unlike records
@@ -191,6 +203,21 @@ class Concatenation:
         raise TypeError(
             f"cannot join batches in which {describe(path)} is a {type(first).__name__}"
         )
+
+    def _ragged(self, parts: Sequence[Tensor], path: Path) -> Tensor:
+        """A dense part counts as rows of one length."""
+        kinds = ["is ragged" if part.ndim > 1 else "is one number" for part in parts]
+        self._check_alike(path, kinds, ValueError)
+        values, lengths = [], [0]
+        for part in parts:
+            if is_packed(part):
+                starts = offsets_of(part).tolist()
+                values.append(part.values()[starts[0] : starts[-1]])
+                lengths += np.diff(starts).tolist()
+            else:
+                values.append(part.flatten(0, 1))
+                lengths += [part.shape[1]] * len(part)
+        return self._packer.cut(self._tensors(values, path), [*accumulate(lengths)])
 
     def _tensors(self, parts: Sequence[Tensor], path: Path) -> Tensor:
         """`torch.cat`, unless the dtype that it promotes to would change a value."""
@@ -241,6 +268,8 @@ class Concatenation:
         )
         if isinstance(whole, list):
             return [whole[row] for row in rows]
+        if is_packed(whole):
+            return at_rows(whole, torch.from_numpy(rows), self._packer)
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
 
 
@@ -264,6 +293,13 @@ def _with_entries(batch: Any, entries: dict[Path, Any]) -> Any:
 
 
 def _zeros(model: Any, count: int) -> Any:
+    """What records that lack a key have there: of text None, and of a ragged key no values."""
+    if is_packed(model):
+        return Packer().cut(model.values()[:0], [0] * (count + 1))
+    if is_non_tensor(model):
+        return NonTensorData(None, batch_size=(count, *model.batch_size[1:]))
+    if isinstance(model, list):
+        return [None] * count
     rows = torch.zeros(count, dtype=torch.int64, device=CPU)
     return map_tensors(take(model, rows), torch.zeros_like)
 

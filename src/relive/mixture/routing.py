@@ -7,7 +7,6 @@ member's own `index`. In a *strided* one, member k's rows have the indices from 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +16,12 @@ from tensordict import LazyStackedTensorDict, TensorDictBase
 from torch import Tensor
 
 from relive.records.convert import to_slots
+from relive.records.rows import at_rows
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import describe, take
+from relive.records.structure import describe
 from relive.records.tensordicts import new_tensordict
 from relive.records.trees import COLUMNS
+from relive.records.variable import Text
 from relive.runtime.devices import CPU
 
 IDS_KEY = "buffer_ids"
@@ -125,7 +126,7 @@ def in_shape(records: Any, shape: torch.Size) -> Any:
     """A flat batch, in the shape of the index that it was read at."""
     if len(shape) < 2:
         return records
-    return take(records, torch.arange(shape.numel(), device=CPU).view(shape))
+    return at_rows(records, torch.arange(shape.numel(), device=CPU).view(shape))
 
 
 def rows_of(data: Any, rows: Rows, count: int) -> Any:
@@ -134,16 +135,8 @@ def rows_of(data: Any, rows: Rows, count: int) -> Any:
         return data
     for path, column in COLUMNS.items(data):
         is_sized = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
-        if column is not None and (not is_sized or len(column) != count):
+        if not isinstance(column, Text) and (not is_sized or len(column) != count):
             raise ValueError(
                 f"{describe(path)} does not hold {count} records, as the first entry does"
             )
-    return COLUMNS.map(partial(_taken, rows), data)
-
-
-def _taken(rows: Rows, column: Any) -> Any:
-    """Lists stay lists, since only the member knows which dtype their numbers are to have."""
-    if isinstance(column, list | range):
-        return [column[row] for row in rows.tolist()]
-    index = rows if isinstance(column, np.ndarray) else torch.from_numpy(rows)
-    return None if column is None else column[index]
+    return at_rows(data, torch.from_numpy(rows))

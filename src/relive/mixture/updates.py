@@ -13,8 +13,10 @@ from torch import Tensor
 from relive.mixture.member import Member, Step, Versions, apply_together
 from relive.mixture.routing import IDS_KEY, routes
 from relive.records.convert import to_scores, to_slots, to_tensor
+from relive.records.rows import indexed
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, describe
+from relive.records.variable import JSON, RAGGED, form_of, objects_of
 from relive.runtime.devices import CPU
 
 
@@ -28,7 +30,7 @@ def write(
         index[mask], generations[mask] = own_index, own_generations - _later_writes(own_index)
 
     masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
-    parts = [(member, member.prepare(records[mask]), mask) for member, mask in masks]
+    parts = [(member, member.prepare(indexed(records, mask)), mask) for member, mask in masks]
     plans = (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts)
     apply_together(members, plans)
     return index, generations.clamp_(min=-1)
@@ -67,7 +69,7 @@ def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: s
             raise KeyError(f"the batch lacks {key!r}, which says whose priorities these are")
         for number, mask, slots in routes(routed, range(len(members))):
             if members[number].traits.has_priorities:
-                part = batch.exclude(key)[mask].set(INDEX_KEY, slots)
+                part = indexed(batch.exclude(key), mask).set(INDEX_KEY, slots)
                 if len(routed.keys()) > 2:  # their generations and anchors
                     part.update(routed[mask].exclude(IDS_KEY, INDEX_KEY).to_tensordict())
                 parts.append((members[number], part))
@@ -77,22 +79,36 @@ def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: s
 def set_entries(members: Sequence[Member], index: Any, patch: dict[Path, Any]) -> None:
     found, entries = list(routes(index, range(len(members)))), _checked(index, patch)
     plans = (
-        members[number].plan_entries(slots, {path: each[mask] for path, each in entries.items()})
-        for number, mask, slots in found
+        members[number].plan_entries(slots, _masked(entries, mask)) for number, mask, slots in found
     )
     apply_together(members, plans)
 
 
-def _checked(index: Any, patch: dict[Path, Any]) -> dict[Path, Tensor]:
-    """Tensors with a value for each record of the index."""
+def _checked(index: Any, patch: dict[Path, Any]) -> dict[Path, Any]:
+    """Tensors, or arrays of objects, with a value for each record of the index."""
     shape = to_slots(index[IDS_KEY]).shape
-    entries = {path: to_tensor(value, path) for path, value in patch.items()}
+    entries = {path: _as_array(value, (*shape,), path) for path, value in patch.items()}
     for path, values in entries.items():
         if values.shape[: len(shape)] != shape:
             raise ValueError(
                 f"{describe(path)} must start with shape {[*shape]}; got {[*values.shape]}"
             )
     return entries
+
+
+def _as_array(value: Any, shape: tuple[int, ...], path: Path) -> Any:
+    """Only a member knows whether a list has numbers, ragged values or JSON."""
+    if not isinstance(value, list) and form_of(value) is None:
+        return to_tensor(value, path)
+    form = RAGGED if isinstance(value, Tensor) else JSON
+    return objects_of(form, value, len(shape), path).for_records(shape).array
+
+
+def _masked(entries: dict[Path, Any], mask: Tensor) -> dict[Path, Any]:
+    return {
+        path: each[mask] if isinstance(each, Tensor) else each[mask.numpy()].tolist()
+        for path, each in entries.items()
+    }
 
 
 def update_if_present(
@@ -114,7 +130,7 @@ def update_if_present(
 
     def plans() -> Iterator[Step]:
         for number, mask, slots in found:
-            own = {path: values[mask] for path, values in entries.items()}
+            own = _masked(entries, mask)
             values = given[mask] if given is not None and given.ndim else given
             step, updated[mask], too_old = members[number].plan_update(
                 slots, generations[mask], own, versions._replace(values=values)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from relive.pipeline.base import Data
+from relive.records.jagged import in_parts
+from relive.records.rows import map_listed
 from relive.records.structure import map_tensors
 from relive.runtime import devices
 from relive.runtime.devices import CPU
@@ -23,14 +26,14 @@ class Delivery:
         """A batch that is made `ahead` travels while the device works on earlier ones."""
         if (device := self.device) is not None:
             send = devices.send_aside if ahead else devices.send
-            data = map_tensors(data, lambda tensor: send(tensor, device), device=device)
+            data = _moved(data, lambda tensor: send(tensor, device), device)
             if ahead:
                 devices.finish_aside(device)
-        return map_tensors(data, _pinned) if self.pins else data
+        return _moved(data, _pinned, None) if self.pins else data
 
     def taken_back(self, data: Data) -> Data:
         """A delivered batch as it is saved, so that it loads on a machine without that device."""
-        return data if self.device is None else map_tensors(data, Tensor.cpu, device=CPU)
+        return data if self.device is None else _moved(data, Tensor.cpu, CPU)
 
 
 def delivery_for(pin_memory: bool, output_device: devices.Device | None) -> Delivery | None:
@@ -40,6 +43,10 @@ def delivery_for(pin_memory: bool, output_device: devices.Device | None) -> Deli
         warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
         pins = False
     return Delivery(pins, device) if pins or device is not None else None
+
+
+def _moved(data: Data, move: Callable[[Tensor], Tensor], device: torch.device | None) -> Data:
+    return map_listed(map_tensors(data, in_parts(move), device=device), move)
 
 
 def _pinned(tensor: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.records.jagged import rows_of
 from relive.records.structure import Path, describe
 from relive.runtime.interrupts import always
 
@@ -45,7 +46,8 @@ def to_tensor(value: object, path: Path) -> Tensor:
     """A plain, detached tensor that may share the value's memory. Python floats stay float64."""
     if isinstance(value, Tensor):
         if value.layout != torch.strided or value.is_nested or value.is_quantized or value.is_meta:
-            raise TypeError(f"{describe(path)} must be a dense tensor that holds values")
+            got = "; got a nested one" if value.is_nested else ""
+            raise TypeError(f"{describe(path)} must be a dense tensor that holds values{got}")
         plain = value.detach()
         if plain.is_conj() or plain.is_neg():
             plain = plain.resolve_conj().resolve_neg()
@@ -262,6 +264,8 @@ def to_scores(values: object, path: Path) -> Tensor:
 
 def reduce_scores(values: object, shape: tuple[int, ...], reduction: str, path: Path) -> Tensor:
     """One score for each place of `shape`; a list gives one value, of any shape, for each."""
+    if isinstance(values, Tensor) and values.is_nested and len(shape) == 1:
+        values = [*rows_of(values.detach())]
     if isinstance(values, list):
         return torch.stack([reduce_scores(v, (), reduction, path).double() for v in values])
     scores = to_scores(values, path)

@@ -33,6 +33,7 @@ from relive.records.tensordicts import (
     entries_of_tensordict,
 )
 from relive.records.trees import COLUMNS, RECORDS, stacked_if_alike
+from relive.records.variable import Text
 from relive.runtime.compat import stack_batches
 from relive.runtime.errors import BadShape, EmptyBatch
 from relive.runtime.torch_modes import ordinary_tensors
@@ -68,7 +69,7 @@ def unstack(data: Any, dim: int = 0) -> list[Any]:
 
 
 def count_records(data: object) -> int:
-    columns = (column for column in COLUMNS.flatten(data)[0] if column is not None)
+    columns = (column for column in COLUMNS.flatten(data)[0] if not isinstance(column, Text))
     if (count := len(next(columns, ()))) == 0:
         raise EmptyBatch("cannot write an empty batch")
     return count
@@ -90,8 +91,8 @@ def stack(items: Sequence[Any], path: Path = ()) -> Any:
     if (tensors := _as_tensors(items, kinds, path)) is not None:
         if odd := [tensor for tensor in tensors if tensor.shape != tensors[0].shape]:
             raise ValueError(
-                f"cannot stack records of shapes {[*tensors[0].shape]} and {[*odd[0].shape]}; "
-                "pass a collate_fn that pads them"
+                f"cannot stack records of shapes {[*tensors[0].shape]} and {[*odd[0].shape]}"
+                f"{f' under {describe(path)}' if path else ''}; pass a collate_fn that pads them"
             )
         return stack_exactly(tensors, path=path)
     if all(issubclass(kind, np.ndarray) for kind in kinds) and _arrays_are_alike(items):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
 import torch
@@ -14,8 +14,7 @@ from relive.runtime.compat import new_jagged
 
 def from_offsets(values: Tensor, offsets: Tensor) -> Tensor:
     """Jagged tensors that are given the same `offsets`, and not only equal ones, combine."""
-    lengths = offsets.diff().tolist()
-    return new_jagged(values, offsets, min(lengths, default=0), max(lengths, default=0))
+    return new_jagged(values, offsets, *_extremes(offsets))
 
 
 def rows_of(tensor: Tensor) -> Sequence[Tensor]:
@@ -36,6 +35,42 @@ def is_packed(tensor: object) -> bool:
     if not isinstance(tensor, Tensor) or tensor.layout is not torch.jagged:
         return False
     return tensor.lengths() is None and not isinstance(tensor.shape[1], int)  # type: ignore[attr-defined]
+
+
+class Packer:
+    """Makes jagged tensors. Those whose rows have equal lengths combine, as in a stored batch."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[tuple[object, ...], Tensor] = {}
+
+    def __call__(self, rows: Sequence[Tensor], model: Tensor) -> Tensor:
+        """Without any `rows`, the result is like the jagged `model`."""
+        values = torch.cat([*rows]) if rows else model.values()[:0]
+        return self.cut(values, [0, *accumulate(map(len, rows))])
+
+    def cut(self, values: Tensor, starts: list[int]) -> Tensor:
+        if (key := (values.device, *starts)) not in self._offsets:
+            self._offsets[key] = torch.tensor(starts, device=values.device)
+        return from_offsets(values, self._offsets[key])
+
+
+def in_parts(move: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """`move` for the tensors of one batch: that of a jagged one's values and of its offsets."""
+    moved: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def move_any(tensor: Tensor) -> Tensor:
+        if not (tensor.is_nested and is_packed(tensor)) or tensor.is_meta:
+            return move(tensor)
+        if id(offsets := offsets_of(tensor)) not in moved:
+            moved[id(offsets)] = offsets, move(offsets)
+        return new_jagged(move(tensor.values()), moved[id(offsets)][1], *_extremes(offsets))
+
+    return move_any
+
+
+def _extremes(offsets: Tensor) -> tuple[int, int]:
+    lengths = offsets.diff().tolist()
+    return min(lengths, default=0), max(lengths, default=0)
 
 
 class Padded(NamedTuple):

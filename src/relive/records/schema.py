@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 import torch
+from tensordict import NonTensorData
 from torch import Tensor
 
 from relive.records.convert import (
@@ -36,7 +37,7 @@ from relive.records.structure import (
     map_tree,
     take_apart,
 )
-from relive.records.variable import FORMS, JSON, RAGGED, TEXT
+from relive.records.variable import FORMS, JSON, RAGGED, TEXT, Text
 from relive.runtime.errors import BadShape
 
 MAX_FIELD_DIMS = 16
@@ -192,9 +193,7 @@ def _named_after(parent: Branch, child: Schema) -> Schema:
     return map_branches(child, inherit)
 
 
-def conform(
-    wanted: dict[Path, Leaf], records: SplitRecords, *, partial: bool
-) -> list[Any]:
+def conform(wanted: dict[Path, Leaf], records: SplitRecords, *, partial: bool) -> list[Any]:
     """The records' `Column` for each `wanted` leaf, in its dtype; None where they have none."""
     values: list[Column | None] = []
     for path, field in wanted.items():
@@ -217,6 +216,8 @@ def broadcast(schema: Schema, data: Any, lead: tuple[int, ...], path: Path = ())
     That is a number, or a value with the shape of one record's. A number fills each dense leaf.
     """
     if isinstance(schema, Leaf):
+        if schema.form in (TEXT, JSON) and lead and isinstance(data, Text | Number | dict):
+            return NonTensorData(data, batch_size=lead)
         if schema.form or not isinstance(data, Tensor | np.ndarray | np.generic | Number):
             return data
         shape = getattr(data, "shape", ())

@@ -215,6 +215,11 @@ class Chain:
     def is_made(self) -> bool:
         return not isinstance(self.compose, DelayedChain) or self.compose.is_made
 
+    @property
+    def writes_tensordicts(self) -> bool:
+        """Whether the first step of a write makes TensorDicts of dicts."""
+        return _takes_tensordicts(self.on_write[0])
+
     def apply(self, data: Data) -> Data:
         return self.compose(data)
 
@@ -227,14 +232,14 @@ class Chain:
         data = private_copy(data)
         if not isinstance(data, list):
             return self._inverted(data, dims)
-        if _takes_tensordicts(self.on_write[0]):
+        if self.writes_tensordicts:
             data = [as_tensordict(each, dims - 1) if _is_dict(each) else each for each in data]
         if data and all(map(is_batched, data)):
             return self._inverted(stack(data), dims)
         return [self._inverted(record, dims - 1) for record in data]
 
     def inverted_edit(self, value: Data, dims: int) -> Data:
-        is_batch = isinstance(value, list) and dims and _takes_tensordicts(self.on_write[0])
+        is_batch = isinstance(value, list) and dims and self.writes_tensordicts
         if (
             value := (self.inverted_batch if is_batch else self.inverted_record)(value, dims)
         ) is None:

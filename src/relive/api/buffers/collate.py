@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from tensordict import TensorDict
+from tensordict import LazyStackedTensorDict, TensorDict
 from torch import Tensor
 
 from relive.records.convert import stack_exactly
@@ -26,7 +26,7 @@ def stack_tensors(iterables: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:
 class InPlaceSampler:
     """A `collate_fn` that puts every batch into one output on `device`, overwriting the last.
 
-    A batch of other keys or shapes gets a new output.
+    A batch of other keys or shapes, or with text or a ragged key, gets a new output.
     """
 
     def __init__(self, device: torch.device | str | int | None = None) -> None:
@@ -38,7 +38,7 @@ class InPlaceSampler:
 
     def __call__(self, records: Any) -> Any:
         batch = stack(records) if isinstance(records, list) else records
-        values = dict(leaves(take_apart(batch)))
+        values = _entries(batch)
         if (
             self.out is not None
             and self._made_for == self.device
@@ -52,7 +52,7 @@ class InPlaceSampler:
         if self.device is not None:
             out = out.to(self.device) if hasattr(out, "to") else map_tensors(out, self._move)
         self.out = None  # until all of the rest is in place
-        self._kept, self._targets = map_tensors(out, _itself), dict(leaves(take_apart(out)))
+        self._kept, self._targets = map_tensors(out, _itself), _entries(out)
         self._made_for, self.out = self.device, out
         return out
 
@@ -71,12 +71,22 @@ class InPlaceSampler:
         return (
             isinstance(target, Tensor)
             and isinstance(value, Tensor)
+            and not (value.is_nested or target.is_nested)
             and (target.shape, target.dtype) == (value.shape, value.dtype)
             and target.is_inference() == torch.is_inference_mode_enabled()
         )
 
     def _move(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device)
+
+
+def _entries(batch: Any) -> dict[Any, Any]:
+    return dict(leaves(take_apart(batch, (), _if_lazy)))
+
+
+def _if_lazy(value: object, path: object) -> object:
+    """A lazy stack is one leaf, which fits no output: its tensors could be had only as copies."""
+    return value if isinstance(value, LazyStackedTensorDict) else None
 
 
 def _itself(tensor: Tensor) -> Tensor:

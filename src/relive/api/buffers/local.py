@@ -314,6 +314,8 @@ class LocalBackend:
 
     def inverted(self, data: Data, step_axis: int) -> Data:
         """A copy of a record or a batch after the transforms' `inv`; None if one holds it back."""
+        if self.storage.ndim == 1 and self.chain.on_write and self.chain.writes_tensordicts:
+            data = self.records.with_json_wrapped(data, step_axis == ONE_STEP)
         if step_axis == ONE_STEP:
             return self.chain.inverted_record(data, self.storage.ndim - 1)
         return self.chain.inverted_batch(data, max(self.storage.ndim, step_axis + 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -83,7 +84,7 @@ def _transformed_matches(
         lengths = [len(slots) for slots in group]
         batch = as_trajectory(_read(records, torch.cat(group)), steps)
         if is_batched(batch.data) and batch.data.batch_size[:1] == (sum(lengths),):
-            parts = [Trajectory(data) for data in batch.data.split(lengths)]
+            parts = [batch[begin:end] for begin, end in pairwise([0, *accumulate(lengths)])]
         else:  # the transforms changed the number of steps, so the batch cannot be cut
             parts = [as_trajectory(_read(records, slots), steps) for slots in group]
         yield from (private_copy(part.data) for part in parts if predicate(part))

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from relive.records.rows import indexed
 from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
 
 # Their TensorDict is an entry, or is asked for as such, so it is not made a trajectory.
@@ -60,7 +61,7 @@ class Trajectory:
 
     def __getitem__(self, index: Any) -> Any:
         """The entry at a key, or some of the steps."""
-        return self.data[index] if is_key(index) else Trajectory(self.data[index])
+        return self.data[index] if is_key(index) else Trajectory(indexed(self.data, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self.data[index] = _unwrapped(value)

@@ -18,6 +18,7 @@ from relive.engine.store import Store
 from relive.records.convert import to_slots, to_tensor
 from relive.records.items import stack
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, take_apart
+from relive.records.variable import objects_of
 from relive.runtime.refusals import is_refusal
 
 
@@ -63,13 +64,13 @@ def as_future(call: Callable[[], ConditionalUpdateResult]) -> Future[Conditional
 
 
 def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Path, Any]:
-    """The leaves of a TensorDict, or of a mapping whose keys may be nested."""
+    """The leaves of a TensorDict, or of a mapping whose keys may be nested. A list is one."""
     if not isinstance(patch, Mapping):
         raise TypeError(f"expected a TensorDict or a mapping; got {type(patch).__name__}")
     entries = {
         (*as_path(key), *rest): value
         for key, entry in patch.items()
-        for rest, value in leaves(take_apart(entry))
+        for rest, value in leaves(take_apart(entry, (), _if_list))
     }
     if under is None:
         return entries
@@ -79,8 +80,15 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 
-def _as_column(values: Any, path: Path) -> Tensor:
+def _if_list(value: object, path: Path) -> object:
+    return value if isinstance(value, list) else None
+
+
+def _as_column(values: Any, path: Path, form: str | None) -> Any:
     """`[records, 1, ...]`, of values that may lack that second dimension."""
+    if form is not None:
+        objects = objects_of(form, values, 1, path)
+        return values if objects.repeats else objects.array[:, None]
     tensor = to_tensor(values, path)
     return tensor if tensor.shape[1:2] == (1,) or not tensor.ndim else tensor[:, None]
 
@@ -115,7 +123,7 @@ def plan(records: StorageRecords, update: Update) -> Plan:
     slots = slots.masked_fill(slots >= ring.stored(), -1).view(generations.shape)
     slots, rejected = ring.still_present(slots, generations), None
     if slots.ndim == 2 and slots.shape[1] == 1:  # as in a batch of slices
-        entries = {path: _as_column(values, path) for path, values in entries.items()}
+        entries = {p: _as_column(v, p, records.form_at(p, v)) for p, v in entries.items()}
     if update.version_key is not None:
         if (path := as_path(update.version_key)) in entries:
             raise ValueError(f"the patch must not hold {describe(path)}; version sets it")

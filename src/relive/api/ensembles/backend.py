@@ -33,8 +33,9 @@ from relive.pipeline.base import Transform
 from relive.pipeline.delivery import Delivery
 from relive.pipeline.reading import checked_batches
 from relive.records.items import private_copy
+from relive.records.rows import at_rows
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import NestedKey, Path, lookup, take
+from relive.records.structure import NestedKey, Path, lookup
 from relive.runtime.interrupts import all_or_none, contextmanager
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
@@ -105,7 +106,7 @@ class MixtureBackend(ABC):
         order = order_of(mask.view(-1).nonzero()[:, 0].numpy() for _, mask, _ in found)
         data = Concatenation([f"in member {route.member}" for route in found], order).join(parts)
         shape = found[0].mask.shape
-        return in_shape(data, shape) if shape else take(data, 0)
+        return in_shape(data, shape) if shape else at_rows(data, torch.tensor(0, device="cpu"))
 
     def _records_at(self, number: int, slots: torch.Tensor) -> Any:
         data = self.members[number].buffer[slots if slots.ndim == 1 else slots.unbind(-1)]

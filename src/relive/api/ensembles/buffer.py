@@ -24,6 +24,7 @@ from relive.mixture.member import apply_together
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
 from relive.records.items import count_records, stack
+from relive.records.rows import stacked_batches
 from relive.records.structure import NestedKey, is_key
 from relive.runtime.devices import Device
 from relive.runtime.origins import is_custom
@@ -215,7 +216,8 @@ class ReplayBufferEnsemble(MixedBuffer):
             member = members[positions].buffer
             return member if inner is None else member[inner]
         if inner is not None:
-            return (self.collate_fn or stack)([members[n].buffer[inner] for n in positions])
+            join = stack if isinstance(inner, int) else stacked_batches
+            return (self.collate_fn or join)([members[n].buffer[inner] for n in positions])
         part = ReplayBufferEnsemble(
             *(members[n].buffer for n in positions),
             transform=self.transform,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import torch
+from tensordict import is_non_tensor
 from torch import Tensor
 
 from relive.api.storages import indexing
@@ -16,11 +17,14 @@ from relive.engine.columns import ONE_STEP, Keys, Snapshot, Sources
 from relive.engine.positions import index_of
 from relive.engine.ring import WRITTEN, Ring
 from relive.engine.store import NewPriorities, Store, atomic
+from relive.fields.tensor_columns import TensorColumns
 from relive.records.convert import to_slots, to_tensor
-from relive.records.items import private_copy, stack, unstack
-from relive.records.schema import INDEX_KEY
+from relive.records.items import independent_copy, private_copy, stack, unstack
+from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.selecting import with_entry
-from relive.records.structure import Path, describe, swap_dims, take
+from relive.records.structure import Path, describe, lookup, swap_dims, take
+from relive.records.tensordicts import non_tensor
+from relive.records.variable import JSON, form_of, objects_of
 from relive.runtime.devices import CPU
 
 T = TypeVar("T")
@@ -143,6 +147,18 @@ class StorageRecords:
         if not self.is_foreign:
             self.store.columns.check(data, self.store.ring.ndim)
 
+    def with_json_wrapped(self, data: Any, is_one: bool) -> Any:
+        """Flat records as dicts, such that a TensorDict would make no tensors of their JSON."""
+        columns = self.store.columns
+        forms = columns.kinds.forms() if isinstance(columns, TensorColumns) else {}
+        if JSON in forms.values() and type(data) is list and not is_one:
+            return [self.with_json_wrapped(record, True) for record in data]
+        for path, form in forms.items() if type(data) is dict else ():
+            value = lookup(data, path) if form == JSON else None
+            if value is not None and not is_non_tensor(value) and (is_one or type(value) is list):
+                data = with_entry(data, path, non_tensor(value, () if is_one else (len(value),)))
+        return data
+
     def append(
         self, data: object, step_axis: int, priorities: NewPriorities | None = None
     ) -> tuple[int, int]:
@@ -235,14 +251,20 @@ class StorageRecords:
         kept = (flat >= 0).nonzero()[:, 0]
         rows = {}
         for path, values in entries.items():
+            form = self.form_at(path, values)
             if store.columns.read_key(path, flat[kept] if len(kept) else kept.new_zeros(1)) is None:
                 raise KeyError(f"the records have no {describe(path)}")
-            tensor = to_tensor(values, path)
-            if tensor.shape[: slots.ndim] != slots.shape:
+            array: Any = (
+                to_tensor(values, path)
+                if form is None
+                else objects_of(form, values, slots.ndim, path).for_records((*slots.shape,)).array
+            )
+            if array.shape[: slots.ndim] != slots.shape:
                 raise ValueError(
-                    f"{describe(path)} has shape {[*tensor.shape]} for {[*slots.shape]} records"
+                    f"{describe(path)} has shape {[*array.shape]} for {[*slots.shape]} records"
                 )
-            rows[path] = tensor.reshape(len(flat), *tensor.shape[slots.ndim :])[kept]
+            array = array.reshape(len(flat), *array.shape[slots.ndim :])
+            rows[path] = array[kept if form is None else kept.numpy()]
         edited = self._edited(flat[kept], rows)
 
         def write() -> None:
@@ -250,6 +272,19 @@ class StorageRecords:
                 self.patch(index_of(flat[kept], store.ring), edited)
 
         return write
+
+    def form_at(self, path: Path, values: object) -> str | None:
+        """Held. That of a key which is to get `values`, unless it is dense."""
+        if (tree := self.store.columns.schema) is None:
+            return form_of(values)
+        for depth, key in enumerate(path):
+            if isinstance(tree, Leaf) and tree.form == JSON:
+                raise TypeError(
+                    f"{describe(path[:depth])} holds JSON, which is replaced whole; give a list "
+                    "with each record's value, or wrap one value in NonTensorData"
+                )
+            tree = getattr(tree, "children", {}).get(key)
+        return tree.form if isinstance(tree, Leaf) else None
 
     # Saving
 
@@ -321,7 +356,7 @@ class StorageRecords:
         slots = indexing.select(index, ring.shape) if rows is None or ring.ndim > 1 else rows
         self.store.replace(slots, data)
 
-    def _edited(self, slots: Tensor, rows: dict[Path, Tensor]) -> Any:
+    def _edited(self, slots: Tensor, rows: dict[Path, Any]) -> Any:
         """What `patch` needs to give these records these entries: with a schema, no others."""
         columns = self.store.columns
         is_partial = columns.schema is not None
@@ -329,7 +364,7 @@ class StorageRecords:
         for path, values in rows.items():
             if isinstance(data, list):
                 pairs = zip(data, values, strict=True)
-                data = [with_entry(item, path, value.clone()) for item, value in pairs]
+                data = [with_entry(item, path, independent_copy(value)) for item, value in pairs]
             else:
                 data = with_entry(data, path, values)
         if is_partial and rows:

@@ -17,6 +17,7 @@ from relive.indexes.episodes import Episodes
 from relive.pipeline.base import Data
 from relive.pipeline.expanders.episodes import EpisodeRule, Expansion, Finisher, moved, steps_around
 from relive.records.convert import cast
+from relive.records.rows import indexed
 from relive.records.structure import Path, describe, lookup
 from relive.records.tensordicts import replace_entry
 from relive.runtime.seeds import Seeds
@@ -76,7 +77,8 @@ class HindsightRule(EpisodeRule):
                 )
             _overwrite_first(data, path, values)
             _overwrite_first(data, ("next", *path), values)
-        new_rewards = torch.as_tensor(self.reward_fn(data[:count]), device=rewards.device).detach()
+        relabelled = indexed(data, slice(count))
+        new_rewards = torch.as_tensor(self.reward_fn(relabelled), device=rewards.device).detach()
         if new_rewards.numel() != rewards[:count].numel():
             raise ValueError(
                 f"reward_fn must return one reward for each of {count} records; "
