@@ -14,9 +14,11 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import assert_same, seeded
+from tensordict import TensorDict, lazy_stack
 from transitions import KINDS, transitions
 
 import relive
+from relive.fields import Json, Ragged
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 SIZE = 12
@@ -48,13 +50,44 @@ def none_in_a_pytree(folder=None):
     return buffer
 
 
+def rollout(n):
+    texts = ["", "caf\u00e9 \U0001f916", b"\xff\0", None]
+    tokens, meta = torch.arange(n % 5 * 40) + n, {"time": n / 8, "tools": [None, 2**70]}
+    return {"n": n, "tokens": tokens, "text": texts[n % 4], "meta": meta}
+
+
+def variable(folder=None, **options):
+    """With `max_bytes` it has evicted, and otherwise wrapped around."""
+    storage = storage_in(folder, fields={"tokens": Ragged(), "meta": Json()}, **options)
+    buffer = relive.ReplayBuffer(storage, batch_size=4)
+    for n in range(16):
+        buffer.add(rollout(n))
+    return buffer
+
+
+def agents(folder=None):
+    buffer = relive.ReplayBuffer(storage_in(folder), batch_size=4)
+    for n in range(5):
+        scout = TensorDict(observation=torch.full((3,), n), name=f"scout {n}")
+        buffer.add(TensorDict(team=lazy_stack([scout, TensorDict(observation=torch.ones(5))])))
+    return buffer
+
+
 BUFFERS = {kinds.replace(" ", "_"): partial(with_kinds, kinds) for kinds in KINDS}
 BUFFERS |= {"lanes": partial(with_kinds, "all", ndim=2), "none_in_a_pytree": none_in_a_pytree}
+BUFFERS |= {"variable": variable, "evicting": partial(variable, max_bytes=6144), "agents": agents}
 
 
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder
+
+
+def listed(batch):
+    """Without jagged tensors and lazy stacks, which `assert_same` cannot compare."""
+    if "team" in batch:
+        return [agent.to_dict() for agent in batch["team"].unbind(1)]
+    return batch | {"tokens": batch["tokens"].unbind()} if "tokens" in batch else batch
 
 
 def assert_alike(opened, made):
@@ -63,7 +96,9 @@ def assert_alike(opened, made):
             buffer.set_rng(seeded())
             if again and isinstance(made, relive.TensorDictReplayBuffer):
                 buffer.extend(steps_for(made.storage, 16)[..., :3])
-        assert_same(*([b.write_count, b[:], b.sample()] for b in (opened, made)))
+            elif again and "tokens" in made[0]:
+                buffer.add(rollout(16))
+        assert_same(*([b.write_count, listed(b[:]), listed(b.sample())] for b in (opened, made)))
 
 
 @pytest.mark.parametrize("name", BUFFERS)
@@ -102,6 +137,14 @@ def test_all_else_keeps_version_1(storage, tmp_path):
         return buffer
 
     assert versions(make, tmp_path) == [1, 1, 1]
+
+
+def test_a_jagged_tensor_needs_no_pickle_and_has_version_2(tmp_path):
+    buffer = relive.ReplayBuffer(relive.ListStorage(2))
+    buffer.add(torch.nested.nested_tensor([torch.ones(2), torch.zeros(1)], layout=torch.jagged))
+    buffer.dumps(tmp_path, allow_pickle=False)
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
+    assert [row.tolist() for row in relive.load(tmp_path)[0].unbind()] == [[1, 1], [0]]
 
 
 def test_a_kind_of_a_later_version_is_named():

@@ -17,6 +17,7 @@ from relive.checkpoint.encoder import COLLECTIONS, FACTORIES
 from relive.checkpoint.folder import CheckpointError, FolderReader
 from relive.checkpoint.tables import StoredTable
 from relive.records.convert import dtype_named
+from relive.records.jagged import Packer
 from relive.records.structure import find_class
 from relive.runtime.devices import if_present
 
@@ -26,6 +27,7 @@ class Decoder:
         self._folder, self._allow_pickle = folder, allow_pickle
         self._small: dict[str, Tensor] = {}  # of the page being decoded
         self._bundles: dict[str, dict[str, Tensor]] = {}
+        self._packer = Packer()
 
     def page(self, page: dict[str, Any]) -> Any:
         outer, self._small = self._small, chunks.load(self._folder.chunk(page["chunk"]))
@@ -49,6 +51,8 @@ class Decoder:
         match tag, content:
             case "tensor", description:
                 return self._tensor(description)
+            case "jagged", [values, offsets]:
+                return self._jagged(self.decode(values), self.decode(offsets).tolist())
             case "pages", pages:
                 return [item for page in pages for item in self.page(page)]
             case "page", page:
@@ -105,6 +109,12 @@ class Decoder:
 
     def _dict(self, pairs: list[Any]) -> dict[Any, Any]:
         return {self.decode(key): self.decode(item) for key, item in pairs}
+
+    def _jagged(self, values: Tensor, starts: list[int]) -> Tensor:
+        bounds = [0, *starts, len(values)]
+        if not starts or any(type(s) is not int for s in starts) or bounds != sorted(bounds):
+            raise ValueError("the offsets of a jagged tensor do not fit its values")
+        return self._packer.cut(values, starts)
 
     def _tensor(self, description: dict[str, Any]) -> Tensor:
         if "table" in description:

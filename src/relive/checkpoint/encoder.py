@@ -34,6 +34,7 @@ from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.sizes import PIECES, SHORT_LIST, doubled_to, page_ranges, rough_bytes
 from relive.checkpoint.tables import Pieces, TableWriter, describe_table
 from relive.records.convert import dtype_name
+from relive.records.jagged import is_packed, offsets_of
 from relive.records.structure import is_batched, remember_class
 
 Tagged = tuple[str, object]  # a tag, and the JSON that goes under it
@@ -76,7 +77,7 @@ class Encoder:
         self.used: set[str] = set()  # chunks
         self.pickled: set[str] = set()  # the names of classes
         self.made_plain: set[str] = set()
-        self._tables, self._allow_pickle = tables, allow_pickle
+        self._folder, self._tables, self._allow_pickle = folder, tables, allow_pickle
         # Not a bound method: that cycle would keep the saved tensors alive after the save.
         self._store = functools.partial(_store, folder, self.used)
         self._bundle = Bundle(self._store)
@@ -153,6 +154,9 @@ class Encoder:
 
     def _tagged(self, value: Any) -> Tagged | None:
         kind = type(value)
+        if is_packed(value) and not (value.requires_grad or _attributes(value)):
+            self._folder.version = max(self._folder.version, 2)
+            return "jagged", [self._encode(value.values()), self._encode(offsets_of(value))]
         if isinstance(value, Tensor):
             plain = _is_dense(value) and kind in _PLAIN_TENSORS and not _attributes(value)
             return ("tensor", self._tensor(value)) if plain else None
