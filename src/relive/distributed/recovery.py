@@ -18,7 +18,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.distributed.receipts import Ticket, replace_file
 from relive.engine.files import FILE_NAME
 from relive.engine.memory import FileMemory
-from relive.engine.ring import Moment
+from relive.engine.ring import APPENDED, HEAD, WRITTEN
 from relive.engine.store import Store
 
 SETTINGS_FILE, RECEIPTS_FILE = "shard.pickle", "receipts.pickle"
@@ -77,17 +77,22 @@ def reopen(home: Home) -> tuple[Home, ReplayBuffer, Ticket | None, Any]:
     return home, buffer, ticket, reply
 
 
-def written_since(buffer: ReplayBuffer, moment: Moment) -> Tensor | None:
-    """The index of the one write that a kill interrupted after `moment`, if it took effect."""
+def write_count(store: Store) -> int:
+    """Held. Unlike the ring's other counters, an eviction leaves it as it is."""
+    return int(store.ring.counters[WRITTEN])
+
+
+def written_since(buffer: ReplayBuffer, count: int) -> Tensor | None:
+    """The index of the one write that a kill interrupted after `write_count`, if it took effect."""
     store = local_backend_of(buffer).store
-    return store.atomically(_written_since, store, moment)
+    return store.atomically(_written_since, store, count)
 
 
-def _written_since(store: Store, moment: Moment) -> Tensor | None:
-    ring, (head, edits, _) = store.ring, store.ring.now()
-    if edits != moment[1]:
-        slots = store.journal.recall()[1]
-        return None if slots is None else ring.coordinates(slots)
-    if head == moment[0]:
+def _written_since(store: Store, count: int) -> Tensor | None:
+    ring = store.ring
+    if (rows := write_count(store) - count) <= 0:
         return None
-    return ring.coordinates(ring.slots_from(moment[0] % ring.period, head - moment[0]))
+    if ring.counters[APPENDED]:
+        return ring.coordinates(ring.slots_from((ring.counters[HEAD] - rows) % ring.period, rows))
+    slots = store.journal.recall()[1]
+    return None if slots is None else ring.coordinates(slots)

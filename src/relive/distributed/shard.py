@@ -19,7 +19,6 @@ from relive.distributed.recovery import RECEIPTS_FILE, Home
 from relive.distributed.service import Service
 from relive.distributed.wire import Message, pack, unpack
 from relive.engine.files import in_subfolder
-from relive.engine.ring import Moment
 from relive.runtime.failures import PackedError, pack_error
 from relive.runtime.interrupts import always
 
@@ -52,7 +51,7 @@ class CallerContext(NamedTuple):
 
 
 class _Begun(NamedTuple):
-    moment: Moment
+    write_count: int
 
 
 class _Landed(NamedTuple):
@@ -132,7 +131,7 @@ class Shard:
                 f"shard {number} was killed, and cannot recover from {home.directory}: {error}"
             ) from error
         if (latest := receipts.latest()) is not None and isinstance(latest[1], _Begun):
-            slots = recovery.written_since(buffer, latest[1].moment)
+            slots = recovery.written_since(buffer, latest[1].write_count)
             landed = None if slots is None else _Landed(slots)
             receipts.note(latest[0], answer if latest[0] == ticket else landed)
         self._number, self._count, self._home, self._receipts = number, count, home, receipts
@@ -149,7 +148,7 @@ class Shard:
         if earlier is not None and not isinstance(earlier, _Landed | _Begun):
             return earlier  # type: ignore[no-any-return]
         store = service.member.store
-        self._receipts.note(ticket, _Begun(store.atomically(lambda: store.ring.now())))
+        self._receipts.note(ticket, _Begun(store.atomically(recovery.write_count, store)))
         _native.name_writer(ticket.caller)  # so that two callers' steps are never one episode
         if effect is Effect.SETTING:
             with in_subfolder(f"shard-{self._number}"):
