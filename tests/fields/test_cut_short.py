@@ -6,9 +6,11 @@ import pytest
 import torch
 from helpers import killed_at
 from interrupting import sweep
+from rollout_records import numbers_of, record, storage
 from transitions import KINDS, assert_same_bits, assert_transitions, bits, transitions
 
 from relive import LazyTensorStorage, TensorDictReplayBuffer
+from relive.engine import transaction
 from relive.heap import heap
 
 SIZE = 6
@@ -83,3 +85,55 @@ def test_a_kill_at_any_line(operation):
         check(buffer)
         line += 17
     assert line > 50
+
+
+def variable_trial(max_bytes, shared):
+    """With `max_bytes` the write evicts, which is a step of its own: it may be all that is done."""
+
+    def make():
+        buffer = TensorDictReplayBuffer(storage=storage(SIZE, max_bytes=max_bytes), shared=shared)
+        buffer.extend([record(n, 100) for n in range(5)])
+        return buffer
+
+    def write(buffer):
+        buffer.extend([record(n, 100) for n in (5, 6)])
+
+    def check(buffer):
+        count, stored = buffer.write_count, sorted(numbers_of(buffer[:], 100))
+        assert count in (5, 7) and stored == list(range(count))[-len(stored) :]
+        assert len(stored) >= 3 if max_bytes else len(stored) == min(count, SIZE)
+        buffer.extend([record(n, 100) for n in (7, 8)])  # over any value that was freed too soon
+        assert sorted(numbers_of(buffer[:], 100))[-2:] == [7, 8]
+        assert buffer.stats()["heap_bytes"] < 1700 * len(buffer) + 1024
+        buffer.extend([record(0, 0) | {"text": None, "meta": None}] * SIZE)
+        assert buffer.stats()["heap_bytes"] <= 512  # the line that is being filled
+
+    return make, write, check
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("max_bytes", [None, 9216])
+def test_an_exception_in_a_write_of_text_and_ragged_values(max_bytes, shared):
+    sweep(*variable_trial(max_bytes, shared), sample=8)
+
+
+@pytest.mark.parametrize("max_bytes", [None, 9216])
+def test_a_kill_in_a_write_of_text_and_ragged_values(max_bytes):
+    make, write, check = variable_trial(max_bytes, shared=True)
+    line, killed = 0, True
+    while killed:
+        killed = killed_at(line, partial(write, buffer := make()), (*FILES, "layout.py", "ring.py"))
+        check(buffer)
+        line += 41
+    assert line > 100
+
+
+def test_a_first_write_that_was_cut_short_keeps_no_room(monkeypatch):
+    buffer = TensorDictReplayBuffer(storage=storage(SIZE, max_bytes=9216), shared=True)
+    buffer.add(record(0))
+    buffer.empty()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(transaction, "_commit", lambda *_: 1 / 0)
+        buffer.add(record(1, 400))
+    buffer.add(record(2, 400))
+    assert numbers_of(buffer[:], 400) == [2]

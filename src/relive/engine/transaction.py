@@ -320,6 +320,13 @@ def _stage_steps(store: Target, data: Any, step_axis: int) -> Any:
     _make_room(store, checked, tuple(lane_shape), head)
     if head > store.ring.period:
         _make_journal_room(store, checked, None)
+    try:
+        return store.columns.stage(checked, store.change, None)
+    except OverLimit:
+        if store.ring.length:
+            raise
+    # With no record to evict, the room is held by the rows of a write that was never committed.
+    store.columns.clear()
     return store.columns.stage(checked, store.change, None)
 
 
