@@ -150,11 +150,11 @@ def test_text_is_kept_and_entries_can_be_left_out(data_format):
     buffer = relive.load_minari(NAME, exclude=["reward"])
     missions = [text for episode in episodes for text in episode.observations["mission"][1:]]
     assert [buffer[row]["next", "mission"] for row in range(11)] == missions
-    mixed = relive.OfflineToOnlineReplayBuffer(buffer, online_storage=relive.ListStorage(5))
+    mixed = relive.OfflineToOnlineReplayBuffer(buffer, online_capacity=5)
     mixed.add(buffer[0])
     assert list(mixed.sample(4)["next", "mission"])[2:] == [missions[0]] * 2
     numbers = relive.load_minari(NAME, exclude=["reward", "mission"])
-    assert isinstance(numbers.storage, relive.LazyTensorStorage)
+    assert type(buffer.storage) is type(numbers.storage) is relive.LazyTensorStorage
     assert "mission" not in numbers[:]
 
 

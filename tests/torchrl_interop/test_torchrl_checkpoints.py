@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from tensordict import TensorDict
+from tensordict import NonTensorData, NonTensorStack, TensorDict
 from torch.testing import assert_close
 from torchrl import data
 
@@ -182,11 +182,29 @@ def test_another_size_is_refused(saved):
         make(relive, size=20).loads(saved)
 
 
-def test_text_is_refused(tmp_path):
-    theirs = make(data)
-    theirs.extend(steps(3).set("note", "text"))
+def noted(*values):
+    return NonTensorStack(*map(NonTensorData, values))
+
+
+@pytest.mark.parametrize("ndim", [1, 2])
+def test_text_and_json_are_read(ndim, tmp_path):
+    notes, metas = ["caf\u00e9", None, "x" * 2000], [{"a": [1]}, "b", 2.5]
+    rows = steps(3).update({"task": "same", ("next", "note"): noted(*notes), "meta": noted(*metas)})
+    theirs = data.TensorDictReplayBuffer(storage=data.LazyTensorStorage(12, ndim=ndim))
+    theirs.extend(rows if ndim == 1 else torch.stack([rows, rows]))
     theirs.dumps(tmp_path)
-    with pytest.raises(relive.CheckpointError, match=r"note .* not plain tensors"):
+    ours = relive.load(tmp_path)
+    ours.extend(ours[:])  # which must not reuse the room of the loaded values
+    last = ours[:] if ndim == 1 else ours[1]
+    assert list(last["next", "note"]) == notes * 2 and list(last["meta"]) == metas * 2
+    assert list(last["task"]) == ["same"] * 6
+
+
+def test_values_that_only_a_pickle_has_are_refused(tmp_path):
+    theirs = make(data)
+    theirs.extend(steps(2).set("note", noted(b"a", b"b")))
+    theirs.dumps(tmp_path)
+    with pytest.raises(relive.CheckpointError, match=r"note .* only a pickle has them"):
         relive.load(tmp_path)
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.checkpoint.descriptors import opened
@@ -19,6 +21,7 @@ from relive.checkpoint.folder import MAX_MANIFEST_BYTES, read_file
 from relive.records.convert import dtype_named
 from relive.records.schema import MAX_FIELD_DIMS
 from relive.records.structure import MAX_DEPTH, Branch, Key, as_names
+from relive.records.variable import JSON, objects_of
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_refusal
 
@@ -54,10 +57,21 @@ class ArrayFile:
 
 
 @dataclass(frozen=True)
+class NonTensors:
+    """Text or JSON, with a value in each place of `array`."""
+
+    array: NDArray[np.object_]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+
+@dataclass(frozen=True)
 class StoredRows:
     """The filled rows of each field, as a table that `copy_fields` streams."""
 
-    files: list[ArrayFile]
+    files: list[ArrayFile | Tensor]  # a tensor holds only the filled rows
     rows: int
 
     def __len__(self) -> int:
@@ -69,10 +83,10 @@ class StoredRows:
 
     def copy_into(self, targets: list[Tensor]) -> None:
         for file, target in zip(self.files, targets, strict=True):
-            file.copy_into(target)
+            target.copy_(file) if isinstance(file, Tensor) else file.copy_into(target)
 
     def read(self) -> list[Tensor]:
-        return [file.read(self.rows) for file in self.files]
+        return [file if isinstance(file, Tensor) else file.read(self.rows) for file in self.files]
 
 
 class Folder:
@@ -91,11 +105,11 @@ class Folder:
     def folder(self, name: str) -> Folder:
         return Folder(self._entry(name, "folder"), self._depth + 1)
 
-    def json(self, name: str) -> dict[str, Any]:
-        path = self._entry(name, "file")
-        if path.stat().st_size > MAX_MANIFEST_BYTES:
+    def json(self, name: str, *, holds_records: bool = False) -> dict[str, Any]:
+        size = (path := self._entry(name, "file")).stat().st_size
+        if size > MAX_MANIFEST_BYTES and not holds_records:
             raise ValueError(f"{path} is larger than {MAX_MANIFEST_BYTES >> 20} MB")
-        text = read_file(path, MAX_MANIFEST_BYTES)
+        text = read_file(path, max(size, MAX_MANIFEST_BYTES))
         try:
             body = json.loads(text)
         except (ValueError, RecursionError) as error:
@@ -132,7 +146,9 @@ class Folder:
         for key, entry in meta.items():
             if not isinstance(entry, dict):
                 continue
-            if "type" in entry:
+            if entry.get("type") in ("NonTensorData", "NonTensorStack"):
+                children[key] = self.folder(key).non_tensors(entry["type"], meta["shape"])
+            elif "type" in entry:
                 children[key] = self.folder(key).tensordict()
             elif entry.get("is_nested"):
                 raise ValueError(f"{key!r} in {self.path} is a nested tensor")
@@ -141,6 +157,19 @@ class Folder:
         return Branch(
             "tensordict", children, tuple(meta["shape"]), names=as_names(meta.get("_names") or ())
         )
+
+    def non_tensors(self, kind: str, shape: list[int]) -> NonTensors:
+        """The non-tensor entry that was saved here, of a TensorDict with this batch size."""
+        meta, is_stack = self.json("meta.json", holds_records=True), kind == "NonTensorStack"
+        if "data" not in meta or (is_stack and not isinstance(meta["data"], list)):
+            raise ValueError(
+                f"the values in {self.path} are neither text nor JSON, so only a pickle has them, "
+                "and Relive opens none; load it with TorchRL, and extend a Relive buffer from that"
+            )
+        values = objects_of(JSON, meta["data"], len(shape) * is_stack, (self.path.name,)).array
+        if is_stack and values.shape != tuple(shape):
+            raise ValueError(f"{self.path} has values of shape {[*values.shape]}, not {shape}")
+        return NonTensors(np.broadcast_to(values, shape))
 
     def pytree(self, described: dict[str, Any]) -> Any:
         """A tree of files, from arrays whose names are paths joined with dots."""

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.checkpoint.folder import MANIFEST, PathLike, full_path
-from relive.checkpoint.torchrl_files import ArrayFile, Folder, StoredRows
+from relive.checkpoint.torchrl_files import ArrayFile, Folder, NonTensors, StoredRows
 from relive.engine.ring import period_of
 from relive.records.schema import INDEX_KEY, Leaf, to_json
 from relive.records.structure import Branch, as_names, describe, leaves, map_tree
+from relive.records.variable import JSON, TEXT, Text
 from relive.runtime.devices import CPU
 
 _BUFFER_FILE, _SAMPLER_FILE = "buffer_metadata.json", "sampler_metadata.json"
+# From arrays of values, each with its form, their references and the snapshots of their heaps.
+OnHeap = Callable[[list[tuple[str, NDArray[np.object_]]]], tuple[list[Tensor], list[Any]]]
 
 
 def is_torchrl_checkpoint(path: PathLike) -> bool:
@@ -38,7 +44,7 @@ class TorchRLCheckpoint:
         storage = root.folder("storage")
         meta = storage.json("storage_metadata.json")
         self._tree = storage.pytree(meta["metadata"]) if meta["is_pytree"] else storage.tensordict()
-        self._files: dict[Any, ArrayFile] = dict(leaves(self._tree))
+        self._files: dict[Any, ArrayFile | NonTensors] = dict(leaves(self._tree))
         if not any(math.prod(file.shape) for file in self._files.values()):
             raise ValueError("its storage holds no tensor")
         # Some of a pytree's files may have more rows than the storage uses.
@@ -70,7 +76,9 @@ class TorchRLCheckpoint:
                     return rows * self._lanes(ndim), ndim
         return rows, 1
 
-    def storage_state(self, max_size: int, ndim: int, *, indexed: bool) -> dict[str, Any]:
+    def storage_state(
+        self, max_size: int, ndim: int, on_heap: OnHeap, *, indexed: bool
+    ) -> dict[str, Any]:
         if (misfit := self._misfit(ndim)) is not None:
             raise ValueError(f"{misfit}, which does not fit a storage with ndim={ndim}")
         rows, lane_shape, lanes = self._shape[0], self._shape[1:ndim], self._lanes(ndim)
@@ -90,9 +98,18 @@ class TorchRLCheckpoint:
         if indexed and isinstance(tree, Branch):
             kept = {key: child for key, child in tree.children.items() if key != INDEX_KEY}
             tree = replace(tree, children=kept)
+        columns = dict(leaves(tree))
+        objects = {p: f.array[:stored] for p, f in columns.items() if isinstance(f, NonTensors)}
+        forms = {path: TEXT if _is_text(array) else JSON for path, array in objects.items()}
+        references, pools = on_heap([(forms[p], a) for p, a in objects.items()])
+        columns.update(zip(objects, references, strict=True))
         schema = map_tree(
             tree,
-            lambda _, file: Leaf(file.dtype, file.shape[ndim:]),
+            lambda path, file: Leaf(
+                torch.uint8 if path in forms else file.dtype,
+                file.shape[ndim:],
+                form=forms.get(path),
+            ),
             lambda branch: replace(
                 branch, batch=branch.batch[ndim:], names=as_names(branch.names[ndim:])
             ),
@@ -106,7 +123,8 @@ class TorchRLCheckpoint:
             "many_writers": False,
             "stamps": self._stamps(stored),
             "schema": to_json(schema),
-            "fields": StoredRows([file for _, file in leaves(tree)], stored),
+            "fields": StoredRows([*columns.values()], stored),
+            "pools": pools,
         }
 
     def priority_arrays(self) -> dict[str, Tensor]:
@@ -162,6 +180,10 @@ class TorchRLCheckpoint:
             return torch.ones(stored, dtype=torch.int64, device=CPU)
         file = self._root.folder("writer").array("generation", "int64", shape)
         return file.read(stored).clamp_(0, 2**62) + 1
+
+
+def _is_text(values: NDArray[np.object_]) -> bool:
+    return all(isinstance(value, Text) for value in values.flat)
 
 
 def _count(metadata: dict[str, Any], name: str, default: int | None = None) -> int:

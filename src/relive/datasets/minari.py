@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,6 @@ import torch
 from tensordict import NonTensorStack, TensorDict
 
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.api.storages.lists import ListStorage
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.records.convert import cast, dtype_name, to_tensor
 from relive.runtime.devices import CPU
@@ -58,9 +57,7 @@ def load_minari(
     excluded = {exclude} if isinstance(exclude, str) else set(exclude)
     _check_entries(source.observation_space, excluded)
     if buffer is None:
-        has_text = _has_text(source.observation_space, excluded) or _has_text(source.action_space)
-        kind = ListStorage if has_text else LazyTensorStorage
-        buffer = TensorDictReplayBuffer(storage=kind(max(total_steps, 1)))
+        buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(max(total_steps, 1)))
     storage = getattr(buffer, "storage", None)
     if (room := getattr(storage, "max_size", total_steps)) < total_steps:
         warnings.warn(f"{name} has {total_steps} steps; the buffer keeps {room}", stacklevel=2)
@@ -173,16 +170,6 @@ def _check_entries(space: Any, excluded: set[str]) -> None:
             f"a step uses the observation's keys {sorted(taken)} for something else; "
             "pass them in exclude"
         )
-
-
-def _has_text(space: Any, excluded: Container[str] = ()) -> bool:
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Dict):
-        return any(_has_text(part) for key, part in space.spaces.items() if key not in excluded)
-    if isinstance(space, spaces.Tuple):
-        return any(map(_has_text, space.spaces))
-    return isinstance(space, spaces.Text)
 
 
 def _read_episode(source: Any, number: int, excluded: set[str], rounded: set[str]) -> Any:

@@ -6,21 +6,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from relive.api.adapters import parts
 from relive.api.adapters.transforms import Chain
 from relive.api.buffers.backend import State
 from relive.api.samplers.base import Sampler
 from relive.api.storages.records import StorageRecords
+from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.writers.base import Writer
 from relive.checkpoint.saves import Save
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint
 from relive.engine.store import Store
+from relive.fields.variable import Json
 from relive.indexes.usage import CALLS, RETURNED
 from relive.pipeline.reading import Pipeline, checked_batches, quiesced
 from relive.pipeline.source import StoreSource
 from relive.records.items import private_copy
+from relive.records.variable import JSON, TEXT
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
 from relive.runtime.numbers import whole_number
@@ -91,7 +97,8 @@ class LocalState:
         store, traits = self.source.store, self.source.selector.traits
         if traits.consumes:
             raise ValueError("a consuming buffer cannot read TorchRL's format; use relive.load")
-        rows = saved.storage_state(store.ring.max_size, store.ring.ndim, indexed=store.indexed)
+        ring = store.ring
+        rows = saved.storage_state(ring.max_size, ring.ndim, _on_heap, indexed=store.indexed)
         state: State = store.atomically(lambda: private_copy(self._without_batches({})))
         counts = torch.tensor(saved.usage_counts(), device=CPU)
         state["_usage"]["arrays"]["counts"][[CALLS, RETURNED]] = counts
@@ -126,6 +133,20 @@ class LocalState:
         self.pipeline.batch_size, self.pipeline.next_is_none = batch_size, next_is_none
         if generator is not None:
             self.use_seeds(self.source.seeds.continued_from(generator))
+
+
+def _on_heap(arrays: list[tuple[str, NDArray[np.object_]]]) -> tuple[list[Tensor], list[Any]]:
+    """As a storage saves these values: it gets a record for each, with a key for each form."""
+    if not arrays:
+        return [], []
+    blank = dict.fromkeys((TEXT, JSON))
+    records = [blank] + [blank | {form: value} for form, array in arrays for value in array.flat]
+    storage = LazyTensorStorage(len(records), fields={JSON: Json()})
+    storage.set(range(len(records)), records)
+    saved, sizes = storage.state_dict(), [1, *(array.size for _, array in arrays)]
+    columns = {form: c.split(sizes)[1:] for form, c in zip(blank, saved["fields"], strict=True)}
+    references = [columns[form][n].view(array.shape) for n, (form, array) in enumerate(arrays)]
+    return references, saved["pools"]
 
 
 @contextmanager
