@@ -2,10 +2,13 @@ import json
 
 import pytest
 import torch
+from rollout_records import FIELDS, record
+from tensordict import TensorDict, lazy_stack
 from transitions import KINDS, transitions
 
 import relive
 from relive.cli import main
+from relive.inspection import saved, variable
 
 
 def report_of(path, capsys):
@@ -37,3 +40,40 @@ def test_inspect_reports_what_was_written(kinds, lanes, steps, place, tmp_path, 
     assert main(["inspect", str(tmp_path / "kinds" / place), "--html", str(page)]) == 0
     assert "a stored frame" in page.read_text()
     assert main(["verify", str(tmp_path / "kinds" / "saved")]) == 0
+
+
+@pytest.mark.parametrize("place", ["live", "saved"])
+@pytest.mark.parametrize(("max_bytes", "small"), [(None, True), (20_000, True), (None, False)])
+def test_inspect_shows_what_varies_in_size(place, max_bytes, small, tmp_path, capsys, monkeypatch):
+    for module in () if small else (saved, variable):
+        monkeypatch.setattr(module, "SMALL_HEAP_BYTES", 0)
+    options = {"scratch_dir": tmp_path / "live", "fields": FIELDS, "max_bytes": max_bytes}
+    buffer = relive.TensorDictReplayBuffer(storage=relive.LazyMemmapStorage(300, **options))
+    hostile = "<script>[bold]\x1b[2J\ud83e" + "x" * 200
+    for n in range(0, 400, 20):
+        team = lazy_stack([TensorDict(a=torch.ones(2)), TensorDict(b=torch.zeros(3))])
+        extra = {"note": hostile, "gap": None, "team": team}
+        buffer.extend([record(n + step) | extra for step in range(20)])
+    buffer.dumps(tmp_path / "saved")
+    fields = {field["key"]: field for field in report_of(tmp_path / place, capsys)["fields"]}
+    tokens, texts = buffer["tokens"].values(), buffer["text"]
+    assert fields["tokens"]["sizes"] == {"min": 0, "max": 10, "total": len(tokens)}
+    assert (fields["log_probs"]["dtype"], fields["log_probs"]["bytes"]) == (
+        "float32",
+        8 * len(tokens),
+    )
+    assert fields["tokens"]["max"] == (tokens.max() if small else None)
+    assert (
+        fields["text"]["none"] == list(texts).count(None) and len(fields["text"]["examples"]) == 3
+    )
+    assert fields["text"]["bytes"] == len("".join(filter(None, texts)))
+    assert set(fields["text"]["examples"]) < set(map(repr, texts))
+    assert json.loads(fields["meta"]["examples"][0]) in buffer["meta"]
+    assert fields["team.1.b"]["shape"] == [3]
+    assert main(["inspect", str(tmp_path / place), "--html", str(tmp_path / "page.html")]) == 0
+    shown, page = capsys.readouterr().out, (tmp_path / "page.html").read_text()
+    assert (
+        r"<script>[bold]\x1b[2J\ud83e" in shown and "\x1b" not in shown and "x" * 100 not in shown
+    )
+    assert "&lt;script&gt;" in page and "<script" not in page and "[ragged, 2]" in page
+    assert main(["verify", str(tmp_path / "saved")]) == 0

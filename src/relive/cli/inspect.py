@@ -77,3 +77,6 @@ def _print(buffer: dict[str, Any]) -> None:
         console = Console(markup=False, emoji=False, highlight=False)
         console.width = console.width if console.is_terminal else 200
         console.print(table)
+    for field in buffer["fields"]:
+        for place, line in enumerate(phrases.details(field)):
+            print(printable(f"    {line}" if place else f"  {field['key']}: {line}"))

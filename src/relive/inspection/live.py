@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from relive.api.adapters.storages import records_of
 from relive.engine.store import Store
 from relive.fields.images import ImagesField
 from relive.fields.tensor_columns import TensorColumns
+from relive.fields.variable import VariableField
 from relive.indexes.priorities import Priorities
 from relive.indexes.starts import PrioritizedStarts, priorities_in
 from relive.inspection.source import Source
@@ -43,28 +45,38 @@ def _outline(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float6
     source.record_bytes = sum(t.nbytes for t in columns.tensors.values()) // max(
         store.ring.capacity, 1
     )
+    variable: tuple[Key, ...] = ()
     for number, field in enumerate(columns.fields):
         source.heap_bytes += field.heap.held_bytes if field.heap else 0
         if isinstance(field, ImagesField):
             decoder = partial(_frame, store, columns, number)
             source.decoders |= dict.fromkeys(field.paths, decoder)
-    paths, frames = [*columns.tensors], {*source.decoders}
-    source.read = lambda begin, end: store.atomically(_rows, columns, paths, frames, begin, end)
+        elif isinstance(field, VariableField) and field.heap is not None:
+            source.variable_bytes, variable = field.heap.held_bytes, field.paths
+    paths, on_heap = [*columns.tensors], {*source.decoders, *variable}
+    source.read = lambda begin, end: store.atomically(_rows, columns, paths, on_heap, begin, end)
+    source.gather = lambda path, slots, _: store.atomically(_gathered, columns, path, slots)
     found = (i for i in store.indexes.values() if isinstance(i, Priorities | PrioritizedStarts))
     return source, next((priorities_in(index).raw[: store.ring.stored()] for index in found), None)
 
 
 def _rows(
-    columns: TensorColumns, paths: list[Key], frames: set[Key], begin: int, end: int
+    columns: TensorColumns, paths: list[Key], on_heap: set[Key], begin: int, end: int
 ) -> list[Tensor]:
     ring = columns.ring
     slots = ring.slots_from(begin, end - begin).view(-1, *ring.lane_shape)
     return [
         columns.tensors[path][begin:end].clone()
-        if path in frames
+        if path in on_heap
         else columns.reader.gather(slots, ring.capacity, [columns.reader.numbers[path]])[0]
         for path in paths
     ]
+
+
+def _gathered(columns: TensorColumns, path: Key, slots: Tensor) -> Any:
+    """By slot, since a write may have reused the room of references that were read before."""
+    stored = columns.ring.stored()
+    return columns.reader.gather(slots[slots < stored], stored, [columns.reader.numbers[path]])[0]
 
 
 def _frame(store: Store, columns: TensorColumns, number: int, reference: int) -> Tensor:

@@ -26,6 +26,7 @@ td, th { border-bottom: 1px solid var(--faint); padding: .3rem .6rem; text-align
 tr > :nth-child(-n+3), tr > :last-child { text-align: left }
 td:first-child { overflow-wrap: anywhere; min-width: 11rem } td + td { white-space: nowrap }
 td svg { width: 9rem; height: 1.5rem } .bad { color: #d9382c; font-weight: 600 }
+pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere }
 img { height: 7rem; margin: 0 .4rem .4rem 0; image-rendering: pixelated }
 """
 
@@ -59,9 +60,14 @@ def _section(buffer: dict[str, Any]) -> str:
         for field in buffer["fields"]
         if field[PICTURES]
     )
+    details = "".join(
+        f"<h3>{escape(field['key'])}</h3><pre>{'<br>'.join(map(escape, lines))}</pre>\n"
+        for field in buffer["fields"]
+        if (lines := phrases.details(field))
+    )
     table = f"<table><tr>{headings}</tr>\n{rows}</table>" if rows else ""
     head = f"<h2>{escape(buffer['name'])}</h2><dl>{facts}</dl>"
-    return f"{head}\n<div class=row>{figures}</div>\n{table}\n{pictures}"
+    return f"{head}\n<div class=row>{figures}</div>\n{table}\n{details}{pictures}"
 
 
 def _row(field: dict[str, Any]) -> str:

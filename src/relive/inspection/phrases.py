@@ -45,7 +45,18 @@ def spread_line(spread: dict[str, Any]) -> str:
 
 def field_cells(field: dict[str, Any]) -> list[str]:
     cells = [field["key"], field["dtype"], str(field["shape"])]
+    if field.get("form") == "ragged":
+        cells[2] = f"[{', '.join(['ragged', *map(str, field['shape'])])}]"
     if field["frames"]:
         return [*cells, "frames", "", "", "", ""]
     figures = (number(field[key]) for key in ("min", "max", "nan", "inf"))
     return [*cells, decimal(field["bytes"]), *figures]
+
+
+def details(field: dict[str, Any]) -> list[str]:
+    """Lines about a field whose values vary in size: their sizes, and then any examples."""
+    if not (sizes := field.get("sizes")):
+        return []
+    unit = "lengths" if field["form"] == "ragged" else "bytes"
+    line = f"{unit} {sizes['min']:,} to {sizes['max']:,}, {sizes['total']:,} in all"
+    return [line + (f"; {field['none']:,} None" if field.get("none") else ""), *field["examples"]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from relive.checkpoint.tables import StoredTable
 from relive.fields.images import ImagesField
 from relive.fields.kinds import Kinds, stored_schema
 from relive.fields.shared_next import FOLLOWING, SharedNext
-from relive.heap.heap import LENGTH_BITS, heap_of_one
-from relive.inspection.source import Source
+from relive.fields.variable import VariableField
+from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES, heap_of_one
+from relive.inspection.source import SMALL_HEAP_BYTES, Source
 from relive.records.schema import Schema, from_json
-from relive.records.structure import leaves
+from relive.records.structure import Path, leaves
 
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
 _UNUSED = {"items", "compressed", "records", "hooked", "_prefetched", "_transforms"}
@@ -129,14 +130,19 @@ def _add_fields(
         (f for f in fields if f.referring), storage.get("pools", ()), strict=True
     ):
         heap = [table if isinstance(table, dict) else table[0] for table in pool["tables"]]
-        source.heap_bytes += sum(math.prod(_shape(table)) for table in heap)
+        source.heap_bytes += (nbytes := sum(math.prod(_shape(table)) for table in heap))
         if isinstance(field, ImagesField):
             dictionary = _whole(folder, pool["dictionary"]).numpy().tobytes()
             decoder = functools.partial(_frame, folder, heap, field, dictionary)
             source.decoders |= dict.fromkeys(field.paths, decoder)
+        elif isinstance(field, VariableField):
+            source.variable_bytes, source.gather = nbytes, _gatherer(folder, heap, field, nbytes)
         elif isinstance(field, SharedNext):
             zeros = torch.zeros(1, stored[field.paths[0]].nbytes, dtype=torch.uint8)
             linked[field.paths] = torch.cat([zeros, *(_whole(folder, table) for table in heap)])
+
+    dense = (field for field in fields if not isinstance(field, VariableField))
+    dtypes = {p: f.leaf.dtype for f in dense for p in f.paths if p not in source.decoders}
 
     def read_values(begin: int, end: int) -> list[Tensor]:
         columns = dict(zip(stored, read(begin, end), strict=True))
@@ -147,15 +153,39 @@ def _add_fields(
             values, follows = lines[links.clamp(min=0)], links == FOLLOWING
             values[follows] = following.reshape(*links.shape, -1).view(torch.uint8)[follows]
             columns[twin] = values.view(following.dtype).view(following.shape)
-        dtypes = {p: f.leaf.dtype for f in fields for p in f.paths if p not in source.decoders}
         return [column.to(dtypes.get(path, column.dtype)) for path, column in columns.items()]
 
     source.read = read_values
 
 
+def _gatherer(
+    folder: FolderReader, heap: list[Any], field: VariableField, nbytes: int
+) -> Callable[[Path, Tensor, Tensor], Any]:
+    """A small heap is read once. Of a large one, only the values that are asked for are."""
+
+    @functools.cache
+    def whole() -> Any:
+        return heap_of_one(b"".join(_whole(folder, table).numpy().data for table in heap))[0]
+
+    def gather(path: Path, slots: Tensor, references: Tensor) -> Any:
+        if nbytes <= SMALL_HEAP_BYTES:
+            return field.decode([references], [path], whole())[0]
+        values = [_stored(folder, heap, each) for each in references.reshape(-1).tolist()]
+        lengths = references.reshape(-1) & MAX_VALUE_BYTES
+        own = ((lengths.cumsum(0) - lengths) << LENGTH_BITS | lengths) * (lengths > 0)
+        return field.decode([own.view_as(references)], [path], heap_of_one(b"".join(values))[0])[0]
+
+    return gather
+
+
 def _frame(
     folder: FolderReader, heap: list[Any], field: ImagesField, dictionary: bytes, reference: int
 ) -> Tensor:
+    own, reference = heap_of_one(_stored(folder, heap, reference))
+    return field.one_frame(reference, dictionary, own)
+
+
+def _stored(folder: FolderReader, heap: list[Any], reference: int) -> bytes:
     offset, length = divmod(reference, 1 << LENGTH_BITS)
     stored = bytes(length)
     for table in heap if length else ():
@@ -164,8 +194,7 @@ def _frame(
             (part,) = _rows(folder, table, offset // line, -(-(offset + length) // line))
             stored = part.numpy().ravel()[offset % line :][:length].tobytes()
         offset -= lines * line
-    own, reference = heap_of_one(stored)
-    return field.one_frame(reference, dictionary, own)
+    return stored
 
 
 def _whole(folder: FolderReader, value: Any) -> Any:

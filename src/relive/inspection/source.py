@@ -14,6 +14,8 @@ from relive.engine.ring import period_of
 from relive.records.schema import Schema
 from relive.records.structure import Path
 
+SMALL_HEAP_BYTES = 64 << 20  # up to which all ragged values are read
+
 
 @dataclass
 class Source:
@@ -25,13 +27,16 @@ class Source:
     priorities: Tensor | None  # a copy, which the reader may overwrite
     schema: Schema | None = None
     cuts: list[int] = field(default_factory=list)  # the rows at which pieces start
-    # Rows [begin, end) of each field; of one with frames, their references.
+    # Rows [begin, end) of each field; of one on a heap, their references.
     read: Callable[[int, int], list[Tensor]] = lambda begin, end: []
     stamps: Callable[[int, int], Tensor] = lambda begin, end: torch.empty(0)  # of those rows
     # For each field with frames, what decodes one record's last frame from its references.
     decoders: dict[Path, Callable[[int], Tensor]] = field(default_factory=dict)
+    # Values of a ragged, text or JSON field, as it gathers them, from their slots and references.
+    gather: Callable[[Path, Tensor, Tensor], Any] = lambda path, slots, references: []
     record_bytes: int = 0  # in the columns
     heap_bytes: int = 0
+    variable_bytes: int = 0  # of those, in the heap that `gather` reads
 
     @property
     def lane_shape(self) -> tuple[int, ...]:

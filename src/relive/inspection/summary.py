@@ -23,6 +23,7 @@ from relive.inspection.paths import checkpoint_in, live_buffer_in
 from relive.inspection.saved import member_names, saved_sources
 from relive.inspection.source import Source
 from relive.inspection.spreads import Values, spread_of
+from relive.inspection.variable import VariableValues
 from relive.records.convert import dtype_name
 from relive.records.schema import Leaf
 from relive.records.structure import Path, leaves
@@ -61,13 +62,16 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
     if source.schema is None:
         return report | {"bytes": None, "bytes_plain": None, "fields": [], "episodes": None}
     fields: dict[Path, Leaf] = dict(leaves(source.schema))
-    seen = {path: Values(records * math.prod(field.shape)) for path, field in fields.items()}
+    seen = {p: Values(records * math.prod(f.shape)) for p, f in fields.items() if not f.form}
+    variable = {p: VariableValues(source, p, f) for p, f in fields.items() if f.form}
     pictures: dict[Path, list[Any]] = {path: [] for path in fields}
     episodes = Episodes(lanes, wrapped=source.ring["head"] > source.period)
     shown = np.unique(np.linspace(0, source.rows - 1, _PICTURE_COUNT).astype(int))
     for begin, end in track(source.oldest_first(), f"reading {source.name}"):
         columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
         values = dict(zip(fields, columns, strict=True))
+        for path, each in variable.items():
+            each.add(values.pop(path), begin * lanes)
         episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
         for path, column in values.items():
             if path not in source.decoders:
@@ -79,7 +83,7 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
                 except (ValueError, MissingCodec) as error:  # a live buffer may have evicted it
                     if not is_refusal(error):
                         raise
-    field_reports = [
+    field_reports: list[dict[str, Any]] = [
         {
             "key": ".".join(map(str, path)) or "data",
             "dtype": dtype_name(field.dtype),
@@ -87,15 +91,15 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
             "bytes": records * field.nbytes,
             "frames": path in source.decoders,
             PICTURES: pictures[path],
-            **seen[path].report(),
         }
+        | (variable[path] if field.form else seen[path]).report()
         for path, field in fields.items()
     ]
     return report | {
         "bytes": records * source.record_bytes + source.heap_bytes,
-        "bytes_plain": records * sum(field.nbytes for field in fields.values()),
+        "bytes_plain": sum(field["bytes"] for field in field_reports),
         "fields": field_reports,
-        "episodes": _episodes(episodes, REWARD in fields),
+        "episodes": _episodes(episodes, REWARD in seen),
     }
 
 
