@@ -111,11 +111,15 @@ def test_text_stays_with_its_step_and_its_lane(make):
         assert step["why", "note"] == f"age {ages(step)}"
 
 
-def test_a_buffer_of_tensors_gets_all_but_the_text_with_a_warning():
+def test_a_buffer_of_tensors_gets_text_and_warns_of_other_objects():
+    collect(Count, lambda s: idle(s).set(("a", "note"), "hi"), replay_buffer=(kept := buffer_of()))
+    assert set(kept["a", "note"]) == {"hi"}
     buffer = buffer_of()
     with pytest.warns(UserWarning, match="stored without .*'note'"):
-        batches = collect(Count, lambda s: idle(s).set(("a", "note"), "hi"), replay_buffer=buffer)
-    assert list(batches[0]["a", "note"]) == ["hi"] * 8
+        batches = collect(
+            Count, lambda s: idle(s).set_non_tensor("note", ...), replay_buffer=buffer
+        )
+    assert list(batches[0]["note"]) == [...] * 8
     assert torch.equal(buffer["observation"], torch.cat([b["observation"] for b in batches]))
 
 
