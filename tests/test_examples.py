@@ -1,25 +1,34 @@
 """Each example, at a small size, shows the result that it is about and draws it."""
 
+import multiprocessing
+import re
 import runpy
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from matplotlib.image import imread
 
+import relive
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run_example(folder, name, arguments):
+    plot = folder / "plot.png"
+    main = runpy.run_path(str(EXAMPLES / name))["main"]
+    results = main([*arguments.split(), "--out", str(plot)])
+    assert imread(plot).std() > 0
+    return results
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run(name, arguments):
-        plot = tmp_path / "plot.png"
-        main = runpy.run_path(str(EXAMPLES / name))["main"]
-        results = main([*arguments.split(), "--out", str(plot)])
-        assert imread(plot).std() > 0
-        return results
-
-    return run
+    return partial(run_example, tmp_path)
 
 
 def test_priorities_save_updates_on_the_cliffwalk_and_more_so_on_a_longer_one(run):
@@ -34,3 +43,42 @@ def test_bits_are_flipped_to_the_goal_only_with_hindsight(run):
     success = {name: curve[-1][1] for name, (curve,) in results.items()}
     assert success["DQN with hindsight"] > 0.8
     assert success["DQN"] < 0.1
+
+
+def grpo_that_leaves_no_queue(folder, arguments):
+    spy = mock.patch.object(relive, "attach", wraps=relive.attach)
+    with open(folder / "output", "a", buffering=1) as file, redirect_stdout(file), spy as attach:
+        try:
+            return run_example(folder, "rollout_queue.py", arguments)
+        finally:
+            assert not relive.unlink(*attach.call_args.args)
+
+
+@pytest.fixture
+def run_grpo(tmp_path):
+    """The example forks. Where there is a GPU, autograd fails in a fork of one that has used it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
+        yield lambda options: process.submit(grpo_that_leaves_no_queue, tmp_path, options).result()
+
+
+def test_grpo_learns_across_a_kill_of_its_trainer_and_trains_on_each_group_once(run_grpo, tmp_path):
+    results = run_grpo("--letters 2 --target 0.8 --checkpoint-every 7 --timeout 120")
+    pattern = r"killed the trainer at step (\d+).*resumes at step (\d+)"
+    killed, resumed = map(int, re.search(pattern, (tmp_path / "output").read_text(), re.S).groups())
+    stats, history = results["stats"], results["history"]
+    assert 0 < resumed <= killed <= resumed + 7
+    assert killed < len(history) == stats["policy_version"]
+
+    groups = [group for step in history for group in step]
+    assert 8 * len(set(groups)) == 8 * len(groups) == stats["done"]
+    assert stats["put"] == stats["done"] + stats["dropped"] + stats["stale"]
+    assert stats["dropped"] > 0
+
+    seconds, rewards = np.transpose(results["curve"])
+    assert rewards[0] < 0.4
+    assert rewards[seconds > results["killed_at"]].max() >= 0.8
+
+
+def test_a_grpo_run_that_fails_removes_its_queue(run_grpo):
+    with pytest.raises(RuntimeError, match="--timeout passed"):
+        run_grpo("--timeout 0")

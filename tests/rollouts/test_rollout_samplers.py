@@ -2,11 +2,7 @@
 
 import copy
 import itertools
-import re
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -295,11 +291,3 @@ def test_a_writer_killed_while_indexing_leaves_the_groups_whole(line):
     buffer = buffer_of(sampler_of("recency"), data, LazyTensorStorage(4), shared=True)
     assert killed_at(line, lambda: buffer.extend(data[:2]), ("indexes/groups.py",))
     assert draw(buffer, 3) == [3, 0, 1]
-
-
-def test_the_example_learns_from_fresh_groups():
-    example = Path(__file__).parents[2] / "examples" / "rollout_queue.py"
-    output = subprocess.check_output([sys.executable, example], text=True, timeout=150)
-    accuracy, stalest = map(float, re.findall(r"[\d.]+", output))
-    assert accuracy > 0.8
-    assert stalest <= 2
