@@ -288,21 +288,6 @@ def a_put_that_sleeps_halfway_wakes_the_consumer(make):
     timer.join()
 
 
-def a_job_ends_though_its_task_is_cancelled_as_it_leaves(make):
-    queue = make(2, fields=FIELDS)
-
-    async def consume(job):
-        async with job:
-            asyncio.current_task().cancel()
-
-    for number in range(5):
-        queue.put(rollout(str(number)))
-        with pytest.raises(asyncio.CancelledError):
-            asyncio.run(consume(job := queue.take("train")))
-        queue.put(group(f"{number}+"), timeout=10)
-        assert not set(ids_of(job)) & set(taken(queue))
-
-
 def a_resumed_run_trains_on_each_group_once(make, folder):
     class Trainer(list):
         def state_dict(self):
@@ -374,7 +359,6 @@ BEHAVIOURS = [
     stages_that_wait_for_each_other_end,
     a_put_that_sleeps_halfway_wakes_the_consumer,
     asyncio_is_not_blocked,
-    a_job_ends_though_its_task_is_cancelled_as_it_leaves,
 ]
 
 

@@ -1,5 +1,6 @@
 """`RolloutQueue` on one machine."""
 
+import asyncio
 import copy
 import multiprocessing
 import os
@@ -132,6 +133,23 @@ def test_a_generator_that_is_closed_in_a_block_hands_back_without_blame():
     next(stream := batches(job := queue.take("train")))
     stream.close()
     assert taken(queue) == ids_of(job)
+
+
+def test_a_job_is_committed_though_its_task_is_cancelled_as_it_leaves():
+    async def consume():
+        async with job:
+            asyncio.current_task().cancel()
+
+    def while_the_queue_is_busy():
+        with pytest.raises(asyncio.CancelledError):
+            asyncio.run(consume())
+        time.sleep(0.3)
+
+    queue = RolloutQueue(1)
+    queue.put({"id": 1})
+    job = queue.take("train")
+    queue._backend.store.atomically(while_the_queue_is_busy)
+    assert queue.put({"id": 2}, timeout=5) == 1
 
 
 def test_a_take_does_no_work_for_old_jobs_or_for_rollouts_that_wait():

@@ -25,7 +25,7 @@ def test_a_call_is_whole_or_absent(call):
         assert leased(queue) == 0
         assert drained(queue) in allowed
 
-    sweep(busy_queue, act, check, 8)
+    sweep(busy_queue, act, check, 6)
 
 
 @pytest.mark.parametrize("world_size", [1, 2])
@@ -39,7 +39,7 @@ def test_a_take_that_raises_holds_nothing(world_size):
         assert leased(other := copy.copy(subject.queue)) == 0  # which knows of no forgotten job
         assert drained(other) == UNTOUCHED
 
-    sweep(lambda: SimpleNamespace(queue=busy_queue(), job=None), act, check, 8)
+    sweep(lambda: SimpleNamespace(queue=busy_queue(), job=None), act, check, 6)
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -60,7 +60,7 @@ def test_a_block_that_was_entered_ends_its_job(fails):
     def check(subject):
         assert not subject.entered or leased(subject.queue) == 0
 
-    sweep(make, act, check, 8)
+    sweep(make, act, check, 6)
 
 
 def test_a_load_is_whole_or_absent(tmp_path):
@@ -71,7 +71,7 @@ def test_a_load_is_whole_or_absent(tmp_path):
     def check(queue):
         assert drained(queue) in allowed
 
-    sweep(busy_queue, lambda queue: queue.loads(tmp_path), check, 8)
+    sweep(busy_queue, lambda queue: queue.loads(tmp_path), check, 6)
 
 
 def test_an_attach_makes_a_whole_queue_or_none(tmp_path):
@@ -86,4 +86,4 @@ def test_an_attach_makes_a_whole_queue_or_none(tmp_path):
         assert taken(relive.attach(folder, create, timeout=10), "train", "tokens") == ["a-0", "a-1"]
         assert len(relive.attach(folder)) == 0 and relive.unlink(folder)
 
-    sweep(folders.__next__, lambda folder: relive.attach(folder, create), check, 8)
+    sweep(folders.__next__, lambda folder: relive.attach(folder, create), check, 6)

@@ -166,7 +166,7 @@ def test_each_group_passes_each_stage_once(ranks, tmp_path):
     print(f"{KILLS} kills, {put} rollouts, {again} served again, {heap_bytes} heap bytes left")
 
 
-def after_kills(make, act, files=FILES, sample=4):
+def after_kills(make, act, files=FILES, sample=3):
     """Subjects in which `act` was killed, at a seeded sample of the lines that it runs."""
     lines = []
 

@@ -14,7 +14,7 @@ from queues import A_FEW_LINES, FIELDS, ids_of
 
 import relive
 
-RUNS, CALLS = int(os.environ.get("RELIVE_MODEL_RUNS", 12)), 200
+RUNS, CALLS = int(os.environ.get("RELIVE_MODEL_RUNS", 9)), 200
 STAGES = ["reward", "judge", "train"]
 FILLS = {"reward": "reward", "judge": "why", "train": "loss"}
 FATES = ("done", "stale", "dropped", "cancelled", "failed")

@@ -26,6 +26,8 @@ from relive.indexes.ledger import (
 from relive.records.structure import Path, describe
 from relive.rollouts.settings import GROUP_NAME, ID, Name, Request, Settings
 
+_WAYS_TO_LEAVE = ("done", "stale", "dropped", "cancelled", "failed")
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -107,7 +109,7 @@ def why_no_room(ledger: Ledger, settings: Settings, heap_bytes: int) -> str:
 
 
 def stats_of(ledger: Ledger, settings: Settings) -> dict[str, Any]:
-    left = {fate.name.lower(): ledger.native.count(fate) for fate in Fate if fate is not Fate.LIVE}
+    left = {name: ledger.native.count(getattr(Fate, name.upper())) for name in _WAYS_TO_LEAVE}
     return {
         "size": ledger.size,
         "capacity": settings.capacity,
