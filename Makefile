@@ -48,6 +48,8 @@ packages:
 
 soak: setup
 	$(VENV)/bin/python -m benchmarks.soak
+	RELIVE_KILLS=500 RELIVE_MODEL_RUNS=400 $(VENV)/bin/python -m pytest -q -n 2 --timeout=0 \
+		tests/rollouts/test_queue_kills.py tests/rollouts/test_queue_model.py
 	RELIVE_SWEEP=all $(VENV)/bin/python -m pytest -q -n 2 --maxschedchunk=1 --timeout=0 \
 		$$(grep -rl --include='test_*.py' 'from interrupting import' tests)
 

@@ -122,7 +122,7 @@ def scorer(queue, folder, args):
                 job.fill(reward=rewards)
                 by_group = rewards.view(-1, GROUP_SIZE)
                 is_flat = (by_group == by_group[:, :1]).all(1)  # every advantage would be 0
-                job.drop(*compress(job.batch["group"][::GROUP_SIZE], is_flat))
+                job.drop(*compress(job.groups, is_flat))
         except relive.LeaseLost:  # the trainer has put the queue back to its checkpoint
             continue
         with open(folder / "rewards.txt", "a") as log:  # here, so that dropped groups count too
@@ -180,15 +180,14 @@ def trainer(queue, folder, args):
     limits = {"min_rows": 8 * GROUP_SIZE, "max_tokens": TOKENS_PER_STEP}
     for job in queue.jobs("train", keys, whole_groups=True, **limits):
         with job:
-            groups = list(job.batch["group"][::GROUP_SIZE])
             if job.batch["policy_version"].max() > len(history):
-                job.drop(*groups)  # the generator still had weights from after the checkpoint
+                job.drop(*job.groups)  # the generator still had weights from after the checkpoint
                 continue
             optimizer.zero_grad()
             grpo_loss(model, job.batch).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
-            history.append(groups)
+            history.append(job.groups)
         publish(model, len(history), queue, folder)
         # Inside the block, a job that the weights have learned from would be saved as untaken.
         if len(history) % args.checkpoint_every == 0:

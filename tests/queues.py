@@ -57,7 +57,7 @@ def soon(call, *arguments):
 def stages_fill_columns_of_any_kind(make):
     queue = make(8, STAGES, group_size=2, fields=FIELDS)
     assert queue.put(group("a", prompt="2+2?") + group("b", length=1, prompt=None)) == 4
-    with pytest.raises(TimeoutError, match=r"0.01 s, waiting for key 'reward', which 4 lack"):
+    with pytest.raises(TimeoutError, match=r"0.01 s, waiting for key 'reward' .missing in 4."):
         queue.take("train", ["tokens", "reward"], timeout=0.01)
     with queue.take("reward", keys=["tokens", "prompt"], max_rows=3) as job:
         assert set(job.batch.keys()) == {"id", "group", "tokens", "prompt"}
@@ -211,11 +211,12 @@ def groups_are_cancelled_and_dropped(make):
     queue.put([rollout("short"), *group("even"), *group("odd")])
     with queue.take("reward", max_rows=2) as job:
         job.fill(reward=[0.0, 0.0])
+        assert job.groups == ["short", "even"]
         job.drop("even")
         with pytest.raises(KeyError, match="odd"):
             job.drop("odd")
     assert taken(queue, whole_groups=True) == ["odd-0", "odd-1"]
-    assert "the rest of the groups of 1" in queue.stats()["stages"]["train"]["waiting_for"]
+    assert "whole groups (1 in incomplete ones)" in queue.stats()["stages"]["train"]["waiting_for"]
     assert queue.incomplete_groups() == {"short": 1}
     assert (queue.cancel("short"), queue.cancel("unknown")) == (1, 0)
     queue.put([rollout("short", member) for member in (1, 2, 3)])  # one is late, and two are new

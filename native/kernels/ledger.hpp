@@ -24,7 +24,7 @@ class Ledger {
     int64_t serial;         // counts from 1; 0 in a slot that was never used
     int64_t id, name;       // hashes of its id and of its group's name, never 0
     int64_t group, member;  // the serial of its group's first rollout, and its place in the group
-    int64_t fate, ended_at;  // the latter is the queue's policy version at that time
+    int64_t fate, ended_at;  // the latter is the newest policy version that was known then
   };
   struct Entry : Arrival {
     int64_t version, acknowledged;  // the latter has a bit for each stage

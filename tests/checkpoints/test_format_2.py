@@ -78,6 +78,25 @@ BUFFERS |= {"lanes": partial(with_kinds, "all", ndim=2), "none_in_a_pytree": non
 BUFFERS |= {"variable": variable, "evicting": partial(variable, max_bytes=6144), "agents": agents}
 
 
+def queue(folder=None):
+    """With a rollout that has left, a filled key, a failed try and a cancelled group."""
+    options = {"group_size": 2, "max_staleness": 3, "max_tries": 2, "scratch_dir": folder}
+    made = relive.RolloutQueue(
+        SIZE, ["a", "b"], fields={"tokens": Ragged(), "meta": Json()}, **options
+    )
+    groups = [0, 0, 1, 1, 2, 3, 4, 4]
+    made.put(
+        [rollout(n) | {"id": n, "group": g, "policy_version": 1} for n, g in enumerate(groups)]
+    )
+    made.policy_version = 2
+    made.cancel(2)
+    with made.take("a", max_rows=4) as job:
+        job.fill(reward=torch.arange(4.0))
+    made.take("b", max_rows=2).acknowledge()
+    made.take("b", max_rows=1).release(failed=True)
+    return made
+
+
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder
@@ -111,6 +130,21 @@ def test_a_disk_backed_buffer_opens_whole(name, tmp_path):
     assert_alike(relive.attach(unpacked(f"files/{name}", tmp_path)), BUFFERS[name]())
 
 
+@pytest.mark.parametrize("place", ["checkpoints", "files"])
+def test_a_queue_opens_whole(place, tmp_path):
+    def rest_of(queue):
+        names = [(0, 0), (8, 2), (9, 3)]  # a duplicate, a late one, and one that completes a group
+        queue.put([rollout(n) | {"id": n, "group": g, "policy_version": 2} for n, g in names])
+        jobs = [queue.take("b", whole_groups=True, timeout=0) for _ in range(2)]
+        batches = [listed(job.batch.to_dict()) for job in jobs]
+        return [batches, queue.stats() | {"heap_bytes": 0}]
+
+    opened = (relive.attach if place == "files" else relive.load)(
+        unpacked(f"{place}/queue", tmp_path)
+    )
+    assert_same(rest_of(opened), rest_of(queue()))
+
+
 def versions(make, folder):
     """Those of the file, of its checkpoint, and of a group's that holds it."""
     buffer = make(folder / "live")
@@ -125,6 +159,14 @@ def versions(make, folder):
 @pytest.mark.parametrize("name", BUFFERS)
 def test_what_format_1_cannot_describe_has_version_2(name, tmp_path):
     assert versions(BUFFERS[name], tmp_path) == [2, 2, 2]
+
+
+def test_any_queue_has_version_2(tmp_path):
+    assert versions(lambda folder: relive.RolloutQueue(4, scratch_dir=folder), tmp_path) == [
+        2,
+        2,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +198,7 @@ def test_a_kind_of_a_later_version_is_named():
 
 
 if __name__ == "__main__":
-    for name, make in BUFFERS.items():
+    for name, make in (BUFFERS | {"queue": queue}).items():
         for place, write in (("checkpoints", make().dumps), ("files", make)):
             if not (FIXTURES / place / f"{name}.zip").exists():
                 with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from transitions import KINDS, transitions
 
 import relive
 from relive.cli import main
+from relive.fields import Ragged
 from relive.inspection import saved, variable
 
 
@@ -77,3 +79,22 @@ def test_inspect_shows_what_varies_in_size(place, max_bytes, small, tmp_path, ca
     )
     assert "&lt;script&gt;" in page and "<script" not in page and "[ragged, 2]" in page
     assert main(["verify", str(tmp_path / "saved")]) == 0
+
+
+@pytest.mark.parametrize("place", ["live", "saved"])
+def test_a_queue_shows_the_rollouts_that_wait(place, tmp_path, capsys):
+    name = f"shm:test-{tmp_path.name}-{os.getpid()}"
+    queue = relive.attach(name, lambda: relive.RolloutQueue(8, fields={"tokens": Ragged()}))
+    try:
+        queue.put([{"id": str(n), "n": n, "tokens": [n] * n} for n in range(1, 6)])
+        queue.take("train", max_rows=2).acknowledge()
+        queue.cancel("3")
+        relive.CheckpointGroup({"rollouts": queue}).dumps(tmp_path)
+        report = report_of(name if place == "live" else tmp_path, capsys)
+        assert main(["inspect", name]) == 0 and "2 done, 0 stale" in capsys.readouterr().out
+    finally:
+        relive.unlink(name)
+    assert report["name"] == {"live": "queue", "saved": "rollouts"}[place]
+    assert (report["records"], report["write_count"], report["left"]["cancelled"]) == (2, 5, 1)
+    ids, numbers, tokens = report["fields"]
+    assert (ids["examples"], numbers["min"], tokens["sizes"]["min"]) == (["'4'", "'5'"], 4, 4)

@@ -112,6 +112,13 @@ def test_the_waits_in_create_are_its_own(name):
         relive.attach(name, lambda: create(0.05), timeout=0.01)
 
 
+def test_unlink_clears_away_what_a_killed_maker_left(monkeypatch, tmp_path):
+    monkeypatch.setattr("relive.engine.names._SHARED_MEMORY", tmp_path)
+    start_process(die_while_making, "shm:killed").join()
+    assert len(list(tmp_path.rglob("*"))) == 3
+    assert not relive.unlink("shm:killed") and len(list(tmp_path.rglob("*"))) == 1
+
+
 def test_without_create_it_waits_only_if_told_to(name):
     with pytest.raises(FileNotFoundError, match=r"create=.*timeout="):
         relive.attach(name)
@@ -151,6 +158,7 @@ def test_only_its_user_can_open_one_in_ram(monkeypatch, tmp_path):
     ("name", "create", "error", "message"),
     [
         ("shm:../up", None, ValueError, "a name in shared memory"),
+        ("ray:name", lambda: relive.RolloutQueue(5), ValueError, "pass its handle"),
         ("shm:", None, ValueError, "a name in shared memory"),
         (None, lambda: 5, TypeError, "must return a buffer or a queue; got int"),
         (None, relive.ReplayBuffer, ValueError, "cannot share"),

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import time
 
 import pytest
@@ -196,6 +197,32 @@ def test_waiting_sleeps():
     with pytest.raises(TimeoutError, match="the queue is empty"):
         queue.take("train", timeout=0.3)
     assert switches() - before < 5
+
+
+def test_a_signal_handler_may_look_and_close_but_not_change():
+    queue, seen = RolloutQueue(8, fields=FIELDS), []
+
+    def handler(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "_commit" and not seen:
+            seen.append((len(queue), queue.stats()["put"], queue.close()))
+            with pytest.raises(RuntimeError, match="inside one of its own calls"):
+                queue.cancel("a")
+
+    sys.setprofile(handler)
+    try:
+        queue.put(group("a"))
+    finally:
+        sys.setprofile(None)
+    assert seen == [(0, 0, None)] and queue.closed
+    assert taken(queue, "train", "tokens") == ["a-0", "a-1"]
+
+
+def test_a_late_rollout_follows_its_cancelled_group_unless_it_is_newer():
+    queue = RolloutQueue(8, group_size=3, fields=FIELDS)
+    queue.put(rollout("a", 0, version=4))
+    queue.cancel("a")
+    queue.put([rollout("a", 1, version=4), *(rollout("a", n, version=5) for n in (2, 3, 4))])
+    assert taken(queue, whole_groups=True) == ["a-2", "a-3", "a-4"]
 
 
 def put_and_exit(folder):

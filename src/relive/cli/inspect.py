@@ -15,7 +15,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "path",
         metavar="PATH",
         type=typed_path,
-        help="a checkpoint, a run folder, or the scratch_dir of a buffer, which may be in use",
+        help="a checkpoint, a run folder, or the folder or shm:NAME of a live buffer or queue",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(

@@ -134,7 +134,7 @@ class RemoteQueue:
 
     def take(self, request: Request, token: int) -> Any:
         self._tokens.add(token)
-        return self.call("take", request, ticket=token)
+        return self.call("take", request, ticket=token)()
 
     def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
         self.call("acknowledge", token, fills, dropped)
@@ -193,7 +193,9 @@ class RemoteQueue:
     def shut_down(self) -> None:
         _lifelines.pop((self._actor, os.getpid()), None)
         if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
-            ray.kill(self._actor)
+            ended = self._actor.lifeline.remote(0)
+            ray.kill(self._actor)  # which returns while the actor may still be answering
+            self._courier.run(partial(ray.wait, [ended], timeout=_GRACE_SECONDS))
 
 
 def _ensure_lifeline(actor: Any) -> None:

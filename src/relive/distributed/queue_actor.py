@@ -88,12 +88,11 @@ class QueueActor:
         return result
 
     async def _take(self, token: int, patience: float, request: Request) -> object:
+        """What makes the batch, which the caller does."""
         attempt = partial(self._queue.attempt_take, request, token)
         try:
-            build = await self._until(
-                attempt, partial(self._queue.why_no_job, request), token, patience
-            )
-            return build()
+            awaited = partial(self._queue.why_no_job, request)
+            return await self._until(attempt, awaited, token, patience)
         except Exception:
             self._give_up(token, failed=False)
             raise

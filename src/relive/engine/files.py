@@ -100,12 +100,16 @@ def remove(directory: Path, store: Store) -> bool:
         with always(_remove, arena.memory.fd, path):
             arena.words[REPLACED] = 1
             store.wake()
+    return remove_if_empty(directory) or is_ours
+
+
+def remove_if_empty(directory: Path) -> bool:
     try:
         directory.rmdir()
     except OSError as error:
         if error.errno not in (errno.ENOTEMPTY, errno.ENOENT, errno.ENOTDIR, errno.EBUSY):
             raise
-        return is_ours
+        return False
     return True
 
 

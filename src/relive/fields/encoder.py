@@ -29,7 +29,7 @@ from relive.records.schema import (
 )
 from relive.records.splitting import split_records
 from relive.records.structure import BATCHED_KINDS, MAPPING_KINDS, Branch, Path, leaves
-from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict
+from relive.records.tensordicts import entries_of_each
 from relive.records.variable import TEXT
 
 
@@ -141,7 +141,7 @@ class Encoder:
             return values[number] is not None
         if tree.kind not in ("dict", "tensordict") or tree.batch:
             return False
-        dicts = [entries_of_tensordict(p) if type(p) is DICT_HOLDER else p for p in parts]
+        dicts = entries_of_each(parts)
         if set(map(type, dicts)) != {dict} or len(set(map(len, dicts))) > 1:
             return False
         for key in dicts[0]:

@@ -289,10 +289,13 @@ class TensorColumns(Columns):
         }
 
     def heap_bytes(self) -> int:
-        """Held. What the stored records use of the heaps."""
+        """Held. What the records use of the heaps, as it was last counted."""
+        return sum(heap.used_bytes for heap in self._heaps())
+
+    def repair(self) -> None:
+        """Held, and outside any write. Count the heaps' references again, if a kill spoilt that."""
         if self._refcounts is not None and self._refcounts.dirty:
             self._refcounts.recount()
-        return sum(heap.used_bytes for heap in self._heaps())
 
     def overwriting(self) -> None:
         self._views.overwriting(self.tensors)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -19,22 +18,29 @@ from relive.records.structure import Path, describe
 Integers = NDArray[np.int64]
 
 
-class Fate(IntEnum):
-    LIVE = 0
-    DONE = 1
-    STALE = 2
-    DROPPED = 3
-    CANCELLED = 4
-    FAILED = 5
+class Fate:
+    """No enum: NumPy would swallow a signal handler's exception while it looks at one."""
+
+    LIVE, DONE, STALE, DROPPED, CANCELLED, FAILED = ALL = range(6)
+
+
+WAYS_TO_LEAVE = {
+    "done": Fate.DONE,
+    "stale": Fate.STALE,
+    "dropped": Fate.DROPPED,
+    "cancelled": Fate.CANCELLED,
+    "failed": Fate.FAILED,
+}
 
 
 # The column that has each rollout's entry, and the words of that.
 ENTRY_KEY = "_relive_entry"
 SERIAL, _ID, NAME, GROUP, _MEMBER, FATE, ENDED_AT, _VERSION, ACKNOWLEDGED = range(9)
 KEYS, TALLIES = slice(9, 13), 13
-ENTRY = Leaf(torch.int64, (TALLIES + len(Fate),), optional=True)
+ENTRY = Leaf(torch.int64, (TALLIES + len(Fate.ALL),), optional=True)
 POLICY_VERSION, CLOSED, DUPLICATES, ENDED_STAGES = range(4)  # words of `Ledger.settings`
 LEASE_WORDS, MOST_LEASES, MOST_STAGES = 9, 4096, 62
+LARGEST_VERSION = 2**53  # they are compared as float64
 
 _ARRIVAL_WORDS = 7
 _REMEMBERED, _REMEMBERED_LAPS = 1 << 14, 4  # the least number of ids, and of capacities of them
@@ -98,6 +104,12 @@ class Ledger(Index):
     def rebuild(self, new_slots: Tensor | None = None) -> None:
         self.native.rebuild()
 
+    def check(self) -> None:
+        self.failed_ids.values()  # which raises if one is not JSON
+        is_known = len(set(self.keys())) == len(self._keys)
+        if not (is_known and 0 <= self.settings[POLICY_VERSION] < LARGEST_VERSION):
+            raise ValueError("the saved queue's keys or policy version are damaged")
+
     @property
     def size(self) -> int:
         return self.native.count(Fate.LIVE)
@@ -130,5 +142,6 @@ class Ledger(Index):
 
     def end(self, entries: Integers, fates: Integers) -> None:
         """Edit copies of live entries so that they leave, unless their fate is LIVE."""
-        entries[:, FATE], entries[:, ENDED_AT] = fates, self.settings[POLICY_VERSION]
+        newest = entries[:, _VERSION].max(initial=self.settings[POLICY_VERSION])
+        entries[:, FATE], entries[:, ENDED_AT] = fates, newest
         entries[np.arange(len(entries)), TALLIES + fates] += fates != Fate.LIVE

@@ -5,12 +5,15 @@ from pathlib import Path
 
 from relive.checkpoint.folder import CHUNK_NAME, MANIFEST
 from relive.engine.files import FILE_NAME
+from relive.engine.names import is_shm_name, shm_folder
 
 POLICY_FILE, _CONFIG_FILE, _RUN_CHECKPOINT = "policy.safetensors", "config.yaml", "checkpoint"
 
 
 def live_buffer_in(path: Path) -> Path | None:
     """The directory of a disk-backed buffer. A checkpoint beside its file comes first."""
+    if is_shm_name(str(path)) and ((folder := shm_folder(str(path))) / FILE_NAME).exists():
+        return folder
     if path.name == FILE_NAME and path.is_file():
         return path.parent
     saved = (path / MANIFEST).exists() or (is_run(path) and (path / _RUN_CHECKPOINT).exists())

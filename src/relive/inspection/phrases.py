@@ -18,6 +18,8 @@ def facts(buffer: dict[str, Any]) -> dict[str, str]:
     if buffer["capacity"] < 2**62:
         found["records"] += f" of {buffer['capacity']:,} ({buffer['fill']:.1%})"
     found["written"] = f"{buffer['write_count']:,}"
+    if "left" in buffer:
+        found["left"] = ", ".join(f"{count:,} {fate}" for fate, count in buffer["left"].items())
     if buffer["bytes"] is not None:
         found["bytes"] = decimal(buffer["bytes"])
         if buffer["bytes"] < buffer["bytes_plain"]:

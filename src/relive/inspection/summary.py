@@ -17,6 +17,7 @@ from relive.checkpoint.saves import as_checkpoint_error
 from relive.engine.files import FILE_NAME
 from relive.engine.ring import NEW_WRITER
 from relive.heap.codec import MissingCodec
+from relive.indexes.ledger import ENTRY_KEY, FATE, TALLIES, WAYS_TO_LEAVE, Fate
 from relive.inspection.episodes import REWARD, Episodes
 from relive.inspection.live import live_source
 from relive.inspection.paths import checkpoint_in, live_buffer_in
@@ -61,7 +62,9 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
     }
     if source.schema is None:
         return report | {"bytes": None, "bytes_plain": None, "fields": [], "episodes": None}
+    paths = [path for path, _ in leaves(source.schema)]
     fields: dict[Path, Leaf] = dict(leaves(source.schema))
+    fates = None if fields.pop((ENTRY_KEY,), None) is None else np.zeros(len(Fate.ALL), np.int64)
     seen = {p: Values(records * math.prod(f.shape)) for p, f in fields.items() if not f.form}
     variable = {p: VariableValues(source, p, f) for p, f in fields.items() if f.form}
     pictures: dict[Path, list[Any]] = {path: [] for path in fields}
@@ -69,20 +72,31 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
     shown = np.unique(np.linspace(0, source.rows - 1, _PICTURE_COUNT).astype(int))
     for begin, end in track(source.oldest_first(), f"reading {source.name}"):
         columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
-        values = dict(zip(fields, columns, strict=True))
+        values = dict(zip(paths, columns, strict=True))
+        slots = torch.arange(begin * lanes, end * lanes, device="cpu")
+        if fates is not None:  # a queue's slots also hold the rollouts that have left
+            entries = values.pop((ENTRY_KEY,))
+            is_live = entries[:, FATE] == Fate.LIVE
+            fates += entries[:, TALLIES:].sum(0).numpy()
+            fates[Fate.LIVE] += int(is_live.sum())
+            slots, values = slots[is_live], {path: each[is_live] for path, each in values.items()}
         for path, each in variable.items():
-            each.add(values.pop(path), begin * lanes)
-        episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
+            each.add(values.pop(path), slots)
+        if fates is None:
+            episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
         for path, column in values.items():
             if path not in source.decoders:
                 seen[path].add(column)
-            for row in shown[(begin <= shown) & (shown < end)]:
-                value = column[(row - begin) * lanes]
+            for row in np.flatnonzero(np.isin(slots.numpy(), shown * lanes)).tolist():
                 try:
-                    pictures[path] += _pictures(value, source.decoders.get(path))
+                    pictures[path] += _pictures(column[row], source.decoders.get(path))
                 except (ValueError, MissingCodec) as error:  # a live buffer may have evicted it
                     if not is_refusal(error):
                         raise
+    if fates is not None:
+        records, left = int(fates[Fate.LIVE]), {n: int(fates[f]) for n, f in WAYS_TO_LEAVE.items()}
+        report |= {"storage": "RolloutQueue", "records": records, "fill": records / capacity}
+        report |= {"name": _queue_name(source.name), "left": left}
     field_reports: list[dict[str, Any]] = [
         {
             "key": ".".join(map(str, path)) or "data",
@@ -101,6 +115,11 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         "fields": field_reports,
         "episodes": _episodes(episodes, REWARD in seen),
     }
+
+
+def _queue_name(found: str) -> str:
+    """That of a group's member, without the key that its rollouts are saved under."""
+    return found.rpartition("/")[0] or "queue"
 
 
 def _episodes(episodes: Episodes, has_rewards: bool) -> dict[str, Any] | None:

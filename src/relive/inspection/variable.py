@@ -6,7 +6,6 @@ import json
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from relive.heap.heap import MAX_VALUE_BYTES
@@ -29,7 +28,7 @@ class VariableValues:
         self._total = self._none = 0
         self._examples: dict[int, str] = {}  # by reference, which equal texts mostly share
 
-    def add(self, references: Tensor, first_slot: int) -> None:
+    def add(self, references: Tensor, slots: Tensor) -> None:
         if not references.numel():
             return
         sizes = references.numpy() & MAX_VALUE_BYTES
@@ -38,7 +37,6 @@ class VariableValues:
             sizes = np.maximum(sizes - 1, 0)
         self._extremes += [int(sizes.min()), int(sizes.max())]
         self._total += int(sizes.sum())
-        slots = torch.arange(first_slot, first_slot + len(references), device="cpu")
         if self._reads_all:
             counts = np.unique(sizes.cumsum() // _PIECE_BYTES, return_counts=True)[1].tolist()
             parts = (column.split_with_sizes(counts) for column in (slots, references))

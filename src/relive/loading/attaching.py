@@ -17,7 +17,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.checkpoint.descriptors import opened
 from relive.checkpoint.folder import PathLike, full_path
 from relive.checkpoint.saves import as_checkpoint_error
-from relive.engine.files import FILE_NAME, creating, is_file_of, remove
+from relive.engine.files import FILE_NAME, creating, is_file_of, remove, remove_if_empty
 from relive.engine.memory import FileMemory
 from relive.engine.names import is_shm_name, shm_folder
 from relive.engine.store import Store
@@ -78,6 +78,8 @@ def attach(
             f"create must be a function that makes the buffer; got {type(create).__name__}"
         )
     place = _Place(directory)
+    if str(directory).startswith("ray:") and not place.folder.exists():
+        raise ValueError(f"{directory!r}: a buffer on Ray has no name; pass its handle instead")
     make = None if create is None else partial(_created, copy_context(), create)
     try:
         return retried(partial(place.attempt, make, timeout is not None, options), timeout, None)
@@ -106,7 +108,11 @@ def unlink(name: PathLike) -> bool:
         name: its folder, which goes too if nothing else is in it, or "shm:NAME".
     """
     place = _Place(name)
+    if place.folder.is_dir():
+        retried(place.check_no_maker, None, None)  # which also clears away a killed one's lock
     if not (place.folder / FILE_NAME).exists():
+        if is_shm_name(name):
+            remove_if_empty(place.folder)
         return False
     store = place.open()
     store.atomically(remove, place.folder, store)
@@ -132,9 +138,9 @@ class _Place:
                         return made
                     store = self.open()
             return self._joined(store, options)
-        self._check_no_maker()
+        self.check_no_maker()
         store = self._finished()
-        self._check_no_maker()  # one may have begun meanwhile, and still be filling it
+        self.check_no_maker()  # one may have begun meanwhile, and still be filling it
         if store is None and waits:
             raise self._not_yet()
         if store is None and not (self.folder / FILE_NAME).exists():
@@ -144,7 +150,7 @@ class _Place:
             )
         return self._joined(store or self.open(), options)
 
-    def _check_no_maker(self) -> None:
+    def check_no_maker(self) -> None:
         if (self.folder / _LOCK_NAME).exists():
             with self._making():
                 pass

@@ -212,6 +212,11 @@ def entries_of_tensordict(batch: Any) -> Entries:
     return entries
 
 
+def entries_of_each(records: Iterable[Any]) -> list[Any]:
+    """`entries_of_tensordict` for those that are of DICT_HOLDER; the others as they are."""
+    return [each._tensordict if type(each) is DICT_HOLDER else each for each in records]
+
+
 def names_of_tensordict(batch: Any) -> list[str | None] | None:
     """The dimension names of an instance of DICT_HOLDER, if it has any."""
     return None if batch._td_dim_names is None else list(batch._td_dim_names)

@@ -17,14 +17,12 @@ from torch import Tensor
 
 from relive.engine.columns import Checked, Encoded
 from relive.engine.store import Store
-from relive.indexes.ledger import ENTRY_KEY, Integers
+from relive.indexes.ledger import ENTRY_KEY, LARGEST_VERSION, Integers
 from relive.records.convert import cast, to_tensor
 from relive.records.structure import Path, describe, is_batched
 from relive.records.tensordicts import unwrapped
 from relive.rollouts.settings import GROUP_NAME, ID, VERSION, Settings
 from relive.runtime.errors import TooLarge
-
-LARGEST_VERSION = 2**53  # they are compared as float64
 
 
 @dataclass(frozen=True)
@@ -107,10 +105,10 @@ def _prepare(store: Store, settings: Settings, run: object) -> Arrivals:
     if names is None and settings.group_size > 1:
         raise ValueError(f"with group_size={settings.group_size}, a rollout needs a 'group'")
     given[:, 1] = given[:, 0] if names is None else _hashes(names, GROUP_NAME)
-    if settings.max_staleness is not None:
-        if versions is None:
-            raise ValueError("with max_staleness, a rollout needs a 'policy_version'")
+    if versions is not None:
         given[:, 2] = _oldest(versions)
+    elif settings.max_staleness is not None:
+        raise ValueError("with max_staleness, a rollout needs a 'policy_version'")
     return Arrivals(encoded, given_paths(checked), given)
 
 

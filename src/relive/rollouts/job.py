@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from relive._native import Scope
 from relive.records.items import independent_copy
@@ -76,6 +77,11 @@ class Job(_Block):
         self._size, self._groups = len(batch), batch.get(GROUP_NAME)  # users may edit the batch
         super().__init__(self._work.block(weakref.ref(self)))  # so `with` ends in native code
 
+    @property
+    def groups(self) -> list[Name]:
+        """The names of the batch's groups, each once and in order."""
+        return [*dict.fromkeys(self._names())]
+
     def fill(self, columns: Mapping[NestedKey, Any] | None = None, /, **more: Any) -> None:
         """Give the rollouts new keys, or new values. They are copied now, and committed later.
 
@@ -105,11 +111,10 @@ class Job(_Block):
         """When the job is acknowledged, these groups leave the queue whole, and are counted.
 
         Args:
-            groups: names that are in `batch["group"]`.
+            groups: some of its `groups`.
         """
         self._check_open()
-        names = [*map(plain_name, self._groups.tolist())] if self._size else []
-        wanted = [*map(plain_name, groups)]
+        names, wanted = self._names(), [*map(plain_name, groups)]
         if unknown := [group for group in wanted if group not in names]:
             raise KeyError(f"the job has no group {unknown[0]!r}")
         self._work.dropped += [row for row, name in enumerate(names) if name in wanted]
@@ -144,6 +149,10 @@ class Job(_Block):
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a job stays in the process that took it; send its batch instead")
+
+    def _names(self) -> list[Name]:
+        column = self._groups.reshape(-1) if isinstance(self._groups, Tensor) else self._groups
+        return [*column.tolist()] if self._size else []
 
     def _check_open(self) -> None:
         if not self._work.is_open:

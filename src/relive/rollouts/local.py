@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,15 +34,33 @@ from relive.rollouts.intake import Arrivals, hash_of, prepare
 from relive.rollouts.leases import Leases
 from relive.rollouts.settings import GROUP_NAME, ID, LeaseLost, Name, QueueClosed, Request
 from relive.rollouts.shares import Units, deal, most_that_may_fit
-from relive.rollouts.table import RolloutTable
+from relive.rollouts.table import FORMAT, RolloutTable
 from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _FIRST_LOOK = 64  # units, which doubles until a limit is reached
 _LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
 _LONGEST_ID = 40  # UTF-16 units, in the list of those that failed
 _FIXED = ("capacity", "stages", "group_size")  # a checkpoint loads into a queue with the same
+
+
+def _outermost(
+    method: Callable[Concatenate[LocalQueue, P], T],
+) -> Callable[Concatenate[LocalQueue, P], T]:
+    """Refuses a change by a signal handler that has interrupted another, which is half made."""
+
+    @wraps(method)
+    def run(self: LocalQueue, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if self.store.is_held():
+            raise RuntimeError(
+                "cannot change a queue from inside one of its own calls; a signal handler may "
+                "close it, read its stats, or set a flag"
+            )
+        return method(self, *args, **kwargs)
+
+    return run
 
 
 @dataclass
@@ -89,6 +108,7 @@ class LocalQueue:
 
     # Putting
 
+    @_outermost
     def put(self, rollouts: Any) -> int:
         delivery = self.delivery_of(rollouts)
         return self._wait(lambda: self.attempt_put(delivery), self.why_no_room)
@@ -116,6 +136,7 @@ class LocalQueue:
 
     # Taking
 
+    @_outermost
     def take(self, request: Request, token: int) -> Any:
         return self._wait(
             lambda: self.attempt_take(request, token), lambda: self.why_no_job(request)
@@ -263,6 +284,7 @@ class LocalQueue:
 
     # Ending a job
 
+    @_outermost
     def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
         encoded = self.store.encode_records(fills, 1, partial=True) if fills else None
         self._acknowledge(token, encoded, dropped)
@@ -292,6 +314,7 @@ class LocalQueue:
         Leases(table.ledger).end(number)
         table.sweep()
 
+    @_outermost
     @atomic
     def release(self, token: int, failed: bool) -> None:
         for number in Leases(self.table.ledger).with_token(token):
@@ -331,6 +354,7 @@ class LocalQueue:
 
     # The whole queue
 
+    @_outermost
     @atomic
     def cancel(self, group: Name) -> int:
         self.table.sweep()
@@ -349,27 +373,37 @@ class LocalQueue:
     def is_closed(self) -> bool:
         return bool(self.table.ledger.settings[CLOSED])
 
-    @atomic
     def size(self) -> int:
-        self.table.sweep()
-        return self.table.ledger.size
+        return self._look(self.table.sweep, lambda: self.table.ledger.size)
 
     @atomic
     def policy_version(self) -> int:
         version: int = self.table.ledger.settings[POLICY_VERSION]
         return version
 
+    @_outermost
     @atomic
     def set_policy_version(self, version: int) -> None:
         self.table.ledger.settings[POLICY_VERSION] = version
         self.table.sweep()
 
-    @atomic
     def stats(self) -> dict[str, Any]:
-        if not self.store.arena.words[REPLACED]:
-            self._recover()
-        heap = {"heap_bytes": self.table.columns.heap_bytes()}
-        return heap | reports.stats_of(self.table.ledger, self.settings)
+        def read() -> dict[str, Any]:
+            heap = {"heap_bytes": self.table.columns.heap_bytes()}
+            return heap | reports.stats_of(self.table.ledger, self.settings)
+
+        return self._look(self._recover, read)
+
+    def _look(self, update: Callable[[], None], read: Callable[[], T]) -> T:
+        """`read`, after an `update` unless writes are refused, as in a signal handler."""
+        is_nested = self.store.is_held()
+
+        def look() -> T:
+            if not (is_nested or self.store.arena.words[REPLACED]):
+                update()
+            return read()
+
+        return self.store.atomically(look)
 
     @atomic
     def incomplete_groups(self) -> dict[Name, int]:
@@ -402,6 +436,7 @@ class LocalQueue:
             "_settings": asdict(self.settings) | {"fields": fields},
         }
 
+    @_outermost
     @atomic
     def load(self, state: State) -> None:
         if "_ledger" not in state:
@@ -423,4 +458,4 @@ def _shortened(name: object) -> object:
 
 
 def save_state(state: State, save: Save) -> None:
-    save.encode(state | {"_rollouts": save.with_rows_written(state["_rollouts"])})
+    save.encode(state | {"_rollouts": save.with_rows_written(state["_rollouts"] | FORMAT)})

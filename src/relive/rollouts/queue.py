@@ -19,10 +19,10 @@ from relive.engine.memory import FileMemory
 from relive.engine.store import Store
 from relive.fields.base import Kind
 from relive.fields.kinds import Kinds, fields_from_json
+from relive.indexes.ledger import LARGEST_VERSION
 from relive.records.structure import NestedKey
 from relive.rollouts.awaiting import off_the_loop
 from relive.rollouts.backend import Backend, State
-from relive.rollouts.intake import LARGEST_VERSION
 from relive.rollouts.job import Job
 from relive.rollouts.local import LocalQueue
 from relive.rollouts.settings import Name, QueueClosed, Settings

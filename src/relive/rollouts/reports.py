@@ -19,14 +19,12 @@ from relive.indexes.ledger import (
     GROUP,
     KEYS,
     POLICY_VERSION,
-    Fate,
+    WAYS_TO_LEAVE,
     Integers,
     Ledger,
 )
 from relive.records.structure import Path, describe
 from relive.rollouts.settings import GROUP_NAME, ID, Name, Request, Settings
-
-_WAYS_TO_LEAVE = ("done", "stale", "dropped", "cancelled", "failed")
 
 
 @dataclass(frozen=True)
@@ -42,11 +40,11 @@ class Progress:
     def waiting_for(self, size: int) -> str | None:
         if self.ready:
             return None
-        reasons = [f"{describe(path)}, which {n:,} lack" for path, n in self.missing.items()]
+        reasons = [f"{describe(path)} (missing in {n:,})" for path, n in self.missing.items()]
         if self.incomplete:
-            reasons.append(f"the rest of the groups of {self.incomplete:,}")
+            reasons.append(f"whole groups ({self.incomplete:,} in incomplete ones)")
         if reasons:
-            return f"{'; and '.join(reasons)} of the {size:,} rollouts"
+            return f"{' and '.join(reasons)}, in a queue of {size:,}"
         if self.leased:
             return f"new rollouts, or the {self.leased:,} that it has leased out"
         return f"new rollouts: it has had all {size:,}" if size else "rollouts: the queue is empty"
@@ -78,14 +76,12 @@ def progress_of(ledger: Ledger, stage: int, whole_groups: bool, mask: Sequence[i
 
 def may_be_filled(ledger: Ledger, request: Request) -> bool:
     """Whether another stage can still work on a rollout that lacks one of the keys."""
-    native: Any = ledger.native
-    return bool(native.may_be_filled(*_view_of(ledger, request), ledger.settings[ENDED_STAGES]))
+    return ledger.native.may_be_filled(*_view_of(ledger, request), ledger.settings[ENDED_STAGES])
 
 
 def has_other_work(ledger: Ledger, request: Request) -> bool:
     """Whether a consumer of the same stage, who asked for other keys, has rollouts to come."""
-    native: Any = ledger.native
-    return bool(native.has_other_work(*_view_of(ledger, request), ledger.settings[ENDED_STAGES]))
+    return ledger.native.has_other_work(*_view_of(ledger, request), ledger.settings[ENDED_STAGES])
 
 
 def why_no_job(ledger: Ledger, request: Request) -> str:
@@ -109,7 +105,7 @@ def why_no_room(ledger: Ledger, settings: Settings, heap_bytes: int) -> str:
 
 
 def stats_of(ledger: Ledger, settings: Settings) -> dict[str, Any]:
-    left = {name: ledger.native.count(getattr(Fate, name.upper())) for name in _WAYS_TO_LEAVE}
+    left = {name: ledger.native.count(fate) for name, fate in WAYS_TO_LEAVE.items()}
     return {
         "size": ledger.size,
         "capacity": settings.capacity,

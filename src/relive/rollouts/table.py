@@ -35,6 +35,8 @@ from relive.rollouts.intake import Arrivals, given_paths
 from relive.rollouts.settings import GROUP_NAME, ID, Settings
 from relive.runtime.devices import CPU
 
+FORMAT = {"format": 2}  # of a queue's file or checkpoint, whatever its fields
+
 
 def new_store(settings: Settings, kinds: Kinds, memory: FileMemory) -> Store:
     """Its first key is the entry, so that any rollout may lack any other."""
@@ -44,6 +46,7 @@ def new_store(settings: Settings, kinds: Kinds, memory: FileMemory) -> Store:
         allocate_rows(store.arena, (), settings.capacity, grows=False)
         columns.grow(store.arena, Checked((), [], Branch("tensordict", {ENTRY_KEY: ENTRY})))
         store.add_index(Ledger, asdict(settings))
+        store.arena.meta.update(FORMAT)
     return store
 
 
@@ -99,7 +102,7 @@ class RolloutTable:
         ledger.end(entries, is_done * Fate.DONE)
         self._patch(slots, entries, fills, slots[is_done & (slots >= 0)])
 
-    def drop(self, slots: Integers, fates: Fate | Integers) -> None:
+    def drop(self, slots: Integers, fates: int | Integers) -> None:
         """These are live, and whole groups."""
         if len(slots):
             entries = self.ledger.entries[slots]
@@ -109,6 +112,7 @@ class RolloutTable:
     def sweep(self) -> None:
         """Drop what is stale, and finish what a killed process has left."""
         ledger = self.ledger
+        self.columns.repair()
         if ledger.unreleased[0]:
             self._release(np.flatnonzero(ledger.entries[:, FATE] != Fate.LIVE))
         if (bound := self.settings.max_staleness) is not None:
