@@ -114,12 +114,39 @@ nb::list pack(OwnedHeap& self, nb::list reference_arrays, nb::list models) {
   return packed;
 }
 
-nb::list unpack_bytes(const OwnedHeap& self, nb::handle reference_array) {
+// A stored text starts with one of these, and None takes no byte. A tokenizer may cut a character
+// into lone surrogates, which are kept.
+constexpr char kStr = 's', kBytes = 'b';
+constexpr const char* kErrors = "surrogatepass";
+
+// None if one of them is not a str, bytes or None.
+nb::object encode_texts(nb::tuple texts) {
+  nb::list encoded;
+  for (nb::handle text : texts) {
+    bool is_str = PyUnicode_Check(text.ptr());
+    if (!is_str && !PyBytes_Check(text.ptr()) && !text.is_none()) return nb::none();
+    nb::object body = is_str ? checked(PyUnicode_AsEncodedString(text.ptr(), "utf-8", kErrors)) : nb::borrow(text);
+    Py_ssize_t size = text.is_none() ? 0 : 1 + PyBytes_GET_SIZE(body.ptr());
+    nb::object bytes = checked(PyBytes_FromStringAndSize(nullptr, size));
+    if (size) {
+      PyBytes_AS_STRING(bytes.ptr())[0] = is_str ? kStr : kBytes;
+      std::memcpy(PyBytes_AS_STRING(bytes.ptr()) + 1, PyBytes_AS_STRING(body.ptr()), size - 1);
+    }
+    encoded.append(bytes);
+  }
+  return encoded;
+}
+
+// The values as they are stored, or `as_texts`.
+nb::list read_values(const OwnedHeap& self, nb::handle reference_array, bool as_texts) {
   nb::list values;
   for (Reference value : borrow_dense(reference_array, kInt64).span<Reference>()) {
     const char* stored = value.bits ? self.heap.find(value) : "";
     require(stored, "a record refers to a value that is not stored");
-    values.append(nb::bytes(stored, value.length()));
+    if (!as_texts) values.append(nb::bytes(stored, value.length()));
+    else if (!value.bits) values.append(nb::none());
+    else if (stored[0] != kStr) values.append(nb::bytes(stored + 1, value.length() - 1));
+    else values.append(checked(PyUnicode_DecodeUTF8(stored + 1, value.length() - 1, kErrors)));
   }
   return values;
 }
@@ -129,7 +156,8 @@ nb::list unpack_bytes(const OwnedHeap& self, nb::handle reference_array) {
 void bind_variable(nb::module_& module) {
   module.def("variable_blobs", &blobs_of);
   module.def("pack_ragged", &pack);
-  module.def("read_bytes", &unpack_bytes);
+  module.def("encode_texts", &encode_texts);
+  module.def("read_values", &read_values);
 }
 
 }  // namespace relive

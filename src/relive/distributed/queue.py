@@ -113,12 +113,11 @@ class RemoteQueue:
             _ensure_lifeline(actor)
         answer = actor.call.remote(message)
         try:
-            while not ray.wait([answer], timeout=_POLL_SECONDS)[0]:
-                _connected_ray()
+            while (reply := _reply_within(answer, _POLL_SECONDS)) is None:
                 check_cancelled()
                 if time.monotonic() > deadline + _GRACE_SECONDS:
                     raise Expired("an answer from the queue's actor")
-            value, error = unpack(ray.get(answer))
+            value, error = unpack(reply)
         except (Cancelled, Expired):
             actor.withdraw.remote(ticket)
             raise
@@ -210,6 +209,15 @@ def _ensure_lifeline(actor: Any) -> None:
 def _caller(pid: int) -> int:
     """This process, as actors know it."""
     return secrets.randbits(62)
+
+
+def _reply_within(answer: object, seconds: float) -> Message | None:
+    ray = _connected_ray()
+    try:
+        reply: Message = ray.get(answer, timeout=seconds)
+    except ray.exceptions.GetTimeoutError:
+        return None
+    return reply
 
 
 def _connected_ray() -> Any:

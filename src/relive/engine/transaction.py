@@ -122,8 +122,9 @@ def replace(
             _check_count(priorities, slots.numel())
             priorities = _admitted(store, priorities)
         ring = store.ring
-        places = np.unique(slots.numpy())
+        places = slots.numpy().ravel()
         free = places[places >= ring.stored()]
+        free = np.unique(free) if len(free) else free
         if len(free) and (free[-1] >= ring.period or free[-1] != ring.stored() + len(free) - 1):
             raise NotStored(
                 f"cannot write to index {free[-1]}: the storage holds {ring.stored()} of "

@@ -499,7 +499,10 @@ def _distinct_slots(ring: Ring, slots: Tensor | None, records: int) -> tuple[Ten
         slots = ring.slots_from(ring.cursor, records // ring.lanes)
         if records <= ring.capacity:
             return slots, slots
-    distinct, from_end = np.unique(slots.numpy().ravel()[::-1], return_index=True)
+    places = slots.numpy().ravel()
+    if slots.ndim == 1 and records and places[0] >= 0 and (places[1:] > places[:-1]).all():
+        return slots, slots
+    distinct, from_end = np.unique(places[::-1], return_index=True)
     kept = np.full(records, -1)
     kept[records - 1 - from_end] = distinct
     return torch.from_numpy(kept), torch.from_numpy(distinct[distinct >= 0])

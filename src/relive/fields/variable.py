@@ -21,13 +21,13 @@ from relive.records.convert import cast, integers_among, to_tensor
 from relive.records.schema import Leaf
 from relive.records.structure import MAX_DEPTH, Path, describe
 from relive.records.tensordicts import unwrapped
-from relive.records.variable import JSON, RAGGED, Packed, nested, not_text
+from relive.records.variable import JSON, RAGGED, Packed, Text, nested, not_text
 from relive.runtime.errors import BadShape
 
 PREFIX = "variable/"
 _LINE = 512
 _RECENT_TEXTS = 1 << 14  # a new one is looked for among this many, at most
-_STR, _BYTES = b"s", b"b"  # the first byte of a stored text. None takes no byte
+_UTF8 = "utf-8", "surrogatepass"  # a tokenizer may cut a character into lone surrogates
 _JSON_SCALARS = (str, int, float, type(None))
 
 
@@ -81,6 +81,8 @@ class VariableField(Field):
             if leaf.form == RAGGED
         }
         self.ragged = [*self._models]
+        self._column_shapes = [self.column(path).shape for path in self.paths]
+        self._widths = [*map(math.prod, self._column_shapes)]
         if empty := [path for path in self._models if not leaves[path].nbytes]:
             raise BadShape(f"{describe(empty[0])} is ragged, and one of its other dimensions is 0")
 
@@ -93,14 +95,11 @@ class VariableField(Field):
     def encode(self, values: Values) -> tuple[_native.Blobs, list[int]]:
         """Returns the blobs, and for each path the number of its values."""
         counts = [0 if items is None else len(items) for items in values]
-        given = {
-            path: items if path in self._models else self._encoded_texts(items, path)
-            for path, items in zip(self.paths, values, strict=True)
-            if items is not None and len(items)
-        }
-        records = min(
-            (len(v) // math.prod(self.column(p).shape) for p, v in given.items()), default=0
-        )
+        given, records = {}, 0
+        for path, items, count, width in zip(self.paths, values, counts, self._widths, strict=True):
+            if count:
+                given[path] = items if path in self._models else self._encoded_texts(items, path)
+                records = count // width
         models = tuple(map(self._models.get, given))
         blobs = _native.variable_blobs(tuple(map(tuple, given.values())), models, records)
         if blobs is None:
@@ -152,18 +151,22 @@ class VariableField(Field):
         self._open(arena).restore(saved, room)
 
     def _open(self, arena: Arena) -> Heap:
-        self._column_shapes = [self.column(path).shape for path in self.paths]
         remembered = min(_RECENT_TEXTS, 16 * arena.meta["max_size"])
         self.heap = Heap(arena, PREFIX, line=_LINE, value_bytes=None, remembered=remembered)
         return self.heap
 
     def _encoded_texts(self, items: Sequence[Any] | Tensor, path: Path) -> list[bytes]:
-        encode = _encode_json if self.leaves[path].form == JSON else _encode_text
-        return [encode(item, path) for item in items]
+        if self.leaves[path].form == JSON:
+            return [_encode_json(item, path) for item in items]
+        encoded = _native.encode_texts((*items,))
+        if encoded is None and (encoded := _native.encode_texts((*map(unwrapped, items),))) is None:
+            raise not_text(next(v for v in map(unwrapped, items) if not isinstance(v, Text)), path)
+        return encoded
 
     def _texts(self, heap: _native.Heap, references: Tensor, path: Path) -> Any:
-        decode = _decode_json if self.leaves[path].form == JSON else _decode_text
-        return nested([*map(decode, _native.read_bytes(heap, references))], references.shape)
+        is_json = self.leaves[path].form == JSON
+        values = _native.read_values(heap, references, not is_json)
+        return nested([*map(_decode_json, values)] if is_json else values, references.shape)
 
     def _fitted(self, value: Any, path: Path) -> Tensor | bytes:
         """A value as native code takes it."""
@@ -192,32 +195,14 @@ def _as_ragged(value: object, model: Tensor, path: Path) -> Tensor:
     return cast(tensor, model.dtype, path).cpu().contiguous()
 
 
-def _encode_text(value: object, path: Path) -> bytes:
-    if isinstance(value, str):  # a tokenizer may cut a character into lone surrogates
-        return _STR + value.encode("utf-8", "surrogatepass")
-    if isinstance(value, bytes):
-        return _BYTES + value
-    if value is None:
-        return b""
-    if (inner := unwrapped(value)) is value:
-        raise not_text(value, path)
-    return _encode_text(inner, path)
-
-
-def _decode_text(data: bytes) -> str | bytes | None:
-    if data[:1] == _STR:
-        return data[1:].decode("utf-8", "surrogatepass")
-    return data[1:] if data else None
-
-
 def _encode_json(value: object, path: Path) -> bytes:
     _check_json(value := unwrapped(value), path, 0)
     text = "" if value is None else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "surrogatepass")
+    return text.encode(*_UTF8)
 
 
 def _decode_json(data: bytes) -> object:
-    return json.loads(data.decode("utf-8", "surrogatepass")) if data else None
+    return json.loads(data.decode(*_UTF8)) if data else None
 
 
 def _check_json(value: object, path: Path, depth: int) -> None:

@@ -115,26 +115,13 @@ def _stacker() -> Callable[[Sequence[Any]], Any]:
 
     Those take longer for a batch's texts than it takes to gather all of its tokens.
     """
-    model = _stack_checked([None])
-    own, member = vars(model), vars(model.tensordicts[0])
-    inner, fields = member.get("_tensordict"), member.get("_non_tensordict")
-    if type(inner) is not DICT_HOLDER or not isinstance(fields, dict):
-        return _stack_checked
-    new, assign, empty = object.__new__, object.__setattr__, vars(inner)
+    placeholder = "the value"
+    model = _stack_checked([placeholder])
 
     def stack(values: Sequence[Any]) -> Any:
-        members = []
-        for value in values:
-            members.append(made := new(NonTensorData))
-            (holder := new(TensorDict)).__dict__ = {**empty, ENTRIES_ATTRIBUTE: {}}
-            data = {**fields, "data": value}
-            assign(made, "__dict__", {**member, "_tensordict": holder, "_non_tensordict": data})
-        size = torch.Size((len(members),))
-        assign(
-            whole := new(NonTensorStack),
-            "__dict__",
-            {**own, "tensordicts": members, "_batch_size": size},
-        )
+        members = _native.replicas(model.tensordicts[0], placeholder, (TensorDict,), (*values,))
+        whole = object.__new__(NonTensorStack)
+        vars(whole).update(vars(model), tensordicts=members, _batch_size=torch.Size([len(members)]))
         return whole
 
     values = ["a", None]

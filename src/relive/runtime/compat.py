@@ -121,17 +121,60 @@ _FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "ran
 
 
 def new_jagged(values: Tensor, offsets: Tensor, shortest: int, longest: int) -> Tensor:
-    """`torch.nested.nested_tensor_from_jagged`, which takes several times as long to dispatch."""
+    """`torch.nested.nested_tensor_from_jagged`, which takes longer than a batch's gather."""
     import torch
-    from torch.nested._internal.nested_tensor import NestedTensor
 
-    jagged: Any = NestedTensor(values, offsets)
+    jagged = _jagged_maker()(values, offsets)
     # Without these, torch pads each row to the length of all rows together. It keeps them as sizes.
     jagged._metadata_cache.update(
         min_seqlen=torch.empty(shortest, 0, device="cpu"),
         max_seqlen=torch.empty(longest, 0, device="cpu"),
     )
     return cast("Tensor", jagged)
+
+
+@functools.cache
+def _jagged_maker() -> Callable[[Tensor, Tensor], Any]:
+    """torch's private constructor, or where that gives the same, one that skips its slow part.
+
+    That part is handing a symbolic size to C++, which asks Python for every size anyway.
+    """
+    import torch
+    from torch.nested._internal import nested_tensor
+
+    internal: Any = nested_tensor
+    kind, keys = internal.NestedTensor, torch._C.DispatchKey
+    flags: Any = torch._C.DispatchKeySet(keys.NestedTensor).add(keys.AutogradNestedTensor)
+
+    def make(values: Tensor, offsets: Tensor) -> Any:
+        rows, (total, *rest), strides = offsets.shape[0] - 1, values.shape, values.stride()
+        made: Any = torch.Tensor._make_wrapper_subclass(
+            kind,
+            (rows, total, *rest),
+            (0, *strides),
+            dtype=values.dtype,
+            layout=torch.jagged,
+            device=values.device,
+            dispatch_sizes_strides_policy="sizes",
+            dispatch_layout=True,
+            _extra_dispatch_keys=flags,
+            storage_size=values.untyped_storage().size(),
+        )
+        length = internal.get_tensor_symint(offsets)
+        made._ragged_idx, made._size = 1, (rows, length, *rest)
+        made._strides = length if strides[0] == 1 else length * strides[0], *strides
+        kind.__init__(made, values, offsets)
+        return made
+
+    def described(jagged: Any) -> str:
+        shape = jagged.shape, jagged.stride(), jagged.numel(), jagged.is_contiguous()
+        return repr((sorted(vars(jagged)), shape, torch._C._dispatch_keys(jagged)))
+
+    trial = torch.zeros(3, 2, device="cpu"), torch.tensor([0, 1, 3], device="cpu")
+    try:
+        return make if described(make(*trial)) == described(kind(*trial)) else kind
+    except (AttributeError, TypeError):  # one of those parts has changed
+        return cast("Callable[[Tensor, Tensor], Any]", kind)
 
 
 def never_compiled(function: FunctionType) -> Callable[..., Any]:
