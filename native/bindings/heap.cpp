@@ -97,6 +97,16 @@ Column column_of(nb::handle tensor) {
   return {view.data, view.strides[0], view.shape.sizes[1] * view.type.bytes(), view.shape.sizes[0]};
 }
 
+// Takes the references out of these slots of a column.
+void release(OwnedHeap& self, nb::handle tensor, nb::handle slot_array) {
+  Column column = column_of(tensor);
+  require(column.bytes % sizeof(Reference) == 0, "expected a column of references");
+  Slots slots(slot_array, column.capacity);
+  for (int64_t slot : slots.values)
+    for (Reference& value : Span<Reference>(reinterpret_cast<Reference*>(column.base + slot * column.stride), column.bytes / sizeof(Reference)))
+      self.heap.count(std::exchange(value, {}), -1);
+}
+
 struct OwnedLinks : Links {
   nb::object owners;
   int64_t bytes;
@@ -156,6 +166,7 @@ void bind_heap(nb::module_& module) {
   nb::class_<OwnedHeap>(module, "Heap")
       .def("__init__", &make_heap)
       .def("count", &count)
+      .def("release", &release)
       .def("reset", [](OwnedHeap& self) { self.heap.reset(); })
       .def("store", &store)
       .def("read", &read_value)

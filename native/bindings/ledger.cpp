@@ -48,6 +48,15 @@ nb::tuple plan(const OwnedLedger& self, nb::handle given_array, Ledger::Keys key
   return nb::make_tuple(fresh, slots.tensor, entries.tensor);
 }
 
+nb::tuple plan_acknowledgement(const OwnedLedger& self, int64_t lease, int64_t stage, Ledger::Keys keys, nb::handle slot_array) {
+  Slots slots(slot_array);
+  Shape shape(slots.size());
+  shape.push(sizeof(Ledger::Entry) / sizeof(int64_t));
+  Output entries = new_tensor(kInt64, shape);
+  std::vector<int64_t> done = self.plan_acknowledgement(lease, stage, keys, slots.values, entries.as<Ledger::Entry>());
+  return nb::make_tuple(to_tensor(slots.values), entries.tensor, to_tensor(done));
+}
+
 nb::tuple ready(OwnedLedger& self, int64_t stage, bool whole_groups, Ledger::Keys keys, int64_t count) {
   require(count >= 0, "expected a count");
   std::vector<int64_t> ends, slots = self.ready({0, stage, whole_groups, keys}, count, ends);
@@ -86,6 +95,7 @@ void bind_ledger(nb::module_& module) {
         return self.has_other_work({0, stage, whole_groups, keys}, ended);
       })
       .def("plan", &plan)
+      .def("plan_acknowledgement", &plan_acknowledgement)
       .def("ready", &ready)
       .def("groups_of", [](const OwnedLedger& self, nb::handle slots) { return to_tensor(self.groups_of(Slots(slots))); })
       .def("named", [](const OwnedLedger& self, int64_t name) { return to_tensor(self.named(name)); })

@@ -408,6 +408,26 @@ int64_t Ledger::plan(Span<const std::array<int64_t, 3>> given, Keys keys, int64_
   return fresh.size();
 }
 
+std::vector<int64_t> Ledger::plan_acknowledgement(int64_t lease, int64_t stage, Keys keys, Span<int64_t> slots,
+                                                  Entry* entries) const {
+  check_slots(slots, sizes_.capacity);
+  require(uint64_t(stage) < uint64_t(sizes_.stages), "there is no such stage");
+  std::vector<int64_t> done;
+  for (int64_t i = 0; i < slots.size; ++i) {
+    Entry& e = entries[i] = entry(slots[i]);
+    if (holder(stage, slots[i]) != lease + 1) {
+      slots[i] = -1;
+      continue;
+    }
+    for (size_t word = 0; word < keys.size(); ++word) e.keys[word] |= keys[word];
+    e.acknowledged |= int64_t{1} << stage;
+    if (e.acknowledged != int64_t((uint64_t{1} << sizes_.stages) - 1)) continue;
+    ++e.tallies[e.fate = kDone];
+    done.push_back(slots[i]);
+  }
+  return done;
+}
+
 // Leases
 
 void Ledger::lease(int64_t number, int64_t stage, SlotSpan slots) {

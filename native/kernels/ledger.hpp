@@ -70,6 +70,10 @@ class Ledger {
   // each one's id, name and version. Returns how many are new, and sets no slot if they do not fit.
   int64_t plan(Span<const std::array<int64_t, 3>> given, Keys keys, int64_t* slots, Entry* entries) const;
 
+  // Sets the entries for a stage's acknowledgement that fills `keys`. A slot becomes -1 if the
+  // lease no longer has it. Returns the slots whose rollouts are then done.
+  std::vector<int64_t> plan_acknowledgement(int64_t lease, int64_t stage, Keys keys, Span<int64_t> slots, Entry* entries) const;
+
   // Up to `count` of the oldest ready rollouts, or groups. `ends` says where each ends in the result.
   std::vector<int64_t> ready(View wanted, int64_t count, std::vector<int64_t>& ends);
   // The live rollouts of the groups that have these slots, or this name, or an older version.

@@ -18,7 +18,7 @@ from relive.distributed.cluster import connect, load_ray, spread
 from relive.distributed.courier import Courier, is_exiting
 from relive.distributed.queue_actor import QueueActor
 from relive.distributed.shard import ShardError
-from relive.distributed.wire import Message, pack, unpack
+from relive.distributed.wire import Message, Records, pack, unpack
 from relive.loading.attaching import attach
 from relive.rollouts.backend import State
 from relive.rollouts.local import save_state
@@ -128,7 +128,7 @@ class RemoteQueue:
         return value
 
     def put(self, rollouts: Any) -> int:
-        given = list(rollouts) if isinstance(rollouts, Iterator) else rollouts
+        given = Records([*rollouts]) if isinstance(rollouts, list | Iterator) else rollouts
         return int(self.call("put", given, ticket=secrets.randbits(62) | 1))
 
     def take(self, request: Request, token: int) -> Any:

@@ -86,11 +86,10 @@ class Refcounts:
         self._write(self._table.write_at, rows, slots)
 
     def release(self, slots: Tensor) -> None:
-        """Take the references out of `slots`, which are distinct."""
+        """Take the references out of `slots`. Not for links, which others depend on."""
         self.begin()
-        self._count(self._raw.read(slots, self._capacity), -1)
-        for column in self._columns:
-            column.numpy()[slots.numpy()] = 0
+        for heap, column in zip(self._heaps, self._columns, strict=True):
+            heap.release(column, slots)
         self.end()
 
     def clear(self) -> None:

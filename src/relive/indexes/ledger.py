@@ -141,7 +141,7 @@ class Ledger(Index):
         return [path for n, path in numbered if mask[n // _KEY_BITS] >> n % _KEY_BITS & 1]
 
     def end(self, entries: Integers, fates: Integers) -> None:
-        """Edit copies of live entries so that they leave, unless their fate is LIVE."""
+        """Edit copies of live entries so that they leave."""
         newest = entries[:, _VERSION].max(initial=self.settings[POLICY_VERSION])
         entries[:, FATE], entries[:, ENDED_AT] = fates, newest
-        entries[np.arange(len(entries)), TALLIES + fates] += fates != Fate.LIVE
+        entries[np.arange(len(entries)), TALLIES + fates] += 1

@@ -32,7 +32,8 @@ class Leases:
         self._ledger, self._words = ledger, ledger.leases.reshape(LEASE_WORDS, -1)
 
     def in_use(self) -> dict[int, list[int]]:
-        (numbers,) = self._words[_STEP].nonzero()
+        if not len(numbers := (self._words[_STEP] != 0).nonzero()[0]):
+            return {}
         return dict(zip(numbers.tolist(), self._words[:, numbers].T.tolist(), strict=True))
 
     def is_held(self, number: int, token: int) -> bool:

@@ -301,16 +301,12 @@ class LocalQueue:
                 "queue was loaded from a checkpoint, so nothing of it was committed"
             )
         stage = leases.stage_of(number)
-
-        def still_held() -> Integers:
-            return np.where(table.ledger.holders[stage, slots] == number + 1, slots, -1)
-
         leases.begin(number)
         if dropped:
-            chosen = still_held()[dropped]
-            table.drop(table.ledger.native.groups_of(chosen[chosen >= 0]).numpy(), Fate.DROPPED)
+            chosen = np.intersect1d(slots[dropped], leases.slots_of(number))
+            table.drop(table.ledger.native.groups_of(chosen).numpy(), Fate.DROPPED)
         if len(slots):
-            table.acknowledge(stage, still_held(), fills)
+            table.acknowledge(number, stage, slots, fills)
         Leases(table.ledger).end(number)
         table.sweep()
 

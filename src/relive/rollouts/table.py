@@ -18,7 +18,6 @@ from relive.engine.store import Store
 from relive.fields.kinds import Kinds
 from relive.fields.tensor_columns import TensorColumns
 from relive.indexes.ledger import (
-    ACKNOWLEDGED,
     DUPLICATES,
     ENTRY,
     ENTRY_KEY,
@@ -87,34 +86,30 @@ class RolloutTable:
             is_late = entries.numpy()[:, FATE] != Fate.LIVE  # for a group that has ended
             ledger.unreleased[0] = 1
             self.store.replace(slots, arrivals.encoded.with_column((ENTRY_KEY,), entries), fresh)
-            self._release(slots.numpy()[is_late])
+            self._release(torch.from_numpy(slots.numpy()[is_late]))
         self.ledger.settings[DUPLICATES] += len(slots) - fresh
         return fresh
 
-    def acknowledge(self, stage: int, slots: Integers, fills: Encoded | None) -> None:
-        """With what the stage `fills` in for each of `slots`. A slot of -1 is skipped."""
+    def acknowledge(self, lease: int, stage: int, slots: Integers, fills: Encoded | None) -> None:
+        """With what the stage `fills` in for each of `slots`. Those that have left are skipped."""
         ledger = self.ledger
-        entries = ledger.entries[slots]
-        entries[:, ACKNOWLEDGED] |= 1 << stage
-        if fills is not None:
-            entries[:, KEYS] |= ledger.mask_of(given_paths(fills.checked))
-        is_done = entries[:, ACKNOWLEDGED] == (1 << len(self.settings.stages)) - 1
-        ledger.end(entries, is_done * Fate.DONE)
-        self._patch(slots, entries, fills, slots[is_done & (slots >= 0)])
+        keys = ledger.mask_of(() if fills is None else given_paths(fills.checked))
+        self._patch(*ledger.native.plan_acknowledgement(lease, stage, keys, slots), fills)
 
     def drop(self, slots: Integers, fates: int | Integers) -> None:
         """These are live, and whole groups."""
         if len(slots):
             entries = self.ledger.entries[slots]
             self.ledger.end(entries, np.broadcast_to(fates, len(slots)))
-            self._patch(slots, entries, None, slots)
+            leaving = torch.from_numpy(slots)
+            self._patch(leaving, torch.from_numpy(entries), leaving, None)
 
     def sweep(self) -> None:
         """Drop what is stale, and finish what a killed process has left."""
         ledger = self.ledger
         self.columns.repair()
         if ledger.unreleased[0]:
-            self._release(np.flatnonzero(ledger.entries[:, FATE] != Fate.LIVE))
+            self._release(torch.from_numpy(np.flatnonzero(ledger.entries[:, FATE] != Fate.LIVE)))
         if (bound := self.settings.max_staleness) is not None:
             oldest = ledger.settings[POLICY_VERSION] - bound
             self.drop(ledger.native.older_than(oldest).numpy(), Fate.STALE)
@@ -139,17 +134,16 @@ class RolloutTable:
         return partial(_with_names, build, torch.from_numpy(ledger.entries[slots, SERIAL]))
 
     def _patch(
-        self, slots: Integers, entries: Integers, fills: Encoded | None, leaving: Integers
+        self, slots: Tensor, entries: Tensor, leaving: Tensor, fills: Encoded | None
     ) -> None:
-        column = torch.from_numpy(entries)
-        data = {ENTRY_KEY: column} if fills is None else fills.with_column((ENTRY_KEY,), column)
+        data = {ENTRY_KEY: entries} if fills is None else fills.with_column((ENTRY_KEY,), entries)
         self.ledger.unreleased[0] = 1
-        self.store.patch(torch.from_numpy(slots), data)
+        self.store.patch(slots, data)
         self._release(leaving)
 
-    def _release(self, slots: Integers) -> None:
-        if len(slots):
-            self.columns.release(torch.from_numpy(slots))
+    def _release(self, slots: Tensor) -> None:
+        if slots.numel():
+            self.columns.release(slots)
         self.ledger.unreleased[0] = 0
 
 
