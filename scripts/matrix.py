@@ -34,6 +34,8 @@ SELECTIONS = {
         *("tests/buffers", "tests/rollouts", "tests/versions"),
         *("tests/checkpoints/test_format_1.py", "tests/checkpoints/test_saved_values.py"),
         *("tests/checkpoints/test_format_2.py", "tests/fields/test_against_plain.py"),
+        *("tests/fields/test_variable.py", "tests/fields/test_variable_buffers.py"),
+        *("tests/checkpoints/test_round_trip.py", "tests/native/test_fused.py"),
         *("tests/training/test_runs_of_format_1.py", "tests/training/test_vector_collector.py"),
     ],
 }

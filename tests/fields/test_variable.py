@@ -1,5 +1,6 @@
 """Text, JSON, ragged tensors and unlike agents in a tensor storage."""
 
+import copy
 import math
 import pickle
 import random
@@ -116,6 +117,35 @@ def test_keys_of_equal_lengths_combine_and_pad_to_the_longest():
     batch = buffer[:]
     assert (batch["a"] + batch["b"]).values().tolist() == [2] * 5
     assert torch.nested.to_padded_tensor(batch["a"], 0).shape == (2, 3)
+
+
+def attention(x):
+    heads = x.unflatten(-1, [2, 4]).transpose(1, 2)
+    return torch.nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2)
+
+
+def gradient(x):
+    x.requires_grad_().sin().values().sum().backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        attention,
+        gradient,
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: torch.nn.functional.linear(x, torch.ones(3, 8)).unsqueeze(-1) * 2,
+        lambda x: torch.compile(lambda y: (y * 2).sin(), backend="aot_eager", fullgraph=True)(x),
+    ],
+)
+def test_a_ragged_batch_does_what_torchs_own_jagged_tensor_does(use):
+    rows, buffer = [torch.randn(3, 8), torch.randn(5, 8)], buffer_of(fields={"x": Ragged()})
+    buffer.extend([{"x": row} for row in rows])
+    ours, theirs = buffer[:]["x"], jagged(rows)
+    assert type(ours) is type(theirs) and (ours.numel(), ours.stride()[1:]) == (64, (8, 1))
+    torch.testing.assert_close(use(ours).values(), use(theirs).values())
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

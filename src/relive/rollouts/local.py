@@ -40,7 +40,7 @@ from relive.runtime.interrupts import Expired
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_FIRST_LOOK = 64  # units, which doubles until a limit is reached
+_FIRST_LOOK = 256  # rollouts for each rank, which doubles until a limit is reached
 _LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
 _LONGEST_ID = 40  # UTF-16 units, in the list of those that failed
 _FIXED = ("capacity", "stages", "group_size")  # a checkpoint loads into a queue with the same
@@ -220,7 +220,8 @@ class LocalQueue:
     def _plan(self, asked: Request, ranks: int) -> list[Integers] | None:
         """Held. Shares for so many ranks, or an empty list if there will never be enough."""
         request = asked if ranks == asked.world_size else replace(asked, world_size=ranks)
-        looked_at = _FIRST_LOOK
+        unit = self.settings.group_size if request.whole_groups else 1
+        looked_at = ranks * (request.max_rows or _FIRST_LOOK) // unit + 1
         while True:
             units = self._ready(request, looked_at)
             count = min(most_that_may_fit(units, request), self._until_last_try(units, request))

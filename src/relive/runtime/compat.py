@@ -122,15 +122,18 @@ _FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "ran
 
 def new_jagged(values: Tensor, offsets: Tensor, shortest: int, longest: int) -> Tensor:
     """`torch.nested.nested_tensor_from_jagged`, which takes longer than a batch's gather."""
+    jagged = _jagged_maker()(values, offsets)
+    jagged._metadata_cache.update(_extreme_lengths(shortest, longest))
+    return cast("Tensor", jagged)
+
+
+@functools.lru_cache(maxsize=1)  # for the other keys of a batch
+def _extreme_lengths(shortest: int, longest: int) -> dict[str, Tensor]:
+    """Without these, torch pads each row to the length of all together. It keeps them as sizes."""
     import torch
 
-    jagged = _jagged_maker()(values, offsets)
-    # Without these, torch pads each row to the length of all rows together. It keeps them as sizes.
-    jagged._metadata_cache.update(
-        min_seqlen=torch.empty(shortest, 0, device="cpu"),
-        max_seqlen=torch.empty(longest, 0, device="cpu"),
-    )
-    return cast("Tensor", jagged)
+    sizes = {"min_seqlen": shortest, "max_seqlen": longest}
+    return {name: torch.empty(size, 0, device="cpu") for name, size in sizes.items()}
 
 
 @functools.cache
