@@ -183,16 +183,20 @@ class _Parser:
 
     def _special(self, forms: Forms, dims: int, data: Any, path: Path) -> object:
         """The tree of what is not dense, or else None."""
-        form = forms.get(path)
+        form, kind = forms.get(path), type(data)
+        if form is None and (
+            kind is dict or kind is DICT_HOLDER or (kind is Tensor and not data.is_nested)
+        ):
+            return None
         # A None in a tuple is a gap in a pytree, and takes no room.
         if form is None and path and (data is not None or isinstance(path[-1], str)):
-            form = None if type(data) is DICT_HOLDER else form_of(data)
+            form = form_of(data)
         if form is not None:
             self.found.add(form)
             return objects_of(form, data, dims, path)
-        if type(data) is list and dims and self._stacks_lists and not holds_numbers(data):
+        if kind is list and dims and self._stacks_lists and not holds_numbers(data):
             return self.stacked([self.tree(item, path, dims - 1) for item in data], 0, path)
-        if type(data) is DICT_HOLDER or not (is_batched(data) and hasattr(data, "tensordicts")):
+        if not (is_batched(data) and hasattr(data, "tensordicts")):
             return None
         dim = data.stack_dim
         members = [self.tree(member, path, dims - (dim < dims)) for member in data.tensordicts]
