@@ -280,3 +280,13 @@ def test_a_bad_fill_gives_the_rollouts_back(fills, error, message):
     assert taken(queue) == ["a-0", "a-1"]
     with pytest.raises(RuntimeError, match="has ended"):
         job.fill(reward=torch.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_fill_may_be_a_strided_nested_tensor():
+    queue = RolloutQueue(4, STAGES)
+    queue.put([{"id": "a"}, {"id": "b"}])
+    with queue.take("reward") as job:
+        job.fill(values=torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]))
+    with queue.take("train", ["values"]) as job:
+        assert job.batch["values"].offsets().tolist() == [0, 1, 3]

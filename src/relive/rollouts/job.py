@@ -163,6 +163,8 @@ def _count_of(value: Any) -> int | None:
     """0 for a single value; None for a mapping, whose entries the write checks."""
     if isinstance(value, Mapping) and not is_batched(value):
         return None
+    if isinstance(value, Tensor) and value.is_nested:  # a strided one has no shape
+        return value.size(0)
     if hasattr(value, "shape"):
         return int(value.shape[0]) if len(value.shape) else 0
     return len(value) if isinstance(value, Sized) and not isinstance(value, str | bytes) else 0
