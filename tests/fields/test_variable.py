@@ -432,3 +432,19 @@ def test_episodes_stay_whole_through_evictions(sampler, ndim):
         assert torch.equal(batch["next", "state"], batch["state"] + 1)
         assert torch.equal(batch["pixels"][..., 0, 0], batch["state"][..., 0])
     assert 50 < len(buffer) < 120
+
+
+@pytest.mark.parametrize("row", [[7, 8], [[7, 8]]])
+def test_an_empty_ragged_value_does_not_decide_the_dtype_or_shape_of_its_batch(row):
+    buffer = buffer_of(fields={"tokens": Ragged()})
+    buffer.extend([{"tokens": torch.tensor(tokens)} for tokens in ([], row)])
+    tokens = buffer[:]["tokens"]
+    assert tokens.dtype == torch.int64 and tokens.values().tolist() == row
+
+
+def test_a_ragged_value_may_be_a_tuple():
+    buffer = buffer_of(fields={"tokens": Ragged()})
+    for _ in range(2):
+        buffer.extend([{"tokens": ()}, {"tokens": (7, 8)}])
+    tokens = buffer[:]["tokens"]
+    assert tokens.dtype == torch.int64 and tokens.offsets().tolist() == [0, 0, 2, 2, 4]

@@ -181,9 +181,10 @@ class VariableField(Field):
 
 
 def _as_ragged(value: object, model: Tensor, path: Path) -> Tensor:
-    if type(value) is list and not value:
-        return model
+    value = list(value) if type(value) is tuple else value
     tensor = to_tensor(value, path)
+    if tensor.shape == (0,):
+        return model
     if tensor.ndim != model.ndim or tensor.shape[1:] != model.shape[1:]:
         wanted = ", ".join(["any", *map(str, model.shape[1:])])
         raise BadShape(

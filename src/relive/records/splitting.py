@@ -157,8 +157,10 @@ def _lead_of(tree: object, dims: int) -> tuple[int, ...]:
 def _ragged_leaf(items: list[Any], more_dims: tuple[int, ...], path: Path) -> Leaf:
     if more_dims:
         raise BadShape(f"{describe(path)} is ragged, so it takes one tensor for each record")
-    # A bare `[]` says nothing of the dtype or the shape.
-    telling = [to_natural(item, path) for item in items if type(item) is not list or item]
+    # A bare `[]` says nothing of the dtype or the shape, and `torch.tensor([])` is always float.
+    rows = (list(item) if type(item) is tuple else item for item in items)
+    telling = [to_natural(row, path) for row in rows if type(row) is not list or row]
+    telling = [tensor for tensor in telling if tensor.numel()] or telling
     if not telling:
         return Leaf(torch.int64, (), form=RAGGED)
     return Leaf(common_dtype(telling, path), tuple(telling[0].shape[1:]), form=RAGGED)
