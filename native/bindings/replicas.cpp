@@ -4,35 +4,37 @@
 namespace relive {
 namespace {
 
-// A dict, or an instance with its dict, and the entries of that which each copy gets anew.
+// An object, and if each copy gets it anew, its entries or attributes.
 class Model {
  public:
-  Model(nb::handle object, nb::handle placeholder, nb::tuple classes) {
-    if (object.is(placeholder)) return;
-    if (!PyDict_CheckExact(object.ptr())) class_ = nb::borrow(object.type());
-    entries_ = class_ ? checked(PyObject_GenericGetDict(object.ptr(), nullptr)) : nb::borrow(object);
-    for (auto [key, value] : nb::borrow<nb::dict>(entries_)) {
-      bool is_own = value.is(placeholder) || PyDict_CheckExact(value.ptr());
-      for (nb::handle type : classes) is_own |= value.type().is(type);
-      if (!is_own) continue;
+  Model(nb::handle object, nb::handle placeholder, nb::tuple classes) : object_(nb::borrow(object)) {
+    for (nb::handle type : classes)
+      if (object.type().is(type)) class_ = nb::borrow(type);
+    if (object.is(placeholder)) kind_ = kPlaceholder;
+    if (!class_ && !PyDict_CheckExact(object.ptr())) return;
+    nb::object entries = class_ ? nb::getattr(object, "__dict__") : nb::borrow(object);
+    kind_ = class_ ? kInstance : kDict;
+    for (auto [key, value] : nb::cast<nb::dict>(entries)) {
       keys_.push_back(nb::borrow(key));
       children_.emplace_back(value, placeholder, classes);
     }
   }
 
   nb::object with(nb::handle value, nb::handle no_arguments) const {
-    if (!entries_) return nb::borrow(value);
-    nb::object entries = checked(PyDict_Copy(entries_.ptr()));
+    if (kind_ == kShared) return object_;
+    if (kind_ == kPlaceholder) return nb::borrow(value);
+    PyTypeObject* type = reinterpret_cast<PyTypeObject*>(class_.ptr());
+    nb::object made = checked(kind_ == kDict ? PyDict_New() : PyBaseObject_Type.tp_new(type, no_arguments.ptr(), nullptr));
+    // As `object.__setattr__`. Replacing the whole `__dict__` from C hides it on Python 3.13.
+    auto set = kind_ == kDict ? PyDict_SetItem : PyObject_GenericSetAttr;
     for (size_t i = 0; i < keys_.size(); ++i)
-      if (PyDict_SetItem(entries.ptr(), keys_[i].ptr(), children_[i].with(value, no_arguments).ptr())) throw nb::python_error();
-    if (!class_) return entries;
-    nb::object made = checked(PyBaseObject_Type.tp_new(reinterpret_cast<PyTypeObject*>(class_.ptr()), no_arguments.ptr(), nullptr));
-    if (PyObject_GenericSetDict(made.ptr(), entries.ptr(), nullptr)) throw nb::python_error();
+      if (set(made.ptr(), keys_[i].ptr(), children_[i].with(value, no_arguments).ptr())) throw nb::python_error();
     return made;
   }
 
  private:
-  nb::object class_, entries_;  // neither, for the placeholder
+  enum Kind { kShared, kPlaceholder, kDict, kInstance } kind_ = kShared;
+  nb::object object_, class_;
   std::vector<nb::object> keys_;
   std::vector<Model> children_;
 };

@@ -295,6 +295,18 @@ def test_unequal_lengths_without_a_kind_name_it():
         buffer_of(fields=None).extend([{"tokens": torch.ones(n)} for n in (1, 2)])
 
 
+@pytest.mark.parametrize("empty", [[], torch.tensor([]), torch.zeros(0, dtype=torch.int64)])
+@pytest.mark.parametrize("value", [torch.tensor([0.5]), torch.tensor([[7, 8]], dtype=torch.int32)])
+def test_the_first_ragged_value_that_is_not_empty_sets_the_dtype(empty, value):
+    buffer = buffer_of(fields={"x": Ragged()})
+    buffer.add({"x": empty})
+    before = buffer.state_dict()
+    for _ in range(2):
+        buffer.extend([{"x": empty}, {"x": value}])
+        torch.testing.assert_close(buffer[:]["x"].values(), value)
+        buffer.load_state_dict(before)
+
+
 def test_json_keeps_what_is_not_finite():
     buffer = buffer_of(fields={"meta": Json()})
     buffer.extend([{"meta": value} for value in (math.inf, [], None, 1.0, True, [1, 2])])

@@ -225,6 +225,17 @@ def test_a_late_rollout_follows_its_cancelled_group_unless_it_is_newer():
     assert taken(queue, whole_groups=True) == ["a-2", "a-3", "a-4"]
 
 
+def test_a_batch_may_share_a_version_and_names_are_given_always_or_never():
+    named, unnamed = RolloutQueue(8, max_staleness=0), RolloutQueue(8)
+    assert named.put({"id": ["a", "b"], "policy_version": 3}) == 2
+    assert named.put({"id": [], "policy_version": 3}) == 0
+    assert unnamed.put([{"x": 1}, {"x": 1}]) == 2 and taken(unnamed) == [1, 2]
+    with pytest.raises(ValueError, match="all rollouts of a queue have key 'id', or none"):
+        named.put({"policy_version": 3})
+    with pytest.raises(ValueError, match="all rollouts of a queue have key 'id', or none"):
+        unnamed.put({"id": 0})
+
+
 def put_and_exit(folder):
     RolloutQueue(8, fields=FIELDS, scratch_dir=folder).put(group("a"))
 

@@ -98,7 +98,7 @@ class Recogniser:
             number = self._numbers[path]
             if tree.form is None:
                 values[number] = self._model.stack(tuple(parts), number)
-            elif tree.form == RAGGED or not tree.shape:
+            elif not tree.provisional and (tree.form == RAGGED or not tree.shape):
                 values[number] = parts
             return values[number] is not None
         if tree.kind not in ("dict", "tensordict"):

@@ -36,6 +36,10 @@ def check_same_leaves(current: Schema, saved: Schema) -> None:
     ours, theirs = dict(leaves(current)), dict(leaves(saved))
     for path, leaf in (ours | theirs).items():
         here, there = _summary(ours.get(path)), _summary(theirs.get(path))
+        if any(
+            each is not None and each.provisional for each in (ours.get(path), theirs.get(path))
+        ):
+            here, there = here.partition(" ")[0], there.partition(" ")[0]  # only their forms
         if here != there and ((path in ours and path in theirs) or not leaf.optional):
             raise ValueError(f"{describe(path)} is {here} here, but {there} in the saved data")
 

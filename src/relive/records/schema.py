@@ -57,6 +57,7 @@ class Leaf:
     shape: tuple[int, ...]
     optional: bool = False
     form: str | None = None
+    provisional: bool = False  # ragged, and all empty so far: its first value sets dtype and shape
 
     @property
     def nbytes(self) -> int:
@@ -112,6 +113,8 @@ def merge(known: Schema, given: Schema, path: Path = ()) -> Schema:
         error = TypeError if isinstance(given, Leaf) and given.form else ValueError
         raise error(f"{describe(path)} is {_outline(known)}; got {_outline(given)}")
     if isinstance(known, Leaf) and isinstance(given, Leaf):
+        if known.provisional and not given.provisional:
+            return replace(given, optional=known.optional)
         fits = known.form == RAGGED or {known.shape, given.shape} == {(), (1,)}
         if known.shape != given.shape and not fits:
             raise BadShape(
@@ -249,7 +252,7 @@ def broadcast(schema: Schema, data: Any, lead: tuple[int, ...], path: Path = ())
 def to_json(tree: Schema) -> dict[str, Any]:
     if isinstance(tree, Leaf):
         leaf = {"dtype": dtype_name(tree.dtype), "shape": [*tree.shape], "optional": tree.optional}
-        return leaf | {"form": tree.form} if tree.form else leaf
+        return leaf | {"form": tree.form, "provisional": tree.provisional} if tree.form else leaf
     children = [[key, to_json(child)] for key, child in tree.children.items()]
     names = {"names": tree.names, "lead_names": tree.lead_names}
     return {
@@ -265,7 +268,8 @@ def from_json(description: dict[str, Any]) -> Schema:
         dtype = dtype_named(description["dtype"])
         if (form := description.get("form")) not in (None, *FORMS):
             raise ValueError(f"it has a field of form {form!r}; a newer Relive may read it")
-        return Leaf(dtype, tuple(description["shape"]), bool(description["optional"]), form)
+        shape, optional = tuple(description["shape"]), bool(description["optional"])
+        return Leaf(dtype, shape, optional, form, bool(description.get("provisional")))
     kind = description["kind"]
     if kind not in (*MAPPING_KINDS, *SEQUENCE_KINDS, NONE_KIND):
         raise ValueError(f"unknown kind of container {kind!r}")

@@ -161,9 +161,9 @@ def _ragged_leaf(items: list[Any], more_dims: tuple[int, ...], path: Path) -> Le
     rows = (list(item) if type(item) is tuple else item for item in items)
     telling = [to_natural(row, path) for row in rows if type(row) is not list or row]
     telling = [tensor for tensor in telling if tensor.numel()] or telling
-    if not telling:
-        return Leaf(torch.int64, (), form=RAGGED)
-    return Leaf(common_dtype(telling, path), tuple(telling[0].shape[1:]), form=RAGGED)
+    model = telling or [torch.zeros(0, dtype=torch.int64, device="cpu")]
+    dtype, shape = common_dtype(model, path), tuple(model[0].shape[1:])
+    return Leaf(dtype, shape, form=RAGGED, provisional=model[0].shape == (0,))
 
 
 class _Parser:

@@ -119,7 +119,8 @@ def _stacker() -> Callable[[Sequence[Any]], Any]:
     model = _stack_checked([placeholder])
 
     def stack(values: Sequence[Any]) -> Any:
-        members = _native.replicas(model.tensordicts[0], placeholder, (TensorDict,), (*values,))
+        classes = NonTensorData, TensorDict
+        members = _native.replicas(model.tensordicts[0], placeholder, classes, (*values,))
         whole = object.__new__(NonTensorStack)
         vars(whole).update(vars(model), tensordicts=members, _batch_size=torch.Size([len(members)]))
         return whole

@@ -6,7 +6,7 @@ import itertools
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
@@ -75,8 +75,11 @@ def _runs(rollouts: Any) -> list[Any]:
         return [[rollouts]] if not rollouts.ndim else [rollouts] * bool(len(rollouts))
     if isinstance(rollouts, Mapping):
         ids = rollouts.get(ID[0])
-        is_batch = isinstance(ids, list) or getattr(ids, "ndim", 0) > 0
-        return [rollouts if is_batch else [rollouts]]
+        if not (isinstance(ids, list) or getattr(ids, "ndim", 0) > 0):
+            return [[rollouts]]
+        count = len(rollouts[ID[0]])  # a number stands for all of them, as a text does
+        columns = {k: [v] * count if isinstance(v, Number) else v for k, v in rollouts.items()}
+        return [columns] * bool(count)
     return [list(run) for _, run in itertools.groupby(rollouts, _keys_of)]
 
 

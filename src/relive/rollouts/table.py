@@ -29,7 +29,7 @@ from relive.indexes.ledger import (
     Integers,
     Ledger,
 )
-from relive.records.structure import Branch
+from relive.records.structure import Branch, describe
 from relive.rollouts.intake import Arrivals, given_paths
 from relive.rollouts.settings import GROUP_NAME, ID, Settings
 from relive.runtime.devices import CPU
@@ -76,6 +76,9 @@ class RolloutTable:
     def admit(self, arrivals: Arrivals) -> int | None:
         """Write those that are new, and return their number. None if there is no room yet."""
         ledger, limit = self.ledger, self.settings.max_bytes
+        for path in (ID, GROUP_NAME) if ledger.native.arrived() else ():
+            if (path in arrivals.paths) != (path in self.columns.tensors):
+                raise ValueError(f"either all rollouts of a queue have {describe(path)}, or none")
         fresh, slots, entries = ledger.native.plan(arrivals.given, ledger.mask_of(arrivals.paths))
         if ledger.size + fresh > self.settings.capacity:
             return None
