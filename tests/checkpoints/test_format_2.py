@@ -19,6 +19,7 @@ from transitions import KINDS, transitions
 
 import relive
 from relive.fields import Json, Ragged
+from relive.records.tensordicts import unwrapped
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
 SIZE = 12
@@ -102,10 +103,15 @@ def unpacked(name, folder):
     return folder
 
 
+def entries_of(batch):
+    """`to_dict`, which fails on text in tensordict 0.8."""
+    return {key: unwrapped(value) for key, value in batch.items()}
+
+
 def listed(batch):
     """Without jagged tensors and lazy stacks, which `assert_same` cannot compare."""
     if "team" in batch:
-        return [agent.to_dict() for agent in batch["team"].unbind(1)]
+        return [entries_of(agent) for agent in batch["team"].unbind(1)]
     return batch | {"tokens": batch["tokens"].unbind()} if "tokens" in batch else batch
 
 
@@ -136,7 +142,7 @@ def test_a_queue_opens_whole(place, tmp_path):
         names = [(0, 0), (8, 2), (9, 3)]  # a duplicate, a late one, and one that completes a group
         queue.put([rollout(n) | {"id": n, "group": g, "policy_version": 2} for n, g in names])
         jobs = [queue.take("b", whole_groups=True, timeout=0) for _ in range(2)]
-        batches = [listed(job.batch.to_dict()) for job in jobs]
+        batches = [listed(entries_of(job.batch)) for job in jobs]
         return [batches, queue.stats() | {"heap_bytes": 0}]
 
     opened = (relive.attach if place == "files" else relive.load)(
