@@ -213,5 +213,5 @@ class _Place:
         if (recipe := store.atomically(lambda: store.arena.meta.get("recipe"))) is not None:
             return buffer_from_recipe(recipe, options, store)
         message = f"no buffer has used the storage in {self.folder} yet; making a plain one"
-        warnings.warn(message, stacklevel=7)
+        warnings.warn(message, stacklevel=8)
         return made_again(ReplayBuffer, ReplayBuffer, options, attached=True)
