@@ -9,6 +9,7 @@ void bind_interrupts(nb::module_&);
 void bind_ledger(nb::module_&);
 void bind_lock(nb::module_&);
 void bind_memory(nb::module_&);
+void bind_pixels(nb::module_&);
 void bind_replicas(nb::module_&);
 void bind_sampler(nb::module_&);
 void bind_slots(nb::module_&);
@@ -29,6 +30,7 @@ NB_MODULE(_native, module) {
   relive::bind_ledger(module);
   relive::bind_lock(module);
   relive::bind_memory(module);
+  relive::bind_pixels(module);
   relive::bind_replicas(module);
   relive::bind_sampler(module);
   relive::bind_slots(module);

@@ -24,8 +24,8 @@ from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.units.base import Transition
+from relive.engine.boundaries import MissingKey
 from relive.engine.store import atomic
-from relive.indexes.boundaries import MissingKey
 from relive.indexes.fractions import Fractions
 from relive.mixture.allocation import Share, by_fraction
 from relive.mixture.member import Member, State

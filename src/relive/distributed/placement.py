@@ -12,7 +12,7 @@ from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import index_config
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.units.base import Transition
-from relive.indexes import boundaries
+from relive.engine import boundaries
 from relive.records.structure import Path, lookup
 
 _MOST_RUN = 1024  # records in a row for one shard, so that most writes need only one

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
@@ -45,6 +46,7 @@ class Field:
     heap: Heap | None = None
     referring: tuple[Path, ...] = ()  # the paths whose columns hold references to `heap`
     gathers_natively = True  # whether the table gives the values as they are to be read
+    decodes_slowly = False  # if so, a read calls `copy_out` in place of `gather`
 
     def __init__(self, paths: tuple[Path, ...], leaf: Leaf) -> None:
         self.paths, self.leaf = paths, leaf
@@ -86,6 +88,13 @@ class Field:
     def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Any]:
         """The values, from what the table gave for these `paths`. May run without the lock."""
         return columns
+
+    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Any]]:
+        """Held. `gather` in two steps. What it returns is called later, without the lock.
+
+        That is given all of a batch at once, and must depend on nothing that a write can change.
+        """
+        raise NotImplementedError
 
     def compact(self, slots: Tensor) -> None:
         """Held. Free what the write to `slots`, now committed or refused, has made needless."""

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
+from relive.engine import boundaries
 from relive.engine.index import Index
 from relive.engine.ring import HAND_OVER, TAKING_TURNS, VIEWED
-from relive.indexes import boundaries, turns
+from relive.indexes import turns
 from relive.records.structure import Path
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import unless_faulty

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from tensordict import is_non_tensor
 from torch import Tensor
 
+from relive.engine.boundaries import MissingKey
 from relive.engine.index import Index
-from relive.indexes.boundaries import MissingKey
 from relive.records.convert import to_scores
 from relive.records.structure import Path, describe
 from relive.runtime.devices import CPU

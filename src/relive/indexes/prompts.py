@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from relive.indexes.boundaries import SPARE_ID, as_ids
+from relive.engine.boundaries import SPARE_ID, as_ids
 from relive.indexes.groups import UNREADABLE, Grouped, Integers, one_number_each, to_sortable
 
 

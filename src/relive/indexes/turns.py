@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.engine import boundaries
+from relive.engine.boundaries import Flags, Values
 from relive.engine.columns import Columns
 from relive.engine.index import Config
 from relive.engine.ring import APPENDED, HEAD, MANY_WRITERS, NEW_WRITER, TAKING_TURNS, Ring
 from relive.fields.entries import as_tensor, read_leaves
-from relive.indexes import boundaries
-from relive.indexes.boundaries import Flags, Values
 from relive.records.structure import Path
 from relive.runtime.refusals import unless_faulty
 

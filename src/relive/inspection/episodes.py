@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.indexes import boundaries
+from relive.engine import boundaries
 from relive.records.structure import Path
 
 REWARD: Path = ("next", "reward")

@@ -15,8 +15,8 @@ from relive.api.adapters.transforms import Chain, run_steps
 from relive.api.buffers.predicates import Keys, TrajectoryPredicate
 from relive.api.buffers.splitting import episode_rule, last_steps, spans
 from relive.api.buffers.trajectory import Trajectory, places_of
+from relive.engine import boundaries
 from relive.engine.ring import NEW_WRITER
-from relive.indexes import boundaries
 from relive.pipeline.base import Transform
 from relive.pipeline.stages import Records
 from relive.records.items import as_tensordict, private_copy, stack

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from relive.api.buffers.trajectory import Trajectory
-from relive.indexes import boundaries
+from relive.engine import boundaries
 from relive.records.structure import NestedKey, lookup
 from relive.runtime.errors import EmptyBatch
 

@@ -14,10 +14,10 @@ from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.samplers.uniform import EPOCH_WORDS, SamplerWithoutReplacement, warn_of_replacement
+from relive.engine import boundaries
 from relive.engine.index import Config, Index
 from relive.engine.positions import key_of
 from relive.engine.store import Store
-from relive.indexes import boundaries
 from relive.indexes.episodes import Episodes, Fragments, RunIndex
 from relive.indexes.epochs import EpisodeEpoch, Stream
 from relive.indexes.starts import PrioritizedStarts

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from torch import Tensor
 
 from relive.api.units.base import EpisodeUnit
+from relive.engine import boundaries
 from relive.engine.index import Config
-from relive.indexes import boundaries
 from relive.pipeline.expanders.hindsight import HindsightRule
 from relive.records.structure import NestedKey, as_path
 

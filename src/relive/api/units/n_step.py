@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from relive.api.parts import setting
 from relive.api.units.base import EpisodeUnit
+from relive.engine import boundaries
 from relive.engine.index import Config
-from relive.indexes import boundaries
 from relive.pipeline.expanders.n_step import NStepRule
 from relive.records.structure import NestedKey, Path, as_path
 from relive.runtime.numbers import whole_number

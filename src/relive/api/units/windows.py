@@ -10,9 +10,9 @@ import numpy as np
 
 from relive.api.parts import setting
 from relive.api.units.base import EpisodeUnit
+from relive.engine import boundaries
 from relive.engine.index import Config
 from relive.engine.positions import PAD_KEY, key_of
-from relive.indexes import boundaries
 from relive.pipeline.expanders.windows import SequenceRule, SubgoalRule, WindowRule
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, as_path, describe

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from relive.engine import boundaries
 from relive.engine.columns import Columns
 from relive.fields.entries import as_tensor, leaves
-from relive.indexes import boundaries
 from relive.records.items import stack
 from relive.records.structure import Path, lookup
 from relive.records.tensordicts import replace_entry

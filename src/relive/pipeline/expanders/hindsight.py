@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from relive.engine import boundaries
 from relive.fields.entries import leaves, read_leaves
-from relive.indexes import boundaries
 from relive.indexes.episodes import Episodes
 from relive.pipeline.base import Data
 from relive.pipeline.expanders.episodes import EpisodeRule, Expansion, Finisher, moved, steps_around

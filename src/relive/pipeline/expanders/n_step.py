@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from relive import _native
+from relive.engine import boundaries
 from relive.engine.ring import VIEWED
 from relive.fields.entries import as_tensor
-from relive.indexes import boundaries
 from relive.indexes.episodes import AGENTS, Episodes
 from relive.pipeline.base import Data
 from relive.pipeline.expanders.agents import Group, group_of, groups_in

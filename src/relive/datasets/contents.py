@@ -1,0 +1,36 @@
+"""What a format's reader gives, of which `open_dataset` makes a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path as FilePath
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from relive.fields.external import ExternalArray
+from relive.records.structure import Path
+
+
+class InPlace(NamedTuple):
+    """A key that stays in its files. A key and its twin under "next" may share one array."""
+
+    array: ExternalArray
+    positions: NDArray[np.int64]  # in the array, of each step
+
+
+Entry = Tensor | list[str] | InPlace  # with a value for each step
+
+
+class Dataset(Protocol):
+    """A dataset of which only the metadata has been read."""
+
+    format: str  # such as "lerobot"
+    path: FilePath
+    fps: float | None
+    lengths: dict[int, int]  # the steps of each episode, by its number, in the dataset's order
+
+    def load(self, episodes: Sequence[int]) -> dict[Path, Entry]:
+        """The steps of these episodes, end to end. Only small columns are read."""

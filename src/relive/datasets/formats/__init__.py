@@ -1,0 +1,1 @@
+"""Internal: one reader, and perhaps a writer, for each format of dataset."""

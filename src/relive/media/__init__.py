@@ -1,0 +1,1 @@
+"""Internal: pictures and video as bytes, through libjpeg-turbo and FFmpeg."""

@@ -1,0 +1,32 @@
+"""JPEG, through libjpeg-turbo. Both ways run without the GIL."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relive.media.pixels import Image
+from relive.runtime.extras import library
+
+DEFAULT_QUALITY = 90
+
+
+def simplejpeg() -> Any:
+    return library("simplejpeg", "robots", "JPEG")
+
+
+def encode(image: Image, quality: int = DEFAULT_QUALITY) -> bytes:
+    """Of `[H, W, 3]` or `[H, W, 1]`."""
+    space, sampling = ("GRAY", "Gray") if image.shape[2] == 1 else ("RGB", "420")
+    data: bytes = simplejpeg().encode_jpeg(np.ascontiguousarray(image), quality, space, sampling)
+    return data
+
+
+def decode(data: Any, shape: tuple[int, int, int]) -> Image:
+    """The `[H, W, C]` image in a buffer. Raises ValueError if it is damaged, or of another size."""
+    image = np.empty(shape, np.uint8)
+    found = simplejpeg().decode_jpeg(data, "GRAY" if shape[2] == 1 else "RGB", buffer=image)
+    if found.shape != shape:
+        raise ValueError(f"the JPEG has shape {[*found.shape]}, not {[*shape]}")
+    return image

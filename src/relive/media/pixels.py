@@ -1,0 +1,24 @@
+"""Uint8 images as codecs have them, `[H, W, C]`, and as users do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relive import _native
+
+Image = NDArray[np.uint8]
+
+
+def new_images(shape: Sequence[int]) -> Image:
+    """Unfilled memory that is recycled once it is dropped, since fresh pages cost more to fault in
+    than to fill. `torch.from_numpy` makes a tensor of it."""
+    images: Image = _native.new_bytes(shape).numpy()
+    return images
+
+
+def copy_planes(output: Image, image: Image) -> None:
+    """Copy `[H, W, C]`, whose rows may be padded, into a contiguous `[C, H, W]`."""
+    _native.to_planes(output, image)
