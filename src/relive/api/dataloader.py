@@ -79,6 +79,8 @@ class StorageDataset(Dataset[Any]):
     def _get(self, index: Any) -> Any:
         records = records_of(self.storage)
         warn_of_snapshot(self.storage, records)
+        if records.is_direct:  # which locks by itself, and not while it decodes
+            return self.storage.get(index)
         return records.store.atomically(self.storage.get, index)
 
 

@@ -100,7 +100,7 @@ def draw(member: LocalMember, share: Share) -> Piece:
     if SEQUENCE_KEY in info:
         info[SEQUENCE_KEY] = torch.from_numpy(share.places)[info[SEQUENCE_KEY]]
     if not member.annotates:
-        shift_own_index(member, batch.data, share.offset)
+        shift_own_index(member, member.backend.source.decode(batch), share.offset)
     part = member.drawn(member.pipeline.finish(batch))
     whole = part.anchors == len(share.places) * share.each
     return Piece((part.data, info) if share.with_info else part.data, whole)

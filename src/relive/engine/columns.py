@@ -102,6 +102,7 @@ class Columns(ABC):
     # Gives rows ready to write, if its data needs neither converting nor explaining.
     match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
     encoder: Encoder | None = None  # if it has one, `check` also takes `Encoded` data
+    decodes_slowly = False  # if so, `unlocked_reader` copies what it needs, and cannot tear
     compacts = False  # whether `compact` follows each write
     table: Any = None  # the native table, which a shared journal needs
     native_columns: Mapping[Path, int] = {}  # if reading these of `table` gives the records

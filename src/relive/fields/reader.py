@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
@@ -19,11 +19,15 @@ from relive.records.tensordicts import non_tensor
 from relive.records.variable import Packed
 
 _Extra = Mapping[Path, tuple[int, ...]]  # the dimensions that each source adds
+_Decoding = tuple[
+    list[int], Callable[[], list[Any]]
+]  # places among some values, and what gives them
 _CACHED_PLANS = 64
 
 
 class _Plan(NamedTuple):
     groups: list[tuple[Path | None, list[int]]]  # a source, or None, and the leaves read from it
+    numbers: list[int]  # of the batch's leaves
     order: list[int]  # for each leaf of the batch, its place among those of all groups
     tree: Schema
     build: Builder
@@ -38,12 +42,14 @@ class Copied:
     values: list[Any]
     shape: torch.Size
     build: Builder | None = None
+    undecoded: Sequence[_Decoding] = ()
 
     def __call__(self) -> Any:
-        return (self.build or _builder(self.tree, self.device))(self.values, self.shape)
+        values = _decoded(self.values, self.undecoded)
+        return (self.build or _builder(self.tree, self.device))(values, self.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Copied, (self.tree, self.device, self.values, self.shape)
+        return Copied, (self.tree, self.device, _decoded(self.values, self.undecoded), self.shape)
 
 
 class Reader:
@@ -72,24 +78,34 @@ class Reader:
         return self.copy_out(slots, sources or {}, keys, stored)()
 
     def copy_out(self, slots: Tensor, sources: Sources, keys: Keys | None, stored: int) -> Copied:
-        """`read`, but for building the batch from its values."""
+        """`read`, but for slow decoding and for building the batch from its values."""
         extra = tuple([(path, source.shape[slots.ndim :]) for path, source in sources.items()])
-        groups, order, tree, build = self._plans.get((extra, keys)) or self._plan(extra, keys)
-        values: list[Any] = []
-        for source, numbers in groups:
-            values += self.gather(slots if source is None else sources[source], stored, numbers)
-        return Copied(tree, self._device, [values[place] for place in order], slots.shape, build)
+        plan = self._plans.get((extra, keys)) or self._plan(extra, keys)
+        read: list[Any] = []
+        for source, numbers in plan.groups:
+            chosen = slots if source is None else sources[source]
+            read += self._table.read_some(chosen, stored, numbers)
+        values = [read[place] for place in plan.order]
+        undecoded = self._decode_quickly(values, plan.numbers)
+        return Copied(plan.tree, self._device, values, slots.shape, plan.build, undecoded)
 
     def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Any]:
         """The values of the leaves with the `chosen` numbers, as their fields gather them."""
         values = self._table.read_some(slots, stored, chosen)
+        return _decoded(values, self._decode_quickly(values, chosen))
+
+    def _decode_quickly(self, values: list[Any], chosen: list[int]) -> list[_Decoding]:
+        """Replace the columns among `values` with what they stand for, but for the slow ones."""
+        undecoded = []
         for field, paths in self._decoders:
             if places := [place for place, number in enumerate(chosen) if number in paths]:
-                columns = [values[place] for place in places]
-                decoded = field.gather(columns, [paths[chosen[place]] for place in places])
-                for place, value in zip(places, decoded, strict=True):
-                    values[place] = value
-        return values
+                given = [values[p] for p in places], [paths[chosen[p]] for p in places]
+                if field.decodes_slowly:
+                    undecoded.append((places, field.copy_out(*given)))
+                else:
+                    for place, value in zip(places, field.gather(*given), strict=True):
+                        values[place] = value
+        return undecoded
 
     def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
         added = {path: tuple(dims) for path, dims in extra}
@@ -101,13 +117,21 @@ class Reader:
         for path in paths:
             groups.setdefault(_source_of(path, added), []).append(self.numbers[path])
         gathered = [number for numbers in groups.values() for number in numbers]
-        order = [gathered.index(self.numbers[path]) for path in paths]
-        tree = _resized(tree, added)
-        plan = _Plan([*groups.items()], order, tree, _builder(tree, self._device))
+        numbers, tree = [self.numbers[path] for path in paths], _resized(tree, added)
+        order = [*map(gathered.index, numbers)]
+        plan = _Plan([*groups.items()], numbers, order, tree, _builder(tree, self._device))
         if len(self._plans) >= _CACHED_PLANS:
             self._plans.clear()
         self._plans[extra, keys] = plan
         return plan
+
+
+def _decoded(values: list[Any], undecoded: Sequence[_Decoding]) -> list[Any]:
+    values = [*values]
+    for places, decode in undecoded:
+        for place, value in zip(places, decode(), strict=True):
+            values[place] = value
+    return values
 
 
 def _builder(tree: Schema, device: torch.device | None) -> Builder:

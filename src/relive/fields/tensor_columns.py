@@ -98,6 +98,7 @@ class TensorColumns(Columns):
         self._encoded = {path for field in self.fields for path in field.paths}
         self.has_views = self.takes_hooks = self.kinds.are_dense and not self.fields
         self.compacts = ring.depends_on_next_row
+        self.decodes_slowly = any(field.decodes_slowly for field in self.fields)
         is_native = isinstance(self.table, _native.Table)
         self.writes_natively = is_native and not self.fields
         gathers_natively = is_native and all(field.gathers_natively for field in self.fields)
@@ -313,6 +314,8 @@ class TensorColumns(Columns):
     ) -> Callable[[], Any] | None:
         if self.wraps or self.table is None:
             return None
+        if self.decodes_slowly:
+            return self.reader.copy_out(slots, sources or {}, keys, self.ring.stored())
         return functools.partial(self.reader.read, slots, sources, keys, self.ring.stored())
 
     def copy_out(self, slots: Tensor, keys: Keys) -> Callable[[], Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -35,6 +35,12 @@ _SELECTORS_INFO = {(WEIGHT_KEY,), (GENERATION_KEY,), (STALENESS_KEY,)}
 LONG_COPY_BYTES = 2 << 20  # from here on, a copy is worth taking the lock two more times
 _FUSED_SIZES = 16
 _NOT_COMPILED = None, None, None, None
+
+
+class _Undecoded(NamedTuple):
+    """As a batch's data: it has been copied, so no write can change it."""
+
+    decode: Callable[[], Data]
 
 
 class TracksGenerations(Protocol):
@@ -193,7 +199,9 @@ class StoreSource:
         if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
             raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
         batch, traits = self.select(size, keys, groups), self.selector.traits
-        is_short = batch.slots.numel() * self.store.columns.record_bytes < LONG_COPY_BYTES
+        columns = self.store.columns
+        is_short = batch.slots.numel() * columns.record_bytes < LONG_COPY_BYTES
+        is_short = is_short or columns.decodes_slowly
         # The next write would take consumed slots, and a timeout would lose an epoch's batch.
         if is_short or traits.consumes or (traits.has_epochs and is_limited()):
             batch.data = self.read(batch)
@@ -250,10 +258,18 @@ class StoreSource:
         return Batch(size, slots, info, ran_out, ring.now(), PENDING, False, *rest)
 
     def read(self, batch: Batch) -> Data:
-        """Held."""
+        """Held. What is slow to decode is left for `decode`."""
         with_index = self.annotator is None or self.collate_fn is not None
-        keys = batch.keys and self._keys_to_read(batch)
-        return self.records.read(batch.slots, batch.sources, keys, with_index)
+        wanted = batch.slots, batch.sources, batch.keys and self._keys_to_read(batch)
+        if self.store.columns.decodes_slowly and (decode := self.records.unlocked_reader(*wanted)):
+            return _Undecoded(decode)
+        return self.records.read(*wanted, with_index)
+
+    def decode(self, batch: Batch) -> Data:
+        """The data that was read, without the lock."""
+        if type(batch.data) is _Undecoded:
+            batch.data = batch.data.decode()
+        return batch.data
 
     def gather(self, batch: Batch) -> None:
         """Copy while others use the buffer; again under the lock if they wrote those records."""
@@ -271,7 +287,7 @@ class StoreSource:
             store.deferred.pop(batch, None)
 
     def finish(self, batch: Batch) -> None:
-        data = batch.data
+        data = self.decode(batch)
         if self.collate_fn is None and self.records.lists_records:
             data = self.collated(data, batch.slots.ndim)
         if self.unit is not None and batch.extra is not None:
@@ -358,7 +374,9 @@ class StoreSource:
         return not any(ring.changed_since(batch.chosen_at, slots) for slots in read)
 
     def _unlocked_reader(self, batch: Batch) -> Callable[[], Any] | None:
-        if batch.data is not PENDING or not self._is_intact(batch):
+        if batch.data is not PENDING or self.store.columns.decodes_slowly:
+            return None
+        if not self._is_intact(batch):
             return None
         keys = batch.keys and self._keys_to_read(batch)
         return self.records.unlocked_reader(batch.slots, batch.sources, keys)

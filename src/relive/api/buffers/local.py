@@ -39,6 +39,7 @@ from relive.pipeline.rate_limit import Counts, RateLimit
 from relive.pipeline.reading import Pipeline
 from relive.pipeline.source import StoreSource
 from relive.records.items import private_copy
+from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
 from relive.runtime.deadlines import Event, within
 from relive.runtime.devices import CPU
@@ -345,14 +346,29 @@ class LocalBackend:
         if is_key(index):
             path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
             entry = self.records.view_of_key(path, self.dim_extend) if is_plain else None
-            if entry is None and (entry := lookup(self.get(slice(None)), path)) is None:
+            if (
+                entry is None
+                and (entry := lookup(self._records_with(path, is_plain), path)) is None
+            ):
                 raise KeyError(f"the records have no key {index!r}")
             return entry.tolist() if is_non_tensor(entry) else entry
-        read = self._copy_at if self.chain.on_read else self.records.get
+        may_be_view = self.chain.on_read and not self._decodes_directly
+        read = self._copy_at if may_be_view else self.records.get
         data = read(index, self.dim_extend)
         if not (isinstance(index, Integral) or getattr(index, "ndim", 1) == 0):
             data = self.source.collated(data)
         return self.chain.apply(data)
+
+    @property
+    def _decodes_directly(self) -> bool:
+        return self.store.columns.decodes_slowly and self.records.is_direct
+
+    def _records_with(self, path: Path, is_plain: bool) -> Data:
+        """All records, but if possible without decoding any other key."""
+        if is_plain and self._decodes_directly and self.dim_extend < self.storage.ndim:
+            is_computed = path == (INDEX_KEY,) and self.store.indexed
+            return self.records.select(slice(None), self.dim_extend, () if is_computed else (path,))
+        return self.get(slice(None))
 
     @atomic
     def _copy_at(self, index: Any, swap: int) -> Data:

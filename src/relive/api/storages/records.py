@@ -108,30 +108,37 @@ class StorageRecords:
             return read
         return lambda: columns.with_index(read(), slots)
 
-    @atomic
     def get(self, index: object, swap: int) -> Any:
         if swap < self.store.ring.ndim:
             return self.select(index, swap)
-        return self._get_swapped(self.select(slice(None), 0), index, swap)
+        return self.store.atomically(
+            lambda: self._get_swapped(self.select(slice(None), 0), index, swap)
+        )
+
+    def select(self, index: object, swap: int, keys: Keys | None = None) -> Any:
+        """A built-in storage's own `get`. What is slow to decode is decoded without the lock."""
+        return self._select(index, swap, keys)()
 
     @atomic
-    def select(self, index: object, swap: int) -> Any:
-        """A built-in storage's own `get`."""
-        store = self.store
-        ring, columns = store.ring, store.columns
+    def _select(self, index: object, swap: int, keys: Keys | None) -> Callable[[], Any]:
+        ring, columns, indexed = self.store.ring, self.store.columns, self.store.indexed
         outer, inner = indexing.split_at(indexing.normalise(index), ring.ndim)
-        data: Any = columns.view(outer, swap) if indexing.gives_views(outer) else None
-        is_read = data is None
-        if is_read or store.indexed or inner:
+        view: Any = columns.view(outer, swap) if indexing.gives_views(outer) else None
+        if view is None or indexed or inner:
             slots = indexing.select(outer, ring.shape, swap)
-        if is_read:
-            data = columns.read(slots)
-        if store.indexed:
-            data = columns.with_index(data, slots)
-        if ring.ndim > 1 and (names := getattr(columns.schema, "lead_names", ())):
-            kept = indexing.names_at(outer, names, swap)
-            data.names = kept + data.names[len(kept) :]
-        return columns.as_batch(data, slots.ndim, inner) if is_read or inner else data
+
+        def as_asked(data: Any) -> Any:
+            if indexed:
+                data = columns.with_index(data, slots)
+            if ring.ndim > 1 and (names := getattr(columns.schema, "lead_names", ())):
+                kept = indexing.names_at(outer, names, swap)
+                data.names = kept + data.names[len(kept) :]
+            return columns.as_batch(data, slots.ndim, inner) if view is None or inner else data
+
+        if columns.decodes_slowly and (decode := columns.unlocked_reader(slots, None, keys)):
+            return lambda: as_asked(decode())
+        data = as_asked(columns.read(slots, None, keys) if view is None else view)
+        return lambda: data
 
     @atomic
     def view_of_key(self, path: Path, swap: int) -> Tensor | None:
