@@ -83,6 +83,8 @@ from .api.writers.max_value import TensorDictMaxValueWriter as TensorDictMaxValu
 from .api.writers.round_robin import RoundRobinWriter as RoundRobinWriter
 from .api.writers.round_robin import TensorDictRoundRobinWriter as TensorDictRoundRobinWriter
 from .checkpoint.folder import CheckpointError as CheckpointError
+from .datasets.buffer import DatasetBuffer as DatasetBuffer
+from .datasets.buffer import open_dataset as open_dataset
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
 from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer

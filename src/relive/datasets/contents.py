@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path as FilePath
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from relive.fields.base import Kind
 from relive.fields.external import ExternalArray
 from relive.records.structure import Path
 
@@ -21,7 +22,14 @@ class InPlace(NamedTuple):
     positions: NDArray[np.int64]  # in the array, of each step
 
 
-Entry = Tensor | list[str] | InPlace  # with a value for each step
+class Listed(NamedTuple):
+    """A key whose values are ragged tensors or JSON, as its `kind` says."""
+
+    kind: Kind
+    values: list[Any]
+
+
+Entry = Tensor | list[str] | Listed | InPlace  # with a value for each step
 
 
 class Dataset(Protocol):

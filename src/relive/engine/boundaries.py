@@ -22,7 +22,9 @@ from relive.engine.index import Config
 from relive.records.structure import NestedKey, Path, as_path, describe
 
 DONE: Path = ("next", "done")
-USUAL_IDS: tuple[Path, ...] = (("collector", "traj_ids"), ("episode",))
+# LeRobot's id never suffices, so records that have it beside flags are still cut at those.
+LEROBOT_ID: Path = ("episode_index",)
+USUAL_IDS: tuple[Path, ...] = (("collector", "traj_ids"), ("episode",), LEROBOT_ID)
 SPARE_ID = 0x3A9F_27C4_51E8_D06B  # stands for the one int64 that an index keeps for itself
 _FLAGS = ("done", "terminated", "truncated")
 
@@ -107,7 +109,7 @@ def candidates(config: Config) -> list[Path]:
 
 def resolve(config: Config, is_stored: Callable[[Path], bool]) -> tuple[list[Path], list[Path]]:
     ids = [path for path in map(tuple, config["ids"]) if is_stored(path)][:1]
-    if ids and config["ids_suffice"]:
+    if ids and config["ids_suffice"] and ids != [LEROBOT_ID]:
         return ids, []
     return ids, [path for path in map(tuple, config["ends"]) if is_stored(path)]
 
@@ -120,15 +122,15 @@ def missing(config: Config) -> MissingKey:
 def signs(config: Config, entries: dict[Path, Any], count: int) -> tuple[Tensor, Tensor, bool]:
     """Each record's id and end flag, and whether any had either. Records in a list may differ."""
     ids, has_id = np.zeros(count, np.int64), np.zeros(count, bool)
+    suffices = np.zeros(count, bool)
     for path in map(tuple, config["ids"]):
         if (values := entries[path]) is not None:
             first = _present(values, count) & ~has_id
             ids, has_id = np.where(first, as_ids(values).numpy(), ids), has_id | first
+            suffices |= first & (config["ids_suffice"] and path != LEROBOT_ID)
     flags = {path: entries[path] for path in map(tuple, config["ends"])}
     flags = {path: values for path, values in flags.items() if is_stored(values)}
-    ends = _all_done(flags, count)
-    if config["ids_suffice"]:
-        ends &= ~has_id
+    ends = _all_done(flags, count) & ~suffices
     return torch.from_numpy(ids), torch.from_numpy(ends), bool(flags or has_id.any())
 
 

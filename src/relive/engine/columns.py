@@ -121,6 +121,9 @@ class Columns(ABC):
     def check(self, data: Any, lead_dims: int, swap: int = 0, *, partial: bool = False) -> Checked:
         """Validate and convert. `swap` is exchanged with the first dimension."""
 
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise if the records must stay as they are. Such columns raise in `check` too."""
+
     def grow(self, arena: Arena, checked: Checked) -> None:
         """Draft the columns that `checked.schema` adds."""
         raise NotImplementedError

@@ -154,11 +154,13 @@ def patch(store: Target, slots: Tensor, data: Any) -> None:
 
 
 def clear(store: Target, *, keep_write_count: bool) -> None:
+    store.columns.check_writable()
     store.ring.plan(0, 0 if keep_write_count else -store.ring.counters[WRITTEN], 0)
     _commit(store, CLEAR, None, None, None)
 
 
 def move_head(store: Target, head: int) -> None:
+    store.columns.check_writable()
     if 0 < head < store.ring.length:
         store.columns.detach(store.ring.slots_from(head, 1), store.change)
     ring = store.ring

@@ -49,7 +49,7 @@ class SliceSampler(BuiltinSampler):
             one that was found.
         end_key, end_keys: flags set at an episode's last step, by all agents if each has one.
             Without any of these three, the first stored of `("collector", "traj_ids")`, `"episode"`
-            and `("next", "done")` counts.
+            and `("next", "done")` counts; without the first two, LeRobot's `"episode_index"` too.
         ends, trajectories: the flags or ids themselves, one per slot, for a fixed dataset.
         fragmented: join steps by their id and `step_key`, wherever they lie.
         step_key: a step's number, which also shows that another writer goes on with an episode.
