@@ -16,6 +16,7 @@ from relive.api.buffers.predicates import Keys, TrajectoryPredicate
 from relive.api.buffers.splitting import episode_rule, last_steps, spans
 from relive.api.buffers.trajectory import Trajectory, places_of
 from relive.engine import boundaries
+from relive.engine.index import Config
 from relive.engine.ring import NEW_WRITER
 from relive.pipeline.base import Transform
 from relive.pipeline.stages import Records
@@ -52,17 +53,25 @@ def as_trajectory(data: Any, steps: list[Transform]) -> Trajectory:
     return Trajectory(data)
 
 
-def _episodes(records: Records, id_key: NestedKey | None) -> Iterator[Tensor]:
-    ring, rule = records.ring(), episode_rule(id_key)
-    if not ring.stored():
-        return
+def episode_ends(records: Records, rule: Config) -> tuple[Tensor, Tensor]:
+    """The stored slots as `[lanes, rows]`, oldest first, and which of them end an episode.
+
+    The flag of a lane's newest step means nothing.
+    """
+    ring = records.ring()
     oldest = ring.cursor if ring.length == ring.period else 0
     rows = torch.arange(ring.length, device=CPU).roll(-oldest)
     slots = rows * ring.lanes + torch.arange(ring.lanes, device=CPU)[:, None]
     entries = records.store.columns.entries(boundaries.candidates(rule), slots.view(-1))
     breaks = torch.from_numpy(ring.stamps[rows.numpy()] & NEW_WRITER != 0)
-    last = last_steps(rule, entries, slots.shape) | breaks.roll(-1)
-    for lane, flags in zip(slots, last, strict=True):
+    return slots, last_steps(rule, entries, slots.shape) | breaks.roll(-1)
+
+
+def _episodes(records: Records, id_key: NestedKey | None) -> Iterator[Tensor]:
+    rule = episode_rule(id_key)
+    if not records.ring().stored():
+        return
+    for lane, flags in zip(*episode_ends(records, rule), strict=True):
         yield from (lane[begin:end] for begin, end in spans(flags))
 
 

@@ -550,7 +550,7 @@ class ReplayBuffer(Checkpointed):
             predicate: a function of a `Trajectory`, or an expression of `traj`.
             trajectory_key: an id that changes between episodes. By default it is the first stored
                 of `("collector", "traj_ids")`, "traj_ids" and "episode"; without any, an episode
-                ends at `done`, `terminated` or `truncated`.
+                ends at `done`, `terminated` or `truncated`, or where "episode_index" changes.
         """
         if predicate is not None and not callable(predicate):
             raise TypeError("predicate must be a function, or a comparison such as traj.length > 5")
