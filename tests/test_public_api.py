@@ -63,6 +63,8 @@ def public_api(inherited=False):
 
 def still_works(listed, now):
     """Whether `now` is that signature with more arguments, each of which has a default."""
+    if listed.startswith("relive "):  # a command, which may get more options
+        return set(listed.split()) <= set(now.split())
     now = now.replace("=Ellipsis", "", 1)  # a required argument that has got a second name
     if rest := re.search(r", \*\*\w+\)$", listed):
         listed, now = listed.replace(rest[0], ")"), now.replace(rest[0], ")")

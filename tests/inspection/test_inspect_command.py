@@ -81,13 +81,10 @@ def test_the_page_shows_true_frames_and_keys_as_text(kind, place, tmp_path, caps
     (report,) = inspect(tmp_path / place, capsys, "--html", str(tmp_path / "page.html"))
     assert (report["bytes"] < report["bytes_plain"] / 4) == (kind is relive.FrameStorage)
     page = (tmp_path / "page.html").read_text()
-    assert (
-        "<script" not in page
-        and "&lt;script&gt;" in page
-        and "http" not in page.replace("http-equiv", "")
-    )
+    assert page.count("<script>") == 1 and "&lt;script&gt;" in page  # the player's
     images = [
-        imread(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'base64,([^"]+)', page)
+        imread(io.BytesIO(base64.b64decode(data)))
+        for data in re.findall(r'png;base64,([^"]+)', page)
     ]
     for image, frame in ((images[0], frames[3]), (images[-1], frames[-1])):
         assert (torch.from_numpy(image[..., 0]) * 255 - frame).abs().max() < 1.5

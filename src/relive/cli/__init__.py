@@ -22,9 +22,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     train.declare(commands.add_parser("train", help="train an agent on a Gymnasium environment"))
     evaluate.declare(commands.add_parser("eval", help="score the policy that a run saved"))
-    inspect.declare(commands.add_parser("inspect", help="show what a buffer holds"))
-    verify.declare(commands.add_parser("verify", help="check every checksum of a checkpoint"))
-    convert.declare(commands.add_parser("convert", help="import TorchRL or Minari data"))
+    inspect.declare(commands.add_parser("inspect", help="show what a buffer or a dataset holds"))
+    verify.declare(commands.add_parser("verify", help="find damage in a checkpoint or a dataset"))
+    convert.declare(
+        commands.add_parser("convert", help="write a dataset or a checkpoint in another format")
+    )
     try:
         # argparse stops filling a list of positionals at the first option; it leaves the rest.
         arguments, rest = parser.parse_known_args(argv)

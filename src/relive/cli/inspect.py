@@ -10,25 +10,33 @@ from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Show what a buffer holds, without loading it all."
+    parser.description = "Show what a buffer or a dataset holds, without loading it all."
     parser.add_argument(
         "path",
         metavar="PATH",
         type=typed_path,
-        help="a checkpoint, a run folder, or the folder or shm:NAME of a live buffer or queue",
+        help="a dataset, a checkpoint, a run, or the folder or shm:NAME of a live buffer or queue",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--html",
         metavar="FILE",
         type=typed_path,
-        help="also write a page with histograms and frames",
+        help="also write a page with histograms, which plays a few episodes",
+    )
+    parser.add_argument(
+        "--episode",
+        metavar="N",
+        type=int,
+        action="append",
+        default=[],
+        help="play this episode on the page instead; may be given several times",
     )
     parser.set_defaults(execute=execute)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from relive.inspection.summary import PICTURES, summarize
+    from relive.inspection.summary import REEL, summarize
 
     page: Path | None = arguments.html
     with mistakes():
@@ -36,7 +44,9 @@ def execute(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{page} exists, and only an .html file is replaced")
         if page is not None and not page.parent.is_dir():
             raise ValueError(f"there is no folder {page.parent} for the page")
-        report = summarize(arguments.path, tracked)
+        if page is None and arguments.episode:
+            raise ValueError("--episode chooses what the page plays, so it needs --html FILE")
+        report = summarize(arguments.path, tracked, None if page is None else arguments.episode)
         if not (buffers := report["buffers"]) and "members" not in report:
             raise ValueError(f"{arguments.path} holds no buffer")
         if page is not None:
@@ -44,8 +54,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
             page.write_text(render(str(arguments.path), buffers), "utf-8", "replace")
     for buffer in buffers:
-        for field in buffer["fields"]:
-            del field[PICTURES]
+        buffer.pop(REEL, None)
         if not arguments.json:
             _print(buffer)
     if arguments.json:

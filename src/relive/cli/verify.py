@@ -7,9 +7,9 @@ from relive.cli.progress import tracked
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    parser.description = "Check every checksum of a checkpoint, and name each damaged file."
+    parser.description = "Name a checkpoint's damaged files, or a dataset's missing and cut ones."
     parser.add_argument(
-        "path", metavar="PATH", type=typed_path, help="a checkpoint or a run folder"
+        "path", metavar="PATH", type=typed_path, help="a checkpoint, a run folder or a dataset"
     )
     parser.set_defaults(execute=execute)
 
@@ -18,9 +18,11 @@ def execute(arguments: argparse.Namespace) -> None:
     from relive.inspection.damage import find_damage
 
     with mistakes():
-        files, damage = find_damage(arguments.path, lambda names: tracked(names, "checking"))
-    for line in damage:
+        found = find_damage(arguments.path, tracked)
+    for line in dict.fromkeys(found.damage):
         print(printable(line))
-    if damage:
-        raise CommandError(f"{len(damage):,} of {files:,} files failed the check", FAILED)
-    print(printable(f"{arguments.path}: all {files:,} files are intact"))
+    checked = f"{found.checked:,} {found.unit}"
+    if found.damage:
+        raise CommandError(f"{len(found.damage):,} of {checked} failed the check", FAILED)
+    verdict = "are intact" if found.unit == "files" else "have a readable first and last step"
+    print(printable(f"{arguments.path}: all {checked} {verdict}"))

@@ -1,25 +1,56 @@
-"""Finding every damaged file of a checkpoint."""
+"""Finding every damaged file of a checkpoint or a dataset."""
 
 import fcntl
-from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import safetensors
 
 from relive.checkpoint.descriptors import locked
 from relive.checkpoint.folder import CheckpointError, FolderReader
-from relive.inspection.paths import POLICY_FILE, checkpoint_in, find_checkpoint, is_run
+from relive.datasets.contents import Dataset, InPlace
+from relive.inspection.datasets import groups_of
+from relive.inspection.paths import POLICY_FILE, checkpoint_in, dataset_in, find_checkpoint, is_run
+from relive.inspection.source import Track
+from relive.runtime.refusals import is_from_handler
 
-Track = Callable[[list[str]], Iterable[str]]
+
+class Findings(NamedTuple):
+    checked: int
+    damage: list[str]  # a line for each that failed
+    unit: str = "files"
 
 
-def find_damage(path: Path, track: Track) -> tuple[int, list[str]]:
-    """The number of files checked, and a line for each damaged one. Holds one chunk at a time."""
+def find_damage(path: Path, track: Track) -> Findings:
+    """Holds one chunk of a checkpoint at a time."""
+    if (dataset := dataset_in(path)) is not None:
+        lines = [
+            line for group in track(groups_of(dataset), "checking") for line in _of(dataset, group)
+        ]
+        return Findings(len(dataset.lengths), lines, "episodes")
     if not (is_run(path) and (policy := path / POLICY_FILE).exists()):
-        return _of_checkpoint(checkpoint_in(path), track)
+        return Findings(*_of_checkpoint(checkpoint_in(path), track))
     folder = find_checkpoint(path)
     files, damage = (0, []) if folder is None else _of_checkpoint(folder, track)
-    return files + 1, damage + _of_policy(policy)
+    return Findings(files + 1, damage + _of_policy(policy))
+
+
+def _of(dataset: Dataset, episodes: list[int]) -> list[str]:
+    """Datasets have no checksums. A missing or cut file shows at one end of an episode."""
+    lengths = np.array([dataset.lengths[number] for number in episodes])
+    try:
+        for entry in dataset.load(episodes).values():
+            if isinstance(entry, InPlace):
+                for end, steps in zip(lengths.cumsum(), lengths, strict=True):
+                    entry.array.read(entry.positions[[end - steps, end - 1]])
+    except (ValueError, OSError) as error:
+        if is_from_handler(error):
+            raise
+        if not (half := len(episodes) // 2):
+            return [str(error)]
+        return _of(dataset, episodes[:half]) + _of(dataset, episodes[half:])
+    return []
 
 
 def _of_policy(file: Path) -> list[str]:
@@ -38,7 +69,7 @@ def _of_checkpoint(folder: Path, track: Track) -> tuple[int, list[str]]:
         except CheckpointError as error:
             return 1, [f"{error}; without it the chunks cannot be checked"]
         damage = []
-        for name in track(list(reader.chunks)):
+        for name in track(list(reader.chunks), "checking"):
             try:
                 reader.chunk(name)
             except CheckpointError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,8 @@ from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.indexes.priorities import Priorities
 from relive.indexes.starts import PrioritizedStarts, priorities_in
-from relive.inspection.source import Source
+from relive.inspection.source import PIECE_BYTES, Source
 from relive.records.structure import Path as Key
-
-_PIECE_BYTES = 4 << 20  # what is copied while writers wait
 
 
 def live_source(directory: Path) -> Source:
@@ -32,7 +31,7 @@ def live_source(directory: Path) -> Source:
     source, priorities = store.atomically(_outline, store, type(storage).__name__)
     if priorities is not None:  # copied without the lock, which writers would wait for
         source.priorities = torch.from_numpy(priorities.copy())
-    step = max(_PIECE_BYTES // max(source.record_bytes * math.prod(source.lane_shape), 1), 1)
+    step = max(PIECE_BYTES // max(source.record_bytes * math.prod(source.lane_shape), 1), 1)
     source.stamps = lambda begin, end: source.ring["stamps"][begin:end]
     source.cuts = list(range(0, source.rows, step))
     return source
@@ -46,14 +45,14 @@ def _outline(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float6
         store.ring.capacity, 1
     )
     variable: tuple[Key, ...] = ()
-    for number, field in enumerate(columns.fields):
+    for field in columns.fields:
         source.heap_bytes += field.heap.held_bytes if field.heap else 0
         if isinstance(field, ImagesField):
-            decoder = partial(_frame, store, columns, number)
-            source.decoders |= dict.fromkeys(field.paths, decoder)
+            source.framed.update(field.paths)
         elif isinstance(field, VariableField) and field.heap is not None:
             source.variable_bytes, variable = field.heap.held_bytes, field.paths
-    paths, on_heap = [*columns.tensors], {*source.decoders, *variable}
+    paths, on_heap = [*columns.tensors], {*source.framed, *variable}
+    source.frames = partial(frames_in, store)
     source.read = lambda begin, end: store.atomically(_rows, columns, paths, on_heap, begin, end)
     source.gather = lambda path, slots, _: store.atomically(_gathered, columns, path, slots)
     found = (i for i in store.indexes.values() if isinstance(i, Priorities | PrioritizedStarts))
@@ -79,7 +78,12 @@ def _gathered(columns: TensorColumns, path: Key, slots: Tensor) -> Any:
     return columns.reader.gather(slots[slots < stored], stored, [columns.reader.numbers[path]])[0]
 
 
-def _frame(store: Store, columns: TensorColumns, number: int, reference: int) -> Tensor:
-    field = store.atomically(lambda: columns.fields[number])
-    assert isinstance(field, ImagesField) and field.heap is not None
-    return field.one_frame(reference, field.dictionary(), field.heap.native)
+def frames_in(store: Store, path: Key, slots: Tensor) -> Tensor:
+    """As a batch would have them. A slow codec runs without the lock."""
+    columns = store.columns
+    assert isinstance(columns, TensorColumns)
+    copied = store.atomically(
+        lambda: columns.reader.copy_out(slots, {}, (path,), columns.ring.stored())
+    )
+    frames: Tensor = replace(copied, build=lambda values, _: values[0])()  # needs no user's class
+    return frames

@@ -1,24 +1,26 @@
-"""A summary as one HTML page, with no script and nothing to fetch."""
+"""A summary as one HTML page, with nothing to fetch."""
 
 import base64
-import io
+import hashlib
+import json
+import math
 from html import escape
 from typing import Any
 
-import numpy as np
-from matplotlib.image import imsave
+from relive.inspection import phrases, player
+from relive.inspection.clips import Clip, Reel
+from relive.inspection.summary import REEL
 
-from relive.inspection import phrases
-from relive.inspection.summary import PICTURES
-
+_USUAL_RATE = 15  # steps a second, where the data does not say
 _LOWEST_BAR = 3  # percent, so that none is too thin to see
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{}'"
 _STYLE = """
 :root { color-scheme: light dark; --faint: #8884; --accent: #3b82c4 }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.4rem; overflow-wrap: anywhere } h2 { font-size: 1.15rem; margin-top: 2rem }
 h3 { font-size: 1rem; margin: 1.2rem 0 .4rem } dt, small, th { opacity: .7; font-weight: 400 }
-dl, .row { display: flex; flex-wrap: wrap; gap: .8rem 2rem } dd { margin: 0; font-weight: 600 }
+dl, .row { display: flex; flex-wrap: wrap; gap: .8rem 2rem }
+dd { margin: 0; font-weight: 600; overflow-wrap: anywhere } .table { overflow-x: auto }
 figure { margin: 0; flex: 1 1 15rem; max-width: 24rem } figure svg { width: 100%; height: 5rem }
 .ends { display: flex; justify-content: space-between } svg { fill: var(--accent); display: block }
 table { border-collapse: collapse; width: 100%; margin-top: 1.5rem }
@@ -32,16 +34,21 @@ img { height: 7rem; margin: 0 .4rem .4rem 0; image-rendering: pixelated }
 
 
 def render(title: str, buffers: list[dict[str, Any]]) -> str:
+    policy = _POLICY.format(_base64(hashlib.sha256(player.SCRIPT.encode()).digest()))
+    plays = any(REEL in buffer and buffer[REEL].clips for buffer in buffers)
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
         '<meta name="viewport" content="width=device-width">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style>\n<h1>{escape(title)}</h1>\n"
+        f"<title>{escape(title)}</title><style>{_STYLE}{player.STYLE}</style>\n"
+        f"<h1>{escape(title)}</h1>\n"
         + "\n".join(map(_section, buffers))
+        + f"<script>{player.SCRIPT}</script>\n" * plays
     )
 
 
 def _section(buffer: dict[str, Any]) -> str:
+    reel: Reel = buffer.get(REEL, Reel())
     facts = "".join(
         f"<div><dt>{name}</dt><dd>{escape(str(text))}</dd></div>"
         for name, text in phrases.facts(buffer).items()
@@ -55,19 +62,63 @@ def _section(buffer: dict[str, Any]) -> str:
     )
     headings = "".join(f"<th>{name}</th>" for name in (*phrases.FIELD_HEADINGS, "values"))
     rows = "\n".join(map(_row, buffer["fields"]))
-    pictures = "".join(
-        f"<h3>{escape(field['key'])}</h3>{''.join(map(_image, field[PICTURES]))}\n"
-        for field in buffer["fields"]
-        if field[PICTURES]
+    stills = "".join(
+        f"<h3>{escape(key)}</h3>{''.join(map(_image, files))}\n"
+        for key, files in reel.stills.items()
+    )
+    notes = "".join(
+        f"<p class=bad>{escape(key)} is not shown: {escape(why)}</p>\n"
+        for key, why in reel.notes.items()
     )
     details = "".join(
         f"<h3>{escape(field['key'])}</h3><pre>{'<br>'.join(map(escape, lines))}</pre>\n"
         for field in buffer["fields"]
         if (lines := phrases.details(field))
     )
-    table = f"<table><tr>{headings}</tr>\n{rows}</table>" if rows else ""
-    head = f"<h2>{escape(buffer['name'])}</h2><dl>{facts}</dl>"
-    return f"{head}\n<div class=row>{figures}</div>\n{table}\n{details}{pictures}"
+    table = f"<div class=table><table><tr>{headings}</tr>\n{rows}</table></div>" if rows else ""
+    head = f"<h2>{escape(buffer['name'])}</h2><dl>{facts}</dl>\n{notes}{_player(buffer, reel)}"
+    return f"{head}\n<div class=row>{figures}</div>\n{table}\n{details}{stills}"
+
+
+def _player(buffer: dict[str, Any], reel: Reel) -> str:
+    if not reel.clips:
+        return ""
+    has_returns, fps = "returns" in phrases.spreads(buffer), buffer.get("fps")
+    clips = [_clip(clip, reel, has_returns, fps) for clip in reel.clips]
+    # Without "<", no text can end the element that holds it.
+    data = json.dumps({"clips": clips, "fps": fps, "rate": fps or _USUAL_RATE}).replace(
+        "<", "\\u003c"
+    )
+    return (
+        f'<div class=player><script type="application/json">{data}</script>'
+        "<noscript>Playing episodes needs JavaScript.</noscript></div>"
+    )
+
+
+def _clip(clip: Clip, reel: Reel, has_returns: bool, fps: float | None) -> dict[str, Any]:
+    noun, number, reasons, episode = clip.choice
+    about = f"{episode.steps:,} steps"
+    if has_returns and math.isfinite(episode.total):
+        about += f", return {phrases.number(episode.total)}"
+    notes = [] if fps else [f"With no frame rate given, it plays {_USUAL_RATE} steps a second."]
+    if clip.stride > 1 and clip.frames:
+        notes.append(f"To keep the page small, the cameras show one step in {clip.stride:,}.")
+    if clip.plots and (stretch := clip.plots[0]["stretch"]) > 1:
+        notes.append(f"The plots show the range of each {stretch:,} steps.")
+    name = noun if number is None else f"{noun} {number}"
+    return {
+        "name": f"{name} ({', '.join(reasons)})" if reasons else name,
+        "about": about,
+        "note": " ".join(notes),
+        "steps": episode.steps,
+        "stride": clip.stride,
+        "tasks": clip.tasks,
+        "plots": clip.plots,
+        "cameras": [
+            {"key": key, "caption": reel.captions[key], "frames": [*map(_base64, frames)]}
+            for key, frames in clip.frames.items()
+        ],
+    }
 
 
 def _row(field: dict[str, Any]) -> str:
@@ -88,11 +139,9 @@ def _bars(counts: list[int], least_width: int) -> str:
     return f'<svg viewBox="0 0 {width} 100" preserveAspectRatio="none" role="img">{bars}</svg>'
 
 
-def _image(pixels: Any) -> str:
-    if pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels, posinf=0, neginf=0).astype(np.float64)
-        pixels = (255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)).astype(np.uint8)
-    file = io.BytesIO()
-    imsave(file, pixels, format="png", cmap="gray", vmin=0, vmax=255)
-    text = base64.b64encode(file.getvalue()).decode()
-    return f'<img alt="a stored frame" src="data:image/png;base64,{text}">'
+def _image(png: bytes) -> str:
+    return f'<img alt="a stored frame" src="data:image/png;base64,{_base64(png)}">'
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

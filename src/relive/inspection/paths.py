@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from relive.checkpoint.folder import CHUNK_NAME, MANIFEST
+from relive.datasets.contents import Dataset
+from relive.datasets.opening import find_dataset
 from relive.engine.files import FILE_NAME
 from relive.engine.names import is_shm_name, shm_folder
 
@@ -35,6 +37,12 @@ def find_checkpoint(path: Path) -> Path | None:
     return None
 
 
+def dataset_in(path: Path) -> Dataset | None:
+    """One in another's format. Whatever is Relive's own comes first."""
+    is_ours = find_checkpoint(path) or is_run(path) or live_buffer_in(path)
+    return None if is_ours or not path.exists() else find_dataset(path)
+
+
 def checkpoint_in(path: Path) -> Path:
     if not path.exists():
         raise ValueError(f"{path} does not exist")
@@ -47,4 +55,4 @@ def checkpoint_in(path: Path) -> Path:
             f"{path} is a disk-backed buffer, whose file has no checksums; "
             "save it with dumps to get a checkpoint"
         )
-    raise ValueError(f"{path} is not the folder of a Relive checkpoint or run")
+    raise ValueError(f"{path} is not a dataset, nor the folder of a Relive checkpoint or run")

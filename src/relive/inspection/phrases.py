@@ -1,5 +1,6 @@
 """A summary's figures as text, for the terminal and the page alike."""
 
+from datetime import timedelta
 from typing import Any
 
 from rich.filesize import decimal
@@ -14,19 +15,30 @@ def number(value: float | None) -> str:
 
 
 def facts(buffer: dict[str, Any]) -> dict[str, str]:
-    found = {"storage": buffer["storage"], "records": f"{buffer['records']:,}"}
-    if buffer["capacity"] < 2**62:
-        found["records"] += f" of {buffer['capacity']:,} ({buffer['fill']:.1%})"
-    found["written"] = f"{buffer['write_count']:,}"
+    if "format" in buffer:
+        found = {"format": buffer["format"], "steps": f"{buffer['records']:,}"}
+        if fps := buffer["fps"]:
+            found["steps"] += f" at {fps:g} fps ({timedelta(0, round(buffer['records'] / fps))})"
+    else:
+        found = {"storage": buffer["storage"], "records": f"{buffer['records']:,}"}
+        if buffer["capacity"] < 2**62:
+            found["records"] += f" of {buffer['capacity']:,} ({buffer['fill']:.1%})"
+        found["written"] = f"{buffer['write_count']:,}"
     if "left" in buffer:
         found["left"] = ", ".join(f"{count:,} {fate}" for fate, count in buffer["left"].items())
     if buffer["bytes"] is not None:
         found["bytes"] = decimal(buffer["bytes"])
-        if buffer["bytes"] < buffer["bytes_plain"]:
+        if 0 < buffer["bytes"] < (buffer["bytes_plain"] or 0):
             saving = buffer["bytes_plain"] / buffer["bytes"]
             found["bytes"] += f", {saving:,.1f} times less than plain"
     if episodes := buffer["episodes"]:
-        found["episodes"] = f"{episodes['whole']:,} whole, {episodes['partial']:,} partial"
+        found["episodes"] = f"{episodes['whole']:,}"
+        if "format" not in buffer:
+            found["episodes"] += f" whole, {episodes['partial']:,} partial"
+    if buffer.get("tasks"):
+        found["tasks"] = f"{len(buffer['tasks']):,}"
+    if buffer["cameras"]:
+        found["cameras"] = ", ".join(buffer["cameras"])
     return found
 
 

@@ -15,14 +15,19 @@ from torch import Tensor
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
+from relive.engine.memory import FileMemory
+from relive.engine.store import Store
 from relive.fields.images import ImagesField
 from relive.fields.kinds import Kinds, stored_schema
 from relive.fields.shared_next import FOLLOWING, SharedNext
+from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES, heap_of_one
-from relive.inspection.source import SMALL_HEAP_BYTES, Source
+from relive.inspection.live import frames_in
+from relive.inspection.source import SMALL_HEAP_BYTES, Source, full_ring
 from relive.records.schema import Schema, from_json
 from relive.records.structure import Path, leaves
+from relive.runtime.devices import CPU
 
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
 _UNUSED = {"items", "compressed", "records", "hooked", "_prefetched", "_transforms"}
@@ -33,7 +38,10 @@ def saved_sources(folder: FolderReader) -> Iterator[Source]:
     for name, chunk, tree in _buffers(folder.body["state"], "", ""):
         page = {"chunk": chunk, "value": tree}
         state = _Outline(folder, allow_pickle=False).page(page)
-        yield _source(folder, name, state if "_storage" in state else {"_storage": state})
+        source = _source(folder, name, state if "_storage" in state else {"_storage": state})
+        storage = next((value for key, value in tree["dict"] if key == "_storage"), tree)
+        source.frames = _frame_reader(folder, page | {"value": storage})
+        yield source
 
 
 def member_names(folder: FolderReader) -> list[str] | None:
@@ -87,6 +95,9 @@ def _buffers(node: Any, name: str, chunk: str) -> Iterator[tuple[str, str, Any]]
 
 def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
     storage = state["_storage"]
+    if "dataset" in storage:  # whose records stayed in their files
+        path, steps = storage["dataset"]["path"], storage["dataset"]["steps"]
+        return Source(name, f"the dataset at {path}", full_ring(steps), None)
     ring = storage.get("ring", storage)
     stamps = ring["stamps"]
     priorities = _whole(folder, state.get("_sampler", {}).get("arrays", {}).get("priorities"))
@@ -132,9 +143,7 @@ def _add_fields(
         heap = [table if isinstance(table, dict) else table[0] for table in pool["tables"]]
         source.heap_bytes += (nbytes := sum(math.prod(_shape(table)) for table in heap))
         if isinstance(field, ImagesField):
-            dictionary = _whole(folder, pool["dictionary"]).numpy().tobytes()
-            decoder = functools.partial(_frame, folder, heap, field, dictionary)
-            source.decoders |= dict.fromkeys(field.paths, decoder)
+            source.framed.update(field.paths)
         elif isinstance(field, VariableField):
             source.variable_bytes, source.gather = nbytes, _gatherer(folder, heap, field, nbytes)
         elif isinstance(field, SharedNext):
@@ -142,7 +151,7 @@ def _add_fields(
             linked[field.paths] = torch.cat([zeros, *(_whole(folder, table) for table in heap)])
 
     dense = (field for field in fields if not isinstance(field, VariableField))
-    dtypes = {p: f.leaf.dtype for f in dense for p in f.paths if p not in source.decoders}
+    dtypes = {p: f.leaf.dtype for f in dense for p in f.paths if p not in source.framed}
 
     def read_values(begin: int, end: int) -> list[Tensor]:
         columns = dict(zip(stored, read(begin, end), strict=True))
@@ -178,11 +187,18 @@ def _gatherer(
     return gather
 
 
-def _frame(
-    folder: FolderReader, heap: list[Any], field: ImagesField, dictionary: bytes, reference: int
-) -> Tensor:
-    own, reference = heap_of_one(_stored(folder, heap, reference))
-    return field.one_frame(reference, dictionary, own)
+def _frame_reader(folder: FolderReader, page: dict[str, Any]) -> Callable[[Path, Tensor], Tensor]:
+    """A frame may need others' bytes, so the first read loads the storage into a temporary file."""
+
+    @functools.cache
+    def loaded() -> Store:
+        saved = Decoder(folder, allow_pickle=False).page(page)
+        columns = TensorColumns(CPU, Kinds.described_in(saved))
+        store = Store(saved["max_size"], saved["ndim"], columns, FileMemory.scratch(None))
+        store.restore(saved)
+        return store
+
+    return lambda path, slots: frames_in(loaded(), path, slots)
 
 
 def _stored(folder: FolderReader, heap: list[Any], reference: int) -> bytes:

@@ -1,20 +1,36 @@
-"""A buffer, saved or live, as something that can be read a piece at a time."""
+"""A buffer or a dataset, as something that can be read a piece at a time."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from relive.datasets.contents import Dataset
 from relive.engine.ring import period_of
 from relive.records.schema import Schema
-from relive.records.structure import Path
+from relive.records.structure import Path, leaves
+
+Track = Callable[[list[Any], str], Iterable[Any]]  # shows the progress through some work
 
 SMALL_HEAP_BYTES = 64 << 20  # up to which all ragged values are read
+PIECE_BYTES = 4 << 20  # what is read at once; of a live buffer, while its writers wait
+REWARDS: tuple[Path, ...] = ("next", "reward"), ("next.reward",), ("reward",)  # the first counts
+TASK: Path = ("task",)
+
+
+def key_name(path: Path) -> str:
+    return ".".join(map(str, path)) or "data"
+
+
+def full_ring(steps: int) -> dict[str, Any]:
+    return {"max_size": max(steps, 1), "lane_shape": (), "head": steps, "write_count": steps}
 
 
 @dataclass
@@ -27,16 +43,18 @@ class Source:
     priorities: Tensor | None  # a copy, which the reader may overwrite
     schema: Schema | None = None
     cuts: list[int] = field(default_factory=list)  # the rows at which pieces start
-    # Rows [begin, end) of each field; of one on a heap, their references.
+    # Rows [begin, end) of each field; of one on a heap or in `framed`, their references.
     read: Callable[[int, int], list[Tensor]] = lambda begin, end: []
     stamps: Callable[[int, int], Tensor] = lambda begin, end: torch.empty(0)  # of those rows
-    # For each field with frames, what decodes one record's last frame from its references.
-    decoders: dict[Path, Callable[[int], Tensor]] = field(default_factory=dict)
+    framed: set[Path] = field(default_factory=set)  # the fields that only `frames` decodes
+    frames: Callable[[Path, Tensor], Tensor] = lambda path, slots: torch.empty(0)  # in one piece
     # Values of a ragged, text or JSON field, as it gathers them, from their slots and references.
     gather: Callable[[Path, Tensor, Tensor], Any] = lambda path, slots, references: []
     record_bytes: int = 0  # in the columns
     heap_bytes: int = 0
     variable_bytes: int = 0  # of those, in the heap that `gather` reads
+    dataset: Dataset | None = None
+    texts: Callable[[Path], list[str]] = lambda path: []  # of a dataset, each that was read, once
 
     @property
     def lane_shape(self) -> tuple[int, ...]:
@@ -54,3 +72,22 @@ class Source:
         oldest = self.ring["head"] % self.period if self.ring["head"] > self.period else 0
         ranges = itertools.pairwise(sorted({*self.cuts, 0, oldest, self.rows}))
         return sorted(ranges, key=lambda rows: (rows[0] - oldest) % self.period)
+
+    def records(self, begin: int, end: int) -> dict[Path, Tensor]:
+        """`read`, with a value for each slot."""
+        assert self.schema is not None
+        columns = (column.flatten(0, len(self.lane_shape)) for column in self.read(begin, end))
+        return dict(zip((path for path, _ in leaves(self.schema)), columns, strict=True))
+
+    def by_piece(self, slots: Tensor) -> Iterator[tuple[Tensor, range]]:
+        """Each run of `slots` that lies in one piece, and the rows that it spans."""
+        rows = slots.numpy() // math.prod(self.lane_shape)
+        changes = np.flatnonzero(np.diff(np.searchsorted(self.cuts, rows, "right"))) + 1
+        for begin, end in itertools.pairwise([0, *changes.tolist(), len(rows)]):
+            yield slots[begin:end], range(rows[begin:end].min(), rows[begin:end].max() + 1)
+
+    def records_at(self, slots: Tensor) -> Iterator[tuple[Tensor, dict[Path, Tensor]]]:
+        for run, rows in self.by_piece(slots):
+            places = run.numpy() - rows.start * math.prod(self.lane_shape)
+            values = self.records(rows.start, rows.stop)
+            yield run, {path: column[places] for path, column in values.items()}

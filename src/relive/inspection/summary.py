@@ -3,52 +3,76 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from relive.checkpoint.folder import reading
 from relive.checkpoint.saves import as_checkpoint_error
+from relive.datasets.contents import Dataset
 from relive.engine.files import FILE_NAME
-from relive.engine.ring import NEW_WRITER
-from relive.heap.codec import MissingCodec
 from relive.indexes.ledger import ENTRY_KEY, FATE, TALLIES, WAYS_TO_LEAVE, Fate
-from relive.inspection.episodes import REWARD, Episodes
+from relive.inspection.clips import Reel, reel_of, thin
+from relive.inspection.datasets import dataset_source
+from relive.inspection.episodes import Episodes
 from relive.inspection.live import live_source
-from relive.inspection.paths import checkpoint_in, live_buffer_in
+from relive.inspection.paths import checkpoint_in, dataset_in, live_buffer_in
+from relive.inspection.pictures import is_image
 from relive.inspection.saved import member_names, saved_sources
-from relive.inspection.source import Source
+from relive.inspection.source import TASK, Source, Track, key_name
 from relive.inspection.spreads import Values, spread_of
 from relive.inspection.variable import VariableValues
 from relive.records.convert import dtype_name
 from relive.records.schema import Leaf
 from relive.records.structure import Path, leaves
-from relive.runtime.refusals import is_refusal
 
-Track = Callable[[list[Any], str], Iterable[Any]]
-
-PICTURES = "pictures"  # a field's sample frames, which only the page shows
-_PICTURE_COUNT = 8
-_SMALLEST_SIDE = 16
+REEL = "reel"  # the entry of a buffer's report that only the page shows
+_STILLS = 8
 
 
-def summarize(path: FilePath, track: Track) -> dict[str, Any]:
-    """A report on each of the "buffers"; for a group or a run, the names of its "members" too."""
+def summarize(path: FilePath, track: Track, play: Sequence[int] | None = None) -> dict[str, Any]:
+    """A report on each of the "buffers"; for a group or a run, the names of its "members" too.
+
+    Args:
+        play: for a page, the numbers of the episodes to play. If it is empty, a few are chosen.
+    """
+    report = _reports(path, track, play)
+    reels: list[Reel] = [each[REEL] for each in report["buffers"] if REEL in each]
+    played = {clip.choice.number for reel in reels for clip in reel.clips}
+    if lacking := [number for number in play or () if number not in played]:
+        raise ValueError(f"{path} has no episode {lacking[0]} with a camera, an action or a reward")
+    thin(reels)
+    return report
+
+
+def _reports(path: FilePath, track: Track, play: Sequence[int] | None) -> dict[str, Any]:
     if (directory := live_buffer_in(path)) is not None:
         with as_checkpoint_error(directory / FILE_NAME):
             source = live_source(directory)
-        return {"buffers": [_summary(source, track)]}
+        return {"buffers": [_summary(source, track, play)]}
+    if (dataset := dataset_in(path)) is not None:
+        source = dataset_source(dataset)
+        return {"buffers": [_summary(source, track, play) | _of_dataset(dataset, source)]}
     with reading(checkpoint_in(path)) as folder, as_checkpoint_error(folder.manifest):
-        report = {"buffers": [_summary(source, track) for source in saved_sources(folder)]}
+        report = {"buffers": [_summary(source, track, play) for source in saved_sources(folder)]}
         return report if (names := member_names(folder)) is None else report | {"members": names}
 
 
-def _summary(source: Source, track: Track) -> dict[str, Any]:
+def _of_dataset(dataset: Dataset, source: Source) -> dict[str, Any]:
+    """Once all of `source` has been read."""
+    files = (each for each in (dataset.path, *dataset.path.rglob("*")) if each.is_file())
+    return {
+        "format": dataset.format,
+        "fps": dataset.fps,
+        "tasks": source.texts(TASK),
+        "bytes": sum(file.stat().st_size for file in files),
+    }
+
+
+def _summary(source: Source, track: Track, play: Sequence[int] | None) -> dict[str, Any]:
     lanes = math.prod(source.lane_shape)
     records, capacity = source.rows * lanes, source.period * lanes
     report = {
@@ -61,18 +85,16 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         "priorities": None if source.priorities is None else spread_of(source.priorities.numpy()),
     }
     if source.schema is None:
-        return report | {"bytes": None, "bytes_plain": None, "fields": [], "episodes": None}
-    paths = [path for path, _ in leaves(source.schema)]
+        unknown = {"bytes": None, "bytes_plain": None, "episodes": None}
+        return report | unknown | {"fields": [], "cameras": []}
     fields: dict[Path, Leaf] = dict(leaves(source.schema))
     fates = None if fields.pop((ENTRY_KEY,), None) is None else np.zeros(len(Fate.ALL), np.int64)
     seen = {p: Values(records * math.prod(f.shape)) for p, f in fields.items() if not f.form}
     variable = {p: VariableValues(source, p, f) for p, f in fields.items() if f.form}
-    pictures: dict[Path, list[Any]] = {path: [] for path in fields}
-    episodes = Episodes(lanes, wrapped=source.ring["head"] > source.period)
-    shown = np.unique(np.linspace(0, source.rows - 1, _PICTURE_COUNT).astype(int))
+    episodes, stills = Episodes(source, seen.keys() - source.framed, play), []
+    spread_out = np.linspace(0, source.rows - 1, _STILLS).astype(int) * lanes
     for begin, end in track(source.oldest_first(), f"reading {source.name}"):
-        columns = (column.flatten(0, len(source.lane_shape)) for column in source.read(begin, end))
-        values = dict(zip(paths, columns, strict=True))
+        values = source.records(begin, end)
         slots = torch.arange(begin * lanes, end * lanes, device="cpu")
         if fates is not None:  # a queue's slots also hold the rollouts that have left
             entries = values.pop((ENTRY_KEY,))
@@ -83,37 +105,36 @@ def _summary(source: Source, track: Track) -> dict[str, Any]:
         for path, each in variable.items():
             each.add(values.pop(path), slots)
         if fates is None:
-            episodes.add(values, source.stamps(begin, end).numpy() & NEW_WRITER != 0)
-        for path, column in values.items():
-            if path not in source.decoders:
-                seen[path].add(column)
-            for row in np.flatnonzero(np.isin(slots.numpy(), shown * lanes)).tolist():
-                try:
-                    pictures[path] += _pictures(column[row], source.decoders.get(path))
-                except (ValueError, MissingCodec) as error:  # a live buffer may have evicted it
-                    if not is_refusal(error):
-                        raise
+            episodes.add(values, begin, end)
+        for path in values.keys() - source.framed:
+            seen[path].add(values[path])
+        stills += np.intersect1d(slots.numpy(), spread_out).tolist()
     if fates is not None:
         records, left = int(fates[Fate.LIVE]), {n: int(fates[f]) for n, f in WAYS_TO_LEAVE.items()}
         report |= {"storage": "RolloutQueue", "records": records, "fill": records / capacity}
         report |= {"name": _queue_name(source.name), "left": left}
     field_reports: list[dict[str, Any]] = [
         {
-            "key": ".".join(map(str, path)) or "data",
+            "key": key_name(path),
             "dtype": dtype_name(field.dtype),
             "shape": list(field.shape),
             "bytes": records * field.nbytes,
-            "frames": path in source.decoders,
-            PICTURES: pictures[path],
+            "frames": path in source.framed,
         }
         | (variable[path] if field.form else seen[path]).report()
         for path, field in fields.items()
     ]
+    images = [path for path, leaf in fields.items() if is_image(path, leaf, path in source.framed)]
+    cameras = [path for path in images if path[:1] != ("next",) or path[1:] not in images]
+    if play is not None:
+        choices = episodes.choices() if fates is None else []
+        report[REEL] = reel_of(source, fields, cameras, stills, choices, track)
     return report | {
+        "cameras": [*map(key_name, cameras)],
         "bytes": records * source.record_bytes + source.heap_bytes,
         "bytes_plain": sum(field["bytes"] for field in field_reports),
         "fields": field_reports,
-        "episodes": _episodes(episodes, REWARD in seen),
+        "episodes": _episodes(episodes),
     }
 
 
@@ -122,28 +143,12 @@ def _queue_name(found: str) -> str:
     return found.rpartition("/")[0] or "queue"
 
 
-def _episodes(episodes: Episodes, has_rewards: bool) -> dict[str, Any] | None:
+def _episodes(episodes: Episodes) -> dict[str, Any] | None:
     if not episodes.known:
         return None
     return {
         "whole": len(episodes.lengths),
         "partial": episodes.partial,
         "lengths": spread_of(np.asarray(episodes.lengths)),
-        "returns": spread_of(np.asarray(episodes.returns)) if has_rewards else None,
+        "returns": spread_of(np.asarray(episodes.returns)) if episodes.reward else None,
     }
-
-
-def _pictures(value: Tensor, decode: Callable[[int], Tensor] | None) -> list[NDArray[Any]]:
-    """A record's latest frame, as `[height, width]` or `[height, width, 3]`, if it is an image."""
-    if decode is not None:
-        value = decode(int(value.reshape(-1)[-1]))
-    elif value.dtype != torch.uint8:
-        return []
-    image = (value if value.dtype == torch.uint8 else value.float()).numpy()
-    while image.ndim > 3 or (image.ndim == 3 and min(image.shape[0], image.shape[2]) != 3):
-        if not image.size:
-            return []
-        image = image[..., -1] if image.ndim == 3 and image.shape[2] < image.shape[0] else image[-1]
-    if image.ndim == 3 and image.shape[2] != 3:
-        image = np.moveaxis(image, 0, -1)
-    return [image.copy()] if image.ndim >= 2 and min(image.shape[:2]) >= _SMALLEST_SIDE else []

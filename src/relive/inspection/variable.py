@@ -9,14 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from relive.heap.heap import MAX_VALUE_BYTES
-from relive.inspection.source import SMALL_HEAP_BYTES, Source
+from relive.inspection.source import PIECE_BYTES, SMALL_HEAP_BYTES, Source
 from relive.inspection.spreads import Values
 from relive.records.schema import Leaf
 from relive.records.structure import Path
 from relive.records.variable import RAGGED, TEXT
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 100
-_PIECE_BYTES = 4 << 20
 
 
 class VariableValues:
@@ -38,7 +37,7 @@ class VariableValues:
         self._extremes += [int(sizes.min()), int(sizes.max())]
         self._total += int(sizes.sum())
         if self._reads_all:
-            counts = np.unique(sizes.cumsum() // _PIECE_BYTES, return_counts=True)[1].tolist()
+            counts = np.unique(sizes.cumsum() // PIECE_BYTES, return_counts=True)[1].tolist()
             parts = (column.split_with_sizes(counts) for column in (slots, references))
             for part in zip(*parts, strict=True):
                 self._values.add(self._source.gather(self._path, *part).values)

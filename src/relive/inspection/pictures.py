@@ -1,0 +1,56 @@
+"""Which keys hold images, and small pictures of them."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from relive.records.schema import Leaf
+from relive.records.structure import Path
+
+_SMALLEST_SIDE = 16
+_JPEG_QUALITY = 80
+
+
+def is_image(path: Path, leaf: Leaf, is_declared: bool = False) -> bool:
+    """Plain floats count only with a dimension for channels, or with "depth" in their key."""
+    if leaf.form or len(leaf.shape) < 2 or 0 in leaf.shape:
+        return False
+    if is_declared:
+        return True
+    if min(latest_frame(torch.empty(leaf.shape, device="meta")).shape[:2]) < _SMALLEST_SIDE:
+        return False
+    if not leaf.dtype.is_floating_point:
+        return leaf.dtype in (torch.uint8, torch.uint16)
+    has_channels = len(leaf.shape) > 2 and min(leaf.shape[-3], leaf.shape[-1]) <= 4
+    return has_channels or "depth" in str(path).lower()
+
+
+def latest_frame(image: Tensor) -> Tensor:
+    """That of one record's image or stack, as `[height, width]` or `[height, width, 3]`."""
+    while image.ndim > 3 or (image.ndim == 3 and 3 not in (image.shape[0], image.shape[2])):
+        image = image[..., -1] if image.ndim == 3 and image.shape[2] < image.shape[0] else image[-1]
+    return image.movedim(0, -1) if image.ndim == 3 and image.shape[2] != 3 else image
+
+
+def finite_range(frame: Tensor) -> list[float]:
+    values = frame.double().numpy()
+    values = values[np.isfinite(values)]
+    return [float(values.min()), float(values.max())] if len(values) else []
+
+
+def encode(frame: Tensor, span: Sequence[float], side: int, format: str) -> bytes:
+    """A file of at most `side` pixels each way. But for uint8, `span` goes from black to white."""
+    if frame.dtype != torch.uint8:
+        low, high = span
+        shares = (frame.double() - low) / (high - low or 1)
+        frame = (255 * shares.nan_to_num(0, 0, 0).clamp(0, 1)).round().to(torch.uint8)
+    image, file = Image.fromarray(frame.contiguous().numpy()), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.BOX)
+    image.save(file, format, quality=_JPEG_QUALITY, subsampling=0)
+    return file.getvalue()
