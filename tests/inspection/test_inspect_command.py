@@ -87,7 +87,7 @@ def test_the_page_shows_true_frames_and_keys_as_text(kind, place, tmp_path, caps
         for data in re.findall(r'png;base64,([^"]+)', page)
     ]
     for image, frame in ((images[0], frames[3]), (images[-1], frames[-1])):
-        assert (torch.from_numpy(image[..., 0]) * 255 - frame).abs().max() < 1.5
+        assert (torch.from_numpy(image) * 255 - frame).abs().max() < 1.5
 
 
 def test_each_member_of_an_ensemble_whatever_it_holds(tmp_path, capsys):

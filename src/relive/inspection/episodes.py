@@ -44,6 +44,7 @@ class Episodes:
         self._whole = Playlist(wanted or (), by_return=by_return, numbers=numbers)
         self._parts = Playlist(wanted or (), by_return=by_return)
         self._wanted = wanted
+        self._closed: list[tuple[Playlist, Episode]] = []  # within one piece
 
     @property
     def partial(self) -> int:
@@ -70,6 +71,10 @@ class Episodes:
         for lane, (own_ids, own_ends, own) in enumerate(zip(ids.T, ends.T, rewards.T, strict=True)):
             slots = range(begin * self._lanes + lane, end * self._lanes, self._lanes)
             self._add_lane(slots, own_ids, own_ends, own, breaks, has_ids)
+        # In the order of their ends, so that their numbers do not depend on where pieces are cut.
+        for playlist, episode in sorted(self._closed, key=lambda each: each[1].runs[-1][-1]):
+            playlist.offer(episode)
+        self._closed.clear()
 
     def choices(self) -> list[Choice]:
         """After the last `add`. Whole episodes, or else partial ones, or else the newest steps."""
@@ -115,4 +120,4 @@ class Episodes:
         else:
             self._cut += 1
         if self._plays:
-            (self._whole if is_whole else self._parts).offer(episode)
+            self._closed.append((self._whole if is_whole else self._parts, episode))
