@@ -1,0 +1,150 @@
+"""The folder `meta` of a LeRobot dataset, in versions 2 and 3."""
+
+from __future__ import annotations
+
+import json
+import re
+import string
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from relive.datasets.formats.lerobot.tables import open_parquet
+from relive.datasets.formats.paths import inside
+
+_PLACEHOLDERS = ("chunk_index", "file_index", "episode_chunk", "episode_index", "video_key")
+_NUMBER_FORMAT = re.compile(r"(\d{0,2}d)?")
+_OF_BAD_CONTENT = (ArithmeticError, AttributeError, KeyError, OSError, TypeError, ValueError)
+
+
+class Feature(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    names: Any
+    info: dict[str, Any]
+
+    @property
+    def is_depth(self) -> bool:
+        return bool(self.info.get("is_depth_map") or self.info.get("video.is_depth_map"))
+
+    def image_shape(self) -> tuple[int, int, int]:
+        """`[C, H, W]`. Writers give either order, and often names that do not match it."""
+        if len(self.shape) != 3:
+            raise ValueError(f"a camera has the shape {[*self.shape]}")
+        first, middle, last = self.shape
+        is_named_first = first <= 4 and str(self.names).startswith("['channel")
+        is_first = last > 4 or is_named_first
+        channels, height, width = self.shape if is_first else (last, first, middle)
+        height, width = self.info.get("video.height", height), self.info.get("video.width", width)
+        return channels, int(height), int(width)
+
+
+class Place(NamedTuple):
+    """Of an episode's rows or frames."""
+
+    numbers: tuple[int, int]  # the chunk, and the file in it
+    start: float = 0.0  # in seconds
+
+
+class Episode(NamedTuple):
+    length: int
+    data: Place
+    videos: dict[str, Place]
+
+
+class Metadata:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._reading = folder, folder / "meta" / "info.json"
+        try:
+            self._read()
+        except (FileNotFoundError, PermissionError, TimeoutError):
+            raise
+        except _OF_BAD_CONTENT as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ValueError(f"cannot read {self._reading}: {cause}") from error
+
+    def file(self, place: Place, video_key: str | None = None) -> Path:
+        template = self.info["data_path" if video_key is None else "video_path"]
+        values = *place.numbers, *place.numbers, video_key
+        return inside(
+            self._folder, template.format_map(dict(zip(_PLACEHOLDERS, values, strict=True)))
+        )
+
+    def _read(self) -> None:
+        self.info: dict[str, Any] = json.loads(self._reading.read_bytes())
+        version = self.info["codebase_version"]
+        if not re.fullmatch(r"v[23]\.\d+", version):
+            raise ValueError(f"it is of LeRobot's format {version}, and Relive reads v2 and v3")
+        self.fps = float(self.info["fps"])
+        self.features = {key: _feature(entry) for key, entry in self.info["features"].items()}
+        cameras = {k: f for k, f in self.features.items() if f.dtype in ("image", "video")}
+        self.image_shapes = {key: feature.image_shape() for key, feature in cameras.items()}
+        self.video_keys = [key for key, feature in cameras.items() if feature.dtype == "video"]
+        for key in None, *self.video_keys:
+            _check_template(self.info["data_path" if key is None else "video_path"])
+            self.file(Place((0, 0)), key)
+        self.tasks: dict[int, str] = {}
+        self.episodes: dict[int, Episode] = {}
+        if version.startswith("v2"):
+            self._read_version_2()
+        else:
+            self._read_version_3()
+
+    def _read_version_2(self) -> None:
+        chunk_size = int(self.info["chunks_size"])
+        self.tasks = {int(row["task_index"]): row["task"] for row in self._lines("tasks.jsonl")}
+        for row in self._lines("episodes.jsonl"):
+            number = int(row["episode_index"])
+            place = Place((number // chunk_size, number))
+            self._add(row, place, dict.fromkeys(self.video_keys, place))
+
+    def _read_version_3(self) -> None:
+        meta = self._folder / "meta"
+        for row in self._rows(meta / "tasks.parquet"):
+            text = row["task"] if "task" in row else row["__index_level_0__"]  # pandas' own name
+            self.tasks[int(row["task_index"])] = text
+        for file in sorted(meta.glob("episodes/*/[!.]*.parquet")):
+            for row in self._rows(file):
+                videos = {key: _place(row, f"videos/{key}/") for key in self.video_keys}
+                self._add(row, _place(row, "data/"), videos)
+        if not self.episodes:
+            raise FileNotFoundError(
+                f"{meta / 'episodes'} lists no episodes; if the dataset is being recorded, call "
+                "its finalize() first"
+            )
+
+    def _add(self, row: dict[str, Any], data: Place, videos: dict[str, Place]) -> None:
+        number, length = int(row["episode_index"]), int(row["length"])
+        if number in self.episodes:
+            raise ValueError(f"episode {number} is listed twice")
+        self.episodes[number] = Episode(length, data, videos)
+
+    def _lines(self, name: str) -> list[Any]:
+        self._reading = self._folder / "meta" / name
+        return [
+            json.loads(line) for line in self._reading.read_bytes().splitlines() if line.strip()
+        ]
+
+    def _rows(self, file: Path) -> list[dict[str, Any]]:
+        self._reading = file
+        with open_parquet(file) as parquet:
+            names = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
+            rows: list[dict[str, Any]] = parquet.read(names, use_threads=False).to_pylist()
+        return rows
+
+
+def _feature(entry: dict[str, Any]) -> Feature:
+    info = dict(entry.get("info") or entry.get("video_info") or {})
+    return Feature(entry["dtype"], (*map(int, entry["shape"]),), entry.get("names"), info)
+
+
+def _place(row: dict[str, Any], prefix: str) -> Place:
+    numbers = int(row[f"{prefix}chunk_index"]), int(row[f"{prefix}file_index"])
+    return Place(numbers, 0.0 if prefix == "data/" else float(row[f"{prefix}from_timestamp"]))
+
+
+def _check_template(template: str) -> None:
+    """`str.format` would also look up attributes, and pad to any width."""
+    for _, name, spec, conversion in string.Formatter().parse(template):
+        is_plain = name in _PLACEHOLDERS and not conversion and _NUMBER_FORMAT.fullmatch(spec or "")
+        if name is not None and not is_plain:
+            raise ValueError(f"the path {template!r} has a placeholder that LeRobot does not use")

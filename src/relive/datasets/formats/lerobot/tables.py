@@ -1,0 +1,133 @@
+"""Columns of parquet files, as `LeRobotDataset` gives them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from relive.datasets.formats.lerobot.files import (
+    INDEXES,
+    FileCache,
+    Layout,
+    Numbers,
+    grouped,
+    naming,
+)
+from relive.runtime.extras import library
+from relive.runtime.threads import in_threads
+
+T = TypeVar("T")
+_ROW_GROUPS = FileCache(256 << 20)
+
+
+def pyarrow(module: str = "pyarrow") -> Any:
+    return library(module, "robots", "a LeRobot dataset")
+
+
+def open_parquet(file: Path) -> Any:
+    return pyarrow("pyarrow.parquet").ParquetFile(file, pre_buffer=False)
+
+
+def as_numbers(column: Any) -> NDArray[Any]:
+    """Nested lists become dimensions, floats float32, and integers int64."""
+    array, shape = column.combine_chunks(), [len(column)]
+    while True:
+        array = getattr(array, "storage", array)  # of an extension type
+        if array.null_count:
+            raise ValueError("it has missing values")
+        if not hasattr(array, "value_lengths"):
+            break
+        lengths = array.value_lengths().to_numpy()
+        if lengths.min() != lengths.max():
+            raise ValueError("its rows differ in length")
+        array, shape = array.flatten(), [*shape, int(lengths[0])]
+    values = array.to_numpy(zero_copy_only=False)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {array.type}, and not numbers")
+    dtype = {"b": np.bool_, "f": np.float32}.get(values.dtype.kind, np.int64)
+    return np.asarray(values, dtype).reshape(shape)
+
+
+def as_texts(column: Any) -> NDArray[np.object_]:
+    """Values that are not text, such as lists of language annotations, become JSON."""
+    distinct: dict[str, str] = {}  # so that a repeated one is kept once
+    texts = (v if isinstance(v, str) else json.dumps(v) for v in column.to_pylist())
+    return np.array([distinct.setdefault(text, text) for text in texts], object)
+
+
+class Footer:
+    def __init__(self, file: Path) -> None:
+        with open_parquet(file) as parquet:
+            self.metadata = metadata = parquet.metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        self.starts = np.cumsum([0, *(group.num_rows for group in groups)])
+        self.nbytes = 8 * metadata.serialized_size  # roughly, once it is parsed
+
+
+class RowGroup(NamedTuple):
+    """One column of it, in an open file."""
+
+    file: Path
+    source: BinaryIO
+    footer: Footer
+    number: int
+    column: str
+
+    def whole(self, convert: Callable[[Any], T]) -> T:
+        def read() -> T:
+            with open_parquet(self.file) as parquet:
+                table = parquet.read_row_group(self.number, [self.column], use_threads=False)
+            return convert(table[0])
+
+        return _ROW_GROUPS.get(self.source.fileno(), (self.column, self.number), read)
+
+
+class Column:
+    """One that stays in its files. `rows` has each step's row in its file."""
+
+    def __init__(self, name: str, layout: Layout, rows: Numbers) -> None:
+        self._name, self.layout, self._rows = name, layout, rows
+
+    def read(self, positions: Numbers, take: Callable[[RowGroup, Numbers], Iterable[T]]) -> list[T]:
+        """The value at each position. `take` gives those of some rows of a row group."""
+        values: list[Any] = [None] * len(positions)
+        rows = self._rows[positions]
+
+        def read_file(file: Path, places: Numbers) -> None:
+            with file.open("rb") as source:
+                footer = INDEXES.get(source.fileno(), "footer", lambda: Footer(file))
+                if rows[places].max() >= footer.starts[-1]:
+                    raise ValueError("it has lost rows since it was opened")
+                for number, some in grouped(footer.starts.searchsorted(rows[places], "right") - 1):
+                    group = RowGroup(file, source, footer, number, self._name)
+                    found = take(group, rows[places[some]] - footer.starts[number])
+                    for place, value in zip(places[some].tolist(), found, strict=True):
+                        values[place] = value
+
+        in_threads(
+            lambda part: naming(part.file, part.episodes[0], read_file, part.file, part.places),
+            self.layout.split(positions),
+        )
+        return values
+
+
+class WideArray:
+    """An `ExternalArray` of numbers, such as point clouds, that is read by the row group."""
+
+    def __init__(self, column: Column) -> None:
+        self._column = column
+        first = self.read(np.zeros(1, np.int64))
+        self.dtype, self.shape = first.dtype, (*first.shape[1:],)
+
+    def read(self, positions: Numbers) -> Tensor:
+        if not len(positions):
+            return torch.empty(0, *self.shape, dtype=self.dtype)
+        rows = self._column.read(positions, lambda group, rows: group.whole(as_numbers)[rows])
+        return torch.from_numpy(np.stack(rows))

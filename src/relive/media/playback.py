@@ -1,0 +1,98 @@
+"""Decoding chosen frames of an MP4 file, through FFmpeg and without the GIL."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from relive.media.mp4 import Stream, Track
+from relive.runtime.compat import major_and_minor
+from relive.runtime.extras import library
+
+_MOST_IDLE = 16  # decoders kept for each stream, and streams
+
+
+@functools.cache
+def _av() -> Any:
+    return library("av", "robots", "video")
+
+
+@functools.cache
+def to_rgb_options() -> dict[str, Any]:
+    """For `reformat`. From PyAV 17 it starts threads, which are slower and which a fork loses."""
+    is_threaded = major_and_minor(_av().__version__) >= (17,)
+    return {"format": "rgb24", "threads": 1} if is_threaded else {"format": "rgb24"}
+
+
+def read_packets(fd: int, track: Track, first: int, last: int) -> list[Any]:
+    """Those from `first` to `last`, with their numbers as `pts`."""
+    packets, span, file_size = [], slice(first, last + 1), os.fstat(fd).st_size
+    places = zip(track.offsets[span].tolist(), track.sizes[span].tolist(), strict=True)
+    for number, (offset, size) in enumerate(places, first):
+        if not 0 <= offset < offset + size <= file_size:
+            raise ValueError(f"it is cut short: it ends at byte {file_size}, before frame {number}")
+        packet = _av().Packet(size)  # which has the padding that decoders read into
+        packet.update(os.pread(fd, size, offset))
+        packet.pts = number
+        packets.append(packet)
+    return packets
+
+
+class Decoder:
+    """One that runs on its caller's thread alone, so that it outlives a fork."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._context = context = _av().CodecContext.create(stream.decoder, "r")
+        context.extradata, context.thread_count = stream.extradata, 1
+        context.options = {"max_frame_delay": "1", "err_detect": "explode"}
+        self._reformatter = _av().video.reformatter.VideoReformatter()
+
+    def frames(self, packets: list[Any], wanted: Collection[int]) -> list[Any]:
+        """The `wanted` frames of packets that start at a keyframe."""
+        found = []
+        try:
+            for packet in [*packets, None]:  # None asks for the frames that are held back
+                found += [frame for frame in self._context.decode(packet) if frame.pts in wanted]
+                if len(found) == len(wanted):
+                    break
+        except _av().FFmpegError as error:
+            raise ValueError(f"a frame is damaged: {error.strerror}") from error
+        self._context.flush_buffers()
+        if len(found) != len(wanted) or any(frame.is_corrupt for frame in found):
+            raise ValueError("a frame is damaged")
+        return found
+
+    def rgb(self, frame: Any) -> NDArray[np.uint8]:
+        """`[H, W, 3]`, whose rows may be padded."""
+        plane = self._reformatter.reformat(frame, **to_rgb_options()).planes[0]
+        shape, strides = (frame.height, frame.width, 3), (plane.line_size, 3, 1)
+        return np.ndarray(shape, np.uint8, plane, strides=strides)
+
+
+def first_plane(frame: Any) -> NDArray[Any]:
+    """`[H, W]` of luma, as it is stored."""
+    plane, size = frame.planes[0], 1 if frame.format.components[0].bits <= 8 else 2
+    shape, strides = (frame.height, frame.width), (plane.line_size, size)
+    return np.ndarray(shape, f"u{size}", plane, strides=strides)
+
+
+@functools.lru_cache(_MOST_IDLE)
+def _idle(stream: Stream) -> list[Decoder]:
+    return []
+
+
+def with_decoder(stream: Stream, use: Callable[..., None], *arguments: Any) -> None:
+    """Calls `use(*arguments, decoder)`. Decoders are kept, since opening one is slow."""
+    idle = _idle(stream)
+    try:
+        decoder = idle.pop()
+    except IndexError:
+        decoder = Decoder(stream)
+    use(*arguments, decoder)
+    if len(idle) < _MOST_IDLE:  # and after an exception, it is dropped
+        idle.append(decoder)
