@@ -21,14 +21,14 @@ def status_of_signal(number: int) -> int:
 
 
 class mistakes:
-    """In this block, a bad value or a missing file is the user's mistake."""
+    """In this block, a bad value, or a missing file or extra, is the user's mistake."""
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
         is_a_handlers = isinstance(error, TimeoutError) and error.errno is None
-        if isinstance(error, ValueError | OSError) and not is_a_handlers:
+        if isinstance(error, ValueError | OSError | ImportError) and not is_a_handlers:
             raise CommandError(str(error), MISTAKE) from error
 
 
