@@ -85,6 +85,7 @@ from .api.writers.round_robin import TensorDictRoundRobinWriter as TensorDictRou
 from .checkpoint.folder import CheckpointError as CheckpointError
 from .datasets.buffer import DatasetBuffer as DatasetBuffer
 from .datasets.buffer import open_dataset as open_dataset
+from .datasets.export import export_dataset as export_dataset
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
 from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer

@@ -1,5 +1,6 @@
-"""Turning other libraries' data into a checkpoint."""
+"""Turning what a path holds into a checkpoint, or a dataset of another format."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -9,18 +10,51 @@ import relive
 from relive.checkpoint.folder import full_path
 from relive.checkpoint.folder_writer import is_free
 from relive.checkpoint.torchrl_state import is_torchrl_checkpoint
-from relive.inspection.paths import find_checkpoint, is_run
+from relive.datasets.export import check_target, format_of
+from relive.datasets.export.minari import minari_root
+from relive.datasets.opening import MINARI_PREFIX, find_dataset
+from relive.inspection.paths import checkpoint_in, find_checkpoint, is_run
+
+Busy = Callable[[str], AbstractContextManager[Any]]
 
 
-def convert(
-    source: str, destination: Path, busy: Callable[[str], AbstractContextManager[Any]]
-) -> int:
-    """Return the number of records written."""
-    _check_free(destination)
+def convert(source: str, destination: Path, busy: Busy, options: dict[str, Any]) -> int:
+    """Return the number of records written. The `options` are those given of `export_dataset`."""
     path, theirs = full_path(source), is_torchrl_checkpoint(source)
-    if not theirs and (find_checkpoint(path) is not None or is_run(path)):
-        raise ValueError(f"{source} is Relive's own: a Relive checkpoint needs no converting")
-    if theirs:
+    ours = not theirs and (find_checkpoint(path) is not None or is_run(path))
+    is_id = not (theirs or ours) and _is_minari_id(source)
+    format = options.get("format") or format_of(destination, "relive")
+    if format == "relive" and options.keys() <= {"format"}:
+        _check_free(destination)
+        if ours:
+            raise ValueError(
+                f"{source} is Relive's own: a Relive checkpoint needs no converting, "
+                "unless you name another --format"
+            )
+        if theirs or is_id or getattr(find_dataset(path), "format", None) == "minari":
+            return _save_whole(source, destination, busy, is_torchrl=theirs)
+    options = options | {"format": format}
+    check_target(destination, format, options.get("codec"), options.get("quality"))
+    with busy("reading"):
+        if theirs or ours:
+            buffer = relive.load(source if theirs else checkpoint_in(path))
+        else:
+            name = MINARI_PREFIX + source if is_id else source
+            buffer = relive.open_dataset(name, episodes=options.pop("episodes", None))
+    return relive.export_dataset(buffer, destination, **options)
+
+
+def _is_minari_id(source: str) -> bool:
+    """One that is not on this machine counts too, so that the error says how to fetch it."""
+    if Path(source).is_absolute() or source.startswith((MINARI_PREFIX, ".")):
+        return False
+    is_missing = re.search(r"-v\d+$", source) and not full_path(source).exists()
+    return bool(is_missing) or (minari_root() / source).is_dir()
+
+
+def _save_whole(source: str, destination: Path, busy: Busy, *, is_torchrl: bool) -> int:
+    """With its priorities, and whether or not its records make episodes."""
+    if is_torchrl:
         with busy("reading"):
             buffer = relive.load(source)
     else:

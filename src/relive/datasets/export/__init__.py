@@ -1,0 +1,151 @@
+"""Writing a buffer's episodes as a dataset."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import ClassVar, Protocol
+
+from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.checkpoint.folder import PathLike, full_path
+from relive.datasets.export.cameras import CODECS, Encoding
+from relive.datasets.export.checkpoint import CheckpointWriter
+from relive.datasets.export.flat import HDF5Writer, NpzWriter
+from relive.datasets.export.lerobot import LeRobotWriter
+from relive.datasets.export.minari import MinariWriter
+from relive.datasets.export.staging import check_free, publish, staging
+from relive.datasets.export.steps import Choice, Overwritten, Steps, backends_of
+from relive.datasets.progress import progress_bar
+from relive.engine.store import Store
+from relive.records.structure import NestedKey, as_path
+from relive.runtime.numbers import whole_number
+
+
+class Writer(Protocol):
+    """Making one refuses, or warns of, the keys that its format cannot hold."""
+
+    is_folder: ClassVar[bool]
+    codecs: ClassVar[tuple[str, ...]]
+
+    def __init__(self, steps: Steps, encoding: Encoding, destination: Path) -> None: ...
+
+    def write(self, path: Path) -> None:
+        """Make the dataset at `path`, whose parent is an empty folder that it may use."""
+
+
+_WRITERS: dict[str, type[Writer]] = {
+    "lerobot": LeRobotWriter,
+    "minari": MinariWriter,
+    "hdf5": HDF5Writer,
+    "npz": NpzWriter,
+    "relive": CheckpointWriter,
+}
+_FORMAT_OF_SUFFIX = {".h5": "hdf5", ".hdf5": "hdf5", ".npz": "npz"}
+
+
+def export_dataset(
+    buffer: ReplayBuffer,
+    path: PathLike,
+    format: str | None = None,
+    *,
+    codec: str | None = None,
+    quality: int | None = None,
+    fps: float | None = None,
+    task: str | None = None,
+    episodes: Iterable[int] | None = None,
+    exclude: Iterable[NestedKey] = (),
+    rename: Mapping[NestedKey, NestedKey] | None = None,
+    trajectory_key: NestedKey | None = None,
+    progress: bool | None = None,
+) -> int:
+    """Write the episodes of a buffer as a dataset, and return the number of steps.
+
+    The records are written as they are stored, without transforms, and oldest first. The dataset
+    appears whole or not at all. A warning names whatever its format cannot hold.
+
+    Args:
+        buffer: a local buffer, a mixture of those, or what `open_dataset` gave.
+        path: a new file, or a new or empty folder.
+        format: "lerobot", "minari", "hdf5", "npz", or "relive" for a checkpoint. By default
+            "hdf5" or "npz" if `path` ends so, and else "lerobot".
+        codec: "jpeg", "h264" or "av1", for cameras. Without one they lose nothing.
+        quality: the codec's, from 1 to 100; higher is better.
+        fps: the steps in a second; by default the source's. LeRobot needs one, and gets 30.
+        task: what every episode does, in words; by default what is stored under "task".
+        episodes: the numbers of those to write; by default all. A live buffer's count from 0.
+        exclude: keys to leave out, with their twins under "next".
+        rename: new names for keys, which their twins get too.
+        trajectory_key: an id that changes between episodes, if it is not one of the usual.
+        progress: whether to show a progress bar; by default, if stderr is a terminal.
+
+    Raises:
+        FileExistsError: something is at `path`.
+        ValueError: the format cannot hold the records, or there are none.
+    """
+    if not isinstance(buffer, ReplayBuffer):
+        raise TypeError(f"buffer must be a replay buffer; got {type(buffer).__name__}")
+    destination = full_path(path).resolve()
+    format = format_of(destination, "lerobot") if format is None else format
+    encoding = check_target(destination, format, codec, quality)
+    if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf):
+        raise ValueError(f"fps must be a positive number; got {fps!r}")
+    if not isinstance(task, str | None):
+        raise TypeError(f"task must be text; got {type(task).__name__}")
+    choice = Choice(
+        None if episodes is None else [whole_number("an episode", each, 0) for each in episodes],
+        tuple(map(as_path, [exclude] if isinstance(exclude, str) else exclude)),
+        {as_path(old): as_path(new) for old, new in (rename or {}).items()},
+        None if trajectory_key is None else as_path(trajectory_key),
+        task,
+        None if fps is None else float(fps),
+    )
+    notes: dict[str, bool] = {}  # whether each was shown
+
+    def show_notes() -> None:
+        for note in [note for note, was_shown in notes.items() if not was_shown]:
+            notes[note] = True
+            warnings.warn(note, stacklevel=4)
+
+    def attempt() -> int:
+        steps = Steps(buffer, choice, lambda note: notes.setdefault(note, False))
+        if codec is not None and not steps.cameras:
+            raise ValueError(f"codec={codec!r} is for cameras, and the records have none")
+        writer = _WRITERS[format](steps, encoding, destination)
+        show_notes()
+        with staging(destination) as folder:
+            with progress_bar(destination.name, steps.total, progress) as steps.advance:
+                writer.write(folder / "dataset")
+            show_notes()
+            publish(folder / "dataset", destination)
+        return steps.total
+
+    try:
+        return attempt()
+    except Overwritten:
+        pass
+    with Store.all_held([backend.store for backend in backends_of(buffer)]):
+        return attempt()
+
+
+def format_of(path: Path, default: str) -> str:
+    return _FORMAT_OF_SUFFIX.get(path.suffix.lower(), default)
+
+
+def check_target(path: Path, format: str, codec: str | None, quality: int | None) -> Encoding:
+    """All that can be refused without a look at the records."""
+    if (kind := _WRITERS.get(format)) is None:
+        raise ValueError(f"format must be one of {', '.join(_WRITERS)}; got {format!r}")
+    if codec is not None and codec not in CODECS:
+        raise ValueError(f"codec must be one of {', '.join(CODECS)}, or none; got {codec!r}")
+    if codec is not None and codec not in kind.codecs:
+        kept = " or ".join(["as they are", *(f"as {each}" for each in kind.codecs)])
+        raise ValueError(f"{format} keeps cameras {kept}; got codec={codec!r}")
+    if quality is not None and codec is None:
+        raise ValueError(f"quality={quality!r} needs a codec: {', '.join(CODECS)}")
+    if quality is not None and (quality := whole_number("quality", quality)) > 100:
+        raise ValueError(f"quality must be from 1 to 100; got {quality}")
+    check_free(path, is_folder=kind.is_folder)
+    return Encoding(codec, quality)

@@ -1,0 +1,88 @@
+"""Which keys are cameras, and their pictures as files."""
+
+from __future__ import annotations
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+
+from relive.datasets.export.columns import Array, Column
+from relive.media import jpeg
+from relive.media.pixels import Image
+from relive.records.structure import Path, describe
+from relive.runtime.extras import library
+from relive.runtime.threads import in_threads
+
+CODECS = ("jpeg", "h264", "av1")
+_LEAST_SIDE = 32  # of what only its size tells from a table of numbers
+_ROUNDING = 0.07  # of 255 levels: float16 keeps level / 255 about this well
+
+
+class Encoding(NamedTuple):
+    """With no codec it is lossless."""
+
+    codec: str | None
+    quality: int | None
+
+
+class Camera(NamedTuple):
+    path: Path
+    shape: tuple[int, int, int]  # height, width, and 1 or 3 channels
+    channels_first: bool
+
+    def images(self, values: Array, encoding: Encoding) -> Image:
+        """Uint8 `[steps, H, W, C]`, which may be a view."""
+        values = self.levels(values, encoding)
+        if self.channels_first:
+            return np.moveaxis(values, 1, -1)
+        return values.reshape(-1, *self.shape)
+
+    def levels(self, values: Array, encoding: Encoding) -> Image:
+        """Floats from 0 to 1 as uint8."""
+        if values.dtype == np.uint8:
+            return values
+        scaled = values.astype(np.float32) * 255
+        levels = scaled.round()
+        if not (levels.min() >= 0 and levels.max() <= 255):
+            raise ValueError(
+                f"{describe(self.path)} is a float image with values outside 0 to 1; "
+                "store it as uint8, or pass it in exclude"
+            )
+        if encoding.codec is None and np.abs(scaled - levels).max() > _ROUNDING:
+            raise ValueError(
+                f"{describe(self.path)} is a float image that 8 bits cannot hold exactly; "
+                "choose a codec, or pass it in exclude"
+            )
+        return levels.astype(np.uint8)
+
+
+def camera_of(path: Path, column: Column) -> Camera | None:
+    """Uint8 pictures, grey or in colour, and float ones in colour. Depth and stacks are not."""
+    shape, is_bytes = column.shape, column.dtype == np.uint8
+    if is_bytes and len(shape) == 2 and min(shape) >= _LEAST_SIDE:
+        return Camera(path, (shape[0], shape[1], 1), False)
+    if len(shape) != 3 or not (is_bytes or column.dtype.kind == "f"):
+        return None
+    channels = (1, 3) if is_bytes else (3,)
+    is_first = shape[0] in channels and (shape[2] not in channels or "." in str(path[-1]))
+    height, width, count = (*shape[1:], shape[0]) if is_first else shape
+    is_large = min(height, width) >= _LEAST_SIDE
+    if count in channels and (is_bytes or is_large or ".image" in str(path[-1])):
+        return Camera(path, (height, width, count), is_first)
+    return None
+
+
+def encode_each(images: Image, encoding: Encoding) -> list[bytes]:
+    """As JPEG files, or without a codec as PNG."""
+    if encoding.codec is None:
+        return in_threads(_png, [*images])
+    quality = encoding.quality or jpeg.DEFAULT_QUALITY
+    return in_threads(lambda image: jpeg.encode(image, quality), [*images])
+
+
+def _png(image: Image) -> bytes:
+    pixels, file = image[..., 0] if image.shape[2] == 1 else image, io.BytesIO()
+    picture = library("PIL.Image", "robots", "PNG").fromarray(np.ascontiguousarray(pixels))
+    picture.save(file, "PNG", compress_level=1)
+    return file.getvalue()

@@ -1,0 +1,77 @@
+"""The slots of each episode in a storage. All of it runs with the lock held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+
+from relive.api.buffers.queries import episode_ends
+from relive.datasets.export.keys import FLAGS
+from relive.engine import boundaries
+from relive.engine.index import Config
+from relive.fields.entries import as_tensor
+from relive.pipeline.stages import Records
+from relive.records.structure import NestedKey, Path
+
+Slots = NDArray[np.int64]
+_MARKS_AT_ONCE = 256
+
+
+def rule_for(id_key: NestedKey | None, stored: Sequence[Path]) -> Config:
+    """An episode ends where its id changes, and at the collector's flags."""
+    ids = [id_key] if id_key else [*boundaries.USUAL_IDS, ("traj_ids",)]
+    ends = boundaries.flags_around(boundaries.DONE)
+    if not any(path in stored for path in ids):
+        # Only as a last resort, since some LeRobot datasets set these before an episode's end.
+        ends = [] if id_key else [*ends, *((f"next.{flag}",) for flag in FLAGS)]
+    return boundaries.rule(ids, ends, ids_suffice=False, hint="store one, or set trajectory_key")
+
+
+def find_episodes(
+    records: Records, rule: Config, counters: Sequence[Path], carried: Sequence[Path]
+) -> list[Slots]:
+    """Lane by lane, oldest first.
+
+    The runs of steps that interleaved writes leave are joined where one has the id of another and
+    follows from it: its `counters` go on by one, and its `carried` keys are the other's next.
+    """
+    slots, last = episode_ends(records, rule)
+    last[:, -1] = True
+    flat, stops = slots.reshape(-1).numpy(), np.flatnonzero(last.numpy()) + 1
+    runs = np.split(flat, stops[:-1])
+    firsts, lasts = flat[np.append(0, stops[:-1])], flat[stops - 1]
+    entries = records.store.columns.entries(boundaries.candidates(rule), torch.from_numpy(lasts))
+    ids, ended, _ = boundaries.signs(rule, entries, len(runs))
+    has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
+    if not (has_ids and (counters or carried)) or len(ids.unique()) == len(runs):
+        return runs
+    starts = _marks(records, firsts, counters, 0, carried)
+    ends = _marks(records, lasts, counters, 1, [("next", *path) for path in carried])
+    episodes: list[list[Slots]] = []
+    waiting: dict[tuple[int, int], list[Slots] | None] = {}  # None where two wait for one step
+    for run, name, is_over, start, end in zip(
+        runs, ids.tolist(), ended.tolist(), starts, ends, strict=True
+    ):
+        if (episode := waiting.pop((name, start), None)) is None:
+            episodes.append(episode := [])
+        episode.append(run)
+        if not is_over:
+            waiting[name, end] = None if (name, end) in waiting else episode
+    return [*map(np.concatenate, episodes)]
+
+
+def _marks(
+    records: Records, slots: Slots, counters: Sequence[Path], ahead: int, paths: Sequence[Path]
+) -> Iterator[int]:
+    """For each slot, a hash of its counters plus `ahead` and of its values at `paths`."""
+    for some in torch.from_numpy(slots).split(_MARKS_AT_ONCE):
+        found: dict[Path, Any] = records.store.columns.entries([*counters, *paths], some)
+        values = [as_tensor(found[path], path).long() + ahead for path in counters]
+        values += [as_tensor(found[path], path) for path in paths]
+        rows = [each.cpu().reshape(len(some), -1).contiguous().view(torch.uint8) for each in values]
+        yield from map(xxhash.xxh3_64_intdigest, torch.cat(rows, 1).numpy())
