@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from relive.checkpoint.folder import CheckpointError
 from relive.records.convert import dtype_name
 from relive.runtime.compat import serialize_tensors
 from relive.runtime.devices import CPU
@@ -41,6 +43,18 @@ def load(data: bytes) -> dict[str, Tensor]:
     # safetensors makes an empty tensor on torch's default device.
     tensors = safetensors.torch.load(data).items()
     return {name: t if t.is_cpu else torch.empty_like(t, device=CPU) for name, t in tensors}
+
+
+def mapped(file: Path, number: int) -> Tensor:
+    """One tensor of a chunk, whose pages are read as they are used and are private if written."""
+    try:
+        with safetensors.safe_open(file, "pt") as chunk:
+            tensor: Tensor = chunk.get_tensor(str(number))
+    except FileNotFoundError:
+        raise CheckpointError(f"{file} is missing; a later save may have replaced it") from None
+    except safetensors.SafetensorError as error:
+        raise CheckpointError(f"{file} is truncated or damaged: {error}") from None
+    return tensor
 
 
 def unpack(stored: Tensor, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.checkpoint.chunks import describe_tensor, load, pack, unpack
+from relive.checkpoint.chunks import describe_tensor, load, mapped, pack, unpack
 from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
 from relive.checkpoint.folder_writer import FolderWriter
 from relive.checkpoint.sizes import GROWTH_BEFORE_RECUT, LARGEST_PIECE, PIECES, doubled_to
@@ -149,6 +150,33 @@ class StoredTable:
         tensors = [torch.empty_like(column, device="cpu") for column in self._columns]
         self.copy_into(tensors)
         return tensors
+
+    # These read only the bytes that they need, so they cannot check a chunk's checksum.
+
+    def column(self, number: int) -> Tensor:
+        return torch.cat([self._mapped_piece(number, *piece) for piece in self._pieces])
+
+    def take(self, number: int, ndim: int, slots: NDArray[np.int64]) -> Tensor:
+        """Values of one column, whose first `ndim` dimensions count as one."""
+        column = self._columns[number]
+        shape, lanes = column.shape[ndim:], math.prod(column.shape[1:ndim])
+        values = torch.empty(len(slots), *shape, dtype=column.dtype, device=CPU)
+        starts = np.cumsum([0, *(rows for _, rows, _ in self._pieces)]) * lanes
+        owners = starts.searchsorted(slots, "right") - 1
+        for owner in np.unique(owners):
+            piece = self._mapped_piece(number, *self._pieces[owner]).view(-1, *shape)
+            for place in np.flatnonzero(owners == owner):
+                values[place] = piece[slots[place] - starts[owner]]
+        return values
+
+    def _mapped_piece(self, number: int, name: str, rows: int, patch: str | None) -> Tensor:
+        column = self._columns[number]
+        stored = mapped(self._folder.directory / name, number)
+        values = unpack(stored, column.dtype, (rows, *column.shape[1:]))
+        if patch:  # which changes only this process's pages
+            file = self._folder.directory / patch
+            _rows(values)[mapped(file, len(self._columns))] = mapped(file, number)
+        return values
 
 
 def _rows(tensor: Tensor, rows: int | None = None) -> Tensor:

@@ -9,7 +9,6 @@ from typing import Any
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.arguments import as_keys
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.api.writers.base import ImmutableDatasetWriter
 from relive.checkpoint.folder import PathLike
 from relive.datasets.statistics import Statistics, statistics_of
 from relive.datasets.storage import DatasetStorage
@@ -20,7 +19,7 @@ from relive.records.structure import NestedKey
 def open_dataset(
     path: PathLike,
     *,
-    episodes: Iterable[int] | None = None,
+    episodes: Iterable[int] | str | None = None,
     rank: int = 0,
     world_size: int = 1,
     **options: Any,
@@ -33,7 +32,8 @@ def open_dataset(
     Args:
         path: a LeRobot, Minari or zarr folder; an HDF5 or npz file; a Relive checkpoint or
             disk-backed buffer; or "minari:ID". Nothing is downloaded.
-        episodes: the numbers of those to open, which keep the dataset's order. By default all.
+        episodes: the numbers of those to open, which keep the dataset's order; or the name of a
+            robomimic mask, such as "train". By default all.
         rank, world_size: open one of `world_size` disjoint shares of those episodes, each with
             about as many steps.
         options: the arguments of `TensorDictReplayBuffer`, such as `sampler`, `sample_unit`,
@@ -53,8 +53,6 @@ class DatasetBuffer(TensorDictReplayBuffer):
 
     Its state and its checkpoints hold the sampler's and the generator's state, and no records.
     """
-
-    _default_writer = ImmutableDatasetWriter
 
     @property
     def format(self) -> str:

@@ -33,7 +33,10 @@ Entry = Tensor | list[str] | Listed | InPlace  # with a value for each step
 
 
 class Dataset(Protocol):
-    """A dataset of which only the metadata has been read."""
+    """A dataset of which only the metadata has been read.
+
+    One that names some sets of its episodes also has `subsets: dict[str, list[int]]`.
+    """
 
     format: str  # such as "lerobot"
     path: FilePath

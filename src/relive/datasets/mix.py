@@ -21,6 +21,7 @@ from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.checkpoint.saves import Save
 from relive.datasets.sides import Sides
+from relive.datasets.storage import DATASET_INDEX
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, Info
 from relive.mixture.joining import ROUTED_KEY, Concatenation, Origin, Part, origins_of
 from relive.mixture.member import PLACE_KEYS, SEQUENCE_KEY, Step
@@ -43,7 +44,9 @@ from relive.runtime.torch_modes import ordinary_tensors
 
 _SIDES = ("offline", "online")
 _SECTIONS = (*_SIDES, "fractions", "batch_size", "transforms")
-_INFO_KEYS = (*PLACE_KEYS, WEIGHT_KEY, ROUTED_KEY)  # which one side may lack without a warning
+_INFO_KEYS = (*PLACE_KEYS, WEIGHT_KEY, ROUTED_KEY)
+_LEROBOT_KEYS = ("episode_index", "frame_index", "task_index", "timestamp", *DATASET_INDEX)
+_BOOKKEEPING = _INFO_KEYS + _LEROBOT_KEYS  # which one side may lack without a warning
 
 
 class _EndToEnd:
@@ -88,7 +91,7 @@ class _EndToEnd:
         return {INDEX_KEY: routed} | generations | joined
 
     def _warn_of(self, dropped: list[Path]) -> None:
-        if lost := sorted(describe(p) for p in dropped if p[0] not in _INFO_KEYS):
+        if lost := sorted(describe(p) for p in dropped if p[0] not in _BOOKKEEPING):
             self._has_warned = True
             warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=9)
 

@@ -14,6 +14,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.ensembles.backend import MixedBuffer, ReadOptions, checked_size
 from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
+from relive.checkpoint.folder import PathLike
 from relive.datasets.mix import MixBackend
 from relive.datasets.sides import Sides
 from relive.datasets.source import as_buffer
@@ -34,7 +35,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     as in a sample's info, names records of both: its `buffer_ids` are 0 offline and 1 online.
 
     Args:
-        offline_dataset: a buffer, or `"minari:ID"` for a local Minari dataset.
+        offline_dataset: a buffer, a path for `open_dataset`, or `"minari:ID"` for `load_minari`.
         online_storage: keeps what `extend` writes.
         online_capacity: instead, the size of a `LazyTensorStorage` that does.
         offline_fraction: the offline share of a batch, strictly between 0 and 1.
@@ -42,7 +43,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         generator: draws the online records, and seeds one for the dataset.
         shared: call `share`, so that other processes use both sides and the fraction.
         batch_size, prefetch, pin_memory, output_device: see `ReplayBuffer`.
-        dataset_kwargs: options of `load_minari`, if `offline_dataset` is a string.
+        dataset_kwargs: the options of that function, such as `episodes` and `sample_unit`.
 
     >>> demonstrations = ReplayBuffer(storage=LazyTensorStorage(100))
     >>> _ = demonstrations.extend(torch.ones(100))
@@ -56,7 +57,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
 
     def __init__(
         self,
-        offline_dataset: ReplayBuffer | str,
+        offline_dataset: ReplayBuffer | PathLike,
         *,
         online_storage: Storage | None = None,
         online_capacity: int | None = None,

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 from relive.checkpoint.folder import PathLike, full_path
 from relive.datasets.contents import Dataset
+from relive.datasets.formats import hdf5, lerobot, minari, npz, saved, zarr
 
-_MINARI_PREFIX = "minari:"
+MINARI_PREFIX = "minari:"
+_READERS: tuple[Callable[[Path], Dataset | None], ...] = (
+    lerobot.find,
+    minari.find,
+    zarr.find,
+    hdf5.find,
+    npz.find,
+    saved.find,
+)
 _KNOWN = (
     "a LeRobot dataset, D4RL or robomimic HDF5, a diffusion-policy zarr, an OGBench npz, a Minari "
     "dataset, a Relive checkpoint and the folder of a disk-backed buffer"
@@ -18,11 +28,7 @@ _KNOWN = (
 
 def find_dataset(path: PathLike) -> Dataset | None:
     """None if no reader knows the format. One that is known but broken raises."""
-    for name in ("lerobot", "minari", "zarr", "hdf5", "npz"):
-        try:
-            find = importlib.import_module(f"relive.datasets.formats.{name}").find
-        except (ModuleNotFoundError, AttributeError):
-            continue
+    for find in _READERS:
         if (dataset := find(full_path(path))) is not None:
             return dataset
     return None
@@ -33,10 +39,12 @@ def dataset_at(name: PathLike) -> Dataset:
     if not isinstance(name, str | os.PathLike):
         raise TypeError(f'a dataset is given by its path or as "minari:ID"; got {name!r}')
     path, hint = full_path(name), "Relive reads local files and downloads nothing"
-    if isinstance(name, str) and name.startswith(_MINARI_PREFIX):
+    if isinstance(name, str) and name.startswith(MINARI_PREFIX):
         root = os.environ.get("MINARI_DATASETS_PATH") or Path("~", ".minari", "datasets")
-        path = full_path(root) / name.removeprefix(_MINARI_PREFIX)
+        path = full_path(root) / name.removeprefix(MINARI_PREFIX)
         hint = "Relive downloads nothing, so fetch it first with `minari download`"
+    elif isinstance(name, str) and re.match(r"\w+:", name) and not path.exists():
+        raise ValueError(f'a dataset is given by its path or as "minari:ID"; got {name!r}')
     if not path.exists():
         raise FileNotFoundError(f"no dataset at {path}; {hint}")
     if (dataset := find_dataset(path)) is None:

@@ -7,6 +7,7 @@ from tensordict import TensorDictBase
 
 from relive.api.adapters.buffers import local_backend_of
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.checkpoint.folder import PathLike
 from relive.datasets.source import as_buffer
 from relive.pipeline.stages import Records
 from relive.records.schema import INDEX_KEY
@@ -16,7 +17,7 @@ from relive.runtime.numbers import whole_number
 
 def prefill_replay_buffer(
     rb: ReplayBuffer,
-    dataset: ReplayBuffer | str,
+    dataset: ReplayBuffer | PathLike,
     n_samples: int | None = None,
     chunk_size: int = 1000,
 ) -> ReplayBuffer:
@@ -24,7 +25,7 @@ def prefill_replay_buffer(
 
     Args:
         rb: the buffer to write to.
-        dataset: a buffer, whose transform applies, or `"minari:ID"` for a local Minari dataset.
+        dataset: a buffer, whose transform applies; a path for `open_dataset`; or `"minari:ID"`.
         n_samples: copy only this many, chosen at random. By default all are copied, oldest first
             and lane after lane, which keeps trajectories whole.
         chunk_size: how many records one write copies.

@@ -11,17 +11,19 @@ from relive.runtime.numbers import whole_number
 Lengths = dict[int, int]  # the steps of each episode, by its number, in the dataset's order
 
 
-def chosen_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> Lengths:
+def chosen_episodes(dataset: Dataset, episodes: Iterable[int] | str | None) -> Lengths:
     """With None, all."""
     known = dataset.lengths
     if not sum(known.values()):
         raise ValueError(f"{dataset.path} holds no steps")
     if episodes is None:
         return dict(known)
-    if not isinstance(episodes, Iterable) or isinstance(episodes, str):
+    listed = _named_subset(dataset, episodes) if isinstance(episodes, str) else episodes
+    listed = listed.tolist() if hasattr(listed, "tolist") else listed
+    if not isinstance(listed, Iterable):
         raise TypeError(f"episodes must be a list of episode numbers; got {episodes!r}")
     wanted: set[int] = set()
-    for given in episodes.tolist() if hasattr(episodes, "tolist") else episodes:
+    for given in listed:
         if (number := whole_number("an episode's number", given, 0)) not in known:
             raise ValueError(
                 f"{dataset.path} has no episode {number}; it has {len(known):,}, numbered from "
@@ -33,6 +35,14 @@ def chosen_episodes(dataset: Dataset, episodes: Iterable[int] | None) -> Lengths
     if not wanted:
         raise ValueError("episodes must list at least one episode, or be None for all")
     return {number: length for number, length in known.items() if number in wanted}
+
+
+def _named_subset(dataset: Dataset, name: str) -> list[int]:
+    subsets: dict[str, list[int]] = getattr(dataset, "subsets", {})
+    if name not in subsets:
+        known = f"only {', '.join(map(repr, subsets))}" if subsets else "none; list their numbers"
+        raise ValueError(f"{dataset.path} has no subset of episodes {name!r}: it names {known}")
+    return subsets[name]
 
 
 def shares_of(lengths: Lengths, world_size: int) -> list[Lengths]:

@@ -1,22 +1,27 @@
-"""A dataset as users give it: a buffer, or a name."""
+"""A dataset as users give it: a buffer, a path or a name."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.checkpoint.folder import PathLike
+from relive.datasets.buffer import open_dataset
 from relive.datasets.minari import load_minari
+from relive.datasets.opening import MINARI_PREFIX
 
 
-def as_buffer(dataset: ReplayBuffer | str, options: dict[str, Any]) -> ReplayBuffer:
-    if isinstance(dataset, str):
-        if not dataset.startswith("minari:"):
-            raise ValueError(f'a dataset\'s name must have the form "minari:ID"; got {dataset!r}')
-        loaded: ReplayBuffer = load_minari(dataset.removeprefix("minari:"), **options)
+def as_buffer(dataset: ReplayBuffer | PathLike, options: dict[str, Any]) -> ReplayBuffer:
+    if isinstance(dataset, str) and dataset.startswith(MINARI_PREFIX):
+        loaded: ReplayBuffer = load_minari(dataset.removeprefix(MINARI_PREFIX), **options)
         return loaded
+    if isinstance(dataset, str | os.PathLike):
+        return open_dataset(dataset, **options)
     if not isinstance(dataset, ReplayBuffer):
         raise TypeError(
-            f'the dataset must be a ReplayBuffer or "minari:ID"; got {type(dataset).__name__}'
+            'the dataset must be a ReplayBuffer, a path or "minari:ID"; '
+            f"got {type(dataset).__name__}"
         )
     if options:
         raise ValueError(f"the options {sorted(options)} are only for a dataset given by name")

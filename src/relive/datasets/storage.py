@@ -18,7 +18,7 @@ from relive.datasets.contents import Entry
 from relive.datasets.filling import filled_store
 from relive.datasets.opening import dataset_at
 from relive.datasets.shares import chosen_episodes, shares_of
-from relive.engine.columns import Snapshot
+from relive.engine.columns import DATASET_KEY, Snapshot
 from relive.engine.store import Store
 from relive.records.schema import INDEX_KEY, to_json
 from relive.records.structure import Path
@@ -26,7 +26,6 @@ from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
 
 DATASET_INDEX: Path = ("dataset_index",)
-DATASET_KEY = "dataset"  # of a saved state, in place of the records
 
 
 class DatasetStorage(BuiltinStorage):
@@ -37,7 +36,7 @@ class DatasetStorage(BuiltinStorage):
     def __init__(
         self,
         path: PathLike,
-        episodes: Iterable[int] | None = None,
+        episodes: Iterable[int] | str | None = None,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:

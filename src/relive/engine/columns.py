@@ -25,6 +25,7 @@ Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
 Sources = Mapping[Path, Tensor]
 Keys = tuple[Path, ...]  # only what is under these is read
 Snapshot = dict[str, Any]
+DATASET_KEY = "dataset"  # of a snapshot that only says which dataset has its records
 _BYTES_OF_AN_OBJECT = 256  # a guess
 
 

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from relive.engine import transaction
 from relive.engine.arena import Arena
-from relive.engine.columns import ONE_STEP, Columns, Encoded, OverLimit
+from relive.engine.columns import DATASET_KEY, ONE_STEP, Columns, Encoded, OverLimit
+from relive.engine.copy_on_write import CopyOnWriteMemory
 from relive.engine.header import MANIFEST, ON_TRIAL, REPLACED, UNFINISHED, UNWRITTEN, UPDATE_STATE
 from relive.engine.index import Index, derived_prefix, index_type, saved_prefix
 from relive.engine.journal import Journal, NewPriorities, PrivateJournal, SharedJournal
@@ -70,7 +71,7 @@ class Store:
     @classmethod
     def join(
         cls,
-        memory: FileMemory,
+        memory: FileMemory | CopyOnWriteMemory,
         columns: Columns | ColumnsFor,
         held: Any = None,
         *,
@@ -388,6 +389,8 @@ class Store:
     def restore(self, saved: dict[str, Any]) -> None:
         if self.arena.words[REPLACED]:
             raise RuntimeError(transaction.REPLACED_MESSAGE)
+        if DATASET_KEY in saved:
+            raise ValueError("the state is that of an opened dataset, and holds no records")
         with self.change():
             assert self._last_steps is not None
             ring = self.ring.replace(self.arena, saved, grows=self.columns.grows)

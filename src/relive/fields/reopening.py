@@ -14,11 +14,12 @@ from relive.runtime.devices import CPU
 
 def reopen_store(directory: Path) -> Store:
     with opening(directory) as (memory, alone):
-        store = Store.join(memory, _columns_for, alone=alone)
+        store = Store.join(memory, columns_for, alone=alone)
         if alone:
             store.drop_indexes_without_recipe()
     return store
 
 
-def _columns_for(meta: dict[str, Any]) -> TensorColumns:
+def columns_for(meta: dict[str, Any]) -> TensorColumns:
+    """Those that a manifest or a snapshot describes."""
     return TensorColumns(CPU, Kinds.described_in(meta))

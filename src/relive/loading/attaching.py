@@ -21,6 +21,7 @@ from relive.engine.files import FILE_NAME, creating, is_file_of, remove, remove_
 from relive.engine.memory import FileMemory
 from relive.engine.names import is_shm_name, shm_folder
 from relive.engine.store import Store
+from relive.fields.external import ReadOnlyColumns
 from relive.fields.reopening import reopen_store
 from relive.loading.rebuilding import Options, buffer_from_recipe
 from relive.rollouts.queue import RolloutQueue, local_queue_of, queue_on
@@ -198,6 +199,8 @@ class _Place:
             raise ValueError(f"create made a buffer in {memory.name}, and not in {self.name}")
         if store.columns.wraps:
             raise ValueError("a TensorStorage is in its user's tensors, so it cannot be attached")
+        if isinstance(store.columns, ReadOnlyColumns):
+            raise ValueError("a dataset cannot be attached; call open_dataset in each process")
         with creating(self.folder, replace=True, is_finished=True) as file:
             store.move_to(file)
             if backend is not None:

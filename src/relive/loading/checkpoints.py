@@ -20,11 +20,12 @@ from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobi
 from relive.checkpoint.folder import PathLike
 from relive.checkpoint.saves import as_checkpoint_error, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
+from relive.datasets.storage import DatasetStorage
 from relive.engine.header import ON_TRIAL, UNWRITTEN
 from relive.engine.store import Store
 from relive.loading.mixtures import load_ensemble, load_mix
 from relive.loading.overrides import keeping_settings, yield_to_options
-from relive.loading.rebuilding import Options, buffer_from_recipe
+from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe
 from relive.mixture.member import State
 from relive.rollouts.queue import queue_from
 from relive.runtime.interrupts import Outcome, all_or_none
@@ -37,6 +38,8 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
     again in `options`, which are arguments of the buffer's class. They win over what was saved: a
     `generator` keeps its own state, and a built-in `sampler` its own settings.
+
+    What `open_dataset` made opens its dataset again; if that has moved, pass `dataset=` its path.
 
     A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
     uniformly, or by priority if it has priorities.
@@ -59,11 +62,22 @@ def _load(path: PathLike, allow_pickle: bool, options: Options) -> Any:
             raise ValueError(
                 f"it has {len(state['_shards'])} shards; make a RayReplayBuffer and call its loads"
             )
+        if "dataset" in options:
+            _move_dataset(state["_recipe"], options.pop("dataset"))
         if "_members" in state:
             return load_ensemble(state, options)
         if "offline" in state:
             return load_mix(state, options)
         return _load_one(state, options)
+
+
+def _move_dataset(recipe: Recipe, path: PathLike) -> None:
+    buffers = recipe.get("members") or [recipe.get("offline", recipe)]
+    found = [b["storage"] for b in buffers if b["storage"]["class"] == DatasetStorage.__name__]
+    if (count := len({storage["arguments"]["path"] for storage in found})) != 1:
+        raise ValueError(f"dataset= needs it to have one opened dataset, and it has {count}")
+    for storage in found:
+        storage["arguments"]["path"] = os.fspath(path)
 
 
 def _load_one(state: State, options: Options) -> ReplayBuffer:

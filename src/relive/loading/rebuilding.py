@@ -18,6 +18,8 @@ from relive.api.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.recipes import arguments_in
+from relive.datasets.buffer import DatasetBuffer
+from relive.datasets.storage import DatasetStorage
 from relive.engine.binding import Binding
 from relive.engine.store import Store
 
@@ -29,6 +31,7 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
     kind.__name__: (kind, general)
     for kind, general in [
         (ReplayBuffer, ReplayBuffer),
+        (DatasetBuffer, TensorDictReplayBuffer),
         (HERReplayBuffer, HERReplayBuffer),
         (PrioritizedReplayBuffer, ReplayBuffer),
         (RateLimitedReplayBuffer, RateLimitedReplayBuffer),
@@ -36,6 +39,7 @@ _BUFFERS: dict[str, tuple[type[ReplayBuffer], type[ReplayBuffer]]] = {
         (TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer),
     ]
 }
+_INTERNAL_PARTS = {DatasetStorage.__name__: DatasetStorage}
 # A recipe may give no other argument, such as a path or a `service_backend`.
 _SAVED_OPTIONS = (
     *("batch_size", "dim_extend", "prefetch", "priority_key"),
@@ -66,7 +70,7 @@ def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) ->
 def from_recipe(recipe: Recipe, role: str) -> Any:
     """Only Relive's own parts are ever made."""
     name = recipe["class"]
-    cls: Any = getattr(relive, name) if name in relive.__all__ else None
+    cls: Any = getattr(relive, name) if name in relive.__all__ else _INTERNAL_PARTS.get(name)
     if not (isinstance(cls, type) and getattr(cls, "_role", None) == role):
         raise ValueError(f"the {role} is a {name}, which is not Relive's own; pass one as {role}=")
     arguments = arguments_in(recipe)

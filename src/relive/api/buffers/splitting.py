@@ -108,7 +108,7 @@ def episode_rule(id_key: NestedKey | None) -> dict[str, Any]:
 def last_steps(rule: dict[str, Any], entries: dict[Any, Any], shape: tuple[int, ...]) -> Tensor:
     """Flags of `shape`, whose last dimension is time, where `entries` show an episode's end."""
     ids, ends, known = boundaries.signs(rule, entries, torch.Size(shape).numel())
-    if not known:
+    if not known and boundaries.candidates(rule):
         raise boundaries.missing(rule)
     ids = ids.view(shape)
     return ends.view(shape) | (ids != ids.roll(-1, -1))

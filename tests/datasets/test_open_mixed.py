@@ -1,0 +1,98 @@
+"""An opened dataset among other buffers."""
+
+import pytest
+import torch
+from demonstrations import CAMERA, LENGTHS, assert_intact, demonstrations, saved
+from helpers import assert_same, priorities_of, seeded
+from torch.utils.data import DataLoader
+
+import relive
+from relive import OfflineToOnlineReplayBuffer, Window, open_dataset
+from relive.fields import Images
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning:relive")
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("data"), demonstrations())
+
+
+def mix(dataset, **options):
+    storage = relive.LazyTensorStorage(50, fields={CAMERA: Images()})
+    options = {"online_storage": storage, "batch_size": 8, "generator": seeded()} | options
+    return OfflineToOnlineReplayBuffer(dataset, **options)
+
+
+def online_steps():
+    return demonstrations([4, 4], first=100).exclude("frame_index")
+
+
+@pytest.mark.parametrize("ends", ["episode_index", "done"])
+def test_half_of_each_batch_is_online_with_the_same_windows(path, ends, recwarn):
+    buffer = mix(path, episodes=[1, 2], sample_unit=Window({"action": range(3)}), prefetch=1)
+    steps = online_steps()
+    if ends == "done":
+        steps = steps.exclude("episode_index").set(("next", "done"), steps["id"] % 4 == 3)
+    buffer.extend(steps)
+    for _ in range(10):
+        assert_intact(batch := buffer.sample())
+        assert (batch["id"] >= 100).tolist() == [False] * 4 + [True] * 4
+        last = torch.tensor([13, 16, 103, 107])
+        last = last[torch.searchsorted(last, batch["id"])][:, None]
+        wanted = batch["id"][:, None] + torch.arange(3)
+        assert torch.equal(batch["action"][..., 0], wanted.minimum(last).float())
+        assert torch.equal(batch["is_pad", "action"], wanted > last)
+    assert [str(each.message) for each in recwarn if "frame_index" in str(each.message)] == []
+    assert set(buffer.sample(keys=["task"]).keys()) <= {"task", "is_pad"}
+
+
+def test_priorities_reach_both_sides(path):
+    sampler = relive.PrioritizedSampler(50, 1.0, 1.0, eps=0)
+    buffer = mix(open_dataset(path, episodes=[2], sampler=sampler))
+    buffer.extend(online_steps())
+    batch = buffer.sample(400)
+    buffer.update_tensordict_priority(batch.set("td_error", batch["id"].float()))
+    assert priorities_of(buffer.offline_buffer) == [14, 15, 16]
+    assert priorities_of(buffer.online_buffer)[:8] == [*range(100, 108)]
+
+
+@pytest.mark.parametrize("kind", ["mix", "ensemble"])
+def test_a_checkpoint_has_the_online_records_and_a_place_in_the_dataset(path, tmp_path, kind):
+    def make():
+        options = {"sample_unit": Window({"action": [0, 1]}), "generator": seeded(1)}
+        data = open_dataset(path, sampler=relive.SamplerWithoutReplacement(True), **options)
+        if kind == "mix":
+            return (buffer := mix(data)), buffer
+        options = {"sample_unit": Window({"action": [0, 1]}), "generator": seeded(2)}
+        online = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(8), **options)
+        return relive.ReplayBufferEnsemble(data, online, batch_size=8, sample_from_all=True), online
+
+    buffer, online = make()
+    online.extend(demonstrations([4, 4], first=100))
+    assert_intact(buffer.sample().reshape(-1))
+    buffer.dumps(tmp_path)
+    state, expected = buffer.state_dict(), [buffer.sample() for _ in range(10)]
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 20 * 3 * 32 * 32
+    (loaded, _), (restored, _) = make(), make()
+    loaded.loads(tmp_path)
+    restored.load_state_dict(state)
+    for each in (loaded, restored, relive.load(tmp_path), relive.load(tmp_path, dataset=path)):
+        assert_same([each.sample() for _ in range(10)], expected)
+
+
+def test_workers_serve_a_mix(path):
+    buffer = mix(path)
+    buffer.extend(online_steps())
+    options = {"collate_fn": relive.tensordict_collate, "multiprocessing_context": "fork"}
+    batches = list(DataLoader(buffer.as_dataset(num_batches=3), None, num_workers=1, **options))
+    assert [int((batch["id"] >= 100).sum()) for batch in batches] == [4] * 3
+    assert_intact(batches[-1])
+
+
+def test_prefilling_makes_a_copy_that_can_be_written(path):
+    storage = relive.LazyTensorStorage(50, fields={CAMERA: Images()})
+    buffer = relive.prefill_replay_buffer(relive.ReplayBuffer(storage), path, chunk_size=7)
+    buffer.extend(demonstrations([2], first=sum(LENGTHS)))
+    assert buffer["id"].tolist() == [*range(sum(LENGTHS) + 2)]
+    assert_intact(buffer[:])
