@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,14 +16,17 @@ from tensordict import NonTensorStack, TensorDict
 
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.storages.tensors import LazyTensorStorage
-from relive.records.convert import cast, dtype_name, to_tensor
+from relive.datasets.formats.arrays import torch_dtype
+from relive.datasets.formats.columns import STEP_KEYS
+from relive.datasets.formats.faults import reading
+from relive.datasets.formats.minari import to_space
+from relive.datasets.progress import progress_bar
+from relive.records.convert import cast, to_tensor
 from relive.runtime.devices import CPU
-from relive.runtime.interrupts import always, contextmanager
 
 T = TypeVar("T")
 
 _INSTALL = 'pip install "relive[minari]"'
-_STEP_KEYS = {"action", "collector", "done", "next", "reward", "terminated", "truncated"}
 
 
 def load_minari(
@@ -64,7 +67,7 @@ def load_minari(
     # Random, as a collector's are, so that ids from different sources do not meet.
     first_id = secrets.randbits(62)
     rounded: set[str] = set()
-    with _progress_bar(source.id, total_steps, progress) as advance:
+    with progress_bar(source.id, total_steps, progress) as advance:
         for position, number in enumerate(source.episode_indices):
             read = partial(_read_episode, source, int(number), excluded, rounded)
             steps = _read(f"episode {number} of {name}", read)
@@ -114,47 +117,7 @@ def _open(dataset: Any) -> Any:
 
 
 def _read(what: str, read: Callable[[], T]) -> T:
-    """Minari and its file formats fail in many ways, few of which say where.
-
-    A fault of the dataset shows at every reading. Any other exception, such as a signal
-    handler's, is raised as it is.
-    """
-    try:
-        return read()
-    except (MemoryError, PermissionError):
-        raise
-    except Exception as error:
-        if type(again := _fault_of(read)) is not type(error):
-            if again is not None and type(_fault_of(read)) is type(error):
-                raise again from None  # it was the second reading that was interrupted
-            raise
-        if isinstance(error, ImportError):
-            raise ImportError(f"cannot read {what}: {error}; try {_INSTALL}") from error
-        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
-        raise ValueError(f"cannot read {what}: {cause}") from error
-
-
-def _fault_of(read: Callable[[], object]) -> Exception | None:
-    try:
-        read()
-    except Exception as error:
-        return error
-    return None
-
-
-@contextmanager
-def _progress_bar(label: str, total: int, shown: bool | None) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console  # only here, since `relive.load` imports this module
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden = not (console.is_terminal if shown is None else shown)
-    bar = Progress(*columns, console=console, disable=hidden)
-    with always(bar.stop):
-        bar.start()
-        task = bar.add_task(label, total=total)
-        yield lambda steps: bar.advance(task, steps)
+    return reading(what, read, f"; try {_INSTALL}")
 
 
 def _check_entries(space: Any, excluded: set[str]) -> None:
@@ -165,7 +128,7 @@ def _check_entries(space: Any, excluded: set[str]) -> None:
         raise ValueError(
             f"cannot exclude {sorted(unknown)}: the observation's entries are {sorted(entries)}"
         )
-    if taken := (entries - excluded) & _STEP_KEYS:
+    if taken := (entries - excluded) & STEP_KEYS:
         raise ValueError(
             f"a step uses the observation's keys {sorted(taken)} for something else; "
             "pass them in exclude"
@@ -228,16 +191,9 @@ def _convert(values: Any, space: Any, rows: int, name: str, rounded: set[str]) -
         return NonTensorStack(*values)
     recorded = to_tensor(np.array(values), (name,))
     _check_shape(recorded.shape, (rows, *space.shape), name)
-    converted = cast(recorded, torch.from_numpy(np.empty(0, space.dtype)).dtype, (name,))
-    if converted.dtype != recorded.dtype:
-        changed = (converted.to(recorded.dtype) != recorded) & (recorded == recorded)
-        if changed.any() and not recorded.is_floating_point():
-            raise ValueError(
-                f"the space of its {name} is {dtype_name(converted.dtype)}, "
-                f"which cannot represent {recorded[changed][0].item()}"
-            )
-        if changed.any():
-            rounded.add(name)
+    converted, inexact = to_space(recorded, torch_dtype(space.dtype), name)
+    if inexact:
+        rounded.add(name)
     return converted
 
 
