@@ -39,10 +39,10 @@ def test_episodes_play_across_the_seam_with_any_codec(codec, place, tmp_path):
     fields = {} if codec == "plain" else {"camera": Images(codec)}
     saved(tmp_path, robot_steps(20, 5, 9, 30, 4, 6)[:-1], 60, fields=fields)
     played = clips_in(page_of(tmp_path / place, tmp_path / "page.html"))
-    assert [*played] == [
-        "episode 0 (first, lowest return)",
-        "episode 2 (highest return)",
-        "episode 3 (last)",
+    assert [(name, *clip["about"]) for name, clip in played.items()] == [
+        ("episode 0", "5 steps, return 110", "first, lowest return"),
+        ("episode 2", "30 steps, return 1455", "highest return"),
+        ("episode 3", "4 steps, return 262", "last"),
     ]
     for clip, steps in zip(played.values(), [(20, 25), (34, 64), (64, 68)], strict=True):
         assert_plays(clip, range(*steps))
@@ -72,7 +72,7 @@ def test_the_parts_of_an_episode_are_played_as_one(tmp_path):
 @pytest.mark.parametrize(
     ("dropped", "name", "steps"),
     [
-        ([("next", "done")], "partial episode 0 (first, lowest return)", range(2, 5)),
+        ([("next", "done")], "partial episode 0", range(2, 5)),
         ([("next", "done"), "episode"], "the newest records", range(2, 12)),
     ],
 )

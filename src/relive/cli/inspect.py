@@ -15,7 +15,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "path",
         metavar="PATH",
         type=typed_path,
-        help="a dataset, a checkpoint, a run, or the folder or shm:NAME of a live buffer or queue",
+        help="a dataset or minari:ID, a checkpoint, a run, or the folder or shm:NAME of a live "
+        "buffer or queue",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(

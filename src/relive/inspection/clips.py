@@ -107,7 +107,7 @@ def _add_camera(reel: Reel, source: Source, path: Path, leaf: Leaf, stills: Tens
 def _frames(source: Source, path: Path, leaf: Leaf, slots: Tensor) -> Iterator[Tensor]:
     at_once = max(4 * PIECE_BYTES // leaf.nbytes, 1)
     if path in source.framed:
-        parts = (part for run, _ in source.by_piece(slots) for part in run.split(at_once))
+        parts = (part for run, _ in source.by_piece(slots) for part in torch.split(run, at_once))
         batches = (source.frames(path, part) for part in parts)
     else:
         batches = (values[path] for _, values in source.records_at(slots))

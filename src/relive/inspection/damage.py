@@ -24,7 +24,11 @@ class Findings(NamedTuple):
 
 def find_damage(path: Path, track: Track) -> Findings:
     """Holds one chunk of a checkpoint at a time."""
-    if (dataset := dataset_in(path)) is not None:
+    try:
+        dataset = dataset_in(path)
+    except ValueError as error:  # its format is known, but not even its metadata can be read
+        return Findings(1, [str(error)])
+    if dataset is not None:
         lines = [
             line for group in track(groups_of(dataset), "checking") for line in _of(dataset, group)
         ]

@@ -88,6 +88,7 @@ class _Reader:
         if isinstance(entry, InPlace):
             positions = entry.positions[rows]
             return torch.tensor(positions) if path in self.framed else entry.array.read(positions)
+        assert isinstance(entry, list)  # only Relive's own formats have other values
         known, texts = self._references[path], entry[rows]
         for text in dict.fromkeys(texts):  # its reference is like a heap's, with a byte of type
             size = min(len(text.encode(errors="replace")) + 1, MAX_VALUE_BYTES)

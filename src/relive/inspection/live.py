@@ -16,7 +16,7 @@ from torch import Tensor
 from relive.api.adapters.reopening import reopen_storage
 from relive.api.adapters.storages import records_of
 from relive.engine.store import Store
-from relive.fields.images import ImagesField
+from relive.fields.frames import ImagesField
 from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.indexes.priorities import Priorities

@@ -29,7 +29,10 @@ tr > :nth-child(-n+3), tr > :last-child { text-align: left }
 td:first-child { overflow-wrap: anywhere; min-width: 11rem } td + td { white-space: nowrap }
 td svg { width: 9rem; height: 1.5rem } .bad { color: #d9382c; font-weight: 600 }
 pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere }
-img { height: 7rem; margin: 0 .4rem .4rem 0; image-rendering: pixelated }
+.stills { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(7rem, 22%), 1fr));
+  gap: .4rem }
+.stills img { width: 100%; max-height: 12rem; object-fit: contain }
+img { image-rendering: pixelated }
 """
 
 
@@ -63,7 +66,7 @@ def _section(buffer: dict[str, Any]) -> str:
     headings = "".join(f"<th>{name}</th>" for name in (*phrases.FIELD_HEADINGS, "values"))
     rows = "\n".join(map(_row, buffer["fields"]))
     stills = "".join(
-        f"<h3>{escape(key)}</h3>{''.join(map(_image, files))}\n"
+        f"<h3>{escape(key)}</h3><div class=stills>{''.join(map(_image, files))}</div>\n"
         for key, files in reel.stills.items()
     )
     notes = "".join(
@@ -107,8 +110,8 @@ def _clip(clip: Clip, reel: Reel, has_returns: bool, fps: float | None) -> dict[
         notes.append(f"The plots show the range of each {stretch:,} steps.")
     name = noun if number is None else f"{noun} {number}"
     return {
-        "name": f"{name} ({', '.join(reasons)})" if reasons else name,
-        "about": about,
+        "name": name,
+        "about": [about, ", ".join(reasons)],
         "note": " ".join(notes),
         "steps": episode.steps,
         "stride": clip.stride,

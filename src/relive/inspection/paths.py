@@ -5,7 +5,7 @@ from pathlib import Path
 
 from relive.checkpoint.folder import CHUNK_NAME, MANIFEST
 from relive.datasets.contents import Dataset
-from relive.datasets.opening import find_dataset
+from relive.datasets.opening import MINARI_PREFIX, dataset_at, find_dataset
 from relive.engine.files import FILE_NAME
 from relive.engine.names import is_shm_name, shm_folder
 
@@ -39,6 +39,8 @@ def find_checkpoint(path: Path) -> Path | None:
 
 def dataset_in(path: Path) -> Dataset | None:
     """One in another's format. Whatever is Relive's own comes first."""
+    if str(path).startswith(MINARI_PREFIX):
+        return dataset_at(str(path))
     is_ours = find_checkpoint(path) or is_run(path) or live_buffer_in(path)
     return None if is_ours or not path.exists() else find_dataset(path)
 

@@ -14,7 +14,7 @@ from relive.records.schema import Leaf
 from relive.records.structure import Path
 
 _SMALLEST_SIDE = 16
-_JPEG_QUALITY = 80
+_ENLARGED_SIDE = 128  # up to which a page enlarges a frame, and with it any flaw
 
 
 def is_image(path: Path, leaf: Leaf, is_declared: bool = False) -> bool:
@@ -50,7 +50,10 @@ def encode(frame: Tensor, span: Sequence[float], side: int, format: str) -> byte
         low, high = span
         shares = (frame.double() - low) / (high - low or 1)
         frame = (255 * shares.nan_to_num(0, 0, 0).clamp(0, 1)).round().to(torch.uint8)
-    image, file = Image.fromarray(frame.contiguous().numpy()), io.BytesIO()
-    image.thumbnail((side, side), Image.Resampling.BOX)
-    image.save(file, format, quality=_JPEG_QUALITY, subsampling=0)
+    # A plane at a time, since torch is slow to move channels last.
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(np.atleast_3d(frame.numpy()), -1, 0)]
+    image, file = Image.merge("RGB" if len(planes) == 3 else "L", planes), io.BytesIO()
+    image.thumbnail((side, side), Image.Resampling.BOX, reducing_gap=1)
+    is_small = max(image.size) <= _ENLARGED_SIDE
+    image.save(file, format, **({"quality": 92, "subsampling": 0} if is_small else {"quality": 80}))
     return file.getvalue()

@@ -4,25 +4,29 @@ The script sets only `textContent` and attributes, so no text from a dataset bec
 """
 
 STYLE = """
+:root { --light: 42% } @media (prefers-color-scheme: dark) { :root { --light: 66% } }
 .player { margin-top: 1.5rem; border: 1px solid var(--faint); border-radius: .5rem; padding: 1rem }
 .player p { margin: .6rem 0 0; overflow-wrap: anywhere } .task { font-weight: 600 }
 .player p:empty { display: none }
 button, select { font: inherit; color: inherit; background: Canvas; cursor: pointer;
   border: 1px solid var(--faint); border-radius: .35rem; padding: .3rem .7rem }
-.choices, .controls { display: flex; flex-wrap: wrap; gap: .5rem; align-items: center }
-.choices { align-items: stretch } .choices button { text-align: left; line-height: 1.3 }
-.choices small { display: block }
+.choices { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(13rem, 45%), 1fr));
+  gap: .5rem }
+.choices button { display: grid; align-content: start; text-align: left; line-height: 1.3 }
 [aria-pressed=true] { border-color: var(--accent); box-shadow: 0 0 0 1px var(--accent) }
-.controls { margin-top: .8rem } .controls button { width: 5rem }
+.controls { display: flex; flex-wrap: wrap; gap: .5rem; align-items: center; margin-top: .8rem }
+.controls button { width: 5rem }
 .controls input { flex: 1 1 10rem; min-width: 0; accent-color: var(--accent) }
 .clock, .now { font-variant-numeric: tabular-nums } .clock { white-space: nowrap }
 .stage { display: flex; flex-wrap: wrap; gap: .8rem 1.5rem; margin-top: .8rem; align-items: start }
 .stage > div { flex: 1 1 20rem; min-width: 0; display: grid; gap: .6rem }
-.stage > .cameras { grid-template-columns: repeat(auto-fit, minmax(9rem, 1fr)); flex-grow: .7 }
+.stage > .cameras { grid-template-columns: repeat(auto-fit, minmax(min(12rem, 45%), 1fr));
+  flex-grow: .7 }
 .stage > .cameras:has(figure + figure) { flex-grow: 1.4 } .stage > div:empty { display: none }
 .stage figure { max-width: none; min-width: 0 } figcaption { overflow-wrap: anywhere }
-.cameras img { display: block; width: 100%; height: auto; max-height: 26rem; margin: 0;
-  object-fit: contain; outline: 1px solid var(--faint) }
+.range { float: right; margin: .15rem 0 0 .5rem }
+.cameras img { display: block; width: 100%; max-height: 26rem; object-fit: contain;
+  background: #8881 }
 .cameras img.large { image-rendering: auto } .cameras small { display: block }
 .now { font-size: .8rem; display: flex; flex-wrap: wrap; column-gap: .3rem }
 .now span { width: 4.6em; white-space: nowrap } .now.wide span { width: 10em }
@@ -31,14 +35,12 @@ button, select { font: inherit; color: inherit; background: Canvas; cursor: poin
 .chart svg { height: 5.5rem; overflow: visible; fill: none }
 .chart path { stroke-width: 1.5; vector-effect: non-scaling-stroke; stroke-linejoin: round;
   stroke-linecap: round }
-.chart small { position: absolute; right: .2rem; top: 0; font-size: .7rem }
-.chart small + small { top: auto; bottom: 0 }
 .cursor { position: absolute; top: 0; bottom: 0; left: var(--at); border-left: 1.5px solid }
 """
 
 SCRIPT = """
 "use strict";
-const colour = line => `hsl(${(210 + line * 137.5) % 360} 62% 48%)`;
+const colour = line => `hsl(${(210 + line * 137.5) % 360} 62% var(--light))`;
 const figure = value => value === null ? "NaN" : String(Number(value.toPrecision(4)));
 
 function add(parent, tag, properties = {}) {
@@ -81,7 +83,7 @@ function addPlot(parent, plot, last, seek) {
     addShape(svg, "path", {d: moves.join(""), stroke: colour(number)});
     return add(now, "span", {style: `color: ${colour(number)}`});
   });
-  for (const end of [high, low]) add(chart, "small", {textContent: figure(end)});
+  add(caption, "small", {className: "range", textContent: `${figure(low)} to ${figure(high)}`});
   add(chart, "div", {className: "cursor"});
   chart.onpointerdown = chart.onpointermove = event => {
     if (event.buttons !== 1) return;
@@ -98,8 +100,9 @@ function addPlot(parent, plot, last, seek) {
 for (const root of document.querySelectorAll(".player")) {
   const {clips, fps, rate} = JSON.parse(root.querySelector("script").textContent);
   const choices = add(root, "div", {className: "choices"});
+  const controls = add(root, "div", {className: "controls"});
   const task = add(root, "p", {className: "task"}), stage = add(root, "div", {className: "stage"});
-  const controls = add(root, "div", {className: "controls"}), note = add(add(root, "p"), "small");
+  const note = add(add(root, "p"), "small");
   const button = add(controls, "button", {textContent: "Play"});
   const scrubber = add(controls, "input", {type: "range", min: 0, ariaLabel: "step"});
   const clock = add(controls, "span", {className: "clock"});
@@ -155,7 +158,7 @@ for (const root of document.querySelectorAll(".player")) {
 
   clips.forEach((each, number) => {
     const choice = add(choices, "button", {textContent: each.name, onclick: () => choose(number)});
-    add(choice, "small", {textContent: each.about});
+    for (const line of each.about) add(choice, "small", {textContent: line});
   });
   button.onclick = () => request === null ? play() : pause();
   scrubber.oninput = () => seek(scrubber.valueAsNumber);

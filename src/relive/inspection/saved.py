@@ -15,19 +15,19 @@ from torch import Tensor
 from relive.checkpoint.decoder import Decoder
 from relive.checkpoint.folder import FolderReader
 from relive.checkpoint.tables import StoredTable
+from relive.engine.columns import DATASET_KEY
 from relive.engine.memory import FileMemory
 from relive.engine.store import Store
-from relive.fields.images import ImagesField
+from relive.fields.frames import ImagesField
 from relive.fields.kinds import Kinds, stored_schema
+from relive.fields.reopening import columns_for
 from relive.fields.shared_next import FOLLOWING, SharedNext
-from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES, heap_of_one
 from relive.inspection.live import frames_in
 from relive.inspection.source import SMALL_HEAP_BYTES, Source, full_ring
 from relive.records.schema import Schema, from_json
 from relive.records.structure import Path, leaves
-from relive.runtime.devices import CPU
 
 _OF_VALUES = {"dtype", "shape", "number", "in"}  # of the description of a tensor
 _UNUSED = {"items", "compressed", "records", "hooked", "_prefetched", "_transforms"}
@@ -95,8 +95,8 @@ def _buffers(node: Any, name: str, chunk: str) -> Iterator[tuple[str, str, Any]]
 
 def _source(folder: FolderReader, name: str, state: dict[str, Any]) -> Source:
     storage = state["_storage"]
-    if "dataset" in storage:  # whose records stayed in their files
-        path, steps = storage["dataset"]["path"], storage["dataset"]["steps"]
+    if DATASET_KEY in storage:  # whose records stayed in their files
+        path, steps = storage[DATASET_KEY]["path"], storage[DATASET_KEY]["steps"]
         return Source(name, f"the dataset at {path}", full_ring(steps), None)
     ring = storage.get("ring", storage)
     stamps = ring["stamps"]
@@ -193,8 +193,9 @@ def _frame_reader(folder: FolderReader, page: dict[str, Any]) -> Callable[[Path,
     @functools.cache
     def loaded() -> Store:
         saved = Decoder(folder, allow_pickle=False).page(page)
-        columns = TensorColumns(CPU, Kinds.described_in(saved))
-        store = Store(saved["max_size"], saved["ndim"], columns, FileMemory.scratch(None))
+        store = Store(
+            saved["max_size"], saved["ndim"], columns_for(saved), FileMemory.scratch(None)
+        )
         store.restore(saved)
         return store
 
