@@ -43,7 +43,7 @@ def execute(arguments: argparse.Namespace) -> None:
         with mistakes(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             records = convert(arguments.source, arguments.destination, busy, options)
-    except (ImportError, KeyError, MemoryError, TypeError) as error:
+    except (KeyError, MemoryError, TypeError) as error:
         cause = error.args[0] if isinstance(error, KeyError) else error
         raise CommandError(f"cannot convert {arguments.source}: {cause}", MISTAKE) from error
     print(printable(f"Wrote {records:,} records to {arguments.destination}"))

@@ -61,7 +61,7 @@ class Tables:
 
     def begin_episode(self) -> int:
         """The number of its file."""
-        if self._file_bytes >= DATA_MB << 20:
+        if self._file_bytes >= DATA_MB * 2**20:
             self.finish()
             self._number, self._file_bytes = self._number + 1, 0
         return self._number
