@@ -82,3 +82,18 @@ def test_grpo_learns_across_a_kill_of_its_trainer_and_trains_on_each_group_once(
 def test_a_grpo_run_that_fails_removes_its_queue(run_grpo):
     with pytest.raises(RuntimeError, match="--timeout passed"):
         run_grpo("--timeout 0")
+
+
+def test_pusht_records_a_dataset_and_goes_on_with_half_of_each_batch_from_it(tmp_path):
+    for module in ("gym_pusht", "av", "pyarrow", "simplejpeg"):
+        pytest.importorskip(module)
+    main = runpy.run_path(str(EXAMPLES / "pusht.py"))["main"]
+    train = main.__globals__["train"] = mock.Mock(wraps=main.__globals__["train"])
+    sizes = "--demonstrations 1 --rounds 1 --updates 2 --corrections 1 --evaluations 1"
+    coverage = main([*sizes.split(), "--dataset", str(tmp_path / "pusht")])
+    assert coverage["scripted"] > 0.9 and coverage["untrained"] < 0.1
+    demonstrations, mix = (call.args[2] for call in train.call_args_list)
+    assert (demonstrations.format, len(demonstrations.episodes)) == ("lerobot", 1)
+    batch = mix.sample(8)
+    assert (batch["episode_index"] == 0).tolist() == [True] * 4 + [False] * 4
+    assert batch["action"].shape == (8, 8, 2)
