@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from relive.datasets.contents import Entry, InPlace
+from relive.datasets.contents import Entry, InPlace, Listed
 from relive.datasets.formats.lerobot.cameras import ImageArray, VideoArray
 from relive.datasets.formats.lerobot.files import Layout, Numbers, grouped, naming
 from relive.datasets.formats.lerobot.metadata import Metadata
@@ -19,9 +19,10 @@ from relive.datasets.formats.lerobot.tables import (
     Column,
     WideArray,
     as_numbers,
-    as_texts,
+    as_objects,
     open_parquet,
 )
+from relive.fields import Json
 from relive.fields.external import ExternalArray
 from relive.records.structure import Path
 
@@ -51,11 +52,13 @@ class LeRobotFolder:
         self.info, self.tasks = self._meta.info, self._meta.tasks
         self.fps: float | None = self._meta.fps
         self.lengths = {n: episode.length for n, episode in sorted(self._meta.episodes.items())}
-        self._small = {
-            key: as_numbers if feature.dtype.startswith(_NUMERIC) else as_texts
-            for key, feature in self._meta.features.items()
-            if key not in self._meta.image_shapes and math.prod(feature.shape) <= _MOST_NUMBERS
-        } | dict.fromkeys(_REQUIRED, as_numbers)
+        self._small = dict.fromkeys(_REQUIRED, as_numbers)  # the columns that are kept in memory
+        for key, feature in self._meta.features.items():
+            if feature.dtype.startswith(_NUMERIC):
+                if math.prod(feature.shape) <= _MOST_NUMBERS:
+                    self._small[key] = as_numbers
+            elif key not in self._meta.image_shapes:
+                self._small[key] = as_objects
 
     def data_file(self, episode: int) -> FilePath:
         return self._meta.file(self._meta.episodes[episode].data)
@@ -82,8 +85,7 @@ class LeRobotFolder:
             else:
                 continue
             entries[key] = InPlace(array, positions)
-        for key, values in table.items():
-            entries[key] = values.tolist() if values.dtype == object else torch.from_numpy(values)
+        entries |= {key: _entry(values) for key, values in table.items()}
         return {(key,): entry for key, entry in entries.items()}
 
     def _read_tables(self, layout: Layout) -> tuple[Table, Numbers]:
@@ -126,3 +128,10 @@ class LeRobotFolder:
         if unknown := {*numbers.tolist()} - self.tasks.keys():
             raise ValueError(f"it has task_index {min(unknown)}, which the list of tasks lacks")
         return table | {"task": np.array([self.tasks[n] for n in numbers.tolist()], object)[which]}
+
+
+def _entry(values: NDArray[Any]) -> Entry:
+    if values.dtype != object:
+        return torch.from_numpy(values)
+    objects = values.tolist()
+    return objects if {*map(type, objects)} == {str} else Listed(Json(), objects)

@@ -132,17 +132,17 @@ class VideoArray:
 
 
 def _depths(info: dict[str, Any]) -> NDArray[np.float32]:
-    """The whole millimetres that each 12-bit code stands for."""
+    """The whole millimetres that each 12-bit code stands for. NumPy rounds a few otherwise."""
     nearest, farthest, shift = (
         info[f"video.{name}"] for name in ("depth_min", "depth_max", "shift")
     )
-    codes = np.arange(_DEPTH_CODES, dtype=np.float32)
+    codes = torch.arange(_DEPTH_CODES, dtype=torch.float32, device="cpu")
     if info["video.use_log"]:
         low, high = math.log(nearest + shift), math.log(farthest + shift)
-        metres = np.exp(codes * ((high - low) / (_DEPTH_CODES - 1)) + low) - shift
+        metres = torch.exp(codes * ((high - low) / (_DEPTH_CODES - 1)) + low) - shift
     else:
         metres = codes * ((farthest - nearest) / (_DEPTH_CODES - 1)) + nearest
-    return np.rint(metres.clip(nearest, farthest) * 1000).clip(0, 65535).astype(np.float32)
+    return (metres.clip(nearest, farthest) * 1000).round().clip(0, 65535).numpy()
 
 
 class ImageArray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import string
 from pathlib import Path
@@ -75,6 +76,8 @@ class Metadata:
         if not re.fullmatch(r"v[23]\.\d+", version):
             raise ValueError(f"it is of LeRobot's format {version}, and Relive reads v2 and v3")
         self.fps = float(self.info["fps"])
+        if not 0 < self.fps < math.inf:
+            raise ValueError(f"its fps is {self.fps}")
         self.features = {key: _feature(entry) for key, entry in self.info["features"].items()}
         cameras = {k: f for k, f in self.features.items() if f.dtype in ("image", "video")}
         self.image_shapes = {key: feature.image_shape() for key, feature in cameras.items()}
@@ -116,6 +119,8 @@ class Metadata:
         number, length = int(row["episode_index"]), int(row["length"])
         if number in self.episodes:
             raise ValueError(f"episode {number} is listed twice")
+        if length < 1:
+            raise ValueError(f"episode {number} has length {length}")
         self.episodes[number] = Episode(length, data, videos)
 
     def _lines(self, name: str) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import itertools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
@@ -55,11 +55,10 @@ def as_numbers(column: Any) -> NDArray[Any]:
     return np.asarray(values, dtype).reshape(shape)
 
 
-def as_texts(column: Any) -> NDArray[np.object_]:
-    """Values that are not text, such as lists of language annotations, become JSON."""
-    distinct: dict[str, str] = {}  # so that a repeated one is kept once
-    texts = (v if isinstance(v, str) else json.dumps(v) for v in column.to_pylist())
-    return np.array([distinct.setdefault(text, text) for text in texts], object)
+def as_objects(column: Any) -> NDArray[np.object_]:
+    """Text, or values such as lists of language annotations. A run of equal ones shares one."""
+    runs = itertools.groupby(column.to_pylist())
+    return np.fromiter((value for value, run in runs for _ in run), object, len(column))
 
 
 class Footer:
