@@ -217,6 +217,19 @@ def test_ranks_get_disjoint_and_even_shares(tmp_path):
         assert_same(rank.statistics(), open_dataset(path, episodes=chosen).statistics())
 
 
+def test_with_drop_last_every_rank_has_as_many_batches(path):
+    def share(rank, drop_last):
+        sampler = SamplerWithoutReplacement(drop_last)
+        options = {"rank": rank, "world_size": 2, "sampler": sampler, "batch_size": 2}
+        return copy.deepcopy(open_dataset(path, episodes=[0, 1], **options))
+
+    assert sorted(ids([*share(0, False), *share(1, False)])) == [*range(14)]
+    for data in (share(0, True), share(1, True)):
+        epochs = [ids(each) for each in [data, data.as_dataset()] * 10]
+        assert {len(set(epoch)) for epoch in epochs} == {4} == {2 * data.batches_per_epoch()}
+        assert set().union(*epochs) == set(data["id"].tolist())
+
+
 def test_statistics_are_those_of_the_chosen_episodes(path):
     data = open_dataset(path, episodes=[0, 3], transform=lambda batch: batch.select("id"))
     steps = demonstrations()[[*range(5), *range(17, 24)]]

@@ -1,5 +1,8 @@
 """An opened dataset among other buffers."""
 
+import shutil
+
+import lerobot_recordings as recordings
 import pytest
 import torch
 from demonstrations import CAMERA, LENGTHS, assert_intact, demonstrations, saved
@@ -96,3 +99,21 @@ def test_prefilling_makes_a_copy_that_can_be_written(path):
     buffer.extend(demonstrations([2], first=sum(LENGTHS)))
     assert buffer["id"].tolist() == [*range(sum(LENGTHS) + 2)]
     assert_intact(buffer[:])
+
+
+def test_a_lerobot_dataset_mixes_with_a_live_camera(tmp_path):
+    for library in ("av", "pyarrow", "PIL", "simplejpeg"):
+        pytest.importorskip(library)
+    shutil.unpack_archive(recordings.FIXTURES / "v3.tar.xz", tmp_path)
+    camera, unit = recordings.CAMERA, Window({recordings.CAMERA: [-1, 0]})
+    storage = relive.LazyTensorStorage(50, fields={camera: Images("h264")})
+    buffer = mix(tmp_path / "av1", episodes=[1], online_storage=storage, sample_unit=unit)
+    sides = buffer.offline_buffer, buffer.online_buffer
+    for step in open_dataset(tmp_path / "av1", episodes=[0])[:].unbind(0):
+        buffer.add(step.exclude("index", "dataset_index", "frame_index"))
+    batch, info = buffer.sample(return_info=True)
+    assert batch["episode_index"].tolist() == [1] * 4 + [0] * 4
+    for row, place in zip(batch.unbind(0), info["index"].unbind(0), strict=True):
+        side, slot = sides[place["buffer_ids"]], int(place["index"])
+        assert torch.equal(row[camera], side[[max(slot - 1, 0), slot]][camera])
+        assert row["task"] == side[slot]["task"]

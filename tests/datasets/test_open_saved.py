@@ -2,15 +2,19 @@
 
 import pickle
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from demonstrations import CAMERA, LENGTHS, assert_intact, demonstrations, pictures, saved
 from helpers import assert_same, episodes, killed_at
+from tensordict import TensorDict
 
 import relive
 from relive import CheckpointError, open_dataset
 from relive.fields import Cast, Images, Json, Ragged
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 def files_in(folder):
@@ -68,6 +72,15 @@ def test_ragged_values_json_and_none(kept, tmp_path):
     assert list(batch["note"]) == [None, "a", None, "a"]
 
 
+def test_many_text_keys_keep_their_own_values(kept, tmp_path):
+    records = [{f"text {key}": f"{key}: {n % (key + 1)}" for key in range(12)} for n in range(9)]
+    kept(records)
+    data = open_dataset(tmp_path)
+    assert {key: data[key] for key in records[0]} == {
+        k: [r[k] for r in records] for k in records[0]
+    }
+
+
 def test_lanes_lie_end_to_end_and_no_window_joins_them(kept, tmp_path):
     lanes = torch.stack([episodes(2, 4)[:5], episodes(3, 2, first=10)])
     kept(lanes.set(CAMERA, pictures(lanes["id"])), ndim=2)
@@ -82,6 +95,17 @@ def test_records_without_marks_are_one_episode(kept, tmp_path):
     kept(demonstrations().select("id"))
     data = open_dataset(tmp_path)
     assert data.episodes == {0: sum(LENGTHS)} and set(data[0].keys()) == {"id", "index"}
+
+
+@pytest.mark.parametrize("kind", ["checkpoints", "files"])
+@pytest.mark.parametrize("name", ["slices", "frames"])
+def test_the_files_of_release_1_open(tmp_path, kind, name):
+    shutil.unpack_archive(FORMAT_1 / kind / f"{name}.zip", tmp_path)
+    rows = open_dataset(tmp_path)[:].exclude("index")
+    buffer = (relive.attach if kind == "files" else relive.load)(tmp_path)
+    oldest_first = torch.arange(len(buffer)).roll(-buffer.write_count)
+    expected = TensorDict(buffer[oldest_first], len(buffer)).exclude("index")
+    assert_same(rows, expected.cpu())
 
 
 def test_a_checkpoint_with_patches_is_read_in_place(tmp_path):
@@ -141,6 +165,8 @@ def test_what_is_not_one_buffer_of_columns_is_refused(tmp_path):
     relive.CheckpointGroup({"data": data}).dumps(tmp_path / "group")
     relive.ReplayBufferEnsemble(data).dumps(tmp_path / "ensemble")
     relive.LazyTensorStorage(5).dumps(tmp_path / "empty")
+    relive.LazyMemmapStorage(5, scratch_dir=tmp_path / "unused")
+    relive.attach(tmp_path / "queue", create=lambda: relive.RolloutQueue(5, stages=["train"]))
     cut = shutil.copytree(tmp_path / "data", tmp_path / "cut")
     max(cut.iterdir(), key=lambda file: file.stat().st_size).write_bytes(b"cut")
     (tmp_path / "disk").mkdir()
@@ -152,6 +178,8 @@ def test_what_is_not_one_buffer_of_columns_is_refused(tmp_path):
         "group": "that of a group",
         "ensemble": "several buffers",
         "empty": "holds no records",
+        "unused": "holds no records",
+        "queue": "that of a queue",
         "cut": "safetensors is truncated",
         "disk": "buffer.relive.*empty",
     }.items():

@@ -74,7 +74,9 @@ class DatasetBuffer(TensorDictReplayBuffer):
         return dict(self._dataset.lengths)
 
     def batches_per_epoch(self, batch_size: int | None = None) -> int:
-        """The whole batches in the shortest rank's share, so all ranks can take as many.
+        """The whole batches in the shortest rank's share, which is the same on all ranks.
+
+        An epoch of `SamplerWithoutReplacement(drop_last=True)` has this many on every rank.
 
         Args:
             batch_size: by default the buffer's.

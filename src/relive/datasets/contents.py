@@ -38,10 +38,17 @@ class Dataset(Protocol):
     One that names some sets of its episodes also has `subsets: dict[str, list[int]]`.
     """
 
-    format: str  # such as "lerobot"
-    path: FilePath
-    fps: float | None
-    lengths: dict[int, int]  # the steps of each episode, by its number, in the dataset's order
+    @property
+    def format(self) -> str:
+        """Such as "lerobot"."""
+
+    @property
+    def path(self) -> FilePath: ...
+    @property
+    def fps(self) -> float | None: ...
+    @property
+    def lengths(self) -> dict[int, int]:
+        """The steps of each episode, by its number, in the dataset's order."""
 
     def load(self, episodes: Sequence[int]) -> dict[Path, Entry]:
         """The steps of these episodes, end to end. Only small columns are read."""

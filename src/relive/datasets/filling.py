@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.datasets.contents import Entry, InPlace, Listed
 from relive.engine.store import Store
+from relive.fields.base import Kind
 from relive.fields.external import ExternalKinds, ReadOnlyColumns
 from relive.records.schema import Leaf, from_json, to_json
-from relive.records.structure import Branch, Path, describe, leaves
+from relive.records.structure import Branch, NestedKey, Path, describe, leaves
 from relive.runtime.devices import CPU
 
 _Column = tuple[Leaf, Tensor]  # a key as it is read, and what each row holds for it
 
 
-def filled_store(entries: dict[Path, Entry], steps: int) -> Store:
+def filled_store(entries: dict[Path, Entry], steps: int, shortest_share: int) -> Store:
     """It is restored, as from a checkpoint, since its columns refuse every write."""
     on_heap, pools = _on_heap({p: e for p, e in entries.items() if isinstance(e, list | Listed)})
     columns = {path: on_heap.get(path) or _column(entry) for path, entry in entries.items()}
     schema = _tree({path: leaf for path, (leaf, _) in columns.items()})
     arrays = {path: entry.array for path, entry in entries.items() if isinstance(entry, InPlace)}
-    store = Store(steps, 1, ReadOnlyColumns(CPU, ExternalKinds(arrays=arrays)))
+    store = Store(steps, 1, ReadOnlyColumns(ExternalKinds(arrays=arrays), shortest_share))
     store.mark_indexed()
     store.restore(
         store.atomically(store.snapshot)
@@ -40,7 +43,7 @@ def filled_store(entries: dict[Path, Entry], steps: int) -> Store:
 def _column(entry: Entry) -> _Column:
     if isinstance(entry, InPlace):
         leaf = Leaf(entry.array.dtype, tuple(entry.array.shape))
-        return leaf, torch.from_numpy(np.require(entry.positions, np.int64, "CW"))
+        return leaf, torch.from_numpy(np.require(entry.positions, np.int64, ["C", "W"]))
     assert isinstance(entry, Tensor)
     return Leaf(entry.dtype, tuple(entry.shape[1:])), entry
 
@@ -49,21 +52,27 @@ def _on_heap(entries: dict[Path, list[str] | Listed]) -> tuple[dict[Path, _Colum
     """The references to these values, and their heap. Each distinct text is written once."""
     if not entries:
         return {}, []
-    values, rows, kinds = {}, {}, {}
-    for key, entry in zip(map(str, range(len(entries))), entries.values(), strict=True):
-        if isinstance(entry, Listed):
-            kinds[key], values[key], rows[key] = entry.kind, entry.values, np.arange(len(entry[1]))
-        else:
-            values[key] = [*dict.fromkeys(entry)]
-            numbers = {text: number for number, text in enumerate(values[key])}
-            rows[key] = np.fromiter(map(numbers.__getitem__, entry), np.int64, len(entry))
-    count = max(map(len, values.values()))
-    storage = LazyTensorStorage(count, fields=kinds)  # type: ignore[arg-type]
-    records = [{key: own[row % len(own)] for key, own in values.items()} for row in range(count)]
-    storage.set(range(count), records)
-    saved, paths = storage.state_dict(), dict(zip(values, entries, strict=True))
-    written = zip(leaves(from_json(saved["schema"])), saved["fields"], strict=True)
-    return {paths[key]: (leaf, refs[rows[key]]) for ((key,), leaf), refs in written}, saved["pools"]
+    values, rows = zip(*map(_numbered, entries.values()), strict=True)
+    names, count = [*map(str, range(len(entries)))], max(map(len, values))
+    kinds: dict[NestedKey, Kind] = {
+        name: entry.kind
+        for name, entry in zip(names, entries.values(), strict=True)
+        if isinstance(entry, Listed)
+    }
+    storage = LazyTensorStorage(count, fields=kinds)
+    records = islice(zip(*map(cycle, values), strict=True), count)
+    storage.set(range(count), [dict(zip(names, record, strict=True)) for record in records])
+    saved = storage.state_dict()
+    written = zip(entries, leaves(from_json(saved["schema"])), saved["fields"], rows, strict=True)
+    return {path: (leaf, column[own]) for path, (_, leaf), column, own in written}, saved["pools"]
+
+
+def _numbered(entry: list[str] | Listed) -> tuple[list[Any], NDArray[np.int64]]:
+    """The values to write, and each step's place among them."""
+    if isinstance(entry, Listed):
+        return entry.values, np.arange(len(entry.values))
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(entry))}
+    return [*numbers], np.fromiter(map(numbers.__getitem__, entry), np.int64, len(entry))
 
 
 def _tree(by_path: dict[Path, Leaf]) -> Branch:

@@ -14,10 +14,12 @@ from relive.engine.columns import Keys
 from relive.engine.positions import key_of
 from relive.records.schema import Leaf
 from relive.records.structure import NestedKey, Path, describe, leaves, lookup
+from relive.runtime.devices import CPU
 
 Statistics = dict[NestedKey, dict[str, Tensor]]
 
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_NAMES = "mean", "std", "min", "max", *_QUANTILES
 _SAMPLE_BYTES = 128 << 20  # of a key that stays in its files
 _FEWEST_STEPS, _MOST_FRAMES = 16, 1000
 _BLOCK_VALUES = 1 << 20  # that are float64 at one time
@@ -39,40 +41,36 @@ def statistics_of(records: StorageRecords, keys: Keys | None) -> Statistics:
 
 
 def _of_key(records: StorageRecords, path: Path, leaf: Leaf) -> dict[str, Tensor]:
-    channel = _channel_dim(leaf)
-    if (values := records.store.columns.address(path)) is None:
+    store, channel = records.store, _channel_dim(leaf)
+    if (values := store.atomically(store.columns.address, path)) is None:
         count = max(_SAMPLE_BYTES // max(leaf.nbytes, 1), _FEWEST_STEPS)
         count = min(count, records.length(), count if channel is None else _MOST_FRAMES)
         # Not evenly spaced, which could meet every episode at the same step.
         slots = np.random.default_rng(0).choice(records.length(), count, replace=False)
         values = lookup(records.select(torch.from_numpy(np.sort(slots)), 0, (path,)), path)
     if channel is None:
-        shape, table = leaf.shape, values.flatten(1) if leaf.shape else values[:, None]
-        rows = table.T
+        shape, rows = leaf.shape, values[..., None].flatten(1).T
     else:
         shape = (-1, 1, 1) if channel == -3 else (-1,)
         rows = values.movedim(channel, 0).flatten(1)
     blocks = rows.split(max(_BLOCK_VALUES // rows.shape[1], 1))
     summary = np.concatenate([*map(_summary, blocks)], axis=1)
     dtype = torch.float64 if leaf.dtype == torch.float64 else torch.float32
-    names = "mean", "std", "min", "max", *_QUANTILES
-    found = {
-        n: torch.from_numpy(v).to(dtype).reshape(shape) for n, v in zip(names, summary, strict=True)
-    }
-    return found | {"count": torch.tensor(len(values), device="cpu")}
+    tensors = (torch.from_numpy(each).to(dtype).reshape(shape) for each in summary)
+    return dict(zip(_NAMES, tensors, strict=True), count=torch.tensor(len(values), device=CPU))
 
 
 def _channel_dim(leaf: Leaf) -> int | None:
     """That of an image, counted from the end; None if this is no image."""
-    if len(leaf.shape) < 3 or min(sorted(leaf.shape[-3:])[1:]) <= max(_CHANNELS):
+    if len(leaf.shape) < 3 or sorted(leaf.shape[-3:])[1] <= max(_CHANNELS):
         return None
     return next((dim for dim in (-3, -1) if leaf.shape[dim] in _CHANNELS), None)
 
 
 def _summary(rows: Tensor) -> NDArray[Any]:
-    """`[statistics, rows]`."""
-    if rows.dtype == torch.uint8 and len(rows) == 1:
-        return _of_bytes(rows[0].bincount(minlength=256).numpy())[:, None]
+    """`[len(_NAMES), len(rows)]`."""
+    if rows.dtype == torch.uint8 and len(rows):
+        return np.stack([_of_bytes(row.bincount().numpy()) for row in rows], axis=1)
     values = rows.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
     moments = [values.mean(1), values.std(1), values.min(1), values.max(1)]
     quantiles = np.quantile(values, [*_QUANTILES.values()], axis=1, overwrite_input=True)

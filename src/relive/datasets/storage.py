@@ -54,7 +54,7 @@ class DatasetStorage(BuiltinStorage):
         self._check_size(sum(self.lengths.values()), 1)
         is_whole = len(self.lengths) == len(dataset.lengths)
         entries = _with_index_renamed(dataset.load([*self.lengths]), is_whole=is_whole)
-        self._engine = filled_store(entries, self.max_size)
+        self._engine = filled_store(entries, self.max_size, self.shortest_share)
         self._fingerprint = _fingerprint(self._engine, entries, self.lengths)
 
     def state_dict(self) -> dict[str, Any]:
@@ -79,9 +79,8 @@ class DatasetStorage(BuiltinStorage):
         return _DatasetRecords(self, self._engine)
 
     def _recipe(self) -> dict[str, Any]:
-        arguments = {"path": str(self.path), "episodes": self.subset}
-        arguments |= {"rank": self.rank, "world_size": self.world_size}  # type: ignore[dict-item]
-        return recipe_of(type(self), arguments, None)
+        share = {"episodes": self.subset, "rank": self.rank, "world_size": self.world_size}
+        return recipe_of(type(self), {"path": str(self.path), **share}, None)
 
 
 class _DatasetRecords(StorageRecords):
@@ -112,7 +111,7 @@ def _fingerprint(store: Store, entries: dict[Path, Entry], lengths: dict[int, in
     digest = xxhash.xxh3_128(repr((lengths, to_json(store.columns.schema))).encode())
     for entry in entries.values():
         if isinstance(entry, Tensor) and entry.numel():
-            digest.update(entry.contiguous().view(-1).view(torch.uint8).numpy())
+            digest.update(entry.contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

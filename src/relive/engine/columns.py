@@ -104,6 +104,7 @@ class Columns(ABC):
     match: Callable[[Any, int], Sized | None] = staticmethod(match_nothing)
     encoder: Encoder | None = None  # if it has one, `check` also takes `Encoded` data
     decodes_slowly = False  # if so, `unlocked_reader` copies what it needs, and cannot tear
+    shortest_share = 0  # if they are one rank's share of a dataset, the fewest that any rank has
     compacts = False  # whether `compact` follows each write
     table: Any = None  # the native table, which a shared journal needs
     native_columns: Mapping[Path, int] = {}  # if reading these of `table` gives the records

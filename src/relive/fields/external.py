@@ -19,6 +19,7 @@ from relive.fields.kinds import Kinds
 from relive.fields.tensor_columns import TensorColumns
 from relive.records.schema import Leaf, Schema
 from relive.records.structure import Path
+from relive.runtime.devices import CPU
 
 READ_ONLY_MESSAGE = (
     "this dataset is read-only; to change its records, copy them into a buffer with "
@@ -63,7 +64,7 @@ class ExternalField(Field):
             values = self._array.read(
                 np.concatenate([column.numpy().ravel() for column in columns])
             )
-            parts = values.split([column.numel() for column in columns])
+            parts = values.split_with_sizes([column.numel() for column in columns])
             return [p.view(c.shape + self.leaf.shape) for p, c in zip(parts, columns, strict=True)]
 
         return read
@@ -86,6 +87,10 @@ class ExternalKinds(Kinds):
 class ReadOnlyColumns(TensorColumns):
     """A dataset's. Only `restore` fills them, and all that is read is a copy."""
 
+    def __init__(self, kinds: Kinds, shortest_share: int) -> None:
+        super().__init__(CPU, kinds)
+        self.shortest_share = shortest_share
+
     def map(self, arena: Arena, ring: Ring) -> None:
         super().map(arena, ring)
         self.match, self.encoder = match_nothing, None  # type: ignore[assignment]
@@ -107,4 +112,4 @@ class ReadOnlyColumns(TensorColumns):
         return {}
 
     def blank(self) -> TensorColumns:
-        return ReadOnlyColumns(self.device, self.kinds)
+        return ReadOnlyColumns(self.kinds, self.shortest_share)

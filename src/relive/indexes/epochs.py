@@ -44,22 +44,25 @@ class Epoch(Index):
         return int(self._pass[1])
 
     def take(
-        self, length: int, count: int, seed: int, *, shuffle: bool, drop_last: bool
+        self, length: int, end: int, count: int, seed: int, *, shuffle: bool, drop_last: bool
     ) -> tuple[Tensor, bool]:
-        """The next `count` of `length` places or as many as are left, and whether that ends it."""
+        """The next `count` of `length` places or as many as are left, and whether that ends it.
+
+        An epoch serves only the first `end` of its order.
+        """
         words = self.words
         least = count if drop_last else 1
-        if words[LENGTH] != length or not 0 <= words[_SERVED] <= length - least:
+        if words[LENGTH] != length or not 0 <= words[_SERVED] <= end - least:
             words[LENGTH] = 0  # first, so that a kill in between starts afresh too
             words[_SEED], words[_SERVED] = seed, 0
             words[LENGTH] = length
         first = words[_SERVED]
-        count = min(count, length - first)
+        count = min(count, end - first)
         if shuffle:
             places = _native.draw_shuffled(first, count, length, words[_SEED])
         else:
             places = _native.consecutive(first, count, length)
-        ended = length - first - count < least
+        ended = end - first - count < least
         if ended:  # in one step, which no exception can cut in two
             self._epoch[_SERVED:] = length, words[_NUMBER] + 1
         else:

@@ -35,21 +35,25 @@ class EpochSettings(Settings):
         return Traits(has_epochs=True, ignores_contents=True)
 
     def take(
-        self, epoch: Epoch, length: int, count: int, seeds: Seeds, things: str
+        self, epoch: Epoch, length: int, count: int, seeds: Seeds, things: str, most: int = 0
     ) -> tuple[Tensor, bool]:
-        """The ranks of the next `count` of `length` things, and whether they end the epoch."""
-        if self.drop_last and count > length:
-            raise ValueError(f"with drop_last=True a batch needs {count} {things}; got {length}")
+        """The ranks of the next `count` of `length` things, and whether they end the epoch.
+
+        With `drop_last`, an epoch has at `most` this many, unless that is 0.
+        """
+        end = most if most and self.drop_last else length
+        if self.drop_last and count > end:
+            raise ValueError(f"with drop_last=True a batch needs {count} {things}; got {end}")
         if self.only_epoch not in (None, epoch.number):
             raise EpochOver
         seed = seeds.next()
-        return epoch.take(length, count, seed, shuffle=self.shuffle, drop_last=self.drop_last)
+        return epoch.take(length, end, count, seed, shuffle=self.shuffle, drop_last=self.drop_last)
 
 
 class EpochSelector(BuiltinSelector[EpochSettings, Epoch]):
     def select(self, size: int, seeds: Seeds) -> Selection:
-        stored = self.stored()
-        slots, ran_out = self.settings.take(self.index(), stored, size, seeds, "records")
+        stored, most = self.stored(), self.store.columns.shortest_share
+        slots, ran_out = self.settings.take(self.index(), stored, size, seeds, "records", most)
         return Selection(slots, {}, ran_out)
 
     def blocked_reason(self, size: int) -> str | None:

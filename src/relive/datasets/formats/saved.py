@@ -55,12 +55,9 @@ class SavedBuffer:
                 "text for keys; use relive.load or relive.attach"
             )
         records, rule = saved.records, episode_rule(None)
-        if not records.length():
-            raise ValueError(f"{self.path} holds no records")
         if saved.leaves.keys().isdisjoint(boundaries.candidates(rule)):
-            slots, last = episode_ends(records, boundaries.unit_rule(None))
-        else:
-            slots, last = episode_ends(records, rule)
+            rule = boundaries.unit_rule(None)
+        slots, last = episode_ends(records, rule)
         last[:, -1] = True
         self._slots = slots.numpy().ravel()
         self._ends = np.flatnonzero(last.numpy()) + 1
@@ -92,7 +89,7 @@ class SavedBuffer:
         rule, slots = episode_rule(None), torch.from_numpy(self._slots[self._ends - 1])
         entries = self._saved.records.store.columns.entries(boundaries.candidates(rule), slots)
         ids, ends, _ = boundaries.signs(rule, entries, len(slots))
-        return bool(ends[:-1].all()) or len(ids.unique()) == len(ids)
+        return bool(ends[:-1].all()) or len(np.unique(ids.numpy())) == len(ids)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from pathlib import Path as FilePath
@@ -25,11 +26,13 @@ from relive.engine.ring import Ring
 from relive.engine.store import Store
 from relive.fields.kinds import Kinds
 from relive.fields.reopening import columns_for
+from relive.indexes.ledger import Ledger
 from relive.records.schema import Leaf, Schema, from_json, to_json
 from relive.records.structure import Branch, Path, leaves, map_tree
 from relive.runtime.devices import CPU
 
 LARGE_BYTES = 2048  # a key with more for each step stays where it is
+_UNUSED = ("_sampler", "_writer", "_transforms", "_prefetched", "items", "records", "hooked")
 
 
 class SavedRecords(ABC):
@@ -40,11 +43,9 @@ class SavedRecords(ABC):
 
     version: object  # changes whenever the folder's records do
 
-    def __init__(
-        self, folder: FilePath, store: Store, schema: Schema | None, indexed: bool
-    ) -> None:
+    def __init__(self, folder: FilePath, store: Store, schema: Schema, indexed: bool) -> None:
         self.folder, self.is_indexed = folder, indexed
-        self.leaves: dict[Path, Leaf] = {} if schema is None else dict(leaves(schema))
+        self.leaves: dict[Path, Leaf] = dict(leaves(schema))
         self._storage = storage_on(store, folder)
         self.records = records_of(self._storage)
 
@@ -83,6 +84,10 @@ class FileRecords(SavedRecords):
             self._ring = Ring(watched)
             self.version = self._ring.now()
             store = Store.join(CopyOnWriteMemory(file), columns_for, alone=True)
+            if any(isinstance(index, Ledger) for index in store.indexes.values()):
+                raise ValueError("it is that of a queue, and a dataset is one buffer")
+            if not store.stored():
+                raise ValueError("it holds no records")
         super().__init__(folder, store, store.columns.schema, store.indexed)
 
     def check_unchanged(self) -> None:
@@ -97,11 +102,11 @@ class CheckpointRecords(SavedRecords):
         with reading(folder) as files, as_checkpoint_error(files.manifest, "open"):
             self.version = sorted(files.chunks)
             saved, indexed = _storage_in(files)
-            schema = saved["schema"] and from_json(saved["schema"])
-            self._table = saved["fields"]
-            self._large = _large_columns(saved, schema) if schema else {}
-            store = Store(saved["max_size"], saved["ndim"], columns_for(saved))
-            store.restore(saved | self._without_large(schema) if schema else saved)
+            schema, self._table = from_json(saved["schema"]), saved["fields"]
+            self._large = _large_columns(saved, schema)
+            used = len(saved["stamps"]) * math.prod(saved["lane_shape"])  # of its capacity
+            store = Store(used, saved["ndim"], columns_for(saved))
+            store.restore(saved | {"max_size": used} | self._without_large(schema))
         super().__init__(folder, store, schema, indexed)
 
     def read(self, path: Path, slots: NDArray[np.int64]) -> Any:
@@ -137,9 +142,6 @@ class _RecordsOnly(Decoder):
         return super()._dict([pair for pair in pairs if pair[0] not in _UNUSED])
 
 
-_UNUSED = ("_sampler", "_writer", "_transforms", "_prefetched", "items", "records", "hooked")
-
-
 def _storage_in(files: FolderReader) -> tuple[Snapshot, bool]:
     """The storage's snapshot, and whether a TensorDict buffer had it."""
     kind = files.body["kind"]
@@ -156,6 +158,8 @@ def _storage_in(files: FolderReader) -> tuple[Snapshot, bool]:
         raise ValueError(
             "its records are Python objects or a save hook's, and not columns; use relive.load"
         )
+    if not saved["head"]:
+        raise ValueError("it holds no records")
     return saved, "priority_key" in state.get("_recipe", {}).get("arguments", ())
 
 
