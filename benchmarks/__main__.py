@@ -27,6 +27,7 @@ SUITES = (
     "checkpoints",
     "disk",
     "pixels",
+    "cameras",
     "distributed",
     "rollouts",
     "queues",

@@ -26,12 +26,17 @@ class Race:
 
 @dataclass
 class Share:
-    """A measured fraction or other figure, and the most that it may be."""
+    """A measured fraction or other figure, and the most that it may be, or else the least."""
 
     work: str
     value: float
     limit: float | None = None
     style: str = ".1%"
+    is_least: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.value >= self.limit if self.is_least else self.value <= self.limit
 
 
 @dataclass
@@ -71,11 +76,10 @@ def tabulate(results: list[Result | Share]) -> Table:
     table = Table("Work", "Relive, µs", "Against", "Its µs", "Speed-up", "Target", "Met")
     for result in results:
         if isinstance(result, Share):
-            met = result.limit is not None and result.value <= result.limit
             verdict = (
                 []
                 if result.limit is None
-                else [f"{result.limit:{result.style}}", "yes" if met else "NO"]
+                else [f"{result.limit:{result.style}}", "yes" if result.is_met else "NO"]
             )
             table.add_row(
                 result.work,

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "kernels/frames.hpp"
 #include "kernels/links.hpp"
@@ -20,10 +21,10 @@ Span<char> dense_bytes(nb::handle array) {
 }
 
 void make_heap(OwnedHeap* self, nb::handle words, nb::handle counts, nb::tuple chunks, int64_t line, nb::handle recent,
-               bool on_disk) {
+               bool on_disk, bool of_chains) {
   std::vector<Span<char>> spans;
   for (nb::handle chunk : chunks) spans.push_back(dense_bytes(chunk));
-  new (self) OwnedHeap{Heap(span_of<int64_t>(words), span_of<uint32_t>(counts), spans, line, span_of<uint64_t>(recent)),
+  new (self) OwnedHeap{Heap(span_of<int64_t>(words), span_of<uint32_t>(counts), spans, line, span_of<uint64_t>(recent), of_chains),
                        Pager(on_disk), nb::make_tuple(words, counts, chunks, recent)};
 }
 
@@ -61,8 +62,49 @@ nb::bytes read_value(const OwnedHeap& self, int64_t reference) {
   return nb::bytes(stored, value.length());
 }
 
+bool store_chain(OwnedHeap& self, nb::tuple given, nb::handle known, bool cannot_grow) {
+  std::vector<Span<const char>> parts;
+  for (nb::handle part : given) {
+    nb::bytes bytes = nb::cast<nb::bytes>(part);
+    parts.push_back({bytes.c_str(), int64_t(bytes.size())});
+  }
+  Span<Reference> references = borrow_dense(known, kInt64).span<Reference>();
+  require(references.size >= int64_t(parts.size()), "expected a reference for each part");
+  return self.heap.store_chain(parts, cannot_grow, references.data);
+}
+
+// For each of the chains that lead to `lasts`, and is no part of another: its references and its parts.
+nb::list read_chains(const OwnedHeap& self, nb::handle lasts) {
+  using Chain = decltype(self.heap.chain({}));
+  std::vector<Chain> chains;
+  for (Reference last : borrow_dense(lasts, kInt64).span<Reference>())
+    if (last.bits) chains.push_back(self.heap.chain(last));
+  std::sort(chains.begin(), chains.end(), [](const Chain& a, const Chain& b) { return a.size() > b.size(); });
+  std::unordered_set<uint64_t> met;
+  nb::list found;
+  for (const Chain& chain : chains) {
+    if (met.count(chain.back().first.bits)) continue;
+    nb::list references, parts;
+    for (const auto& [reference, bytes] : chain) {
+      // A part that two chains share is given by the first alone.
+      references.append(met.insert(reference.bits).second ? int64_t(reference.bits) : 0);
+      parts.append(nb::bytes(bytes.data, bytes.size));
+    }
+    found.append(nb::make_tuple(references, parts));
+  }
+  return found;
+}
+
+void make_lossless(Lossless* self, nb::bytes dictionary, int64_t planes, int64_t height, int64_t width,
+                   int64_t sample_bytes, bool interleaved) {
+  bool is_known = sample_bytes == 1 || sample_bytes == 2 || sample_bytes == 4;
+  require(planes > 0 && height > 0 && width > 0, "a frame needs a sample");
+  new (self) Lossless{Zstd({dictionary.c_str(), int64_t(dictionary.size())}),
+                      {planes, height, width, is_known ? sample_bytes : 0, interleaved}};
+}
+
 // Turns each `[..., depth]` array of references into a `[..., *shape]` tensor like `model`.
-nb::list decode(OwnedHeap& self, const Zstd* zstd, nb::list reference_arrays, nb::handle model_array,
+nb::list decode(OwnedHeap& self, const Lossless* codec, nb::list reference_arrays, nb::handle model_array,
                 int64_t frame_bytes, int64_t run) {
   View model;
   require(borrow(model_array, model) && run > 0 && frame_bytes > 0 && frame_bytes % run == 0, "not a stack of these frames");
@@ -87,7 +129,7 @@ nb::list decode(OwnedHeap& self, const Zstd* zstd, nb::list reference_arrays, nb
   };
   int64_t threads = torch_threads();
   self.pager.reading(tasks.size() * frame_bytes, request,
-                     [&] { decode_frames(self.heap, zstd, tasks, {frame_bytes, depth, run}, threads); });
+                     [&] { decode_frames(self.heap, codec, tasks, {frame_bytes, depth, run}, threads); });
   return tensors;
 }
 
@@ -140,9 +182,7 @@ struct OwnedLinks : Links {
 }  // namespace
 
 void bind_heap(nb::module_& module) {
-  nb::class_<Zstd>(module, "Zstd").def("__init__", [](Zstd* self, nb::bytes dictionary) {
-    new (self) Zstd({dictionary.c_str(), int64_t(dictionary.size())});
-  });
+  nb::class_<Lossless>(module, "Lossless").def("__init__", &make_lossless);
   nb::class_<OwnedBlobs>(module, "Blobs")
       .def_static("of_frames", &frames_of)
       .def("__len__", [](const OwnedBlobs& self) { return self.blobs.distinct.size(); })
@@ -159,10 +199,10 @@ void bind_heap(nb::module_& module) {
       .def("encode_as", [](OwnedBlobs& self, size_t number, nb::bytes encoded) {
         self.blobs.distinct.at(number).encoded.assign(encoded.c_str(), encoded.size());
       })
-      .def("compress", [](OwnedBlobs& self, const Zstd& zstd, const OwnedHeap* heap) {
+      .def("compress", [](OwnedBlobs& self, const Lossless& codec, bool may_predict, const OwnedHeap* heap) {
         int64_t threads = torch_threads();
-        copying(self.bytes, [&] { compress_frames(self.blobs, zstd, heap ? &heap->heap : nullptr, threads); });
-      }, nb::arg(), nb::arg().none());
+        copying(self.bytes, [&] { compress_frames(self.blobs, codec, may_predict, heap ? &heap->heap : nullptr, threads); });
+      }, nb::arg(), nb::arg(), nb::arg().none());
   nb::class_<OwnedHeap>(module, "Heap")
       .def("__init__", &make_heap)
       .def("count", &count)
@@ -170,6 +210,8 @@ void bind_heap(nb::module_& module) {
       .def("reset", [](OwnedHeap& self) { self.heap.reset(); })
       .def("store", &store)
       .def("read", &read_value)
+      .def("store_chain", &store_chain)
+      .def("read_chains", &read_chains)
       .def("decode_frames", &decode, nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   nb::class_<OwnedLinks, Indirection>(module, "Links")
       .def(nb::init<nb::handle, nb::handle, nb::handle, int64_t>())

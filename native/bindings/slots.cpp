@@ -94,6 +94,7 @@ nb::object still_present(const Ring& ring, nb::handle slot_array, nb::handle gen
 
 void bind_slots(nb::module_& module) {
   module.def("name_writer", name_writer);
+  module.def("this_writer", this_writer);
   pthread_atfork(nullptr, nullptr, [] { name_writer(0); });
   module.def("draw_uniform", [](int64_t count, int64_t limit, uint64_t seed) {
     return new_slots(Shape(count), [=](Span<int64_t> slots) { draw_uniform(limit, seed, slots); });

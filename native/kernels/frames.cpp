@@ -35,13 +35,13 @@ bool is_zero(const char* frame, int64_t bytes) { return !frame[0] && !std::memcm
 
 // Takes the encoding of an equal frame in the heap. It is copied before it is checked, since a
 // writer may be changing it.
-bool reuse_encoding(Blobs::Blob& blob, const Zstd& zstd, const Heap& heap, Span<char> scratch) {
+bool reuse_encoding(Blobs::Blob& blob, const Lossless& codec, const Heap& heap, Span<char> scratch) {
   for (Reference known : heap.recall(blob.fingerprint)) {
     const char* stored = heap.find(known);
     if (!stored || known.length() > scratch.size) continue;
     if (known.length() == scratch.size) return true;  // it did not compress
     std::string copy(stored, known.length());
-    if (zstd.decompress(scratch, copy) != size_t(scratch.size)) continue;
+    if (!codec.decode(copy, scratch)) continue;
     if (std::memcmp(scratch.data, blob.source.data, scratch.size)) continue;
     blob.encoded = std::move(copy);
     return true;
@@ -50,23 +50,22 @@ bool reuse_encoding(Blobs::Blob& blob, const Zstd& zstd, const Heap& heap, Span<
 }
 
 // The frame where it is stored, or else decoded into `room`.
-const char* bytes_of(const Heap& heap, const Zstd* zstd, Reference frame, Span<char> room) {
+const char* bytes_of(const Heap& heap, const Lossless* codec, Reference frame, Span<char> room) {
   if (!frame.bits) return static_cast<char*>(std::memset(room.data, 0, room.size));
   const char* stored = heap.find(frame);
   if (stored && frame.length() == room.size) return stored;
-  require(stored && zstd && zstd->decompress(room, {stored, frame.length()}) == size_t(room.size),
-          "a stored frame is damaged");
+  require(stored && codec && codec->decode({stored, frame.length()}, room), "a stored frame is damaged");
   return room.data;
 }
 
-void decode_some(const Heap& heap, const Zstd* zstd, const FrameTask* begin, const FrameTask* end, StackLayout layout) {
+void decode_some(const Heap& heap, const Lossless* codec, const FrameTask* begin, const FrameTask* end, StackLayout layout) {
   const int64_t bytes = layout.frame_bytes, depth = layout.depth, run = layout.run;
   std::vector<char> scratch(run == bytes ? 0 : bytes);
   for (const FrameTask *task = begin, *later; task != end; task = later) {
     later = std::find_if(task, end, [&](const FrameTask& other) { return other.frame.bits != task->frame.bits; });
     const char* next = later == end ? nullptr : heap.find(later->frame);
     __builtin_prefetch(next);
-    const char* frame = bytes_of(heap, zstd, task->frame, {run == bytes ? task->output : scratch.data(), bytes});
+    const char* frame = bytes_of(heap, codec, task->frame, {run == bytes ? task->output : scratch.data(), bytes});
     if (run == bytes) {
       if (frame != task->output) copy_cold(task->output, frame, bytes, next ? next : frame);
       ++task;
@@ -80,6 +79,20 @@ void decode_some(const Heap& heap, const Zstd* zstd, const FrameTask* begin, con
 }
 
 }  // namespace
+
+std::string Lossless::encode(Span<const char> frame, bool may_predict, Span<char> scratch) const {
+  size_t whole = frame.size, length = std::min(zstd.compress({scratch.data, frame.size - 1}, frame), whole);
+  // Prediction is slower both ways, so it is not tried on a frame that shrank well, and must gain.
+  if (may_predict && length > whole / 8 && geometry.bytes() == frame.size) {
+    if (std::string coded = encode_predicted(geometry, frame.data); coded.size() < length - length / 10) return coded;
+  }
+  return {scratch.data, length < whole ? length : 0};
+}
+
+bool Lossless::decode(Span<const char> coded, Span<char> frame) const {
+  if (is_predicted(coded)) return geometry.bytes() == frame.size && decode_predicted(geometry, coded, frame.data);
+  return zstd.decompress(frame, coded) == size_t(frame.size);
+}
 
 void split_frames(const std::vector<Span<const char>>& arrays, int64_t bytes, int64_t depth, Blobs& blobs) {
   require(bytes > 0 && depth > 0, "a stack needs a frame, and a frame a byte");
@@ -114,7 +127,7 @@ void split_frames(const std::vector<Span<const char>>& arrays, int64_t bytes, in
   }
 }
 
-void compress_frames(Blobs& blobs, const Zstd& zstd, const Heap* heap, int64_t threads) {
+void compress_frames(Blobs& blobs, const Lossless& codec, bool may_predict, const Heap* heap, int64_t threads) {
   if (blobs.distinct.empty()) return;
   int64_t count = blobs.distinct.size(), bytes = blobs.distinct[0].source.size;
   in_parts(count, std::min(count, count * bytes / kCompressedPerThread), threads, [&](int64_t begin, int64_t end) {
@@ -122,16 +135,14 @@ void compress_frames(Blobs& blobs, const Zstd& zstd, const Heap* heap, int64_t t
     for (int64_t n = begin; n < end; ++n) {
       Blobs::Blob& blob = blobs.distinct[n];
       blob.encoded.clear();
-      if (heap && reuse_encoding(blob, zstd, *heap, scratch)) continue;
-      size_t length = zstd.compress({scratch.data(), bytes - 1}, blob.source);
-      if (length < size_t(bytes)) blob.encoded.assign(scratch.data(), length);
+      if (!heap || !reuse_encoding(blob, codec, *heap, scratch)) blob.encoded = codec.encode(blob.source, may_predict, scratch);
     }
   });
 }
 
-void decode_frames(const Heap& heap, const Zstd* zstd, Span<const FrameTask> tasks, StackLayout layout, int64_t threads) {
+void decode_frames(const Heap& heap, const Lossless* codec, Span<const FrameTask> tasks, StackLayout layout, int64_t threads) {
   in_parts(tasks.size, tasks.size * layout.frame_bytes / kDecodedPerThread, threads,
-           [&](int64_t begin, int64_t end) { decode_some(heap, zstd, tasks.data + begin, tasks.data + end, layout); });
+           [&](int64_t begin, int64_t end) { decode_some(heap, codec, tasks.data + begin, tasks.data + end, layout); });
 }
 
 }  // namespace relive

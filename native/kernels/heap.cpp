@@ -7,10 +7,10 @@
 namespace relive {
 
 Heap::Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line,
-           Span<uint64_t> recent)
+           Span<uint64_t> recent, bool of_chains)
     : words_(reinterpret_cast<Words*>(words.data)),
       block_(words.bytes() > int64_t(sizeof(Words)) ? reinterpret_cast<Reference*>(words_ + 1) : nullptr), counts_(counts),
-      chunks_(std::move(chunks)), line_(line), recent_(recent) {
+      chunks_(std::move(chunks)), line_(line), recent_(recent), of_chains_(of_chains) {
   bool fits = line > 0 && words.bytes() >= int64_t(sizeof(Words)) && recent.size >= 4 && recent.size % 4 == 0;
   for (Span<char> chunk : chunks_) {
     starts_.push_back(starts_.back() + chunk.size);
@@ -41,7 +41,26 @@ void Heap::remember(uint64_t fingerprint, Reference value) {
   set[0] = fingerprint, set[1] = value.bits;
 }
 
+std::vector<std::pair<Reference, Span<const char>>> Heap::chain(Reference last) const {
+  std::vector<std::pair<Reference, Span<const char>>> parts;
+  constexpr int64_t kLink = sizeof(Reference);
+  while (last.bits) {
+    const char* stored = find(last);
+    require(stored && last.length() >= kLink && parts.size() < kLongestChain,
+            "a record refers to a frame or a value that is not stored");
+    parts.push_back({last, {stored + kLink, last.length() - kLink}});
+    std::memcpy(&last.bits, stored, kLink);
+  }
+  std::reverse(parts.begin(), parts.end());
+  return parts;
+}
+
 void Heap::count(Reference value, int change) {
+  if (!of_chains_) return count_one(value, change);
+  for (const auto& part : chain(value)) count_one(part.first, change);
+}
+
+void Heap::count_one(Reference value, int change) {
   if (!value.bits) return;
   require(find(value), "a record refers to a frame or a value that is not stored");
   int64_t end = lines_to(value.offset() + value.length());
@@ -90,7 +109,7 @@ Reference Heap::allocate(int64_t length, bool cannot_grow) {
 Reference Heap::add(Span<const char> bytes, bool cannot_grow) {
   require(bytes.size > 0 && !(bytes.size >> Reference::kLengthBits), "a value on the heap has from 1 byte to 16 MB");
   Reference value = allocate(bytes.size, cannot_grow);
-  count(value, 1);
+  count_one(value, 1);
   if (value.bits) std::memcpy(find(value), bytes.data, bytes.size);
   return value;
 }
@@ -114,18 +133,37 @@ Reference Heap::add_to_block(Span<const char> bytes, bool cannot_grow) {
 
 // Only bytes that nothing can overwrite once they are counted: in lines that are taken, and not in
 // the rest of the cursor's line or of the block.
+bool Heap::keeps(Reference value, Span<const char> bytes) const {
+  const char* stored = find(value);
+  int64_t cursor = words_->cursor, end = value.offset() + value.length();
+  if (!stored || value.length() != bytes.size || (end > cursor && value.offset() < lines_to(cursor) * line_)) return false;
+  if (block_ && end > block_->offset() && value.offset() < block_->offset() + block_->length()) return false;
+  bool taken = !std::count(counts_.data + value.offset() / line_, counts_.data + lines_to(end), 0u);
+  return taken && !std::memcmp(stored, bytes.data, bytes.size);
+}
+
 Reference Heap::find_equal(const Blobs::Blob& blob) const {
   if (blob.fingerprint == Blobs::kUnique) return {};
-  Span<const char> bytes = blob.bytes();
-  for (Reference value : recall(blob.fingerprint)) {
-    const char* stored = find(value);
-    int64_t cursor = words_->cursor, end = value.offset() + value.length();
-    if (!stored || value.length() != bytes.size || (end > cursor && value.offset() < lines_to(cursor) * line_)) continue;
-    if (block_ && end > block_->offset() && value.offset() < block_->offset() + block_->length()) continue;
-    bool taken = !std::count(counts_.data + value.offset() / line_, counts_.data + lines_to(end), 0u);
-    if (taken && !std::memcmp(stored, bytes.data, bytes.size)) return value;
-  }
+  for (Reference value : recall(blob.fingerprint))
+    if (keeps(value, blob.bytes())) return value;
   return {};
+}
+
+bool Heap::store_chain(const std::vector<Span<const char>>& parts, bool cannot_grow, Reference* references) {
+  require(of_chains_ && parts.size() <= kLongestChain, "not a chain for this heap");
+  Reference last;
+  std::string value;
+  for (size_t n = 0; n < parts.size(); ++n) {
+    value.assign(reinterpret_cast<const char*>(&last.bits), sizeof last.bits).append(parts[n].data, parts[n].size);
+    if (keeps(references[n], value)) {
+      count_one(references[n], 1);
+    } else if (!(references[n] = add(value, cannot_grow)).bits) {
+      count(last, -1);
+      return false;
+    }
+    last = references[n];
+  }
+  return true;
 }
 
 int64_t Heap::store(const Blobs& blobs, bool cannot_grow, Reference* references) {

@@ -4,6 +4,9 @@
 //
 // A value that recurs, such as a prompt, outlives its neighbours. Many of those would cut the free
 // lines into short runs, so a heap that mixes both sorts sets aside a block at a time for them.
+//
+// In a heap of chains, such as the packets of a video, each value starts with the reference to the
+// one before it, or zero. Counting a reference counts all the values that it leads to.
 #pragma once
 
 #include <array>
@@ -43,7 +46,8 @@ class Heap {
  public:
   // `recent` holds pairs of (fingerprint, reference), two to a set with the latest first. With a
   // fifth of the `words`, it sets blocks aside.
-  Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line, Span<uint64_t> recent);
+  Heap(Span<int64_t> words, Span<uint32_t> counts, std::vector<Span<char>> chunks, int64_t line, Span<uint64_t> recent,
+       bool of_chains);
 
   int64_t line() const { return line_; }
   // Null unless the value lies within one chunk.
@@ -61,7 +65,14 @@ class Heap {
   // if there is no room, the bytes of the new blobs, and the counts are as they were.
   int64_t store(const Blobs& blobs, bool cannot_grow, Reference* references);
 
+  // Stores a chain of `parts`, and counts its last once. `references` are where each part was last
+  // stored, if anywhere, and get where it is now. False if there is no room; the counts are as they were.
+  bool store_chain(const std::vector<Span<const char>>& parts, bool cannot_grow, Reference* references);
+  // The parts that lead to `last`, from the first on, without their leading references.
+  std::vector<std::pair<Reference, Span<const char>>> chain(Reference last) const;
+
  private:
+  static constexpr int kLongestChain = 256;  // so that a damaged one cannot be endless
   static constexpr int64_t kSlack = 256;  // one line in this many stays free, to pay for each lap
   static constexpr int64_t kBlocks = 64, kLargestBlock = 1 << 20;
 
@@ -73,6 +84,8 @@ class Heap {
   Reference allocate(int64_t length, bool cannot_grow);
   Reference add_to_block(Span<const char> bytes, bool cannot_grow);
   void set_block(Reference block);
+  void count_one(Reference value, int change);
+  bool keeps(Reference value, Span<const char> bytes) const;
   Reference find_equal(const Blobs::Blob& blob) const;
   void remember(uint64_t fingerprint, Reference value);
   uint64_t* set_of(uint64_t fingerprint) const { return recent_.data + fingerprint % (recent_.size / 4) * 4; }
@@ -86,6 +99,7 @@ class Heap {
   std::vector<int64_t> starts_{0};
   int64_t line_;
   Span<uint64_t> recent_;
+  bool of_chains_;
 };
 
 }  // namespace relive

@@ -1,4 +1,4 @@
-// From an image whose channels alternate, as codecs have it, to one plane for each.
+// Between an image whose channels alternate, as codecs have it, and one plane for each.
 #pragma once
 
 #include <cstdint>
@@ -6,12 +6,21 @@
 
 namespace relive {
 
+// SSE2 has no byte shuffle, so such loops are also compiled for AVX2.
 #if defined(__x86_64__) && defined(__GLIBC__)
-[[gnu::target_clones("avx2", "default")]]  // SSE2 has no byte shuffle
+#define RELIVE_SHUFFLES [[gnu::target_clones("avx2", "default")]]
+#else
+#define RELIVE_SHUFFLES
 #endif
-static void split_three(const uint8_t* __restrict row, int64_t width, uint8_t* __restrict red,
-                        uint8_t* __restrict green, uint8_t* __restrict blue) {
+
+RELIVE_SHUFFLES inline void split_three(const uint8_t* __restrict row, int64_t width, uint8_t* __restrict red,
+                                        uint8_t* __restrict green, uint8_t* __restrict blue) {
   for (int64_t x = 0; x < width; ++x) red[x] = row[3 * x], green[x] = row[3 * x + 1], blue[x] = row[3 * x + 2];
+}
+
+RELIVE_SHUFFLES inline void join_three(const uint8_t* red, const uint8_t* green, const uint8_t* blue, int64_t width,
+                                       uint8_t* __restrict row) {
+  for (int64_t x = 0; x < width; ++x) row[3 * x] = red[x], row[3 * x + 1] = green[x], row[3 * x + 2] = blue[x];
 }
 
 inline void to_planes(const uint8_t* image, int64_t stride, int64_t height, int64_t width, int64_t channels, uint8_t* planes) {

@@ -10,6 +10,8 @@ constexpr int64_t kNobody = -1, kInterleaved = 1, kTakingTurns = 2;
 
 thread_local int64_t writer_name = 0;
 
+}  // namespace
+
 int64_t this_writer() {
   while (writer_name == 0) {
     std::random_device device;
@@ -17,8 +19,6 @@ int64_t this_writer() {
   }
   return writer_name;
 }
-
-}  // namespace
 
 void name_writer(int64_t name) { writer_name = name; }
 

@@ -24,6 +24,7 @@ inline int64_t quotient(int64_t number, int64_t divisor) {
 
 // The name that this thread's writes go by. Zero asks for a fresh one, which nobody else has.
 void name_writer(int64_t name);
+int64_t this_writer();
 
 class Ring {
  public:

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <new>
+#include <string>
 
 #include "kernels/span.hpp"
 
@@ -18,13 +19,29 @@ class Zstd {
 
   // These two return the bytes written. An error is a number larger than any room.
   size_t compress(Span<char> output, Span<const char> input) const {
-    thread_local Owned<ZSTD_CCtx> context = own(ZSTD_createCCtx());
-    return ZSTD_compress_usingCDict(context.get(), output.data, output.size, input.data, input.size, writing_.get());
+    return ZSTD_compress_usingCDict(writer(), output.data, output.size, input.data, input.size, writing_.get());
   }
 
   size_t decompress(Span<char> output, Span<const char> input) const {
-    thread_local Owned<ZSTD_DCtx> context = own(ZSTD_createDCtx());
-    return ZSTD_decompress_usingDDict(context.get(), output.data, output.size, input.data, input.size, reading_.get());
+    return ZSTD_decompress_usingDDict(reader(), output.data, output.size, input.data, input.size, reading_.get());
+  }
+
+  // These two use no dictionary.
+  static void append_compressed(std::string& output, Span<const char> input) {
+    size_t start = output.size(), room = ZSTD_compressBound(input.size);
+    output.resize(start + room);
+    // Noise has chance repeats, which cost more than they save. A tiny table finds only real runs.
+    ZSTD_CCtx_reset(writer(), ZSTD_reset_session_and_parameters);
+    ZSTD_CCtx_setParameter(writer(), ZSTD_c_compressionLevel, kLevel);
+    ZSTD_CCtx_setParameter(writer(), ZSTD_c_hashLog, 6);
+    ZSTD_CCtx_setParameter(writer(), ZSTD_c_minMatch, 7);
+    size_t length = ZSTD_compress2(writer(), &output[start], room, input.data, input.size);
+    if (ZSTD_isError(length)) throw std::bad_alloc();
+    output.resize(start + length);
+  }
+
+  static size_t decompress_plain(Span<char> output, Span<const char> input) {
+    return ZSTD_decompressDCtx(reader(), output.data, output.size, input.data, input.size);
   }
 
  private:
@@ -44,6 +61,16 @@ class Zstd {
   static Owned<T> own(T* made) {
     if (!made) throw std::bad_alloc();
     return Owned<T>(made);
+  }
+
+  static ZSTD_CCtx* writer() {
+    thread_local Owned<ZSTD_CCtx> context = own(ZSTD_createCCtx());
+    return context.get();
+  }
+
+  static ZSTD_DCtx* reader() {
+    thread_local Owned<ZSTD_DCtx> context = own(ZSTD_createDCtx());
+    return context.get();
   }
 
   Owned<ZSTD_CDict> writing_;

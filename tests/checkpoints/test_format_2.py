@@ -8,6 +8,7 @@ import json
 import shutil
 import struct
 import tempfile
+import zlib
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from tensordict import TensorDict, lazy_stack
 from transitions import KINDS, transitions
 
 import relive
-from relive.fields import Json, Ragged
+from relive.fields import Images, Json, Ragged
 from relive.records.tensordicts import unwrapped
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-2"
@@ -98,6 +99,29 @@ def queue(folder=None):
     return made
 
 
+def pictures(n):
+    """Whole numbers alone, so that they are the same everywhere."""
+    c, y, x = torch.meshgrid(torch.arange(3), torch.arange(33), torch.arange(40), indexing="ij")
+    noise = (c + 7 * y + 311 * x + n) ** 3 % 1009 % 5
+    rgb = (20 * c + 2 * y + 2 * x + n + noise).byte()
+    steps = (x // 9 * 4000 + y * y + n)[0]
+    exact = {"rgb": rgb, "last": rgb.movedim(0, -1), "depth": (steps + noise[0]).to(torch.uint16)}
+    return (
+        exact
+        | {"metres": (steps + x * x + noise[1]).float() + 2**23}
+        | dict.fromkeys(("jpeg", "h264", "av1"), rgb)
+    )
+
+
+def cameras(folder=None):
+    """It has wrapped around, so its oldest frames need packets whose records are gone."""
+    kinds = {key: Images(key if key in ("jpeg", "h264", "av1") else "zstd") for key in pictures(0)}
+    buffer = relive.ReplayBuffer(storage_in(folder, fields=kinds))
+    for n in range(20):
+        buffer.add(pictures(n))
+    return buffer
+
+
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder
@@ -149,6 +173,21 @@ def test_a_queue_opens_whole(place, tmp_path):
         unpacked(f"{place}/queue", tmp_path)
     )
     assert_same(rest_of(opened), rest_of(queue()))
+
+
+@pytest.mark.parametrize("place", ["checkpoints", "files"])
+def test_cameras_open_whole(place, tmp_path):
+    pytest.importorskip("av")
+    opened = (relive.attach if place == "files" else relive.load)(
+        unpacked(f"{place}/cameras", tmp_path)
+    )
+    video = [zlib.crc32(opened[key].numpy()) for key in ("h264", "av1")]
+    assert video == [3390779352, 1304324805]  # since both formats define their decoding exactly
+    opened.add(pictures(20))
+    for n in range(9, 21):
+        for key, image in pictures(n).items():
+            error = (opened[n % SIZE][key].double() - image.double()).abs().mean()
+            assert error <= (3 if key in ("jpeg", "h264", "av1") else 0)
 
 
 def versions(make, folder):
@@ -204,7 +243,7 @@ def test_a_kind_of_a_later_version_is_named():
 
 
 if __name__ == "__main__":
-    for name, make in (BUFFERS | {"queue": queue}).items():
+    for name, make in (BUFFERS | {"queue": queue, "cameras": cameras}).items():
         for place, write in (("checkpoints", make().dumps), ("files", make)):
             if not (FIXTURES / place / f"{name}.zip").exists():
                 with tempfile.TemporaryDirectory() as folder:

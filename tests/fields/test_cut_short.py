@@ -24,7 +24,7 @@ OPERATIONS = {
     "shorten": lambda buffer: setattr(buffer.storage, "_len", 4),
     "empty": lambda buffer: buffer.empty(),
 }
-FILES = ("refcounts.py", "shared_next.py", "images.py", "tensor_columns.py", "transaction.py")
+FILES = ("refcounts.py", "shared_next.py", "frames.py", "tensor_columns.py", "transaction.py")
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,6 @@ def test_images_read_back_exactly(dtype, codec, shape, stack_dim):
     [
         (lambda: Cast(torch.int8), ValueError, "floating dtype"),
         (lambda: Cast("bfloat16"), TypeError, "torch dtype"),
-        (lambda: Images("jpeg"), ValueError, "lossy codec"),
         (lambda: Images("png"), ValueError, "codec must be"),
         (lambda: Images(Zlib), ValueError, "an instance of"),
         (lambda: Images(quality=90), ValueError, "no quality"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
@@ -18,10 +18,19 @@ Values = list[Any]  # for each path of a field its `Column`, or None if the writ
 
 
 class Kind:
-    """A user's choice of how to keep a key: a frozen dataclass, which `kinds.py` gives a `Field`.
+    """A user's choice of how to keep a key: a frozen dataclass, which `kinds.py` lists.
 
     Files hold its class's name and its attributes: JSON's scalars, dtypes and codecs.
     """
+
+    on_heap: ClassVar[bool] = True  # if so, it needs a storage on the CPU
+
+    def fields(self, schema: Schema, paths: tuple[Path, ...], number: int) -> list[Field]:
+        """The fields for those of a key and its twin that `schema` has, or else a ValueError.
+
+        `number` is the kind's place among the storage's, which can name its arrays.
+        """
+        return []
 
 
 class Place(NamedTuple):
@@ -34,6 +43,17 @@ class Place(NamedTuple):
     columns: list[Tensor]  # those columns, as `[slots, values of a record]`
 
 
+class Write(NamedTuple):
+    """What a field may need to know of a write, beside its own values."""
+
+    columns: Mapping[Path, Any]  # as `Values` has them
+    records: int  # step by step, and within a step lane by lane
+    lanes: int
+    is_edit: bool
+    in_format_1: bool  # whether release 1 is to read what is stored
+    memory: dict[Any, Any]  # for its own use: it lasts between this process's writes to a storage
+
+
 class Field:
     """How a key is kept, perhaps with its twin under "next". This class keeps them dense.
 
@@ -42,7 +62,6 @@ class Field:
     An instance is a view, remade whenever the manifest changes. "Held" methods run with the lock.
     """
 
-    on_heap: ClassVar[bool] = False  # if so, it needs a storage on the CPU
     heap: Heap | None = None
     referring: tuple[Path, ...] = ()  # the paths whose columns hold references to `heap`
     gathers_natively = True  # whether the table gives the values as they are to be read
@@ -51,26 +70,26 @@ class Field:
     def __init__(self, paths: tuple[Path, ...], leaf: Leaf) -> None:
         self.paths, self.leaf = paths, leaf
 
-    @classmethod
-    def of_kind(
-        cls, kind: Any, schema: Schema, paths: tuple[Path, ...], number: int
-    ) -> list[Field]:
-        """The fields for those of a key and its twin that `schema` has, or else a ValueError.
-
-        `number` is the kind's place among the storage's, which can name its arrays.
-        """
-        raise NotImplementedError
-
     def column(self, path: Path) -> Leaf:
         """What each record holds for `path`. Zeros there must read as zeros."""
         return self.leaf
 
     def map(self, place: Place) -> None:
         """Held. Find, or draft, the arrays that it needs beside its columns."""
+        if self.referring:
+            self.heap = self.open_heap(place.arena)
+
+    def open_heap(self, arena: Arena) -> Heap:
+        """Held. That of a field with `referring` paths."""
+        raise NotImplementedError
 
     def encode(self, values: Values) -> Any:
         """Do the slow part of a write, or refuse it. Runs without the lock, and maybe unmapped."""
         return values
+
+    def encode_write(self, values: Values, write: Write) -> Any:
+        """`encode`, for a field that needs more than its values."""
+        return self.encode(values)
 
     def heap_bytes(self, encoded: Any) -> int:
         """The most that writing this adds to its heap, as far as is known without the lock."""
@@ -84,6 +103,10 @@ class Field:
         """
         values: Values = encoded
         return values
+
+    def keep_unchanged(self, encoded: Any, slots: Tensor, columns: Values) -> None:
+        """Held, after a `write` to chosen `slots`. A lossy field puts back in its `columns` the
+        references of the values that were given just as they are read."""
 
     def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Any]:
         """The values, from what the table gave for these `paths`. May run without the lock."""
@@ -104,8 +127,9 @@ class Field:
 
     def snapshot(self, *, counted: bool) -> HeapSnapshot:
         """Held. What a field with a heap keeps outside its columns."""
-        raise NotImplementedError
+        assert self.heap is not None
+        return self.heap.snapshot(counted=counted)
 
     def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
         """Held, and unmapped. Draft the arrays of that snapshot. Its heap may take `room` bytes."""
-        raise NotImplementedError
+        self.open_heap(arena).restore(saved, room)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from relive.engine.columns import Checked
 from relive.engine.ring import Ring
-from relive.fields.base import Field, Values
+from relive.fields.base import Field, Values, Write
 from relive.fields.kinds import Kinds
 from relive.fields.recogniser import Recogniser
 from relive.records.schema import (
@@ -25,23 +27,36 @@ from relive.records.structure import BATCHED_KINDS, MAPPING_KINDS, Branch, Path,
 
 
 class Encoder:
-    """For the columns as they were at one moment. It changes nothing."""
+    """For the columns as they were at one moment. It changes nothing but `memory`."""
 
     def __init__(
-        self, kinds: Kinds, schema: Schema | None, fields: list[Field], ring: Ring, *, indexed: bool
+        self,
+        kinds: Kinds,
+        schema: Schema | None,
+        fields: list[Field],
+        ring: Ring,
+        memory: dict[Any, Any],
+        *,
+        indexed: bool,
     ) -> None:
         self.basis: object = schema and to_json(schema), indexed, kinds
         self._kinds, self._schema, self._fields = kinds, schema, fields
-        self._ndim, self._indexed = ring.ndim, indexed
+        self._ndim, self._indexed, self._memory = ring.ndim, indexed, memory
         self._leaves: dict[Path, Leaf] = {} if schema is None else dict(leaves(schema))
         self._forms = kinds.forms() | {p: f.form for p, f in self._leaves.items() if f.form}
         self._as_tensordict = indexed or getattr(schema, "kind", None) in BATCHED_KINDS
         self._recogniser = schema and Recogniser(schema, ring, indexed, has_fields=bool(fields))
 
     def __call__(self, data: object, lead_dims: int, swap: int, partial: bool) -> Checked:
+        return self.check(data, lead_dims, swap, partial, self._memory)
+
+    def check(
+        self, data: object, lead_dims: int, swap: int, partial: bool, memory: dict[Any, Any]
+    ) -> Checked:
+        """With another `memory`, for data that may be encoded again."""
         known, fields = self._leaves, self._fields
         if self._recogniser and (found := self._recogniser(data, lead_dims, swap, partial)):
-            return _encoded(*found, None, fields, known)
+            return self._encoded(*found, None, fields, known, partial, memory)
         drop_index = self._indexed and (INDEX_KEY,) not in known
         options = {"drop_index": drop_index, "as_tensordict": self._as_tensordict}
         records = split_records(data, lead_dims, swap, forms=self._forms, **options)
@@ -50,7 +65,7 @@ class Encoder:
         values = conform(known, records, partial=partial)
         if widened is not None:
             fields = self._kinds.fields(widened)
-        return _encoded(records.lead, values, widened, fields, known)
+        return self._encoded(records.lead, values, widened, fields, known, partial, memory)
 
     def _widened(self, given: Schema) -> Schema | None:
         """The schema that also holds `given`, unless ours does."""
@@ -61,24 +76,28 @@ class Encoder:
         widened = storable(merged, indexed=self._indexed)
         return None if widened == self._schema else widened
 
-
-def _encoded(
-    lead: tuple[int, ...],
-    values: Values,
-    widened: Schema | None,
-    fields: list[Field],
-    paths: Iterable[Path],
-) -> Checked:
-    by_path = dict(zip(paths, values, strict=True))
-    encoded, nbytes = [], 0
-    for field in fields:
-        given = [by_path[path] for path in field.paths]
-        if any(column is not None for column in given):
-            encoded.append(field.encode(given))
-            nbytes += field.heap_bytes(encoded[-1])
-        else:
-            encoded.append(None)
-    return Checked(lead, values, widened, encoded, [*by_path], nbytes)
+    def _encoded(
+        self,
+        lead: tuple[int, ...],
+        values: Values,
+        widened: Schema | None,
+        fields: list[Field],
+        paths: Iterable[Path],
+        partial: bool,
+        memory: dict[Any, Any],
+    ) -> Checked:
+        by_path = dict(zip(paths, values, strict=True))
+        lanes = math.prod(lead[1 - self._ndim :]) if self._ndim > 1 else 1
+        write = Write(by_path, math.prod(lead), lanes, partial, self._kinds.is_preset, memory)
+        encoded, nbytes = [], 0
+        for field in fields:
+            given = [by_path[path] for path in field.paths]
+            if any(column is not None for column in given):
+                encoded.append(field.encode_write(given, write))
+                nbytes += field.heap_bytes(encoded[-1])
+            else:
+                encoded.append(None)
+        return Checked(lead, values, widened, encoded, [*by_path], nbytes)
 
 
 def storable(schema: Schema, *, indexed: bool) -> Schema:

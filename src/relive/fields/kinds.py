@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from relive.fields.base import Field, Kind
-from relive.fields.cast import Cast, CastField
-from relive.fields.images import Images, ImagesField
+from relive.fields.cast import Cast
+from relive.fields.images import Images
 from relive.fields.shared_next import SharedNext
 from relive.fields.variable import FORM_OF_KIND, PREFIX, Json, Ragged, VariableField
 from relive.heap.codec import Codec, NamedCodec, recipe_of_codec
@@ -19,12 +19,7 @@ from relive.records.schema import Leaf, Schema
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, map_tree
 from relive.runtime.numbers import whole_number
 
-FIELD_TYPES: dict[type[Kind], type[Field]] = {
-    Cast: CastField,
-    Images: ImagesField,
-    Json: VariableField,
-    Ragged: VariableField,
-}
+KINDS = Cast, Images, Json, Ragged
 HEAP_PREFIXES = ("frames/", "next/", PREFIX)  # of the arrays that fields keep outside their columns
 _IMAGE_INTEGERS = (torch.uint8, torch.uint16)
 
@@ -51,7 +46,7 @@ class Kinds:
             raise TypeError(f"share_next must be True or False; got {share_next!r}")
         by_path: dict[Path, Kind] = {}
         for key, kind in (fields or {}).items():
-            if type(kind) not in FIELD_TYPES:
+            if type(kind) not in KINDS:
                 raise TypeError(
                     f"fields[{key!r}] must be a kind from relive.fields, such as "
                     f"Cast(torch.bfloat16) or Images(); got {kind!r}"
@@ -110,9 +105,7 @@ class Kinds:
 
     @property
     def use_heaps(self) -> bool:
-        return self.share_next or any(
-            FIELD_TYPES[type(kind)].on_heap for kind in self.by_path.values()
-        )
+        return self.share_next or any(kind.on_heap for kind in self.by_path.values())
 
     def forms(self) -> dict[Path, str]:
         """Those that kinds give to their keys and their twins."""
@@ -138,8 +131,8 @@ class Kinds:
         last: list[Field] = [VariableField(variable)] if variable else []
         fields: list[Field] = []
         for number, (key, kind) in enumerate(self.by_path.items()):
-            if (paths := self._paths_of(key, kind, known)) and type(kind) not in FORM_OF_KIND:
-                fields += FIELD_TYPES[type(kind)].of_kind(kind, schema, paths, number)
+            if paths := self._paths_of(key, kind, known):
+                fields += kind.fields(schema, paths, number)
         if not self.share_next:
             return fields + last
         taken = {path for each in fields + last for path in each.paths}
@@ -189,7 +182,7 @@ def fields_to_json(by_path: Mapping[Path, Kind]) -> list[list[Any]]:
 
 
 def fields_from_json(entries: list[list[Any]]) -> dict[Path, Kind]:
-    known = {kind.__name__: kind for kind in FIELD_TYPES}
+    known = {kind.__name__: kind for kind in KINDS}
     if unknown := [name for _, name, _ in entries if name not in known]:
         raise ValueError(f"it has a field of kind {unknown[0]}; a newer Relive may read it")
     return {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +13,16 @@ from relive.engine.columns import Keys, Sources
 from relive.fields.base import Field
 from relive.fields.tables import Table
 from relive.records.schema import Schema
-from relive.records.structure import BATCHED_KINDS, Branch, Builder, Path, builder, describe, leaves
+from relive.records.structure import (
+    BATCHED_KINDS,
+    Branch,
+    Builder,
+    Path,
+    builder,
+    describe,
+    leaves,
+    parent_of,
+)
 from relive.records.tensordicts import non_tensor
 from relive.records.variable import Packed
 
@@ -138,7 +146,7 @@ def _builder(tree: Schema, device: torch.device | None) -> Builder:
     """`builder`, for values as `Reader.gather` gives them."""
     build = builder(tree, device)
     variable = [
-        (number, _parent_of(tree, path))
+        (number, parent_of(tree, path))
         for number, (path, leaf) in enumerate(leaves(tree))
         if leaf.form
     ]
@@ -158,11 +166,6 @@ def _builder(tree: Schema, device: torch.device | None) -> Builder:
         return build(values, shape)
 
     return build_variable if variable else build
-
-
-def _parent_of(tree: Any, path: Path) -> Branch:
-    parent: Branch = reduce(lambda branch, key: branch.children[key], path[:-1], tree)
-    return parent
 
 
 def _require(tree: Schema, path: Path) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from relive import _native
 from relive.engine.arena import Arena
 from relive.fields.base import Field, Place, Values
-from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull, HeapSnapshot
+from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapFull
 from relive.records.schema import INDEX_KEY, Leaf
 from relive.records.structure import Path
 
@@ -50,7 +50,8 @@ class SharedNext(Field):
         self.gathers_natively, self._ring = self.inner.gathers_natively, place.ring
         assert isinstance(place.table, _native.Table)
         values, links = place.columns
-        self._links = _native.Links(self._open(place.arena).native, values, links, place.ring.lanes)
+        self.heap = self.open_heap(place.arena)
+        self._links = _native.Links(self.heap.native, values, links, place.ring.lanes)
         place.table.redirect(place.numbers[1], place.numbers[0], self._links)
         place.ring.depends_on_next_row = True
 
@@ -76,14 +77,6 @@ class SharedNext(Field):
         if needed := self._links.detach(slots, cannot_grow):
             raise HeapFull(needed)
 
-    def snapshot(self, *, counted: bool) -> HeapSnapshot:
-        assert self.heap is not None
-        return self.heap.snapshot(counted=counted)
-
-    def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
-        self._open(arena).restore(saved, room)
-
-    def _open(self, arena: Arena) -> Heap:
+    def open_heap(self, arena: Arena) -> Heap:
         size, prefix = self.column(self.paths[0]).nbytes, f"next/{json.dumps(self.paths[0])}/"
-        self.heap = Heap(arena, prefix, line=size, value_bytes=size)
-        return self.heap
+        return Heap(arena, prefix, line=size, value_bytes=size)

@@ -80,6 +80,7 @@ class TensorColumns(Columns):
         self.schema: Schema | None = None
         self.tensors: dict[Path, Tensor] = {}
         self._views = Views()
+        self._memory: dict[Any, Any] = {}  # see `Write`
 
     def map(self, arena: Arena, ring: Ring) -> None:
         self.ring = ring
@@ -103,7 +104,8 @@ class TensorColumns(Columns):
         self.writes_natively = is_native and not self.fields
         gathers_natively = is_native and all(field.gathers_natively for field in self.fields)
         self.native_columns = self._numbers if gathers_natively else {}
-        self.encoder = Encoder(self.kinds, self.schema, self.fields, ring, indexed=self._indexed)
+        layout = self.kinds, self.schema, self.fields, ring
+        self.encoder = Encoder(*layout, self._memory, indexed=self._indexed)
 
     def _map_schema(self, arena: Arena, schema: Schema) -> None:
         ring, fields = self.ring, self.kinds.fields(schema)
@@ -136,10 +138,10 @@ class TensorColumns(Columns):
         self, data: object, lead_dims: int, swap: int = 0, *, partial: bool = False
     ) -> Checked:
         if type(data) is not Encoded:
-            return self.encoder(data, lead_dims, swap, partial)
+            return self.encoder.check(data, lead_dims, swap, partial, {})
         checked = data.checked
         if data.terms != (self.encoder.basis, lead_dims, swap, partial):
-            checked = self.encoder(data.data, lead_dims, swap, partial)
+            checked = self.encoder.check(data.data, lead_dims, swap, partial, {})
         for path, column in data.columns:
             checked = replace(checked, values=[*checked.values])
             checked.values[checked.paths.index(path)] = column
@@ -165,6 +167,7 @@ class TensorColumns(Columns):
             self._views.overwriting([path for path, value in given if value is not None])
         given_fields = [n for n, encoded in enumerate(checked.encoded) if encoded is not None]
         counts = self._refcounts is not None and bool(given_fields or not partial)
+        is_append = slots is None
         if counts:
             assert self._refcounts is not None
             slots, written = _distinct_slots(self.ring, slots, records)
@@ -173,6 +176,9 @@ class TensorColumns(Columns):
             for number in given_fields:  # by number: see `_with_room`
                 write = functools.partial(_write_field, checked.encoded[number], slots)
                 columns = self._with_room(number, write, change)
+                if counts and not is_append:
+                    assert slots is not None
+                    self.fields[number].keep_unchanged(checked.encoded[number], slots, columns)
                 for path, column in zip(self.fields[number].paths, columns, strict=True):
                     values[self._numbers[path]] = column
         except (MemoryError, OSError):

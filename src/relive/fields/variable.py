@@ -15,8 +15,8 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.arena import Arena
-from relive.fields.base import Field, Kind, Place, Values
-from relive.heap.heap import MAX_VALUE_BYTES, Heap, HeapSnapshot
+from relive.fields.base import Field, Kind, Values
+from relive.heap.heap import MAX_VALUE_BYTES, Heap
 from relive.records.convert import cast, integers_among, to_tensor
 from relive.records.schema import Leaf
 from relive.records.structure import MAX_DEPTH, Path, describe
@@ -70,7 +70,7 @@ class VariableField(Field):
     It gathers a ragged leaf as `Packed`, and the others as lists.
     """
 
-    on_heap, gathers_natively = True, False
+    gathers_natively = False
 
     def __init__(self, leaves: dict[Path, Leaf]) -> None:
         super().__init__(tuple(leaves), next(iter(leaves.values())))
@@ -88,9 +88,6 @@ class VariableField(Field):
 
     def column(self, path: Path) -> Leaf:
         return Leaf(torch.int64, () if path in self._models else self.leaves[path].shape)
-
-    def map(self, place: Place) -> None:
-        self._open(place.arena)
 
     def encode(self, values: Values) -> tuple[_native.Blobs, list[int]]:
         """Returns the blobs, and for each path the number of its values."""
@@ -143,17 +140,9 @@ class VariableField(Field):
             for column, path in zip(columns, paths, strict=True)
         ]
 
-    def snapshot(self, *, counted: bool) -> HeapSnapshot:
-        assert self.heap is not None
-        return self.heap.snapshot(counted=counted)
-
-    def restore(self, arena: Arena, saved: HeapSnapshot, room: int) -> None:
-        self._open(arena).restore(saved, room)
-
-    def _open(self, arena: Arena) -> Heap:
+    def open_heap(self, arena: Arena) -> Heap:
         remembered = min(_RECENT_TEXTS, 16 * arena.meta["max_size"])
-        self.heap = Heap(arena, PREFIX, line=_LINE, value_bytes=None, remembered=remembered)
-        return self.heap
+        return Heap(arena, PREFIX, line=_LINE, value_bytes=None, remembered=remembered)
 
     def _encoded_texts(self, items: Sequence[Any] | Tensor, path: Path) -> list[bytes]:
         if self.leaves[path].form == JSON:

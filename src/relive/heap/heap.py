@@ -49,10 +49,18 @@ class Heap:
         value_bytes: the most that a value usually takes, so that a smaller chunk is useless. With
             None, values are of all sorts and sizes, so under a limit the heap is one chunk.
         remembered: how many recent values a new one is looked for among, to be stored once.
+        of_chains: whether each value refers to the one before it, and keeps it stored.
     """
 
     def __init__(
-        self, arena: Arena, prefix: str, *, line: int, value_bytes: int | None, remembered: int = 2
+        self,
+        arena: Arena,
+        prefix: str,
+        *,
+        line: int,
+        value_bytes: int | None,
+        remembered: int = 2,
+        of_chains: bool = False,
     ) -> None:
         self._arena, self._prefix, self._line, self._value_bytes = arena, prefix, line, value_bytes
         count = len(arena.names(f"{prefix}chunk/"))
@@ -60,9 +68,8 @@ class Heap:
         self._words = arena.at_least(f"{prefix}words", np.int64, _BLOCK + (value_bytes is None))[0]
         self._counts = arena.at_least(f"{prefix}counts", np.uint32, self.capacity // line)[0]
         self._recent = arena.at_least(f"{prefix}recent", np.uint64, 2 * remembered)[0]
-        self.native = _native.Heap(
-            self._words, self._counts, (*self._chunks,), line, self._recent, arena.memory.on_disk
-        )
+        arrays = self._words, self._counts, (*self._chunks,), line, self._recent
+        self.native = _native.Heap(*arrays, arena.memory.on_disk, of_chains)
 
     @property
     def capacity(self) -> int:
@@ -89,9 +96,12 @@ class Heap:
     def store(self, blobs: _native.Blobs, *, cannot_grow: bool) -> Tensor:
         """The reference for each of the blobs' choices, counted once; or else raises `HeapFull`."""
         if isinstance(references := self.native.store(blobs, cannot_grow), int):
-            total, largest = blobs.sizes()  # no value lies across two chunks
-            raise HeapFull(references, total + max(len(self._chunks) - 1, 0) * largest)
+            raise self.full(references, *blobs.sizes())
         return references
+
+    def full(self, needed: int, total: int, largest: int) -> HeapFull:
+        """For values of `total` bytes, of which `needed` are new. None lies across two chunks."""
+        return HeapFull(needed, total + max(len(self._chunks) - 1, 0) * largest)
 
     @property
     def is_plausible(self) -> bool:
@@ -154,4 +164,5 @@ def heap_of_one(value: bytes) -> tuple[_native.Heap, int]:
     """A heap outside any arena that holds only `value`, and the reference to it."""
     words, recent, length = np.zeros(4, np.int64), np.zeros(4, np.uint64), len(value)
     chunks = (np.frombuffer(value, np.uint8).copy(),) if value else ()
-    return _native.Heap(words, np.zeros(length, np.uint32), chunks, 1, recent, False), length
+    counts = np.zeros(length, np.uint32)
+    return _native.Heap(words, counts, chunks, 1, recent, False, False), length

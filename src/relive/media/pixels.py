@@ -19,6 +19,13 @@ def new_images(shape: Sequence[int]) -> Image:
     return images
 
 
+def channels_last(image: Image) -> Image:
+    """A view of `[H, W]`, `[H, W, C]` or `[C, H, W]` as `[H, W, C]`, where C is 1 or 3."""
+    if image.ndim == 2:
+        return image[..., None]
+    return image if image.shape[2] in (1, 3) else image.transpose(1, 2, 0)
+
+
 def copy_planes(output: Image, image: Image) -> None:
     """Copy `[H, W, C]`, whose rows may be padded, into a contiguous `[C, H, W]`."""
     _native.to_planes(output, image)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -152,6 +153,11 @@ def map_branches(tree: T, change: Callable[[Any], Branch]) -> T:
     values, spec = _BRANCHES.flatten(tree)
     changed: T = spec.traverse(values, change)
     return changed
+
+
+def parent_of(tree: Any, path: Path) -> Branch:
+    parent: Branch = functools.reduce(lambda branch, key: branch.children[key], path[:-1], tree)
+    return parent
 
 
 def class_names(tree: object) -> list[str]:

@@ -1,0 +1,86 @@
+"""How a key's values are cut into frames, and put together again."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from relive import _native
+from relive.records.schema import Leaf
+
+Frame = NDArray[Any]  # of integers as wide as its values, since NumPy lacks some of torch's dtypes
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """How a leaf is cut into frames. Its shape is `batch`, and then one observation's."""
+
+    leaf: Leaf
+    batch: tuple[int, ...]
+    dim: int | None  # of the observation, along which its frames are stacked
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.leaf.shape[len(self.batch) :]
+
+    @property
+    def depth(self) -> int:
+        return 1 if self.dim is None else self.shape[self.dim]
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        stacked = None if self.dim is None else self.dim % len(self.shape)
+        return tuple(size for dim, size in enumerate(self.shape) if dim != stacked)
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape) * self.leaf.dtype.itemsize if self.depth else 0
+
+    def by_frame(self, value: Tensor) -> Tensor:
+        """A view of `[..., *shape]` in which the frames come whole, one after another."""
+        if self.dim is None:
+            return value
+        return value.movedim(self.dim % len(self.shape) - len(self.shape), -len(self.shape))
+
+    def frames(self, value: Tensor) -> list[Frame]:
+        """Views of each frame of a contiguous `[..., *shape]`, in the order of their references."""
+        array = as_frame(self.by_frame(value.view(-1, *self.shape)))
+        if self.dim is None:
+            return [array[n, ...] for n in range(len(array))]
+        return [array[n, place, ...] for n in range(len(array)) for place in range(self.depth)]
+
+
+def as_frame(tensor: Tensor) -> Frame:
+    return tensor.view(_INTEGERS[tensor.itemsize]).numpy()
+
+
+class Outputs:
+    """The values for some tensors of references, while each distinct frame is being decoded."""
+
+    def __init__(self, stacks: Stacks, references: list[Tensor]) -> None:
+        self.places: dict[int, Frame] = {}  # where to decode the frame of each reference
+        self._values: list[Tensor] = []
+        self._repeats: list[tuple[Frame, Frame]] = []
+        dtype = stacks.leaf.dtype
+        for part in references:
+            shape = (*part.shape[:-1], *stacks.shape)
+            memory = _native.new_bytes([math.prod(shape) * dtype.itemsize])
+            self._values.append(memory.view(dtype).view(shape))
+            frames = stacks.frames(self._values[-1])
+            for reference, frame in zip(part.numpy().ravel().tolist(), frames, strict=True):
+                if not reference:
+                    frame.fill(0)
+                elif (first := self.places.setdefault(reference, frame)) is not frame:
+                    self._repeats.append((frame, first))
+
+    def finished(self) -> list[Tensor]:
+        for frame, first in self._repeats:
+            np.copyto(frame, first)
+        return self._values

@@ -1,0 +1,183 @@
+"""Frames as chunks of video on a heap of chains.
+
+A writer keeps an encoder open for each episode that it is in. A frame becomes one packet as it is
+written, and its record refers to that packet, which leads back to its chunk's keyframe. So a frame
+is stored in its final form when its write commits, and a chunk goes with its last record.
+
+What a writer remembers only saves room. A write stores again whatever it needs of a chunk that the
+heap no longer has, so a clear, a load, an eviction or a refused write need not tell it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from relive.heap.heap import Heap
+from relive.heap.stacks import Frame
+from relive.media import video
+from relive.media.pixels import channels_last
+from relive.runtime.threads import in_threads
+
+CHUNK_FRAMES = 16  # a random frame costs half as many to decode
+_LINK_BYTES = 8
+_ENCODERS_BYTES = 1 << 30  # the most that the open encoders of one key may take
+_IDLE_WRITES = 1024  # after so many of other episodes, one is taken to be over
+
+
+@dataclass(eq=False)
+class Chunk:
+    frames: int = 0  # that were given a place in it
+    packets: list[bytes] = field(default_factory=list)
+    encoder: video.Encoder | None = None
+    # Where each packet was last stored.
+    references: Frame = field(default_factory=lambda: np.zeros(CHUNK_FRAMES, np.int64))
+
+    def close(self) -> None:
+        encoder, self.encoder = self.encoder, None
+        if encoder is not None:
+            encoder.close()
+
+
+Packet = tuple[Chunk, int] | None  # None for a frame of zeros
+
+
+class Step(NamedTuple):
+    """One record of a write."""
+
+    frames: Sequence[Sequence[Frame]]  # of the key and of its twin, if both are given
+    episode: Hashable  # equal only for steps of one writer and lane that may be of one episode
+    is_linked: bool  # whether its twin's frames tell the following step from others of `episode`
+    is_last: bool
+
+
+@dataclass
+class _Stream:
+    """An episode that is being written."""
+
+    chunks: dict[int, Chunk] = field(default_factory=dict)  # for each place in a stack
+    recent: dict[bytes, Packet] = field(default_factory=dict)  # the last step's frames, by digest
+    written_at: int = 0
+
+
+class Recorder:
+    """Encodes the frames of one key. It needs no lock, and any thread may use it."""
+
+    def __init__(self, codec: str, quality: int, model: Frame) -> None:
+        height, width, channels = channels_last(model).shape
+        self._settings = codec, (height, width, channels), quality
+        fixed, for_each_pixel = video.CODECS[codec].encoder_bytes
+        self._most_encoders = max(_ENCODERS_BYTES // (fixed + for_each_pixel * height * width), 8)
+        self._zeros = _digest(np.zeros_like(model))
+        # A stream is taken out while a write uses it, so one that is cut short is not used again.
+        self._streams: dict[Hashable, _Stream] = {}
+        self._writes = itertools.count()
+
+    def encode(self, steps: Sequence[Step]) -> list[list[list[Packet]]]:
+        """The packet of each frame of each step."""
+        going_on: dict[Hashable, _Stream] = {}
+        new_frames: dict[Chunk, list[Frame]] = {}
+        packets = []
+        for step in steps:
+            digests = [tuple(map(_digest, frames)) for frames in step.frames]
+            key = step.episode, step.is_linked and digests[0]
+            stream = going_on.pop(key, None) or self._streams.pop(key, None) or _Stream()
+            packets.append(self._place(stream, step, digests, new_frames))
+            if not step.is_last:
+                going_on[step.episode, step.is_linked and digests[-1]] = stream
+        room = self._most_encoders // len(steps[0].frames[0]) if steps else 0
+        kept = [*going_on.items()][-max(room, 1) :]
+        unfinished = {chunk for _, stream in kept for chunk in stream.chunks.values()}
+
+        def encode_chunk(chunk: Chunk) -> None:
+            chunk.encoder = encoder = chunk.encoder or video.Encoder(*self._settings)
+            chunk.packets += [encoder.encode(channels_last(frame)) for frame in new_frames[chunk]]
+            if chunk.frames == CHUNK_FRAMES or chunk not in unfinished:
+                chunk.close()
+
+        in_threads(encode_chunk, [*new_frames])
+        self._keep(kept, max(room, 1))
+        return packets
+
+    def _place(
+        self,
+        stream: _Stream,
+        step: Step,
+        digests: list[tuple[bytes, ...]],
+        new_frames: dict[Chunk, list[Frame]],
+    ) -> list[list[Packet]]:
+        """Give each frame that the episode's last step lacked a place in a chunk."""
+        known = stream.recent | {self._zeros: None}
+        for frames, own in zip(step.frames, digests, strict=True):
+            for place, (frame, digest) in enumerate(zip(frames, own, strict=True)):
+                if digest not in known:
+                    chunk = stream.chunks.get(place)
+                    if chunk is None or chunk.frames == CHUNK_FRAMES:
+                        chunk = stream.chunks[place] = Chunk()
+                    known[digest] = chunk, chunk.frames
+                    chunk.frames += 1
+                    new_frames.setdefault(chunk, []).append(frame)
+        stream.recent = {digest: known[digest] for own in digests for digest in own}
+        return [[known[digest] for digest in own] for own in digests]
+
+    def _keep(self, streams: list[tuple[Hashable, _Stream]], room: int) -> None:
+        now = next(self._writes)
+        for key, stream in streams:
+            stream.written_at = now
+            self._streams[key] = stream
+        for key, stream in self._streams.copy().items():  # oldest first
+            if len(self._streams) <= room and now - stream.written_at < _IDLE_WRITES:
+                break
+            self._streams.pop(key, None)
+
+
+def _digest(frame: Frame) -> bytes:
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(frame))
+
+
+def new_bytes(packets: Sequence[Packet]) -> int:
+    """What storing them takes, if the heap still has all that it was given of their chunks."""
+    return sum(
+        _LINK_BYTES + len(part)
+        for chunk, count in _needed(packets).items()
+        for part, reference in zip(chunk.packets[:count], chunk.references, strict=False)
+        if not reference
+    )
+
+
+def store(heap: Heap, packets: Sequence[Packet], *, cannot_grow: bool) -> Tensor:
+    """Held. The reference to each packet, counted once; or else raises `HeapFull`."""
+    needed, lasts = _needed(packets), []
+    for chunk, count in needed.items():
+        if not heap.native.store_chain((*chunk.packets[:count],), chunk.references, cannot_grow):
+            break
+        lasts.append(chunk.references[count - 1])
+    if fits := len(lasts) == len(needed):
+        references = _tensor(
+            [packet[0].references[packet[1]] if packet else 0 for packet in packets]
+        )
+        heap.native.count(references, 1)
+    heap.native.count(_tensor(lasts), -1)
+    if not fits:
+        sizes = [_LINK_BYTES + len(p) for chunk, n in needed.items() for p in chunk.packets[:n]]
+        raise heap.full(sum(sizes), sum(sizes), max(sizes))
+    return references
+
+
+def _needed(packets: Sequence[Packet]) -> dict[Chunk, int]:
+    """How many packets of each chunk."""
+    counts: dict[Chunk, int] = {}
+    for chunk, number in filter(None, packets):
+        counts[chunk] = max(counts.get(chunk, 0), number + 1)
+    return counts
+
+
+def _tensor(references: Sequence[int]) -> Tensor:
+    return torch.from_numpy(np.array(references, np.int64))
