@@ -297,6 +297,11 @@ def test_diffusion_policy(tmp_path, version, pack):
     assert "reward" not in steps["next"]
 
 
+def test_zarr_2_without_a_fill_value(tmp_path):
+    path = save_zarr(tmp_path / "a.zarr", {"mask": np.zeros((ROWS, 1, 1))}, fill_value=None)
+    assert_equal(relive.open_dataset(path)[:]["mask"], np.zeros((ROWS, 1, 1)))
+
+
 def blosc(*args, **options):
     return {"compressors": numcodecs.Blosc(*args, **options), "chunks": (7, 50, 50, 3)}
 
@@ -416,13 +421,13 @@ def test_a_missing_zarr_chunk_is_not_passed_over_in_silence(tmp_path):
 @pytest.mark.parametrize("name", ["observations", "actions", "rewards", "timeouts"])
 def test_a_short_array_is_named_with_the_episode_where_it_ends(tmp_path, name):
     path = save_hdf5(tmp_path / "a.hdf5", d4rl(**{name: d4rl()[name][:4]}))
-    with pytest.raises(ValueError, match=rf"episode 1 of {path} has /{name} of shape \[4.*not \[9"):
+    with pytest.raises(ValueError, match=rf"episode 1 in {path} has /{name} of shape \[4.*not \[9"):
         relive.open_dataset(path)
 
 
 def test_arrays_that_do_not_agree_are_named(tmp_path):
     path = save_zarr(tmp_path / "a.zarr", {"action": counted(4)})
-    with pytest.raises(ValueError, match=f"episode 1 of {path} has data/action of shape"):
+    with pytest.raises(ValueError, match=f"episode 1 in {path} has data/action of shape"):
         relive.open_dataset(path)
     with pytest.raises(ValueError, match="episode 1 ends before it starts"):
         relive.open_dataset(save_zarr(path, {"action": counted()}, ends=(3, 2, 9)))
@@ -430,12 +435,14 @@ def test_arrays_that_do_not_agree_are_named(tmp_path):
         relive.open_dataset(save_npz(tmp_path / "a.npz", d4rl(terminals=flags(2) / 2)))
     with pytest.raises(ValueError, match="neither terminals nor timeouts"):
         relive.open_dataset(save_npz(tmp_path / "a.npz", d4rl(terminals=None, timeouts=None)))
+    with pytest.raises(ValueError, match="has both /action and /actions"):
+        relive.open_dataset(save_hdf5(tmp_path / "a.hdf5", d4rl(action=counted())))
     path = robomimic(tmp_path / "a.hdf5", 3)
     with h5py.File(path, "a") as file:
         del file["data/demo_1/states"], file["data/demo_2/obs/pose"]
     with pytest.warns(UserWarning, match="states is left out: episode 1"):
         assert "states" not in relive.open_dataset(path, episodes=[0, 1])[:]
-    with pytest.raises(ValueError, match=f"episode 2 of {path} has nothing like .*obs/pose"):
+    with pytest.raises(ValueError, match=f"episode 2 in {path} has nothing like .*obs/pose"):
         relive.open_dataset(path, episodes=[0, 2])
 
 

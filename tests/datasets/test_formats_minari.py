@@ -6,21 +6,18 @@ import pickle
 import shutil
 import sys
 
+import h5py
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from helpers import assert_same
+from minari_files import NAME, VECTOR, write
 
 import relive
 
-minari = pytest.importorskip("minari")
-h5py = pytest.importorskip("h5py")
-spaces = pytest.importorskip("gymnasium.spaces")
-
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
-NAME = "tests/made-v0"
-VECTOR = spaces.Box(-1, 1, (3,))
 CAMERA = spaces.Box(0, 255, (32, 40, 3), np.uint8)
 
 
@@ -35,35 +32,6 @@ def storage(request):
     if request.param not in pytest.importorskip("minari.dataset._storages").get_storage_keys():
         pytest.skip(f"this Minari has no {request.param} storage")
     return request.param
-
-
-def draw(space, count):
-    if isinstance(space, spaces.Dict):
-        return {key: draw(part, count) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(draw(part, count) for part in space)
-    values = [space.sample() for _ in range(count)]
-    return values if isinstance(space, spaces.Text) else np.stack(values)
-
-
-def write(storage, seen=VECTOR, acted=VECTOR, lengths=(4, 1, 6), infos=None, make=draw):
-    """Episodes that terminate, are truncated, and just stop."""
-    seen.seed(0)
-    acted.seed(1)
-    episodes = [
-        minari.data_collector.EpisodeBuffer(
-            observations=make(seen, length + 1),
-            actions=make(acted, length),
-            rewards=[number + step / 3 for step in range(length)],
-            terminations=[False] * (length - 1) + [number == 0],
-            truncations=[False] * (length - 1) + [number == 1],
-            infos=infos(length + 1) if infos else {},
-        )
-        for number, length in enumerate(lengths)
-    ]
-    minari.create_dataset_from_buffers(
-        NAME, episodes, observation_space=seen, action_space=acted, data_format=storage
-    )
 
 
 def assert_loads_alike(data):
@@ -130,7 +98,7 @@ def test_values_take_the_dtype_of_their_space(folder):
     with pytest.raises(ValueError, match=r"actions of episode 1 in .* cannot represent 0\.5"):
         relive.open_dataset(folder)
     rewrite("actions", [1, 1])
-    with pytest.raises(ValueError, match=r"episode 1 of .*actions of shape \[2\], not \[1\]"):
+    with pytest.raises(ValueError, match=r"episode 1 in .*actions of shape \[2\], not \[1\]"):
         relive.open_dataset(folder)
 
 

@@ -10,16 +10,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from helpers import assert_same
-from minari.data_collector import EpisodeBuffer
+from minari_files import LENGTHS, NAME, VECTOR, write
 
 import relive
 from relive.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
-
-NAME = "tests/made-v0"
-VECTOR = spaces.Box(-1, 1, (3,))
-LENGTHS = (4, 1, 6)
 
 
 @pytest.fixture(autouse=True)
@@ -31,40 +27,6 @@ def root(tmp_path, monkeypatch):
 @pytest.fixture(params=["hdf5", "arrow"])
 def data_format(request):
     return request.param
-
-
-def draw(space, count):
-    if isinstance(space, spaces.Dict):
-        return {key: draw(part, count) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(draw(part, count) for part in space)
-    values = [space.sample() for _ in range(count)]
-    return values if isinstance(space, spaces.Text) else np.stack(values)
-
-
-def write(data_format, observation_space=VECTOR, action_space=VECTOR):
-    """Episodes that terminate, are truncated, and just stop."""
-    observation_space.seed(0)
-    action_space.seed(1)
-    episodes = [
-        EpisodeBuffer(
-            observations=draw(observation_space, length + 1),
-            actions=draw(action_space, length),
-            rewards=[number + step / 8 for step in range(length)],
-            terminations=[False] * (length - 1) + [number == 0],
-            truncations=[False] * (length - 1) + [number == 1],
-            infos={},
-        )
-        for number, length in enumerate(LENGTHS)
-    ]
-    minari.create_dataset_from_buffers(
-        NAME,
-        episodes,
-        observation_space=observation_space,
-        action_space=action_space,
-        data_format=data_format,
-    )
-    return episodes
 
 
 def assert_holds(stored, written, rows):

@@ -64,6 +64,8 @@ def columns_of(
             key = (*names.get(name, (name,)), *rest)
             if name not in names:
                 optional.append(key)
+        if key in arrays:
+            raise ValueError(f"{array.file} has both {arrays[key].name} and {array.name}")
         arrays[key] = _converted(array, key, round_rewards)
     shifted = [key for key in observed if ("next", *key) not in arrays]
     return Columns(arrays, rows, shifted, optional)

@@ -7,7 +7,7 @@ from pathlib import Path
 from relive.datasets.formats import flat, robomimic
 from relive.datasets.formats.columns import Arrays
 from relive.datasets.formats.faults import reading
-from relive.datasets.formats.hdf5_arrays import arrays_in, open_file
+from relive.datasets.formats.hdf5_arrays import arrays_in, descend, open_file
 from relive.datasets.formats.steps import Recording
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -24,6 +24,6 @@ def find(path: Path) -> Recording | None:
 
     def arrays() -> Arrays:
         with open_file(path) as file:
-            return arrays_in(file)
+            return arrays_in(descend(file.id, "/"))
 
     return flat.recording_of(path, reading(str(path), arrays), "hdf5")

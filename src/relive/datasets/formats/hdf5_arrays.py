@@ -1,7 +1,12 @@
-"""The datasets of an HDF5 file, as arrays. None of them may be stored outside it."""
+"""The datasets of an HDF5 file, as arrays. None of them may be stored outside it.
+
+Groups and datasets are h5py's low-level ids, which cost less than its objects: a file may have
+a hundred thousand.
+"""
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -37,16 +42,16 @@ class Hdf5Array(Array):
         return open_file(self.file)
 
     def take(self, handle: Any, rows: Rows) -> Values:
-        dataset = h5py().Dataset(h5py().h5d.open(handle.id, self.name.encode()), readonly=True)
-        if not dataset.shape:
-            return np.array([dataset[()]])
-        start, stop = int(rows[0]), int(rows[-1]) + 1
-        if stop - start == len(rows):
-            values: Values = dataset[start:stop]
-        elif self.block == 1 and (self.is_large or self.dtype.hasobject):
-            values = np.concatenate([dataset[row : row + 1] for row in rows.tolist()])
-        else:
-            values = dataset[start:stop][rows - start]
+        h5 = h5py()
+        stored = h5.h5d.open(handle.id, self.name.encode())
+        if len(rows) == self.shape[0]:
+            values: Values = np.zeros(self.shape, stored.dtype)
+            stored.read(h5.h5s.ALL, h5.h5s.ALL, values)
+            return values
+        dataset, start, stop = h5.Dataset(stored, readonly=True), rows[0], rows[-1] + 1
+        if self.block == 1 and (self.is_large or self.dtype.hasobject):
+            return np.concatenate([dataset[row : row + 1] for row in rows.tolist()])
+        values = dataset[start:stop][rows - start]
         return values
 
 
@@ -72,62 +77,78 @@ class DeflatedArray(Hdf5Array):
 
 
 def child(group: Any, name: str, links: int = _MAX_LINKS) -> Any:
-    """`group[name]`. HDF5 would follow a link to any file, so soft links are followed here."""
-    link = group.get(name, getlink=True)
-    if link is None:
-        raise ValueError(f"it has no {group.name.rstrip('/')}/{name}")
-    if isinstance(link, h5py().HardLink):
-        return group[name]
-    where = f"{group.name.rstrip('/')}/{name}"
-    if isinstance(link, h5py().ExternalLink):
-        raise ValueError(f"{where} is a link to another file, {link.filename!r}")
+    """The id of `group[name]`. HDF5 would follow a link to any file, so links are followed here."""
+    h5, encoded = h5py(), name.encode()
+    kind = group.links.get_info(encoded).type if group.links.exists(encoded) else None
+    if kind == h5.h5l.TYPE_HARD:
+        return h5.h5o.open(group, encoded)
+    where = f"{_name_of(group).rstrip('/')}/{name}"
+    if kind is None:
+        raise ValueError(f"it has no {where}")
+    if kind != h5.h5l.TYPE_SOFT:
+        raise ValueError(f"{where} is a link to another file")
     if not links:
         raise ValueError(f"{where} is in a circle of links")
-    return descend(group.file if link.path.startswith("/") else group, link.path, links - 1)
+    return descend(group, group.links.get_val(encoded).decode(), links - 1)
 
 
 def descend(group: Any, path: str, links: int = _MAX_LINKS) -> Any:
+    """The id at `path`, from that of a group, or of a file if the path starts with a slash."""
+    node = h5py().h5g.open(group, b"/") if path.startswith("/") else group
     for name in path.split("/"):
         if name not in ("", "."):
-            group = child(group, name, links)
-    return group
+            node = child(node, name, links)
+    return node
+
+
+def names_in(node: Any) -> list[str]:
+    return [name.decode() for name in node] if isinstance(node, h5py().h5g.GroupID) else []
+
+
+def attribute(group: Any, name: str) -> Any:
+    """None if it has none."""
+    return h5py().Group(group).attrs.get(name)
 
 
 def arrays_in(group: Any) -> Arrays:
     """Every dataset below `group`. A scalar is one row."""
-    return dict(_walk(group, Path(group.file.filename), (), ()))
+    return dict(_walk(group, Path(os.fsdecode(h5py().h5f.get_name(group))), (), ()))
+
+
+def _name_of(node: Any) -> str:
+    return str(h5py().h5i.get_name(node), "utf-8")
 
 
 def _walk(group: Any, file: Path, key: Key, above: tuple[Any, ...]) -> Iterator[tuple[Key, Array]]:
-    if group.id in above:
-        raise ValueError(f"{group.name} contains itself")
-    for name in group:
-        node = child(group, name)
-        if isinstance(node, h5py().Group):
-            yield from _walk(node, file, (*key, name), (*above, group.id))
-        elif isinstance(node, h5py().Dataset):
+    if group in above:
+        raise ValueError(f"{_name_of(group)} contains itself")
+    for name in names_in(group):
+        if isinstance(node := child(group, name), h5py().h5d.DatasetID):
             yield (*key, name), _array(node, file)
+        else:
+            yield from _walk(node, file, (*key, name), (*above, group))
 
 
 def _array(dataset: Any, file: Path) -> Array:
-    h5, stored, name, dtype = h5py(), dataset.id, dataset.name, dataset.dtype
-    creation = stored.get_create_plist()
+    h5, name, creation = h5py(), _name_of(dataset), dataset.get_create_plist()
     layout = creation.get_layout()
     if layout == h5.h5d.VIRTUAL or creation.get_external_count():
         raise ValueError(f"{name} keeps its values in other files")
-    shape = (0,) if dataset.shape is None else dataset.shape or (1,)
+    dtype, shape = dataset.dtype, dataset.shape
+    shape = (0,) if shape is None else shape or (1,)
     chunk = creation.get_chunk() if layout == h5.h5d.CHUNKED else (1,)
-    described = (file, name, TEXT if h5.check_string_dtype(dtype) else dtype, shape, chunk[0])
+    block = 1 if dtype.hasobject else chunk[0]  # values of varying length lie outside the chunks
+    described = (file, name, TEXT if h5.check_string_dtype(dtype) else dtype, shape, block)
     array = Hdf5Array(*described)
     filters = tuple(creation.get_filter(place)[0] for place in range(creation.get_nfilters()))
     deflated = array.is_large and filters in ((_DEFLATE,), (_SHUFFLE, _DEFLATE))
     if (
         (deflated or layout == h5.h5d.CONTIGUOUS)
         and array.is_numeric
-        and stored.get_type() == h5.h5t.py_create(dtype, logical=True)  # its bytes are NumPy's
-        and stored.get_space_status() == h5.h5d.SPACE_STATUS_ALLOCATED
+        and dataset.get_type() == h5.h5t.py_create(dtype, logical=True)  # its bytes are NumPy's
+        and dataset.get_space_status() == h5.h5d.SPACE_STATUS_ALLOCATED
     ):
         if deflated:
             return DeflatedArray(*described, chunk, filters)
-        return Contiguous(*described, stored.get_offset())
+        return Contiguous(*described, dataset.get_offset())
     return array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ import numpy as np
 
 from relive.datasets.formats.arrays import TEXT, Array, Rows, Values
 from relive.datasets.formats.columns import Arrays, Key
-from relive.datasets.formats.hdf5_arrays import arrays_in, child, descend, h5py, open_file
+from relive.datasets.formats.hdf5_arrays import (
+    arrays_in,
+    attribute,
+    child,
+    descend,
+    h5py,
+    open_file,
+)
 from relive.datasets.formats.paths import inside
 from relive.runtime.extras import library
 from relive.runtime.interrupts import contextmanager
@@ -45,7 +53,7 @@ class Hdf5Storage:
 
     def length(self, handle: Any, episode: int) -> int:
         with self._group(handle, episode) as group:
-            return int(group.attrs.get("total_steps") or len(child(group, "rewards")))
+            return int(attribute(group, "total_steps") or child(group, "rewards").shape[0])
 
     def arrays(self, handle: Any, episode: int) -> Arrays:
         with self._group(handle, episode) as group:
@@ -58,9 +66,9 @@ class Hdf5Storage:
         name = f"episode_{episode}"
         if isinstance(link := main.get(name, getlink=True), h5py().ExternalLink):
             with open_file(inside(self.folder, link.filename)) as other:
-                yield descend(other, link.path)
+                yield descend(other.id, f"/{link.path}")
         else:
-            yield child(main, name)
+            yield descend(main.id, f"/{name}")
 
 
 @dataclass(frozen=True)
@@ -75,7 +83,8 @@ class ArrowStorage:
         return nullcontext()
 
     def length(self, handle: None, episode: int) -> int:
-        return _layout(self.file(episode))[1] - 1
+        metadata = json.loads(self.file(episode).with_name("metadata.json").read_bytes())
+        return int(metadata.get("total_steps") or _layout(self.file(episode))[1] - 1)
 
     def arrays(self, handle: None, episode: int) -> Arrays:
         file = self.file(episode)
@@ -102,6 +111,7 @@ class ArrowColumn(Array):
         for cells in table.column(self.key[0]).chunks:
             for name in self.key[1:]:
                 cells = cells.field(name)
+            cells.validate(full=True)  # Arrow would follow a damaged offset out of the file
             first, stop = np.searchsorted(rows, [start, start + len(cells)])
             found.append(_to_numpy(cells.take(_pyarrow().array(rows[first:stop] - start))))
             start += len(cells)

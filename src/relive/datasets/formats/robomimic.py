@@ -14,7 +14,14 @@ import numpy as np
 from relive.datasets.formats.arrays import InMemory
 from relive.datasets.formats.columns import ACTION, REWARD, TERMINATED, columns_of
 from relive.datasets.formats.faults import reading
-from relive.datasets.formats.hdf5_arrays import arrays_in, child, descend, h5py, open_file
+from relive.datasets.formats.hdf5_arrays import (
+    arrays_in,
+    attribute,
+    child,
+    descend,
+    names_in,
+    open_file,
+)
 from relive.datasets.formats.steps import Episode, Recording
 
 _DEMO = re.compile(r"demo_(\d+)", re.ASCII)
@@ -24,58 +31,59 @@ _NAMES = {"actions": ACTION, "rewards": REWARD}
 def find(path: Path) -> Recording | None:
     """Of an HDF5 file."""
     with reading(str(path), partial(open_file, path)) as file:
-        if not (names := reading(str(path), partial(_demos, file))):
+        root = descend(file.id, "/")
+        if not (names := reading(str(path), partial(_demos, root))):
             return None
+        data = child(root, "data")
         lengths = {
-            number: reading(f"episode {number} of {path}", partial(_length, file, name))
+            number: length
             for number, name in names.items()
+            if (length := reading(f"episode {number} in {path}", partial(_length, data, name)))
         }
-        lengths = {number: length for number, length in lengths.items() if length}
         numbers = {names[number]: number for number in lengths}
-        subsets = reading(f"the masks in {path}", partial(_subsets, file, numbers))
-        fps = reading(f"the env_args in {path}", partial(_fps, file))
+        subsets = reading(f"the masks in {path}", partial(_subsets, root, numbers))
+        fps = reading(f"the env_args in {path}", partial(_fps, data))
 
     def locate(episodes: Sequence[int]) -> list[Episode]:
         with open_file(path) as file:
             return [
-                reading(f"episode {n} of {path}", partial(_episode, file, names[n], lengths[n]))
+                reading(f"episode {n} in {path}", partial(_episode, file, names[n], lengths[n]))
                 for n in episodes
             ]
 
     return Recording("robomimic", path, lengths, locate, fps, subsets)
 
 
-def _demos(file: Any) -> dict[int, str]:
+def _demos(root: Any) -> dict[int, str]:
     """In the order of their numbers, where HDF5 has demo_10 before demo_2."""
-    if "data" not in list(file) or not isinstance(data := child(file, "data"), h5py().Group):
-        return {}
-    found = sorted((int(match[1]), name) for name in data if (match := _DEMO.fullmatch(name)))
+    names = names_in(child(root, "data")) if "data" in names_in(root) else []
+    found = sorted((int(match[1]), name) for name in names if (match := _DEMO.fullmatch(name)))
     if len(dict(found)) < len(found):
         raise ValueError("two demonstrations have the same number")
     return dict(found)
 
 
-def _length(file: Any, name: str) -> int:
-    demo = descend(file, f"data/{name}")
-    return int(demo.attrs.get("num_samples") or len(child(demo, "actions")))
+def _length(data: Any, name: str) -> int:
+    demo = child(data, name)
+    return int(attribute(demo, "num_samples") or child(demo, "actions").shape[0])
 
 
-def _subsets(file: Any, numbers: dict[str, int]) -> dict[str, list[int]]:
-    masks = arrays_in(child(file, "mask")) if "mask" in list(file) else {}
+def _subsets(root: Any, numbers: dict[str, int]) -> dict[str, list[int]]:
+    masks = arrays_in(child(root, "mask")) if "mask" in names_in(root) else {}
     return {
         "/".join(key): sorted(numbers[name] for name in numbers.keys() & {*mask.read().astype(str)})
         for key, mask in masks.items()
     }
 
 
-def _fps(file: Any) -> float | None:
-    arguments = json.loads(child(file, "data").attrs.get("env_args", "{}"))
+def _fps(data: Any) -> float | None:
+    arguments = json.loads(attribute(data, "env_args") or "{}")
     rate = arguments.get("env_kwargs", {}).get("control_freq")
     return float(rate) if isinstance(rate, int | float) else None
 
 
 def _episode(file: Any, name: str, length: int) -> Episode:
-    found = arrays_in(descend(file, f"data/{name}"))
+    found = arrays_in(descend(file.id, f"/data/{name}"))
     columns = columns_of(found, length, _NAMES, "obs", "next_obs")
     # `dones` is set at every step in a state of success, or at the last step of any demonstration,
     # or both. Success is rewarded, which tells them apart.

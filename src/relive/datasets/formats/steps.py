@@ -87,9 +87,9 @@ class _Selection:
             if problem := _misfit(columns, key, owner.arrays[key]):
                 within = np.flatnonzero(self._source == source)
                 rows = columns.arrays[key].shape[0] if key in columns.arrays else 0
-                reached = np.count_nonzero(self._starts[within] <= rows)  # before the array ends
+                reached = int((self._starts[within] <= rows).sum())  # before the array ends
                 number = self._numbers[within[max(reached - 1, 0)]]
-                fault = f"episode {number} of {self._path} {problem}"
+                fault = f"episode {number} in {self._path} {problem}"
                 if key not in owner.optional:
                     raise ValueError(fault)
                 warnings.warn(f"{'/'.join(key)} is left out: {fault}", stacklevel=2)
@@ -119,7 +119,7 @@ class _Selection:
             if model.is_large:  # so that it is in memory once for both keys
                 yield name, InPlace(array, places[rows])
             else:
-                column = values[places[rows]]
+                column = values if len(positions) == 1 else values[places[rows]]
                 yield name, column.tolist() if model.is_text else torch.from_numpy(column)
 
 

@@ -21,9 +21,9 @@ from relive.runtime.extras import library
 
 # Those of numcodecs that only make numbers or text.
 _CODECS = frozenset(
-    {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "adler32", "crc32", "fletcher32"}
+    {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"}
     | {"astype", "bitround", "delta", "fixedscaleoffset", "packbits", "quantize", "shuffle"}
-    | {"vlen-utf8"}
+    | {"adler32", "crc32", "crc32c", "fletcher32", "vlen-utf8"}
 )
 _IMAGE_CODECS = "imagecodecs_"  # which the user registers
 _CHECKSUM = 4  # bytes of a CRC-32C
@@ -60,7 +60,7 @@ class ZarrArray(Array):
     separator: str
     order: tuple[int, ...]  # of the axes in a chunk
     codecs: tuple[dict[str, Any], ...]  # in the order of decoding
-    fill: Any
+    fill: Any  # None if every chunk must be there
     shards: Shards | None = None
 
     def take(self, handle: None, rows: Rows) -> Values:
@@ -80,7 +80,7 @@ class ZarrArray(Array):
             return _blosc_rows(data, self.dtype, self.chunk, rows)
         for codec in self.codecs:
             data = _decode(codec, data)
-        values = data if self.is_text and self.dtype == TEXT else np.frombuffer(data, self.dtype)
+        values = data if self.dtype == TEXT else np.frombuffer(data, self.dtype)
         stored: Values = values.reshape([self.chunk[axis] for axis in self.order])
         return stored.transpose(np.argsort(self.order))[rows]
 
@@ -93,7 +93,7 @@ class ZarrArray(Array):
                 f"{self.name} in {self.file} has no chunk {name}, so those steps are {self.fill}",
                 stacklevel=2,
             )
-        return np.array(self.fill, self.dtype)
+        return np.array((self.fill or "") if self.is_text else self.fill, self.dtype)
 
 
 def numcodecs() -> Any:
@@ -151,9 +151,10 @@ def array_at(store: Store, file: Path, name: str) -> ZarrArray | None:
         fields = _format_3(meta)
     else:
         return None
+    # A Blosc chunk describes itself, and the formats spell its options differently.
     codecs = [{"id": "blosc"} if each["id"] == "blosc" else each for each in fields.pop("codecs")]
     for kind in (each["id"] for each in codecs):
-        if kind not in _CODECS | {"crc32c"} and not kind.startswith(_IMAGE_CODECS):
+        if kind not in _CODECS and not kind.startswith(_IMAGE_CODECS):
             raise ValueError(f"its codec {kind!r} is not one of those for numbers or text")
     if fields["separator"] not in (".", "/"):
         raise ValueError(f"{fields['separator']!r} is not a separator of zarr's")
@@ -175,7 +176,7 @@ def _format_2(meta: dict[str, Any]) -> dict[str, Any]:
         "separator": meta.get("dimension_separator") or ".",
         "order": axes[::-1] if meta["order"] == "F" else axes,
         "codecs": [each for each in (*(meta["filters"] or ()), meta["compressor"]) if each],
-        "fill": meta["fill_value"],
+        "fill": meta["fill_value"] or 0,
     }
 
 
