@@ -94,6 +94,6 @@ def test_pusht_records_a_dataset_and_goes_on_with_half_of_each_batch_from_it(tmp
     assert coverage["scripted"] > 0.9 and coverage["untrained"] < 0.1
     demonstrations, mix = (call.args[2] for call in train.call_args_list)
     assert (demonstrations.format, len(demonstrations.episodes)) == ("lerobot", 1)
-    batch = mix.sample(8)
+    batch = mix.sample(8, keys=["action", "episode_index"])
     assert (batch["episode_index"] == 0).tolist() == [True] * 4 + [False] * 4
     assert batch["action"].shape == (8, 8, 2)

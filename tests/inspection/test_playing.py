@@ -101,8 +101,9 @@ def test_grey_depth_and_float_cameras_keep_one_scale(tmp_path):
 def test_a_long_episode_keeps_its_one_reward_and_says_what_it_left_out(tmp_path):
     steps = robot_steps(5000, height=1, width=1).set("action", torch.full((5000, 20), torch.nan))
     steps["next", "reward"].zero_()[3333] = 9
+    steps["state"] = torch.full([5000], sys.float_info.max, dtype=torch.float64)
     (clip,) = clips_in(page_of(saved(tmp_path, steps), tmp_path / "page.html")).values()
-    action, reward = clip["plots"]
+    action, reward, _ = clip["plots"]
     assert (clip["cameras"], len(action["lines"]), action["size"]) == ([], 16, 20)
     assert len(line := reward["lines"][0]) == 2000 and line.index(9) == 2 * (3333 // 5) + 1
     assert "range of each 5 steps" in clip["note"]

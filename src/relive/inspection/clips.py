@@ -151,7 +151,8 @@ def _plots_and_tasks(
 
 def _plot(path: Path, leaf: Leaf, values: Tensor) -> dict[str, Any]:
     """Too many steps are cut into stretches, each with its least and its greatest value."""
-    lines = np.where(np.isfinite(values.numpy()), values.numpy(), np.nan).T
+    # JSON has no infinity, to which the largest floats would be rounded.
+    lines = values.clamp(-1e308, 1e308).where(values.isfinite(), torch.nan).numpy().T
     stretch = 1 if len(values) <= _MOST_POINTS else math.ceil(2 * len(values) / _MOST_POINTS)
     if stretch > 1:
         starts = np.arange(0, len(values), stretch)

@@ -10,7 +10,7 @@ STYLE = """
 .player p:empty { display: none }
 button, select { font: inherit; color: inherit; background: Canvas; cursor: pointer;
   border: 1px solid var(--faint); border-radius: .35rem; padding: .3rem .7rem }
-.choices { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(13rem, 45%), 1fr));
+.choices { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(11rem, 45%), 1fr));
   gap: .5rem }
 .choices button { display: grid; align-content: start; text-align: left; line-height: 1.3 }
 [aria-pressed=true] { border-color: var(--accent); box-shadow: 0 0 0 1px var(--accent) }
@@ -29,10 +29,11 @@ button, select { font: inherit; color: inherit; background: Canvas; cursor: poin
   background: #8881 }
 .cameras img.large { image-rendering: auto } .cameras small { display: block }
 .now { font-size: .8rem; display: flex; flex-wrap: wrap; column-gap: .3rem }
-.now span { width: 4.6em; white-space: nowrap } .now.wide span { width: 10em }
+.now span { min-width: 4.6em; white-space: nowrap } .now.wide span { min-width: 10em }
 .chart { position: relative; background: #8881; cursor: col-resize; touch-action: pan-y;
   user-select: none }
 .chart svg { height: 5.5rem; overflow: visible; fill: none }
+.chart > * { will-change: transform } /* so that a moving cursor repaints no lines */
 .chart path { stroke-width: 1.5; vector-effect: non-scaling-stroke; stroke-linejoin: round;
   stroke-linecap: round }
 .cursor { position: absolute; top: 0; bottom: 0; left: var(--at); border-left: 1.5px solid }
