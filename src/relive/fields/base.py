@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -11,26 +11,17 @@ from relive.engine.arena import Arena
 from relive.engine.ring import Ring
 from relive.fields.tables import Table
 from relive.heap.heap import Heap, HeapSnapshot
-from relive.records.schema import Leaf, Schema
+from relive.records.schema import Leaf
 from relive.records.structure import Path
 
 Values = list[Any]  # for each path of a field its `Column`, or None if the write lacks it
 
 
 class Kind:
-    """A user's choice of how to keep a key: a frozen dataclass, which `kinds.py` lists.
+    """A user's choice of how to keep a key: a frozen dataclass, which `kinds.py` gives a `Field`.
 
     Files hold its class's name and its attributes: JSON's scalars, dtypes and codecs.
     """
-
-    on_heap: ClassVar[bool] = True  # if so, it needs a storage on the CPU
-
-    def fields(self, schema: Schema, paths: tuple[Path, ...], number: int) -> list[Field]:
-        """The fields for those of a key and its twin that `schema` has, or else a ValueError.
-
-        `number` is the kind's place among the storage's, which can name its arrays.
-        """
-        return []
 
 
 class Place(NamedTuple):

@@ -31,7 +31,6 @@ class Cast(Kind):
     """
 
     dtype: torch.dtype
-    on_heap = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.dtype, torch.dtype):
@@ -40,14 +39,15 @@ class Cast(Kind):
         if not (self.dtype.is_floating_point and self.dtype.is_signed) or "_x2" in str(self.dtype):
             raise ValueError(f"Cast takes a floating dtype; got {self.dtype}")
 
-    def fields(self, schema: Schema, paths: tuple[Path, ...], number: int) -> list[Field]:
-        known: dict[Path, Leaf] = dict(leaves(schema))
-        for path in paths:
-            if not (dtype := known[path].dtype).is_floating_point:
-                raise ValueError(f"Cast keeps floats, but {describe(path)} is {dtype_name(dtype)}")
-        if len({(known[path].dtype, known[path].shape) for path in paths}) == 1:
-            return [CastField(paths, known[paths[0]], self.dtype)]
-        return [CastField((path,), known[path], self.dtype) for path in paths]
+
+def cast_fields(kind: Cast, schema: Schema, paths: tuple[Path, ...], number: int) -> list[Field]:
+    known: dict[Path, Leaf] = dict(leaves(schema))
+    for path in paths:
+        if not (dtype := known[path].dtype).is_floating_point:
+            raise ValueError(f"Cast keeps floats, but {describe(path)} is {dtype_name(dtype)}")
+    if len({(known[path].dtype, known[path].shape) for path in paths}) == 1:
+        return [CastField(paths, known[paths[0]], kind.dtype)]
+    return [CastField((path,), known[path], kind.dtype) for path in paths]
 
 
 class CastField(Field):

@@ -65,25 +65,26 @@ class Images(Kind):
         if self.stack_dim is not None:
             object.__setattr__(self, "stack_dim", operator.index(self.stack_dim))
 
-    def fields(self, schema: Schema, paths: tuple[Path, ...], number: int) -> list[Field]:
-        stacks, last = (_stacks_of(schema, path, self.stack_dim) for path in (paths[0], paths[-1]))
-        if stacks != last:
-            raise ValueError(
-                f"{describe(paths[-1])} must have the dtype and shape of {describe(paths[0])}"
-            )
-        codec, place = self.codec, (paths, stacks, f"frames/{number}/")
-        if isinstance(codec, Codec):
-            return [StillsField(*place, UsersCodec(stacks, codec), is_lossy=False)]
-        if codec is None or codec == "zstd":
-            return [LosslessField(*place, compresses=codec is not None)]
-        _check_lossy(codec, stacks, paths[0])
-        if codec == "jpeg":
-            return [
-                StillsField(
-                    *place, Jpeg(stacks, self.quality or jpeg.DEFAULT_QUALITY), is_lossy=True
-                )
-            ]
-        return [VideoField(*place, codec, self.quality or video.DEFAULT_QUALITY)]
+
+def images_fields(
+    kind: Images, schema: Schema, paths: tuple[Path, ...], number: int
+) -> list[Field]:
+    stacks, last = (_stacks_of(schema, path, kind.stack_dim) for path in (paths[0], paths[-1]))
+    if stacks != last:
+        raise ValueError(
+            f"{describe(paths[-1])} must have the dtype and shape of {describe(paths[0])}"
+        )
+    codec, place = kind.codec, (paths, stacks, f"frames/{number}/")
+    if isinstance(codec, Codec):
+        return [StillsField(*place, UsersCodec(stacks, codec), is_lossy=False)]
+    if codec is None or codec == "zstd":
+        return [LosslessField(*place, compresses=codec is not None)]
+    _check_lossy(codec, stacks, paths[0])
+    if codec == "jpeg":
+        return [
+            StillsField(*place, Jpeg(stacks, kind.quality or jpeg.DEFAULT_QUALITY), is_lossy=True)
+        ]
+    return [VideoField(*place, codec, kind.quality or video.DEFAULT_QUALITY)]
 
 
 def _stacks_of(schema: Schema, path: Path, dim: int | None) -> Stacks:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from relive.fields.base import Field, Kind
-from relive.fields.cast import Cast
-from relive.fields.images import Images
+from relive.fields.cast import Cast, cast_fields
+from relive.fields.images import Images, images_fields
 from relive.fields.shared_next import SharedNext
 from relive.fields.variable import FORM_OF_KIND, PREFIX, Json, Ragged, VariableField
 from relive.heap.codec import Codec, NamedCodec, recipe_of_codec
@@ -19,7 +19,15 @@ from relive.records.schema import Leaf, Schema
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, map_tree
 from relive.runtime.numbers import whole_number
 
-KINDS = Cast, Images, Json, Ragged
+# What makes the fields for those of a key and its twin that a schema has, or raises ValueError. It
+# also gets the kind's place among the storage's, which can name its arrays.
+FieldMaker = Callable[[Any, Schema, tuple[Path, ...], int], list[Field]]
+KINDS: dict[type[Kind], FieldMaker | None] = {
+    Cast: cast_fields,
+    Images: images_fields,
+    Json: None,  # all variable keys are one field
+    Ragged: None,
+}
 HEAP_PREFIXES = ("frames/", "next/", PREFIX)  # of the arrays that fields keep outside their columns
 _IMAGE_INTEGERS = (torch.uint8, torch.uint16)
 
@@ -105,7 +113,7 @@ class Kinds:
 
     @property
     def use_heaps(self) -> bool:
-        return self.share_next or any(kind.on_heap for kind in self.by_path.values())
+        return self.share_next or any(type(kind) is not Cast for kind in self.by_path.values())
 
     def forms(self) -> dict[Path, str]:
         """Those that kinds give to their keys and their twins."""
@@ -131,8 +139,8 @@ class Kinds:
         last: list[Field] = [VariableField(variable)] if variable else []
         fields: list[Field] = []
         for number, (key, kind) in enumerate(self.by_path.items()):
-            if paths := self._paths_of(key, kind, known):
-                fields += kind.fields(schema, paths, number)
+            if (paths := self._paths_of(key, kind, known)) and (make := KINDS[type(kind)]):
+                fields += make(kind, schema, paths, number)
         if not self.share_next:
             return fields + last
         taken = {path for each in fields + last for path in each.paths}
