@@ -50,8 +50,9 @@ class Hdf5Array(Array):
             return values
         dataset, start, stop = h5.Dataset(stored, readonly=True), rows[0], rows[-1] + 1
         if self.block == 1 and (self.is_large or self.dtype.hasobject):
-            return np.concatenate([dataset[row : row + 1] for row in rows.tolist()])
-        values = dataset[start:stop][rows - start]
+            values = np.concatenate([dataset[row : row + 1] for row in rows.tolist()])
+        else:
+            values = dataset[start:stop][rows - start]
         return values
 
 
