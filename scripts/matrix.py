@@ -19,7 +19,7 @@ import tomllib
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-EXTRAS = ("atari", "minari", "ray", "sb3", "tensorboard")
+EXTRAS = ("atari", "minari", "ray", "robots", "sb3", "tensorboard")
 TEST_TOOLS = ("hypothesis", "omegaconf", "pytest>=9", "pytest-timeout", "pytest-xdist", "scipy")
 
 SELECTIONS = {

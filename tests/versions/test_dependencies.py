@@ -14,7 +14,7 @@ import relive
 
 SOURCES = [ast.parse(file.read_text()) for file in Path(relive.__file__).parent.rglob("*.py")]
 NODES = [node for source in SOURCES for node in ast.walk(source)]
-MODULE_OF = {"pyyaml": "yaml", "opencv-python-headless": "cv2"}
+MODULE_OF = {"pyyaml": "yaml", "opencv-python-headless": "cv2", "pillow": "PIL"}
 
 USE_A_BUFFER = """
 import sys, tempfile, torch, tensordict
@@ -55,8 +55,10 @@ def run_python(code):
 def test_the_declared_dependencies_are_those_that_the_source_imports():
     names = [alias.name for node in NODES if type(node) is ast.Import for alias in node.names]
     names += [node.module for node in NODES if type(node) is ast.ImportFrom and not node.level]
+    calls = [node for node in NODES if type(node) is ast.Call]
+    names += [call.args[0].value for call in calls if getattr(call.func, "id", "") == "library"]
     # torch imports that of the extra `tensorboard`.
-    optional = set().union(*map(declared, ["atari", "minari", "ray", "sb3"])) - declared()
+    optional = set().union(*map(declared, ["atari", "minari", "ray", "robots", "sb3"])) - declared()
     assert third_party(names) == declared() | optional
 
 

@@ -269,5 +269,5 @@ class VideoField(ImagesField):
 
 
 def _distinct(columns: list[Tensor]) -> NDArray[np.int64]:
-    references = np.unique(np.concatenate([column.numpy().ravel() for column in columns]))
-    return references[references != 0]
+    references = np.concatenate([column.numpy().ravel() for column in columns])
+    return np.unique(references[references != 0])

@@ -139,7 +139,7 @@ class Recorder:
 
 
 def _digest(frame: Frame) -> bytes:
-    return xxhash.xxh3_128_digest(np.ascontiguousarray(frame))
+    return xxhash.xxh3_128_digest(np.ascontiguousarray(frame).data)
 
 
 def new_bytes(packets: Sequence[Packet]) -> int:
