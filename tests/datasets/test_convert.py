@@ -50,6 +50,14 @@ def test_a_minari_id_to_a_file_of_its_suffix():
     assert torch.equal(rows["action", "arm"], STEPS["action"]) and "pixels" not in rows["next"]
 
 
+def test_the_one_buffer_of_a_group(capsys):
+    relive.CheckpointGroup({"replay": holding(STEPS), "policy": torch.nn.Linear(2, 3)}).dumps("run")
+    assert convert("run flat.h5") == 0
+    assert torch.equal(relive.open_dataset("flat.h5")["pixels"], STEPS["pixels"])
+    relive.CheckpointGroup({"a": holding(STEPS), "b": holding(STEPS)}).dumps("two")
+    assert convert("two other.h5") == 2 and "has 2 buffers" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

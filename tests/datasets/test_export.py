@@ -1,5 +1,6 @@
 """What `export_dataset` writes reads back as it was stored."""
 
+import itertools
 import json
 import threading
 import warnings
@@ -8,12 +9,14 @@ import numpy as np
 import pytest
 import torch
 from exporting import episode, error_of, holding, pictures, three_episodes
+from helpers import start_process
 from tensordict import NonTensorStack, TensorDict
 
 import relive
 from relive.datasets.export import steps as steps_module
 from relive.datasets.export.lerobot import tables, videos
 from relive.fields import Images, Json, Ragged
+from relive.media import video
 
 for module in ("av", "h5py", "simplejpeg"):
     pytest.importorskip(module)
@@ -148,6 +151,14 @@ def test_a_list_a_mixture_and_some_episodes(exported):
     assert seen_in(exported(some, episodes=[3])) == [(2, [*range(6)])]
 
 
+def test_an_offline_mix_keeps_its_datasets_fps(exported):
+    offline = exported(holding(three_episodes()), "lerobot", fps=12)
+    mix = relive.OfflineToOnlineReplayBuffer(offline, online_capacity=9, batch_size=2)
+    mix.extend(offline[:2].exclude("index"))
+    data = exported(mix, "lerobot")
+    assert (data.fps, [*data.episodes.values()]) == (12, [4, 5, 6, 2])
+
+
 def test_a_buffer_that_is_overwritten_meanwhile_is_read_again(exported, monkeypatch):
     buffer, pieces = holding(three_episodes()), steps_module.Steps.pieces
     late = [episode(3, 9)]
@@ -161,11 +172,28 @@ def test_a_buffer_that_is_overwritten_meanwhile_is_read_again(exported, monkeypa
     assert seen_in(exported(buffer)) == [(2, [*range(6)]), (3, [*range(9)])]
 
 
+def test_a_buffer_that_another_process_keeps_writing(exported):
+    buffer = holding(episode(0, 8), 64).share()
+
+    def write():
+        for number in itertools.count(1):
+            buffer.extend(episode(number, 8))
+
+    writer = start_process(write)
+    try:
+        while buffer.write_count < 100:
+            assert writer.is_alive()
+        found = seen_in(exported(buffer))
+    finally:
+        writer.kill()
+    assert found == [(found[0][0] + n, [*range(8)]) for n in range(8)]
+
+
 @pytest.mark.parametrize("format", ["lerobot", "minari", "hdf5", "npz"])
-def test_memory_does_not_grow_with_an_episode(tmp_path, monkeypatch, format):
-    monkeypatch.setattr(steps_module, "_PIECE_BYTES", 1 << 20)
+def test_a_long_episode_is_read_in_pieces(tmp_path, monkeypatch, format):
+    monkeypatch.setattr(steps_module, "_PIECE_BYTES", 1 << 12)
     steps, read, sizes = episode(0, 100), steps_module.Part.read, []
-    steps["sound"] = torch.zeros(100, 30_000, 1, dtype=torch.uint8)
+    steps["sound"] = torch.zeros(100, 100, dtype=torch.uint8)
     monkeypatch.setattr(
         steps_module.Part, "read", lambda *call: sizes.append(len(call[1])) or read(*call)
     )
@@ -215,6 +243,14 @@ def test_lerobots_cameras_are_copied_as_they_are_encoded(exported, codec):
     if codec == "h264":
         with pytest.raises(ValueError, match="does not have fps=20"):
             exported(first, "lerobot", fps=20)
+
+
+def test_some_episodes_of_a_video_with_reordered_frames(exported, monkeypatch):
+    reordering = video.CODECS["h264"]._replace(options={"x264-params": "bframes=2:b-adapt=0"})
+    monkeypatch.setitem(video.CODECS, "h264", reordering)
+    monkeypatch.setattr(videos, "_KEYFRAME_INTERVAL", 8)
+    first = exported(filmed(), "lerobot", codec="h264")
+    assert torch.equal(exported(first, "lerobot", episodes=[1, 2])[CAMERA], first[CAMERA][4:])
 
 
 def test_grey_float_and_depth_images_lose_nothing(exported):
@@ -333,6 +369,17 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, extra, option
     with pytest.raises(kind, match=message):
         relive.export_dataset(holding(steps), tmp_path / "new" / "out", **options)
     assert not [*tmp_path.iterdir()]
+
+
+def test_buffers_that_hold_no_episodes_are_refused(tmp_path):
+    buffer = relive.ReplayBuffer(storage=relive.LazyTensorStorage(5))
+    with pytest.raises(ValueError, match="no steps to export"):
+        relive.export_dataset(buffer, tmp_path)
+    buffer.extend(torch.ones(3, 2))
+    with pytest.raises(TypeError, match="records with keys"):
+        relive.export_dataset(buffer, tmp_path)
+    with pytest.raises(KeyError, match="to tell episodes apart"):
+        relive.export_dataset(holding(episode(0, 2).select("action")), tmp_path)
 
 
 def test_progress_is_shown_when_asked_for(tmp_path, capsys):

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import relive
-from relive.checkpoint.folder import full_path
+from relive.api.adapters.saving import saveable_of
+from relive.checkpoint.folder import full_path, reading
 from relive.checkpoint.folder_writer import is_free
+from relive.checkpoint.saves import loading
 from relive.checkpoint.torchrl_state import is_torchrl_checkpoint
 from relive.datasets.export import check_target, format_of
 from relive.datasets.export.minari import minari_root
 from relive.datasets.opening import MINARI_PREFIX, find_dataset
 from relive.inspection.paths import checkpoint_in, find_checkpoint, is_run
+from relive.loading.rebuilding import buffer_from_recipe
 
 Busy = Callable[[str], AbstractContextManager[Any]]
 
@@ -37,11 +40,26 @@ def convert(source: str, destination: Path, busy: Busy, options: dict[str, Any])
     check_target(destination, format, options.get("codec"), options.get("quality"))
     with busy("reading"):
         if theirs or ours:
-            buffer = relive.load(source if theirs else checkpoint_in(path))
+            buffer = relive.load(source) if theirs else _buffer_in(checkpoint_in(path))
         else:
             name = MINARI_PREFIX + source if is_id else source
             buffer = relive.open_dataset(name, episodes=options.pop("episodes", None))
     return relive.export_dataset(buffer, destination, **options)
+
+
+def _buffer_in(checkpoint: Path) -> Any:
+    """Its buffer, or that of its group, as a run saves one."""
+    with reading(checkpoint) as folder:
+        is_group = folder.body["kind"] == "group"
+    if not is_group:
+        return relive.load(checkpoint)
+    with loading(checkpoint, "group", allow_pickle=False) as members:
+        found = [each for each in members.values() if isinstance(each, dict) and "_storage" in each]
+        if len(found) != 1:
+            raise ValueError(f"its group has {len(found)} buffers, and a dataset is made of one")
+        buffer = buffer_from_recipe(found[0]["_recipe"], {}, None)
+        saveable_of(buffer).load(found[0])
+    return buffer
 
 
 def _is_minari_id(source: str) -> bool:

@@ -17,7 +17,7 @@ from relive.datasets.export.flat import HDF5Writer, NpzWriter
 from relive.datasets.export.lerobot import LeRobotWriter
 from relive.datasets.export.minari import MinariWriter
 from relive.datasets.export.staging import check_free, publish, staging
-from relive.datasets.export.steps import Choice, Overwritten, Steps, backends_of
+from relive.datasets.export.steps import Choice, Overwritten, Steps, local_backends
 from relive.datasets.progress import progress_bar
 from relive.engine.store import Store
 from relive.records.structure import NestedKey, as_path
@@ -67,7 +67,7 @@ def export_dataset(
     appears whole or not at all. A warning names whatever its format cannot hold.
 
     Args:
-        buffer: a local buffer, a mixture of those, or what `open_dataset` gave.
+        buffer: any replay buffer, such as what `open_dataset` gave. It may be in use.
         path: a new file, or a new or empty folder.
         format: "lerobot", "minari", "hdf5", "npz", or "relive" for a checkpoint. By default
             "hdf5" or "npz" if `path` ends so, and else "lerobot".
@@ -126,7 +126,7 @@ def export_dataset(
         return attempt()
     except Overwritten:
         pass
-    with Store.all_held([backend.store for backend in backends_of(buffer)]):
+    with Store.all_held([backend.store for backend in local_backends(buffer, choice.id_key)]):
         return attempt()
 
 

@@ -16,7 +16,7 @@ from relive.datasets.export.keys import TRAJECTORY_IDS
 from relive.datasets.export.steps import Steps
 from relive.engine.boundaries import USUAL_IDS
 from relive.fields.images import Images
-from relive.records.structure import Path
+from relive.records.structure import NestedKey, Path
 
 
 class CheckpointWriter:
@@ -30,7 +30,8 @@ class CheckpointWriter:
 
     def write(self, path: FilePath) -> None:
         steps, (codec, quality) = self._steps, self._encoding
-        fields = dict.fromkeys(steps.cameras, Images(codec or "zstd", quality=quality))
+        kind = Images(codec or "zstd", quality=quality)
+        fields: dict[NestedKey, Images] = dict.fromkeys(steps.cameras, kind)
         buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(steps.total, fields=fields))
         for episode in steps.episodes:
             for piece in steps.pieces(episode, steps.columns):

@@ -48,7 +48,7 @@ def find_episodes(
     entries = records.store.columns.entries(boundaries.candidates(rule), torch.from_numpy(lasts))
     ids, ended, _ = boundaries.signs(rule, entries, len(runs))
     has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
-    if not (has_ids and (counters or carried)) or len(ids.unique()) == len(runs):
+    if not (has_ids and (counters or carried)) or len(np.unique(ids.numpy())) == len(runs):
         return runs
     starts = _marks(records, firsts, counters, 0, carried)
     ends = _marks(records, lasts, counters, 1, [("next", *path) for path in carried])
@@ -69,7 +69,7 @@ def _marks(
     records: Records, slots: Slots, counters: Sequence[Path], ahead: int, paths: Sequence[Path]
 ) -> Iterator[int]:
     """For each slot, a hash of its counters plus `ahead` and of its values at `paths`."""
-    for some in torch.from_numpy(slots).split(_MARKS_AT_ONCE):
+    for some in torch.split(torch.from_numpy(slots), _MARKS_AT_ONCE):
         found: dict[Path, Any] = records.store.columns.entries([*counters, *paths], some)
         values = [as_tensor(found[path], path).long() + ahead for path in counters]
         values += [as_tensor(found[path], path) for path in paths]

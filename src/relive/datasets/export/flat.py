@@ -14,7 +14,7 @@ import numpy as np
 from relive.datasets.export.cameras import Encoding
 from relive.datasets.export.columns import Array, Column
 from relive.datasets.export.hdf5_files import new_array, new_file
-from relive.datasets.export.keys import check_names
+from relive.datasets.export.keys import check_names, slashed
 from relive.datasets.export.steps import Steps
 from relive.datasets.export.transitions import Transitions
 from relive.records.structure import Path
@@ -98,7 +98,7 @@ class NpzWriter:
                 spool.write(np.ascontiguousarray(values).data)
         with zipfile.ZipFile(path, "x") as archive:
             for place, column in columns.items():
-                with archive.open(f"{'/'.join(map(str, place))}.npy", "w", force_zip64=True) as npy:
+                with archive.open(f"{slashed(place)}.npy", "w", force_zip64=True) as npy:
                     if place in texts:
                         _write_texts(npy, texts[place])
                         continue

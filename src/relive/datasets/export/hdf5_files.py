@@ -9,6 +9,7 @@ from pathlib import Path as FilePath
 from typing import Any
 
 from relive.datasets.export.columns import Column
+from relive.datasets.export.keys import slashed
 from relive.records.structure import Path
 from relive.runtime.extras import library
 from relive.runtime.interrupts import contextmanager
@@ -36,4 +37,4 @@ def new_file(path: FilePath) -> Iterator[Any]:
 def new_array(group: Any, place: Path, column: Column, rows: int) -> Any:
     """Contiguous and uncompressed, so that it can be read in place."""
     dtype = h5py().string_dtype() if column.is_text else column.dtype
-    return group.create_dataset("/".join(map(str, place)), (rows, *column.shape), dtype)
+    return group.create_dataset(slashed(place), (rows, *column.shape), dtype)

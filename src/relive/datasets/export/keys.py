@@ -57,6 +57,11 @@ def collector_key(path: Path) -> Path:
     return ("next", first, *rest) if is_next else (first, *rest)
 
 
+def slashed(place: Path) -> str:
+    """As HDF5 and npz name it."""
+    return "/".join(map(str, place))
+
+
 def check_names(names: Iterable[tuple[Path, Path]], reserved: Iterable[str] = ()) -> None:
     """Each key, given with its place in the dataset, must have one of its own that a file can."""
     owners: dict[Path, str] = {(name,): "the format" for name in reserved}
@@ -67,6 +72,6 @@ def check_names(names: Iterable[tuple[Path, Path]], reserved: Iterable[str] = ()
             if (owner := owners.get(place[:depth])) is not None:
                 raise ValueError(
                     f"{describe(path)} and {owner} both need the name "
-                    f"{'/'.join(map(str, place[:depth]))!r}; rename or exclude one"
+                    f"{slashed(place[:depth])!r}; rename or exclude one"
                 )
         owners[place] = describe(path)

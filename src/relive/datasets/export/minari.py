@@ -15,12 +15,12 @@ from relive.checkpoint.folder import full_path
 from relive.datasets.export.cameras import Camera, Encoding, encode_each
 from relive.datasets.export.columns import Array, Column
 from relive.datasets.export.hdf5_files import h5py, new_array, new_file
-from relive.datasets.export.keys import TRAJECTORY_IDS, check_names, split_next
+from relive.datasets.export.keys import TRAJECTORY_IDS, check_names, slashed, split_next
 from relive.datasets.export.steps import Episode, Piece, Steps
 from relive.datasets.export.transitions import Transitions
 from relive.records.structure import Path, describe
 
-_VERSION = "0.5.3"  # of Minari, whose layout this is
+_VERSION, _JPEG_VERSION = "0.5.2", "0.5.3"  # of Minari: the oldest that reads it
 _LEAST_JPEG_SIDE = 32  # Minari takes nothing smaller for an image
 _FLAG, _REWARD = Column(np.dtype(bool), ()), Column(np.dtype(np.float64), ())
 
@@ -40,8 +40,8 @@ class MinariWriter:
         self._steps, self._encoding, self._id = steps, encoding, _id_of(destination)
         self._keys = keys = Transitions(steps)
         if not (keys.observations and keys.actions):
-            lacking = "action" if keys.observations else "observation"
-            raise ValueError(f"Minari needs an {lacking!r}, and the records have none; see rename")
+            needed = "action" if keys.observations else "observation"
+            raise ValueError(f"Minari needs an {needed!r}, and the records have none; see rename")
         self._actions = {keys.under("actions", key): path for key, path in keys.actions.items()}
         self._series = {
             keys.under("observations", key): Series(
@@ -84,7 +84,7 @@ class MinariWriter:
                 found[place], space.column = camera, Column(np.dtype(np.uint8), shape)
             elif place[0] != "infos" and _looks_like_image(space.column):
                 raise ValueError(
-                    f"Minari would take {'/'.join(place)}, which is {space.column}, for JPEG too; "
+                    f"Minari would take {slashed(place)}, which is {space.column}, for JPEG too; "
                     "give no codec, or exclude it"
                 )
         return found
@@ -103,7 +103,7 @@ class MinariWriter:
             "jpeg_encoding": bool(self._jpegs),
             "observation_space": json.dumps(_nested(spaces, ("observations",))),
             "action_space": json.dumps(_nested(spaces, ("actions",))),
-            "minari_version": _VERSION,
+            "minari_version": _JPEG_VERSION if self._jpegs else _VERSION,
             "dataset_size": round(data.stat().st_size / 1e6, 1),
         } | ({} if self._steps.fps is None else {"fps": self._steps.fps})
         (folder / "metadata.json").write_text(json.dumps(metadata))
@@ -111,9 +111,9 @@ class MinariWriter:
     def _write_episode(self, group: Any, episode: Episode) -> None:
         length, reward = len(episode.slots), self._keys.reward
         group.attrs.update(id=episode.number, total_steps=length)
-        jpeg = Column(h5py().vlen_dtype(np.uint8), ())
+        jpeg = h5py().vlen_dtype(np.uint8)
         arrays = {
-            place: group.create_dataset("/".join(place), (length + 1,), jpeg.dtype)
+            place: group.create_dataset(slashed(place), (length + 1,), jpeg)
             if place in self._jpegs
             else new_array(group, place, space.column, length + (place in self._series))
             for place, space in self._spaces.items()
@@ -176,7 +176,7 @@ class Space:
 
     @property
     def _is_discrete(self) -> bool:
-        return self.column == (np.int64, ())
+        return self.column == Column(np.dtype(np.int64), ())
 
     def description(self) -> dict[str, Any]:
         (dtype, shape), low, high = self.column, int(self._low), int(self._high)

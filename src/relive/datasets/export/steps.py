@@ -10,23 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from relive.api.adapters.buffers import backend_of
+from relive.api.adapters.buffers import backend_of, local_backend_of
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.ensembles.backend import MixtureBackend
+from relive.api.storages.tensors import LazyTensorStorage
 from relive.datasets.buffer import DatasetBuffer
 from relive.datasets.export.cameras import camera_of
 from relive.datasets.export.columns import TEXT, Array, Column, arrays_in
 from relive.datasets.export.episodes import Slots, find_episodes, rule_for
 from relive.datasets.export.keys import TASK, observations_among, split_next
-from relive.datasets.storage import DATASET_INDEX
+from relive.datasets.storage import DATASET_INDEX, DatasetStorage
 from relive.engine.boundaries import USUAL_IDS
 from relive.engine.columns import Keys
 from relive.engine.store import atomic
 from relive.records.items import stack
+from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, describe
 
-_PIECE_BYTES = 32 << 20
+_PIECE_BYTES, _PIECE_STEPS = 32 << 20, 1 << 16
 _COUNTERS: tuple[Path, ...] = (("step_count",), ("next", "step_count"), ("frame_index",))
 
 
@@ -63,6 +65,8 @@ class Part:
         if not self.records.ring().stored():
             return
         first = self.read(np.zeros(1, np.int64), None)
+        if () in first:
+            raise TypeError("a dataset needs records with keys, such as dicts or TensorDicts")
         self.columns = {p: None if a is None else Column.of(a) for p, a in first.items()}
         numbers = {p: c for p, c in self.columns.items() if c and not c.is_text}
         seen = observations_among(numbers, ())
@@ -111,7 +115,7 @@ class Steps:
 
     def __init__(self, buffer: ReplayBuffer, choice: Choice, warn: Callable[[str], object]) -> None:
         self.warn, self.dataset = warn, buffer if isinstance(buffer, DatasetBuffer) else None
-        parts = [Part(backend, choice.id_key) for backend in backends_of(buffer)]
+        parts = [Part(backend, choice.id_key) for backend in local_backends(buffer, choice.id_key)]
         found = [(part, slots) for part in parts for slots in part.episodes]
         self.episodes = [
             Episode(number, source_number, *found[place])
@@ -127,8 +131,10 @@ class Steps:
         self.cameras = {camera.path: camera for camera in cameras if camera}
         self.observations = observations_among(self.columns, self.cameras)
         step_bytes = sum(column.size * column.dtype.itemsize for column in self.columns.values())
-        self.piece_length = max(_PIECE_BYTES // max(step_bytes, 1), 1)
-        self.fps = choice.fps or (None if self.dataset is None else self.dataset.fps)
+        self._piece_length = min(max(_PIECE_BYTES // max(step_bytes, 1), 1), _PIECE_STEPS)
+        storages = (part.records.storage for part in parts)
+        rates = (each.fps for each in storages if isinstance(each, DatasetStorage))
+        self.fps = choice.fps or next(filter(None, rates), None)
         self._given: dict[Path, Callable[[Episode], object]] = {}  # in place of what is stored
         if choice.task is not None:
             self.columns[TASK], self._given[TASK] = TEXT, lambda _: choice.task
@@ -146,8 +152,8 @@ class Steps:
 
     def pieces(self, episode: Episode, paths: Collection[Path]) -> Iterator[Piece]:
         length = len(episode.slots)
-        for start in range(0, length, self.piece_length):
-            stop = min(start + self.piece_length, length)
+        for start in range(0, length, self._piece_length):
+            stop = min(start + self._piece_length, length)
             yield Piece(self.read(episode, slice(start, stop), paths), start, stop, stop == length)
             self.advance(stop - start)
 
@@ -211,16 +217,19 @@ class Steps:
         return columns
 
 
-def backends_of(buffer: ReplayBuffer) -> list[LocalBackend]:
+def local_backends(buffer: ReplayBuffer, id_key: NestedKey | None) -> list[LocalBackend]:
+    """Its own, its members', or that of a copy if its records are in other processes."""
     backend = backend_of(buffer)
     if isinstance(backend, MixtureBackend):
         return [member.backend for member in backend.members]
-    if not isinstance(backend, LocalBackend):
-        raise TypeError(
-            f"the records of a {type(buffer).__name__} are in other processes; save it with "
-            "dumps, and export what relive.load gives"
-        )
-    return [backend]
+    if isinstance(backend, LocalBackend):
+        return [backend]
+    runs = buffer.query(trajectory_key=id_key)
+    copy = local_backend_of(ReplayBuffer(storage=LazyTensorStorage(sum(map(len, runs)) or 1)))
+    for run in runs:
+        copy.extend(run.data.exclude(INDEX_KEY), None)
+        copy.store.end_stream()
+    return [copy]
 
 
 def _is_under(path: Path, key: Path) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path as FilePath
 from typing import Any, ClassVar
 
@@ -122,10 +123,13 @@ class LeRobotWriter:
             columns = {name: tables.column_of(array) for name, array in values.items()}
             columns |= self._write_cameras(episode, piece)
             data.add({name: columns[name] for name in self._features if name in columns})
-            for name, array in values.items():
-                for summaries in (own, self._summaries) if array.dtype != object else ():
-                    summaries[name].add(array)
-        self._summarise_cameras(episode, own)
+            samples = [*self._camera_samples(episode, piece)]
+            for summaries in own, self._summaries:
+                for name, array in values.items():
+                    if array.dtype != object:
+                        summaries[name].add(array)
+                for name, images, unit in samples:
+                    summaries[name].add_images(images, unit)
         self._rows += length
         stats = {f"stats/{n}/{what}": v for n, s in own.items() for what, v in s.figures().items()}
         return row | {"tasks": [*tasks]} | stats
@@ -152,24 +156,22 @@ class LeRobotWriter:
                 files[path] = self._original.cells(path, episode, piece)
         return {self._names[path]: tables.column_of_images(each) for path, each in files.items()}
 
-    def _summarise_cameras(self, episode: Episode, own: dict[str, Summary]) -> None:
-        steps, paths = self._steps, [*self._copied, *self._encoded]
+    def _camera_samples(self, episode: Episode, piece: Piece) -> Iterator[tuple[str, Array, int]]:
+        """For statistics: each camera's name, some of its images, and what stands for 1 in them."""
+        steps = self._steps
         stride = min(max(steps.total // _FRAMES_FOR_STATS, 1), _SPARSEST_STATS)
-        span = stride * steps.piece_length
-        for start in range(0, len(episode.slots) if paths else 0, span):
-            for path, values in steps.read(
-                episode, slice(start, start + span, stride), paths
-            ).items():
-                if (camera := steps.cameras.get(path)) is not None:
-                    images, unit = camera.images(values, self._encoding), 255
-                    if path in self._videos:
-                        images = np.broadcast_to(images, (*images.shape[:3], 3))
-                else:  # depth, which was read in millimetres, or an image with alpha
-                    is_metres = (self._copied[path].get("info") or {}).get("depth_unit") == "m"
-                    images = np.moveaxis(values, 1, -1)
-                    unit = 255 if values.dtype == np.uint8 else 1000 if is_metres else 1
-                for summaries in own, self._summaries:
-                    summaries[self._names[path]].add_images(images, unit)
+        found = steps.read(episode, slice(piece.start, piece.stop, stride), self._copied)
+        found |= {path: piece.values[path][::stride] for path in self._encoded}
+        for path, values in found.items():
+            if (camera := steps.cameras.get(path)) is not None:
+                images, unit = camera.images(values, self._encoding), 255
+                if path in self._videos:  # which has no grey
+                    images = np.broadcast_to(images, (*images.shape[:3], 3))
+            else:  # depth, which was read in millimetres, or an image with alpha
+                is_metres = (self._copied[path].get("info") or {}).get("depth_unit") == "m"
+                images = np.moveaxis(values, 1, -1)
+                unit = 255 if values.dtype == np.uint8 else 1000 if is_metres else 1
+            yield self._names[path], images, unit
 
     def _info(self) -> dict[str, Any]:
         count = len(self._steps.episodes)

@@ -41,7 +41,9 @@ def column_of(values: Array) -> Any:
     if values.ndim == 2 and values.shape[1] > 1:
         return pa.FixedSizeListArray.from_arrays(column, values.shape[1])
     for size in reversed(values.shape[1:] if values.ndim > 2 else ()):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, np.int32), column)
+        column = pa.ListArray.from_arrays(
+            np.arange(0, len(column) + 1, size, dtype=np.int32), column
+        )
     return column
 
 

@@ -120,7 +120,8 @@ def _cut(source: Path, target: Path, starts: list[float], lasts: list[float]) ->
         av.open(str(target), "w", format="mp4") as made,
     ):
         stream = given.streams.video[0]
-        copy, unit = made.add_stream_from_template(stream, opaque=True), stream.time_base
+        copy = made.add_stream_from_template(stream, opaque=True)
+        copy.time_base = unit = stream.time_base
         kept = 0  # in units, as are the packets' times
         for group in _groups(given.demux(stream)):
             first, last = (pick(packet.pts for packet in group) for pick in (min, max))
