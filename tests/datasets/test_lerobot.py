@@ -124,6 +124,31 @@ def test_a_frame_is_the_same_alone_and_repeated(root):
         np.testing.assert_array_equal(data[rows][CAMERA], frames[rows.numpy()], strict=True)
 
 
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {"x264-params": "keyint=4:open-gop=1:b-adapt=0:scenecut=0"}),
+        ("libx265", {"x265-params": "keyint=4:bframes=3:b-adapt=0:scenecut=0:log-level=0"}),
+        ("mpeg4", {"g": "4", "bf": "2"}),
+        ("libvpx-vp9", {"g": "4", "deadline": "realtime"}),
+    ],
+)
+@each("v2")
+def test_seeking_gives_what_playing_does(root, codec, options):
+    """In open groups too, where some frames need the keyframe before their own."""
+    file = videos(root)[1]
+    with av.open(file, "w") as video:
+        stream = video.add_stream(codec, FPS, options, height=64, width=80)
+        for image in expected(root)[CAMERA][5:18].transpose(0, 2, 3, 1):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(image.copy(), "rgb24")))
+        video.mux(stream.encode(None))
+    with av.open(file) as video:
+        played = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
+    data = relive.open_dataset(root, episodes=[1])
+    for row in torch.randperm(len(data)).tolist():
+        np.testing.assert_array_equal(data[row][CAMERA].permute(1, 2, 0), played[row])
+
+
 def test_the_recordings_have_what_is_hard(recorded):
     for name in "h264", "hevc":
         with av.open(videos(recorded / name)[0]) as video:

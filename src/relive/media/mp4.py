@@ -36,14 +36,15 @@ class Stream(NamedTuple):
 
     decoder: str
     extradata: bytes
+    has_open_groups: bool  # where frames that follow a keyframe are shown before it
 
 
 class Track(NamedTuple):
     """Frames are numbered in the order of decoding, which B-frames make differ from that shown."""
 
     stream: Stream
-    offsets: Numbers
-    sizes: Numbers
+    file_size: int
+    spans: Numbers  # each frame's offset and size
     shown: Numbers  # the frames, in the order that they are shown
     times: NDArray[np.float64]  # of those, in seconds
     keyframes: Numbers
@@ -141,11 +142,12 @@ def _track(boxes: Boxes, movie_timescale: int, file_size: int) -> Track:
     keyframes = np.arange(count)
     if b"stss" in boxes:
         keyframes = np.union1d([0], _table(boxes[b"stss"], ">u4").astype(np.int64) - 1)
-    stream, offsets = _stream(boxes[b"stsd"]), _offsets(boxes, sizes)
-    return Track(stream, offsets, sizes, shown, times[shown], keyframes, times[keyframes])
+    stream = Stream(*_codec(boxes[b"stsd"]), bool((shown[keyframes] != keyframes).any()))
+    spans = np.stack([_offsets(boxes, sizes), sizes], 1)
+    return Track(stream, file_size, spans, shown, times[shown], keyframes, times[keyframes])
 
 
-def _stream(descriptions: memoryview) -> Stream:
+def _codec(descriptions: memoryview) -> tuple[str, bytes]:
     (kind, entry), *others = _boxes(descriptions[8:])
     if others:
         raise ValueError("it changes its codec's settings midway")
@@ -153,7 +155,7 @@ def _stream(descriptions: memoryview) -> Stream:
         codec = kind.decode("latin-1")
         raise ValueError(f"its codec is {codec!r}, and not AV1, H.264, HEVC, MPEG-4 or VP9")
     decoder, settings = _CODECS[kind]
-    return Stream(decoder, bytes(dict(_boxes(entry[_SAMPLE_ENTRY_BYTES:]))[settings]))
+    return decoder, bytes(dict(_boxes(entry[_SAMPLE_ENTRY_BYTES:]))[settings])
 
 
 def _offsets(boxes: Boxes, sizes: Numbers) -> Numbers:

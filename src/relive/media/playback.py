@@ -15,6 +15,8 @@ from relive.runtime.compat import major_and_minor
 from relive.runtime.extras import library
 
 _MOST_IDLE = 16  # decoders kept for each stream, and streams
+_BICUBIC = 4  # as FFmpeg's own tools and torchcodec have it
+_OTHER_MATRICES = (1, 4, 7, 9)  # than BT.601: BT.709, FCC, SMPTE 240M and BT.2020
 
 
 @functools.cache
@@ -22,20 +24,12 @@ def _av() -> Any:
     return library("av", "robots", "video")
 
 
-@functools.cache
-def to_rgb_options() -> dict[str, Any]:
-    """For `reformat`. From PyAV 17 it starts threads, which are slower and which a fork loses."""
-    is_threaded = major_and_minor(_av().__version__) >= (17,)
-    return {"format": "rgb24", "threads": 1} if is_threaded else {"format": "rgb24"}
-
-
 def read_packets(fd: int, track: Track, first: int, last: int) -> list[Any]:
     """Those from `first` to `last`, with their numbers as `pts`."""
-    packets, span, file_size = [], slice(first, last + 1), os.fstat(fd).st_size
-    places = zip(track.offsets[span].tolist(), track.sizes[span].tolist(), strict=True)
-    for number, (offset, size) in enumerate(places, first):
-        if not 0 <= offset < offset + size <= file_size:
-            raise ValueError(f"it is cut short: it ends at byte {file_size}, before frame {number}")
+    packets = []
+    for number, (offset, size) in enumerate(track.spans[first : last + 1].tolist(), first):
+        if not 0 <= offset < offset + size <= track.file_size:
+            raise ValueError(f"it is cut short at byte {track.file_size}, before frame {number}")
         packet = _av().Packet(size)  # which has the padding that decoders read into
         packet.update(os.pread(fd, size, offset))
         packet.pts = number
@@ -49,8 +43,13 @@ class Decoder:
     def __init__(self, stream: Stream) -> None:
         self._context = context = _av().CodecContext.create(stream.decoder, "r")
         context.extradata, context.thread_count = stream.extradata, 1
-        context.options = {"max_frame_delay": "1", "err_detect": "explode"}
-        self._reformatter = _av().video.reformatter.VideoReformatter()
+        context.options = {"max_frame_delay": "1"}
+        # H.264 reports the missing references at the start of an open group as damage.
+        if not (stream.decoder == "h264" and stream.has_open_groups):
+            context.options["err_detect"] = "explode"
+        reformat = _av().video.reformatter.VideoReformatter().reformat
+        self._to_rgb = functools.partial(reformat, format="rgb24", interpolation=_BICUBIC)
+        self._is_old = major_and_minor(_av().__version__) < (17,)
 
     def frames(self, packets: list[Any], wanted: Collection[int]) -> list[Any]:
         """The `wanted` frames of packets that start at a keyframe."""
@@ -69,7 +68,13 @@ class Decoder:
 
     def rgb(self, frame: Any) -> NDArray[np.uint8]:
         """`[H, W, 3]`, whose rows may be padded."""
-        plane = self._reformatter.reformat(frame, **to_rgb_options()).planes[0]
+        if not self._is_old:  # it would start threads, which are slower and which a fork loses
+            plane = self._to_rgb(frame, threads=1).planes[0]
+        elif frame.colorspace in _OTHER_MATRICES:  # which it heeds only if the two differ
+            ranges = {"src_color_range": frame.color_range} if "yuvj" in frame.format.name else {}
+            plane = self._to_rgb(frame, dst_colorspace="DEFAULT", **ranges).planes[0]
+        else:
+            plane = self._to_rgb(frame).planes[0]
         shape, strides = (frame.height, frame.width, 3), (plane.line_size, 3, 1)
         return np.ndarray(shape, np.uint8, plane, strides=strides)
 

@@ -118,6 +118,8 @@ class LeRobotFolder:
             keys = {*self._meta.features, *_REQUIRED} - {*self._meta.video_keys}
             if missing := keys - {*parquet.schema_arrow.names}:
                 raise ValueError(f"it has no column {min(missing)!r}")
+            if not parquet.metadata.num_rows:
+                raise ValueError("it has no rows")
             stored, table = parquet.read([*self._small], use_threads=False), Table()
         for key, convert in self._small.items():
             try:

@@ -44,15 +44,24 @@ def as_numbers(column: Any) -> NDArray[Any]:
             raise ValueError("it has missing values")
         if not hasattr(array, "value_lengths"):
             break
-        lengths = array.value_lengths().to_numpy()
+        lengths = _numbers(array.value_lengths())
         if lengths.min() != lengths.max():
             raise ValueError("its rows differ in length")
         array, shape = array.flatten(), [*shape, int(lengths[0])]
-    values = array.to_numpy(zero_copy_only=False)
-    if values.dtype.kind not in "biuf":
+    return _numbers(array).reshape(shape)
+
+
+def _numbers(array: Any) -> NDArray[Any]:
+    """Its own `to_numpy` imports pandas, which takes longer than opening a dataset."""
+    types = pyarrow().types
+    if types.is_boolean(array.type):
+        return _numbers(array.cast("uint8")).astype(np.bool_)
+    if not types.is_floating(array.type) and not types.is_integer(array.type):
         raise ValueError(f"it holds {array.type}, and not numbers")
-    dtype = {"b": np.bool_, "f": np.float32}.get(values.dtype.kind, np.int64)
-    return np.asarray(values, dtype).reshape(shape)
+    stored = np.frombuffer(
+        array.buffers()[1], array.type.to_pandas_dtype(), array.offset + len(array)
+    )
+    return stored[array.offset :].astype(np.float32 if stored.dtype.kind == "f" else np.int64)
 
 
 def as_objects(column: Any) -> NDArray[np.object_]:
