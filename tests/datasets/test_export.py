@@ -253,6 +253,24 @@ def test_some_episodes_of_a_video_with_reordered_frames(exported, monkeypatch):
     assert torch.equal(exported(first, "lerobot", episodes=[1, 2])[CAMERA], first[CAMERA][4:])
 
 
+def test_lerobots_unusual_names_stay(exported):
+    first = exported(filmed(), "lerobot", codec="h264").path
+    (first / "videos" / CAMERA).rename(first / "videos" / "image")
+    (info := first / "meta" / "info.json").write_text(info.read_text().replace(CAMERA, "image"))
+    table = parquet.read_table(file := next(first.glob("meta/episodes/*/*")))
+    names = [name.replace(CAMERA, "image") for name in table.column_names]
+    parquet.write_table(table.rename_columns(names), file)
+    data = relive.open_dataset(first)
+    assert torch.equal(exported(data, "lerobot")["image"], data["image"])
+
+
+def test_a_cut_video_is_not_copied(exported):
+    first = exported(filmed(), "lerobot", codec="h264")
+    (file := next(first.path.rglob("*.mp4"))).write_bytes(file.read_bytes()[:-200])
+    with pytest.raises(ValueError, match=r"episode \d from .*file-000.mp4"):
+        exported(first, "lerobot")
+
+
 def test_grey_float_and_depth_images_lose_nothing(exported):
     steps, colour = three_episodes(), pictures(15, 33, 35).permute(0, 3, 1, 2)
     steps.update({"grey": colour[:, 0], "planes": colour, "floats": colour / 255})

@@ -25,10 +25,13 @@ _NAMES = ("observations", "next_observations", "actions", "rewards", "terminals"
 _BLOCK_BYTES = 4 << 20
 
 
-class Flat:
-    """The arrays, by their place in the file."""
+class FlatWriter:
+    """Names the arrays by their place in the file. A subclass writes them."""
 
-    def __init__(self, steps: Steps) -> None:
+    is_folder: ClassVar[bool] = False
+    codecs: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, steps: Steps, encoding: Encoding, destination: FilePath) -> None:
         self.steps, self._sorted = steps, (keys := Transitions(steps))
         check_names(((path, key) for key, path in keys.others.items()), [*_NAMES, "metadata"])
         self._paths = {
@@ -61,36 +64,24 @@ class Flat:
                 row += count
 
 
-class HDF5Writer:
-    is_folder: ClassVar[bool] = False
-    codecs: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, steps: Steps, encoding: Encoding, destination: FilePath) -> None:
-        self._flat = Flat(steps)
-
+class HDF5Writer(FlatWriter):
     def write(self, path: FilePath) -> None:
-        steps, columns = self._flat.steps, self._flat.columns
+        steps, columns = self.steps, self.columns
         with new_file(path) as file:
             arrays = {place: new_array(file, place, c, steps.total) for place, c in columns.items()}
-            for place, row, values in self._flat.pieces():
+            for place, row, values in self.pieces():
                 arrays[place][row : row + len(values)] = values
-            file.update(self._flat.metadata)
+            file.update(self.metadata)
 
 
-class NpzWriter:
+class NpzWriter(FlatWriter):
     """An archive takes one member at a time, so each array first goes to a file of its own."""
 
-    is_folder: ClassVar[bool] = False
-    codecs: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, steps: Steps, encoding: Encoding, destination: FilePath) -> None:
-        self._flat = Flat(steps)
-
     def write(self, path: FilePath) -> None:
-        steps, columns = self._flat.steps, self._flat.columns
+        steps, columns = self.steps, self.columns
         spools = {place: path.with_name(str(number)) for number, place in enumerate(columns)}
         texts: dict[Path, list[str]] = {place: [] for place, c in columns.items() if c.is_text}
-        for place, _, values in self._flat.pieces():
+        for place, _, values in self.pieces():
             if place in texts:
                 texts[place] += map(sys.intern, map(str, values))
                 continue
@@ -106,7 +97,7 @@ class NpzWriter:
                     with spools[place].open("rb") as rows:
                         shutil.copyfileobj(rows, npy, _BLOCK_BYTES)
                     spools[place].unlink()
-            for name, value in self._flat.metadata.items():
+            for name, value in self.metadata.items():
                 with archive.open(f"{name}.npy", "w") as npy:
                     np.save(npy, value)
 

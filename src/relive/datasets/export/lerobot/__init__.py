@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path as FilePath
 from typing import Any, ClassVar
 
@@ -37,10 +37,10 @@ class LeRobotWriter:
     def __init__(self, steps: Steps, encoding: Encoding, destination: FilePath) -> None:
         self._steps, self._encoding, fps = steps, encoding, steps.fps or _DEFAULT_FPS
         self._fps = int(fps) if fps == int(fps) else fps
-        self._names = names = _names_of(steps)
         is_lerobot = steps.dataset is not None and steps.dataset.format == "lerobot"
         self._original = original = Original(steps) if is_lerobot else None
         known = original.features if original else {}
+        self._names = names = _names_of(steps, known)
         # Depth is no camera to a codec, so it is copied whatever that is.
         self._copied = {
             path: feature
@@ -193,8 +193,11 @@ class LeRobotWriter:
         }
 
 
-def _names_of(steps: Steps) -> dict[Path, str]:
-    """The feature that each key becomes, but for those that LeRobot keeps in its own way."""
+def _names_of(steps: Steps, features: Container[Path]) -> dict[Path, str]:
+    """The feature that each key becomes, but for those that LeRobot keeps in its own way.
+
+    The `features` of a LeRobot source keep their names.
+    """
     own = [TASK, TRAJECTORY_IDS, _TIMESTAMP, *((name,) for name in _NUMBERING)]
     for path, is_text in (TASK, True), (_TIMESTAMP, False):
         column = steps.columns.get(path)
@@ -209,8 +212,9 @@ def _names_of(steps: Steps) -> dict[Path, str]:
     )
     unfit = [path for path, (_, shape) in columns.items() if 0 in shape or len(shape) > _MOST_DIMS]
     steps.leave_out(unfit, f"LeRobot holds no empty value, nor more than {_MOST_DIMS} dimensions")
+    mapped = {p for p in steps.observations if p not in features or steps.stored_keys[p] != p}
     names = {
-        path: lerobot_name(path, steps.observations, steps.cameras)
+        path: lerobot_name(path, mapped, steps.cameras)
         for path in columns
         if path not in (*later, *unfit)
     }

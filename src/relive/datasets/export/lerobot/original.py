@@ -32,7 +32,7 @@ class Original:
         assert isinstance(entry, InPlace) and isinstance(entry.array, ImageArray)
         return entry.array.cells(episode.slots[piece.start : piece.stop])
 
-    def first_timestamps(self, fps: float) -> list[float]:
+    def _first_timestamps(self, fps: float) -> list[float]:
         """Each episode's. Raises unless its frames are `1 / fps` apart."""
         every = np.asarray(self._entries["timestamp",]).reshape(-1)
         for episode in self._steps.episodes:
@@ -48,7 +48,9 @@ class Original:
         """Each episode's place in the copies."""
         key, episodes = str(self._steps.stored_keys[path][0]), self._steps.episodes
         clips = [self.folder.video(key, episode.source_number) for episode in episodes]
-        firsts = self.first_timestamps(fps)
+        firsts = self._first_timestamps(fps)
+        for episode in episodes:  # so that a cut file raises, and is not copied
+            self._steps.read(episode, slice(-1, None), [path])
         clips = [
             Clip(file, start + first) for (file, start), first in zip(clips, firsts, strict=True)
         ]
