@@ -410,7 +410,7 @@ def test_progress_is_shown_when_asked_for(tmp_path, capsys):
 
 @pytest.mark.parametrize("codec", [None, "jpeg"])
 def test_minari_itself_opens_it(tmp_path, monkeypatch, codec):
-    minari = pytest.importorskip("minari")
+    minari = pytest.importorskip("minari", minversion="0.5.3" if codec else None)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     steps = three_episodes((32, 48))
     steps["action"], steps["log_prob"] = torch.arange(15) % 4, torch.rand(15)

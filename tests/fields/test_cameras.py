@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,6 +15,8 @@ from interrupting import sweep
 import relive
 from relive import LazyMemmapStorage, LazyTensorStorage, TensorDictReplayBuffer, Window
 from relive.fields import Images, frames
+from relive.heap.frames import LosslessCodec
+from relive.media import video
 
 pytest.importorskip("av")
 pytest.importorskip("simplejpeg")
@@ -238,12 +241,88 @@ def test_a_frame_that_is_written_back_is_not_encoded_again(codec):
     buffer[:] = buffer[:].exclude("index")
     buffer.storage.set([7, 3, 7], buffer[[7, 3, 7]])
     assert_same_frames(buffer[:], before)
-    assert buffer.stats()["heap_bytes"] == held
+    assert buffer.stats()["heap_bytes"] <= held + 512  # a line at each end
     edited = buffer[[4, 5]].select("pixels")
     edited["pixels"][1] = footage(300)
     buffer[[4, 5]] = edited
     assert psnr(buffer[5]["pixels"], footage(300)) > 36
     assert_same_frames(buffer[others := [*range(5), *range(6, 20)]], before[others])
+
+
+def test_records_that_are_written_back_take_no_more_room():
+    (buffer := camera(storage={"max_bytes": 4096})).extend(episode(0))
+    before, held = buffer[:].exclude("index"), buffer.stats()["bytes_held"]
+    buffer[:] = before[torch.arange(19, -1, -1)]
+    assert_same_frames(buffer[torch.arange(19, -1, -1)], before)
+    assert buffer.stats()["bytes_held"] == held
+
+
+def test_records_that_hold_trajectories_are_separate_videos():
+    (buffer := camera()).extend(torch.stack([episode(0), episode(1)]))
+    assert_same_frames(buffer[1], alone(1))
+    rollouts = torch.stack([episode(n)["pixels"] for n in range(2)])
+    assert torch.equal(round_trip(rollouts, Images("h264", stack_dim=0))[0][1], alone(1)["pixels"])
+
+
+@pytest.fixture
+def encoders(monkeypatch):
+    """All that were made, weakly, and how many frames they were given."""
+
+    class Counted(video.Encoder):
+        alive, frames = weakref.WeakSet(), 0
+
+        def encode(self, image):
+            Counted.alive.add(self)
+            Counted.frames += 1
+            return super().encode(image)
+
+    monkeypatch.setattr(video, "Encoder", Counted)
+    return Counted
+
+
+def test_a_routed_write_encodes_each_frame_once(encoders):
+    ensemble = relive.ReplayBufferEnsemble(member := camera(), camera(), routing_key="member")
+    for step in episode(0):
+        ensemble.add(step.set("member", torch.tensor(0)))
+    assert encoders.frames == 21
+    assert_same_frames(member[:], alone(0))
+
+
+def test_episodes_that_end_only_with_a_new_id_let_their_encoders_go(encoders):
+    buffer, film = camera(), footage(range(4))
+    for n in range(160):
+        buffer.add({"pixels": film[n % 4], "episode_index": n // 4})
+    assert len(encoders.alive) <= 5
+
+
+def test_many_environments_that_take_turns_keep_their_encoders(encoders):
+    buffer, film = camera(size=400), footage(range(10))
+    for n in range(400):
+        buffer.add({"pixels": film[n // 40], "episode_index": n % 40})
+    assert len(encoders.alive) == 40
+
+
+def test_depth_is_decoded_without_the_lock(monkeypatch):
+    storage = LazyTensorStorage(4, fields={"pixels": Images("jpeg"), "depth": Images()})
+    buffer, film = TensorDictReplayBuffer(storage=storage), footage(range(4))
+    buffer.extend({"pixels": film, "depth": film[:, 0].float()})
+    monkeypatch.setattr(
+        LosslessCodec, "decode", unlocked(LosslessCodec.decode, buffer, calls := [])
+    )
+    batch = buffer.sample(8)
+    assert torch.equal(batch["depth"], film[batch["index"], 0].float()) and calls == [4]
+
+
+def unlocked(function, buffer, lengths):
+    """`function`, but first another thread takes the buffer's length."""
+
+    def watched(*arguments):
+        (other := threading.Thread(target=lambda: lengths.append(len(buffer)), daemon=True)).start()
+        other.join(10)
+        assert not other.is_alive()
+        return function(*arguments)
+
+    return watched
 
 
 @pytest.mark.parametrize(
@@ -259,15 +338,9 @@ def test_each_chunk_is_decoded_once_and_without_the_lock(read, monkeypatch):
     unit, sampler = Window({"pixels": [-1, 0]}), relive.SamplerWithoutReplacement()
     buffer = camera(sample_unit=unit, sampler=sampler, batch_size=20)
     buffer.extend(episode(0))
-    decode, lengths = frames.decode_chunk, []
-
-    def watched(*arguments):
-        (other := threading.Thread(target=lambda: lengths.append(len(buffer)), daemon=True)).start()
-        other.join(10)
-        assert not other.is_alive()
-        decode(*arguments)
-
-    monkeypatch.setattr(frames, "decode_chunk", watched)
+    monkeypatch.setattr(
+        frames, "decode_chunk", unlocked(frames.decode_chunk, buffer, lengths := [])
+    )
     assert buffer.sample(keys=["id"])["id"].unique().numel() == 20 and len(buffer["id"]) == 20
     assert not lengths
     read(buffer)

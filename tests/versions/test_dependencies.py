@@ -56,7 +56,8 @@ def test_the_declared_dependencies_are_those_that_the_source_imports():
     names = [alias.name for node in NODES if type(node) is ast.Import for alias in node.names]
     names += [node.module for node in NODES if type(node) is ast.ImportFrom and not node.level]
     calls = [node for node in NODES if type(node) is ast.Call]
-    names += [call.args[0].value for call in calls if getattr(call.func, "id", "") == "library"]
+    named = [call.args[0] for call in calls if getattr(call.func, "id", "") == "library"]
+    names += [module.value for module in named if type(module) is ast.Constant]
     # torch imports that of the extra `tensorboard`.
     optional = set().union(*map(declared, ["atari", "minari", "ray", "robots", "sb3"])) - declared()
     assert third_party(names) == declared() | optional

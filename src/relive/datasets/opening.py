@@ -34,6 +34,10 @@ def find_dataset(path: PathLike) -> Dataset | None:
     return None
 
 
+def minari_root() -> Path:
+    return full_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
+
+
 def dataset_at(name: PathLike) -> Dataset:
     """The dataset with this path, or with a name of the form "minari:ID"."""
     expected = f'a dataset is given by its path or as "minari:ID"; got {name!r}'
@@ -41,8 +45,7 @@ def dataset_at(name: PathLike) -> Dataset:
         raise TypeError(expected)
     path, hint = full_path(name), "Relive reads local files and downloads nothing"
     if isinstance(name, str) and name.startswith(MINARI_PREFIX):
-        root = os.environ.get("MINARI_DATASETS_PATH") or Path("~", ".minari", "datasets")
-        path = full_path(root) / name.removeprefix(MINARI_PREFIX)
+        path = minari_root() / name.removeprefix(MINARI_PREFIX)
         hint = "Relive downloads nothing, so fetch it first with `minari download`"
     elif isinstance(name, str) and re.match(r"\w+:", name) and not path.exists():
         raise ValueError(expected)

@@ -24,6 +24,9 @@ Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
 # batch's shape and perhaps more dimensions, which those entries get too. The longest key wins.
 Sources = Mapping[Path, Tensor]
 Keys = tuple[Path, ...]  # only what is under these is read
+Recall = Callable[
+    [Path], Mapping[bytes, Any]
+]  # `Columns.encodings` of the records that an edit replaces
 Snapshot = dict[str, Any]
 DATASET_KEY = "dataset"  # of a snapshot that only says which dataset has its records
 _BYTES_OF_AN_OBJECT = 256  # a guess
@@ -48,7 +51,9 @@ class Encoder(Protocol):
     def basis(self) -> object:
         """Equal among encoders whose results are interchangeable."""
 
-    def __call__(self, data: Any, lead_dims: int, swap: int, partial: bool) -> Checked: ...
+    def __call__(
+        self, data: Any, lead_dims: int, swap: int, partial: bool, recall: Recall | None = None
+    ) -> Checked: ...
 
 
 @dataclass(frozen=True)
@@ -125,6 +130,13 @@ class Columns(ABC):
 
     def check_writable(self) -> None:  # noqa: B027
         """Raise if the records must stay as they are. Such columns raise in `check` too."""
+
+    def encodings(self, path: Path, slots: Tensor) -> Callable[[], Mapping[bytes, Any]]:
+        """How a lossy key's values in `slots` are stored, by a digest of how they read.
+
+        What it returns needs no lock.
+        """
+        return dict
 
     def grow(self, arena: Arena, checked: Checked) -> None:
         """Draft the columns that `checked.schema` adds."""

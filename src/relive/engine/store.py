@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial, wraps
 from inspect import GEN_RUNNING, getgeneratorstate
@@ -25,6 +25,7 @@ from relive.engine.journal import Journal, NewPriorities, PrivateJournal, Shared
 from relive.engine.memory import FileMemory, Memory, PrivateMemory
 from relive.engine.ring import NOBODY, VIEWED, WRITER, WRITTEN, Moment, Ring
 from relive.records.items import private_copy
+from relive.records.structure import Path
 from relive.runtime.deadlines import check_cancelled, patience
 from relive.runtime.interrupts import Outcome, all_of, all_or_none, always, contextmanager, finish
 from relive.runtime.torch_modes import ordinary_tensors
@@ -165,15 +166,31 @@ class Store:
         single = step_axis == ONE_STEP
         return self.encode_records(data, ndim - single, 0 if single else step_axis)
 
-    def encode_records(self, data: Any, dims: int, swap: int = 0, *, partial: bool = False) -> Any:
-        """`encode` for slots of `dims` dimensions; for a `patch`, it is `partial`."""
+    def encode_records(
+        self,
+        data: Any,
+        dims: int,
+        swap: int = 0,
+        *,
+        partial: bool = False,
+        over: Callable[[], Tensor] | None = None,
+    ) -> Any:
+        """`encode` for slots of `dims` dimensions; for a `patch`, it is `partial`.
+
+        `over`, called with the lock held, gives the slots that a user writes over. A lossy field
+        does not encode again what was read from those.
+        """
         with self.lock:
             encoder = self.columns.encoder
         if encoder is None or type(data) is Encoded:
             return data
-        return Encoded(
-            data, (encoder.basis, dims, swap, partial), encoder(data, dims, swap, partial)
-        )
+
+        def recall(path: Path) -> Mapping[bytes, Any]:
+            assert over is not None
+            return self.atomically(lambda: self.columns.encodings(path, over()))()
+
+        checked = encoder(data, dims, swap, partial, over and recall)
+        return Encoded(data, (encoder.basis, dims, swap, partial), checked)
 
     def append(
         self, data: Any, step_axis: int, priorities: NewPriorities | None = None
@@ -218,7 +235,7 @@ class Store:
 
     def patch(self, slots: Tensor, data: Any) -> None:
         """Edit some entries of stored records, which keep their generation and priority."""
-        data = self.encode_records(data, slots.ndim, partial=True)
+        data = self.encode_records(data, slots.ndim, partial=True, over=lambda: slots)
         with self.lock:
             self.flush()
             transaction.patch(self, slots, data)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from relive.engine.arena import Arena
+from relive.engine.columns import Recall
 from relive.engine.ring import Ring
 from relive.fields.tables import Table
 from relive.heap.heap import Heap, HeapSnapshot
@@ -42,6 +43,7 @@ class Write(NamedTuple):
     lanes: int
     is_edit: bool
     in_format_1: bool  # whether release 1 is to read what is stored
+    recall: Recall | None
     memory: dict[Any, Any]  # for its own use: it lasts between this process's writes to a storage
 
 
@@ -56,7 +58,7 @@ class Field:
     heap: Heap | None = None
     referring: tuple[Path, ...] = ()  # the paths whose columns hold references to `heap`
     gathers_natively = True  # whether the table gives the values as they are to be read
-    decodes_slowly = False  # if so, a read calls `copy_out` in place of `gather`
+    decodes_slowly = False  # if so, a read calls `copy_out` of all fields, in place of `gather`
 
     def __init__(self, paths: tuple[Path, ...], leaf: Leaf) -> None:
         self.paths, self.leaf = paths, leaf
@@ -95,9 +97,9 @@ class Field:
         values: Values = encoded
         return values
 
-    def keep_unchanged(self, encoded: Any, slots: Tensor, columns: Values) -> None:
-        """Held, after a `write` to chosen `slots`. A lossy field puts back in its `columns` the
-        references of the values that were given just as they are read."""
+    def encodings(self, slots: Tensor) -> Callable[[], Mapping[bytes, Any]]:
+        """Held. As `Columns.encodings`, for a field that is lossy."""
+        return dict
 
     def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Any]:
         """The values, from what the table gave for these `paths`. May run without the lock."""
@@ -108,7 +110,8 @@ class Field:
 
         That is given all of a batch at once, and must depend on nothing that a write can change.
         """
-        raise NotImplementedError
+        values = self.gather(columns, paths)
+        return lambda: values
 
     def compact(self, slots: Tensor) -> None:
         """Held. Free what the write to `slots`, now committed or refused, has made needless."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from relive.engine.columns import Checked
+from relive.engine.columns import Checked, Recall
 from relive.engine.ring import Ring
 from relive.fields.base import Field, Values, Write
 from relive.fields.kinds import Kinds
@@ -47,16 +47,25 @@ class Encoder:
         self._as_tensordict = indexed or getattr(schema, "kind", None) in BATCHED_KINDS
         self._recogniser = schema and Recogniser(schema, ring, indexed, has_fields=bool(fields))
 
-    def __call__(self, data: object, lead_dims: int, swap: int, partial: bool) -> Checked:
-        return self.check(data, lead_dims, swap, partial, self._memory)
+    def __call__(
+        self, data: object, lead_dims: int, swap: int, partial: bool, recall: Recall | None = None
+    ) -> Checked:
+        return self.check(data, lead_dims, swap, partial, recall, self._memory)
 
     def check(
-        self, data: object, lead_dims: int, swap: int, partial: bool, memory: dict[Any, Any]
+        self,
+        data: object,
+        lead_dims: int,
+        swap: int,
+        partial: bool,
+        recall: Recall | None,
+        memory: dict[Any, Any],
     ) -> Checked:
         """With another `memory`, for data that may be encoded again."""
+        context = partial, self._kinds.is_preset, recall, memory
         known, fields = self._leaves, self._fields
         if self._recogniser and (found := self._recogniser(data, lead_dims, swap, partial)):
-            return self._encoded(*found, None, fields, known, partial, memory)
+            return self._encoded(*found, None, fields, known, context)
         drop_index = self._indexed and (INDEX_KEY,) not in known
         options = {"drop_index": drop_index, "as_tensordict": self._as_tensordict}
         records = split_records(data, lead_dims, swap, forms=self._forms, **options)
@@ -65,7 +74,7 @@ class Encoder:
         values = conform(known, records, partial=partial)
         if widened is not None:
             fields = self._kinds.fields(widened)
-        return self._encoded(records.lead, values, widened, fields, known, partial, memory)
+        return self._encoded(records.lead, values, widened, fields, known, context)
 
     def _widened(self, given: Schema) -> Schema | None:
         """The schema that also holds `given`, unless ours does."""
@@ -83,12 +92,11 @@ class Encoder:
         widened: Schema | None,
         fields: list[Field],
         paths: Iterable[Path],
-        partial: bool,
-        memory: dict[Any, Any],
+        context: tuple[bool, bool, Recall | None, dict[Any, Any]],
     ) -> Checked:
         by_path = dict(zip(paths, values, strict=True))
         lanes = math.prod(lead[1 - self._ndim :]) if self._ndim > 1 else 1
-        write = Write(by_path, math.prod(lead), lanes, partial, self._kinds.is_preset, memory)
+        write = Write(by_path, math.prod(lead), lanes, *context)
         encoded, nbytes = [], 0
         for field in fields:
             given = [by_path[path] for path in field.paths]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from relive.engine.arena import Arena
 from relive.fields.base import Field, Place, Values, Write
 from relive.heap import video
 from relive.heap.frames import EncodedFrames, LosslessCodec, distinct_frames
-from relive.heap.heap import Heap, HeapSnapshot
-from relive.heap.stacks import Outputs, Stacks
+from relive.heap.heap import Heap, HeapSnapshot, heap_of_copies
+from relive.heap.stacks import Outputs, Stacks, digest
 from relive.heap.stills import StillCodec
 from relive.media.pixels import channels_last
 from relive.media.video import decode as decode_chunk
@@ -27,6 +28,8 @@ from relive.records.structure import Path
 from relive.runtime.threads import in_threads
 
 _ENCODED_LINE = 256
+_LARGE_FRAME = 1 << 14
+_MOST_VIEWS = 8  # a deeper stack is one of moments, and not of cameras
 _RECENT_FRAMES = 1 << 14  # a new frame is looked for among this many
 _EPISODES = boundaries.rule(
     boundaries.USUAL_IDS,
@@ -80,21 +83,25 @@ class ImagesField(Field):
         parts = iter(references.view(shape).unbind())
         return [None if value is None else next(parts) for value in encoded.values]
 
-    def keep_unchanged(self, encoded: _Encoded, slots: Tensor, columns: Values) -> None:
-        assert self.heap is not None
-        for path, value, new, column in zip(
-            self.paths, encoded.values, columns, self._columns, strict=True
-        ):
-            if value is None or not self.is_lossy:
-                continue
-            old = column[slots.view(-1).clamp(0)].view(new.shape)
-            (stored,) = self.copy_out([old], [path])()
-            pairs = zip(*map(self.stacks.frames, (stored, value.cpu().contiguous())), strict=True)
-            same = torch.from_numpy(np.array([np.array_equal(*p) for p in pairs], bool))
-            same = same.view(new.shape)
-            self.heap.native.count(old[same], 1)
-            self.heap.native.count(new[same], -1)
-            new[same] = old[same]
+    def encodings(self, slots: Tensor) -> Callable[[], Mapping[bytes, Any]]:
+        columns = [column[slots].view(-1, *self._references.shape) for column in self._columns]
+        stored, decode = self.as_stored(_distinct(columns)), self.copy_out(columns, [*self.paths])
+        return lambda: {
+            digest(frame): stored[reference]
+            for column, value in zip(columns, decode(), strict=True)
+            for reference, frame in zip(
+                column.view(-1).tolist(), self.stacks.frames(value), strict=True
+            )
+            if reference
+        }
+
+    def as_stored(self, references: NDArray[np.int64]) -> Mapping[int, Any]:
+        """Held. Of a lossy field: a copy of each of these frames, as `encode_frames` made it."""
+        raise NotImplementedError
+
+    def recalled(self, write: Write) -> Mapping[bytes, Any]:
+        """The `encodings` of what a write replaces, so that none is encoded a second time."""
+        return write.recall(self.paths[0]) if write.recall and self.is_lossy else {}
 
     def _heap_of(
         self, arena: Arena, line: int, remembered: int = _RECENT_FRAMES, of_chains: bool = False
@@ -122,6 +129,10 @@ class LosslessField(ImagesField):
         name, size = f"{self.prefix}dictionary", self._codec.dictionary_bytes
         self._dictionary = arena.at_least(name, np.uint8, size)[0]
         if self._compresses:
+            # A small frame decodes about as fast as it is copied, and a disk may be slow to read.
+            self.decodes_slowly = (
+                self.stacks.frame_bytes >= _LARGE_FRAME and not arena.memory.on_disk
+            )
             return super().open_heap(arena)
         return self._heap_of(arena, line=self.stacks.frame_bytes)
 
@@ -149,6 +160,16 @@ class LosslessField(ImagesField):
     def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Tensor]:
         assert self.heap is not None
         return self._codec.decode(columns, self._dictionary_bytes(), self.heap.native)
+
+    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
+        assert self.heap is not None
+        if not self._compresses:
+            return super().copy_out(columns, paths)
+        together = torch.cat([column.view(-1) for column in columns])
+        heap, own = heap_of_copies(self.heap.native.read, together)
+        parts = own.split_with_sizes([column.numel() for column in columns])
+        columns = [part.view(column.shape) for part, column in zip(parts, columns, strict=True)]
+        return partial(self._codec.decode, columns, self._dictionary_bytes(), heap)
 
     def snapshot(self, *, counted: bool) -> HeapSnapshot:
         tables = super().snapshot(counted=counted)["tables"]
@@ -182,10 +203,20 @@ class StillsField(ImagesField):
 
     def encode_frames(self, given: list[Tensor], write: Write) -> _native.Blobs:
         blobs = distinct_frames(self.stacks, given)
-        encoded = in_threads(lambda n: self._codec.encode(blobs.source(n)), range(len(blobs)))
-        for number, data in enumerate(encoded):
-            blobs.encode_as(number, data)
+        known = self.recalled(write)
+
+        def encode(number: int) -> None:
+            frame = blobs.source(number)
+            blobs.encode_as(
+                number, (known and known.get(digest(frame))) or self._codec.encode(frame)
+            )
+
+        in_threads(encode, range(len(blobs)))
         return blobs
+
+    def as_stored(self, references: NDArray[np.int64]) -> dict[int, bytes]:
+        assert self.heap is not None
+        return {each: self.heap.native.read(each) for each in references.tolist()}
 
     def heap_bytes(self, encoded: _Encoded) -> int:
         return int(encoded.frames.sizes()[0])
@@ -194,8 +225,7 @@ class StillsField(ImagesField):
         return heap.store(frames, cannot_grow=cannot_grow)
 
     def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
-        assert self.heap is not None
-        stored = {each: self.heap.native.read(each) for each in _distinct(columns).tolist()}
+        stored = self.as_stored(_distinct(columns))
 
         def decode() -> list[Tensor]:
             outputs = Outputs(self.stacks, columns)
@@ -211,10 +241,17 @@ class VideoField(ImagesField):
     decodes_slowly = is_lossy = True
 
     def __init__(
-        self, paths: tuple[Path, ...], stacks: Stacks, prefix: str, codec: str, quality: int
+        self,
+        paths: tuple[Path, ...],
+        stacks: Stacks,
+        prefix: str,
+        codec: str,
+        quality: int,
+        time: tuple[int, ...],
     ) -> None:
+        """`time` is the records' own batch shape, which they have if each is a trajectory."""
         super().__init__(paths, stacks, prefix)
-        self._codec, self._quality = codec, quality
+        self._codec, self._quality, self._time = codec, quality, time
 
     def open_heap(self, arena: Arena) -> Heap:
         return self._heap_of(arena, _ENCODED_LINE, remembered=2, of_chains=True)
@@ -222,10 +259,17 @@ class VideoField(ImagesField):
     def encode_frames(self, given: list[Tensor], write: Write) -> list[video.Packet]:
         name = self.prefix, self.stacks
         if (recorder := write.memory.get(name)) is None:
+            moments = self.stacks.depth if self.stacks.depth > _MOST_VIEWS else 1
             model = np.empty(self.stacks.frame_shape, np.uint8)
-            recorder = write.memory[name] = video.Recorder(self._codec, self._quality, model)
-        packets = recorder.encode(self._steps(given, write))
+            recorder = write.memory[name] = video.Recorder(
+                self._codec, self._quality, model, moments
+            )
+        packets = recorder.encode(self._steps(given, write), self.recalled(write))
         return [packet for n in range(len(given)) for step in packets for packet in step[n]]
+
+    def as_stored(self, references: NDArray[np.int64]) -> dict[int, video.Packet]:
+        assert self.heap is not None
+        return video.packets_of(self.heap.native.read_chains(references))
 
     def heap_bytes(self, encoded: _Encoded) -> int:
         return video.new_bytes(encoded.frames)
@@ -252,17 +296,21 @@ class VideoField(ImagesField):
 
     def _steps(self, given: list[Tensor], write: Write) -> list[video.Step]:
         frames = [self.stacks.frames(value.cpu().contiguous()) for value in given]
-        count, width = write.records, math.prod(self._references.shape)
+        length = math.prod(self._time)
+        count, width = write.records * length, math.prod(self._references.shape) // length
         entries = {path: write.columns.get(path) for path in boundaries.candidates(_EPISODES)}
+        for path, column in entries.items():
+            if isinstance(column, Tensor):
+                entries[path] = column.flatten(0, len(self._time))
         ids, ends = (each.tolist() for each in boundaries.signs(_EPISODES, entries, count)[:2])
         is_linked = len(given) == 2 and all(entries[path] is None for path in boundaries.USUAL_IDS)
-        writer = _native.this_writer()
+        is_apart, writer = write.is_edit or bool(self._time), _native.this_writer()
         return [
             video.Step(
                 [each[n * width : (n + 1) * width] for each in frames],
-                None if write.is_edit else (writer, n % write.lanes, ids[n]),
+                (None if is_apart else writer, n // length % write.lanes, ids[n]),
                 is_linked,
-                write.is_edit or ends[n],
+                ends[n] or (is_apart and n % length == length - 1),
             )
             for n in range(count)
         ]

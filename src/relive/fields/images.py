@@ -84,7 +84,8 @@ def images_fields(
         return [
             StillsField(*place, Jpeg(stacks, kind.quality or jpeg.DEFAULT_QUALITY), is_lossy=True)
         ]
-    return [VideoField(*place, codec, kind.quality or video.DEFAULT_QUALITY)]
+    time = parent_of(schema, paths[0][:1]).batch
+    return [VideoField(*place, codec, kind.quality or video.DEFAULT_QUALITY, time)]
 
 
 def _stacks_of(schema: Schema, path: Path, dim: int | None) -> Stacks:

@@ -74,6 +74,7 @@ class Reader:
             for field in fields
             if not field.gathers_natively
         ]
+        self.decodes_slowly = any(field.decodes_slowly for field in fields)
         self._every_leaf = [*self.numbers.values()]
         self._plans: dict[object, _Plan] = {}
 
@@ -103,12 +104,12 @@ class Reader:
         return _decoded(values, self._decode_quickly(values, chosen))
 
     def _decode_quickly(self, values: list[Any], chosen: list[int]) -> list[_Decoding]:
-        """Replace the columns among `values` with what they stand for, but for the slow ones."""
+        """Replace the columns among `values` with what they stand for, unless any is slow."""
         undecoded = []
         for field, paths in self._decoders:
             if places := [place for place, number in enumerate(chosen) if number in paths]:
                 given = [values[p] for p in places], [paths[chosen[p]] for p in places]
-                if field.decodes_slowly:
+                if self.decodes_slowly:
                     undecoded.append((places, field.copy_out(*given)))
                 else:
                     for place, value in zip(places, field.gather(*given), strict=True):

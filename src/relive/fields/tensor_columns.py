@@ -6,7 +6,7 @@ import errno
 import functools
 import math
 import warnings
-from collections.abc import Callable, Collection, Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -99,7 +99,7 @@ class TensorColumns(Columns):
         self._encoded = {path for field in self.fields for path in field.paths}
         self.has_views = self.takes_hooks = self.kinds.are_dense and not self.fields
         self.compacts = ring.depends_on_next_row
-        self.decodes_slowly = any(field.decodes_slowly for field in self.fields)
+        self.decodes_slowly = self.table is not None and self.reader.decodes_slowly
         is_native = isinstance(self.table, _native.Table)
         self.writes_natively = is_native and not self.fields
         gathers_natively = is_native and all(field.gathers_natively for field in self.fields)
@@ -138,14 +138,18 @@ class TensorColumns(Columns):
         self, data: object, lead_dims: int, swap: int = 0, *, partial: bool = False
     ) -> Checked:
         if type(data) is not Encoded:
-            return self.encoder.check(data, lead_dims, swap, partial, {})
+            return self.encoder.check(data, lead_dims, swap, partial, None, {})
         checked = data.checked
         if data.terms != (self.encoder.basis, lead_dims, swap, partial):
-            checked = self.encoder.check(data.data, lead_dims, swap, partial, {})
+            checked = self.encoder.check(data.data, lead_dims, swap, partial, None, {})
         for path, column in data.columns:
             checked = replace(checked, values=[*checked.values])
             checked.values[checked.paths.index(path)] = column
         return checked
+
+    def encodings(self, path: Path, slots: Tensor) -> Callable[[], Mapping[bytes, Any]]:
+        stored = slots[(slots >= 0) & (slots < self.ring.stored())]
+        return next((f.encodings(stored) for f in self.fields if path in f.paths), dict)
 
     def grow(self, arena: Arena, checked: Checked) -> None:
         if self.device is None:
@@ -167,7 +171,6 @@ class TensorColumns(Columns):
             self._views.overwriting([path for path, value in given if value is not None])
         given_fields = [n for n, encoded in enumerate(checked.encoded) if encoded is not None]
         counts = self._refcounts is not None and bool(given_fields or not partial)
-        is_append = slots is None
         if counts:
             assert self._refcounts is not None
             slots, written = _distinct_slots(self.ring, slots, records)
@@ -176,9 +179,6 @@ class TensorColumns(Columns):
             for number in given_fields:  # by number: see `_with_room`
                 write = functools.partial(_write_field, checked.encoded[number], slots)
                 columns = self._with_room(number, write, change)
-                if counts and not is_append:
-                    assert slots is not None
-                    self.fields[number].keep_unchanged(checked.encoded[number], slots, columns)
                 for path, column in zip(self.fields[number].paths, columns, strict=True):
                     values[self._numbers[path]] = column
         except (MemoryError, OSError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import numpy as np
@@ -160,9 +161,21 @@ class Heap:
                 copy_fields(table, [part])
 
 
-def heap_of_one(value: bytes) -> tuple[_native.Heap, int]:
-    """A heap outside any arena that holds only `value`, and the reference to it."""
-    words, recent, length = np.zeros(4, np.int64), np.zeros(4, np.uint64), len(value)
-    chunks = (np.frombuffer(value, np.uint8).copy(),) if value else ()
-    counts = np.zeros(length, np.uint32)
-    return _native.Heap(words, counts, chunks, 1, recent, False, False), length
+def heap_of_copies(read: Callable[[int], bytes], references: Tensor) -> tuple[_native.Heap, Tensor]:
+    """A heap outside any arena that holds only these values, and the references to them there."""
+    distinct, places = np.unique(references.numpy().ravel(), return_inverse=True)
+    values = [read(each) if each else b"" for each in distinct.tolist()]
+    lengths = distinct & MAX_VALUE_BYTES
+    own = ((lengths.cumsum() - lengths) << LENGTH_BITS | lengths) * (lengths > 0)
+    return heap_of(bytearray().join(values)), torch.from_numpy(own[places]).view(references.shape)
+
+
+def heap_of(content: bytearray) -> _native.Heap:
+    """One outside any arena, which is only read."""
+    chunks = (np.frombuffer(content, np.uint8),) if content else ()
+    words, counts, recent = (
+        np.zeros(4, np.int64),
+        np.zeros(len(chunks), np.uint32),
+        np.zeros(4, np.uint64),
+    )
+    return _native.Heap(words, counts, chunks, len(content) or 1, recent, False, False)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -59,6 +60,12 @@ class Stacks:
 
 def as_frame(tensor: Tensor) -> Frame:
     return tensor.view(_INTEGERS[tensor.itemsize]).numpy()
+
+
+def digest(frame: Frame | bytes) -> bytes:
+    return xxhash.xxh3_128_digest(
+        frame if isinstance(frame, bytes) else np.ascontiguousarray(frame).data
+    )
 
 
 class Outputs:

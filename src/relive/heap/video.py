@@ -11,17 +11,17 @@ heap no longer has, so a clear, a load, an eviction or a refused write need not 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Sequence
+from collections import ChainMap
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from relive.heap.heap import Heap
-from relive.heap.stacks import Frame
+from relive.heap.stacks import Frame, digest
 from relive.media import video
 from relive.media.pixels import channels_last
 from relive.runtime.threads import in_threads
@@ -29,7 +29,10 @@ from relive.runtime.threads import in_threads
 CHUNK_FRAMES = 16  # a random frame costs half as many to decode
 _LINK_BYTES = 8
 _ENCODERS_BYTES = 1 << 30  # the most that the open encoders of one key may take
-_IDLE_WRITES = 1024  # after so many of other episodes, one is taken to be over
+_PATIENCE = (
+    16  # an episode is taken to be over after so many writes of others, until one came back later
+)
+_MOST_CLOSED = 4096
 
 
 @dataclass(eq=False)
@@ -62,39 +65,44 @@ class Step(NamedTuple):
 class _Stream:
     """An episode that is being written."""
 
-    chunks: dict[int, Chunk] = field(default_factory=dict)  # for each place in a stack
+    chunks: dict[int, Chunk] = field(default_factory=dict)  # for each camera or place in a stack
     recent: dict[bytes, Packet] = field(default_factory=dict)  # the last step's frames, by digest
     written_at: int = 0
 
 
 class Recorder:
-    """Encodes the frames of one key. It needs no lock, and any thread may use it."""
+    """Encodes the frames of one key. It needs no lock, and any thread may use it.
 
-    def __init__(self, codec: str, quality: int, model: Frame) -> None:
+    Each run of `moments` frames in a step is one video, and `model` is like any of them.
+    """
+
+    def __init__(self, codec: str, quality: int, model: Frame, moments: int) -> None:
         height, width, channels = channels_last(model).shape
-        self._settings = codec, (height, width, channels), quality
+        self._settings, self._moments = (codec, (height, width, channels), quality), moments
         fixed, for_each_pixel = video.CODECS[codec].encoder_bytes
         self._most_encoders = max(_ENCODERS_BYTES // (fixed + for_each_pixel * height * width), 8)
-        self._zeros = _digest(np.zeros_like(model))
+        self._zeros = digest(np.zeros_like(model))
         # A stream is taken out while a write uses it, so one that is cut short is not used again.
         self._streams: dict[Hashable, _Stream] = {}
-        self._writes = itertools.count()
+        self._closed: dict[Hashable, int] = {}  # when each was last written
+        self._writes, self._patience = itertools.count(), _PATIENCE
 
-    def encode(self, steps: Sequence[Step]) -> list[list[list[Packet]]]:
-        """The packet of each frame of each step."""
+    def encode(
+        self, steps: Sequence[Step], stored: Mapping[bytes, Packet]
+    ) -> list[list[list[Packet]]]:
+        """The packet of each frame of each step. Some are `stored` already, by their digests."""
         going_on: dict[Hashable, _Stream] = {}
         new_frames: dict[Chunk, list[Frame]] = {}
-        packets = []
+        packets, now, stored = [], next(self._writes), {**stored, self._zeros: None}
         for step in steps:
-            digests = [tuple(map(_digest, frames)) for frames in step.frames]
+            digests = [tuple(map(digest, frames)) for frames in step.frames]
             key = step.episode, step.is_linked and digests[0]
-            stream = going_on.pop(key, None) or self._streams.pop(key, None) or _Stream()
-            packets.append(self._place(stream, step, digests, new_frames))
+            stream = going_on.pop(key, None) or self._resume(key, now)
+            packets.append(self._place(stream, step, digests, stored, new_frames))
             if not step.is_last:
                 going_on[step.episode, step.is_linked and digests[-1]] = stream
-        room = self._most_encoders // len(steps[0].frames[0]) if steps else 0
-        kept = [*going_on.items()][-max(room, 1) :]
-        unfinished = {chunk for _, stream in kept for chunk in stream.chunks.values()}
+        kept = self._newest(going_on)
+        unfinished = {chunk for stream in kept.values() for chunk in stream.chunks.values()}
 
         def encode_chunk(chunk: Chunk) -> None:
             chunk.encoder = encoder = chunk.encoder or video.Encoder(*self._settings)
@@ -103,43 +111,65 @@ class Recorder:
                 chunk.close()
 
         in_threads(encode_chunk, [*new_frames])
-        self._keep(kept, max(room, 1))
+        self._streams.update(kept)
+        self._close_idle(now)
         return packets
+
+    def _resume(self, key: Hashable, now: int) -> _Stream:
+        stream = self._streams.pop(key, None) or _Stream(written_at=self._closed.pop(key, now))
+        self._patience = max(self._patience, min(2 * (now - stream.written_at), _MOST_CLOSED))
+        stream.written_at = now
+        return stream
 
     def _place(
         self,
         stream: _Stream,
         step: Step,
         digests: list[tuple[bytes, ...]],
+        stored: Mapping[bytes, Packet],
         new_frames: dict[Chunk, list[Frame]],
     ) -> list[list[Packet]]:
         """Give each frame that the episode's last step lacked a place in a chunk."""
-        known = stream.recent | {self._zeros: None}
+        if self._moments > 1 and stream.recent.keys().isdisjoint(digests[0]):
+            stream.chunks.clear()  # no stack that slides, but a rollout of its own
+        known = ChainMap(stream.recent, stored)  # type: ignore[arg-type]
         for frames, own in zip(step.frames, digests, strict=True):
-            for place, (frame, digest) in enumerate(zip(frames, own, strict=True)):
-                if digest not in known:
-                    chunk = stream.chunks.get(place)
+            for number, (frame, name) in enumerate(zip(frames, own, strict=True)):
+                if name not in known:
+                    chunk = stream.chunks.get(place := number // self._moments)
                     if chunk is None or chunk.frames == CHUNK_FRAMES:
                         chunk = stream.chunks[place] = Chunk()
-                    known[digest] = chunk, chunk.frames
+                    known[name] = chunk, chunk.frames
                     chunk.frames += 1
                     new_frames.setdefault(chunk, []).append(frame)
-        stream.recent = {digest: known[digest] for own in digests for digest in own}
-        return [[known[digest] for digest in own] for own in digests]
+        stream.recent = {name: known[name] for own in digests for name in own}
+        return [[known[name] for name in own] for own in digests]
 
-    def _keep(self, streams: list[tuple[Hashable, _Stream]], room: int) -> None:
-        now = next(self._writes)
-        for key, stream in streams:
-            stream.written_at = now
-            self._streams[key] = stream
-        for key, stream in self._streams.copy().items():  # oldest first
-            if len(self._streams) <= room and now - stream.written_at < _IDLE_WRITES:
+    def _newest(self, streams: dict[Hashable, _Stream]) -> dict[Hashable, _Stream]:
+        """Those whose encoders there is room for, and at least one."""
+        newest = [*streams.items()][::-1]
+        encoders = itertools.accumulate(len(stream.chunks) for _, stream in newest)
+        return dict(newest[: max(sum(n <= self._most_encoders for n in encoders), 1)][::-1])
+
+    def _close_idle(self, now: int) -> None:
+        streams = self._streams.copy()
+        kept = self._newest(streams)
+        for key, stream in streams.items():  # oldest first
+            if key in kept and now - stream.written_at < self._patience:
                 break
+            if len(self._closed) >= _MOST_CLOSED:
+                self._closed.clear()
+            self._closed[key] = stream.written_at
             self._streams.pop(key, None)
 
 
-def _digest(frame: Frame) -> bytes:
-    return xxhash.xxh3_128_digest(np.ascontiguousarray(frame).data)
+def packets_of(chains: list[tuple[list[int], list[bytes]]]) -> dict[int, Packet]:
+    """By their references, from what a heap's `read_chains` gave."""
+    packets: dict[int, Packet] = {}
+    for references, parts in chains:
+        chunk = Chunk(CHUNK_FRAMES, parts, None, np.array(references, np.int64))
+        packets |= {reference: (chunk, n) for n, reference in enumerate(references)}
+    return packets
 
 
 def new_bytes(packets: Sequence[Packet]) -> int:

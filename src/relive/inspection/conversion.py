@@ -13,8 +13,7 @@ from relive.checkpoint.folder_writer import is_free
 from relive.checkpoint.saves import loading
 from relive.checkpoint.torchrl_state import is_torchrl_checkpoint
 from relive.datasets.export import check_target, format_of
-from relive.datasets.export.minari import minari_root
-from relive.datasets.opening import MINARI_PREFIX, find_dataset
+from relive.datasets.opening import MINARI_PREFIX, find_dataset, minari_root
 from relive.inspection.paths import checkpoint_in, find_checkpoint, is_run
 from relive.loading.rebuilding import buffer_from_recipe
 

@@ -23,7 +23,7 @@ from relive.fields.kinds import Kinds, stored_schema
 from relive.fields.reopening import columns_for
 from relive.fields.shared_next import FOLLOWING, SharedNext
 from relive.fields.variable import VariableField
-from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES, heap_of_one
+from relive.heap.heap import LENGTH_BITS, heap_of, heap_of_copies
 from relive.inspection.live import frames_in
 from relive.inspection.source import SMALL_HEAP_BYTES, Source, full_ring
 from relive.records.schema import Schema, from_json
@@ -174,15 +174,13 @@ def _gatherer(
 
     @functools.cache
     def whole() -> Any:
-        return heap_of_one(b"".join(_whole(folder, table).numpy().data for table in heap))[0]
+        return heap_of(bytearray().join(_whole(folder, table).numpy().data for table in heap))
 
     def gather(path: Path, slots: Tensor, references: Tensor) -> Any:
         if nbytes <= SMALL_HEAP_BYTES:
             return field.decode([references], [path], whole())[0]
-        values = [_stored(folder, heap, each) for each in references.reshape(-1).tolist()]
-        lengths = references.reshape(-1) & MAX_VALUE_BYTES
-        own = ((lengths.cumsum(0) - lengths) << LENGTH_BITS | lengths) * (lengths > 0)
-        return field.decode([own.view_as(references)], [path], heap_of_one(b"".join(values))[0])[0]
+        copies, own = heap_of_copies(functools.partial(_stored, folder, heap), references)
+        return field.decode([own], [path], copies)[0]
 
     return gather
 

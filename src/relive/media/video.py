@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import re
+import threading
 import weakref
 from collections.abc import Sequence
 from fractions import Fraction
@@ -30,7 +31,9 @@ class VideoCodec(NamedTuple):
     quantizers: tuple[int, int]  # at quality 0 and 100
     options: dict[str, str]  # for no delay, on one thread
     least_side: int
-    encoder_bytes: tuple[int, int]  # roughly what an open one takes: fixed, and for each pixel
+    encoder_bytes: tuple[
+        int, int
+    ]  # roughly what an open one takes: fixed, with threads, and for each pixel
 
     def quantizer(self, quality: int) -> int:
         worst, best = self.quantizers
@@ -47,10 +50,20 @@ CODECS = {
         (63, 22),
         {"preset": "10", "svtav1-params": "pred-struct=1:lp=1"},
         64,
-        (8 << 20, 60),
+        (24 << 20, 60),
     ),
 }
 _X264_BANNER = re.compile(rb"\0\0\x01\x06.*?(?=\0\0\x01)", re.DOTALL)  # 600 bytes, in every chunk
+
+# An encoder is freed only once it is closed. After a fork, or at exit, freeing one could wait for
+# threads that are gone, so this set itself is never freed.
+_open_encoders: set[Any] = set()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_open_encoders))
+# FFmpeg opens SVT-AV1 under a mutex, which a fork must not copy while it is held.
+_opening = threading.RLock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
 
 
 def av() -> Any:
@@ -69,8 +82,11 @@ class Encoder:
         context.pix_fmt, context.thread_count, context.gop_size = "yuv420p", 1, 250
         context.time_base, context.framerate = Fraction(1, 30), 30  # which change nothing
         context.options = self._codec.options | {"qp": str(self._codec.quantizer(quality))}
-        context.open()
+        with _opening:
+            context.open()
         self.close = weakref.finalize(self, _close, context, os.getpid())
+        self.close.atexit = False
+        _open_encoders.add(context)
 
     def encode(self, image: Image) -> bytes:
         """The packet of an `[H, W, C]` image."""
@@ -85,8 +101,7 @@ class Encoder:
 def _close(context: Any, process: int) -> None:
     if os.getpid() == process:
         context.encode(None)
-    else:  # freeing it would wait for threads that the fork left behind
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(context))
+        _open_encoders.discard(context)
 
 
 def decode(codec: str, packets: Sequence[bytes], outputs: Sequence[Image | None]) -> None:

@@ -112,8 +112,15 @@ class Member(Protocol):
     def prepare(self, records: Any) -> Any:
         """A batch after the member's transforms on write."""
 
+    def encode(self, records: Any) -> object:
+        """Without the lock: what spares `plan_write` its codecs' work, or None."""
+
     def plan_write(
-        self, records: Any, prioritize: bool | None, written: Callable[[Tensor, Tensor], None]
+        self,
+        records: Any,
+        prioritize: bool | None,
+        written: Callable[[Tensor, Tensor], None],
+        encoded: object = None,
     ) -> Step:
         """Held. The step passes the index and the generations of the records to `written`."""
 

@@ -31,7 +31,8 @@ def write(
 
     masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
     parts = [(member, member.prepare(indexed(records, mask)), mask) for member, mask in masks]
-    plans = (m.plan_write(r, prioritize, partial(written, at)) for m, r, at in parts)
+    encoded = [(m, r, partial(written, at), m.encode(r)) for m, r, at in parts]
+    plans = (m.plan_write(r, prioritize, *rest) for m, r, *rest in encoded)
     apply_together(members, plans)
     return index, generations.clamp_(min=-1)
 

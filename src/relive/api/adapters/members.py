@@ -138,19 +138,31 @@ class LocalMember:
     def prepare(self, records: Any) -> Any:
         return self.backend.inverted(records, 0) if self.backend.chain.on_write else records
 
+    def encode(self, records: Any) -> object:
+        return None if self.store.columns.has_views else self.backend.encode(records, 0)
+
     def plan_write(
-        self, records: Any, prioritize: bool | None, written: Callable[[Tensor, Tensor], None]
+        self,
+        records: Any,
+        prioritize: bool | None,
+        written: Callable[[Tensor, Tensor], None],
+        encoded: object = None,
     ) -> Step:
         backend, is_plain = self.backend, prioritize is False
         if prioritize and self.traits.has_priorities and not self.annotates:
             raise NotImplementedError("only TensorDict buffers read priorities from their data")
-        (backend.placer.check if is_plain else backend.check_write)(records)
+        placed = records if encoded is None else encoded
+        backend.placer.check(placed) if is_plain else backend.check_write(records, encoded)
         counts: list[int] = []
 
         def write() -> None:
             counts.append(backend.write_count())
             if counts[-1] == counts[0]:  # or else this is a repeat, and they are written
-                index = (backend.placer.place if is_plain else backend.write)(records, 0)
+                index = (
+                    backend.placer.place(placed, 0)
+                    if is_plain
+                    else backend.write(records, 0, encoded)
+                )
                 written(index, backend.writer.generations_of(index))
 
         return write

@@ -297,15 +297,18 @@ class LocalBackend:
         return within(timeout, cancel_event, self._write_when_ready, data, step_axis)
 
     def _write_when_ready(self, data: Data, step_axis: int) -> Any:
-        only_appends = type(self.placer) is RoundRobinPlacer and self.records.sets_directly
-        encoded = self.store.encode(data, step_axis) if only_appends else None
-        reason = self._writers_blocked_reason
+        encoded, reason = self.encode(data, step_axis), self._writers_blocked_reason
         return self.store.when_ready(reason, lambda: self.write(data, step_axis, encoded))
 
-    def check_write(self, data: Data) -> None:
+    def encode(self, data: Data, step_axis: int) -> object:
+        """For one who will `write` with the lock held; or None if the placer needs the data."""
+        only_appends = type(self.placer) is RoundRobinPlacer and self.records.sets_directly
+        return self.store.encode(data, step_axis) if only_appends else None
+
+    def check_write(self, data: Data, encoded: object = None) -> None:
         """Held. Raise if `write` would refuse this batch."""
         try:
-            self.placer.check(data, self.priorities_in(data, 0))
+            self.placer.check(data if encoded is None else encoded, self.priorities_in(data, 0))
         except BadPriority as error:
             raise self._naming_key(error) from None
 

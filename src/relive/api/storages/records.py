@@ -188,7 +188,7 @@ class StorageRecords:
     def put(self, index: object, data: object, *, moves_cursor: bool) -> None:
         """A built-in storage's own `set`. A full ring's cursor stays, unless it `moves_cursor`."""
         parts = indexing.normalise(index)
-        self._put(parts, self._encoded(parts, data), moves_cursor)
+        self._put(parts, self._encoded(parts, data, is_new=moves_cursor), moves_cursor)
 
     @atomic
     def tracked(self, write: Callable[[], T], note: Callable[[T], object] | None = None) -> T:
@@ -247,7 +247,8 @@ class StorageRecords:
         if not self._encodes_first():
             return store.atomically(write)
         slots, data = store.atomically(plan)
-        store.atomically(write, slots.shape, store.encode_records(data, slots.ndim, partial=True))
+        encoded = store.encode_records(data, slots.ndim, partial=True, over=lambda: slots)
+        store.atomically(write, slots.shape, encoded)
 
     def plan_entries(self, slots: Tensor, entries: dict[Path, Any]) -> Callable[[], None]:
         """Held. Check new values for stored entries, and return what writes them.
@@ -331,11 +332,19 @@ class StorageRecords:
         """Codecs run before the lock is taken. Plain fields are quickest checked under it."""
         return not (self.store.columns.has_views or self.lists_records)
 
-    def _encoded(self, index: indexing.Parts, data: object) -> object:
+    def _encoded(self, index: indexing.Parts, data: object, *, is_new: bool = False) -> object:
         if not self._encodes_first():
             return data
         dims = len(indexing.names_at(index, [None] * self.store.ring.ndim))
-        return self.store.encode_records(data, dims)
+        over = None if is_new else lambda: self._slots_at(index)
+        return self.store.encode_records(data, dims, over=over)
+
+    def _slots_at(self, index: indexing.Parts) -> Tensor:
+        """Held. They may be free."""
+        ring = self.store.ring
+        if (rows := indexing.rows_at(index, ring.length, ring.period)) is None:
+            return indexing.select(index, ring.shape)
+        return rows.reshape(-1, 1) * ring.lanes + torch.arange(ring.lanes, device=CPU)
 
     @atomic
     def _write_at(self, index: indexing.Parts, data: object) -> None:

@@ -6,12 +6,12 @@ import io
 from typing import NamedTuple
 
 import numpy as np
+import PIL.Image
 
 from relive.datasets.export.columns import Array, Column
 from relive.media import jpeg
 from relive.media.pixels import Image
 from relive.records.structure import Path, describe
-from relive.runtime.extras import library
 from relive.runtime.threads import in_threads
 
 CODECS = ("jpeg", "h264", "av1")
@@ -83,6 +83,6 @@ def encode_each(images: Image, encoding: Encoding) -> list[bytes]:
 
 def _png(image: Image) -> bytes:
     pixels, file = image[..., 0] if image.shape[2] == 1 else image, io.BytesIO()
-    picture = library("PIL.Image", "robots", "PNG").fromarray(np.ascontiguousarray(pixels))
+    picture = PIL.Image.fromarray(np.ascontiguousarray(pixels))
     picture.save(file, "PNG", compress_level=1)
     return file.getvalue()

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import re
 from pathlib import Path as FilePath
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from relive.checkpoint.folder import full_path
 from relive.datasets.export.cameras import Camera, Encoding, encode_each
 from relive.datasets.export.columns import Array, Column
 from relive.datasets.export.hdf5_files import h5py, new_array, new_file
 from relive.datasets.export.keys import TRAJECTORY_IDS, check_names, slashed, split_next
 from relive.datasets.export.steps import Episode, Piece, Steps
 from relive.datasets.export.transitions import Transitions
+from relive.datasets.opening import minari_root
 from relive.records.structure import Path, describe
 
 _VERSION, _JPEG_VERSION = "0.5.2", "0.5.3"  # of Minari: the oldest that reads it
@@ -212,10 +211,6 @@ def _infos(others: dict[Path, Path]) -> dict[Path, Series]:
 def _looks_like_image(column: Column) -> bool:
     sides = column.shape[:2] if len(column.shape) in (2, 3) else (0,)
     return column.dtype == np.uint8 and min(sides) >= _LEAST_JPEG_SIDE
-
-
-def minari_root() -> FilePath:
-    return full_path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
 
 
 def _id_of(folder: FilePath) -> str:
