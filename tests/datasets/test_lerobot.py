@@ -8,6 +8,7 @@ import platform
 import shutil
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ av = pytest.importorskip("av")
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 Image = pytest.importorskip("PIL.Image")
-simplejpeg = pytest.importorskip("simplejpeg")
+pytest.importorskip("simplejpeg")
 
 NAMES = ("av1", "h264", "hevc", "v2")
 STEPS = sum(LENGTHS)
@@ -205,7 +206,7 @@ def test_language_annotations_and_wide_arrays(root):
     assert len(pickle.dumps(data)) < points.nbytes / 2
 
 
-# Image cells
+# Image cells, and how much is read
 
 
 @pytest.mark.parametrize(
@@ -259,9 +260,12 @@ def test_cells_are_what_pillow_makes_of_them(root, format, shape, dtype, read_as
     np.testing.assert_array_equal(found, images.astype(read_as), strict=True)
 
 
-def bytes_read():
-    with open("/proc/self/io") as counts:
-        return int(counts.readline().split()[1])
+def bytes_to_read(data, rows):
+    """From files, by this thread."""
+    before = Path("/proc/thread-self/io").read_bytes()
+    data[rows]
+    after = Path("/proc/thread-self/io").read_bytes()
+    return int(after.split()[1]) - int(before.split()[1]) - len(before)
 
 
 @pytest.mark.parametrize("compression", ["none", "snappy"])
@@ -272,9 +276,18 @@ def test_a_cell_is_read_without_its_row_group(root, compression):
     add_feature(root, IMAGE, "image", [200, 200, 3], cells, compression=compression)
     data = relive.open_dataset(root)
     data[0]  # which finds the pages
-    before = bytes_read()
-    np.testing.assert_array_equal(data[9][IMAGE].permute(1, 2, 0), pixels[9])
-    assert bytes_read() - before < 3 * pixels[9].nbytes
+    assert bytes_to_read(data, 9) < 3 * pixels[9].nbytes
+
+
+@each("h264")
+def test_a_batch_reads_each_group_once_and_only_as_far_as_needed(root):
+    data = relive.open_dataset(root)
+    data[0]  # which reads the tables
+    with av.open(videos(root)[0]) as video:
+        packets = [(packet.pts, packet.size) for packet in video.demux()][:5]
+    needed = packets[: packets.index(sorted(packets)[2]) + 1]
+    assert len(needed) < 5
+    assert bytes_to_read(data, [2, 0, 2]) == sum(size for _, size in needed)
 
 
 # Threads and processes
@@ -293,13 +306,13 @@ def _three_threads():
     torch.set_num_threads(1)
 
 
-@each("av1", "h264")
 @pytest.mark.usefixtures("_three_threads")
 def test_threads_forks_and_pickles_read_the_same(root):
     data, rows = relive.open_dataset(root), expected(root)
     with ThreadPoolExecutor(3) as pool:
         [*pool.map(check_rows, [data, data, pickle.loads(pickle.dumps(data))], [rows] * 3)]
-    run_in_process(check_rows, data, rows)
+    for method in "fork", "forkserver":
+        run_in_process(check_rows, data, rows, method=method)
 
 
 def test_no_file_stays_open(root):
@@ -433,6 +446,7 @@ def test_tables_that_contradict_the_metadata(root, change, message):
         ({"features": {"../..": {"dtype": "video", "shape": [8, 8, 3]}}}, "not inside"),
         ({"features": {"x": {"dtype": "video", "shape": [8, 8]}}}, "shape"),
         ({"features": {"x": {"shape": [8]}}}, "lacks 'dtype'"),
+        ({"features": {"x": {"dtype": "Video", "shape": [8]}}}, "unknown dtype 'Video'"),
         ({"codebase_version": "v1.6"}, "v1.6"),
         ({"fps": "fast"}, "fast"),
         ({"fps": 0}, "fps"),

@@ -166,7 +166,8 @@ def _offsets(boxes: Boxes, sizes: Numbers) -> Numbers:
     firsts = runs.cumsum(dtype=np.int64) - runs
     before = sizes.cumsum() - sizes
     offsets = _expand(chunks, runs, len(sizes))
-    return offsets + before - before[_expand(firsts, runs, len(sizes))]
+    offsets += before - before[_expand(firsts, runs, len(sizes))]
+    return offsets
 
 
 def _times(boxes: Boxes, count: int, movie_timescale: int) -> NDArray[np.float64]:
@@ -184,4 +185,4 @@ def _times(boxes: Boxes, count: int, movie_timescale: int) -> NDArray[np.float64
             raise ValueError("its edit list joins several parts")
         ticks -= first_tick
         delay = sum(duration for duration, _, _ in pauses) / movie_timescale
-    return ticks * (1 / _timescale(boxes[b"mdhd"])) + delay
+    return np.asarray(ticks * (1 / _timescale(boxes[b"mdhd"])) + delay)

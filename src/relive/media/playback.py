@@ -10,18 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relive.media import video
 from relive.media.mp4 import Stream, Track
 from relive.runtime.compat import major_and_minor
-from relive.runtime.extras import library
 
 _MOST_IDLE = 16  # decoders kept for each stream, and streams
 _BICUBIC = 4  # as FFmpeg's own tools and torchcodec have it
 _OTHER_MATRICES = (1, 4, 7, 9)  # than BT.601: BT.709, FCC, SMPTE 240M and BT.2020
-
-
-@functools.cache
-def _av() -> Any:
-    return library("av", "robots", "video")
+_av = functools.cache(video.av)
 
 
 def read_packets(fd: int, track: Track, first: int, last: int) -> list[Any]:

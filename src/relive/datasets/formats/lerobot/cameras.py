@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,8 +24,7 @@ from relive.runtime.extras import library
 from relive.runtime.threads import in_threads
 
 Shape = tuple[int, int, int]
-TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
-_DEPTH_CODES = 4096
+_TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 
 
@@ -76,8 +74,7 @@ class VideoArray:
         timestamps: NDArray[np.float32],
     ) -> None:
         self._layout, self._starts, self._timestamps = layout, starts, timestamps
-        # Depth from before LeRobot had its own encoding is an ordinary video.
-        self._depths = _depths(feature.info) if "video.depth_max" in feature.info else None
+        self._depths = feature.depths
         self.dtype = torch.uint8 if self._depths is None else torch.float32
         self.shape = 3 if self._depths is None else 1, *feature.image_shape()[1:]
 
@@ -94,13 +91,11 @@ class VideoArray:
                     else:
                         self._depths.take(first_plane(frame), out=outputs[place][0], mode="clip")
 
+        def play(group: _Group) -> None:
+            naming(group.file, group.episode, with_decoder, group.stream, decode, group)
+
         files = in_threads(lambda part: self._fetch(part, positions), self._layout.split(positions))
-        in_threads(
-            lambda group: naming(
-                group.file, group.episode, with_decoder, group.stream, decode, group
-            ),
-            [group for groups in files for group in groups],
-        )
+        in_threads(play, [group for groups in files for group in groups])
 
     def _fetch(self, part: Part, positions: Numbers) -> list[_Group]:
         file, positions, episodes = part.file, positions[part.places], part.episodes.tolist()
@@ -111,7 +106,7 @@ class VideoArray:
             track = naming(file, episodes[0], INDEXES.get, fd, "track", lambda: read_track(fd))
             frames, found, keyframes = track.nearest(times)
             # Late in a long episode, a float32 is coarser than the tolerance.
-            is_near = abs(found - times) <= TOLERANCE + np.spacing(timestamps)
+            is_near = abs(found - times) <= _TOLERANCE + np.spacing(timestamps)
             if not is_near[worst := is_near.argmin()]:
                 raise ValueError(
                     f"cannot read episode {episodes[worst]} from {file}: it has no frame at "
@@ -124,25 +119,9 @@ class VideoArray:
                     groups[keyframe] = _Group(file, episode, track.stream, [], {})
                 groups[keyframe].places.setdefault(frame, []).append(place)
             for first, group in groups.items():
-                last = max(group.places)
-                group.packets.extend(
-                    naming(file, group.episode, read_packets, fd, track, first, last)
-                )
+                span = first, max(group.places)
+                group.packets.extend(naming(file, group.episode, read_packets, fd, track, *span))
         return [*groups.values()]
-
-
-def _depths(info: dict[str, Any]) -> NDArray[np.float32]:
-    """The whole millimetres that each 12-bit code stands for. NumPy rounds a few otherwise."""
-    nearest, farthest, shift = (
-        info[f"video.{name}"] for name in ("depth_min", "depth_max", "shift")
-    )
-    codes = torch.arange(_DEPTH_CODES, dtype=torch.float32, device="cpu")
-    if info["video.use_log"]:
-        low, high = math.log(nearest + shift), math.log(farthest + shift)
-        metres = torch.exp(codes * ((high - low) / (_DEPTH_CODES - 1)) + low) - shift
-    else:
-        metres = codes * ((farthest - nearest) / (_DEPTH_CODES - 1)) + nearest
-    return (metres.clip(nearest, farthest) * 1000).round().clip(0, 65535).numpy()
 
 
 class ImageArray:
@@ -153,7 +132,8 @@ class ImageArray:
         self._scale = 1000 if feature.is_depth and feature.info.get("depth_unit") == "m" else 1
         if self.shape[0] == 1:  # whose bits the metadata does not give
             (cell,) = self.cells(np.zeros(1, np.int64))
-            if naming(*column.layout.locate(0), _open_image, cell).mode.startswith(("I", "F")):
+            image = naming(*column.layout.locate(0), _load_image, cell, self.shape)
+            if image.mode.startswith(("I", "F")):
                 self.dtype = torch.float32
 
     def cells(self, positions: Numbers) -> list[bytes]:
@@ -173,8 +153,7 @@ class ImageArray:
         if cell.startswith(b"\xff\xd8") and channels in (1, 3):
             copy_planes(output, jpeg.decode(cell, (height, width, channels)))
             return
-        image = _open_image(cell)
-        _check_size(image.height, image.width, self.shape)
+        image = _load_image(cell, self.shape)
         if self.dtype is torch.float32:
             output[0] = np.asarray(image, np.float32) * self._scale
         else:
@@ -183,9 +162,12 @@ class ImageArray:
             copy_planes(output, pixels.reshape(height, width, channels))
 
 
-def _open_image(cell: bytes) -> Any:
+def _load_image(cell: bytes, shape: Shape) -> Any:
     pillow = library("PIL.Image", "robots", "a dataset of images")
     try:
-        return pillow.open(io.BytesIO(cell), formats=_IMAGE_FORMATS)
-    except (pillow.UnidentifiedImageError, pillow.DecompressionBombError) as error:
+        image = pillow.open(io.BytesIO(cell), formats=_IMAGE_FORMATS)
+        _check_size(image.height, image.width, shape)
+        image.load()
+    except (pillow.UnidentifiedImageError, pillow.DecompressionBombError, SyntaxError) as error:
         raise ValueError("a cell holds no image that can be read") from error
+    return image

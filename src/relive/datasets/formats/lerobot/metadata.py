@@ -9,10 +9,16 @@ import string
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
 from relive.datasets.formats.lerobot.tables import open_parquet
 from relive.datasets.formats.paths import inside
 
 _PLACEHOLDERS = ("chunk_index", "file_index", "episode_chunk", "episode_index", "video_key")
+_DTYPES = re.compile(r"bool|(float|int|uint)\d*|image|language|string|video")
+_LAST_DEPTH_CODE = 4095
 _NUMBER_FORMAT = re.compile(r"(\d{0,2}d)?")
 _OF_BAD_CONTENT = (ArithmeticError, AttributeError, KeyError, OSError, TypeError, ValueError)
 
@@ -22,6 +28,7 @@ class Feature(NamedTuple):
     shape: tuple[int, ...]
     names: Any
     info: dict[str, Any]
+    depths: NDArray[np.float32] | None  # the millimetres of each code, in a video of depth
 
     @property
     def is_depth(self) -> bool:
@@ -54,7 +61,9 @@ class Episode(NamedTuple):
 
 class Metadata:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._reading = folder, folder / "meta" / "info.json"
+        self._folder = folder
+        self._reading = folder / "meta" / "info.json"  # the file that an error is about
+        self._files: dict[object, Path] = {}
         try:
             self._read()
         except (FileNotFoundError, PermissionError, TimeoutError):
@@ -64,11 +73,11 @@ class Metadata:
             raise ValueError(f"cannot read {self._reading}: {cause}") from error
 
     def file(self, place: Place, video_key: str | None = None) -> Path:
-        template = self.info["data_path" if video_key is None else "video_path"]
-        values = *place.numbers, *place.numbers, video_key
-        return inside(
-            self._folder, template.format_map(dict(zip(_PLACEHOLDERS, values, strict=True)))
-        )
+        if (key := (place.numbers, video_key)) not in self._files:  # which episodes share
+            template = self.info["data_path" if video_key is None else "video_path"]
+            values = zip(_PLACEHOLDERS, (*place.numbers, *place.numbers, video_key), strict=True)
+            self._files[key] = inside(self._folder, template.format_map(dict(values)))
+        return self._files[key]
 
     def _read(self) -> None:
         self.info: dict[str, Any] = json.loads(self._reading.read_bytes())
@@ -85,7 +94,6 @@ class Metadata:
         for key in None, *self.video_keys:
             _check_template(self.info["data_path" if key is None else "video_path"])
             self.file(Place((0, 0)), key)
-        self.tasks: dict[int, str] = {}
         self.episodes: dict[int, Episode] = {}
         if version.startswith("v2"):
             self._read_version_2()
@@ -94,7 +102,7 @@ class Metadata:
 
     def _read_version_2(self) -> None:
         chunk_size = int(self.info["chunks_size"])
-        self.tasks = {int(row["task_index"]): row["task"] for row in self._lines("tasks.jsonl")}
+        self.tasks = dict(map(_task, self._lines("tasks.jsonl")))
         for row in self._lines("episodes.jsonl"):
             number = int(row["episode_index"])
             place = Place((number // chunk_size, number))
@@ -102,9 +110,7 @@ class Metadata:
 
     def _read_version_3(self) -> None:
         meta = self._folder / "meta"
-        for row in self._rows(meta / "tasks.parquet"):
-            text = row["task"] if "task" in row else row["__index_level_0__"]  # pandas' own name
-            self.tasks[int(row["task_index"])] = text
+        self.tasks = dict(map(_task, self._rows(meta / "tasks.parquet")))
         for file in sorted(meta.glob("episodes/*/[!.]*.parquet")):
             for row in self._rows(file):
                 videos = {key: _place(row, f"videos/{key}/") for key in self.video_keys}
@@ -138,8 +144,31 @@ class Metadata:
 
 
 def _feature(entry: dict[str, Any]) -> Feature:
+    if not _DTYPES.fullmatch(str(entry["dtype"])):
+        raise ValueError(f"a feature has the unknown dtype {entry['dtype']!r}")
     info = dict(entry.get("info") or entry.get("video_info") or {})
-    return Feature(entry["dtype"], (*map(int, entry["shape"]),), entry.get("names"), info)
+    # Depth from before LeRobot had an encoding for it is an ordinary video.
+    depths = _depths(info) if "video.depth_max" in info else None
+    return Feature(entry["dtype"], (*map(int, entry["shape"]),), entry.get("names"), info, depths)
+
+
+def _depths(info: dict[str, Any]) -> NDArray[np.float32]:
+    """In torch's float32, since NumPy's rounds a few of them otherwise than LeRobot does."""
+    near, far, shift = info["video.depth_min"], info["video.depth_max"], info["video.shift"]
+    codes = torch.arange(_LAST_DEPTH_CODE + 1, dtype=torch.float32, device="cpu")
+    if info["video.use_log"]:
+        low, high = math.log(near + shift), math.log(far + shift)
+        metres = torch.exp(codes * ((high - low) / _LAST_DEPTH_CODE) + low) - shift
+    else:
+        metres = codes * ((far - near) / _LAST_DEPTH_CODE) + near
+    return np.asarray((metres.clip(near, far) * 1000).round().clip(0, 65535))
+
+
+def _task(row: dict[str, Any]) -> tuple[int, str]:
+    text = row.get("task", row.get("__index_level_0__"))  # as pandas names an index
+    if not isinstance(text, str):
+        raise TypeError(f"task {row['task_index']} is {text!r}, and not text")
+    return int(row["task_index"]), text
 
 
 def _place(row: dict[str, Any], prefix: str) -> Place:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from relive.datasets.formats.lerobot.files import INDEXES, Numbers
-from relive.datasets.formats.lerobot.tables import RowGroup, pyarrow
+from relive.datasets.formats.lerobot.tables import Chunk, RowGroup, pyarrow
 
 _DATA_PAGE, _DICTIONARY_PAGE, _PLAIN = 0, 2, 0
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY"}
@@ -30,6 +30,8 @@ class _Unusual(Exception):
 
 
 class Cells(NamedTuple):
+    """Empty for a row group that pyarrow has to read."""
+
     spans: Numbers  # each cell's offset and size, among the pages' bytes before compression
     blocks: Numbers  # each Snappy block's offset and size there, and then those in the file
 
@@ -50,53 +52,51 @@ def read_cells(group: RowGroup, rows: Numbers) -> list[bytes]:
 
 
 def _find_cells(group: RowGroup) -> Cells:
-    metadata, path = group.footer.metadata, f"{group.column}.bytes"
-    columns = [metadata.schema.column(number) for number in range(metadata.num_columns)]
-    numbers = [number for number, column in enumerate(columns) if column.path == path]
-    if not numbers:
+    if not group.footer.chunks:
         raise ValueError(f"it has no images in a column {group.column!r}")
-    chunk = metadata.row_group(group.number).column(numbers[0])
     try:
-        return _scan(group.source, chunk, columns[numbers[0]].max_definition_level)
+        return _scan(group.source, group.footer.chunks[group.number])
     except _Unusual:
         return Cells(np.empty(0, np.int64), np.empty(0, np.int64))
-    except (IndexError, KeyError, RecursionError, TypeError) as error:
+    except (LookupError, OverflowError, RecursionError, TypeError) as error:
         raise ValueError(f"a page of {group.column!r} is damaged") from error
 
 
-def _scan(source: BinaryIO, chunk: Any, defined: int) -> Cells:
+def _scan(source: BinaryIO, chunk: Chunk) -> Cells:
+    """The numbers in `header` are those of PageHeader's fields in parquet.thrift."""
     if chunk.compression not in ("SNAPPY", "UNCOMPRESSED") or {*chunk.encodings} - _ENCODINGS:
         raise _Unusual
     spans: list[tuple[int, int]] = []
     blocks: list[tuple[int, int, int, int]] = []
-    dictionary, start = [], 0
-    source.seek(chunk.dictionary_page_offset or chunk.data_page_offset)
-    while len(spans) < chunk.num_values:
+    dictionary, end = [], 0
+    source.seek(chunk.offset)
+    while len(spans) < chunk.cells:
         header = _thrift_struct(source)
-        kind, size, end, own = header[1], header[2], source.tell() + header[3], []
+        kind, size, next_page = header[1], header[2], source.tell() + header[3]
         if chunk.compression == "SNAPPY":
-            blocks += (own := _snappy_blocks(source, start))
+            start, own = end, _snappy_blocks(source, end)
         else:
-            start = source.tell()
-        read = _reader(source.fileno(), np.array(own))
+            start, own = source.tell(), []
+        read, end = _reader(source.fileno(), np.array(own)), start + size
         if kind == _DICTIONARY_PAGE:
-            dictionary = _plain(read, start, start + size, header[7][1])
+            dictionary = _plain(read, start, end, header[7][1])
         elif kind == _DATA_PAGE:
-            count, offset = min(header[5][1], chunk.num_values - len(spans)), start
-            if defined:
-                ((at, length),) = _plain(read, start, start + size, 1)
-                if {*_runs(read(at, length), defined.bit_length(), count)} - {defined}:
+            count, encoding = min(header[5][1], chunk.cells - len(spans)), header[5][2]
+            if chunk.full_level:
+                ((offset, length),) = _plain(read, start, end, 1)
+                levels = _runs(read(offset, length), chunk.full_level.bit_length(), count)
+                if {*levels} - {chunk.full_level}:
                     raise _Unusual  # some cells are null
-                offset = at + length
-            if header[5][2] == _PLAIN:
-                spans += _plain(read, offset, start + size, count)
+                start = offset + length
+            if encoding == _PLAIN:
+                spans += _plain(read, start, end, count)
             else:
-                data = read(offset, start + size - offset)
+                data = read(start, end - start)
                 spans += [dictionary[number] for number in _runs(data[1:], data[0], count)]
         else:
             raise _Unusual
-        start += size
-        source.seek(end)
+        blocks += own
+        source.seek(next_page)
     return Cells(np.array(spans), np.array(blocks))
 
 

@@ -70,13 +70,37 @@ def as_objects(column: Any) -> NDArray[np.object_]:
     return np.fromiter((value for value, run in runs for _ in run), object, len(column))
 
 
+class Chunk(NamedTuple):
+    """The pages that hold the bytes of a row group's images."""
+
+    offset: int
+    cells: int
+    compression: str
+    encodings: tuple[str, ...]
+    full_level: int  # the definition level of a cell that is not null
+
+
 class Footer:
-    def __init__(self, file: Path) -> None:
+    """What a file's metadata says of one column."""
+
+    def __init__(self, file: Path, name: str) -> None:
         with open_parquet(file) as parquet:
-            self.metadata = metadata = parquet.metadata
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
+            metadata = parquet.metadata
+        groups = [*map(metadata.row_group, range(metadata.num_row_groups))]
         self.starts = np.cumsum([0, *(group.num_rows for group in groups)])
-        self.nbytes = 8 * metadata.serialized_size  # roughly, once it is parsed
+        self.chunks = [
+            Chunk(
+                chunk.dictionary_page_offset or chunk.data_page_offset,
+                chunk.num_values,
+                chunk.compression,
+                chunk.encodings,
+                leaf.max_definition_level,
+            )
+            for number, leaf in enumerate(map(metadata.schema.column, range(metadata.num_columns)))
+            if leaf.path == f"{name}.bytes"
+            for chunk in (group.column(number) for group in groups)
+        ]
+        self.nbytes = 400 * len(groups)  # roughly
 
 
 class RowGroup(NamedTuple):
@@ -92,6 +116,8 @@ class RowGroup(NamedTuple):
         def read() -> T:
             with open_parquet(self.file) as parquet:
                 table = parquet.read_row_group(self.number, [self.column], use_threads=False)
+            if len(table) != np.diff(self.footer.starts)[self.number]:
+                raise ValueError(f"a page of {self.column!r} is damaged")
             return convert(table[0])
 
         return _ROW_GROUPS.get(self.source.fileno(), (self.column, self.number), read)
@@ -110,7 +136,7 @@ class Column:
 
         def read_file(file: Path, places: Numbers) -> None:
             with file.open("rb") as source:
-                footer = INDEXES.get(source.fileno(), "footer", lambda: Footer(file))
+                footer = INDEXES.get(source.fileno(), self._name, lambda: Footer(file, self._name))
                 if rows[places].max() >= footer.starts[-1]:
                     raise ValueError("it has lost rows since it was opened")
                 for number, some in grouped(footer.starts.searchsorted(rows[places], "right") - 1):
