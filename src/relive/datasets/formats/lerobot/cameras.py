@@ -24,7 +24,7 @@ from relive.runtime.extras import library
 from relive.runtime.threads import in_threads
 
 Shape = tuple[int, int, int]
-_TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
+TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 
 
@@ -106,7 +106,7 @@ class VideoArray:
             track = naming(file, episodes[0], INDEXES.get, fd, "track", lambda: read_track(fd))
             frames, found, keyframes = track.nearest(times)
             # Late in a long episode, a float32 is coarser than the tolerance.
-            is_near = abs(found - times) <= _TOLERANCE + np.spacing(timestamps)
+            is_near = abs(found - times) <= TOLERANCE + np.spacing(timestamps)
             if not is_near[worst := is_near.argmin()]:
                 raise ValueError(
                     f"cannot read episode {episodes[worst]} from {file}: it has no frame at "
