@@ -6,6 +6,8 @@ RELIVE_DATASETS or build/datasets.
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 import random
 import shutil
@@ -62,6 +64,12 @@ def races(_settings: object) -> Iterator[Race | Share]:
     large = Work("2 x 640x480", cached("cameras", record_cameras), 30, 8, {"action": range(100)})
     convert = partial(relive.export_dataset, large.ours(), format="lerobot", codec="jpeg")
     converted = cached("cameras-jpeg", convert)
+    for work in small, large:
+        yield Race(f"{work.name}: open", {OURS: work.ours, PEER: work.theirs})
+        for name, make in (OURS, work.ours), (PEER, work.theirs):
+            yield Share(f"{work.name}: resident kB to open, {name}", resident(make), style=",.0f")
+    for work in small, large:  # LeRobot's workers fail once their parent has decoded
+        yield from with_workers(work)
     trials = [
         (small, small.root, "AV1", 15, video_floor(small)),
         (large, large.root, "AV1", 2.5, video_floor(large)),
@@ -76,11 +84,6 @@ def races(_settings: object) -> Iterator[Race | Share]:
             contenders |= {FLOOR: floor} if threads == 1 else {}
             yield Race(f"{work.name} {codec}, threads: {threads}", contenders, {PEER: target})
     os.sched_setaffinity(0, cores)
-    for work in small, large:
-        yield from with_workers(work)
-        yield Race(f"{work.name}: open", {OURS: work.ours, PEER: work.theirs})
-        for name, make in (OURS, work.ours), (PEER, work.theirs):
-            yield Share(f"{work.name}: resident kB to open, {name}", resident(make), style=",.0f")
 
 
 def draw(dataset: LeRobotDataset, work: Work) -> object:
@@ -110,13 +113,14 @@ def with_workers(work: Work) -> Iterator[Race]:
 
 
 def resident(make: Call) -> float:
-    def kilobytes() -> float:
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE") / 1000
+    def resident_bytes() -> int:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    before = kilobytes()
+    before = resident_bytes()
     copies = [make() for _ in range(COPIES)]
-    return (kilobytes() - before) / len(copies)
+    return (resident_bytes() - before) / len(copies) / 1000
 
 
 def video_floor(work: Work) -> Call:
