@@ -56,12 +56,15 @@ def _numbers(array: Any) -> NDArray[Any]:
     types = pyarrow().types
     if types.is_boolean(array.type):
         return _numbers(array.cast("uint8")).astype(np.bool_)
-    if not types.is_floating(array.type) and not types.is_integer(array.type):
+    if types.is_floating(array.type):
+        kind, read_as = "f", "float32"
+    elif types.is_integer(array.type):
+        kind, read_as = "i" if types.is_signed_integer(array.type) else "u", "int64"
+    else:
         raise ValueError(f"it holds {array.type}, and not numbers")
-    stored = np.frombuffer(
-        array.buffers()[1], array.type.to_pandas_dtype(), array.offset + len(array)
-    )
-    return stored[array.offset :].astype(np.float32 if stored.dtype.kind == "f" else np.int64)
+    size = array.type.bit_width // 8
+    stored = np.frombuffer(array.buffers()[1], f"{kind}{size}", len(array), array.offset * size)
+    return stored.astype(read_as)
 
 
 def as_objects(column: Any) -> NDArray[np.object_]:
