@@ -467,3 +467,12 @@ def test_damaged_and_unfinished_lists_of_episodes(root):
     file.unlink()
     with pytest.raises(FileNotFoundError, match="finalize"):
         relive.open_dataset(root)
+
+
+@each("av1", "v2")
+def test_a_list_that_has_lost_episodes_is_refused(root):
+    edit_tables(root / "meta/episodes", lambda table: table.slice(0, 2))
+    for file in root.glob("meta/episodes.jsonl"):
+        file.write_text("".join(file.read_text().splitlines(keepends=True)[:2]))
+    with pytest.raises(ValueError, match=rf"meta/episodes.* lists 2 episodes, .* {len(LENGTHS)};"):
+        relive.open_dataset(root)

@@ -95,10 +95,16 @@ class Metadata:
             _check_template(self.info["data_path" if key is None else "video_path"])
             self.file(Place((0, 0)), key)
         self.episodes: dict[int, Episode] = {}
+        total = int(self.info.get("total_episodes") or 0)
         if version.startswith("v2"):
             self._read_version_2()
         else:
             self._read_version_3()
+        if len(self.episodes) < total:
+            raise ValueError(
+                f"it lists {len(self.episodes)} episodes, but total_episodes in info.json is "
+                f"{total}; restore the list, or correct that number"
+            )
 
     def _read_version_2(self) -> None:
         chunk_size = int(self.info["chunks_size"])
@@ -115,9 +121,10 @@ class Metadata:
             for row in self._rows(file):
                 videos = {key: _place(row, f"videos/{key}/") for key in self.video_keys}
                 self._add(row, _place(row, "data/"), videos)
+        self._reading = meta / "episodes"
         if not self.episodes:
             raise FileNotFoundError(
-                f"{meta / 'episodes'} lists no episodes; if the dataset is being recorded, call "
+                f"{self._reading} lists no episodes; if the dataset is being recorded, call "
                 "its finalize() first"
             )
 
