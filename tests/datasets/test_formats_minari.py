@@ -15,6 +15,7 @@ from helpers import assert_same
 from minari_files import NAME, VECTOR, write
 
 import relive
+from relive.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
@@ -109,10 +110,11 @@ def test_a_file_that_is_cut_or_gone_is_named_with_the_episode(storage, folder):
     os.truncate(file, 300)
     with pytest.raises(ValueError, match=f"episode 2 in {file}"):
         data[7]
-    for damage in (lambda: None, file.unlink):
+    for damage, kind in (lambda: None, ValueError), (file.unlink, FileNotFoundError):
         damage()
-        with pytest.raises(ValueError, match=f"episode {0 if storage == 'hdf5' else 2} .*{file}"):
+        with pytest.raises(kind, match=f"episode {0 if storage == 'hdf5' else 2} .*{file}"):
             relive.open_dataset(folder)
+        assert main(["verify", str(folder)]) == 1
 
 
 def test_damaged_metadata_is_named(folder):

@@ -18,8 +18,8 @@ from relive.runtime.devices import CPU
 
 Statistics = dict[NestedKey, dict[str, Tensor]]
 
-_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
-_NAMES = "mean", "std", "min", "max", *_QUANTILES
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+_NAMES = "mean", "std", "min", "max", *QUANTILES
 _SAMPLE_BYTES = 128 << 20  # of a key that stays in its files
 _FEWEST_STEPS, _MOST_FRAMES = 16, 1000
 _BLOCK_VALUES = 1 << 20  # that are float64 at one time
@@ -73,7 +73,7 @@ def _summary(rows: Tensor) -> NDArray[Any]:
         return np.stack([_of_bytes(row.bincount().numpy()) for row in rows], axis=1)
     values = rows.to(torch.float64, memory_format=torch.contiguous_format, copy=True).numpy()
     moments = [values.mean(1), values.std(1), values.min(1), values.max(1)]
-    quantiles = np.quantile(values, [*_QUANTILES.values()], axis=1, overwrite_input=True)
+    quantiles = np.quantile(values, [*QUANTILES.values()], axis=1, overwrite_input=True)
     return np.vstack([*moments, quantiles])
 
 
@@ -82,6 +82,6 @@ def _of_bytes(counts: NDArray[np.int64]) -> NDArray[Any]:
     values, ends = np.arange(len(counts)), counts.cumsum()
     mean = np.average(values, weights=counts)
     std = np.average((values - mean) ** 2, weights=counts) ** 0.5
-    ranks = np.array([0, 1, *_QUANTILES.values()]) * (ends[-1] - 1)
+    ranks = np.array([0, 1, *QUANTILES.values()]) * (ends[-1] - 1)
     low, high = (ends.searchsorted(near(ranks), "right") for near in (np.floor, np.ceil))
     return np.array([mean, std, *(low + (high - low) * (ranks % 1))])

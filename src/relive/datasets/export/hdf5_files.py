@@ -10,13 +10,9 @@ from typing import Any
 
 from relive.datasets.export.columns import Column
 from relive.datasets.export.keys import slashed
+from relive.datasets.formats.libraries import h5py
 from relive.records.structure import Path
-from relive.runtime.extras import library
 from relive.runtime.interrupts import contextmanager
-
-
-def h5py() -> Any:
-    return library("h5py", "robots", "writing HDF5")
 
 
 @contextmanager

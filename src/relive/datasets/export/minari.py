@@ -12,10 +12,11 @@ import numpy as np
 
 from relive.datasets.export.cameras import Camera, Encoding, encode_each
 from relive.datasets.export.columns import Array, Column
-from relive.datasets.export.hdf5_files import h5py, new_array, new_file
+from relive.datasets.export.hdf5_files import new_array, new_file
 from relive.datasets.export.keys import TRAJECTORY_IDS, check_names, slashed, split_next
 from relive.datasets.export.steps import Episode, Piece, Steps
 from relive.datasets.export.transitions import Transitions
+from relive.datasets.formats.libraries import h5py
 from relive.datasets.opening import minari_root
 from relive.records.structure import Path, describe
 

@@ -19,14 +19,10 @@ import numpy as np
 
 from relive.datasets.formats.arrays import TEXT, Array, Contiguous, Rows, Values, from_chunks
 from relive.datasets.formats.columns import Arrays, Key
-from relive.runtime.extras import library
+from relive.datasets.formats.libraries import h5py
 
 _MAX_LINKS = 16  # followed in a row, as in HDF5 itself
 _DEFLATE, _SHUFFLE = 1, 2  # HDF5's numbers for these filters
-
-
-def h5py() -> Any:
-    return library("h5py", "robots", "HDF5")
 
 
 def open_file(path: Path) -> AbstractContextManager[Any]:

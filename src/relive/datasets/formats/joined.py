@@ -13,7 +13,7 @@ from torch import Tensor
 
 from relive.datasets.formats.arrays import Array, Rows, Values, runs, torch_dtype
 from relive.datasets.formats.faults import reading
-from relive.media.pixels import new_images
+from relive.datasets.formats.repeats import read_once
 from relive.runtime.threads import in_threads
 
 _TASK_BYTES = 1 << 18  # of rows that cost the same alone or together; this many stay in the cache
@@ -43,9 +43,10 @@ class Joined:
         return torch_dtype(self._dtype)
 
     def read(self, positions: Rows) -> Tensor:
+        return read_once(positions, self.shape, self._dtype, self._fill)
+
+    def _fill(self, wanted: Rows, output: Values, places: Rows) -> None:
         size = self._parts[0].width * self._dtype.itemsize
-        output = new_images((len(positions), size)).view(self._dtype).reshape(-1, *self.shape)
-        wanted, places, inverse = np.unique(positions, return_index=True, return_inverse=True)
         parts, rows = self._locate(wanted)
         blocks = self._blocks[parts]
         groups = np.where(blocks > 1, rows // blocks, np.arange(len(rows)) * size // _TASK_BYTES)
@@ -54,10 +55,6 @@ class Joined:
             output[places[among]] = values
 
         self._run(wanted, runs(parts, groups), keep, in_threads)
-        sources = places[inverse]
-        for place in np.flatnonzero(sources != np.arange(len(positions))):
-            output[place] = output[sources[place]]
-        return torch.from_numpy(output)
 
     def load(self, wanted: Rows) -> Values:
         """The rows at many ascending positions, with one read of each array."""

@@ -18,11 +18,10 @@ from relive.datasets.formats.hdf5_arrays import (
     attribute,
     child,
     descend,
-    h5py,
     open_file,
 )
+from relive.datasets.formats.libraries import h5py, pyarrow
 from relive.datasets.formats.paths import inside
-from relive.runtime.extras import library
 from relive.runtime.interrupts import contextmanager
 
 MAIN_FILE = "main_data.hdf5"
@@ -99,45 +98,41 @@ class ArrowColumn(Array):
     key: Key
 
     def open(self) -> AbstractContextManager[Any]:
-        source: AbstractContextManager[Any] = _pyarrow().memory_map(str(self.file))
+        source: AbstractContextManager[Any] = pyarrow().memory_map(str(self.file))
         return source
 
     def take(self, handle: Any, rows: Rows) -> Values:
         if self.file.suffix == ".parquet":
             table = _parquet(handle).read([".".join(self.key)], use_threads=False)
         else:
-            table = _pyarrow().ipc.open_file(handle).read_all()
+            table = pyarrow().ipc.open_file(handle).read_all()
         found, start = [], 0
         for cells in table.column(self.key[0]).chunks:
             for name in self.key[1:]:
                 cells = cells.field(name)
             cells.validate(full=True)  # Arrow would follow a damaged offset out of the file
             first, stop = np.searchsorted(rows, [start, start + len(cells)])
-            found.append(_to_numpy(cells.take(_pyarrow().array(rows[first:stop] - start))))
+            found.append(_to_numpy(cells.take(pyarrow().array(rows[first:stop] - start))))
             start += len(cells)
         return np.concatenate(found).reshape(len(rows), *self.shape[1:])
 
 
-def _pyarrow() -> Any:
-    return library("pyarrow", "robots", "Minari's Arrow storage")
-
-
 def _parquet(source: Any) -> Any:
-    return library("pyarrow.parquet", "robots", "Minari's Parquet storage").ParquetFile(source)
+    return pyarrow("pyarrow.parquet").ParquetFile(source)
 
 
 def _layout(file: Path) -> tuple[Any, int]:
     """Its schema, and how many rows it has."""
-    with _pyarrow().memory_map(str(file)) as source:
+    with pyarrow().memory_map(str(file)) as source:
         if file.suffix == ".parquet":
             parquet = _parquet(source)
             return parquet.schema_arrow, parquet.metadata.num_rows
-        table = _pyarrow().ipc.open_file(source).read_all()
+        table = pyarrow().ipc.open_file(source).read_all()
         return table.schema, table.num_rows
 
 
 def _columns(file: Path, fields: Any, rows: int, above: Key) -> Iterator[tuple[Key, Array]]:
-    types = _pyarrow().types
+    types = pyarrow().types
     for field in fields:
         key, kind = (*above, field.name), field.type
         if types.is_struct(kind):
@@ -150,7 +145,7 @@ def _columns(file: Path, fields: Any, rows: int, above: Key) -> Iterator[tuple[K
         if types.is_string(kind) or types.is_binary(kind):
             dtype = TEXT if types.is_string(kind) else _BYTES
         else:
-            dtype = _pyarrow().array([], kind).to_numpy(zero_copy_only=False).dtype
+            dtype = pyarrow().array([], kind).to_numpy(zero_copy_only=False).dtype
         # The last row only has the final observation and info; the other columns are padded.
         length = rows if key[0] in ("observations", "infos") else rows - 1
         block = rows if file.suffix == ".parquet" else 1
@@ -158,7 +153,7 @@ def _columns(file: Path, fields: Any, rows: int, above: Key) -> Iterator[tuple[K
 
 
 def _to_numpy(cells: Any) -> Values:
-    if _pyarrow().types.is_fixed_size_list(cells.type) and not cells.null_count:
+    if pyarrow().types.is_fixed_size_list(cells.type) and not cells.null_count:
         cells = cells.flatten()
     if cells.null_count:
         raise ValueError("some of its values are null")

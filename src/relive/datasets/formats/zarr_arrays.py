@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from relive.datasets.formats.arrays import TEXT, Array, Rows, Values, from_chunks
+from relive.datasets.formats.faults import DamageWarning
 from relive.datasets.formats.zarr_stores import Store
 from relive.runtime.extras import library
 
@@ -91,6 +92,7 @@ class ZarrArray(Array):
         if self.width > 1:
             warnings.warn(
                 f"{self.name} in {self.file} has no chunk {name}, so those steps are {self.fill}",
+                DamageWarning,
                 stacklevel=2,
             )
         return np.array((self.fill or "") if self.is_text else self.fill, self.dtype)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from relive.datasets.export.columns import Array
+from relive.datasets.statistics import QUANTILES
 
-_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _SAMPLE_VALUES = 1 << 20  # from which quantiles are taken
 _PIXELS = 4096  # that are looked at in a frame
 
@@ -53,7 +53,7 @@ class Summary:
     def figures(self) -> dict[str, list[Any]]:
         found = {"min": self._low, "max": self._high, "mean": self._mean}
         found["std"] = np.sqrt(self._squares / self._rows)
-        quantiles = np.quantile(np.concatenate(self._sample), [*_QUANTILES.values()], axis=0)
-        found.update(zip(_QUANTILES, quantiles, strict=True))
+        quantiles = np.quantile(np.concatenate(self._sample), [*QUANTILES.values()], axis=0)
+        found.update(zip(QUANTILES, quantiles, strict=True))
         listed = {name: values.reshape(self._shape).tolist() for name, values in found.items()}
         return listed | {"count": [self._steps]}

@@ -10,16 +10,12 @@ from typing import Any
 import numpy as np
 
 from relive.datasets.export.columns import Array
-from relive.runtime.extras import library
+from relive.datasets.formats.libraries import pyarrow
 
 FILES_IN_A_CHUNK = 1000
 DATA_MB, VIDEO_MB = 100, 200  # past which the next episode starts a file
 FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _GROUP_BYTES, _GROUP_TABLES = 16 << 20, 256
-
-
-def arrow(module: str = "pyarrow") -> Any:
-    return library(module, "robots", "writing a LeRobot dataset")
 
 
 def place_of(number: int, prefix: str = "") -> dict[str, int]:
@@ -36,7 +32,7 @@ def new_file(folder: Path, number: int, suffix: str) -> Path:
 
 def column_of(values: Array) -> Any:
     """As Hugging Face keeps a value, a sequence or an array. One number is never a sequence."""
-    pa = arrow()
+    pa = pyarrow()
     column = pa.array(values.reshape(-1), pa.string() if values.dtype == object else None)
     if values.ndim == 2 and values.shape[1] > 1:
         return pa.FixedSizeListArray.from_arrays(column, values.shape[1])
@@ -48,7 +44,7 @@ def column_of(values: Array) -> Any:
 
 
 def column_of_images(files: Sequence[bytes]) -> Any:
-    pa = arrow()
+    pa = pyarrow()
     parts = pa.array(files, pa.binary()), pa.nulls(len(files), pa.string())
     return pa.StructArray.from_arrays(parts, ["bytes", "path"])
 
@@ -69,7 +65,7 @@ class Tables:
         return self._number
 
     def add(self, columns: dict[str, Any]) -> None:
-        self._waiting.append(table := arrow().table(columns))
+        self._waiting.append(table := pyarrow().table(columns))
         self._waiting_bytes += (size := table.get_total_buffer_size())
         self._file_bytes += size
         if self._waiting_bytes >= _GROUP_BYTES or len(self._waiting) >= _GROUP_TABLES:
@@ -87,7 +83,7 @@ class Tables:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        table = arrow().concat_tables(self._waiting)
+        table = pyarrow().concat_tables(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
         writer = self._writer or self._open(table.schema)
         writer.write_table(table)
@@ -95,12 +91,12 @@ class Tables:
     def _open(self, schema: Any) -> Any:
         """Images are left uncompressed and about one to a page, so that one can be read alone."""
         options: dict[str, Any] = {}
-        if cameras := [field.name for field in schema if arrow().types.is_struct(field.type)]:
+        if cameras := [field.name for field in schema if pyarrow().types.is_struct(field.type)]:
             others = [name for name in schema.names if name not in cameras]
             options = {"compression": "none", "use_dictionary": others, "write_statistics": others}
             options |= {"data_page_size": 4096, "write_batch_size": 1}
         path = new_file(self._folder, self._number, ".parquet")
-        self._writer = arrow("pyarrow.parquet").ParquetWriter(path, schema, **options)
+        self._writer = pyarrow("pyarrow.parquet").ParquetWriter(path, schema, **options)
         return self._writer
 
 
@@ -111,6 +107,6 @@ def write_tasks(path: Path, tasks: Sequence[str]) -> None:
         {"name": "task", "pandas_type": "unicode", "numpy_type": "object", "metadata": None},
     ]
     pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns}
-    table = arrow().table({"task_index": np.arange(len(tasks)), "task": tasks})
+    table = pyarrow().table({"task_index": np.arange(len(tasks)), "task": tasks})
     table = table.replace_schema_metadata({"pandas": json.dumps(pandas)})
-    arrow("pyarrow.parquet").write_table(table, path)
+    pyarrow("pyarrow.parquet").write_table(table, path)

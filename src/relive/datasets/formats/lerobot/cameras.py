@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -16,33 +16,17 @@ from relive.datasets.formats.lerobot.files import INDEXES, Layout, Numbers, Part
 from relive.datasets.formats.lerobot.metadata import Feature
 from relive.datasets.formats.lerobot.pages import read_cells
 from relive.datasets.formats.lerobot.tables import Column
+from relive.datasets.formats.repeats import read_once
 from relive.media import jpeg
 from relive.media.mp4 import Stream, read_track
-from relive.media.pixels import copy_planes, new_images
+from relive.media.pixels import copy_planes
 from relive.media.playback import Decoder, first_plane, read_packets, with_decoder
-from relive.runtime.extras import library
 from relive.runtime.threads import in_threads
 
 Shape = tuple[int, int, int]
 TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
+_NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
-
-
-def _read_once(
-    positions: Numbers,
-    shape: Shape,
-    dtype: torch.dtype,
-    fill: Callable[[Numbers, list[NDArray[Any]]], None],
-) -> Tensor:
-    """`fill` gets the distinct positions in order, and where the image of each goes."""
-    kind = np.uint8 if dtype is torch.uint8 else np.float32
-    images = new_images([len(positions), *shape[:2], shape[2] * dtype.itemsize]).view(kind)
-    distinct, firsts, which = np.unique(positions, return_index=True, return_inverse=True)
-    fill(distinct, [images[row] for row in firsts.tolist()])
-    for row, first in enumerate(firsts[which].tolist()):
-        if row != first:
-            images[row] = images[first]
-    return torch.from_numpy(images)
 
 
 def _check_size(height: int, width: int, shape: Shape) -> None:
@@ -79,9 +63,11 @@ class VideoArray:
         self.shape = 3 if self._depths is None else 1, *feature.image_shape()[1:]
 
     def read(self, positions: Numbers) -> Tensor:
-        return _read_once(positions, self.shape, self.dtype, self._fill)
+        return read_once(positions, self.shape, _NUMPY_DTYPES[self.dtype], self._fill)
 
-    def _fill(self, positions: Numbers, outputs: list[NDArray[Any]]) -> None:
+    def _fill(self, positions: Numbers, batch: NDArray[Any], rows: Numbers) -> None:
+        outputs = [batch[row] for row in rows.tolist()]
+
         def decode(group: _Group, decoder: Decoder) -> None:
             for frame in decoder.frames(group.packets, group.places):
                 _check_size(frame.height, frame.width, self.shape)
@@ -141,9 +127,10 @@ class ImageArray:
         return self._column.read(positions, read_cells)
 
     def read(self, positions: Numbers) -> Tensor:
-        return _read_once(positions, self.shape, self.dtype, self._fill)
+        return read_once(positions, self.shape, _NUMPY_DTYPES[self.dtype], self._fill)
 
-    def _fill(self, positions: Numbers, outputs: list[NDArray[Any]]) -> None:
+    def _fill(self, positions: Numbers, batch: NDArray[Any], rows: Numbers) -> None:
+        outputs = [batch[row] for row in rows.tolist()]
         sources = map(self._column.layout.locate, positions.tolist())
         tasks = [*zip(sources, self.cells(positions), outputs, strict=True)]
         in_threads(lambda task: naming(*task[0], self._decode, *task[1:]), tasks)
@@ -162,12 +149,11 @@ class ImageArray:
             copy_planes(output, pixels.reshape(height, width, channels))
 
 
-def _load_image(cell: bytes, shape: Shape) -> Any:
-    pillow = library("PIL.Image", "robots", "a dataset of images")
+def _load_image(cell: bytes, shape: Shape) -> PIL.Image.Image:
     try:
-        image = pillow.open(io.BytesIO(cell), formats=_IMAGE_FORMATS)
+        image = PIL.Image.open(io.BytesIO(cell), formats=_IMAGE_FORMATS)
         _check_size(image.height, image.width, shape)
         image.load()
-    except (pillow.UnidentifiedImageError, pillow.DecompressionBombError, SyntaxError) as error:
+    except (PIL.UnidentifiedImageError, PIL.Image.DecompressionBombError, SyntaxError) as error:
         raise ValueError("a cell holds no image that can be read") from error
     return image

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from relive.datasets.formats.faults import reading
 
 T = TypeVar("T")
 Numbers = NDArray[np.int64]
@@ -67,15 +70,7 @@ def grouped(values: NDArray[Any]) -> list[tuple[int, Numbers]]:
 
 def naming(file: Path, episode: int, read: Callable[..., T], *arguments: Any) -> T:
     """`read(*arguments)`, with the file and the episode named in its error."""
-    try:
-        return read(*arguments)
-    except TimeoutError:  # a signal handler's
-        raise
-    except (OSError, ValueError) as error:
-        message = f"cannot read episode {episode} from {file}"
-        if isinstance(error, OSError) and error.errno:  # libraries give none for bad content
-            raise OSError(error.errno, f"{message}: {os.strerror(error.errno)}") from error
-        raise ValueError(f"{message}: {error}") from error
+    return reading(f"episode {episode} from {file}", partial(read, *arguments))
 
 
 class FileCache:

@@ -15,7 +15,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from relive.datasets.formats.lerobot.files import INDEXES, Numbers
-from relive.datasets.formats.lerobot.tables import Chunk, RowGroup, pyarrow
+from relive.datasets.formats.lerobot.tables import Chunk, RowGroup
+from relive.datasets.formats.libraries import pyarrow
 
 _DATA_PAGE, _DICTIONARY_PAGE, _PLAIN = 0, 2, 0
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE", "RLE_DICTIONARY"}

@@ -20,15 +20,11 @@ from relive.datasets.formats.lerobot.files import (
     grouped,
     naming,
 )
-from relive.runtime.extras import library
+from relive.datasets.formats.libraries import pyarrow
 from relive.runtime.threads import in_threads
 
 T = TypeVar("T")
 _ROW_GROUPS = FileCache(256 << 20)
-
-
-def pyarrow(module: str = "pyarrow") -> Any:
-    return library(module, "robots", "a LeRobot dataset")
 
 
 def open_parquet(file: Path) -> Any:
