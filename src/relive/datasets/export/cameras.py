@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +27,12 @@ class Encoding(NamedTuple):
     quality: int | None
 
 
-class Camera(NamedTuple):
+@dataclass
+class Camera:
     path: Path
     shape: tuple[int, int, int]  # height, width, and 1 or 3 channels
     channels_first: bool
+    _white: int = 0  # in a float camera: 1 or 255, as its first values that are not black show
 
     def images(self, values: Array, encoding: Encoding) -> Image:
         """Uint8 `[steps, H, W, C]`, which may be a view."""
@@ -39,15 +42,23 @@ class Camera(NamedTuple):
         return values.reshape(-1, *self.shape)
 
     def levels(self, values: Array, encoding: Encoding) -> Image:
-        """Floats from 0 to 1 as uint8."""
+        """Floats from 0 to 1, or whole ones from 0 to 255, as uint8."""
         if values.dtype == np.uint8:
             return values
-        scaled = values.astype(np.float32) * 255
+        if not self._white and values.any():
+            self._white = 255 if values.max() >= 2 else 1
+        white = self._white or 1
+        scaled = values.astype(np.float32) * (255 // white)
         levels = scaled.round()
         if not (levels.min() >= 0 and levels.max() <= 255):
             raise ValueError(
-                f"{describe(self.path)} is a float image with values outside 0 to 1; "
+                f"{describe(self.path)} is a float image with values outside 0 to {white}; "
                 "store it as uint8, or pass it in exclude"
+            )
+        if white == 255 and (scaled != levels).any():
+            raise ValueError(
+                f"{describe(self.path)} is a float image with values above 1, and some that are "
+                "not whole; store it as uint8, or pass it in exclude"
             )
         if encoding.codec is None and np.abs(scaled - levels).max() > _ROUNDING:
             raise ValueError(
