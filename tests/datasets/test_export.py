@@ -287,6 +287,31 @@ def test_grey_float_and_depth_images_lose_nothing(exported):
         exported(holding(steps), "lerobot", codec="jpeg")
 
 
+@pytest.mark.parametrize(("format", "codec"), [("lerobot", None), ("relive", "jpeg")])
+def test_a_float_cameras_scale_is_decided_once(exported, format, codec):
+    steps, colour = three_episodes(), pictures(15, 32, 32)
+    colour[:4], colour[9:] = 0, 1  # episodes that would fit either scale
+    steps["floats"] = colour.float()
+    rows = exported(holding(steps), format, codec=codec)[:]
+    found = rows["floats"] if codec else rows["observation.images.floats"].movedim(1, -1)
+    assert error_of(found, colour) <= (2 if codec else 0)
+    steps["floats"][9:] = 0.2
+    with pytest.raises(ValueError, match="above 1, and some that are not whole"):
+        exported(holding(steps), format, codec=codec)
+    steps["floats"][:4] = 0.2
+    with pytest.raises(ValueError, match="outside 0 to 1;"):
+        exported(holding(steps), format, codec=codec)
+
+
+@pytest.mark.filterwarnings("ignore:Minari needs")
+@pytest.mark.parametrize("format", COLLECTORS)
+@pytest.mark.parametrize("fps", [10, 12.5])
+def test_lerobots_tasks_and_fps_survive_another_format(exported, format, fps):
+    steps = three_episodes().set("task", NonTensorStack(*"aaaabbbbbaaaaaa"))
+    back = exported(exported(exported(holding(steps), "lerobot", fps=fps), format), "lerobot")
+    assert (back.fps, "".join(back["task"])) == (fps, "aaaabbbbbaaaaaa")
+
+
 def test_lerobots_statistics_and_file_sizes(exported, small_pieces, monkeypatch):
     monkeypatch.setattr(tables, "DATA_MB", 1e-6)
     monkeypatch.setattr(tables, "FILES_IN_A_CHUNK", 2)

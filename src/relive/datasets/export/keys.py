@@ -8,6 +8,7 @@ from relive.records.structure import Path, describe
 
 FLAGS = ("done", "terminated", "truncated")
 TASK: Path = ("task",)
+TIMESTAMP: Path = ("timestamp",)
 TRAJECTORY_IDS: Path = ("collector", "traj_ids")
 # These are no observations, though a collector may store them under "next" too.
 _OTHER_TWINS = (*FLAGS, "action", "reward", "episode_reward", "step_count", "is_init", "info")

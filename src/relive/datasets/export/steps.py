@@ -19,7 +19,8 @@ from relive.datasets.buffer import DatasetBuffer
 from relive.datasets.export.cameras import camera_of
 from relive.datasets.export.columns import TEXT, Array, Column, arrays_in
 from relive.datasets.export.episodes import Slots, find_episodes, rule_for
-from relive.datasets.export.keys import TASK, observations_among, split_next
+from relive.datasets.export.keys import TASK, TIMESTAMP, observations_among, split_next
+from relive.datasets.formats.lerobot.cameras import TOLERANCE
 from relive.datasets.storage import DATASET_INDEX, DatasetStorage
 from relive.engine.boundaries import USUAL_IDS
 from relive.engine.columns import Keys
@@ -132,10 +133,10 @@ class Steps:
         self.observations = observations_among(self.columns, self.cameras)
         step_bytes = sum(column.size * column.dtype.itemsize for column in self.columns.values())
         self._piece_length = min(max(_PIECE_BYTES // max(step_bytes, 1), 1), _PIECE_STEPS)
+        self._given: dict[Path, Callable[[Episode], object]] = {}  # in place of what is stored
         storages = (part.records.storage for part in parts)
         rates = (each.fps for each in storages if isinstance(each, DatasetStorage))
-        self.fps = choice.fps or next(filter(None, rates), None)
-        self._given: dict[Path, Callable[[Episode], object]] = {}  # in place of what is stored
+        self.fps = choice.fps or next(filter(None, rates), None) or self._fps_of_timestamps()
         if choice.task is not None:
             self.columns[TASK], self._given[TASK] = TEXT, lambda _: choice.task
         for path in USUAL_IDS:
@@ -178,6 +179,21 @@ class Steps:
     def leave_out(self, paths: Iterable[Path], reason: str) -> None:
         if names := ", ".join(map(describe, paths)):
             self.warn(f"left out {names}: {reason}")
+
+    def _fps_of_timestamps(self) -> float | None:
+        """The roundest rate that gives those of the longest episode, if they are evenly spaced."""
+        column = self.columns.get(TIMESTAMP)
+        if column is None or column.dtype.kind != "f" or column.size != 1:
+            return None
+        longest = max(self.episodes, key=lambda episode: len(episode.slots))
+        times = self.read(longest, slice(None), [TIMESTAMP])[TIMESTAMP].ravel().astype(float)
+        if not (seconds := float(times[-1] - times[0])) > 0:
+            return None
+        frames = np.arange(len(times))
+        for rate in (round((len(times) - 1) / seconds, digits) for digits in range(6)):
+            if rate and np.allclose(times - times[0], frames / rate, 2e-7, TOLERANCE):
+                return rate
+        return None
 
     def _ids_repeat(self, path: Path) -> bool:
         """As they do if actors count alike, or if the runs of an episode could not be joined."""

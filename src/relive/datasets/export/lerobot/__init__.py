@@ -11,8 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from relive.datasets.export.cameras import CODECS, Encoding, encode_each
-from relive.datasets.export.columns import Array, Column
-from relive.datasets.export.keys import TASK, TRAJECTORY_IDS, check_names, lerobot_name, split_next
+from relive.datasets.export.columns import TEXT, Array, Column
+from relive.datasets.export.keys import (
+    TASK,
+    TIMESTAMP,
+    TRAJECTORY_IDS,
+    check_names,
+    lerobot_name,
+    split_next,
+)
 from relive.datasets.export.lerobot import tables
 from relive.datasets.export.lerobot.original import Original
 from relive.datasets.export.lerobot.stats import Summary
@@ -24,7 +31,7 @@ from relive.runtime.interrupts import all_of, always
 from relive.runtime.threads import in_threads
 
 _DEFAULT_FPS = 30
-_TIMESTAMP: Path = ("timestamp",)
+_MINARI_TASK: Path = ("info", *TASK)  # where an export to Minari puts it
 _NUMBERING = ("frame_index", "episode_index", "index", "task_index")
 _MOST_DIMS = 5
 _FRAMES_FOR_STATS, _SPARSEST_STATS = 1000, 20  # of all frames, at least these and one in this many
@@ -60,6 +67,7 @@ class LeRobotWriter:
         self._features = {name: self._feature(p, known.get(p, {})) for p, name in names.items()}
         self._features["timestamp"] = _feature_of(Column(np.dtype(np.float32), ()))
         self._features |= dict.fromkeys(_NUMBERING, _feature_of(Column(np.dtype(np.int64), ())))
+        self._task = next((p for p in (TASK, _MINARI_TASK) if steps.columns.get(p) == TEXT), TASK)
         self._tasks: dict[str, int] = {}
         if original and steps.is_stored(TASK):  # whose numbers a policy may have learned
             for _, task in sorted(original.folder.tasks.items()):
@@ -114,9 +122,9 @@ class LeRobotWriter:
             row |= tables.place_of(file, prefix) | {f"{prefix}from_timestamp": start}
             row[f"{prefix}to_timestamp"] = start + length / self._fps
         own: dict[str, Summary] = defaultdict(Summary)
-        read = [*self._plain, *self._encoded, *{TASK, _TIMESTAMP} & steps.columns.keys()]
+        read = [*self._plain, *self._encoded, *{self._task, TIMESTAMP} & steps.columns.keys()]
         for piece in steps.pieces(episode, read):
-            texts = piece.values.get(TASK, [""] * (piece.stop - piece.start))
+            texts = piece.values.get(self._task, [""] * (piece.stop - piece.start))
             tasks |= dict.fromkeys(texts)
             values = {self._names[key]: _widened(piece.values[key]) for key in self._plain}
             values |= self._numbering(episode, piece, texts)
@@ -136,7 +144,7 @@ class LeRobotWriter:
 
     def _numbering(self, episode: Episode, piece: Piece, texts: Any) -> dict[str, Array]:
         frames = np.arange(piece.start, piece.stop)
-        times, stored = (frames / self._fps).astype(np.float32), piece.values.get(_TIMESTAMP)
+        times, stored = (frames / self._fps).astype(np.float32), piece.values.get(TIMESTAMP)
         if stored is not None and not np.allclose(stored.reshape(-1), times, 2e-7, TOLERANCE):
             self._steps.warn(
                 "key 'timestamp' is written as frame_index / fps, which is not what is stored; "
@@ -198,8 +206,8 @@ def _names_of(steps: Steps, features: Container[Path]) -> dict[Path, str]:
 
     The `features` of a LeRobot source keep their names.
     """
-    own = [TASK, TRAJECTORY_IDS, _TIMESTAMP, *((name,) for name in _NUMBERING)]
-    for path, is_text in (TASK, True), (_TIMESTAMP, False):
+    own = [TASK, TRAJECTORY_IDS, TIMESTAMP, *((name,) for name in _NUMBERING)]
+    for path, is_text in (TASK, True), (TIMESTAMP, False):
         column = steps.columns.get(path)
         if column and (column.is_text, column.size) != (is_text, 1):
             raise ValueError(
