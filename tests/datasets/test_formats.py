@@ -14,6 +14,7 @@ import torch
 from helpers import assert_same
 
 import relive
+from relive.cli import main
 
 h5py = pytest.importorskip("h5py")
 zarr = pytest.importorskip("zarr")
@@ -401,8 +402,22 @@ def test_a_file_that_is_cut_or_gone_is_named_with_the_episode(tmp_path, kind):
         with pytest.raises(ValueError, match=f"cannot read {path}"):
             relive.open_dataset(path)
     shutil.move(path, tmp_path / "elsewhere")
-    with pytest.raises(ValueError, match=f"episode 2 in {path}: FileNotFoundError"):
+    with pytest.raises(FileNotFoundError, match=f"episode 2 in {path}: No such file"):
         data[6]
+
+
+def test_verify_names_each_missing_zarr_chunk(tmp_path, capsys):
+    path = with_camera("zarr", tmp_path, pictures())
+    shutil.copytree(path / "data/camera", path / "data/wrist")
+    assert main(["verify", str(path)]) == 0
+    for chunk in "camera/4.0.0.0", "wrist/4.0.0.0":
+        (path / "data" / chunk).unlink()
+    assert main(["verify", str(path)]) == 1
+    shown = capsys.readouterr().out
+    assert f"data/camera in {path} has no chunk 4.0.0.0" in shown
+    assert f"data/wrist in {path} has no chunk 4.0.0.0" in shown
+    assert main(["inspect", str(path), "--html", str(tmp_path / "page.html")]) == 0
+    assert capsys.readouterr().err.startswith("relive: warning: data/")
 
 
 def test_a_missing_zarr_chunk_is_not_passed_over_in_silence(tmp_path):

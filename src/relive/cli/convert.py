@@ -2,10 +2,8 @@
 
 import argparse
 import re
-import sys
-import warnings
 
-from relive.cli.errors import MISTAKE, CommandError, mistakes, printable, typed_path
+from relive.cli.errors import MISTAKE, CommandError, mistakes, plain_warnings, printable, typed_path
 from relive.cli.progress import busy
 
 _OPTIONS = ("format", "codec", "quality", "fps", "task", "episodes", "exclude", "rename")
@@ -40,17 +38,12 @@ def execute(arguments: argparse.Namespace) -> None:
     if "rename" in options:
         options["rename"] = dict(options["rename"])
     try:
-        with mistakes(), warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+        with mistakes(), plain_warnings():
             records = convert(arguments.source, arguments.destination, busy, options)
     except (KeyError, MemoryError, TypeError) as error:
         cause = error.args[0] if isinstance(error, KeyError) else error
         raise CommandError(f"cannot convert {arguments.source}: {cause}", MISTAKE) from error
     print(printable(f"Wrote {records:,} records to {arguments.destination}"))
-
-
-def _show_warning(message: object, *_: object, **__: object) -> None:
-    print("relive: warning:", printable(str(message)), file=sys.stderr)
 
 
 def _episodes(text: str) -> list[int]:

@@ -1,6 +1,8 @@
 """How a command fails."""
 
 import os
+import sys
+import warnings
 from pathlib import Path
 from types import TracebackType
 
@@ -30,6 +32,18 @@ class mistakes:
         is_a_handlers = isinstance(error, TimeoutError) and error.errno is None
         if isinstance(error, ValueError | OSError | ImportError) and not is_a_handlers:
             raise CommandError(str(error), MISTAKE) from error
+
+
+class plain_warnings(warnings.catch_warnings):
+    """In this block, a warning is one line, without the source that raised it."""
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        warnings.showwarning = _show_warning
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    print("relive: warning:", printable(str(message)), file=sys.stderr)
 
 
 def typed_path(text: str) -> Path:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from relive.cli.errors import mistakes, printable, typed_path
+from relive.cli.errors import mistakes, plain_warnings, printable, typed_path
 from relive.cli.progress import tracked
 
 
@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from relive.inspection.summary import REEL, summarize
 
     page: Path | None = arguments.html
-    with mistakes():
+    with mistakes(), plain_warnings():
         if page is not None and page.exists() and page.suffix.lower() not in (".html", ".htm"):
             raise ValueError(f"{page} exists, and only an .html file is replaced")
         if page is not None and not page.parent.is_dir():

@@ -2,7 +2,7 @@
 
 import argparse
 
-from relive.cli.errors import FAILED, CommandError, mistakes, printable, typed_path
+from relive.cli.errors import FAILED, CommandError, mistakes, plain_warnings, printable, typed_path
 from relive.cli.progress import tracked
 
 
@@ -17,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from relive.inspection.damage import find_damage
 
-    with mistakes():
+    with mistakes(), plain_warnings():
         found = find_damage(arguments.path, tracked)
     for line in dict.fromkeys(found.damage):
         print(printable(line))

@@ -1,6 +1,7 @@
 """Finding every damaged file of a checkpoint or a dataset."""
 
 import fcntl
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import safetensors
 from relive.checkpoint.descriptors import locked
 from relive.checkpoint.folder import CheckpointError, FolderReader
 from relive.datasets.contents import Dataset, InPlace
+from relive.datasets.formats.faults import DamageWarning
 from relive.inspection.datasets import groups_of
 from relive.inspection.paths import POLICY_FILE, checkpoint_in, dataset_in, find_checkpoint, is_run
 from relive.inspection.source import Track
@@ -26,8 +28,10 @@ def find_damage(path: Path, track: Track) -> Findings:
     """Holds one chunk of a checkpoint at a time."""
     try:
         dataset = dataset_in(path)
-    except ValueError as error:  # its format is known, but not even its metadata can be read
-        return Findings(1, [str(error)])
+    except (FileNotFoundError, ValueError) as error:
+        if isinstance(error, FileNotFoundError) and not (error.errno or path.exists()):
+            raise  # a Minari id that names nothing
+        return Findings(1, [str(error)])  # its format is known, but its metadata cannot be read
     if dataset is not None:
         lines = [
             line for group in track(groups_of(dataset), "checking") for line in _of(dataset, group)
@@ -41,20 +45,30 @@ def find_damage(path: Path, track: Track) -> Findings:
 
 
 def _of(dataset: Dataset, episodes: list[int]) -> list[str]:
+    """A line for each of them that is damaged."""
+    if not (faults := _faults_in(dataset, episodes)):
+        return []
+    if not (half := len(episodes) // 2):
+        return ["; ".join(dict.fromkeys(faults))]
+    return _of(dataset, episodes[:half]) + _of(dataset, episodes[half:])
+
+
+def _faults_in(dataset: Dataset, episodes: list[int]) -> list[str]:
     """Datasets have no checksums. A missing or cut file shows at one end of an episode."""
     lengths = np.array([dataset.lengths[number] for number in episodes])
-    try:
-        for entry in dataset.load(episodes).values():
-            if isinstance(entry, InPlace):
-                for end, steps in zip(lengths.cumsum(), lengths, strict=True):
-                    entry.array.read(entry.positions[[end - steps, end - 1]])
-    except (ValueError, OSError) as error:
-        if is_from_handler(error):
-            raise
-        if not (half := len(episodes) // 2):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")  # the others are about what was recorded
+        warnings.simplefilter("always", DamageWarning)
+        try:
+            for entry in dataset.load(episodes).values():
+                if isinstance(entry, InPlace):
+                    for end, steps in zip(lengths.cumsum(), lengths, strict=True):
+                        entry.array.read(entry.positions[[end - steps, end - 1]])
+        except (ValueError, OSError) as error:
+            if is_from_handler(error):
+                raise
             return [str(error)]
-        return _of(dataset, episodes[:half]) + _of(dataset, episodes[half:])
-    return []
+    return [str(warning.message) for warning in caught]
 
 
 def _of_policy(file: Path) -> list[str]:
