@@ -1,6 +1,8 @@
 import base64
+import errno
 import io
 import json
+import os
 import re
 
 import pytest
@@ -99,6 +101,29 @@ def test_each_member_of_an_ensemble_whatever_it_holds(tmp_path, capsys):
         ("members/1", 0),
     ]
     assert main(["inspect", str(tmp_path)]) == 0
+
+
+@pytest.mark.parametrize("refusal", [errno.EACCES, errno.EROFS])
+def test_a_disk_backed_buffer_that_may_not_be_written(refusal, tmp_path, capsys, monkeypatch):
+    storage = relive.LazyMemmapStorage(20, scratch_dir=tmp_path)
+    relive.TensorDictReplayBuffer(storage=storage).extend(episodes(4, 5))
+    expected, refused, real = inspect(tmp_path, capsys), [], os.open
+
+    def read_only(path, flags, *rest, **options):  # root could write whatever the mode
+        if flags & os.O_RDWR:
+            refused.append(path)
+            raise OSError(refusal, os.strerror(refusal))
+        return real(path, flags, *rest, **options)
+
+    monkeypatch.setattr(os, "open", read_only)
+    assert inspect(tmp_path, capsys) == expected and refused
+
+
+def test_episodes_that_end_with_lerobots_flag_are_whole(tmp_path, capsys):
+    buffer = relive.ReplayBuffer(storage=relive.LazyMemmapStorage(20, scratch_dir=tmp_path))
+    buffer.extend({"next.done": torch.arange(10) % 4 == 3, "next.reward": torch.ones(10)})
+    found = inspect(tmp_path, capsys)[0]["episodes"]
+    assert (found["whole"], found["partial"], found["returns"]["max"]) == (2, 1, 4)
 
 
 def test_mistakes_get_one_line(tmp_path, capsys):

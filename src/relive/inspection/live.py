@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.api.adapters.reopening import reopen_storage
+from relive.api.adapters.reopening import reopen_storage, storage_on
 from relive.api.adapters.storages import records_of
+from relive.engine.copy_on_write import CopyOnWriteMemory
+from relive.engine.files import FILE_NAME
 from relive.engine.store import Store
 from relive.fields.frames import ImagesField
+from relive.fields.reopening import columns_for
 from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.indexes.priorities import Priorities
@@ -26,7 +30,13 @@ from relive.records.structure import Path as Key
 
 
 def live_source(directory: Path) -> Source:
-    storage = reopen_storage(directory.absolute())
+    try:
+        storage = reopen_storage(directory.absolute())
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
+        memory = CopyOnWriteMemory(directory / FILE_NAME)  # since taking the lock is a write
+        storage = storage_on(Store.join(memory, columns_for, alone=True), directory)
     store = records_of(storage).store
     source, priorities = store.atomically(_outline, store, type(storage).__name__)
     if priorities is not None:  # copied without the lock, which writers would wait for
