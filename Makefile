@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-bench
+LEROBOT := .venv-lerobot
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/* third_party/*/*.h third_party/*/*/*)
 
-.PHONY: setup demo test lint matrix bench parity sanitize soak packages
+.PHONY: setup demo test lint matrix bench parity lerobot sanitize soak packages
 
 setup: $(VENV)/installed
 
@@ -41,7 +42,7 @@ sanitize: setup
 	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:allocator_release_to_os_interval_ms=-1 \
 	$(SANITIZED)/bin/python -m pytest -q --capture=sys --timeout=900 \
-		$(or $(ARGS),tests/buffers tests/fields tests/frames tests/native tests/processes tests/rollouts tests/trajectories)
+		$(or $(ARGS),tests/buffers tests/datasets tests/fields tests/frames tests/native tests/processes tests/rollouts tests/trajectories)
 
 packages:
 	$(PYTHON) scripts/check_packages.py $(ARGS)
@@ -65,3 +66,13 @@ bench: $(PEERS)/installed
 parity: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks.parity
 	RELIVE_PARITY=1 $(PEERS)/bin/python -m pytest -q tests/torchrl_interop
+
+# LeRobot has its own pins, and needs Python 3.12 and the system's FFmpeg.
+$(LEROBOT)/installed: benchmarks/lerobot-requirements.txt $(NATIVE)
+	test -x $(LEROBOT)/bin/python || $(PYTHON) -m venv $(LEROBOT)
+	$(LEROBOT)/bin/python -m pip install --quiet --requirement $< --editable '.[robots]'
+	touch $@
+
+lerobot: $(LEROBOT)/installed
+	$(LEROBOT)/bin/python -m pytest -q tests/lerobot_interop tests/test_examples.py -k 'lerobot or pusht'
+	$(LEROBOT)/bin/python -m benchmarks lerobot $(ARGS)

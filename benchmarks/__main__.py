@@ -33,17 +33,18 @@ SUITES = (
     "queues",
     "accelerators",
 )
+KNOWN = (*SUITES, "lerobot")  # which needs an environment of its own
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(KNOWN)}")
     parser.add_argument("--rows", type=int, default=Settings.rows)
     parser.add_argument("--batch", type=int, default=Settings.batch)
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(SUITES):
-        parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    if unknown := set(arguments.suites) - set(KNOWN):
+        parser.error(f"unknown suite {unknown.pop()!r}; choose from {', '.join(KNOWN)}")
 
     torch.set_num_threads(1)
     torch.manual_seed(0)
@@ -56,7 +57,7 @@ def main() -> None:
             timed = isinstance(contest, race.Race)
             results.append(race.run(contest, arguments.rounds) if timed else contest)
     console.print(race.tabulate(results))
-    known = ("torch", "torchrl", "cpprb", "stable_baselines3", "tianshou")
+    known = ("torch", "torchrl", "cpprb", "stable_baselines3", "tianshou", "lerobot", "av")
     packages = [name for name in known if name in sys.modules]
     gpu = f"{torch.cuda.get_device_name()}; " if torch.cuda.is_initialized() else ""
     console.print(

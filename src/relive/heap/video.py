@@ -29,9 +29,8 @@ from relive.runtime.threads import in_threads
 CHUNK_FRAMES = 16  # a random frame costs half as many to decode
 _LINK_BYTES = 8
 _ENCODERS_BYTES = 1 << 30  # the most that the open encoders of one key may take
-_PATIENCE = (
-    16  # an episode is taken to be over after so many writes of others, until one came back later
-)
+# After so many writes of others an episode is taken to be over, until one has come back later.
+_PATIENCE = 16
 _MOST_CLOSED = 4096
 
 
