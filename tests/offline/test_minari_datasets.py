@@ -103,6 +103,19 @@ def test_lanes_small_buffers_and_names_with_a_prefix():
     assert torch.equal(mixed.offline_buffer["action"], actions)
 
 
+def test_a_name_takes_the_options_of_either_reader():
+    def mix(**options):
+        return relive.OfflineToOnlineReplayBuffer(f"minari:{NAME}", online_capacity=5, **options)
+
+    write("hdf5")
+    mixed = mix(episodes=[1], sample_unit=relive.Window({"action": [0, 1]}))
+    assert mixed.offline_buffer.episodes == {1: LENGTHS[1]}
+    assert mixed.sample(4)["is_pad", "action"].shape == (4, 2)
+    assert type(mix().offline_buffer) is relive.TensorDictReplayBuffer
+    with pytest.raises(TypeError, match="load_minari or those of open_dataset"):
+        mix(episodes=[1], progress=False)
+
+
 def test_text_is_kept_and_entries_can_be_left_out(data_format):
     episodes = write(data_format, spaces.Dict(mission=spaces.Text(9), reward=VECTOR, arm=VECTOR))
     with pytest.raises(ValueError, match=r"\['reward'\] for something else"):

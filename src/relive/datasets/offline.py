@@ -35,7 +35,8 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
     as in a sample's info, names records of both: its `buffer_ids` are 0 offline and 1 online.
 
     Args:
-        offline_dataset: a buffer, a path for `open_dataset`, or `"minari:ID"` for `load_minari`.
+        offline_dataset: a buffer, a path for `open_dataset`, or `"minari:ID"`. That goes to
+            `load_minari`, unless options of `open_dataset` are given.
         online_storage: keeps what `extend` writes.
         online_capacity: instead, the size of a `LazyTensorStorage` that does.
         offline_fraction: the offline share of a batch, strictly between 0 and 1.

@@ -11,11 +11,18 @@ from relive.datasets.buffer import open_dataset
 from relive.datasets.minari import load_minari
 from relive.datasets.opening import MINARI_PREFIX
 
+_LOADING_OPTIONS = {"buffer", "exclude", "progress"}  # those of `load_minari`
+
 
 def as_buffer(dataset: ReplayBuffer | PathLike, options: dict[str, Any]) -> ReplayBuffer:
     if isinstance(dataset, str) and dataset.startswith(MINARI_PREFIX):
-        loaded: ReplayBuffer = load_minari(dataset.removeprefix(MINARI_PREFIX), **options)
-        return loaded
+        if options.keys() <= _LOADING_OPTIONS:
+            loaded: ReplayBuffer = load_minari(dataset.removeprefix(MINARI_PREFIX), **options)
+            return loaded
+        if options.keys() & _LOADING_OPTIONS:
+            raise TypeError(
+                f"give the options of load_minari or those of open_dataset; got {sorted(options)}"
+            )
     if isinstance(dataset, str | os.PathLike):
         return open_dataset(dataset, **options)
     if not isinstance(dataset, ReplayBuffer):
