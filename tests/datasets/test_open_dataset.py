@@ -10,6 +10,7 @@ import pytest
 import torch
 from demonstrations import CAMERA, LENGTHS, assert_intact, demonstrations, saved
 from helpers import assert_same, episodes, priorities_of, seeded
+from tensordict import TensorDict
 from torch.utils.data import DataLoader
 
 import relive
@@ -84,6 +85,53 @@ def test_flags_still_end_slices_beside_an_episode_index(storage):
     buffer = relive.TensorDictReplayBuffer(storage=storage(9), sampler=sampler)
     buffer.extend(episodes(2, 2, 2).set("episode_index", torch.zeros(6, dtype=torch.int64)))
     assert set(buffer.sample(200)["id"][::2].tolist()) == {0, 2, 4}
+
+
+@pytest.mark.parametrize("storage", [relive.LazyTensorStorage, relive.ListStorage])
+@pytest.mark.parametrize(
+    ("flag", "other", "lasts"),
+    [
+        ("next.done", None, [2, 3, 6, 7]),
+        ("next.terminated", None, [2, 3, 6, 7]),
+        ("next.truncated", None, [2, 3, 6, 7]),
+        ("next.done", "episode_index", [3, 7]),
+        ("next.done", ("next", "done"), [3, 7]),
+    ],
+)
+def test_lerobots_flags_end_episodes_where_nothing_else_does(storage, flag, other, lasts):
+    ids = torch.arange(8)
+    steps = TensorDict({"id": ids, flag: ids % 4 >= 2}, 8)  # set twice, as in PushT
+    if other is not None:
+        steps[other] = ids // 4 if other == "episode_index" else ids % 4 == 3
+    options = {
+        "sample_unit": Window({"id": [1]}),
+        "sampler": SamplerWithoutReplacement(shuffle=False),
+    }
+    windows = relive.TensorDictReplayBuffer(storage=storage(8), **options)
+    slices = relive.ReplayBuffer(storage=storage(8), sampler=relive.SliceSampler(slice_len=2))
+    for buffer in (windows, slices):
+        buffer.extend(steps)
+    assert ids[windows.sample(8)["is_pad", "id"][:, 0]].tolist() == lasts
+    assert set(slices.sample(400)["id"][::2].tolist()) == set(range(8)) - set(lasts)
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_slices_are_terminated_where_lerobots_flag_is(tmp_path, is_live):
+    steps = demonstrations([3, 3]).select("id", "episode_index")
+    steps["next.terminated"] = steps["id"] == 2
+    data = (relive.load if is_live else open_dataset)(saved(tmp_path, steps))
+    data.set_sampler(relive.SliceSampler(slice_len=3))
+    for _ in range(4):  # of which the later ones could be fused
+        batch = data.sample(120)
+        assert torch.equal(batch["next", "terminated"], batch["id"][:, None] == 2)
+
+
+@pytest.mark.parametrize("keys", [{}, {"reward_key": "next.reward", "done_key": "next.done"}])
+def test_n_step_says_what_to_use_on_lerobots_keys(tmp_path, keys):
+    steps = demonstrations([4]).update({"next.reward": torch.ones(4), "next.done": torch.zeros(4)})
+    data = open_dataset(saved(tmp_path, steps), sample_unit=relive.NStep(3, 0.5, **keys))
+    with pytest.raises(KeyError, match=r"no next observation.*Window"):
+        data.sample(2)
 
 
 def test_n_step_returns_and_transforms(tmp_path):

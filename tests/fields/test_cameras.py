@@ -132,12 +132,14 @@ def test_steps_that_come_one_at_a_time_are_final_at_once(codec, tmp_path):
     assert steps["pixels"].nbytes / max(saved, buffer.stats()["bytes_held"]) > 60
 
 
-@pytest.mark.parametrize("signs", ["flags", "ids", "next frames"])
+@pytest.mark.parametrize("signs", ["flags", "next.truncated", "ids", "next frames"])
 def test_chunks_never_join_episodes(signs):
     buffer, steps = camera(), torch.cat([episode(0), episode(1)])
-    if signs == "flags":
+    if signs == "next.truncated":
+        steps[signs] = steps["next", "done"]
+    if signs in ("flags", "next.truncated"):
         steps["next", "pixels"][19] = steps["pixels"][20]
-    else:
+    if signs != "flags":
         del steps["next", "done"]
     if signs == "ids":
         steps["episode_index"] = steps["id"] // 100

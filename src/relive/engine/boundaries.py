@@ -25,6 +25,8 @@ DONE: Path = ("next", "done")
 # LeRobot's id never suffices, so records that have it beside flags are still cut at those.
 LEROBOT_ID: Path = ("episode_index",)
 USUAL_IDS: tuple[Path, ...] = (("collector", "traj_ids"), ("episode",), LEROBOT_ID)
+# A last resort, since some LeRobot datasets set these on more than an episode's last step.
+LEROBOT_FLAGS: tuple[Path, ...] = (("next.done",), ("next.terminated",), ("next.truncated",))
 SPARE_ID = 0x3A9F_27C4_51E8_D06B  # stands for the one int64 that an index keeps for itself
 _FLAGS = ("done", "terminated", "truncated")
 
@@ -45,6 +47,7 @@ def rule(
     """An index's configuration: the first of `ids` that is stored, and all of `ends` that are.
 
     If `ids_suffice`, `ends` count only where no id is stored. `hint` is for when none is.
+    A rule with `LEROBOT_ID` and `DONE` takes `LEROBOT_FLAGS` where none of its own keys is stored.
     """
     return {
         "ids": [list(as_path(key)) for key in ids],
@@ -99,19 +102,30 @@ def sibling(path: Path, name: str) -> Path:
     return (*path[:-1], name)
 
 
+def dotted(path: Path) -> Path:
+    """The flat key that LeRobot has for a nested one."""
+    return (".".join(map(str, path)),)
+
+
 def end_flags(truncated: Path) -> tuple[Path, Path, Path]:
     return truncated, sibling(truncated, "done"), sibling(truncated, "terminated")
 
 
 def candidates(config: Config) -> list[Path]:
-    return [tuple(path) for path in config["ids"] + config["ends"]]
+    return [tuple(path) for path in config["ids"] + config["ends"]] + _last_resort(config)
+
+
+def _last_resort(config: Config) -> list[Path]:
+    is_usual = list(LEROBOT_ID) in config["ids"] and list(DONE) in config["ends"]
+    return list(LEROBOT_FLAGS) if is_usual else []
 
 
 def resolve(config: Config, is_stored: Callable[[Path], bool]) -> tuple[list[Path], list[Path]]:
     ids = [path for path in map(tuple, config["ids"]) if is_stored(path)][:1]
     if ids and config["ids_suffice"] and ids != [LEROBOT_ID]:
         return ids, []
-    return ids, [path for path in map(tuple, config["ends"]) if is_stored(path)]
+    ends = [path for path in map(tuple, config["ends"]) if is_stored(path)]
+    return ids, ends if ids or ends else [*filter(is_stored, _last_resort(config))]
 
 
 def missing(config: Config) -> MissingKey:
@@ -128,10 +142,15 @@ def signs(config: Config, entries: dict[Path, Any], count: int) -> tuple[Tensor,
             first = _present(values, count) & ~has_id
             ids, has_id = np.where(first, as_ids(values).numpy(), ids), has_id | first
             suffices |= first & (config["ids_suffice"] and path != LEROBOT_ID)
-    flags = {path: entries[path] for path in map(tuple, config["ends"])}
-    flags = {path: values for path, values in flags.items() if is_stored(values)}
+    flags, spare = (
+        {path: entries[path] for path in paths if is_stored(entries[path])}
+        for paths in (map(tuple, config["ends"]), _last_resort(config))
+    )
     ends = _all_done(flags, count) & ~suffices
-    return torch.from_numpy(ids), torch.from_numpy(ends), bool(flags or has_id.any())
+    if spare:
+        has_sign = np.any([has_id, *(_present(values, count) for values in flags.values())], 0)
+        ends |= _all_done(spare, count) & ~has_sign
+    return torch.from_numpy(ids), torch.from_numpy(ends), bool(flags or spare or has_id.any())
 
 
 def is_stored(values: object) -> bool:

@@ -33,7 +33,7 @@ _MOST_VIEWS = 8  # a deeper stack is one of moments, and not of cameras
 _RECENT_FRAMES = 1 << 14  # a new frame is looked for among this many
 _EPISODES = boundaries.rule(
     boundaries.USUAL_IDS,
-    [*boundaries.flags_around(boundaries.DONE), *boundaries.flags_around(("done",)), "next.done"],
+    [*boundaries.flags_around(boundaries.DONE), *boundaries.flags_around(("done",))],
     ids_suffice=False,
     hint="",
 )

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from relive import _native
+from relive.engine.boundaries import dotted
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, key_of
 from relive.engine.ring import VIEWED
 from relive.engine.store import Store
@@ -141,6 +142,7 @@ class _Compiler:
         elif settings.end_paths is not None:
             truncated, done, terminated = settings.end_paths
             _require(done not in self.leaves or math.prod(self.leaves[done].shape) == 1)
+            _require(terminated in self.leaves or dotted(terminated) not in self.leaves)
             self.info[key_of(done)] = self._flags(done, at_ends=True)
             self.info[key_of(truncated)] = self._flags(None, at_ends=True)
             self.info[key_of(terminated)] = self._flags(terminated)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.binding import Link
+from relive.engine.boundaries import dotted
 from relive.engine.positions import MASK_KEY, Info, key_of
 from relive.pipeline.base import Data
 from relive.records.convert import to_tensor
@@ -64,12 +65,21 @@ class SliceMarks:
                 ends = _either(torch.zeros_like(flags), ends)
             marks[truncated_key] = ends
             final = _flags(stored[terminated])
-            marks[terminated_key] = torch.zeros_like(ends) if final is None else final
+            marks[terminated_key] = (
+                self._dotted(terminated, slots, ends) if final is None else final
+            )
         if init is not None and (first := _flags(stored[init])) is not None:
             marks[key_of(init)] = _either(first, starts)
         if settings.has_mask:
             marks[MASK_KEY] = real
         return marks
+
+    def _dotted(self, path: Path, slots: Tensor, ends: Tensor) -> Tensor:
+        """The flags under LeRobot's name for `path`, shaped as `ends`; else all unset."""
+        (values,) = self.link.store.columns.entries([dotted(path)], slots).values()
+        if (flags := _flags(values)) is None or flags.numel() != ends.numel():
+            return torch.zeros_like(ends)
+        return flags.reshape(ends.shape)
 
 
 def _flags(values: object) -> Tensor | None:
