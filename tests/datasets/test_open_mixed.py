@@ -31,12 +31,12 @@ def online_steps():
     return demonstrations([4, 4], first=100).exclude("frame_index")
 
 
-@pytest.mark.parametrize("ends", ["episode_index", "done"])
+@pytest.mark.parametrize("ends", ["episode_index", ("next", "done"), "next.done"])
 def test_half_of_each_batch_is_online_with_the_same_windows(path, ends, recwarn):
     buffer = mix(path, episodes=[1, 2], sample_unit=Window({"action": range(3)}), prefetch=1)
     steps = online_steps()
-    if ends == "done":
-        steps = steps.exclude("episode_index").set(("next", "done"), steps["id"] % 4 == 3)
+    if ends != "episode_index":
+        steps = steps.exclude("episode_index").set(ends, steps["id"] % 4 == 3)
     buffer.extend(steps)
     for _ in range(10):
         assert_intact(batch := buffer.sample())
@@ -48,6 +48,39 @@ def test_half_of_each_batch_is_online_with_the_same_windows(path, ends, recwarn)
         assert torch.equal(batch["is_pad", "action"], wanted > last)
     assert [str(each.message) for each in recwarn if "frame_index" in str(each.message)] == []
     assert set(buffer.sample(keys=["task"]).keys()) <= {"task", "is_pad"}
+
+
+@pytest.mark.parametrize("storage", [relive.LazyTensorStorage, relive.LazyStackStorage])
+@pytest.mark.parametrize("kind", ["mix", "ensemble"])
+def test_images_of_bytes_and_of_floats_are_not_joined(path, kind, storage):
+    def scaled(steps):
+        return steps.set(CAMERA, steps[CAMERA] / 255)
+
+    def sample(dataset, steps):
+        if kind == "mix":
+            online = buffer = mix(dataset, online_storage=storage(8))
+        else:
+            online = relive.TensorDictReplayBuffer(storage=storage(8))
+            buffer = relive.ReplayBufferEnsemble(dataset, online, sample_from_all=True)
+        online.extend(steps)
+        return buffer.sample(8)
+
+    with pytest.raises(TypeError, match=f"{CAMERA}.*uint8 in the dataset, but torch.float32"):
+        sample(open_dataset(path), scaled(demonstrations([8])))
+    with pytest.raises(TypeError, match=r"float32 in the dataset, but torch.uint8"):
+        sample(open_dataset(path, transform=scaled), demonstrations([8]))
+    batch = sample(open_dataset(path, transform=scaled), scaled(demonstrations([8])))
+    assert 0 < batch[CAMERA].max() <= 1
+
+
+def test_other_dtypes_are_still_promoted(path):
+    steps = demonstrations([8])
+    buffer = mix(path)
+    buffer.extend(steps.clone().set("action", torch.ones(8, 2, dtype=torch.uint8)))
+    assert buffer.sample()["action"].dtype is torch.float32
+    buffer = mix(relive.load(path), online_storage=relive.LazyTensorStorage(8))
+    buffer.extend(steps.set(CAMERA, steps[CAMERA].float()))
+    assert_intact(buffer.sample())
 
 
 def test_priorities_reach_both_sides(path):

@@ -192,6 +192,8 @@ class Concatenation:
         if all(map(is_non_tensor, parts)):
             return NonTensorStack(*self._ordered([row for p in parts for row in p.unbind(0)]))
         if all(map(is_batched, parts)):  # tensorclasses, or lazy stacks of unlike records
+            device = next((p.device for p in reversed(parts) if p.device is not None), None)
+            parts = tuple(p if p.device == device else p.to(device) for p in parts)
             return self._ordered(torch.cat(self._with_same_keys(parts, path)))
         self._check_alike(path, [f"is a {type(part).__name__}" for part in parts], TypeError)
         if isinstance(first, list):

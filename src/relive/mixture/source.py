@@ -10,11 +10,13 @@ import torch
 from relive.engine.columns import Keys
 from relive.engine.ring import Moment
 from relive.engine.store import Store
+from relive.fields.external import ReadOnlyColumns
 from relive.fields.object_columns import ObjectColumns
 from relive.mixture import allocation
 from relive.mixture.allocation import Allocation
 from relive.mixture.joining import ROUTED_KEY, Origin, Part, origins_of
 from relive.mixture.member import Member
+from relive.mixture.scales import check_scales
 from relive.pipeline.base import Batch, T, Transform
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
@@ -54,6 +56,11 @@ class MixtureSource:
         self.members, self.allocation = members, allocation
         self.joiner, self.collate_fn = joiner, collate_fn
         self.store = Store(1, 1, ObjectColumns(None))
+        self._datasets = [
+            number
+            for number, member in enumerate(members)
+            if member.store is not None and isinstance(member.store.columns, ReadOnlyColumns)
+        ]
 
     @property
     def seeds(self) -> Seeds:
@@ -117,6 +124,8 @@ class MixtureSource:
             parts = allocation.draw(self.members, shares, _for_members(batch.keys))
         else:
             parts = [(number, deferred.finish()) for number, deferred in batch.extra]
+        if self._datasets and self.collate_fn is None:
+            check_scales(parts, self._datasets)
         batch.info = {_ORIGINS: origins_of(parts)}
         batch.data, batch.extra = self.joiner.data(parts, self.collate_fn), None
 
