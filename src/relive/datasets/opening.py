@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from relive.checkpoint.folder import PathLike, full_path
 from relive.datasets.contents import Dataset
-from relive.datasets.formats import hdf5, lerobot, minari, npz, saved, zarr
 
 MINARI_PREFIX = "minari:"
-_READERS: tuple[Callable[[Path], Dataset | None], ...] = (
-    lerobot.find,
-    minari.find,
-    zarr.find,
-    hdf5.find,
-    npz.find,
-    saved.find,
-)
 _KNOWN = (
     "a LeRobot dataset, D4RL or robomimic HDF5, a diffusion-policy zarr, an OGBench npz, a Minari "
     "dataset, a Relive checkpoint and the folder of a disk-backed buffer"
@@ -28,8 +18,12 @@ _KNOWN = (
 
 def find_dataset(path: PathLike) -> Dataset | None:
     """None if no reader knows the format. One that is known but broken raises."""
-    for find in _READERS:
-        if (dataset := find(full_path(path))) is not None:
+    # Only here, since `relive.load` imports this module.
+    from relive.datasets.formats import hdf5, lerobot, minari, npz, saved, zarr
+
+    for reader in lerobot, minari, zarr, hdf5, npz, saved:
+        dataset: Dataset | None = reader.find(full_path(path))
+        if dataset is not None:
             return dataset
     return None
 
