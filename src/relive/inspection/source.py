@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from relive.datasets.contents import Dataset
+from relive.engine.boundaries import dotted
 from relive.engine.ring import period_of
 from relive.records.schema import Schema
 from relive.records.structure import Path, leaves
@@ -21,7 +22,8 @@ Track = Callable[[list[Any], str], Iterable[Any]]  # shows the progress through 
 
 SMALL_HEAP_BYTES = 64 << 20  # up to which all ragged values are read
 PIECE_BYTES = 4 << 20  # what is read at once; of a live buffer, while its writers wait
-REWARDS: tuple[Path, ...] = ("next", "reward"), ("next.reward",), ("reward",)  # the first counts
+_REWARD: Path = ("next", "reward")
+REWARDS: tuple[Path, ...] = _REWARD, dotted(_REWARD), ("reward",)  # the first counts
 TASK: Path = ("task",)
 
 

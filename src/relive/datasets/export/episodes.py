@@ -11,7 +11,6 @@ import xxhash
 from numpy.typing import NDArray
 
 from relive.api.buffers.queries import episode_ends
-from relive.datasets.export.keys import FLAGS
 from relive.engine import boundaries
 from relive.engine.index import Config
 from relive.fields.entries import as_tensor
@@ -25,10 +24,8 @@ _MARKS_AT_ONCE = 256
 def rule_for(id_key: NestedKey | None, stored: Sequence[Path]) -> Config:
     """An episode ends where its id changes, and at the collector's flags."""
     ids = [id_key] if id_key else [*boundaries.USUAL_IDS, ("traj_ids",)]
-    ends = boundaries.flags_around(boundaries.DONE)
-    if not any(path in stored for path in ids):
-        # Only as a last resort, since some LeRobot datasets set these before an episode's end.
-        ends = [] if id_key else [*ends, *((f"next.{flag}",) for flag in FLAGS)]
+    lacks_id = id_key and id_key not in stored  # which is then an error, whatever flags there are
+    ends = [] if lacks_id else boundaries.flags_around(boundaries.DONE)
     return boundaries.rule(ids, ends, ids_suffice=False, hint="store one, or set trajectory_key")
 
 
