@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import tracemalloc
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -416,7 +417,8 @@ def test_verify_names_each_missing_zarr_chunk(tmp_path, capsys):
     shown = capsys.readouterr().out
     assert f"data/camera in {path} has no chunk 4.0.0.0" in shown
     assert f"data/wrist in {path} has no chunk 4.0.0.0" in shown
-    assert main(["inspect", str(path), "--html", str(tmp_path / "page.html")]) == 0
+    warnings.simplefilter("default")
+    assert main(["inspect", str(path), "--html", str(tmp_path / "p.html"), "--episode=1"]) == 0
     assert capsys.readouterr().err.startswith("relive: warning: data/")
 
 
