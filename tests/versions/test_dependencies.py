@@ -11,6 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import relive
+from relive.datasets.formats import libraries
 
 SOURCES = [ast.parse(file.read_text()) for file in Path(relive.__file__).parent.rglob("*.py")]
 NODES = [node for source in SOURCES for node in ast.walk(source)]
@@ -58,6 +59,7 @@ def test_the_declared_dependencies_are_those_that_the_source_imports():
     calls = [node for node in NODES if type(node) is ast.Call]
     named = [call.args[0] for call in calls if getattr(call.func, "id", "") == "library"]
     names += [module.value for module in named if type(module) is ast.Constant]
+    names += [libraries.pyarrow.__defaults__[0]]  # whose callers may name one of its modules
     # torch imports that of the extra `tensorboard`.
     optional = set().union(*map(declared, ["atari", "minari", "ray", "robots", "sb3"])) - declared()
     assert third_party(names) == declared() | optional

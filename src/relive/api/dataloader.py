@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from relive.api.adapters.buffers import backend_of
@@ -18,9 +19,13 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.storages.base import Storage
 from relive.records.convert import cast, to_tensor
 from relive.records.items import stack
+from relive.records.structure import Path
+from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, replace_entry
 from relive.runtime.deadlines import deadline_after
 from relive.runtime.numbers import whole_number
 from relive.selectors.base import EpochOver, UsedUp
+
+_SMALL_BYTES = 1 << 18
 
 
 def tensordict_collate(batch: Any) -> Any:
@@ -140,7 +145,8 @@ class _Batches(Iterator[Any]):
 
     def __init__(self, buffer: ReplayBuffer, count: float, options: dict[str, Any]) -> None:
         self._buffer, self._left, self._options = buffer, count, options
-        self._checked = get_worker_info() is None
+        self._in_worker = get_worker_info() is not None
+        self._checked = not self._in_worker
 
     def __next__(self) -> Any:
         buffer, backend = self._buffer, backend_of(self._buffer)
@@ -156,8 +162,32 @@ class _Batches(Iterator[Any]):
             raise StopIteration from None
         if type(batch) is list and not backend.lists_records:
             batch = _Fields(batch)
+        elif self._in_worker and type(batch) is DICT_HOLDER:
+            _join_small_tensors(batch)
         self._left = 0 if backend.pipeline.ran_out else self._left - 1
         return batch
+
+
+def _join_small_tensors(batch: Any) -> None:
+    """Make them views of one for each dtype: torch opens a socket to hand over each storage."""
+    alike: dict[torch.dtype, dict[Path, Tensor]] = {}
+    for path, tensor in _small_tensors(batch):
+        alike.setdefault(tensor.dtype, {})[path] = tensor
+    for tensors in alike.values():
+        whole = torch.cat([tensor.reshape(-1) for tensor in tensors.values()])
+        parts = whole.split_with_sizes([tensor.numel() for tensor in tensors.values()])
+        for (path, tensor), part in zip(tensors.items(), parts, strict=True):
+            replace_entry(batch, path, part.view(tensor.shape))
+
+
+def _small_tensors(value: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
+    if type(value) is DICT_HOLDER:
+        for key, entry in entries_of_tensordict(value).items():
+            yield from _small_tensors(entry, (*path, key))
+    elif type(value) is Tensor and value.layout is torch.strided and value.is_cpu:
+        is_plain = not (value.is_nested or value.is_quantized or value.requires_grad)
+        if is_plain and value.nbytes <= _SMALL_BYTES:
+            yield path, value
 
 
 class _ParentGone:

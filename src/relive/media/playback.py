@@ -57,7 +57,8 @@ class Decoder:
                     break
         except _av().FFmpegError as error:
             raise ValueError(f"a frame is damaged: {error.strerror}") from error
-        self._context.flush_buffers()
+        finally:
+            self._context.flush_buffers()
         if len(found) != len(wanted) or any(frame.is_corrupt for frame in found):
             raise ValueError("a frame is damaged")
         return found

@@ -25,6 +25,7 @@ from relive.runtime.threads import in_threads
 
 Shape = tuple[int, int, int]
 TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
+_RUN_PIXELS = 120_000
 _NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 
@@ -68,8 +69,8 @@ class VideoArray:
     def _fill(self, positions: Numbers, batch: NDArray[Any], rows: Numbers) -> None:
         outputs = [batch[row] for row in rows.tolist()]
 
-        def decode(group: _Group, decoder: Decoder) -> None:
-            for frame in decoder.frames(group.packets, group.places):
+        def convert(group: _Group, frames: list[Any], decoder: Decoder) -> None:
+            for frame in frames:
                 _check_size(frame.height, frame.width, self.shape)
                 for place in group.places[frame.pts]:
                     if self._depths is None:
@@ -77,11 +78,18 @@ class VideoArray:
                     else:
                         self._depths.take(first_plane(frame), out=outputs[place][0], mode="clip")
 
-        def play(group: _Group) -> None:
-            naming(group.file, group.episode, with_decoder, group.stream, decode, group)
+        def decode(run: list[_Group], decoder: Decoder) -> None:
+            found = [naming(g.file, g.episode, decoder.frames, g.packets, g.places) for g in run]
+            for group, frames in zip(run, found, strict=True):
+                naming(group.file, group.episode, convert, group, frames, decoder)
 
+        def play(run: list[_Group]) -> None:
+            with_decoder(run[0].stream, decode, run)
+
+        # Small frames are decoded several at a time, so that the decoder stays in the caches.
+        size = max(_RUN_PIXELS // (self.shape[1] * self.shape[2]), 1)
         files = in_threads(lambda part: self._fetch(part, positions), self._layout.split(positions))
-        in_threads(play, [group for groups in files for group in groups])
+        in_threads(play, [own[n : n + size] for own in files for n in range(0, len(own), size)])
 
     def _fetch(self, part: Part, positions: Numbers) -> list[_Group]:
         file, positions, episodes = part.file, positions[part.places], part.episodes.tolist()
