@@ -39,15 +39,41 @@ Picture picture_of(nb::handle array) {
   return {view.as<uint8_t>(), sizes[0], sizes[1], sizes[2], strides[0], strides[1], strides[2]};
 }
 
-template <bool kToYuv>
+// The bytes of one of PyAV's planes, for as long as this lives.
+class Plane {
+ public:
+  Plane(nb::handle plane, bool writable) {
+    height_ = nb::cast<int64_t>(plane.attr("height")), width_ = nb::cast<int64_t>(plane.attr("width"));
+    row_ = nb::cast<int64_t>(plane.attr("line_size"));
+    if (PyObject_GetBuffer(plane.ptr(), &buffer_, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE)) throw nb::python_error();
+  }
+  Plane(const Plane&) = delete;
+  ~Plane() { PyBuffer_Release(&buffer_); }
+
+  Picture picture() const {
+    require(height_ > 0 && width_ > 0 && row_ >= width_ && height_ <= buffer_.len / row_, "a plane is larger than its bytes");
+    return {static_cast<uint8_t*>(buffer_.buf), height_, width_, 1, row_, 1, 1};
+  }
+
+ private:
+  int64_t height_, width_, row_;
+  Py_buffer buffer_;
+};
+
+enum Conversion { kToYuv, kFromYuv, kFromStudioYuv };
+
+template <Conversion kConversion>
 void convert(nb::handle image, nb::handle y, nb::handle u, nb::handle v) {
   Picture picture = picture_of(image);
-  Yuv yuv{picture_of(y), picture_of(u), picture_of(v)};
-  bool fits = picture.height <= yuv.y.height && picture.width <= yuv.y.width && yuv.y.column == 1;
-  for (const Picture& half : {yuv.u, yuv.v})
-    fits = fits && 2 * half.height == yuv.y.height && 2 * half.width == yuv.y.width && (half.column == 1 || half.width == 1);
-  require(fits, "a stored frame has another size than its place");
-  copying(4 * picture.height * picture.width * picture.channels, [&] { kToYuv ? to_yuv(picture, yuv) : from_yuv(yuv, picture); });
+  const Plane luma(y, kConversion == kToYuv), blue(u, kConversion == kToYuv), red(v, kConversion == kToYuv);
+  Yuv yuv{luma.picture(), blue.picture(), red.picture()};
+  bool fits = picture.height <= yuv.y.height && picture.width <= yuv.y.width;
+  for (const Picture& half : {yuv.u, yuv.v}) fits = fits && 2 * half.height == yuv.y.height && 2 * half.width == yuv.y.width;
+  require(fits, "a stored frame is damaged: it has another size than its place");
+  copying(4 * picture.height * picture.width * picture.channels, [&] {
+    if (kConversion == kToYuv) to_yuv(picture, yuv);
+    else (kConversion == kFromYuv ? from_yuv : from_studio_yuv)(yuv, picture);
+  });
 }
 
 }  // namespace
@@ -55,8 +81,9 @@ void convert(nb::handle image, nb::handle y, nb::handle u, nb::handle v) {
 void bind_pixels(nb::module_& module) {
   module.def("new_bytes", new_bytes);
   module.def("to_planes", copy_to_planes);
-  module.def("to_yuv", convert<true>);
-  module.def("from_yuv", convert<false>);
+  module.def("to_yuv", convert<kToYuv>);
+  module.def("from_yuv", convert<kFromYuv>);
+  module.def("from_studio_yuv", convert<kFromStudioYuv>);
 }
 
 }  // namespace relive

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/planes.hpp"
+#include "kernels/span.hpp"
 
 namespace relive {
 namespace {
@@ -32,7 +33,29 @@ RELIVE_SHUFFLES void colour(const uint8_t* y, const int16_t* u, const int16_t* v
   }
 }
 
+// The coefficients have 13 bits, and each product is rounded down.
+RELIVE_SHUFFLES void studio_colour(const uint8_t* y, const uint8_t* u, const uint8_t* v, int64_t halves,
+                                   uint8_t* __restrict red, uint8_t* __restrict green, uint8_t* __restrict blue) {
+  auto times = [](int16_t value, int16_t coefficient) { return int16_t(int16_t(8 * value) * coefficient >> 16); };
+  auto byte = [](int16_t value) { return uint8_t(std::min<int16_t>(std::max<int16_t>(value, 0), 255)); };
+  for (int64_t x = 0; x < halves; ++x) {
+    int16_t r = times(v[x] - 128, 13075), g = times(u[x] - 128, -3209) + times(v[x] - 128, -6660), b = times(u[x] - 128, 16525);
+    int16_t left = times(y[2 * x] - 16, 9539), right = times(y[2 * x + 1] - 16, 9539);
+    red[2 * x] = byte(left + r), green[2 * x] = byte(left + g), blue[2 * x] = byte(left + b);
+    red[2 * x + 1] = byte(right + r), green[2 * x + 1] = byte(right + g), blue[2 * x + 1] = byte(right + b);
+  }
+}
+
 }  // namespace
+
+void from_studio_yuv(const Yuv& yuv, const Picture& picture) {
+  require(picture.channels == 3 && picture.column == 1 && picture.width == yuv.y.width, "expected three planes of the frame's width");
+  for (int64_t y = 0; y < picture.height; ++y) {
+    uint8_t* red = picture.data + y * picture.row;
+    studio_colour(yuv.y.data + y * yuv.y.row, yuv.u.data + y / 2 * yuv.u.row, yuv.v.data + y / 2 * yuv.v.row, yuv.u.width, red,
+                  red + picture.channel, red + 2 * picture.channel);
+  }
+}
 
 void to_yuv(const Picture& given, const Yuv& planes) {
   const Picture picture = given;  // copies, which the bytes that are written cannot alias

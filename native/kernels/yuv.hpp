@@ -22,4 +22,8 @@ struct Yuv {
 void to_yuv(const Picture& picture, const Yuv& yuv);
 void from_yuv(const Yuv& yuv, const Picture& picture);
 
+// For video files in BT.601's limited range, into RGB planes. It gives just what FFmpeg's quick
+// conversion does on x86, since policies are trained on those values.
+void from_studio_yuv(const Yuv& yuv, const Picture& picture);
+
 }  // namespace relive

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from relive import _native
 from relive.media import video
 from relive.media.mp4 import Stream, Track
+from relive.media.pixels import Image, copy_planes
 from relive.runtime.compat import major_and_minor
 
 _MOST_IDLE = 16  # decoders kept for each stream, and streams
 _BICUBIC = 4  # as FFmpeg's own tools and torchcodec have it
 _OTHER_MATRICES = (1, 4, 7, 9)  # than BT.601: BT.709, FCC, SMPTE 240M and BT.2020
+_FULL_RANGE = 2
 _av = functools.cache(video.av)
 
 
@@ -63,7 +66,16 @@ class Decoder:
             raise ValueError("a frame is damaged")
         return found
 
-    def rgb(self, frame: Any) -> NDArray[np.uint8]:
+    def to_planes(self, frame: Any, output: Image) -> None:
+        """Fill `[3, H, W]` with the frame's RGB."""
+        is_bt601 = frame.colorspace not in _OTHER_MATRICES and frame.color_range != _FULL_RANGE
+        # The usual kind is converted here, since PyAV takes long over each call.
+        if is_bt601 and frame.format.name == "yuv420p" and not (frame.width | frame.height) % 2:
+            _native.from_studio_yuv(output.transpose(1, 2, 0), *frame.planes)
+        else:
+            copy_planes(output, self._rgb(frame))
+
+    def _rgb(self, frame: Any) -> Image:
         """`[H, W, 3]`, whose rows may be padded."""
         if not self._is_old:  # it would start threads, which are slower and which a fork loses
             plane = self._to_rgb(frame, threads=1).planes[0]

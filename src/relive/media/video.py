@@ -15,8 +15,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from relive import _native
 from relive.media.pixels import Image
 from relive.runtime.extras import library
@@ -91,7 +89,7 @@ class Encoder:
     def encode(self, image: Image) -> bytes:
         """The packet of an `[H, W, C]` image."""
         frame = self._av.VideoFrame(self._context.width, self._context.height, "yuv420p")
-        _native.to_yuv(image, *_planes(frame))
+        _native.to_yuv(image, *frame.planes)
         frame.pts, self._count = self._count, self._count + 1
         (packet,) = self._context.encode(frame)
         is_first = self._count == 1 and self._codec.encoder == "libx264"
@@ -116,14 +114,7 @@ def decode(codec: str, packets: Sequence[bytes], outputs: Sequence[Image | None]
             frames = context.decode(padded)
         except library.FFmpegError as error:
             raise ValueError(f"a stored frame is damaged: {error}") from error
-        if len(frames) != 1:
+        if [len(frame.planes) for frame in frames] != [3]:
             raise ValueError("a stored frame is damaged")
         if output is not None:
-            _native.from_yuv(output, *_planes(frames[0]))
-
-
-def _planes(frame: Any) -> list[Image]:
-    return [
-        np.ndarray((plane.height, plane.width, 1), np.uint8, plane, 0, (plane.line_size, 1, 1))
-        for plane in frame.planes
-    ]
+            _native.from_yuv(output, *frames[0].planes)

@@ -76,7 +76,7 @@ class SliceMarks:
 
     def _dotted(self, path: Path, slots: Tensor, ends: Tensor) -> Tensor:
         """The flags under LeRobot's name for `path`, shaped as `ends`; else all unset."""
-        (values,) = self.link.store.columns.entries([dotted(path)], slots).values()
+        values = self.link.store.columns.read_key(dotted(path), slots)
         if (flags := _flags(values)) is None or flags.numel() != ends.numel():
             return torch.zeros_like(ends)
         return flags.reshape(ends.shape)

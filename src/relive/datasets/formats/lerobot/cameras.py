@@ -74,7 +74,7 @@ class VideoArray:
                 _check_size(frame.height, frame.width, self.shape)
                 for place in group.places[frame.pts]:
                     if self._depths is None:
-                        copy_planes(outputs[place], decoder.rgb(frame))
+                        decoder.to_planes(frame, outputs[place])
                     else:
                         self._depths.take(first_plane(frame), out=outputs[place][0], mode="clip")
 
