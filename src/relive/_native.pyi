@@ -286,7 +286,13 @@ class Heap:
     ) -> bool: ...
     def read_chains(self, lasts: NDArray[np.int64], /) -> list[tuple[list[int], list[bytes]]]: ...
     def decode_frames(
-        self, codec: Lossless | None, references: list[Tensor], model: Tensor, size: int, run: int, /
+        self,
+        codec: Lossless | None,
+        references: list[Tensor],
+        model: Tensor,
+        size: int,
+        run: int,
+        /,
     ) -> list[Tensor]: ...
 
 def replicas(

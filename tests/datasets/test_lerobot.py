@@ -144,7 +144,9 @@ def test_seeking_gives_what_playing_does(root, codec, options):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(image.copy(), "rgb24")))
         video.mux(stream.encode(None))
     with av.open(file) as video:
-        played = [frame.to_ndarray(format="rgb24") for frame in video.decode()]
+        # Not PyAV 18's thread-local one, with which a later fork from another thread would hang.
+        reformat = av.video.reformatter.VideoReformatter().reformat
+        played = [reformat(frame, format="rgb24").to_ndarray() for frame in video.decode()]
     data = relive.open_dataset(root, episodes=[1])
     for row in torch.randperm(len(data)).tolist():
         np.testing.assert_array_equal(data[row][CAMERA].permute(1, 2, 0), played[row])
