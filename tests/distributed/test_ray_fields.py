@@ -1,9 +1,14 @@
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import pytest
+import torch
+from cameras import episode
 from ray_cluster import on_the_cluster
 from transitions import KINDS, assert_same_bits, assert_transitions, transitions
 
 import relive
+from relive.fields import Images
 
 pytestmark = on_the_cluster
 
@@ -25,3 +30,21 @@ def test_a_remote_storage_keeps_its_kinds(tmp_path):
         remote.set_storage(partial(relive.LazyTensorStorage, 20, **KINDS["all"]))
         remote.loads(tmp_path / "saved")
         assert_same_bits(local[:], remote[:])
+
+
+def test_a_shard_keeps_each_callers_video_apart():
+    pytest.importorskip("av")
+
+    def camera(**options):
+        storage = relive.LazyTensorStorage(20, fields={"pixels": Images("h264")})
+        return relive.TensorDictReplayBuffer(storage=storage, **options)
+
+    steps = [episode(number, 6).select("pixels") for number in range(2)]
+    (alone := camera()).extend(steps[1])
+    with camera(service_backend="ray") as remote, ThreadPoolExecutor(1) as other:
+        for first, second in zip(*steps, strict=True):
+            remote.add(first)
+            other.submit(remote.add, second).result()
+        assert torch.equal(remote[1::2]["pixels"], alone["pixels"])
+        batch = remote.sample(8)
+        assert torch.equal(batch["pixels"], remote[batch["index"]]["pixels"])
