@@ -24,9 +24,7 @@ Change = Callable[[], AbstractContextManager[object]]  # `Store.change`
 # batch's shape and perhaps more dimensions, which those entries get too. The longest key wins.
 Sources = Mapping[Path, Tensor]
 Keys = tuple[Path, ...]  # only what is under these is read
-Recall = Callable[
-    [Path], Mapping[bytes, Any]
-]  # `Columns.encodings` of the records that an edit replaces
+Recall = Callable[[Path], Mapping[bytes, Any]]  # `Columns.encodings` of what an edit replaces
 Snapshot = dict[str, Any]
 DATASET_KEY = "dataset"  # of a snapshot that only says which dataset has its records
 _BYTES_OF_AN_OBJECT = 256  # a guess

@@ -11,16 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from relive import _native
-from relive.media import video
 from relive.media.mp4 import Stream, Track
 from relive.media.pixels import Image, copy_planes
+from relive.media.video import av, packet_of
 from relive.runtime.compat import major_and_minor
 
 _MOST_IDLE = 16  # decoders kept for each stream, and streams
 _BICUBIC = 4  # as FFmpeg's own tools and torchcodec have it
 _OTHER_MATRICES = (1, 4, 7, 9)  # than BT.601: BT.709, FCC, SMPTE 240M and BT.2020
 _FULL_RANGE = 2
-_av = functools.cache(video.av)
 
 
 def read_packets(fd: int, track: Track, first: int, last: int) -> list[Any]:
@@ -29,8 +28,7 @@ def read_packets(fd: int, track: Track, first: int, last: int) -> list[Any]:
     for number, (offset, size) in enumerate(track.spans[first : last + 1].tolist(), first):
         if not 0 <= offset < offset + size <= track.file_size:
             raise ValueError(f"it is cut short at byte {track.file_size}, before frame {number}")
-        packet = _av().Packet(size)  # which has the padding that decoders read into
-        packet.update(os.pread(fd, size, offset))
+        packet = packet_of(os.pread(fd, size, offset))
         packet.pts = number
         packets.append(packet)
     return packets
@@ -40,15 +38,15 @@ class Decoder:
     """One that runs on its caller's thread alone, so that it outlives a fork."""
 
     def __init__(self, stream: Stream) -> None:
-        self._context = context = _av().CodecContext.create(stream.decoder, "r")
+        self._context = context = av().CodecContext.create(stream.decoder, "r")
         context.extradata, context.thread_count = stream.extradata, 1
         context.options = {"max_frame_delay": "1"}
         # H.264 reports the missing references at the start of an open group as damage.
         if not (stream.decoder == "h264" and stream.has_open_groups):
             context.options["err_detect"] = "explode"
-        reformat = _av().video.reformatter.VideoReformatter().reformat
+        reformat = av().video.reformatter.VideoReformatter().reformat
         self._to_rgb = functools.partial(reformat, format="rgb24", interpolation=_BICUBIC)
-        self._is_old = major_and_minor(_av().__version__) < (17,)
+        self._is_old = major_and_minor(av().__version__) < (17,)
 
     def frames(self, packets: list[Any], wanted: Collection[int]) -> list[Any]:
         """The `wanted` frames of packets that start at a keyframe."""
@@ -58,7 +56,7 @@ class Decoder:
                 found += [frame for frame in self._context.decode(packet) if frame.pts in wanted]
                 if len(found) == len(wanted):
                     break
-        except _av().FFmpegError as error:
+        except av().FFmpegError as error:
             raise ValueError(f"a frame is damaged: {error.strerror}") from error
         finally:
             self._context.flush_buffers()

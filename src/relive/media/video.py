@@ -7,6 +7,7 @@ packet, which is final as soon as the frame is given.
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import re
 import threading
@@ -29,9 +30,7 @@ class VideoCodec(NamedTuple):
     quantizers: tuple[int, int]  # at quality 0 and 100
     options: dict[str, str]  # for no delay, on one thread
     least_side: int
-    encoder_bytes: tuple[
-        int, int
-    ]  # roughly what an open one takes: fixed, with threads, and for each pixel
+    encoder_bytes: tuple[int, int]  # roughly, of an open one: fixed, and for each pixel
 
     def quantizer(self, quality: int) -> int:
         worst, best = self.quantizers
@@ -64,10 +63,18 @@ os.register_at_fork(
 )
 
 
+@functools.cache
 def av() -> Any:
     # Else SVT-AV1 prints 20 lines for each encoder.
     os.environ.setdefault("SVT_LOG", "1")
     return library("av", "robots", "video")
+
+
+def packet_of(data: bytes) -> Any:
+    """A copy with the padding that decoders read into, which PyAV's own of `data` may lack."""
+    packet = av().Packet(len(data))
+    packet.update(data)
+    return packet
 
 
 class Encoder:
@@ -108,10 +115,8 @@ def decode(codec: str, packets: Sequence[bytes], outputs: Sequence[Image | None]
     context = library.CodecContext.create(CODECS[codec].decoder, "r")
     context.thread_count, context.options = 1, {"err_detect": "explode"}
     for packet, output in zip(packets, outputs, strict=True):
-        padded = library.Packet(len(packet))  # since decoders read past its end
-        padded.update(packet)
         try:
-            frames = context.decode(padded)
+            frames = context.decode(packet_of(packet))
         except library.FFmpegError as error:
             raise ValueError(f"a stored frame is damaged: {error}") from error
         if [len(frame.planes) for frame in frames] != [3]:

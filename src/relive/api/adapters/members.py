@@ -151,18 +151,19 @@ class LocalMember:
         backend, is_plain = self.backend, prioritize is False
         if prioritize and self.traits.has_priorities and not self.annotates:
             raise NotImplementedError("only TensorDict buffers read priorities from their data")
-        placed = records if encoded is None else encoded
-        backend.placer.check(placed) if is_plain else backend.check_write(records, encoded)
+        if is_plain:
+            placed = records if encoded is None else encoded
+            backend.placer.check(placed)
+            place = partial(backend.placer.place, placed, 0)
+        else:
+            backend.check_write(records, encoded)
+            place = partial(backend.write, records, 0, encoded)
         counts: list[int] = []
 
         def write() -> None:
             counts.append(backend.write_count())
             if counts[-1] == counts[0]:  # or else this is a repeat, and they are written
-                index = (
-                    backend.placer.place(placed, 0)
-                    if is_plain
-                    else backend.write(records, 0, encoded)
-                )
+                index = place()
                 written(index, backend.writer.generations_of(index))
 
         return write
