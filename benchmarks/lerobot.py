@@ -30,6 +30,7 @@ from torch.utils.data import DataLoader, RandomSampler, default_collate
 import relive
 from benchmarks import footage
 from benchmarks.race import FLOOR, OURS, Race, Share
+from relive.runtime.scheduling import kept_scheduling
 
 PEER = "LeRobotDataset"
 FOLDER = Path(os.environ.get("RELIVE_DATASETS", "build/datasets"))
@@ -158,7 +159,8 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
     if not (root := FOLDER / name).exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         shutil.rmtree(unfinished := FOLDER / f"{name}.unfinished", ignore_errors=True)
-        make(unfinished)
+        with kept_scheduling():  # or LeRobot's AV1 encoder leaves the races at real-time priority
+            make(unfinished)
         unfinished.rename(root)
     return root
 

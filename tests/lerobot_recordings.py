@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import relive
+from relive.runtime.scheduling import kept_scheduling
 
 FIXTURES = Path(__file__).parent / "fixtures" / "lerobot"
 FPS, LENGTHS, TASKS = 30, (5, 13, 3, 8, 4), ("pick up the cube", "räume den Tisch ab")
@@ -90,7 +91,8 @@ def record(root, features, lengths=LENGTHS, value_of=value_of, **encoder):
             frame = {key: value_of(feature, step, random) for key, feature in features.items()}
             task = TASKS[step // 7 % 2]
             dataset.add_frame(*([frame | {"task": task}] if is_version_3() else [frame, task]))
-        dataset.save_episode(**({"parallel_encoding": False} if is_version_3() else {}))
+        with kept_scheduling():  # which LeRobot's AV1 encoder changes
+            dataset.save_episode(**({"parallel_encoding": False} if is_version_3() else {}))
     if is_version_3():
         dataset.finalize()
     return root

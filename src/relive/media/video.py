@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from relive import _native
 from relive.media.pixels import Image
 from relive.runtime.extras import library
+from relive.runtime.scheduling import kept_scheduling
 
 DEFAULT_QUALITY = 70
 Shape = tuple[int, int, int]  # height, width, and 1 or 3 channels
@@ -77,6 +78,12 @@ def packet_of(data: bytes) -> Any:
     return packet
 
 
+def open_encoder(context: Any) -> None:
+    # Where it may, as under root, SVT-AV1 gives its caller and its threads the highest priority.
+    with _opening, kept_scheduling():
+        context.open()
+
+
 class Encoder:
     """Makes one chunk."""
 
@@ -87,8 +94,7 @@ class Encoder:
         context.pix_fmt, context.thread_count, context.gop_size = "yuv420p", 1, 250
         context.time_base, context.framerate = Fraction(1, 30), 30  # which change nothing
         context.options = self._codec.options | {"qp": str(self._codec.quantizer(quality))}
-        with _opening:
-            context.open()
+        open_encoder(context)
         self.close = weakref.finalize(self, _close, context, os.getpid())
         self.close.atexit = False
         _open_encoders.add(context)

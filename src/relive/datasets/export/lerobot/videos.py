@@ -87,6 +87,7 @@ class EncodedVideo:
         self._stream = stream = self._container.add_stream(self._codec.encoder, rate, options)
         (stream.height, stream.width), stream.pix_fmt = self._size, self._pixels
         stream.codec_context.thread_count = torch.get_num_threads()
+        video.open_encoder(stream.codec_context)
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
