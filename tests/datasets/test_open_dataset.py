@@ -305,6 +305,14 @@ def test_a_camera_is_estimated_from_a_bounded_sample(tmp_path):
     assert found["next", "camera"]["mean"].tolist() == pytest.approx([49.5, 99.5, 149.5], abs=0.2)
 
 
+def test_a_grey_camera_has_one_channel_and_a_table_has_none(tmp_path):
+    grey = torch.randint(256, (20, 32, 48), dtype=torch.uint8)
+    steps = episodes(20).update({"grey": grey, "board": grey[:, :8, :8], "table": grey.float()})
+    found = open_dataset(saved(tmp_path, steps)).statistics()
+    torch.testing.assert_close(found["grey"]["mean"], grey.float().mean().view(1, 1))
+    assert found["board"]["mean"].shape == (8, 8) and found["table"]["mean"].shape == (32, 48)
+
+
 def epoch_of(path, **options):
     sampler = SamplerWithoutReplacement()
     return open_dataset(path, sampler=sampler, batch_size=4, generator=seeded(), **options)

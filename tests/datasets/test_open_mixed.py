@@ -13,7 +13,7 @@ import relive
 from relive import OfflineToOnlineReplayBuffer, Window, open_dataset
 from relive.fields import Images
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:relive")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +71,17 @@ def test_images_of_bytes_and_of_floats_are_not_joined(path, kind, storage):
         sample(open_dataset(path, transform=scaled), demonstrations([8]))
     batch = sample(open_dataset(path, transform=scaled), scaled(demonstrations([8])))
     assert 0 < batch[CAMERA].max() <= 1
+
+
+@pytest.mark.parametrize("unit", [None, Window({CAMERA: [-1, 0]})])
+def test_grey_images_of_bytes_and_of_floats_are_not_joined(tmp_path, unit):
+    steps = demonstrations([8])
+    grey = steps[CAMERA][:, 0]
+    path = saved(tmp_path, steps.set(CAMERA, grey))
+    buffer = mix(path, online_storage=relive.LazyTensorStorage(8), sample_unit=unit)
+    buffer.extend(steps.set(CAMERA, grey / 255))
+    with pytest.raises(TypeError, match=f"{CAMERA}.*uint8 in the dataset, but torch.float32"):
+        buffer.sample()
 
 
 def test_other_dtypes_are_still_promoted(path):

@@ -12,6 +12,7 @@ from torch import Tensor
 from relive.api.storages.records import StorageRecords
 from relive.engine.columns import Keys
 from relive.engine.positions import key_of
+from relive.media.pixels import channel_dim, is_plane
 from relive.records.schema import Leaf
 from relive.records.structure import NestedKey, Path, describe, leaves, lookup
 from relive.runtime.devices import CPU
@@ -23,7 +24,6 @@ _NAMES = "mean", "std", "min", "max", *QUANTILES
 _SAMPLE_BYTES = 128 << 20  # of a key that stays in its files
 _FEWEST_STEPS, _MOST_FRAMES = 16, 1000
 _BLOCK_VALUES = 1 << 20  # that are float64 at one time
-_CHANNELS = (1, 3, 4)
 
 
 def statistics_of(records: StorageRecords, keys: Keys | None) -> Statistics:
@@ -41,14 +41,18 @@ def statistics_of(records: StorageRecords, keys: Keys | None) -> Statistics:
 
 
 def _of_key(records: StorageRecords, path: Path, leaf: Leaf) -> dict[str, Tensor]:
-    store, channel = records.store, _channel_dim(leaf)
+    store, channel = records.store, channel_dim(leaf.shape)
+    is_grey = leaf.dtype == torch.uint8 and is_plane(leaf.shape)
     if (values := store.atomically(store.columns.address, path)) is None:
         count = max(_SAMPLE_BYTES // max(leaf.nbytes, 1), _FEWEST_STEPS)
-        count = min(count, records.length(), count if channel is None else _MOST_FRAMES)
+        count = min(count, records.length(), _MOST_FRAMES if channel or is_grey else count)
         # Not evenly spaced, which could meet every episode at the same step.
         slots = np.random.default_rng(0).choice(records.length(), count, replace=False)
         values = lookup(records.select(torch.from_numpy(np.sort(slots)), 0, (path,)), path)
-    if channel is None:
+    shape: tuple[int, ...]
+    if is_grey:
+        shape, rows = (1, 1), values.reshape(1, -1)
+    elif channel is None:
         shape, rows = leaf.shape, values[..., None].flatten(1).T
     else:
         shape = (-1, 1, 1) if channel == -3 else (-1,)
@@ -58,13 +62,6 @@ def _of_key(records: StorageRecords, path: Path, leaf: Leaf) -> dict[str, Tensor
     dtype = torch.float64 if leaf.dtype == torch.float64 else torch.float32
     tensors = (torch.from_numpy(each).to(dtype).reshape(shape) for each in summary)
     return dict(zip(_NAMES, tensors, strict=True), count=torch.tensor(len(values), device=CPU))
-
-
-def _channel_dim(leaf: Leaf) -> int | None:
-    """That of an image, counted from the end; None if this is no image."""
-    if len(leaf.shape) < 3 or sorted(leaf.shape[-3:])[1] <= max(_CHANNELS):
-        return None
-    return next((dim for dim in (-3, -1) if leaf.shape[dim] in _CHANNELS), None)
 
 
 def _summary(rows: Tensor) -> NDArray[Any]:

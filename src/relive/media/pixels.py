@@ -11,6 +11,21 @@ from relive import _native
 
 Image = NDArray[np.uint8]
 
+LEAST_SIDE = 32  # of an image that only its size tells from a table of numbers
+_CHANNELS = (1, 3, 4)
+
+
+def channel_dim(shape: Sequence[int]) -> int | None:
+    """That of the images that `shape` ends in, counted from the end; None if it has none."""
+    if len(shape) < 3 or sorted(shape[-3:])[1] <= max(_CHANNELS):
+        return None
+    return next((dim for dim in (-3, -1) if shape[dim] in _CHANNELS), None)
+
+
+def is_plane(shape: Sequence[int]) -> bool:
+    """Whether it is `[H, W]`, and large enough to be a grey image."""
+    return len(shape) == 2 and min(shape) >= LEAST_SIDE
+
 
 def new_images(shape: Sequence[int]) -> Image:
     """Unfilled memory that is recycled once it is dropped, since fresh pages cost more to fault in

@@ -8,11 +8,10 @@ import torch
 from tensordict import LazyStackedTensorDict
 from torch import Tensor
 
+from relive.media.pixels import channel_dim, is_plane
 from relive.mixture.joining import Part
 from relive.records.structure import describe, lookup
 from relive.records.trees import BATCHES
-
-_CHANNELS = {1, 3, 4}
 
 
 def check_scales(parts: list[Part], datasets: Collection[int]) -> None:
@@ -36,12 +35,10 @@ def check_scales(parts: list[Part], datasets: Collection[int]) -> None:
 
 
 def _are_images(column: object) -> bool:
-    return (
-        isinstance(column, Tensor)
-        and not column.is_nested
-        and column.ndim > 3
-        and (column.shape[-3] in _CHANNELS or column.shape[-1] in _CHANNELS)
-    )
+    if not isinstance(column, Tensor) or column.is_nested:
+        return False
+    shape = column.shape[1:]
+    return channel_dim(shape) is not None or is_plane(shape[-2:])
 
 
 def _differ_in_scale(own: Tensor, other: Tensor) -> bool:

@@ -11,12 +11,11 @@ import PIL.Image
 
 from relive.datasets.export.columns import Array, Column
 from relive.media import jpeg
-from relive.media.pixels import Image
+from relive.media.pixels import LEAST_SIDE, Image, is_plane
 from relive.records.structure import Path, describe
 from relive.runtime.threads import in_threads
 
 CODECS = ("jpeg", "h264", "av1")
-_LEAST_SIDE = 32  # of what only its size tells from a table of numbers
 _ROUNDING = 0.07  # of 255 levels: float16 keeps level / 255 about this well
 
 
@@ -71,14 +70,14 @@ class Camera:
 def camera_of(path: Path, column: Column) -> Camera | None:
     """Uint8 pictures, grey or in colour, and float ones in colour. Depth and stacks are not."""
     shape, is_bytes = column.shape, column.dtype == np.uint8
-    if is_bytes and len(shape) == 2 and min(shape) >= _LEAST_SIDE:
+    if is_bytes and is_plane(shape):
         return Camera(path, (shape[0], shape[1], 1), False)
     if len(shape) != 3 or not (is_bytes or column.dtype.kind == "f"):
         return None
     channels = (1, 3) if is_bytes else (3,)
     is_first = shape[0] in channels and (shape[2] not in channels or "." in str(path[-1]))
     height, width, count = (*shape[1:], shape[0]) if is_first else shape
-    is_large = min(height, width) >= _LEAST_SIDE
+    is_large = min(height, width) >= LEAST_SIDE
     if count in channels and (is_bytes or is_large or ".image" in str(path[-1])):
         return Camera(path, (height, width, count), is_first)
     return None
