@@ -51,6 +51,17 @@ def test_only_the_store_takes_the_lock():
     assert users == {"relive.engine.arena", "relive.engine.store"}  # its maker, and its taker
 
 
+def test_no_warning_counts_the_frames_up_to_its_caller():
+    counters = {
+        name
+        for name, tree in MODULES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.keyword) and node.arg == "stacklevel"
+        if ast.unparse(node.value) != "1"
+    }
+    assert counters == {"relive.runtime.callers"}
+
+
 def test_no_class_has_a_mixin():
     def carries_code(base):
         name = ast.unparse(base).partition("[")[0]

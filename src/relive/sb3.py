@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -16,6 +15,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 import relive
+from relive.runtime import callers
 
 try:
     from stable_baselines3.common import buffers, preprocessing
@@ -411,7 +411,7 @@ class _Fields:
     def fit(self, observation: Any) -> dict[str, NDArray[Any]]:
         if len(observation) > len(self.fields):
             extra = sorted(observation.keys() - self.fields.keys())
-            warnings.warn(f"{extra} are not in the observation space, so not stored", stacklevel=3)
+            callers.warn(f"{extra} are not in the observation space, so not stored")
         return {key: field.fit(observation[key]) for key, field in self.fields.items()}
 
 

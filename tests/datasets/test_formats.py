@@ -21,7 +21,7 @@ h5py = pytest.importorskip("h5py")
 zarr = pytest.importorskip("zarr")
 numcodecs = pytest.importorskip("numcodecs")
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning:relive")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 format_3 = pytest.mark.skipif(zarr.__version__ < "3", reason="only zarr 3 writes format 3")
 
 ROWS = 9  # in episodes of 3, 2 and 4
@@ -110,8 +110,9 @@ def test_d4rl_without_timeouts_is_cut_where_the_environment_was_reset(tmp_path):
     steps = relive.open_dataset(save_hdf5(tmp_path / "a.hdf5", d4rl(timeouts=None)))[:]
     assert (where(steps, "terminated"), where(steps, "truncated")) == ([2], [4, 8])
     bare = save_hdf5(tmp_path / "b.hdf5", d4rl(timeouts=None, next_observations=None))
-    with pytest.warns(UserWarning, match="add timeouts"):
+    with pytest.warns(UserWarning, match="add timeouts") as caught:
         assert relive.open_dataset(bare).episodes == {0: 3, 1: 5}
+    assert {each.filename for each in caught} == {__file__}
 
 
 @pytest.mark.parametrize("save", [save_hdf5, save_npz])

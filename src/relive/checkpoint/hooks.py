@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from relive.records.items import private_copy
 from relive.records.schema import conform, from_json, to_json
 from relive.records.splitting import split_records
 from relive.records.structure import builder, leaves, map_tree
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import is_refusal
 
@@ -53,10 +53,7 @@ class Hooks:
         if "hooked" in saved:
             data = saved["hooked"]
             if not self.on_load:
-                warnings.warn(
-                    "a save hook changed these records, and no load hook is registered",
-                    stacklevel=5,
-                )
+                callers.warn("a save hook changed these records, and no load hook is registered")
         else:
             data = _as_data(
                 saved, saved[key].read() if hasattr(saved[key], "copy_into") else saved[key]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
@@ -16,6 +15,7 @@ from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.ring import Moment, Ring
 from relive.engine.store import Store
+from relive.runtime import callers
 from relive.runtime.interrupts import contextmanager
 from relive.runtime.refusals import is_refusal
 from relive.runtime.torch_modes import ordinary_tensors
@@ -53,10 +53,10 @@ def dump(subject: Saveable, path: PathLike, kind: str, *, allow_pickle: bool | N
         folder.publish({"kind": kind, "piece_bytes": size, "state": save.tree}, encoder.used)
     if names := ", ".join(sorted(encoder.made_plain)):
         message = f"saved only the values of each {names}; allow_pickle=True keeps the rest"
-        warnings.warn(message, stacklevel=3)
+        callers.warn(message)
     if allow_pickle is None and (names := ", ".join(sorted(encoder.pickled))):
         message = f"pickled objects of type {names}; loading needs allow_pickle=True"
-        warnings.warn(message, stacklevel=3)
+        callers.warn(message)
 
 
 class Save:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import secrets
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from relive.datasets.formats.faults import reading
 from relive.datasets.formats.minari import to_space
 from relive.datasets.progress import progress_bar
 from relive.records.convert import cast, to_tensor
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ def load_minari(
         buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(max(total_steps, 1)))
     storage = getattr(buffer, "storage", None)
     if (room := getattr(storage, "max_size", total_steps)) < total_steps:
-        warnings.warn(f"{name} has {total_steps} steps; the buffer keeps {room}", stacklevel=2)
+        callers.warn(f"{name} has {total_steps} steps; the buffer keeps {room}")
     # Random, as a collector's are, so that ids from different sources do not meet.
     first_id = secrets.randbits(62)
     rounded: set[str] = set()
@@ -81,10 +81,9 @@ def load_minari(
                 buffer.extend(steps)
                 advance(length)
     if rounded:
-        warnings.warn(
+        callers.warn(
             f"{name} has more precise values than its spaces declare; "
-            f"these were rounded: {', '.join(sorted(rounded))}",
-            stacklevel=2,
+            f"these were rounded: {', '.join(sorted(rounded))}"
         )
     return buffer
 

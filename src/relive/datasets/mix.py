@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Mapping, MutableMapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -37,6 +36,7 @@ from relive.records.tensordicts import (
     new_tensordict,
     put_entries,
 )
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import always, finish
 from relive.runtime.seeds import Seeds
@@ -93,7 +93,7 @@ class _EndToEnd:
     def _warn_of(self, dropped: list[Path]) -> None:
         if lost := sorted(describe(p) for p in dropped if p[0] not in _BOOKKEEPING):
             self._has_warned = True
-            warnings.warn(f"batches lack {', '.join(lost)}, which only one side has", stacklevel=9)
+            callers.warn(f"batches lack {', '.join(lost)}, which only one side has")
 
 
 def _has_priorities(side: LocalMember) -> bool:

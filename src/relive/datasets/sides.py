@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -29,6 +28,7 @@ from relive.engine.store import atomic
 from relive.indexes.fractions import Fractions
 from relive.mixture.allocation import Share, by_fraction
 from relive.mixture.member import Member, State
+from relive.runtime import callers
 from relive.runtime.origins import is_built_in, is_custom
 from relive.runtime.seeds import Seeds
 
@@ -154,10 +154,9 @@ def _counterpart(part: P) -> P | None:
             raise ValueError(
                 f"{kind.__name__} keeps state or arrays, so the online records cannot share it"
             )
-        warnings.warn(
+        callers.warn(
             f"{kind.__name__} may hold facts about the dataset's records, so online ones are drawn "
-            "uniformly; give them another with online_buffer.set_sampler",
-            stacklevel=4,
+            "uniformly; give them another with online_buffer.set_sampler"
         )
         return None
     made = object.__new__(kind)
@@ -185,6 +184,6 @@ def _can_give(buffer: ReplayBuffer, size: int) -> bool:
     try:
         return buffer.can_sample(size) or stored >= buffer.storage.max_size
     except MissingKey as error:
-        warnings.warn(f"online records are drawn uniformly, since {error}", stacklevel=3)
+        callers.warn(f"online records are drawn uniformly, since {error}")
         buffer.set_sampler(RandomSampler())
         return True

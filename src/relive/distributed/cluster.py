@@ -8,11 +8,11 @@ import os
 import shutil
 import site
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from relive.runtime import callers
 from relive.runtime.compat import ray_constants
 from relive.runtime.interrupts import always, contextmanager
 
@@ -37,7 +37,7 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     config = {name: value for name, value in (ray_init_config or {}).items() if value is not None}
     if ray.is_initialized():
         if config and config != _config_in_use:
-            warnings.warn("Ray is running already, so ray_init_config has no effect", stacklevel=3)
+            callers.warn("Ray is running already, so ray_init_config has no effect")
         return ray
     _config_in_use.clear()
     _config_in_use.update(config)

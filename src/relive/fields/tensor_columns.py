@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import functools
 import math
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -52,6 +51,7 @@ from relive.records.structure import (
     leaves,
 )
 from relive.records.variable import Packed
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 from relive.runtime.errors import NotStored, TooLarge
 from relive.runtime.torch_modes import ordinary_tensors, writing_any_tensor
@@ -468,7 +468,7 @@ class TensorColumns(Columns):
                 message = (
                     f"{describe(path)} moves to shared memory; its former owner sees no more writes"
                 )
-                warnings.warn(message, stacklevel=4)
+                callers.warn(message)
             tensor.share_memory_()  # type: ignore[no-untyped-call]
 
     def blank(self) -> TensorColumns:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
 from functools import partial
@@ -26,6 +25,7 @@ from relive.fields.reopening import reopen_store
 from relive.loading.rebuilding import Options, buffer_from_recipe
 from relive.rollouts.queue import RolloutQueue, local_queue_of, queue_on
 from relive.rollouts.table import ledger_name
+from relive.runtime import callers
 from relive.runtime.deadlines import retried
 from relive.runtime.interrupts import Expired, always, contextmanager
 
@@ -216,5 +216,5 @@ class _Place:
         if (recipe := store.atomically(lambda: store.arena.meta.get("recipe"))) is not None:
             return buffer_from_recipe(recipe, options, store)
         message = f"no buffer has used the storage in {self.folder} yet; making a plain one"
-        warnings.warn(message, stacklevel=8)
+        callers.warn(message)
         return made_again(ReplayBuffer, ReplayBuffer, options, attached=True)

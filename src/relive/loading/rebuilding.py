@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import relive
@@ -22,6 +21,7 @@ from relive.datasets.buffer import DatasetBuffer
 from relive.datasets.storage import DatasetStorage
 from relive.engine.binding import Binding
 from relive.engine.store import Store
+from relive.runtime import callers
 
 Recipe = dict[str, Any]
 Options = dict[str, Any]  # the arguments that the caller gives, which win over the saved ones
@@ -83,4 +83,4 @@ def warn_of_missing_code(recipe: Recipe, options: Options) -> None:
     for name in recipe["code"]:
         if name not in options and f"{name}_factory" not in options:
             message = f"the buffer had a {name}, which is not stored; pass {name}=, or {name}=None"
-            warnings.warn(message, stacklevel=6)
+            callers.warn(message)

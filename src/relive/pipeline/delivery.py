@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from relive.pipeline.base import Data
 from relive.records.jagged import in_parts
 from relive.records.rows import map_listed
 from relive.records.structure import map_tensors
-from relive.runtime import devices
+from relive.runtime import callers, devices
 from relive.runtime.devices import CPU
 
 
@@ -40,7 +39,7 @@ def delivery_for(pin_memory: bool, output_device: devices.Device | None) -> Deli
     device = None if output_device is None else devices.resolve(output_device)
     pins = bool(pin_memory) and device in (None, CPU)  # on the way to a device, all is pinned
     if pins and not torch.accelerator.is_available():
-        warnings.warn("pin_memory=True has no effect without an accelerator", stacklevel=4)
+        callers.warn("pin_memory=True has no effect without an accelerator")
         pins = False
     return Delivery(pins, device) if pins or device is not None else None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
@@ -20,6 +19,7 @@ from relive.pipeline.prefetch import Job, Prefetcher
 from relive.pipeline.randomness import OwnGenerator
 from relive.records.items import private_copy
 from relive.records.structure import map_tensors
+from relive.runtime import callers
 from relive.runtime.deadlines import Cancelled, is_limited
 from relive.runtime.devices import CPU, send
 from relive.runtime.interrupts import Expired, contextmanager, finish
@@ -358,7 +358,7 @@ def size_of_batch(asked: int | None, default: int | None, *, warn: bool = False)
     asked = whole_number("batch_size", asked, 0)
     if warn and default not in (None, asked):
         message = f"sampling {asked} records from a buffer with batch_size={default}"
-        warnings.warn(message, stacklevel=4)
+        callers.warn(message)
     return asked
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 
 from relive.indexes.groups import LOWEST, Floats, Integers, from_sortable, pack
 from relive.indexes.prompts import PromptGroups
+from relive.runtime import callers
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import BuiltinSelector, Groups, Selection, Settings
 
@@ -78,10 +78,9 @@ class PromptSelector(BuiltinSelector[PromptSettings, PromptGroups]):
             return taken
         if not self.settings.warned_of:
             self.settings.warned_of.append(what)
-            warnings.warn(
+            callers.warn(
                 f"the batch needs {wanted} {what} and there are {len(taken)}, "
-                "so the rest are drawn with replacement",
-                stacklevel=2,
+                "so the rest are drawn with replacement"
             )
         return np.concatenate([taken, rng.choice(taken, wanted - len(taken))])
 

@@ -2,12 +2,12 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 
+from relive.runtime import callers
 from relive.training.checks import (
     check_choice,
     check_count,
@@ -122,7 +122,7 @@ def read_config(kind: type[Config], cfg: Any, **defaults: Any) -> Config:
     sections = {name: other is kind for other, own in _SECTIONS.items() for name in own}
     given, complaints = find_settings(cfg, names, sections, _KNOWN)
     for complaint in complaints:
-        warnings.warn(complaint, stacklevel=3)
+        callers.warn(complaint)
     return kind(**(defaults | given))
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ from tensordict.nn import InteractionType
 from torch import nn
 
 from relive import LazyMemmapStorage, PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
+from relive.runtime import callers
 from relive.training.any_collector import (
     batch_steps_of,
     buffer_of,
@@ -100,7 +100,7 @@ def make_trainer(
         cfg: a ``TrainerConfig``, or a mapping or object with any of its settings.
     """
     if cfg is None:
-        warnings.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults", stacklevel=2)
+        callers.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults")
     buffer = _chosen_buffer(collector, replay_buffer)
     batch_size = getattr(buffer, "batch_size", None) or TrainerConfig.batch_size
     given = read_config(TrainerConfig, cfg, batch_size=batch_size)
@@ -140,12 +140,11 @@ def make_trainer(
         _wire_evaluations(trainer, recorder, policy_exploration, config)
     _wire_logs(trainer, config)
     for name, reason in _idle_settings(given, config, recorder).items():
-        warnings.warn(f"cfg's {name!r} has no effect, since {reason}", stacklevel=2)
+        callers.warn(f"cfg's {name!r} has no effect, since {reason}")
     if asks_for_priorities(cfg) and not hasattr(getattr(buffer, "sampler", None), "alpha"):
-        warnings.warn(
+        callers.warn(
             "cfg's 'prb' has no effect, since make_trainer got no prioritized replay_buffer; "
-            "make_replay_buffer makes one from cfg",
-            stacklevel=2,
+            "make_replay_buffer makes one from cfg"
         )
     if logger is not None and hasattr(logger, "log_hparams"):
         logger.log_hparams(dataclasses.asdict(config))

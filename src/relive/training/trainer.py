@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -14,6 +13,7 @@ from tensordict import TensorDict, TensorDictBase
 from typing_extensions import Self
 
 from relive import CheckpointGroup
+from relive.runtime import callers
 from relive.runtime.interrupts import always
 from relive.training.any_collector import batch_steps_of, random_steps_of, saved_part_of
 from relive.training.checks import check_choice, check_count, check_positive
@@ -170,7 +170,7 @@ class Trainer:
         due = interval_passed(self._saved_frames, frames, self.save_trainer_interval)
         if self._file is None:
             if force_save:
-                warnings.warn("nothing is saved, since save_trainer_file is None", stacklevel=2)
+                callers.warn("nothing is saved, since save_trainer_file is None")
         elif due or force_save:
             check_weights(self)
             self._group().dumps(real_path(self._file))

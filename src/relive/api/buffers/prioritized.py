@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +15,7 @@ from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.storages.base import Storage
 from relive.pipeline.base import Transform
 from relive.records.structure import NestedKey
+from relive.runtime import callers
 
 _SETTINGS = ("alpha", "beta", "eps", "reduction")
 
@@ -68,7 +68,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
             ),
         )
         if sampler is not None and (chosen.alpha, chosen.beta) != (alpha, beta):
-            warnings.warn("the sampler's alpha and beta apply, not the buffer's", stacklevel=2)
+            callers.warn("the sampler's alpha and beta apply, not the buffer's")
         if eps not in (1e-8, chosen.eps) or dtype not in (torch.float32, chosen.dtype):
             raise ValueError("with a sampler, give eps and dtype to that")
         super().__init__(

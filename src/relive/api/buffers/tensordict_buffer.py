@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +15,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.writers.round_robin import TensorDictRoundRobinWriter
 from relive.engine.positions import ANCHOR_GENERATION_KEY, GENERATION_KEY, WEIGHT_KEY
 from relive.records.structure import NestedKey
+from relive.runtime import callers
 from relive.runtime.deadlines import Event, within
 
 EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)  # not with include_info=False
@@ -92,9 +92,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             batch = within(timeout, cancel_event, pipeline.sample, batch_size, paths, wait)
         data = batch.data
         if include_info is not None:
-            warnings.warn(
-                "include_info is deprecated: batches hold their info by default", stacklevel=2
-            )
+            callers.warn("include_info is deprecated: batches hold their info by default")
             if not include_info:
                 data = data.exclude(*(key for key in batch.info if key in EXTRA_INFO))
         return (data, pipeline.info_of(batch)) if return_info else data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from relive.records.convert import to_slots, to_tensor
 from relive.records.items import stack
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, take_apart
 from relive.records.variable import objects_of
+from relive.runtime import callers
 from relive.runtime.refusals import is_refusal
 
 
@@ -76,7 +76,7 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
         return entries
     wanted = [as_path(key) for key in ([under] if isinstance(under, str) else under)]
     if absent := [w for w in wanted if not any(p[: len(w)] == w for p in entries)]:
-        warnings.warn(f"the data has no {describe(absent[0])} to update with", stacklevel=3)
+        callers.warn(f"the data has no {describe(absent[0])} to update with")
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 
 import torch
@@ -13,6 +12,7 @@ from relive.mixture.member import Step
 from relive.records.convert import to_tensor
 from relive.records.items import stack
 from relive.records.structure import NestedKey, as_path, describe
+from relive.runtime import callers
 
 DONE, TERMINATED, TRUNCATED = (("next", key) for key in ("done", "terminated", "truncated"))
 
@@ -37,7 +37,7 @@ def plan_end(
     stopped, cut, entries = read(terminated), read(truncated), {}
     for key, flags, usual in ((terminated, stopped, TERMINATED), (truncated, cut, TRUNCATED)):
         if key is not None and flags is None and as_path(key) != usual:
-            warnings.warn(f"the records have no {describe(as_path(key))}", stacklevel=5)
+            callers.warn(f"the records have no {describe(as_path(key))}")
     if truncated is not None and cut is not None:
         still_open = torch.ones_like(cut, dtype=torch.bool)
         for flags in (ended, stopped):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -14,6 +13,7 @@ from relive.api.storages.base import Storage
 from relive.engine.positions import Info, index_of
 from relive.pipeline.expanders.marks import SliceMarks
 from relive.pipeline.stages import Records
+from relive.runtime import callers
 from relive.runtime.numbers import whole_number
 from relive.selectors.base import BuiltinSelector, Settings
 from relive.selectors.slices import SliceSelector
@@ -55,10 +55,7 @@ class Sampler(Part, ABC):
 
     def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
         """Set the priorities at `index`. A sampler that has none warns."""
-        warnings.warn(
-            f"{type(self).__name__} has no priorities, so update_priority does nothing",
-            stacklevel=3,
-        )
+        callers.warn(f"{type(self).__name__} has no priorities, so update_priority does nothing")
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
         """Treat the records at `index` as new."""

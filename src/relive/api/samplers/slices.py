@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -23,6 +22,7 @@ from relive.indexes.epochs import EpisodeEpoch, Stream
 from relive.indexes.starts import PrioritizedStarts
 from relive.records.convert import to_slots, to_tensor
 from relive.records.structure import NestedKey, as_path
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 from relive.runtime.numbers import whole_number
 from relive.selectors.base import BuiltinSelector
@@ -342,7 +342,7 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
         self._check_priority_settings()
         settings = super()._make_core_settings()
         if self.span[0]:
-            warnings.warn("prioritized slices hang only over an episode's end", stacklevel=4)
+            callers.warn("prioritized slices hang only over an episode's end")
             self._normalize(span=(False, self.span[1]))
         return replace(settings, span=self.span, double_weights=self.dtype is torch.float64)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -13,6 +12,7 @@ from relive.api.samplers.base import BuiltinSampler
 from relive.engine.index import Config
 from relive.indexes.versions import CONSUMER_VERSION, MAX_STALENESS, Versions
 from relive.records.structure import NestedKey, as_path
+from relive.runtime import callers
 from relive.runtime.numbers import UNBOUNDED, whole_number
 from relive.selectors.staleness import StalenessSelector, StalenessSettings
 
@@ -88,7 +88,7 @@ class StalenessAwareSampler(BuiltinSampler):
     def consumer_version(self, value: int) -> None:
         value = whole_number("consumer_version", value, -UNBOUNDED)
         if abs(value) > 2**53:
-            warnings.warn("versions beyond 2**53 are rounded, and so is staleness", stacklevel=2)
+            callers.warn("versions beyond 2**53 are rounded, and so is staleness")
         self._set_word(CONSUMER_VERSION, value)
 
     @property

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, ClassVar
 
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.indexes.epochs import LENGTH, Epoch
+from relive.runtime import callers
 from relive.selectors.uniform import EpochSelector, EpochSettings, UniformSettings
 
 EPOCH_WORDS: SavedWords = {"len_storage": ("epoch", LENGTH)}
@@ -76,4 +76,4 @@ class SamplerWithoutReplacement(BuiltinSampler):
 
 def warn_of_replacement(sampler: BuiltinSampler, replacement: bool | None) -> None:
     if replacement:
-        warnings.warn(f"{type(sampler).__name__} ignores replacement=True", stacklevel=4)
+        callers.warn(f"{type(sampler).__name__} ignores replacement=True")

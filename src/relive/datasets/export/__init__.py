@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from pathlib import Path
@@ -21,6 +20,7 @@ from relive.datasets.export.steps import Choice, Overwritten, Steps, local_backe
 from relive.datasets.progress import progress_bar
 from relive.engine.store import Store
 from relive.records.structure import NestedKey, as_path
+from relive.runtime import callers
 from relive.runtime.numbers import whole_number
 
 
@@ -107,7 +107,7 @@ def export_dataset(
     def show_notes() -> None:
         for note in [note for note, was_shown in notes.items() if not was_shown]:
             notes[note] = True
-            warnings.warn(note, stacklevel=4)
+            callers.warn(note)
 
     def attempt() -> int:
         steps = Steps(buffer, choice, lambda note: notes.setdefault(note, False))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from relive.datasets.formats.columns import (
 )
 from relive.datasets.formats.faults import reading
 from relive.datasets.formats.steps import Episode, Recording
+from relive.runtime import callers
 
 _NAMES = {"actions": ACTION, "rewards": REWARD, "terminals": TERMINATED, "timeouts": TRUNCATED}
 _WRITER, _FPS = ("metadata", "writer"), ("metadata", "fps")
@@ -105,9 +105,8 @@ def _resets(path: Path, columns: Columns) -> Flags:
         differs = (seen != expected) & (seen == seen)  # NaN is no sign of a reset
         resets[:-1] |= differs.any(tuple(range(1, differs.ndim)))
     if not pairs:
-        warnings.warn(
+        callers.warn(
             f"{path} has neither timeouts nor small next_observations, so its episodes end only at "
-            "terminals; if they had a time limit, add timeouts",
-            stacklevel=2,
+            "terminals; if they had a time limit, add timeouts"
         )
     return resets

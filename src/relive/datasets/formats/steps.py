@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path as FilePath
@@ -16,6 +15,7 @@ from relive.datasets.formats.arrays import Array, InMemory, Rows
 from relive.datasets.formats.columns import REWARD, TERMINATED, TRUNCATED, Columns, Key
 from relive.datasets.formats.joined import Joined, starts_of
 from relive.records.structure import Path
+from relive.runtime import callers
 
 
 class Episode(NamedTuple):
@@ -49,10 +49,9 @@ class Recording:
         last = np.cumsum(lengths) - 1
         truncated[last] |= ~terminated[last]  # a recording that just stops
         if REWARD in steps and (count := (chosen.lack_last() & ~terminated[last, 0]).sum()):
-            warnings.warn(
+            callers.warn(
                 f"{self.path} lacks the final observation of {count} truncated episodes, so their "
-                "last steps repeat their own under 'next'; do not bootstrap from those",
-                stacklevel=2,
+                "last steps repeat their own under 'next'; do not bootstrap from those"
             )
         steps[TERMINATED], steps[TRUNCATED] = map(torch.from_numpy, (terminated, truncated))
         steps["next", "done"] = torch.from_numpy(terminated | truncated)
@@ -92,7 +91,7 @@ class _Selection:
                 fault = f"episode {number} in {self._path} {problem}"
                 if key not in owner.optional:
                     raise ValueError(fault)
-                warnings.warn(f"{'/'.join(key)} is left out: {fault}", stacklevel=2)
+                callers.warn(f"{'/'.join(key)} is left out: {fault}")
                 return False
         return True
 

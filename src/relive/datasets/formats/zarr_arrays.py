@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import math
 import struct
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ import numpy as np
 from relive.datasets.formats.arrays import TEXT, Array, Rows, Values, from_chunks
 from relive.datasets.formats.faults import DamageWarning
 from relive.datasets.formats.zarr_stores import Store
+from relive.runtime import callers
 from relive.runtime.extras import library
 
 # Those of numcodecs that only make numbers or text.
@@ -90,10 +90,9 @@ class ZarrArray(Array):
         if self.fill is None:
             raise ValueError(f"its chunk {name} is missing")
         if self.width > 1:
-            warnings.warn(
+            callers.warn(
                 f"{self.name} in {self.file} has no chunk {name}, so those steps are {self.fill}",
                 DamageWarning,
-                stacklevel=2,
             )
         return np.array((self.fill or "") if self.is_text else self.fill, self.dtype)
 

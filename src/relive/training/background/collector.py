@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +11,7 @@ from tensordict import TensorDictBase
 from torch import nn
 from typing_extensions import Self
 
+from relive.runtime import callers
 from relive.runtime.interrupts import finish
 from relive.training.background.ledger import Ledger, Report, light_batch
 from relive.training.background.pool import Pool
@@ -165,7 +165,7 @@ class BackgroundCollector(ABC):
         if (failure := self._pool.failure) is not None and not self._failure_was_raised:
             self._failure_was_raised = True
             details = "\n".join([repr(failure), *getattr(failure, "__notes__", ())])
-            warnings.warn(f"a collector worker failed: {details}", RuntimeWarning, stacklevel=2)
+            callers.warn(f"a collector worker failed: {details}", RuntimeWarning)
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,6 @@
 """The losses of soft actor-critic with a learnt temperature (Haarnoja et al. 2018)."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,6 +8,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
+from relive.runtime import callers
 from relive.training.checks import check_finite, check_fraction, check_positive
 from relive.training.losses.parts import (
     as_ensemble,
@@ -61,7 +61,7 @@ class SACLoss(nn.Module):
             None if target_entropy == "auto" else check_finite("target_entropy", target_entropy)
         )
         if fixed_alpha and self.target_entropy is not None:
-            warnings.warn("target_entropy has no effect with fixed_alpha=True", stacklevel=2)
+            callers.warn("target_entropy has no effect with fixed_alpha=True")
         self._distance = find_distance("loss_function", loss_function)
         self.gamma = check_fraction("gamma", gamma)
         self.priority_key = priority_key
