@@ -35,7 +35,7 @@ class Images(Kind):
     Args:
         codec: "zstd", or None to keep frames as they are, which are both lossless; "jpeg"; "h264"
             or "av1", which keep each episode as video; or a `Codec` of your own.
-        quality: of a lossy codec, from 1 to 100. The default is 87 for JPEG, and 70 for video.
+        quality: of a lossy codec, from 1 to 100. The default is 84 for JPEG, and 70 for video.
         stack_dim: the dimension of one observation that counts its frames; None if it is one.
 
     >>> from relive import LazyTensorStorage

@@ -9,7 +9,7 @@ import numpy as np
 from relive.media.pixels import Image
 from relive.runtime.extras import library
 
-DEFAULT_QUALITY = 87
+DEFAULT_QUALITY = 84
 _HUFFMAN_TABLE, _START_OF_SCAN = 0xC4, 0xDA
 
 
