@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from inspecting import clips_in, page_of, pictures_of, robot_steps, shade_of
+from tensordict import NonTensorStack
 
 import relive
 from relive.cli import main
@@ -24,7 +25,7 @@ def exported(path, format):
     if format != "lerobot":
         steps["next", "observation"] = steps["observation"].roll(-1, 0)
     if format != "minari":
-        steps["task"] = [TASKS[number % 2] for number in steps["episode"].tolist()]
+        steps["task"] = NonTensorStack(*(TASKS[n % 2] for n in steps["episode"].tolist()))
     buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(len(steps)))
     buffer.extend(steps.exclude("episode"))
     relive.export_dataset(

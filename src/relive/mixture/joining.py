@@ -50,6 +50,7 @@ from relive.records.tensordicts import (
     unflatten_tensordict,
 )
 from relive.records.trees import BATCHES
+from relive.runtime.compat import rows_at
 from relive.runtime.devices import CPU
 
 ROUTED_KEY = "routed_index"  # of a concatenated batch, whose "index" would name no one buffer
@@ -193,7 +194,7 @@ class Concatenation:
             return NonTensorStack(*self._ordered([row for p in parts for row in p.unbind(0)]))
         if all(map(is_batched, parts)):  # tensorclasses, or lazy stacks of unlike records
             device = next((p.device for p in reversed(parts) if p.device is not None), None)
-            parts = tuple(p if p.device == device else p.to(device) for p in parts)
+            parts = parts if device is None else tuple(_moved(part, device) for part in parts)
             return self._ordered(torch.cat(self._with_same_keys(parts, path)))
         self._check_alike(path, [f"is a {type(part).__name__}" for part in parts], TypeError)
         if isinstance(first, list):
@@ -272,7 +273,15 @@ class Concatenation:
             return [whole[row] for row in rows]
         if is_packed(whole):
             return at_rows(whole, torch.from_numpy(rows), self._packer)
+        if isinstance(whole, Tensor):
+            return rows_at(whole, torch.from_numpy(rows))
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
+
+
+def _moved(part: Any, device: torch.device) -> Any:
+    if type(part) is DICT_HOLDER:  # whose text has no device, which tensordict 0.8 cannot join
+        part = part.copy().clear_device_()
+    return part if part.device == device else part.to(device)
 
 
 def _are_alike(columns: Sequence[Any]) -> bool:
