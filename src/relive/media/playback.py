@@ -40,7 +40,7 @@ class Decoder:
     def __init__(self, stream: Stream) -> None:
         self._context = context = av().CodecContext.create(stream.decoder, "r")
         context.extradata, context.thread_count = stream.extradata, 1
-        context.options = {"max_frame_delay": "1"}
+        context.options = {"max_frame_delay": "1"} if stream.decoder == "libdav1d" else {}
         # H.264 reports the missing references at the start of an open group as damage.
         if not (stream.decoder == "h264" and stream.has_open_groups):
             context.options["err_detect"] = "explode"

@@ -84,10 +84,11 @@ class EncodedVideo:
         self._container = self._av.open(str(path), "w", format="mp4")
         rate = Fraction(self._fps).limit_denominator(1001)
         options = self._codec.options | {"qp": str(self._quantizer), "g": str(_KEYFRAME_INTERVAL)}
-        self._stream = stream = self._container.add_stream(self._codec.encoder, rate, options)
-        (stream.height, stream.width), stream.pix_fmt = self._size, self._pixels
-        stream.codec_context.thread_count = torch.get_num_threads()
-        video.open_encoder(stream.codec_context)
+        self._stream = self._container.add_stream(self._codec.encoder, rate, options)
+        context = self._stream.codec_context
+        (context.height, context.width), context.pix_fmt = self._size, self._pixels
+        context.thread_count = torch.get_num_threads()
+        video.open_encoder(context)
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
