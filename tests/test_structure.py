@@ -41,25 +41,25 @@ def test_no_modules_import_each_other_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()  # which raises, and names the circle
 
 
-def test_only_the_store_takes_the_lock():
-    users = {
+def modules_with(kind, matches):
+    return {
         name
         for name, tree in MODULES.items()
         for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and node.attr == "lock"
+        if isinstance(node, kind) and matches(node)
     }
+
+
+def test_only_the_store_takes_the_lock():
+    users = modules_with(ast.Attribute, lambda node: node.attr == "lock")
     assert users == {"relive.engine.arena", "relive.engine.store"}  # its maker, and its taker
 
 
 def test_no_warning_counts_the_frames_up_to_its_caller():
-    counters = {
-        name
-        for name, tree in MODULES.items()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.keyword) and node.arg == "stacklevel"
-        if ast.unparse(node.value) != "1"
-    }
-    assert counters == {"relive.runtime.callers"}
+    def counts(keyword):
+        return keyword.arg == "stacklevel" and ast.unparse(keyword.value) != "1"
+
+    assert modules_with(ast.keyword, counts) == {"relive.runtime.callers"}
 
 
 def test_no_class_has_a_mixin():

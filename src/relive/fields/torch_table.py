@@ -11,11 +11,9 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.ring import Ring
+from relive.records.convert import as_bits
 from relive.runtime.devices import send
 from relive.runtime.torch_modes import writing_any_tensor
-
-# torch cannot index every dtype, and a write must not fail once it is committed.
-_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass
@@ -34,14 +32,15 @@ class TorchTable:
     def __init__(self, tensors: list[Tensor], ring: Ring) -> None:
         self._tensors = tensors
         self._device = tensors[0].device
-        self._targets = [_bits(tensor.data) for tensor in tensors]  # no edit of a view, to torch
+        # torch cannot index every dtype, and a write must not fail once it is committed.
+        self._targets = [as_bits(tensor.data) for tensor in tensors]  # no edit of a view, to torch
         self._ring = ring
 
     def match(self, data: object, step_axis: int) -> None:
         return None
 
     def match_fields(self, fields: list[Tensor | None], records: int, patch: bool) -> Rows:
-        copies = [v if v is None else _bits(v.to(self._device, copy=True)) for v in fields]
+        copies = [v if v is None else as_bits(v.to(self._device, copy=True)) for v in fields]
         return Rows(copies, records, patch)
 
     @writing_any_tensor
@@ -78,13 +77,9 @@ class TorchTable:
         tensors = [self._tensors[number] for number in chosen]
         places, ndim = self._places(slots.reshape(-1)), self._ring.ndim
         return [
-            _bits(t)[places].contiguous().view(t.dtype).view((*slots.shape, *t.shape[ndim:]))
+            as_bits(t)[places].contiguous().view(t.dtype).view((*slots.shape, *t.shape[ndim:]))
             for t in tensors
         ]
 
     def _places(self, slots: Tensor) -> tuple[Tensor, ...]:
         return send(_native.unravel(slots, self._ring.lane_shape), self._device).unbind(-1)
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    return tensor.view(_BITS.get(tensor.dtype.itemsize, tensor.dtype))

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
+from relive.records.convert import as_bits
 from relive.records.schema import Leaf
 
 Frame = NDArray[Any]  # of integers as wide as its values, since NumPy lacks some of torch's dtypes
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Stacks:
 
 
 def as_frame(tensor: Tensor) -> Frame:
-    return tensor.view(_INTEGERS[tensor.itemsize]).numpy()
+    return as_bits(tensor).numpy()
 
 
 def digest(frame: Frame | bytes) -> bytes:

@@ -15,9 +15,9 @@ from torch import Tensor
 from relive.datasets.contents import Dataset
 from relive.engine.boundaries import dotted
 from relive.engine.ring import period_of
+from relive.records.convert import indexed
 from relive.records.schema import Schema
 from relive.records.structure import Path, leaves
-from relive.runtime.compat import rows_at
 
 Track = Callable[[list[Any], str], Iterable[Any]]  # shows the progress through some work
 
@@ -93,4 +93,4 @@ class Source:
         for run, rows in self.by_piece(slots):
             places = run.numpy() - rows.start * math.prod(self.lane_shape)
             values = self.records(rows.start, rows.stop)
-            yield run, {path: rows_at(column, places) for path, column in values.items()}
+            yield run, {path: indexed(column, places) for path, column in values.items()}

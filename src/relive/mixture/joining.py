@@ -23,6 +23,7 @@ from torch import Tensor
 from relive.engine.positions import Info
 from relive.mixture.member import Drawn
 from relive.mixture.routing import IDS_KEY, Rows, as_one_tensor, routed_index
+from relive.records.convert import indexed
 from relive.records.items import count_records, stack
 from relive.records.jagged import Packer, is_packed, offsets_of
 from relive.records.rows import at_rows, stacked_batches
@@ -50,7 +51,6 @@ from relive.records.tensordicts import (
     unflatten_tensordict,
 )
 from relive.records.trees import BATCHES
-from relive.runtime.compat import rows_at
 from relive.runtime.devices import CPU
 
 ROUTED_KEY = "routed_index"  # of a concatenated batch, whose "index" would name no one buffer
@@ -274,7 +274,7 @@ class Concatenation:
         if is_packed(whole):
             return at_rows(whole, torch.from_numpy(rows), self._packer)
         if isinstance(whole, Tensor):
-            return rows_at(whole, torch.from_numpy(rows))
+            return indexed(whole, torch.from_numpy(rows))
         return whole[rows if isinstance(whole, np.ndarray) else torch.from_numpy(rows)]
 
 

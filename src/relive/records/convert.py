@@ -22,6 +22,8 @@ T = TypeVar("T")
 _CODES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
 _TORCH_READS = {code: np.dtype(code) for code in _CODES}
 _TYPED = (Tensor, np.ndarray, np.generic)  # which have a dtype of their own
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_WIDE_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
 _REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda values: values.amax(-1),
     "min": lambda values: values.amin(-1),
@@ -40,6 +42,18 @@ def dtype_named(name: str) -> torch.dtype:
     if not isinstance(dtype, torch.dtype):
         raise ValueError(f"unknown dtype {name!r}")
     return dtype
+
+
+def as_bits(tensor: Tensor) -> Tensor:
+    """A view as integers of the same width, if there are any, which torch and NumPy both index."""
+    return tensor.view(_BITS.get(tensor.dtype.itemsize, tensor.dtype))
+
+
+def indexed(tensor: Tensor, index: Any) -> Tensor:
+    """`tensor[index]`, which older torch lacks for unsigned integers that are wider than a byte."""
+    if tensor.dtype in _WIDE_UNSIGNED:
+        return as_bits(tensor)[index].view(tensor.dtype)
+    return tensor[index]
 
 
 def to_tensor(value: object, path: Path) -> Tensor:
@@ -206,7 +220,7 @@ def common_dtype(tensors: Sequence[Tensor], path: Path) -> torch.dtype:
     if inexact := {dtype for dtype in dtypes if dtype.is_floating_point or dtype.is_complex}:
         promoted = functools.reduce(torch.promote_types, inexact)
         choices = [promoted, torch.promote_types(promoted, torch.float64)]
-    elif dtypes & {torch.uint16, torch.uint32, torch.uint64}:  # which torch does not promote
+    elif dtypes & _WIDE_UNSIGNED:  # which torch does not promote
         choices = [torch.int64, torch.uint64]
     else:
         return functools.reduce(torch.promote_types, dtypes)

@@ -97,16 +97,6 @@ def tensor_of(reference: weakref.ref[Tensor]) -> Tensor | None:
     return cast("Tensor | None", tensor)
 
 
-def rows_at(tensor: Tensor, rows: Any) -> Tensor:
-    """`tensor[rows]`. Older torch cannot index unsigned integers that are wider than a byte."""
-    import torch
-
-    signed = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-    if tensor.dtype not in signed:
-        return tensor[rows]
-    return tensor.view(signed[tensor.dtype])[rows].view(tensor.dtype)
-
-
 def draw(
     function: Callable[..., Any],
     generator: torch.Generator,
