@@ -1,17 +1,14 @@
 """Every scenario runs on a simulated accelerator, in a process of its own, and on a GPU if any."""
 
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from functools import partial
 
 import pytest
-import simulated_device
 import torch
 from helpers import assert_same, assert_whole, episodes, priorities_of, seeded, steps
 
 import relive
+from accelerators.on_device import never_waiting
 from relive import LazyTensorStorage, TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer
 from relive.fields import Cast
 
@@ -30,38 +27,6 @@ PARTS = {
     "windows": lambda: {"sample_unit": relive.Window({"observation": [-1, 0, 2]})},
     "sequences": lambda: {"sample_unit": relive.Sequence(3)},
 }
-
-
-@pytest.fixture(scope="module", params=[simulated_device.NAME, "cuda"])
-def run(request):
-    """Calls a scenario with the device."""
-    if request.param == "cuda":
-        if not torch.cuda.is_available():
-            pytest.skip("needs a GPU")
-        yield lambda scenario, *arguments: scenario(torch.device("cuda", 0), *arguments)
-        return
-    if torch.accelerator.is_available():
-        pytest.skip("torch serves one accelerator at a time")
-    context = multiprocessing.get_context("forkserver")
-    with ProcessPoolExecutor(1, context, simulated_device.install) as process:
-        yield lambda *call: process.submit(on_simulated_device, *call).result()
-
-
-def on_simulated_device(scenario, *arguments):
-    scenario(torch.device(simulated_device.NAME, 0), *arguments)
-
-
-@contextmanager
-def never_waiting(device):
-    if device.type != "cuda":
-        with simulated_device.never_waiting():
-            yield
-        return
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
 
 
 def filled(parts="uniform", device="cpu", ndim=1, **options):
