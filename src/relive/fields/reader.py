@@ -119,14 +119,14 @@ class Reader:
     def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
         added = {path: tuple(dims) for path, dims in extra}
         for path in (*added, *(keys or ())):
-            _require(self._schema, path)
-        tree = self._schema if keys is None else _pruned(self._schema, keys)
+            require(self._schema, path)
+        tree = self._schema if keys is None else pruned(self._schema, keys)
         paths = [path for path, _ in leaves(tree)]
         groups: dict[Path | None, list[int]] = {}
         for path in paths:
-            groups.setdefault(_source_of(path, added), []).append(self.numbers[path])
+            groups.setdefault(source_of(path, added), []).append(self.numbers[path])
         gathered = [number for numbers in groups.values() for number in numbers]
-        numbers, tree = [self.numbers[path] for path in paths], _resized(tree, added)
+        numbers, tree = [self.numbers[path] for path in paths], resized(tree, added)
         order = [*map(gathered.index, numbers)]
         plan = _Plan([*groups.items()], numbers, order, tree, _builder(tree, self._device))
         if len(self._plans) >= _CACHED_PLANS:
@@ -169,32 +169,32 @@ def _builder(tree: Schema, device: torch.device | None) -> Builder:
     return build_variable if variable else build
 
 
-def _require(tree: Schema, path: Path) -> None:
+def require(tree: Schema, path: Path) -> None:
     for key in path:
         if not isinstance(tree, Branch) or key not in tree.children:
             raise KeyError(f"the records have no {describe(path)}")
         tree = tree.children[key]
 
 
-def _pruned(tree: Schema, keys: Keys) -> Schema:
+def pruned(tree: Schema, keys: Keys) -> Schema:
     if () in keys or not isinstance(tree, Branch):
         return tree
     under = {key: tuple(path[1:] for path in keys if path[0] == key) for key in tree.children}
-    children = {key: _pruned(tree.children[key], rest) for key, rest in under.items() if rest}
+    children = {key: pruned(tree.children[key], rest) for key, rest in under.items() if rest}
     return replace(tree, children=children)
 
 
-def _source_of(path: Path, added: _Extra) -> Path | None:
+def source_of(path: Path, added: _Extra) -> Path | None:
     return max((key for key in added if path[: len(key)] == key), key=len, default=None)
 
 
-def _resized(tree: Schema, added: _Extra, path: Path = ()) -> Schema:
+def resized(tree: Schema, added: _Extra, path: Path = ()) -> Schema:
     """A branch gets its source's dimensions, or keeps only the batch's if its entries disagree."""
     if not isinstance(tree, Branch):
         return tree
-    source = _source_of(path, added)
+    source = source_of(path, added)
     own = () if source is None else added[source]
-    children = {key: _resized(child, added, (*path, key)) for key, child in tree.children.items()}
+    children = {key: resized(child, added, (*path, key)) for key, child in tree.children.items()}
     if any(dims != own for key, dims in added.items() if key[: len(path)] == path):
         return replace(tree, children=children, batch=(), names=())
     names = tree.names and (None,) * len(own) + tree.names

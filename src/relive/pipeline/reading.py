@@ -20,6 +20,7 @@ from relive.pipeline.randomness import OwnGenerator
 from relive.records.items import private_copy
 from relive.records.structure import map_tensors
 from relive.runtime import callers
+from relive.runtime.compat import never_compiled
 from relive.runtime.deadlines import Cancelled, is_limited
 from relive.runtime.devices import CPU, send
 from relive.runtime.interrupts import Expired, contextmanager, finish
@@ -66,6 +67,7 @@ class Pipeline:
     def prefetch(self) -> int:
         return 0 if self.prefetcher is None else self.prefetcher.depth
 
+    @never_compiled
     def sample(self, size: int | None, keys: Keys | None = None, wait: bool = False) -> Batch:
         """A batch of the size that a user asked for."""
         default, source = self.batch_size, self.source
@@ -108,6 +110,7 @@ class Pipeline:
         if self.delivery is not None:
             batch.data = self.delivery(batch.data, ahead=self.prefetcher is not None)
 
+    @never_compiled
     def info_of(self, batch: Batch) -> Any:
         """The info as users get it: on the batch's device."""
         device = (self.delivery and self.delivery.device) or self.source.device

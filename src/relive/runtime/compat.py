@@ -14,12 +14,14 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType, FrameType, FunctionType
-from typing import TYPE_CHECKING, Any, cast
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def major_and_minor(version: str) -> tuple[int, ...]:
@@ -180,7 +182,7 @@ def _jagged_maker() -> Callable[[Tensor, Tensor], Any]:
         return cast("Callable[[Tensor, Tensor], Any]", kind)
 
 
-def never_compiled(function: FunctionType) -> Callable[..., Any]:
+def never_compiled(function: F) -> F:
     """`function` or a stand-in, which `torch.compile` runs as it is, with all that it calls."""
     from torch._C._dynamo import eval_frame
 
@@ -205,7 +207,7 @@ def never_compiled(function: FunctionType) -> Callable[..., Any]:
 
     stand_in: Any = uncompiled
     frames.skip_code(stand_in.__code__)
-    return uncompiled
+    return cast("F", uncompiled)
 
 
 def caller_of(frame: FrameType | None) -> str:
