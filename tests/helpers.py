@@ -13,6 +13,8 @@ import torch
 from scipy import stats
 from tensordict import TensorDict, is_tensorclass
 
+RESIDENT = {"resident": True, "device": "cuda" if torch.cuda.is_available() else "cpu"}
+
 
 def steps(count, first=0):
     """Records whose every field follows from `id`, so that a torn or misplaced one shows."""
@@ -63,6 +65,14 @@ def assert_distributed(draws, weights):
     assert not counts[weights == 0].any()
     expected = weights[weights > 0] / weights.sum() * counts.sum()
     assert len(expected) == 1 or stats.chisquare(counts[weights > 0], expected).pvalue > 1e-4
+
+
+def each_once(buffer, count, **options):
+    """Each of a TensorDict buffer's `count` records, by its index, from one large uniform batch."""
+    batch = buffer.sample(40 * count, **options).cpu()
+    _, first = np.unique(batch["index"].numpy(), axis=0, return_index=True)
+    assert len(first) == count
+    return batch[torch.from_numpy(first)]
 
 
 def priorities_of(buffer):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import steps_of
+from helpers import RESIDENT, each_once, steps_of
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -23,6 +23,16 @@ STORAGES = {
     "kinds": partial(relive.LazyTensorStorage, fields=KINDS),
     "shared next": partial(relive.LazyTensorStorage, share_next=True),
     "all in a file": partial(relive.LazyMemmapStorage, fields=KINDS, share_next=True),
+}
+RESIDENT_STORAGES = {
+    "tensors": partial(relive.LazyTensorStorage, **RESIDENT),
+    "kinds": partial(
+        relive.LazyTensorStorage,
+        fields={"observation": KINDS["observation"]},
+        share_next=True,
+        max_bytes=1 << 20,  # a line for every record
+        **RESIDENT,
+    ),
 }
 
 
@@ -70,13 +80,13 @@ class Model:
 
 
 class BufferMachine(RuleBasedStateMachine):
-    @initialize(
-        capacity=st.integers(1, 70),
-        kind=st.sampled_from(sorted(STORAGES)),
-    )
-    def start(self, capacity, kind):
+    storages = STORAGES
+
+    @initialize(capacity=st.integers(1, 70), data=st.data())
+    def start(self, capacity, data):
+        kind = data.draw(st.sampled_from(sorted(self.storages)))
         self.make = lambda: relive.TensorDictPrioritizedReplayBuffer(
-            ALPHA, BETA, eps=EPS, storage=STORAGES[kind](capacity)
+            ALPHA, BETA, eps=EPS, storage=self.storages[kind](capacity)
         )
         self.buffer, self.model = self.make(), Model(capacity)
         self.holds_tensors = kind != "list"
@@ -116,7 +126,10 @@ class BufferMachine(RuleBasedStateMachine):
         else:
             data["pixels"] = data["pixels"][:, 1:] if fault == "shape" else data["pixels"] + 0.5
         with pytest.raises(ValueError, match="pixels"):
-            self.buffer.extend(data)
+            self.write_and_report(data)
+
+    def write_and_report(self, data):
+        self.buffer.extend(data)
 
     @precondition(lambda self: self.model.records)
     @rule(data=st.data())
@@ -141,16 +154,20 @@ class BufferMachine(RuleBasedStateMachine):
     def read_windows(self):
         """Another buffer on the storage, for which the records are one episode, oldest first."""
         unit = relive.Window({"id": [-2, 0, 1], ("next", "observation"): [-2, 0, 1]}, done_key=None)
-        sampler = relive.SamplerWithoutReplacement(shuffle=False)
-        other = relive.ReplayBuffer(self.buffer.storage, sampler, sample_unit=unit)
-        batch, info = other.sample(count := len(self.model.records), return_info=True)
+        batch, is_pad = self.each_window(unit, count := len(self.model.records))
         ids = torch.tensor([self.model.records[slot][0] for slot in range(count)])
         oldest = self.model.cursor if count == self.model.capacity else 0
         wanted = ((torch.arange(count) - oldest) % count)[:, None] + torch.tensor([-2, 0, 1])
         expected = records_of(ids[(wanted.clamp(0, count - 1) + oldest) % count])
         assert torch.equal(batch["id"], expected["id"])
         assert torch.equal(batch["next", "observation"], expected["next", "observation"])
-        assert torch.equal(info["is_pad", "id"], (wanted < 0) | (wanted >= count))
+        assert torch.equal(is_pad, (wanted < 0) | (wanted >= count))
+
+    def each_window(self, unit, count):
+        sampler = relive.SamplerWithoutReplacement(shuffle=False)
+        other = relive.ReplayBuffer(self.buffer.storage, sampler, sample_unit=unit)
+        batch, info = other.sample(count, return_info=True)
+        return batch, info["is_pad", "id"]
 
     @precondition(lambda self: self.last_batch is not None)
     @rule(priority=priorities)
@@ -166,7 +183,7 @@ class BufferMachine(RuleBasedStateMachine):
     @precondition(lambda self: self.model.records)
     @rule(count=st.integers(1, 40), keys=st.sampled_from([None, ["id", ("next", "pixels")]]))
     def sample(self, count, keys):
-        self.last_batch = batch = self.buffer.sample(count, keys=keys)
+        self.last_batch = batch = self.buffer.sample(count, keys=keys).cpu()
         assert_whole(batch, keys)
         slots = batch["index"].tolist()
         assert batch["id"].tolist() == [self.model.records[slot][0] for slot in slots]
@@ -192,11 +209,26 @@ class BufferMachine(RuleBasedStateMachine):
         expected = [record for _, record in sorted(self.model.records.items())]
         assert (len(self.buffer), self.buffer.write_count) == (len(expected), self.model.written)
         if expected:
-            stored = self.buffer[:]
+            stored = self.buffer[:].cpu()
             assert_whole(stored)
             extra = stored.get("extra", torch.zeros(len(expected)))
             assert list(zip(stored["id"].tolist(), extra.tolist(), strict=True)) == expected
 
 
+class ResidentMachine(BufferMachine):
+    storages = RESIDENT_STORAGES
+
+    def write_and_report(self, data):
+        self.buffer.extend(data)
+        self.buffer.synchronize()
+
+    def each_window(self, unit, count):
+        other = relive.TensorDictReplayBuffer(storage=self.buffer.storage, sample_unit=unit)
+        batch = each_once(other, count, keys=["id", ("next", "observation")])
+        return batch, batch["is_pad", "id"]
+
+
+TestResidentAgainstModel = ResidentMachine.TestCase
+TestResidentAgainstModel.settings = settings(max_examples=40, stateful_step_count=30)
 TestBufferAgainstModel = BufferMachine.TestCase
 TestBufferAgainstModel.settings = settings(max_examples=140, stateful_step_count=30)

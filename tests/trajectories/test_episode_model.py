@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import seeded
+from helpers import RESIDENT, each_once, seeded
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensordict import TensorDict
@@ -90,12 +90,18 @@ def make_buffers(storage, length, strict):
         "sequence": (each_step, relive.Sequence(length, burn_in=1)),
         "n_step": (each_step, relive.NStep(length, GAMMA)),
     }
+    if getattr(storage, "resident", False):
+        parts = {name: parts[name] for name in ("uniform", "prioritized")}
+        parts["n_step"] = None, relive.NStep(length, GAMMA)
+    parts["window"] = parts["n_step"][0], relive.Window({("next", "id"): range(-1, length)})
     buffers = {
         name: relive.TensorDictReplayBuffer(
             storage=storage, sampler=sampler, sample_unit=unit, generator=seeded()
         )
         for name, (sampler, unit) in parts.items()
     }
+    if "epoch" not in buffers:
+        return buffers
     hindsight = {"her_ratio": 1.0, "strategy": "final", "sampler": each_step, "storage": storage}
     return buffers | {"hindsight": relive.HERReplayBuffer(no_reward, **hindsight)}
 
@@ -105,6 +111,7 @@ def no_reward(batch):
 
 
 def real_steps(batch):
+    batch = batch.cpu()
     mask = batch.get(("collector", "mask"), torch.ones(batch.shape, dtype=torch.bool))
     return [tuple(ids[real].tolist()) for ids, real in zip(batch["id"], mask, strict=True)]
 
@@ -116,7 +123,7 @@ def check_slices(buffers, episodes, length, strict):
         for steps in usable
         for at in range(max(len(steps) - length, 0) + 1)
     }
-    for name in ("uniform", "prioritized", "epoch"):
+    for name in buffers.keys() & {"uniform", "prioritized", "epoch"}:
         assert buffers[name].can_sample(length) == bool(windows)
     if not windows:
         return
@@ -125,6 +132,8 @@ def check_slices(buffers, episodes, length, strict):
         served = set(real_steps(buffers[name].sample(draws * length)))
         assert served <= windows
         assert draws < 1500 or served == windows
+    if "epoch" not in buffers:
+        return
     served = real_steps(buffers["epoch"].sample(1000 * length))
     assert set(served) <= windows
     assert sorted(
@@ -134,21 +143,35 @@ def check_slices(buffers, episodes, length, strict):
 
 def check_units(buffers, episodes, length):
     place = {step: (steps, at) for steps in episodes for at, step in enumerate(steps)}
-    batch = buffers["sequence"].sample(1000).view(len(place), length + 1)
-    for ids, valid in zip(batch["id"].tolist(), batch["validity_mask"].tolist(), strict=True):
-        steps, at = place[ids[1]]
+
+    def each_step(name):
+        is_resident = "epoch" not in buffers
+        return each_once(buffers[name], len(place)) if is_resident else buffers[name].sample(1000)
+
+    def check_around(anchor, ids, valid):
+        steps, at = place[anchor]
         wanted = range(at - 1, at + length)
         assert ids == [steps[min(max(n, 0), len(steps) - 1)] for n in wanted]
         assert valid == [0 <= n < len(steps) for n in wanted]
-    batch = buffers["n_step"].sample(1000)
+
+    batch = each_step("window")
+    columns = batch["id"], batch["next", "id"], ~batch["is_pad", "next", "id"]
+    for window in zip(*(column.tolist() for column in columns), strict=True):
+        check_around(*window)
+    batch = each_step("n_step")
     keys = ("id", ("next", "id"), ("next", "reward"), "steps_to_next_obs", "gamma")
     for first, *got in zip(*(batch[key].flatten().tolist() for key in keys), strict=True):
         steps, at = place[first]
         taken = steps[at : at + length]
         returned = sum(GAMMA**n * reward for n, reward in enumerate(taken))
         assert got == [taken[-1], returned, len(taken), GAMMA ** len(taken)]
-    batch = buffers["hindsight"].sample(1000)
-    assert batch["desired_goal"].tolist() == [place[step][0][-1] for step in batch["id"].tolist()]
+    if "sequence" in buffers:
+        batch = each_step("sequence").view(len(place), length + 1)
+        for ids, valid in zip(batch["id"].tolist(), batch["validity_mask"].tolist(), strict=True):
+            check_around(ids[1], ids, valid)
+        batch = each_step("hindsight")
+        goals = [place[step][0][-1] for step in batch["id"].tolist()]
+        assert batch["desired_goal"].tolist() == goals
 
 
 OPERATIONS = ["extend"] * 5 + [
@@ -162,10 +185,10 @@ OPERATIONS = ["extend"] * 5 + [
 ]
 
 
-@settings(max_examples=120)
+@settings(max_examples=150)
 @given(
     kind=st.sampled_from(
-        ["LazyTensorStorage", "LazyTensorStorage", "LazyMemmapStorage", "ListStorage"]
+        ["LazyTensorStorage", "LazyTensorStorage", "LazyMemmapStorage", "ListStorage", "resident"]
     ),
     rows=st.integers(1, 12),
     lanes=st.integers(1, 3),
@@ -177,7 +200,11 @@ OPERATIONS = ["extend"] * 5 + [
 )
 def test_any_history(kind, rows, lanes, with_ids, length, strict, operations, chance):
     lanes = 1 if kind == "ListStorage" else lanes
-    storage = getattr(relive, kind)(rows * lanes, **({"ndim": 2} if lanes > 1 else {}))
+    options = {"ndim": 2} if lanes > 1 else {}
+    if kind == "resident":  # whose writes are one stream, whoever makes them
+        storage = relive.LazyTensorStorage(rows * lanes, **options, **RESIDENT)
+    else:
+        storage = getattr(relive, kind)(rows * lanes, **options)
     buffers, model = make_buffers(storage, length, strict), Model(rows, lanes, with_ids)
     with ThreadPoolExecutor(1) as other_thread:
         for operation in operations:
@@ -185,7 +212,8 @@ def test_any_history(kind, rows, lanes, with_ids, length, strict, operations, ch
             if operation in ("extend", "add", "other writer"):
                 count = 1 if operation == "add" else chance.randint(1, rows + 3)
                 ends = [chance.randrange(5) == 4 for _ in range(count * lanes)]
-                data = model.append(ends, "other" if operation == "other writer" else "main")
+                is_other = operation == "other writer" and kind != "resident"
+                data = model.append(ends, "other" if is_other else "main")
                 data = data if lanes > 1 else data[0]
                 if operation == "other writer":
                     other_thread.submit(buffer.extend, data).result()
@@ -206,7 +234,7 @@ def test_any_history(kind, rows, lanes, with_ids, length, strict, operations, ch
                 model.reload()
             elif len(buffer):
                 flip_an_end(
-                    buffer, model, chance, operation == "edit a view" and kind != "ListStorage"
+                    buffer, model, chance, operation == "edit a view" and kind.startswith("Lazy")
                 )
             if len(buffers["uniform"]):
                 check_slices(buffers, model.episodes(with_ids, not with_ids), length, strict)
@@ -223,7 +251,7 @@ def flip_an_end(buffer, model, chance, through_a_view):
         if through_a_view:
             buffer[key][index] = step["done"]
         else:
-            buffer[index] = buffer[index].clone().set(key, torch.tensor([step["done"]]))
+            buffer[index] = buffer[index].clone().cpu().set(key, torch.tensor([step["done"]]))
 
 
 @settings(max_examples=150)

@@ -12,7 +12,7 @@ import torch
 
 from relive.api.checkpointed import Checkpointed
 from relive.api.recipes import constructor_arguments, recipe_of
-from relive.engine.binding import Binding
+from relive.engine.binding import Binding, IndexStore
 from relive.engine.index import Config, Index
 from relive.engine.store import Store
 from relive.fields.object_columns import ObjectColumns
@@ -233,12 +233,12 @@ class Part(Checkpointed):
         self._bind(records.store)
         return PartLink(self, records, partial(self._index_in, records.store))
 
-    def _bind(self, store: Store, *, idle: bool = False) -> None:
+    def _bind(self, store: IndexStore, *, idle: bool = False) -> None:
         old = self._binding
         if self._index_type is not None and (old is None or old.store is not store):
             self._bind_anew(store, idle=idle)
 
-    def _bind_anew(self, store: Store, *, idle: bool) -> None:
+    def _bind_anew(self, store: IndexStore, *, idle: bool) -> None:
         assert self._index_type is not None
         kind, config = self._index_type, self._index_config()
         if self._shares_index:
@@ -260,14 +260,14 @@ class Part(Checkpointed):
         assert self._binding is not None
         return self._binding
 
-    def _index_in(self, store: Store) -> Any:
+    def _index_in(self, store: IndexStore) -> Any:
         """Held."""
         binding = self._binding
         if binding is None or binding.store is not store:
             return self._index_elsewhere(store)
         return store.index(binding.name)
 
-    def _index_elsewhere(self, store: Store) -> Index:
+    def _index_elsewhere(self, store: IndexStore) -> Index:
         """Held. The index in a store that this part is not bound to."""
         if self._binding is None or self._binding.idle:
             raise RuntimeError(f"give a buffer its {self._role} with set_{self._role}")
@@ -285,7 +285,8 @@ class Part(Checkpointed):
         if self._index_type is None:
             return {}
         binding = self._bound()
-        return binding.store.indexes[binding.name].snapshot()
+        snapshot: State = binding.store.indexes[binding.name].snapshot()
+        return snapshot
 
     def _copy_of_index(self) -> State:
         copy: State = private_copy(self._snapshot())

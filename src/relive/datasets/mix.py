@@ -38,6 +38,7 @@ from relive.records.tensordicts import (
 )
 from relive.runtime import callers
 from relive.runtime.devices import CPU
+from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import always, finish
 from relive.runtime.seeds import Seeds
 from relive.runtime.torch_modes import ordinary_tensors
@@ -150,6 +151,7 @@ def _of_side(number: int, name: str) -> Any:
     return property(lambda self: getattr(self.members[number].buffer, name))
 
 
+@outside_compile
 class MixBackend(MixtureBackend):
     """Writes, and whatever takes a plain index, go to the online side."""
 

@@ -3,14 +3,39 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
 
+from relive.engine.index import Config, Index
 from relive.engine.ring import Ring
 from relive.engine.store import Store
 
+T = TypeVar("T")
 SettingsT_co = TypeVar("SettingsT_co", covariant=True)
 IndexT_co = TypeVar("IndexT_co", covariant=True)
+
+
+class IndexStore(Protocol):
+    """What a part asks of where its index lives: a `Store`, or that of a resident storage."""
+
+    @property
+    def shared(self) -> bool: ...
+    @property
+    def indexes(self) -> Mapping[str, Any]: ...
+    @property
+    def owners(self) -> dict[str, weakref.ref[Any]]: ...
+    @property
+    def is_held(self) -> Callable[[], bool]: ...
+    @property
+    def wake(self) -> Callable[[], None]: ...
+
+    def atomically(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T: ...
+    def change(self) -> AbstractContextManager[object]: ...
+    def index(self, name: str) -> Any: ...
+    def find_index(self, kind: type[Index], config: Config) -> str | None: ...
+    def add_index(self, kind: type[Index], config: Config) -> str: ...
+    def restore_index(self, name: str, saved: dict[str, Any]) -> None: ...
 
 
 class Binding:
@@ -19,12 +44,12 @@ class Binding:
     If it `owns` the index, a private store drops that once the binding is gone.
     """
 
-    store: Store
+    store: IndexStore
     name: str
     idle: bool
     owns: bool
 
-    def __init__(self, store: Store, name: str, *, idle: bool, owns: bool = True) -> None:
+    def __init__(self, store: IndexStore, name: str, *, idle: bool, owns: bool = True) -> None:
         self.__setstate__({"store": store, "name": name, "idle": idle, "owns": owns})
 
     def __setstate__(self, attributes: dict[str, object]) -> None:

@@ -69,27 +69,19 @@ class Encoder:
         drop_index = self._indexed and (INDEX_KEY,) not in known
         options = {"drop_index": drop_index, "as_tensordict": self._as_tensordict}
         records = split_records(data, lead_dims, swap, forms=self._forms, **options)
-        if (widened := self._widened(records.schema)) is not None:
-            known = dict(leaves(widened))
+        wider = widened(self._schema, records.schema, self._ndim, indexed=self._indexed)
+        if wider is not None:
+            known = dict(leaves(wider))
         values = conform(known, records, partial=partial)
-        if widened is not None:
-            fields = self._kinds.fields(widened)
-        return self._encoded(records.lead, values, widened, fields, known, context)
-
-    def _widened(self, given: Schema) -> Schema | None:
-        """The schema that also holds `given`, unless ours does."""
-        if self._schema is None:
-            return storable(without_step_name(given, self._ndim), indexed=self._indexed)
-        if (merged := merge(self._schema, given)) is self._schema:
-            return None
-        widened = storable(merged, indexed=self._indexed)
-        return None if widened == self._schema else widened
+        if wider is not None:
+            fields = self._kinds.fields(wider)
+        return self._encoded(records.lead, values, wider, fields, known, context)
 
     def _encoded(
         self,
         lead: tuple[int, ...],
         values: Values,
-        widened: Schema | None,
+        wider: Schema | None,
         fields: list[Field],
         paths: Iterable[Path],
         context: tuple[bool, bool, Recall | None, dict[Any, Any]],
@@ -105,7 +97,17 @@ class Encoder:
                 nbytes += field.heap_bytes(encoded[-1])
             else:
                 encoded.append(None)
-        return Checked(lead, values, widened, encoded, [*by_path], nbytes)
+        return Checked(lead, values, wider, encoded, [*by_path], nbytes)
+
+
+def widened(known: Schema | None, given: Schema, ndim: int, *, indexed: bool) -> Schema | None:
+    """A store's schema that also holds `given`, unless the `known` one does."""
+    if known is None:
+        return storable(without_step_name(given, ndim), indexed=indexed)
+    if (merged := merge(known, given)) is known:
+        return None
+    wider = storable(merged, indexed=indexed)
+    return None if wider == known else wider
 
 
 def storable(schema: Schema, *, indexed: bool) -> Schema:

@@ -16,9 +16,10 @@ from torch import Tensor
 from relive import _native
 from relive.engine import boundaries
 from relive.engine.index import Index
+from relive.engine.positions import key_of
 from relive.engine.ring import HAND_OVER, TAKING_TURNS, VIEWED
 from relive.indexes import turns
-from relive.records.structure import Path
+from relive.records.structure import NestedKey, Path
 from relive.runtime.devices import CPU
 from relive.runtime.refusals import unless_faulty
 
@@ -53,6 +54,12 @@ class RunIndex(Index):
 
     def longest_run(self) -> int:
         return int(self.lengths[: self.ring.stored()].max(initial=0))
+
+    def stored_id_key(self) -> NestedKey | None:
+        if not self.ring.stored():
+            return None
+        first, paths = torch.zeros(1, dtype=torch.int64, device=CPU), map(tuple, self.config["ids"])
+        return next((key_of(p) for p in paths if self.columns.read_key(p, first) is not None), None)
 
     def require_keys(self) -> None:
         """Raise unless the index can tell episodes apart."""

@@ -8,7 +8,7 @@ from typing import Any
 from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import recipe_of_part
 from relive.api.adapters.saving import saveable_of
-from relive.api.adapters.storages import records_of
+from relive.api.adapters.storages import device_store_of, records_of
 from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
@@ -116,6 +116,8 @@ def _load_torchrl(saved: TorchRLCheckpoint, options: Options) -> ReplayBuffer:
 
 def _on_trial(storage: Storage, outcome: Outcome) -> Storage:
     """If the load fails, a new file counts as never used, and so stands in the way of no retry."""
+    if device_store_of(storage) is not None:
+        return storage
     store = records_of(storage).store
     if store.atomically(_is_new_file, store):
         outcome.if_failed(store.atomically, _disown, store)

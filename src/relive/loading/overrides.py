@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.buffers import recipe_of_single
 from relive.api.adapters.transforms import Compose
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.parts import Part
@@ -26,7 +26,7 @@ def yield_to_options(state: State, buffer: ReplayBuffer, recipe: Recipe, options
         state["_batch_size"] = buffer.batch_size
     if "generator" in options:
         state["_rng"] = None
-    if "generator" in options or not _draws_alike(recipe, local_backend_of(buffer).recipe()):
+    if "generator" in options or not _draws_alike(recipe, recipe_of_single(buffer)):
         state["_prefetched"] = []
 
 

@@ -22,6 +22,7 @@ from relive.datasets.storage import DatasetStorage
 from relive.engine.binding import Binding
 from relive.engine.store import Store
 from relive.runtime import callers
+from relive.runtime.devices import if_present
 
 Recipe = dict[str, Any]
 Options = dict[str, Any]  # the arguments that the caller gives, which win over the saved ones
@@ -76,6 +77,8 @@ def from_recipe(recipe: Recipe, role: str) -> Any:
     arguments = arguments_in(recipe)
     if "scratch_dir" in arguments:  # stored data must not choose where files are written
         raise ValueError("a recipe cannot name a directory")
+    if role == "storage" and arguments.get("device") not in (None, "auto"):
+        arguments["device"] = if_present(arguments["device"])
     return cls(**arguments)
 
 

@@ -24,7 +24,7 @@ _TORCH_READS = {code: np.dtype(code) for code in _CODES}
 _TYPED = (Tensor, np.ndarray, np.generic)  # which have a dtype of their own
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _WIDE_UNSIGNED = frozenset({torch.uint16, torch.uint32, torch.uint64})
-_REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+REDUCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "max": lambda values: values.amax(-1),
     "min": lambda values: values.amin(-1),
     "mean": lambda values: values.mean(-1),
@@ -44,9 +44,18 @@ def dtype_named(name: str) -> torch.dtype:
     return dtype
 
 
+def bits_dtype(dtype: torch.dtype) -> torch.dtype:
+    """That of integers of the same width, if there are any, which torch and NumPy both index."""
+    return _BITS.get(dtype.itemsize, dtype)
+
+
 def as_bits(tensor: Tensor) -> Tensor:
-    """A view as integers of the same width, if there are any, which torch and NumPy both index."""
-    return tensor.view(_BITS.get(tensor.dtype.itemsize, tensor.dtype))
+    return tensor.view(bits_dtype(tensor.dtype))
+
+
+def is_indexable(dtype: torch.dtype) -> bool:
+    """Whether every supported torch gathers and scatters it on every device."""
+    return dtype not in _WIDE_UNSIGNED and not (dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def indexed(tensor: Tensor, index: Any) -> Tensor:
@@ -259,8 +268,8 @@ def to_slots(index: object) -> Tensor:
 
 
 def check_reduction(reduction: str) -> str:
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"reduction must be one of {', '.join(_REDUCTIONS)}; got {reduction!r}")
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"reduction must be one of {', '.join(REDUCTIONS)}; got {reduction!r}")
     return reduction
 
 
@@ -293,4 +302,4 @@ def reduce_scores(values: object, shape: tuple[int, ...], reduction: str, path: 
         )
     if per_place == 1:
         return scores.view(shape)
-    return _REDUCTIONS[reduction](scores.view(*shape, per_place))
+    return REDUCTIONS[reduction](scores.view(*shape, per_place))

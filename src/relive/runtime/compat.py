@@ -182,12 +182,17 @@ def _jagged_maker() -> Callable[[Tensor, Tensor], Any]:
         return cast("Callable[[Tensor, Tensor], Any]", kind)
 
 
-def never_compiled(function: F) -> F:
-    """`function` or a stand-in, which `torch.compile` runs as it is, with all that it calls."""
+def never_compiled(function: F, *, traceable: bool = False) -> F:
+    """`function` or a stand-in, which `torch.compile` runs as it is, with all that it calls.
+
+    One that is `traceable` first tries to be part of its caller's graph.
+    """
     from torch._C._dynamo import eval_frame
+    from torch.compiler import is_dynamo_compiling
 
     frames: Any = eval_frame
-    vars(function)["_torchdynamo_disable"] = True  # not traced from its caller
+    if not traceable:
+        vars(function)["_torchdynamo_disable"] = True
     if hasattr(frames, "set_code_exec_strategy"):
         skip = frames._FrameAction.SKIP
         frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
@@ -199,6 +204,8 @@ def never_compiled(function: F) -> F:
 
     @functools.wraps(function)
     def uncompiled(*args: object, **kwargs: object) -> Any:
+        if is_dynamo_compiling():
+            return function(*args, **kwargs)
         callback = frames.set_eval_frame(None)
         try:
             return function(*args, **kwargs)
@@ -208,6 +215,20 @@ def never_compiled(function: F) -> F:
     stand_in: Any = uncompiled
     frames.skip_code(stand_in.__code__)
     return cast("F", uncompiled)
+
+
+def run_while_tracing(function: F) -> F:
+    """`torch.compiler.assume_constant_result`, which would import the whole compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def keep_address(tensor: Tensor) -> Tensor:
+    """Tell the compiler that `tensor` never moves, so that a CUDA graph may change it in place."""
+    from torch._dynamo import mark_static_address
+
+    mark_static_address(tensor, guard=False)
+    return tensor
 
 
 def caller_of(frame: FrameType | None) -> str:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
 from relive.runtime.compat import never_compiled
 
 T = TypeVar("T", bound=type)
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def outside_compile(cls: T) -> T:
@@ -28,6 +30,13 @@ def outside_compile(cls: T) -> T:
     return cls
 
 
+def traceable(method: F) -> F:
+    """Leaves it to the backend that `method` calls whether the graph breaks."""
+    vars(method)["is_traceable"] = True
+    return method
+
+
 def _marked(member: Any) -> Any:
-    is_ours = type(member) is FunctionType and member.__module__.startswith("relive.")
-    return never_compiled(member) if is_ours else member
+    if type(member) is not FunctionType or not member.__module__.startswith("relive."):
+        return member
+    return never_compiled(member, traceable="is_traceable" in vars(member))

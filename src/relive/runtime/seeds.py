@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import xxhash
 
+from relive.runtime.devices import CPU, if_present
 from relive.runtime.torch_modes import ordinary_tensors
 
 
@@ -37,8 +38,7 @@ class Seeds:
 
     def digest(self) -> int:
         """A seed that depends on all that was drawn so far. It draws nothing."""
-        state = (self.generator or torch.default_generator).get_state()
-        return xxhash.xxh3_64_intdigest(state.numpy().data) >> 2
+        return _digest((self.generator or torch.default_generator).get_state())
 
     def snapshot(self) -> dict[str, Any] | None:
         if self.generator is None:
@@ -53,7 +53,14 @@ class Seeds:
 
 
 def generator_from(saved: dict[str, Any]) -> torch.Generator:
+    """On a machine without its device, one on the CPU that is seeded by its state."""
+    if saved["device"] != "cpu" and if_present(saved["device"]) is CPU:
+        return torch.Generator().manual_seed(_digest(saved["state"]))
     return torch.Generator(saved["device"]).set_state(saved["state"])
+
+
+def _digest(state: torch.Tensor) -> int:
+    return xxhash.xxh3_64_intdigest(state.numpy().data) >> 2
 
 
 def _rebuild(device: str, state: bytes) -> Seeds:

@@ -59,19 +59,37 @@ class SliceSettings(Settings):
             time_name=None if self.is_flat else self.time_dim_name,
         )
 
-    @cached_property
+    @property
     def flag_paths(self) -> list[Path]:
         """The stored flags that the marks are joined with."""
         ends = self.end_paths[1:] if self.is_flat and self.end_paths else ()
         return [*ends, self.init_path] if self.init_path else [*ends]
 
-    @cached_property
+    @property
     def end_keys(self) -> list[NestedKey]:
         return [*map(key_of, self.end_paths or ())]
 
-    @cached_property
+    @property
     def has_mask(self) -> bool:
         return self.pad_output or (not self.is_flat and (not self.strict_length or any(self.span)))
+
+    def groups(self, size: int) -> Groups:
+        length, number = self.slice_len, self.num_slices
+        if (given := length or number) is None:
+            raise RuntimeError("set one of num_slices and slice_len")
+        if size % given or not size:
+            name = "slice_len" if length else "num_slices"
+            raise RuntimeError(
+                f"the batch size {size} counts steps: make it a multiple of {name}={given}"
+            )
+        return Groups(size // given, given) if length else Groups(given, size // given)
+
+    def kept(self, steps: int) -> int:
+        """How many of its steps a prioritized slice must have at an episode's end."""
+        if not (right := self.span[1]):
+            return steps
+        self.overhang(steps)  # which checks the span
+        return 1 if right is True else steps - right
 
     def overhang(self, steps: int) -> tuple[int, int]:
         """How many steps a slice may lose at an episode's start, and must keep at its end."""
@@ -96,15 +114,7 @@ class SliceSelector(BuiltinSelector[SliceSettings, Runs]):
         return self._select(count, each, seeds)
 
     def groups(self, size: int) -> Groups:
-        length, number = self.settings.slice_len, self.settings.num_slices
-        if (given := length or number) is None:
-            raise RuntimeError("set one of num_slices and slice_len")
-        if size % given or not size:
-            name = "slice_len" if length else "num_slices"
-            raise RuntimeError(
-                f"the batch size {size} counts steps: make it a multiple of {name}={given}"
-            )
-        return Groups(size // given, given) if length else Groups(given, size // given)
+        return self.settings.groups(size)
 
     def blocked_reason(self, size: int) -> str | None:
         count, steps = self.groups(size)
@@ -203,11 +213,7 @@ class PrioritizedSliceSelector(SliceSelector[PrioritizedStarts]):
         return index.runs.starting_at(starts, steps), weights, False
 
     def kept(self, steps: int) -> int:
-        """How many of its steps a slice must have at an episode's end."""
-        if not (right := self.settings.span[1]):
-            return steps
-        self.settings.overhang(steps)  # which checks the span
-        return 1 if right is True else steps - right
+        return self.settings.kept(steps)
 
     def shortest_episode(self, steps: int) -> int:
         return self.kept(steps) if self.settings.strict_length else 1

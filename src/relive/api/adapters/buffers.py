@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from relive.api.buffers.backend import Backend
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resident import ResidentBackend
 from relive.engine.binding import Binding
 
 Buffer = TypeVar("Buffer", bound=ReplayBuffer)
@@ -18,10 +19,15 @@ def backend_of(buffer: ReplayBuffer) -> Backend:
 
 def local_backend_of(buffer: ReplayBuffer) -> LocalBackend:
     if not isinstance(backend := buffer._buffer_backend, LocalBackend):
-        raise TypeError(
-            f"expected a local buffer, with a storage of its own; got {type(buffer).__name__}"
-        )
+        got = "a resident one" if isinstance(backend, ResidentBackend) else type(buffer).__name__
+        raise TypeError(f"expected a local buffer, with an ordinary storage of its own; got {got}")
     return backend
+
+
+def recipe_of_single(buffer: ReplayBuffer) -> dict[str, Any]:
+    """That of a buffer with one storage."""
+    backend: object = buffer._buffer_backend
+    return (backend if isinstance(backend, ResidentBackend) else local_backend_of(buffer)).recipe()
 
 
 def made_again(

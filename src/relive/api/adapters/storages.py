@@ -11,6 +11,8 @@ from torch import Tensor
 from relive.api.recipes import arguments_in
 from relive.api.storages.checkpointers import StorageCheckpointerBase, checked_checkpointer
 from relive.api.storages.records import StorageRecords
+from relive.api.storages.resident import ResidentRecords
+from relive.device.store import DeviceStore
 from relive.engine.arena import Arena
 from relive.engine.columns import ONE_STEP, Checked, Columns, Keys, Snapshot, Sources
 from relive.engine.ring import Ring
@@ -45,16 +47,33 @@ class AnyStorage(Protocol):
 
 def records_of(storage: AnyStorage) -> StorageRecords:
     """The same object each time."""
+    if isinstance(storage._engine_records, ResidentRecords):
+        raise TypeError(
+            "this needs an ordinary storage; a resident one works only through the ReplayBuffer "
+            "that is made with it"
+        )
     return storage._engine_records
 
 
-def choose_records(storage: AnyStorage) -> StorageRecords:
+def device_store_of(storage: AnyStorage) -> DeviceStore | None:
+    """That of a resident storage."""
+    store: object = storage._engine
+    return store if isinstance(store, DeviceStore) else None
+
+
+def choose_records(storage: AnyStorage) -> Any:
+    """`StorageRecords`, or of a resident storage `ResidentRecords`."""
     kind = type(storage)
     if not hasattr(storage, "_engine"):
         raise TypeError(f"{kind.__name__}.__init__ must call super().__init__(max_size)")
     if isinstance(storage._engine.columns, ForeignColumns):
         return ForeignRecords(storage)
-    if overridden := {name for name in _OVERRIDABLE if is_custom(kind, name)}:
+    overridden = {name for name in _OVERRIDABLE if is_custom(kind, name)}
+    if (resident := device_store_of(storage)) is not None:
+        if overridden:
+            raise ValueError(f"a resident buffer would not call {kind.__name__}.{min(overridden)}")
+        return ResidentRecords(resident)
+    if overridden:
         return OverriddenRecords(storage, overridden)
     return StorageRecords(storage, storage._engine)
 

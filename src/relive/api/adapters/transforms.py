@@ -16,6 +16,7 @@ from relive.pipeline.base import Data, Transform
 from relive.records.items import as_tensordict, private_copy, stack
 from relive.records.structure import is_batched
 from relive.runtime.origins import is_torchrls
+from relive.runtime.tracing import is_tracing
 
 
 class Compose:
@@ -225,11 +226,11 @@ class Chain:
 
     def inverted_record(self, data: Data, dims: int) -> Data:
         """`inv` of data whose first `dims` dimensions count records; None if it is held back."""
-        return self._inverted(private_copy(data), dims)
+        return self._inverted(self._copy(data), dims)
 
     def inverted_batch(self, data: Data, dims: int) -> Data:
         """The same, but a list is one of records."""
-        data = private_copy(data)
+        data = self._copy(data)
         if not isinstance(data, list):
             return self._inverted(data, dims)
         if self.writes_tensordicts:
@@ -246,10 +247,32 @@ class Chain:
             raise ValueError("a transform holds back what is written, so records cannot be edited")
         return value
 
+    def _copy(self, data: Data) -> Data:
+        return private_copy(data)
+
     def _inverted(self, data: Data, dims: int) -> Data:
         if type(self.compose).inv is not Compose.inv:
             return self.compose.inv(data)
         return run_steps(self.on_write, data, dims)
+
+
+class TracedChain(Chain):
+    """A `Chain` in Python that the compiler can trace."""
+
+    @property
+    def on_read(self) -> Any:
+        return self.compose._on_read
+
+    @property
+    def on_write(self) -> Any:
+        return self.compose._on_write
+
+    def _copy(self, data: Data) -> Data:
+        if not is_tracing():
+            return private_copy(data)
+        if type(data) is dict:
+            return {key: self._copy(entry) for key, entry in data.items()}
+        return tuple(map(self._copy, data)) if type(data) is tuple else data.clone()
 
 
 class Inverted:

@@ -28,16 +28,8 @@ def expander_for(unit: SampleUnit, records: StorageRecords) -> Expander | None:
     return _CustomExpander(unit, records)
 
 
-def check_combination(
-    sampler: Sampler,
-    unit: SampleUnit,
-    writer: Writer,
-    records: StorageRecords,
-    *,
-    prefetch: int,
-    dim_extend: int | None,
-) -> None:
-    """Raise if these parts cannot work together. It changes nothing."""
+def check_fit(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
+    """Raise if these parts cannot work together on any storage."""
     traits, reads_episodes = traits_of(sampler), isinstance(unit, EpisodeUnit)
     if (traits.needs_order or reads_episodes) and not keeps_order(writer):
         raise ValueError(
@@ -53,6 +45,19 @@ def check_combination(
             f"{type(sampler).__name__} already gives consecutive steps; use {type(unit).__name__} "
             "with a sampler of single records"
         )
+
+
+def check_combination(
+    sampler: Sampler,
+    unit: SampleUnit,
+    writer: Writer,
+    records: StorageRecords,
+    *,
+    prefetch: int,
+    dim_extend: int | None,
+) -> None:
+    """Raise if these parts cannot work together. It changes nothing."""
+    check_fit(sampler, unit, writer)
     faults = {
         "prefetch": prefetch,
         "a sample unit": type(unit) is not Transition,
@@ -62,7 +67,7 @@ def check_combination(
         or is_custom(type(writer), "add", "extend"),
     }
     for fault, applies in faults.items():
-        if applies and traits.consumes:
+        if applies and traits_of(sampler).consumes:
             raise ValueError(f"a consuming buffer cannot have {fault}")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from relive.api.adapters.buffers import local_backend_of
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.parts import setting
 from relive.api.units.hindsight import Hindsight, HindsightStrategy
@@ -66,7 +67,7 @@ class HERReplayBuffer(TensorDictReplayBuffer):
             outcome.keep_attributes(self)
             vars(self).update(settings)
             if "_buffer_backend" in vars(self):
-                self._buffer_backend.set_unit_options(*self._make_hindsight(), outcome)
+                local_backend_of(self).set_unit_options(*self._make_hindsight(), outcome)
 
     def _make_hindsight(self) -> tuple[Hindsight, dict[str, Any]]:
         """The sample unit, and the settings that are saved."""

@@ -43,6 +43,7 @@ from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
 from relive.runtime.deadlines import Event, within
 from relive.runtime.devices import CPU
+from relive.runtime.eager import outside_compile
 from relive.runtime.errors import BadPriority, EmptyBatch
 from relive.runtime.interrupts import Outcome, all_or_none, contextmanager, finish
 from relive.runtime.origins import is_custom
@@ -72,6 +73,7 @@ class Parts:
     writer: Writer
 
 
+@outside_compile
 class LocalBackend:
     """A `Backend`. Its other public members are for mixtures and shards, which build on it."""
 
@@ -325,8 +327,7 @@ class LocalBackend:
         return self.chain.inverted_batch(data, max(self.storage.ndim, step_axis + 1))
 
     def inverted_edit(self, index: Any, value: Any) -> Data:
-        dims = len(indexing.names_at(indexing.normalise(index), [None] * self.storage.ndim))
-        return self.chain.inverted_edit(value, dims)
+        return self.chain.inverted_edit(value, indexing.dims_at(index, self.storage.ndim))
 
     def no_index(self) -> Tensor:
         return self.store.ring.coordinates(torch.empty(0, dtype=torch.int64, device=CPU))
@@ -502,24 +503,11 @@ class LocalBackend:
 
     def recipe(self) -> dict[str, Any]:
         """What `relive.load` and `relive.attach` need to make this buffer again."""
-        preset = self.preset
-        options: dict[str, Any] = {
-            "batch_size": self.pipeline.batch_size,
-            "dim_extend": self.dim_extend,
-        }
-        options |= (
-            vars(preset.rate_limit) if preset.rate_limit else {"prefetch": self.pipeline.prefetch}
+        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
+        usage = self.source.usage_name
+        return recipe_of_buffer(
+            given, self.preset, self.pipeline, self.chain, self.dim_extend, usage
         )
-        if preset.priority_key is not None:
-            options |= {"priority_key": preset.priority_key.key} | preset.unit_options
-        code = {"transform": len(self.chain.compose), "collate_fn": self.source.collate_fn}
-        return recipe_with(preset.class_name, options, self.source.usage_name) | {
-            "storage": recipe_of_storage(self.storage),
-            "sampler": parts.recipe_of_part(self.sampler),
-            "sample_unit": None if preset.unit_options else parts.recipe_of_part(self.sample_unit),
-            "writer": parts.recipe_of_part(self.writer),
-            "code": [name for name, given in code.items() if given],
-        }
 
     @atomic
     def leave_recipe(self) -> None:
@@ -530,3 +518,25 @@ class LocalBackend:
             if left is None or (left["state"] == recipe["state"] and left != recipe):
                 with self.store.change():
                     arena.meta["recipe"] = recipe
+
+
+def recipe_of_buffer(
+    given: Parts,
+    preset: Preset,
+    pipeline: Pipeline,
+    chain: Chain,
+    dim_extend: int,
+    usage: str | None,
+) -> dict[str, Any]:
+    options: dict[str, Any] = {"batch_size": pipeline.batch_size, "dim_extend": dim_extend}
+    options |= vars(preset.rate_limit) if preset.rate_limit else {"prefetch": pipeline.prefetch}
+    if preset.priority_key is not None:
+        options |= {"priority_key": preset.priority_key.key} | preset.unit_options
+    code = {"transform": len(chain.compose), "collate_fn": pipeline.source.collate_fn}
+    return recipe_with(preset.class_name, options, usage) | {
+        "storage": recipe_of_storage(given.storage),
+        "sampler": parts.recipe_of_part(given.sampler),
+        "sample_unit": None if preset.unit_options else parts.recipe_of_part(given.sample_unit),
+        "writer": parts.recipe_of_part(given.writer),
+        "code": [name for name, has in code.items() if has],
+    }

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
+from relive.api.adapters.resident import resident_records_of
 from relive.api.adapters.storages import set_checkpointer
 from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for, chain_of
 from relive.api.arguments import Argument, alias_of
@@ -27,6 +28,7 @@ from relive.api.buffers.exports import Exporter
 from relive.api.buffers.local import LocalBackend, Parts, Preset
 from relive.api.buffers.queries import Predicate
 from relive.api.buffers.replay_lock import ReplayLock
+from relive.api.buffers.resident import ResidentBackend
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
 from relive.api.checkpointed import Checkpointed
@@ -50,6 +52,7 @@ from relive.records.items import count_records
 from relive.records.structure import NestedKey, as_path
 from relive.runtime.deadlines import Cancelled, Event, within
 from relive.runtime.devices import Device
+from relive.runtime.eager import traceable
 from relive.runtime.interrupts import Expired
 from relive.runtime.numbers import whole_number
 from relive.runtime.origins import built_in_base, is_custom
@@ -227,13 +230,15 @@ class ReplayBuffer(Checkpointed):
             unit,
             make_part("writer", writer, Writer, self._default_writer),
         )
-        backend = LocalBackend(parts, self._buffer_preset, chain, seeds, prefetch=depth, **options)
+        kind = LocalBackend if resident_records_of(parts.storage) is None else ResidentBackend
+        backend = kind(parts, self._buffer_preset, chain, seeds, prefetch=depth, **options)
         self._buffer_backend = backend
         set_checkpointer(parts.storage, checkpointer)
         if shared:
             self.share()
-        backend.leave_recipe()
-        backend.store.arena.words[ON_TRIAL] = 0
+        if isinstance(backend, LocalBackend):
+            backend.leave_recipe()
+            backend.store.arena.words[ON_TRIAL] = 0
 
     @classmethod
     def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> Callable[..., Any]:
@@ -257,6 +262,7 @@ class ReplayBuffer(Checkpointed):
         return self._buffer_backend.sampler
 
     @property
+    @traceable
     def writer(self) -> Writer:
         return self._buffer_backend.writer
 
@@ -269,6 +275,7 @@ class ReplayBuffer(Checkpointed):
         return self._buffer_backend.chain.compose
 
     @property
+    @traceable
     def batch_size(self) -> int | None:
         return self._buffer_backend.pipeline.batch_size
 
@@ -347,6 +354,7 @@ class ReplayBuffer(Checkpointed):
 
     # Writing
 
+    @traceable
     def add(self, data: Any) -> Any:
         """Write the record `data` and return its index, or None if the writer turns it down.
 
@@ -354,6 +362,7 @@ class ReplayBuffer(Checkpointed):
         """
         return self._buffer_backend.add(data)
 
+    @traceable
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
         """Write a batch and return its indices; -1 marks a record that the writer turned down.
 
@@ -366,6 +375,7 @@ class ReplayBuffer(Checkpointed):
         """
         return self._buffer_backend.extend(data, update_priority)
 
+    @traceable
     def update_priority(self, index: Any, priority: Any) -> None:
         """Set the priorities at `index`, from one `priority` or one for each.
 
@@ -374,6 +384,7 @@ class ReplayBuffer(Checkpointed):
         """
         self._buffer_backend.update_priority(index, priority)
 
+    @traceable
     def mark_update(self, index: Any) -> None:
         """Give the records at `index` the priority of new ones."""
         self._buffer_backend.mark_update(index)
@@ -384,6 +395,7 @@ class ReplayBuffer(Checkpointed):
 
     # Sampling
 
+    @traceable
     def sample(
         self,
         batch_size: int | None = None,
@@ -501,6 +513,7 @@ class ReplayBuffer(Checkpointed):
         self._buffer_backend.update(entries_in(input_dict_or_td, keys_to_update))
         return self
 
+    @traceable
     def update_if_present(
         self,
         *,
@@ -653,7 +666,9 @@ class ReplayBuffer(Checkpointed):
             return super().loads(path, allow_pickle=allow_pickle)
         with as_checkpoint_error(path):
             if not isinstance(self._buffer_backend, LocalBackend):
-                raise ValueError("only a local buffer reads TorchRL's format; use relive.load")
+                raise ValueError(
+                    "only an ordinary, local buffer reads TorchRL's format; use relive.load"
+                )
             self._saveable().load(self._buffer_backend.state.from_torchrl(TorchRLCheckpoint(path)))
 
     def register_save_hook(self, hook: Hook) -> None:
@@ -686,7 +701,7 @@ class ReplayBuffer(Checkpointed):
     @property
     def _buffer_preset(self) -> Preset:
         """Subclasses fill it in before the backend is made, which then has it."""
-        if isinstance(backend := vars(self).get("_buffer_backend"), LocalBackend):
+        if isinstance(backend := vars(self).get("_buffer_backend"), LocalBackend | ResidentBackend):
             return backend.preset
         name = built_in_base(type(self)).__name__
         preset: Preset = vars(self).setdefault("_first_preset", Preset(name))

@@ -72,11 +72,7 @@ class LocalState:
 
     def draft_load(self, state: State, outcome: Outcome) -> None:
         """Within `loading_together`, make a load part of its `outcome`."""
-        if missing := [name for name in _SECTIONS if name not in state]:
-            raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
-        generator = None if state["_rng"] is None else generator_from(state["_rng"])
-        batch_size = state["_batch_size"]
-        batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        batch_size, generator = checked_settings(state)
         prefetched, store = checked_batches(state["_prefetched"]), self.source.store
         store.flush()
         outcome.keep_state(self.chain.compose)
@@ -133,6 +129,17 @@ class LocalState:
         self.pipeline.batch_size, self.pipeline.next_is_none = batch_size, next_is_none
         if generator is not None:
             self.use_seeds(self.source.seeds.continued_from(generator))
+
+
+def checked_settings(state: State) -> tuple[int | None, torch.Generator | None]:
+    """The batch size and the generator of a buffer's state, if it has all its sections."""
+    if missing := [name for name in _SECTIONS if name not in state]:
+        raise ValueError(f"this is not the state of a Relive buffer: it lacks {missing[0]!r}")
+    size, rng = state["_batch_size"], state["_rng"]
+    return (
+        None if size is None else whole_number("batch_size", size),
+        None if rng is None else generator_from(rng),
+    )
 
 
 def _on_heap(arrays: list[tuple[str, NDArray[np.object_]]]) -> tuple[list[Tensor], list[Any]]:

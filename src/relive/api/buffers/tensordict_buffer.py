@@ -12,11 +12,13 @@ from relive.api.buffers.arguments import as_keys
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.priority_key import PriorityKey
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resident import ResidentBackend
 from relive.api.writers.round_robin import TensorDictRoundRobinWriter
 from relive.engine.positions import ANCHOR_GENERATION_KEY, GENERATION_KEY, WEIGHT_KEY
 from relive.records.structure import NestedKey
 from relive.runtime import callers
 from relive.runtime.deadlines import Event, within
+from relive.runtime.eager import traceable
 
 EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)  # not with include_info=False
 
@@ -39,7 +41,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
     """
 
     _default_writer = TensorDictRoundRobinWriter
-    _buffer_backend: LocalBackend
+    _buffer_backend: LocalBackend | ResidentBackend
 
     def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
         self._buffer_preset.priority_key = PriorityKey(priority_key)
@@ -57,6 +59,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             self._buffer_preset.priority_key = PriorityKey(key)
         self._buffer_preset.priority_key.set(key)
 
+    @traceable
     def extend(
         self, data: Any = ABSENT, *, update_priority: bool | None = None, tensordicts: Any = ABSENT
     ) -> Tensor:
@@ -70,6 +73,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
             data = either("data", data, "tensordicts", tensordicts)
         return self._buffer_backend.extend(data, update_priority)
 
+    @traceable
     def sample(
         self,
         batch_size: int | None = None,
@@ -97,6 +101,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
                 data = data.exclude(*(key for key in batch.info if key in EXTRA_INFO))
         return (data, pipeline.info_of(batch)) if return_info else data
 
+    @traceable
     def update_tensordict_priority(self, data: Any) -> None:
         """Set the priorities of a sampled batch to its `priority_key`, or else the default.
 

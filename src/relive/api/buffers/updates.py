@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
 from relive.api.storages.records import StorageRecords
@@ -70,7 +71,7 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     entries = {
         (*as_path(key), *rest): value
         for key, entry in patch.items()
-        for rest, value in leaves(take_apart(entry, (), _if_list))
+        for rest, value in _leaves_of(entry)
     }
     if under is None:
         return entries
@@ -78,6 +79,13 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     if absent := [w for w in wanted if not any(p[: len(w)] == w for p in entries)]:
         callers.warn(f"the data has no {describe(absent[0])} to update with")
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
+
+
+def _leaves_of(entry: Any) -> list[tuple[Path, Any]]:
+    """The usual containers are walked here, where the compiler can follow."""
+    if type(entry) is dict or type(entry) is TensorDict:
+        return [((k, *rest), v) for k, each in entry.items() for rest, v in _leaves_of(each)]
+    return [((), entry)] if type(entry) is Tensor else leaves(take_apart(entry, (), _if_list))
 
 
 def _if_list(value: object, path: Path) -> object:
@@ -104,15 +112,25 @@ class Update:
     version: Any = None
     require_newer: bool = False
 
+    def version_path(self) -> Path | None:
+        """Raises if the arguments about versions do not go together."""
+        has_version = self.version is not None
+        if (self.version_key is None) == has_version or (self.require_newer and not has_version):
+            raise ValueError(
+                "give version_key and version together, and require_newer only with them"
+            )
+        path = None if self.version_key is None else as_path(self.version_key)
+        if path is not None and path in self.entries:
+            raise ValueError(f"the patch must not hold {describe(path)}; version sets it")
+        return path
+
 
 Plan = tuple[Callable[[], None], ConditionalUpdateResult]  # what applies an update, and its result
 
 
 def plan(records: StorageRecords, update: Update) -> Plan:
     """Held. Check an update."""
-    has_version, entries = update.version is not None, update.entries
-    if (update.version_key is None) == has_version or (update.require_newer and not has_version):
-        raise ValueError("give version_key and version together, and require_newer only with them")
+    path, entries = update.version_path(), update.entries
     if pick := without_record_dims(records.store, update.generation, update.index):
         index, generation, version = map(pick, (update.index, update.generation, update.version))
         update = replace(update, index=index, generation=generation, version=version)
@@ -124,9 +142,7 @@ def plan(records: StorageRecords, update: Update) -> Plan:
     slots, rejected = ring.still_present(slots, generations), None
     if slots.ndim == 2 and slots.shape[1] == 1:  # as in a batch of slices
         entries = {p: _as_column(v, p, records.form_at(p, v)) for p, v in entries.items()}
-    if update.version_key is not None:
-        if (path := as_path(update.version_key)) in entries:
-            raise ValueError(f"the patch must not hold {describe(path)}; version sets it")
+    if path is not None:
         versions = to_tensor(update.version, path).cpu()
         versions = versions.reshape(slots.shape) if versions.ndim else versions.expand(slots.shape)
         rejected, shape = _outdated(records.store, slots, path, versions, update.require_newer)

@@ -30,6 +30,7 @@ from relive.records.items import private_copy, stack
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path, describe, is_batched, is_key, lookup
 from relive.runtime.devices import CPU
+from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import all_of, all_or_none, always
 from relive.runtime.seeds import Seeds, generator_from
 
@@ -50,6 +51,7 @@ def _part(role: str) -> Any:
     return property(read)
 
 
+@outside_compile
 class EnsembleBackend(MixtureBackend):
     storage, sampler, writer = map(_part, _KINDS)
 

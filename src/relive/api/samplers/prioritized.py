@@ -12,6 +12,8 @@ from relive.api.arguments import Argument, alias_of
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.api.storages.base import Storage
+from relive.device import updates
+from relive.device.store import DeviceStore
 from relive.engine.index import Config, Index
 from relive.engine.positions import slots_of
 from relive.engine.store import Store
@@ -42,7 +44,7 @@ class PrioritizedSampler(BuiltinSampler):
         dtype: of the weights: `torch.float32` or `torch.float64`.
         reduction: makes one priority of several values per record.
         max_priority_within_buffer: a new record gets the highest among those that remain.
-        device: changes nothing. Priorities stay on the CPU, and the info goes with the batch.
+        device: changes nothing. Priorities stay on the CPU, unless the storage is resident.
         replacement: must be True.
 
     >>> from relive import LazyTensorStorage, ReplayBuffer
@@ -148,10 +150,14 @@ class PrioritizedSampler(BuiltinSampler):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
+        if self._binding is not None and isinstance(device := self._binding.store, DeviceStore):
+            given = device, self._index_in(device), index, priority, self.reduction
+            return device.atomically(updates.update_priority, *given)
         records = None if storage is None else records_of(storage)
         if records is not None and (self._binding is None or self._binding.idle):
             self._bind(records.store)
         store = self._bound().store if records is None else records.store
+        assert isinstance(store, Store)
         store.atomically(self._update_held_priorities, store, records, index, priority)
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import torch
@@ -14,10 +15,9 @@ from relive.api.samplers.base import BuiltinSampler
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.samplers.uniform import EPOCH_WORDS, SamplerWithoutReplacement, warn_of_replacement
 from relive.engine import boundaries
+from relive.engine.binding import IndexStore
 from relive.engine.index import Config, Index
-from relive.engine.positions import key_of
-from relive.engine.store import Store
-from relive.indexes.episodes import Episodes, Fragments, RunIndex
+from relive.indexes.episodes import Episodes, Fragments
 from relive.indexes.epochs import EpisodeEpoch, Stream
 from relive.indexes.starts import PrioritizedStarts
 from relive.records.convert import to_slots, to_tensor
@@ -180,7 +180,7 @@ class SliceSampler(BuiltinSampler):
         return vars(self).get("traj_key")
 
     def _found_traj_key(self) -> NestedKey | None:
-        return None if self._binding is None else self._with_index(_stored_id_key)
+        return None if self._binding is None else self._with_index(methodcaller("stored_id_key"))
 
     def _check_options(self) -> None:
         given = [tensor for tensor in (self.ends, self.trajectories) if tensor is not None]
@@ -218,7 +218,7 @@ class SliceSampler(BuiltinSampler):
         rule = boundaries.rule(ids, ends, ids_suffice=suffice, hint="set traj_key or end_key")
         return rule | {"given": given, "step": list(as_path(self.step_key))}
 
-    def _index_elsewhere(self, store: Store) -> Index:
+    def _index_elsewhere(self, store: IndexStore) -> Index:
         # An index that follows from the records alone lets one sampler serve several buffers.
         kind, config = self._index_type, self._index_config()
         if kind not in (Episodes, Fragments) or config["given"]:
@@ -348,10 +348,3 @@ class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
 
     def _index_config(self) -> Config:
         return super()._index_config() | super(SliceSampler, self)._index_config()
-
-
-def _stored_id_key(index: RunIndex) -> NestedKey | None:
-    if not index.ring.stored():
-        return None
-    first, paths = torch.zeros(1, dtype=torch.int64, device=CPU), map(tuple, index.config["ids"])
-    return next((key_of(p) for p in paths if index.columns.read_key(p, first) is not None), None)

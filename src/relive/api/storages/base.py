@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from relive.api.dataloader import StorageDataset
 
 _SETTINGS = (
-    *("max_size", "ndim", "device", "scratch_dir", "stack_dim"),
+    *("max_size", "ndim", "device", "resident", "scratch_dir", "stack_dim"),
     *("compression_fn", "decompression_fn", "compression_level"),
 )
 
@@ -168,7 +168,8 @@ class Storage(Checkpointed, ABC):
 
     @cached_property
     def _engine_records(self) -> StorageRecords:
-        return choose_records(self)
+        records: StorageRecords = choose_records(self)
+        return records
 
     def _saveable(self) -> StorageRecords:
         return self._engine_records

@@ -76,6 +76,11 @@ def names_at(index: Parts, names: Sequence[str | None], swap: int = 0) -> list[s
     return result + left
 
 
+def dims_at(index: object, ndim: int) -> int:
+    """How many dimensions `index` gives of records that have `ndim`."""
+    return len(names_at(normalise(index), [None] * ndim))
+
+
 def gives_views(index: Parts) -> bool:
     """Slices do; integers alone give a copy, which no later write can change."""
     return (

@@ -335,7 +335,7 @@ class StorageRecords:
     def _encoded(self, index: indexing.Parts, data: object, *, is_new: bool = False) -> object:
         if not self._encodes_first():
             return data
-        dims = len(indexing.names_at(index, [None] * self.store.ring.ndim))
+        dims = indexing.dims_at(index, self.store.ring.ndim)
         over = None if is_new else lambda: self._slots_at(index)
         return self.store.encode_records(data, dims, over=over)
 

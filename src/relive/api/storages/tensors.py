@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path as FilePath
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from torch import Tensor
 from relive.api.recipes import recipe_of
 from relive.api.storages.builtin import BuiltinStorage
 from relive.api.storages.checkpointers import TensorStorageCheckpointer
+from relive.device.store import DeviceStore
+from relive.device.table import Table
 from relive.engine.files import buffer_folder, creating, remove
 from relive.engine.memory import FileMemory
 from relive.engine.ring import HEAD, TOUCHED, VIEWED, allocate_rows
@@ -75,9 +78,10 @@ class TensorStorage(BuiltinStorage):
             store.ring.counters[VIEWED] = 1
 
     @property
-    def _columns(self) -> TensorColumns:
-        assert isinstance(self._engine.columns, TensorColumns)
-        return self._engine.columns
+    def _columns(self) -> TensorColumns | Table:
+        columns: object = self._engine.columns
+        assert isinstance(columns, TensorColumns | Table)
+        return columns
 
     @property
     def device(self) -> torch.device | str:
@@ -91,6 +95,8 @@ class TensorStorage(BuiltinStorage):
     def _recipe(self) -> dict[str, Any]:
         kind = LazyTensorStorage if type(self) is TensorStorage else type(self)
         arguments = {"max_size": self.max_size, "ndim": self.ndim, "device": self.device}
+        if isinstance(self._columns, Table):
+            arguments["resident"] = True
         return recipe_of(kind, arguments | self._columns.kinds.arguments(), None)
 
 
@@ -131,12 +137,16 @@ class LazyTensorStorage(TensorStorage):
         share_next: keep `("next", key)` only where it differs from the following step's `key`.
         max_bytes: the most room for what is kept outside the rows: text, ragged tensors, images,
             and next values that differ. To stay within it, a write evicts the oldest records.
+        resident: keep the cursor, episodes, priorities and random state on `device` too. A buffer
+            then writes, samples and updates without waiting for it, even in a compiled graph.
 
     >>> storage = LazyTensorStorage(100)
     >>> storage.set(range(3), {"reward": torch.ones(3)})
     >>> len(storage), storage.get(slice(2))
     (3, {'reward': tensor([1., 1.])})
     """
+
+    resident = False
 
     def __init__(
         self,
@@ -151,16 +161,38 @@ class LazyTensorStorage(TensorStorage):
         fields: Mapping[NestedKey, Kind] | None = None,
         share_next: bool = False,
         max_bytes: int | None = None,
+        resident: bool = False,
     ) -> None:
         kinds, place = Kinds.given(fields, share_next, max_bytes), _resolve(device)
+        if not isinstance(resident, bool):
+            raise TypeError(f"resident must be True or False; got {resident!r}")
+        if resident:
+            self._check_size(max_size, ndim)
+            self._start_resident(kinds, place, shared_init)
+            return
         if kinds.use_heaps and place not in (None, CPU):
             raise ValueError(
-                "Images, Ragged, Json and share_next need a storage on the CPU; "
-                f"got device={device!r}"
+                "Images, Ragged, Json and share_next need a storage on the CPU, or for share_next "
+                f"a resident one; got device={device!r}"
             )
         self._start(max_size, ndim, TensorColumns(place, kinds))
         if shared_init and self.device == CPU:
             self._engine.share()
+
+    def _start_resident(self, kinds: Kinds, device: torch.device | None, shared: bool) -> None:
+        refusals = {
+            "needs a device, not 'auto'": device is None,
+            "has one or two dimensions": self.ndim > 2,
+            "cannot be shared between processes": shared,
+            "takes no kind of field but Cast": replace(kinds, share_next=False).use_heaps,
+        }
+        for refusal, applies in refusals.items():
+            if applies:
+                raise ValueError(f"a resident storage {refusal}")
+        assert device is not None
+        self.resident = True
+        # It has the members of a `Store` that a storage's own methods use.
+        self._engine = cast(Store, DeviceStore(self.max_size, self.ndim, kinds, device))
 
     def _start_in(
         self, folder: FilePath, existsok: bool, max_size: int, ndim: int, columns: TensorColumns

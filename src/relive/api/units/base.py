@@ -8,9 +8,9 @@ from typing import Any
 from relive.api.adapters.storages import records_of
 from relive.api.parts import Part
 from relive.api.storages.base import Storage
+from relive.engine.binding import IndexStore
 from relive.engine.index import Index
 from relive.engine.positions import Info, index_of, slots_of
-from relive.engine.store import Store
 from relive.indexes.episodes import Episodes
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.selectors.base import Selection
@@ -52,7 +52,7 @@ class EpisodeUnit(SampleUnit):
 
         return link.store.atomically(expand)
 
-    def _index_elsewhere(self, store: Store) -> Index:
+    def _index_elsewhere(self, store: IndexStore) -> Index:
         self._bind(store)  # the index holds nothing of the unit's own
         index: Index = self._index_in(store)
         return index

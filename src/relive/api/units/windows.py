@@ -139,7 +139,7 @@ class Window(EpisodeUnit):
         steps = dict(zip(paths, map(_checked_steps, paths, self.offsets.values()), strict=True))
         self._normalize(offsets={key_of(path): each for path, each in steps.items()})
         self._index_config()  # which checks done_key
-        return WindowRule({path: np.array(each, np.int64) for path, each in steps.items()})
+        return WindowRule(steps)
 
     def _index_config(self) -> Config:
         return boundaries.unit_rule(self.done_key)

@@ -9,12 +9,15 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from relive.api.adapters.storages import records_of
+from relive.api.adapters.storages import device_store_of, records_of
 from relive.api.arguments import Argument
 from relive.api.parts import Part, State
 from relive.api.storages.base import Storage
+from relive.device import updates
 from relive.engine.positions import slots_of
 from relive.engine.ring import WRITTEN, Ring
+from relive.runtime.compat import never_compiled
+from relive.runtime.eager import traceable
 from relive.runtime.numbers import whole_number
 
 T = TypeVar("T")
@@ -56,15 +59,20 @@ class Writer(Part, ABC):
     @property
     def write_count(self) -> int:
         """The steps written to the storage so far."""
+        if (store := device_store_of(self._storage)) is not None:
+            return store.write_count()
         return self._with_ring(lambda ring: int(ring.counters[WRITTEN]))
 
     @property
     def tracks_generations(self) -> bool:
         return self.track_generations
 
+    @traceable
     def generations_of(self, index: Any) -> Tensor:
         """How often each slot was overwritten or emptied; -1 if it was never written, or if the
         writer does not track generations. The counts belong to the storage."""
+        if (store := device_store_of(self._storage)) is not None:
+            return store.atomically(updates.generations_of, store, index, self.track_generations)
 
         def generations(ring: Ring) -> Tensor:
             slots = slots_of(index, ring, (ring.period, *ring.lane_shape))
@@ -73,6 +81,7 @@ class Writer(Part, ABC):
 
         return self._with_ring(generations)
 
+    @never_compiled
     def _with_ring(self, function: Callable[[Ring], T]) -> T:
         records = records_of(self._storage)
         return records.store.atomically(lambda: function(records.ring()))
@@ -87,7 +96,11 @@ class BuiltinWriter(Writer):
         return {"_cursor": self._next_row(), "_write_count": self.write_count}
 
     def _next_row(self) -> int:
-        return self._with_ring(lambda ring: ring.cursor) if "_storage" in vars(self) else 0
+        if "_storage" not in vars(self):
+            return 0
+        if (store := device_store_of(self._storage)) is not None:
+            return 0 if store.ring is None else store.wait()[1] % store.ring.rows
+        return self._with_ring(lambda ring: ring.cursor)
 
     def _move_cursor(self, row: int) -> None:
         def move(ring: Ring) -> None:

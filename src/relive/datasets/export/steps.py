@@ -13,6 +13,7 @@ import torch
 from relive.api.adapters.buffers import backend_of, local_backend_of
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resident import ResidentBackend
 from relive.api.ensembles.backend import MixtureBackend
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.datasets.buffer import DatasetBuffer
@@ -240,6 +241,8 @@ def local_backends(buffer: ReplayBuffer, id_key: NestedKey | None) -> list[Local
         return [member.backend for member in backend.members]
     if isinstance(backend, LocalBackend):
         return [backend]
+    if isinstance(backend, ResidentBackend):
+        return [backend.on_host()]
     runs = buffer.query(trajectory_key=id_key)
     copy = local_backend_of(ReplayBuffer(storage=LazyTensorStorage(sum(map(len, runs)) or 1)))
     for run in runs:

@@ -15,6 +15,7 @@ from relive.records.items import stack
 from relive.records.structure import Path, as_path
 from relive.runtime import devices
 from relive.runtime.seeds import Seeds
+from relive.runtime.tracing import is_tracing
 from relive.selectors.base import Selection
 from relive.selectors.slices import Layout, SliceSettings
 
@@ -94,6 +95,6 @@ def _flags(values: object) -> Tensor | None:
 def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
     if stored is None:
         return marks.clone()
-    if stored.is_cpu:
+    if stored.is_cpu and not is_tracing():
         return _native.either(stored.contiguous(), marks)
     return stored | devices.send(marks, stored.device).view(-1, *[1] * (stored.ndim - 1))

@@ -45,7 +45,7 @@ class NStepRule(EpisodeRule):
             self.done != boundaries.DONE
             and columns.entries([self.done], anchors.slots[:1])[self.done] is None
         ):
-            raise _lacking(f"the flags under {self.done}; check done_key")
+            raise lacking(f"the flags under {self.done}; check done_key")
         if (column := self.summed_in_place(episodes)) is not None:
             sums, gamma, steps, last = _native.n_step_returns(
                 runs, columns.table, column, anchors.slots, n, self.gamma
@@ -100,7 +100,7 @@ def _put_returns(entries: dict[Path, Tensor], groups: list[Group], data: Data) -
         replace_entry(data, path, values)
 
 
-def _lacking(what: str) -> boundaries.MissingKey:
+def lacking(what: str) -> boundaries.MissingKey:
     return boundaries.MissingKey(
         f"NStep needs {what}. LeRobot's keys have no next observation, so with those use "
         'Window({"next.reward": range(n), "observation.state": [0, n]})'
@@ -110,7 +110,7 @@ def _lacking(what: str) -> boundaries.MissingKey:
 def _summable(values: object, path: Path) -> Tensor:
     """Half precision would overflow in a sum, and round a discount such as 0.999 to 1."""
     if values is None:
-        raise _lacking(f"the rewards under {path}; see reward_keys")
+        raise lacking(f"the rewards under {path}; see reward_keys")
     rewards = as_tensor(values, path)
     if rewards.is_complex():
         raise TypeError(f"the rewards under {path} must be real numbers")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -100,7 +101,11 @@ class SubgoalRule(EpisodeRule):
 class WindowRule(EpisodeRule):
     """See `Window`. The batch keeps the anchors' slots, and each key gets its own sources."""
 
-    offsets: dict[Path, Steps]
+    steps: dict[Path, tuple[int, ...]]
+
+    @cached_property
+    def offsets(self) -> dict[Path, Steps]:
+        return {path: np.array(each, np.int64) for path, each in self.steps.items()}
 
     def takes_slices(self, *, flat: bool) -> bool:
         return True
@@ -113,7 +118,7 @@ class WindowRule(EpisodeRule):
         before, after = steps_around(episodes, slots)
         earliest, latest = -before.reshape(-1, 1), after.reshape(-1, 1)
         # A slice's marks have no time dimension, so they must not replace a window of flags.
-        info = {key: value for key, value in anchors.info.items() if not self._covers(key)}
+        info = {key: value for key, value in anchors.info.items() if not self.covers(key)}
         for path, wanted in self.offsets.items():
             offsets, shape = (
                 np.minimum(np.maximum(wanted, earliest), latest),
@@ -123,6 +128,6 @@ class WindowRule(EpisodeRule):
             info[(PAD_KEY, *path)] = torch.from_numpy((offsets != wanted).reshape(shape))
         return Selection(slots, info, sources=sources), [slots, *sources.values()]
 
-    def _covers(self, key: str | Path) -> bool:
+    def covers(self, key: str | Path) -> bool:
         path = key if isinstance(key, tuple) else (key,)
-        return any(path[:depth] in self.offsets for depth in range(1, len(path) + 1))
+        return any(path[:depth] in self.steps for depth in range(1, len(path) + 1))

@@ -1,0 +1,437 @@
+"""The backend of a buffer whose storage is resident."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch import Tensor
+
+from relive.api.adapters import parts, resident, units
+from relive.api.adapters.transforms import Chain, TracedChain
+from relive.api.buffers import exports, queries
+from relive.api.buffers.backend import State, Worker
+from relive.api.buffers.local import LocalBackend, Parts, Preset, recipe_of_buffer
+from relive.api.buffers.priority_key import SetPriorities
+from relive.api.buffers.state import checked_settings
+from relive.api.buffers.trajectory import Trajectory
+from relive.api.buffers.updates import ConditionalUpdateResult, Update
+from relive.api.samplers.base import Sampler
+from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.slices import SliceSampler
+from relive.api.samplers.uniform import RandomSampler
+from relive.api.storages import indexing
+from relive.api.storages.base import Storage
+from relive.api.storages.tensors import LazyTensorStorage
+from relive.api.units.base import Transition
+from relive.api.writers.base import Writer
+from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
+from relive.checkpoint.saves import Save
+from relive.device import updates
+from relive.device.edits import new_state
+from relive.device.intake import on_device, scores_for
+from relive.device.random import RandomState
+from relive.device.reading import Counts, DevicePipeline, DeviceSource
+from relive.device.store import PrioritiesIn
+from relive.engine.columns import ONE_STEP, Snapshot
+from relive.indexes.usage import CALLS, RETURNED, Usage
+from relive.pipeline.annotation import Annotator
+from relive.pipeline.base import Data, Transform
+from relive.pipeline.delivery import Delivery
+from relive.pipeline.expanders.marks import SliceMarks
+from relive.records.items import private_copy
+from relive.records.schema import INDEX_KEY
+from relive.records.selecting import with_entry
+from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
+from relive.runtime.devices import CPU
+from relive.runtime.errors import EmptyBatch
+from relive.runtime.interrupts import all_or_none, contextmanager
+from relive.runtime.numbers import UNBOUNDED, whole_number
+from relive.runtime.seeds import Seeds
+
+T = TypeVar("T")
+_RANDOM_KEY = "_resident_random"  # of a state, which an ordinary buffer passes over
+
+
+class ResidentBackend:
+    """A `Backend` whose writes, draws and updates never wait, and can be traced."""
+
+    shared = lists_records = False
+    source: DeviceSource
+
+    def __init__(
+        self,
+        given: Parts,
+        preset: Preset,
+        chain: Chain,
+        seeds: Seeds,
+        *,
+        collate_fn: Transform | None,
+        batch_size: int | None,
+        dim_extend: int | None,
+        prefetch: int,
+        delivery: Delivery | None,
+    ) -> None:
+        if preset.rate_limit is not None:
+            raise ValueError("a rate limit waits on the host, which a resident buffer never does")
+        self.preset, self._given_dim_extend = preset, dim_extend
+        self.chain = TracedChain(chain.compose)
+        device = getattr(given.storage, "device", None)
+        if prefetch or delivery not in (None, Delivery(device=device)):
+            raise ValueError(
+                f"a resident buffer makes its batches on {device} without waiting, "
+                "so it takes no prefetch, pin_memory or other output_device"
+            )
+        self._assemble(given, seeds, collate_fn)
+        self.pipeline = DevicePipeline(self.source, self.chain, batch_size)  # type: ignore[arg-type]
+
+    def _assemble(self, given: Parts, seeds: Seeds, collate_fn: Transform | None) -> None:
+        storage, sampler, unit, writer = (
+            given.storage,
+            given.sampler,
+            given.sample_unit,
+            given.writer,
+        )
+        if (records := resident.resident_records_of(storage)) is None:
+            raise TypeError("a resident buffer's storage must be resident; make another buffer")
+        resident.check_parts(sampler, unit, writer)
+        units.check_fit(sampler, unit, writer)
+        store, before = records.store, vars(self).get("source")
+        self.storage, self.records, self.store = storage, records, store
+        self.set_dim_extend(self._given_dim_extend)
+        self.sampler, self.sample_unit, self.writer = sampler, unit, writer
+        selector, expander = resident.selector_for(sampler, store), resident.unit_for(unit, store)
+        resident.register(writer, storage, store)
+        if self.preset.priority_key is not None:
+            store.mark_indexed()
+        if before is not None and before.store is store:
+            random, counts = before.random, before.counts
+        else:
+            random = RandomState(seeds.next(), store.device)
+            counts = Counts(*(new_state((), torch.int64, store.device) for _ in Counts._fields))
+        self.source = DeviceSource(
+            store,
+            selector,
+            SliceMarks(selector.link) if isinstance(sampler, SliceSampler) else None,  # type: ignore[arg-type]
+            expander,
+            None if self.preset.priority_key is None else Annotator(has_custom_info=False),
+            writer,
+            collate_fn,
+            seeds,
+            random,
+            counts,
+        )
+
+    # Settings
+
+    @contextmanager
+    def _changing(self, *changed: object) -> Iterator[None]:
+        """If the block raises, this buffer and its parts stay as they were."""
+        with all_or_none() as outcome:
+            own = self, self.pipeline, self.sampler, self.writer, self.sample_unit
+            outcome.keep_attributes(*own, *changed)
+            yield
+
+    def set_parts(
+        self,
+        storage: Storage | None = None,
+        sampler: Sampler | None = None,
+        writer: Writer | None = None,
+        collate_fn: Transform | None = None,
+    ) -> None:
+        storage = self.storage if storage is None else storage
+        given = Parts(storage, sampler or self.sampler, self.sample_unit, writer or self.writer)
+        with self._changing(given.sampler, given.writer):
+            self._assemble(given, self.source.seeds, collate_fn or self.source.collate_fn)
+            self.pipeline.source = self.source
+
+    def set_collate_fn(self, collate_fn: Transform | None) -> None:
+        self.source.collate_fn = collate_fn
+
+    def set_dim_extend(self, dim: int | None) -> None:
+        if dim is not None and dim >= self.store.ndim:
+            raise ValueError(f"a resident buffer's dim_extend must be below ndim; got {dim}")
+        self._given_dim_extend, self.dim_extend = dim, self.store.ndim - 1 if dim is None else dim
+
+    def set_seeds(self, seeds: Seeds) -> None:
+        self.source.random.seed(seeds.next())
+        self.source.seeds = seeds
+
+    def insert_transform(self, index: int, transform: Transform) -> None:
+        self.chain.compose.insert(index, transform)
+
+    def shut_down(self) -> None:
+        self.pipeline.shut_down()
+
+    def copy(self) -> ResidentBackend:
+        twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
+        twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
+        pipeline.source = twin.source = replace(self.source)
+        twin.chain = pipeline.transforms = TracedChain(self.chain.compose)
+        return twin
+
+    # Counts, which wait
+
+    def length(self) -> int:
+        return self.store.stored()
+
+    def write_count(self) -> int:
+        return self.store.write_count()
+
+    def stats(self) -> dict[str, Any]:
+        return self.store.atomically(self._stats)
+
+    def _stats(self) -> dict[str, Any]:
+        store, size, counts = self.store, self.length(), self.source.counts
+        capacity = store.max_size if store.ring is None else store.ring.capacity
+        return dict.fromkeys(("size", "storage_size", "sampleable_size"), size) | {
+            "write_count": self.write_count(),
+            "sample_calls": int(counts.calls),
+            "samples_returned": int(counts.returned),
+            "prefetch_queue_size": 0,
+            "initialized": self.chain.is_made,
+            "capacity": capacity,
+            "utilization": size / capacity,
+            **store.columns.stats(size),
+        }
+
+    # Writing, which does not wait
+
+    def add(self, data: Data) -> Tensor | None:
+        chain = self.chain
+        if chain.on_write and (data := chain.inverted_record(data, self.store.ndim - 1)) is None:
+            return None
+        index = self.store.atomically(self.store.append, data, ONE_STEP, self._priorities_in())
+        return index if self.store.ndim > 1 else index[0]
+
+    def extend(self, data: Data, update_priority: bool | None) -> Tensor:
+        store, is_indexed = self.store, self.preset.priority_key is not None
+        if update_priority and not is_indexed:
+            raise NotImplementedError("only TensorDict buffers read priorities from their data")
+        if self.chain.on_write and (data := self.chain.inverted_batch(data, store.ndim)) is None:
+            return self._no_index()
+        priorities = None if update_priority is False else self._priorities_in()
+        try:
+            return store.atomically(store.append, data, self.dim_extend, priorities)
+        except EmptyBatch:
+            if not (is_indexed and is_batched(data)):
+                raise
+            return self._no_index()
+
+    def _no_index(self) -> Tensor:
+        shape = (0, 2)[: self.store.ndim]
+        return torch.empty(shape, dtype=torch.int64, device=self.store.device)
+
+    def _priorities_in(self) -> PrioritiesIn | None:
+        key, sampler = self.preset.priority_key, self.sampler
+        if key is None or not isinstance(sampler, PrioritizedSampler):
+            return None
+        return PrioritiesIn(self.source.selector.link.index(), key.path, sampler.reduction)
+
+    def update_priority(self, index: Any, priority: Any) -> None:
+        if not isinstance(sampler := self.sampler, PrioritizedSampler):
+            return sampler.update_priority(index, priority)  # which warns
+        given = self.source.selector.link.index(), index, priority, sampler.reduction
+        self.store.atomically(updates.update_priority, self.store, *given)
+
+    def mark_update(self, index: Any) -> None:
+        if isinstance(self.sampler, PrioritizedSampler):
+            self.update_priority(index, updates.OF_NEW)
+
+    def update_batch_priorities(self, data: Data, override: SetPriorities | None = None) -> None:
+        """`TensorDictReplayBuffer.update_tensordict_priority`."""
+        if (key := self._priorities_in()) is not None:
+            self.store.atomically(self._update_batch_priorities, data, key, override)
+
+    def _update_batch_priorities(
+        self, data: Data, key: PrioritiesIn, override: SetPriorities | None
+    ) -> None:
+        store, values = self.store, lookup(data, key.path)
+        slots = updates.present_slots(store, data, has_mask=self.source.marks is not None)
+        if values is None:
+            scores = key.priorities.of_new().expand(slots.numel())
+        else:
+            values = on_device(values, key.path, store.device)
+            scores = scores_for(values, slots.shape, key.reduction, key.path)
+        if override is None or values is None:
+            store.prioritize(key.priorities, slots.reshape(-1), scores)
+        else:
+            override(store.written_ring().coordinates(slots), scores.view(slots.shape))
+
+    def update_if_present(self, update: Update) -> ConditionalUpdateResult:
+        if not self.writer.track_generations:
+            raise RuntimeError("conditional updates need a writer with track_generations=True")
+        path = update.version_path()
+        version = None if path is None else (path, update.version, update.require_newer)
+        given = self.store, update.index, update.generation, update.entries, version
+        return ConditionalUpdateResult(*self.store.atomically(updates.update_if_present, *given))
+
+    def empty(self, empty_write_count: bool) -> None:
+        self.store.clear(keep_write_count=not empty_write_count)
+        if empty_write_count:
+            self._set_counts(0, 0)
+
+    def _set_counts(self, calls: int, returned: int) -> None:
+        self.source.counts.calls.fill_(calls)
+        self.source.counts.returned.fill_(returned)
+
+    # Stored records, which wait
+
+    def get(self, index: Any) -> Data:
+        if is_key(index):
+            path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
+            if is_plain and (path != (INDEX_KEY,) or not self.store.indexed):
+                data = self.records.select(slice(None), self.dim_extend, (path,))
+            else:
+                data = self.get(slice(None))
+            if (entry := lookup(data, path)) is None:
+                raise KeyError(f"the records have no key {index!r}")
+            return entry
+        data, collate_fn = self.records.select(index, self.dim_extend), self.source.collate_fn
+        is_one = isinstance(index, Integral) or getattr(index, "ndim", 1) == 0
+        return self.chain.apply(data if is_one or collate_fn is None else collate_fn(data))
+
+    def set(self, index: Any, value: Any) -> None:
+        if is_key(index):
+            return self.set_at(as_path(index), value, slice(None))
+        if self.chain.on_write:
+            value = self.chain.inverted_edit(value, indexing.dims_at(index, self.store.ndim))
+        self.records.edit(index, value, self.dim_extend)
+
+    def set_at(self, path: Path, value: Any, index: Any) -> None:
+        self.records.edit(index, value, self.dim_extend, path)
+
+    def update(self, entries: dict[Path, Any]) -> None:
+        data: Data = {}
+        for path, values in entries.items():
+            if not self.store.columns.has(path):
+                raise KeyError(f"the records have no {describe(path)}")
+            data = with_entry(data, path, values)
+        if entries:
+            self.records.edit(slice(None), data, self.dim_extend)
+
+    def query(
+        self, predicate: queries.Predicate | None, id_key: NestedKey | None
+    ) -> list[Trajectory]:
+        return self.on_host().query(predicate, id_key)
+
+    def export(self, exporter: exports.Exporter[T], order: tuple[NestedKey, NestedKey] | None) -> T:
+        return self.on_host().export(exporter, order)
+
+    def on_host(self) -> LocalBackend:
+        """That of an ordinary buffer on the CPU, with a copy of the records."""
+        store, kinds = self.store, self.store.columns.kinds
+        options: Any = kinds.arguments() | {"ndim": store.ndim, "max_bytes": None}
+        storage = LazyTensorStorage(store.max_size, **options)
+        writer = TensorDictRoundRobinWriter() if store.indexed else RoundRobinWriter()
+        twin = LocalBackend(
+            Parts(storage, RandomSampler(), Transition(), writer),
+            Preset(self.preset.class_name),
+            self.chain,
+            Seeds(),
+            collate_fn=None,
+            batch_size=None,
+            dim_extend=self.dim_extend,
+            prefetch=0,
+            delivery=None,
+        )
+        store.atomically(lambda: storage.load_state_dict(store.snapshot()))
+        return twin
+
+    # Other processes
+
+    def share(self) -> NoReturn:
+        raise ValueError(
+            "cannot share this storage between processes: it is resident, "
+            f"and its state is on {self.store.device}"
+        )
+
+    def share_if_possible(self) -> None:
+        pass
+
+    def enter_worker(self, worker: Worker) -> None:
+        pass
+
+    def check_usable_in_worker(self) -> NoReturn:
+        raise RuntimeError("workers cannot share a resident buffer; use num_workers=0")
+
+    # Saving, in an ordinary buffer's format
+
+    def state_dict(self) -> State:
+        def copied() -> State:
+            state: State = private_copy(self._state(self.store.snapshot()))
+            state["_sampler"] |= parts.named_values(self.sampler)
+            state["_writer"] |= parts.named_values(self.writer)
+            return state
+
+        return self.store.atomically(copied)
+
+    def save(self, save: Save) -> None:
+        def encode() -> None:
+            save.encode(self._state(self.records.snapshot_for(save)) | {"_recipe": self.recipe()})
+
+        self.store.atomically(encode)
+
+    def _state(self, storage: Snapshot) -> State:
+        source = self.source
+        counts = torch.tensor([*map(int, source.counts), 0], device=CPU)
+        return {
+            "_storage": storage,
+            "_sampler": parts.snapshot_of(self.sampler),
+            "_writer": {},
+            "_usage": {"kind": Usage.kind, "config": {}, "arrays": {"counts": counts}},
+            "_transforms": self.chain.compose.state_dict(),
+            "_batch_size": self.pipeline.batch_size,
+            "_rng": source.seeds.snapshot(),
+            "_next_is_none": False,
+            "_prefetched": [],
+            _RANDOM_KEY: int(source.random.counter),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        batch_size, generator = checked_settings(state)
+        counts = state["_usage"]["arrays"]["counts"].long().tolist()
+        seed = state.get(_RANDOM_KEY)
+        if seed is not None:
+            seed = whole_number("the random state", seed, -UNBOUNDED - 1)
+        elif generator is not None:  # an ordinary buffer's, which then decides the batches here too
+            seed = Seeds(generator).digest()
+        with self.store.change() as outcome:
+            outcome.keep_state(self.chain.compose)
+            self.chain.compose.load_state_dict(state["_transforms"])
+            self.store.restore(state["_storage"])
+            self.sampler.load_state_dict(state["_sampler"])
+            self.writer.load_state_dict(state["_writer"])
+            outcome.if_done(self._set_counts, counts[CALLS], counts[RETURNED])
+            outcome.if_done(self._take_settings, batch_size, generator, seed)
+
+    def _take_settings(
+        self,
+        batch_size: int | None,
+        saved: torch.Generator | None,
+        seed: int | None,
+    ) -> None:
+        source, self.pipeline.batch_size = self.source, batch_size
+        if saved is not None:
+            source.seeds = source.seeds.continued_from(saved)
+        if seed is not None:
+            source.random.seed(seed)
+
+    def saved_store(self) -> None:
+        return None
+
+    def row_bytes(self) -> int:
+        return self.records.row_bytes()
+
+    def after_hooks(self, state: State) -> State:
+        return state
+
+    def recipe(self) -> dict[str, Any]:
+        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
+        return recipe_of_buffer(
+            given, self.preset, self.pipeline, self.chain, self.dim_extend, None
+        )

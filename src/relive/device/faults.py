@@ -1,0 +1,58 @@
+"""Errors that show only in values on the device, and so are raised by a later call."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from relive.device.edits import new_state
+
+
+class Check:
+    """Remembers whether a condition has ever failed."""
+
+    def __init__(self, error: type[Exception], message: str, device: torch.device) -> None:
+        self.error, self.message = error, message
+        self.passed = new_state((), torch.bool, device, True)
+
+    def __call__(self, ok: Tensor) -> Tensor:
+        """Note `ok`, one boolean, and return it."""
+        self.passed.logical_and_(ok)
+        return ok
+
+
+class Faults:
+    """The checks of one storage. A call that fails one changes nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._checks: list[Check] = []
+        self.priority = self.add(
+            ValueError,
+            "was ignored: a priority must be finite and not negative, also when raised to alpha",
+        )
+        self.index = self.add(IndexError, "was ignored: an index was outside the stored records")
+        self.record = self._no_batch("the buffer was empty")
+        self.mass = self._no_batch("no record had a priority above zero")
+        self.episode = self._no_batch("no stored episode was long enough for a slice")
+
+    def add(self, error: type[Exception], outcome: str) -> Check:
+        check = Check(error, f"an earlier call to this resident buffer {outcome}", self._device)
+        self._checks.append(check)
+        return check
+
+    def report(self) -> None:
+        """Wait for the device, and raise the first fault that was not raised yet."""
+        passed = torch.stack([check.passed for check in self._checks]).tolist()
+        for check, ok in zip(self._checks, passed, strict=True):
+            if not ok:
+                check.passed.fill_(True)
+                raise check.error(check.message)
+
+    def _no_batch(self, cause: str) -> Check:
+        return self.add(RuntimeError, f"gave a batch of zeros, with index -1: {cause}")
+
+
+def both(ok: Tensor | None, also: Tensor | None) -> Tensor | None:
+    """Two outcomes as one. None stands for what needed no check."""
+    return also if ok is None else ok if also is None else ok & also
