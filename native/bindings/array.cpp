@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <utility>
 
 #include "bindings/exchange.hpp"
 #include "kernels/os.hpp"
@@ -125,6 +126,37 @@ Block* acquire(size_t bytes) {
   return block;
 }
 
+// What makes this thread's outputs in place of `acquire`. Its `with_allocator` call keeps it alive.
+thread_local PyObject* allocator;
+
+class UsingAllocator {
+ public:
+  explicit UsingAllocator(PyObject* chosen) : before_(std::exchange(allocator, chosen)) {}
+  ~UsingAllocator() { allocator = before_; }
+
+ private:
+  PyObject* before_;
+};
+
+// A call rather than a mode to enter and leave, so that no exception can leave it on.
+nb::object with_allocator(nb::handle chosen, nb::handle function, nb::args arguments) {
+  UsingAllocator scope(chosen.is_none() ? nullptr : chosen.ptr());
+  return checked(call_python(function.ptr(), PySequence_Fast_ITEMS(arguments.ptr()), arguments.size()));
+}
+
+// No tensor if the allocator's is not plain memory of that size, as under a mode that fakes tensors.
+Output from_allocator(Type type, const Shape& shape, int64_t bytes) {
+  nb::handle dtype = torch_dtype(type);
+  if (!dtype) return {};
+  nb::list sizes;
+  for (int d = 0; d < shape.ndim; ++d) sizes.append(shape.sizes[d]);
+  PyObject* arguments[] = {sizes.ptr(), dtype.ptr()};
+  nb::object tensor = checked(call_python(allocator, arguments, 2));
+  View view;
+  bool fits = borrow(tensor, view) && view.type == type && view.shape.count() == shape.count() && view.is_dense_from(0);
+  return fits ? Output{std::move(tensor), view.data, bytes} : Output{};
+}
+
 PyObject* keep(nb::object object) { return object.release().ptr(); }
 
 }  // namespace
@@ -164,6 +196,8 @@ Output new_tensor(Type type, const Shape& shape) {
   for (int d = 0; d < shape.ndim; ++d)
     if (shape.sizes[d] < 0 || __builtin_mul_overflow(bytes, shape.sizes[d], &bytes))
       throw std::invalid_argument("a batch of that size cannot exist");
+  if (allocator && bytes)
+    if (Output given = from_allocator(type, shape, bytes); given.tensor) return given;
   Block* block = acquire(bytes);
   for (int64_t d = shape.ndim - 1, stride = 1; d >= 0; --d) {
     block->sizes[d] = shape.sizes[d];
@@ -186,6 +220,11 @@ Slots::Slots(nb::handle array) {
 }
 
 int64_t torch_threads() { return nb::cast<int64_t>(nb::handle(get_num_threads)()); }
+
+void bind_allocator(nb::module_& module) {
+  module.def("with_allocator", with_allocator, nb::arg().none(), nb::arg(), nb::arg());
+  module.def("current_allocator", [] { return nb::borrow(allocator ? allocator : Py_None); });
+}
 
 void find_array_types() {
   nb::object torch = nb::module_::import_("torch"), tensor = torch.attr("Tensor");

@@ -93,6 +93,7 @@ struct Output {
   Span<T> span() const { return {as<T>(), bytes / static_cast<int64_t>(sizeof(T))}; }
 };
 
+// Within `with_allocator` this runs Python code, which may raise or let other threads run.
 Output new_tensor(Type type, const Shape& shape);
 
 // A private copy of an int64 array, so that no other thread can change it after it was checked.

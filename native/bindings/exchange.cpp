@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <iterator>
 
-#include "bindings/array.hpp"
-
 namespace relive {
 namespace {
 
@@ -109,25 +107,29 @@ int import_by_capsule(DLManagedTensorVersioned* managed, void** object) {
   nb::object capsule = nb::steal(PyCapsule_New(unversioned, "dltensor", nullptr));
   nb::object tensor = capsule ? call(from_dlpack, capsule.ptr()) : nb::object();
   if (!tensor) return -1;
-  if (as_bytes)
-    for (const Dtype& dtype : dtypes)
-      if (dtype.type == type) tensor = tensor.attr("view")(dtype.object);
+  if (as_bytes) tensor = tensor.attr("view")(torch_dtype(type));
   *object = tensor.release().ptr();
   return 0;
 }
 
 }  // namespace
 
+nb::handle torch_dtype(Type type) {
+  for (const Dtype& dtype : dtypes)
+    if (dtype.type == type) return dtype.object;
+  return {};
+}
+
 const DLPackExchangeAPI* find_exchange() {
   nb::object torch = nb::module_::import_("torch"), tensor = torch.attr("Tensor");
+  auto keep = [](nb::object object) { return object.release(); };
+  for (Dtype& dtype : dtypes)
+    if (nb::hasattr(torch, dtype.name)) dtype.object = keep(torch.attr(dtype.name));
   nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) {
     auto* table = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
     if (table->header.version.major == DLPACK_MAJOR_VERSION && table->dltensor_from_py_object_no_sync) return table;
   }
-  auto keep = [](nb::object object) { return object.release(); };
-  for (Dtype& dtype : dtypes)
-    if (nb::hasattr(torch, dtype.name)) dtype.object = keep(torch.attr(dtype.name));
   nb::object core = torch.attr("_C"), base = core.attr("TensorBase");
   get_dtype = keep(base.attr("dtype"));
   get_is_cpu = keep(base.attr("is_cpu"));

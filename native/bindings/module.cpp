@@ -2,6 +2,7 @@
 #include "bindings/array.hpp"
 
 namespace relive {
+void bind_allocator(nb::module_&);
 void bind_appender(nb::module_&);
 void bind_episodes(nb::module_&);
 void bind_heap(nb::module_&);
@@ -23,6 +24,7 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // buffers held by daemon threads outlive the module
   relive::find_array_types();
   relive::bind_table(module);  // first, since others derive from its classes
+  relive::bind_allocator(module);
   relive::bind_appender(module);
   relive::bind_episodes(module);
   relive::bind_heap(module);

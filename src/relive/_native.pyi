@@ -2,12 +2,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import TypeVarTuple, Unpack
 
 _Dense = Tensor | NDArray[Any]
 _Words = NDArray[np.int64] | memoryview
+_Allocator = Callable[[Sequence[int], torch.dtype], Tensor]
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
 _Ts = TypeVarTuple("_Ts")
@@ -24,6 +26,10 @@ class Scope(Generic[_T]):
     def __enter__(self) -> _T: ...
     def __exit__(self, *exception: object) -> bool | None: ...
 
+def with_allocator(
+    allocator: _Allocator | None, function: Callable[[Unpack[_Ts]], _T], /, *args: Unpack[_Ts]
+) -> _T: ...
+def current_allocator() -> _Allocator | None: ...
 def new_bytes(shape: Sequence[int], /) -> Tensor: ...
 def to_planes(output: object, image: object, /) -> None: ...
 def to_yuv(image: object, y: object, u: object, v: object, /) -> None: ...
