@@ -1,13 +1,20 @@
 """An accelerator named "sim" that computes on the CPU, and is as strict as a real one.
 
-It refuses to mix its tensors with the host's, notices whatever would make the host wait for it,
-and delivers a copy on a side stream only when that is synchronized. It cannot be uninstalled.
+It refuses to mix its tensors with the host's, and notices whatever would make the host wait for it.
+A copy on a side stream is made as late as it may be: when work that waited for it runs. Its target
+serves other streams only after `record_stream`. Pinned memory is reused as early as torch may
+reuse it. It cannot be uninstalled.
 """
 
 import ctypes
+import math
 import threading
+import weakref
+from collections import defaultdict, deque
 from contextlib import contextmanager
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
@@ -23,32 +30,72 @@ _TAKE_HOST_INDICES = {"index", "index_put_", "_index_put_impl_"}
 _ANSWER_THE_HOST = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2"}
 
 _this_thread = threading.local()
-_pinned = set()  # storages, kept so that no address comes twice
+_working = threading.RLock()
+_pinned = []  # every block of pinned memory
+_unused = defaultdict(list)  # some of those, by size
+_busy = set()  # streams with a queue
 _waits = []
 _library = []
+_empty = torch.empty
 
 
 class Stream:
     def __init__(self, device=None):
-        self.copies = []
+        self.device = torch.device(NAME, 0)
+        self.queue, self.done = deque(), 0
+
+    def record_event(self):
+        with _working:
+            return Event(self, self.done + len(self.queue))
+
+    def wait_event(self, event):
+        self.put(partial(event.stream.work, event.position))
+
+    def wait_stream(self, stream):
+        self.wait_event(stream.record_event())
 
     def synchronize(self):
-        while self.copies:
-            target, source = self.copies.pop()
-            _on_host(target).copy_(source)
+        self.record_event().synchronize()
+
+    def put(self, step):
+        with _working:
+            self.queue.append(step)
+            _busy.add(self)
+
+    def work(self, until=math.inf):
+        with _working:
+            while self.queue and self.done < until:
+                self.done += 1
+                self.queue.popleft()()
+            if not self.queue:
+                _busy.discard(self)
+
+
+class Event:
+    def __init__(self, stream, position):
+        self.stream, self.position = stream, position
+
+    def synchronize(self):
+        _waits.append("synchronize")
+        self.stream.work(self.position)
 
 
 class Module(_DummyBackendModule):
     """What `torch.cuda` is to a GPU."""
 
     Stream = Stream
-    default = Stream()
+    default = None
 
     def current_stream(self, device=None):
         return getattr(_this_thread, "stream", self.default)
 
+    def set_stream(self, stream):
+        _this_thread.stream = stream
+
     def synchronize(self, device=None):
         _waits.append("synchronize")
+        for stream in list(_busy):
+            stream.work()
 
     @contextmanager
     def stream(self, stream):
@@ -61,6 +108,7 @@ class Module(_DummyBackendModule):
 
 def install():
     _setup_privateuseone_for_python_backend(NAME, Module())
+    Module.default = Stream()
     fallback = torch.library.Library("_", "IMPL")
     fallback.fallback(_run, "PrivateUse1")
     aten = torch.library.Library("aten", "IMPL")
@@ -68,7 +116,7 @@ def install():
     aten.impl("_to_copy", _converted, "PrivateUse1")
     _library.extend([fallback, aten])
     Tensor.pin_memory, Tensor.is_pinned = _pin, _is_pinned
-    Tensor.record_stream = lambda tensor, stream: None
+    Tensor.record_stream, torch.empty = _record_stream, _maybe_pinned
 
 
 @contextmanager
@@ -78,16 +126,51 @@ def never_waiting():
     assert not _waits, f"the host waited for the device in {_waits}"
 
 
+def _maybe_pinned(*shape, pin_memory=False, **options):
+    model = _empty(*shape, **options)
+    if not (pin_memory and model.numel()):
+        return model
+    assert model.is_cpu
+    unused = _unused[size := 1 << (model.nbytes - 1).bit_length()]
+    with _working:
+        if not unused:
+            _pinned.append(np.empty(size, np.uint8))
+            unused.append(_pinned[-1])
+        block = unused.pop()
+    block.fill(0x55)
+    lent = block[: model.nbytes]
+    weakref.finalize(lent, unused.append, block)
+    storage = torch.from_numpy(lent).untyped_storage()
+    storage.is_block = True
+    return model.set_(storage, 0, model.shape)
+
+
 def _pin(tensor):
     assert tensor.is_cpu
-    if not _is_pinned(tensor):
-        tensor = tensor.clone()
-        _pinned.add(tensor.untyped_storage())
-    return tensor
+    if _is_pinned(tensor):
+        return tensor
+    return _maybe_pinned(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
 
 
 def _is_pinned(tensor):
-    return tensor.untyped_storage() in _pinned
+    """By its address, as CUDA tells."""
+    storage = tensor.untyped_storage()
+    return hasattr(storage, "is_block") or any(
+        0 <= storage.data_ptr() - block.ctypes.data < block.size for block in _pinned
+    )
+
+
+def _record_stream(tensor, stream):
+    getattr(tensor.untyped_storage(), "streams", set()).add(stream)
+
+
+def _start_work(tensors):
+    """Work runs at once, so the queue of its stream goes first."""
+    stream = torch.sim.current_stream()
+    stream.work()
+    for tensor in filter(_is_ours, tensors):
+        if stream not in getattr(tensor.untyped_storage(), "streams", [stream]):
+            raise RuntimeError("a tensor from another stream was used without record_stream")
 
 
 def _is_ours(value):
@@ -98,14 +181,16 @@ def _on_host(value):
     """The same memory, as a CPU tensor that does not own it."""
     if isinstance(value, torch.device) and value.type == NAME:
         return torch.device("cpu")
-    if not _is_ours(value):
-        return value
+    return _alias(value) if _is_ours(value) else value
+
+
+def _alias(value):
     storage = value.untyped_storage()
     alias = torch._C._construct_storage_from_data_pointer(
         storage.data_ptr(), torch.device("cpu"), storage.nbytes()
     )
     layout = value.storage_offset(), value.shape, value.stride()
-    return torch.empty(0, dtype=value.dtype).set_(alias, *layout)
+    return _empty(0, dtype=value.dtype).set_(alias, *layout)
 
 
 def _on_device(value):
@@ -119,13 +204,21 @@ def _on_device(value):
 
 
 def _copy(source, target, non_blocking=False):
-    if _is_ours(source) != _is_ours(target):
+    if _is_ours(source) != _is_ours(target) and source.numel():
         if not (non_blocking and _is_pinned(source)):
             _waits.append(f"a copy to {target.device}")
         elif (stream := torch.sim.current_stream()) is not Module.default:
             _on_host(target).fill_(1)
-            stream.copies.append((target, source))
+            target.untyped_storage().streams = {stream}
+            # Torch holds a block back for a copy only if it knows the source's storage.
+            is_known = hasattr(source.untyped_storage(), "is_block")
+            stream.put(partial(_arrive, source if is_known else _alias(source), target))
             return target
+    _start_work([source, target])
+    return _arrive(source, target)
+
+
+def _arrive(source, target):
     _on_host(target).copy_(_on_host(source))
     return target
 
@@ -141,6 +234,8 @@ def _run(op, *args, **kwargs):
     if op.is_view:
         return op.redispatch(_CPU_KERNEL, *args, **kwargs)
     tensors = [t for t in pytree.tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
+    if not name.startswith("empty"):
+        _start_work(tensors)
     if any(tensor.is_cpu and tensor.ndim for tensor in tensors):
         if name not in _TAKE_HOST_INDICES or not all(map(_is_ours, args[0:3:2])):
             raise RuntimeError(f"{op} got tensors on both {NAME} and the CPU")

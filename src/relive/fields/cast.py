@@ -72,7 +72,10 @@ class CastField(Field):
         return [None if value is None else self._rounded(value, path) for path, value in pairs]
 
     def gather(self, columns: list[Tensor], paths: list[Path]) -> list[Tensor]:
-        return [column.to(self.leaf.dtype) for column in columns]
+        dtype, allocator = self.leaf.dtype, _native.current_allocator()
+        if allocator is None:
+            return [column.to(dtype) for column in columns]
+        return [allocator(column.shape, dtype).copy_(column) for column in columns]
 
     def _rounded(self, value: Tensor, path: Path) -> Tensor:
         # On an accelerator a check makes the host wait, and bfloat16 has nearly float32's range.

@@ -14,9 +14,10 @@ from relive.engine.columns import Keys
 from relive.engine.positions import Info
 from relive.engine.store import MID_CALL_MESSAGE, Store
 from relive.pipeline.base import PENDING, Batch, Data, Source, Transforms
-from relive.pipeline.delivery import Delivery
+from relive.pipeline.delivery import Delivery, received
 from relive.pipeline.prefetch import Job, Prefetcher
 from relive.pipeline.randomness import OwnGenerator
+from relive.pipeline.source import StoreSource
 from relive.records.items import private_copy
 from relive.records.structure import map_tensors
 from relive.runtime import callers
@@ -78,10 +79,10 @@ class Pipeline:
         if wait:
             start = partial(self._start, size, keys, None)
             return self.finish(source.when_ready(_CountedWait(self, size), start))
-        if self.prefetcher is not None or not self.is_alive:
+        if self.prefetcher is not None or self.delivery is not None or not self.is_alive:
             return self.finish(self.start(size, keys))
         batch = source.store.atomically(source.draw, size, keys)
-        if not batch.is_finished or self.transforms.on_read or self.delivery is not None:
+        if not batch.is_finished or self.transforms.on_read:
             self.complete(batch)
         self.ran_out = batch.ran_out
         return batch
@@ -93,13 +94,17 @@ class Pipeline:
     def finish(self, started: Batch | Job) -> Batch:
         if isinstance(started, Job):
             started = self._result_of(started)
+            started.data = received(started.data)
         else:
             self.complete(started)
         self.ran_out = started.ran_out
         return started
 
-    def complete(self, batch: Batch) -> None:
-        """All that follows the selection, which needs the lock only for moments."""
+    def complete(self, batch: Batch, *, ahead: bool = False) -> None:
+        """All that follows the selection, which needs the lock only for moments.
+
+        No stream waits for a batch that is made `ahead` until `finish` hands it out.
+        """
         if batch.data is PENDING:
             self.source.gather(batch)
         if not batch.is_finished:
@@ -108,7 +113,7 @@ class Pipeline:
             batch.data = self.transforms.apply(batch.data)
             self.source.restore_info(batch)
         if self.delivery is not None:
-            batch.data = self.delivery(batch.data, ahead=self.prefetcher is not None)
+            batch.data = self.delivery.start(batch.data) if ahead else self.delivery(batch.data)
 
     @never_compiled
     def info_of(self, batch: Batch) -> Any:
@@ -214,6 +219,10 @@ class Pipeline:
 
     def _start(self, size: int, keys: Keys | None, groups: int | None) -> Batch | Job:
         self.check_alive()
+        if self.delivery is not None and isinstance(source := self.source, StoreSource):
+            # Users' code is likely to replace the tensors, and pinned memory is scarce.
+            is_direct = source.device in (None, CPU) and not self._runs_users_code()
+            source.allocator = self.delivery.allocator if is_direct else None
         if self.prefetcher is None or groups is not None:
             return self.source.draw(size, keys, groups)
         self.check_can_wait_for_jobs()
@@ -267,7 +276,7 @@ class Pipeline:
             with ordinary_tensors():
                 batch = source.defer(size, keys)
         if before is None:
-            return Job(batch, self.complete)
+            return Job(batch, partial(self.complete, ahead=True))
         # Nothing is drawn for the seed, so that prefetching leaves the choice of records alone.
         if (seed := source.seeds.digest()) == before:
             seed += source.batches_served() + queued
@@ -280,7 +289,7 @@ class Pipeline:
         if batch.data is PENDING:
             self.source.gather(batch)
         with OwnGenerator(seed):
-            self.complete(batch)
+            self.complete(batch, ahead=True)
 
     def _result_of(self, job: Job) -> Batch:
         assert self.prefetcher is not None
@@ -306,7 +315,7 @@ class Pipeline:
 
     def _as_saved(self, batch: Batch) -> SavedBatch:
         delivery = self._placement()
-        data = batch.data if delivery is None else delivery.taken_back(batch.data)
+        data = batch.data if delivery is None else delivery.taken_back(received(batch.data))
         saved = SavedBatch(
             size=batch.size, slots=batch.slots, info=batch.info, ran_out=batch.ran_out, data=data
         )
@@ -346,7 +355,7 @@ ForkingPickler.register(_NotForOthers, lambda _: (list, ()))
 
 def _deliver_again(delivery: Delivery | None, batch: Batch) -> None:
     if delivery is not None:
-        batch.data = delivery(batch.data)
+        batch.data = delivery.start(batch.data)
 
 
 def _was_asked_for(batch: Batch, size: int, keys: Keys | None) -> bool:

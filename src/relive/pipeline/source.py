@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from relive._native import with_allocator
 from relive.engine.columns import Keys
 from relive.engine.positions import GENERATION_KEY, PAD_KEY, WEIGHT_KEY, Info, index_of
 from relive.engine.ring import Moment
 from relive.engine.store import atomic
+from relive.fields.external import ReadOnlyColumns
 from relive.indexes.usage import CALLS, RETURNED, WAITS, Usage
 from relive.pipeline.annotation import Annotator, name_time
 from relive.pipeline.base import PENDING, Batch, Data, T, Transform
@@ -25,7 +27,7 @@ from relive.records.schema import INDEX_KEY
 from relive.records.selecting import only
 from relive.records.structure import Path, is_batched
 from relive.runtime.deadlines import is_limited
-from relive.runtime.devices import CPU
+from relive.runtime.devices import CPU, Allocator
 from relive.runtime.refusals import is_from_handler
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import A_RECORD, Selector
@@ -88,6 +90,7 @@ class StoreSource:
     collate_fn: Transform | None
     rate_limit: RateLimit | None
     counts: Counts | None
+    allocator: Allocator | None = None  # of the tensors that are gathered, if not the usual one
 
     def __post_init__(self) -> None:
         self.store, self._identity = self.records.store, object()
@@ -168,7 +171,7 @@ class StoreSource:
             seeds = self.parts.sampler_seeds or self.seeds
             # A sampler may have moved to another store, or to the index of other episode keys.
             is_current = index is None or selector.index() is index
-            if is_current and (drawn := sampler.draw(seeds.next)):
+            if is_current and (drawn := with_allocator(self.allocator, sampler.draw, seeds.next)):
                 slots, info, moment, data = drawn
                 if traits.time_name is not None and is_batched(data):
                     name_time(data, traits.time_name)
@@ -261,14 +264,19 @@ class StoreSource:
         """Held. What is slow to decode is left for `decode`."""
         with_index = self.annotator is None or self.collate_fn is not None
         wanted = batch.slots, batch.sources, batch.keys and self._keys_to_read(batch)
-        if self.store.columns.decodes_slowly and (decode := self.records.unlocked_reader(*wanted)):
+        records = self.records
+        allocator = self.allocator if records.is_direct else None  # a user's `get` may keep tensors
+        is_slow = self.store.columns.decodes_slowly
+        if is_slow and (decode := with_allocator(allocator, records.unlocked_reader, *wanted)):
             return _Undecoded(decode)
-        return self.records.read(*wanted, with_index)
+        return with_allocator(allocator, records.read, *wanted, with_index)
 
     def decode(self, batch: Batch) -> Data:
         """The data that was read, without the lock."""
         if type(batch.data) is _Undecoded:
-            batch.data = batch.data.decode()
+            # A dataset's files are read through NumPy, which hides pinned memory's use from torch.
+            allocator = None if isinstance(self.store.columns, ReadOnlyColumns) else self.allocator
+            batch.data = with_allocator(allocator, batch.data.decode)
         return batch.data
 
     def gather(self, batch: Batch) -> None:
@@ -277,7 +285,7 @@ class StoreSource:
         try:
             read = store.atomically(self._unlocked_reader, batch)
             try:
-                data = PENDING if read is None else read()
+                data = PENDING if read is None else with_allocator(self.allocator, read)
             except ValueError as error:  # a value may have left its heap; real damage raises again
                 if is_from_handler(error):
                     raise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor
 
 from relive.runtime.compat import current_accelerator
+from relive.runtime.interrupts import always, contextmanager
 
 Device = torch.device | str | int
+Allocator = Callable[[Sequence[int], torch.dtype], Tensor]
 CPU = torch.device("cpu")
 
 
@@ -43,19 +46,58 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def send_aside(tensor: Tensor, device: torch.device) -> Tensor:
-    """`send`, overlapping the current stream's work. It has arrived after `finish_aside`."""
-    if not tensor.is_cpu or (streams := _streams_of(device.type)) is None:
-        return tensor.to(device)
-    with streams.stream(_side_stream(device)):
-        sent = send(tensor, device)
-    sent.record_stream(streams.current_stream(device))  # or its memory could be reused too soon
-    return sent
+def can_pin_for(device: torch.device | None) -> bool:
+    """Whether `new_pinned` serves `device`, or with None the accelerator."""
+    return _streams_of(device and device.type) is not None
 
 
-def finish_aside(device: torch.device) -> None:
-    if _streams_of(device.type) is not None:
-        _side_stream(device).synchronize()
+def new_pinned(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Unfilled memory, which torch reuses once it is dropped and every copy from it has ended.
+
+    Torch follows copies from the tensor and its views, but not from an alias through NumPy.
+    """
+    return torch.empty(shape, dtype=dtype, device=CPU, pin_memory=True)
+
+
+class Transfer:
+    """Copies to `device` on a side stream, where they overlap the work that is queued already."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._streams = device, _streams_of(device.type)
+        self._sent: list[Tensor] = []
+        self._end: Any = None
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """As the function `send`, but no stream may read the result before it calls `receive`."""
+        is_dense = tensor.layout is torch.strided and not tensor.is_nested
+        if self._streams is None or not (tensor.is_cpu and is_dense):
+            return send(tensor, self._device)
+        # The side stream also allocates. Memory from another might still be in use by its queue.
+        with _on_stream(self._streams, _side_stream(self._device)):
+            self._sent.append(sent := send(tensor, self._device))
+        return sent
+
+    def mark_end(self) -> None:
+        """`receive` waits for what was sent up to here, and not for later batches."""
+        if self._sent:
+            self._end = _side_stream(self._device).record_event()
+
+    def receive(self) -> None:
+        """Have the current stream wait for the copies. The host does not."""
+        if self._sent:
+            stream = self._streams.current_stream(self._device)
+            stream.wait_event(self._end)
+            for tensor in self._sent:
+                tensor.record_stream(stream)  # or a later copy could reuse it while that reads it
+
+    def send_now(self, tensor: Tensor) -> Tensor:
+        """`send`, with a result that the current stream may read at once."""
+        sent = self.send(tensor)
+        if self._sent:
+            stream = self._streams.current_stream(self._device)
+            stream.wait_stream(_side_stream(self._device))
+            self._sent[-1].record_stream(stream)
+        return sent
 
 
 def this_stream() -> AbstractContextManager[Any]:
@@ -63,8 +105,24 @@ def this_stream() -> AbstractContextManager[Any]:
     streams = _streams_of(None)
     if streams is None or not streams.is_initialized():
         return nullcontext()
-    context: AbstractContextManager[Any] = streams.stream(streams.current_stream())
-    return context
+    return _on_stream(streams, streams.current_stream())
+
+
+@contextmanager
+def _on_stream(streams: Any, stream: Any) -> Iterator[None]:
+    """`streams.stream(stream)`, which an exception could leave switched on."""
+    # Setting a stream also selects its device, so that of the current device is put back last.
+    before = [streams.current_stream()]
+    if before[0].device != stream.device:
+        before.insert(0, streams.current_stream(stream.device))
+    with always(_set_streams, streams, before):
+        streams.set_stream(stream)
+        yield
+
+
+def _set_streams(streams: Any, chosen: list[Any]) -> None:
+    for stream in chosen:
+        streams.set_stream(stream)
 
 
 @functools.cache
@@ -74,7 +132,7 @@ def _streams_of(kind: str | None) -> Any:
     if accelerator is None or kind not in (None, accelerator.type):
         return None
     module = torch.get_device_module(accelerator)
-    return module if hasattr(module, "stream") else None
+    return module if hasattr(module, "set_stream") else None
 
 
 @functools.cache
