@@ -35,7 +35,7 @@ def n_steps(rule: NStepRule, episodes: Episodes, table: Table, anchors: Selectio
         # Padding repeats the last reward, which a weight of zero would not cancel if infinite.
         returns[path] = torch.where(is_real.view(*is_real.shape, *within), terms, 0).sum(1)
     steps = last.squeeze(1) + 1
-    info = anchors.info | {STEPS_KEY: steps, GAMMA_KEY: take(discounts, steps)}
+    info = {**anchors.info, STEPS_KEY: steps, GAMMA_KEY: take(discounts, steps)}
     return Selection(slots, info, False, {("next",): window[:, -1]}, returns)
 
 

@@ -82,7 +82,7 @@ class DeviceSource:
             selection = self.unit.expand(self.unit.link.settings, episodes, table, selection)
         index = ring.coordinates(torch.where(slots < ring.capacity, slots, -1))
         is_column = self.marks is not None and not ring.lane_shape
-        info = selection.info | {INDEX_KEY: index.unsqueeze(-1) if is_column else index}
+        info = {**selection.info, INDEX_KEY: index.unsqueeze(-1) if is_column else index}
         computed: Any = selection.extra or {}
         data = table.read(slots, selection.sources or {}, self._stored(keys, info), computed)
         if self.store.indexed and (self.annotator is None or self.collate_fn is not None):
@@ -103,8 +103,9 @@ class DeviceSource:
 
     def info_of(self, batch: Batch) -> Info:
         index = batch.info[INDEX_KEY]
-        return batch.info | {
-            INDEX_KEY: index if index.ndim == batch.slots.ndim else index.unbind(-1)
+        return {
+            **batch.info,
+            INDEX_KEY: index if index.ndim == batch.slots.ndim else index.unbind(-1),
         }
 
     def restore_info(self, batch: Batch) -> None:

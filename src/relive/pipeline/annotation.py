@@ -14,8 +14,9 @@ from relive.engine.positions import Info
 from relive.pipeline.base import Batch, Data
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import is_batched
-from relive.records.tensordicts import put_entries
+from relive.records.tensordicts import name_dims, put_entries
 from relive.runtime.refusals import is_refusal
+from relive.runtime.tracing import is_tracing
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ def _for_each_record(value: Any, shape: torch.Size) -> Tensor:
 
 def name_time(data: Data, name: str) -> None:
     """The second dimension takes `name`, even from a dimension of the records themselves."""
+    if type(data) is TensorDict and is_tracing():  # where torch 2.6 misplaces a property's setter
+        for part in data.values():
+            if is_batched(part):
+                name_time(part, name)
+        name_dims(data, [None, name, *[None if each == name else each for each in data.names[2:]]])
+        return
     try:
         data.names = [None, name, *data.names[2:]]
     except ValueError as error:

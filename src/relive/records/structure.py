@@ -72,7 +72,7 @@ def describe(path: Path) -> str:
 def as_path(key: NestedKey) -> Path:
     if isinstance(key, str):
         return (key,)
-    if not isinstance(key, tuple | list) or not key:
+    if not isinstance(key, (tuple, list)) or not key:
         raise TypeError(f"a key is a string or a tuple of strings; got {key!r}")
     return tuple(part for member in key for part in as_path(member))
 

@@ -18,8 +18,9 @@ from tensordict import (
 )
 
 from relive import _native
-from relive.runtime.compat import TENSORDICT_CACHES
+from relive.runtime.compat import TENSORDICT_CACHES, torch_version
 from relive.runtime.devices import CPU, send
+from relive.runtime.tracing import is_tracing
 
 Entries = dict[Any, Any]
 Names = tuple[str | None, ...]  # of dimensions; empty if none of them has one
@@ -52,11 +53,16 @@ def _private_parts_work() -> bool:
     return bool(ours == public) and type(public[ENTRIES_ATTRIBUTE]) is dict
 
 
+def _new_traceable(entries: Entries, batch_size: torch.Size, device: torch.device | None) -> Any:
+    """torch 2.6 cannot compile the making of a mapping without its constructor."""
+    return (_new_checked if is_tracing() else _new_unchecked)(entries, batch_size, device)
+
+
 _FAST = _private_parts_work()
 
 # Entries must already have the batch's leading shape and device.
 new_tensordict: Callable[[Entries, torch.Size, torch.device | None], Any] = (
-    _new_unchecked if _FAST else _new_checked
+    _new_checked if not _FAST else _new_traceable if torch_version() < (2, 7) else _new_unchecked
 )
 # The class whose instances hold a plain dict in ENTRIES_ATTRIBUTE, if any.
 DICT_HOLDER: Any = TensorDict if _FAST else None

@@ -34,7 +34,7 @@ class SliceMarks:
         if not settings.is_flat:
             shape = selection.slots.shape
             marks = {key: torch.unflatten(flags, 0, shape) for key, flags in marks.items()}
-        selection.info |= marks
+        selection.info.update(marks)
         selection.extra = None
         return selection
 
@@ -97,4 +97,5 @@ def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
         return marks.clone()
     if stored.is_cpu and not is_tracing():
         return _native.either(stored.contiguous(), marks)
-    return stored | devices.send(marks, stored.device).view(-1, *[1] * (stored.ndim - 1))
+    marks = marks if marks.device == stored.device else devices.send(marks, stored.device)
+    return stored | marks.view(-1, *[1] * (stored.ndim - 1))
