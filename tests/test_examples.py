@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from matplotlib.image import imread
 
 import relive
@@ -97,3 +98,13 @@ def test_pusht_records_a_dataset_and_goes_on_with_half_of_each_batch_from_it(tmp
     batch = mix.sample(8, keys=["action", "episode_index"])
     assert (batch["episode_index"] == 0).tolist() == [True] * 4 + [False] * 4
     assert batch["action"].shape == (8, 8, 2)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_fast_td3_swings_pendulums_up_and_holds_them(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    main = runpy.run_path(str(EXAMPLES / "fast_td3.py"))["main"]
+    returns = main(f"--device {device} --envs 64 --steps 700 --batch-size 256".split())
+    assert returns[0] < 100
+    assert returns[-1] > 170
