@@ -229,8 +229,19 @@ def _converted(source, *, dtype=None, device=None, non_blocking=False, **layout)
     return _copy(source, target, non_blocking)
 
 
+def _rewrapped(value, parameter):
+    """torch gives a kernel in Python the number in place of the tensor that wrapped it."""
+    is_number = isinstance(value, int | float) and str(parameter.type) == "Tensor"
+    return (
+        torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
+        if is_number
+        else value
+    )
+
+
 def _run(op, *args, **kwargs):
     name = op.overloadpacket.__name__
+    args = tuple(map(_rewrapped, args, op._schema.arguments))
     if op.is_view:
         return op.redispatch(_CPU_KERNEL, *args, **kwargs)
     tensors = [t for t in pytree.tree_leaves((args, kwargs)) if isinstance(t, Tensor)]
@@ -251,7 +262,7 @@ def _run(op, *args, **kwargs):
         kwargs["out"].data = _on_device(made)
         return kwargs["out"]
     result = op(*pytree.tree_map(_on_host, args), **pytree.tree_map(_on_host, kwargs))
-    if not op._schema.is_mutable:
+    if not (op._schema.is_mutable and op._schema.returns):
         return pytree.tree_map(_on_device, result)
     written = [value for value in kwargs.values() if isinstance(value, Tensor)] or [args[0]]
     return tuple(written) if isinstance(result, tuple) else written[-1]

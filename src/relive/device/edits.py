@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from relive.runtime.compat import keep_address
+from relive.runtime.devices import if_present
 from relive.runtime.torch_modes import ordinary_tensors
 
 Edit = Callable[[], object]
@@ -24,6 +25,22 @@ def new_state(
 ) -> Tensor:
     with ordinary_tensors():
         return keep_address(torch.full(shape, value, dtype=dtype, device=device))
+
+
+class Counter:
+    """An int64 that is pickled as a number, so that it loads on a machine without its device."""
+
+    def __init__(self, number: int, device: torch.device | str) -> None:
+        self.value = new_state((), torch.int64, if_present(str(device)), number)
+
+    def set(self, number: int) -> None:
+        self.value.fill_(number)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __reduce__(self) -> tuple[type[Counter], tuple[int, str]]:
+        return Counter, (int(self), str(self.value.device))
 
 
 def assign(target: Tensor, value: Tensor) -> Edit:

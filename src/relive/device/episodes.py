@@ -10,7 +10,6 @@ from collections.abc import Collection
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from relive.device.edits import Edit, new_state, put, take
 from relive.device.indexes import DeviceIndex
@@ -102,7 +101,7 @@ class Episodes(DeviceIndex):
         if slots.shape[0] > 1:  # along the last dimension, where a GPU scans in parallel
             begun = begun.T.cummax(1).values.T
         ages = torch.minimum(place - begun, older)
-        is_last = pad(starts, (0, 0, 0, 1), value=True)[1:]
+        is_last = starts.roll(-1, 0) | (place == slots.shape[0] - 1)
         firsts = torch.where(is_last, ring.moved(slots, -ages), ring.nowhere)
         ages = ages.int()
         self.ages.index_put_((slots,), ages)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
 from relive import _native
 from relive.device.edits import Edit, assign, last_of_each, new_state, put, take
@@ -41,7 +40,8 @@ class Priorities(DeviceIndex):
     def __init__(self, config: Config, faults: Faults, device: torch.device) -> None:
         super().__init__(config, faults, device)
         self._given = np.array([config["alpha"], config["beta"], config["eps"], 1.0])
-        self._settings = [new_state((), torch.float64, device, value) for value in self._given]
+        # With a dimension, since on the CPU the compiler drops a write to a float64 without any.
+        self._settings = [new_state([1], torch.float64, device, value) for value in self._given]
         self.raw = new_state([0], torch.float64, device)
         self._within_buffer = bool(config["max_within_buffer"])
 
@@ -115,9 +115,7 @@ class Priorities(DeviceIndex):
 
     def _forget(self) -> None:
         """Take the mass off the free rows. How many were evicted is not known, so this sees all."""
-        ring, masses = self.ring, self.tree.masses
-        is_free = (ring.steps_left() <= 0).expand(ring.rows, ring.lanes).reshape(-1)
-        masses.masked_fill_(pad(is_free, (0, masses.shape[0] - ring.capacity)), 0.0)
+        self.ring.by_row(self.tree.masses).masked_fill_(self.ring.steps_left() <= 0, 0.0)
         self.tree.refresh()
 
     # What a `PrioritizedSampler` asks of its index
@@ -134,7 +132,7 @@ class Priorities(DeviceIndex):
         finish(change, *arguments)
 
     def set_alpha(self, alpha: float) -> None:
-        _check(self._settings[HIGHEST].cpu().view(1), alpha, self._given[EPS])
+        _check(self._settings[HIGHEST].cpu(), alpha, self._given[EPS])
         self._set(ALPHA, alpha)
         if self.ring is not None:
             self.rebuild()
@@ -151,7 +149,7 @@ class Priorities(DeviceIndex):
     def snapshot(self) -> dict[str, Any]:
         raw = (self.raw if self.ring is None else self.raw[saved_slots(self.ring)]).cpu()
         priorities = torch.where(raw < 0, 0.0, torch.where(raw == 0, -0.0, raw))
-        arrays = {"settings": torch.stack(self._settings).cpu(), "priorities": priorities}
+        arrays = {"settings": torch.cat(self._settings).cpu(), "priorities": priorities}
         return super().snapshot() | {"arrays": arrays}
 
     def plan_restore(self, arrays: dict[str, Tensor]) -> list[Edit]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from relive.device.edits import new_state
+from relive.device.edits import Counter
 
 # As int64, whose products wrap around as those of uint64 do.
 _GAMMA, _FIRST, _SECOND = (
@@ -18,16 +18,13 @@ _GAMMA, _FIRST, _SECOND = (
 
 class RandomState:
     def __init__(self, seed: int, device: torch.device) -> None:
-        self.counter = new_state((), torch.int64, device)
-        self.seed(seed)
-
-    def seed(self, seed: int) -> None:
-        self.counter.fill_(seed)
+        self.counter = Counter(seed, device)
 
     def uniform(self, count: int) -> Tensor:
         """float64 numbers in [0, 1), of 53 bits. One times n rounds to less than n."""
-        bits = (self.counter + torch.arange(count, device=self.counter.device)) * _GAMMA
-        self.counter.add_(count)
+        counter = self.counter.value
+        bits = (counter + torch.arange(count, device=counter.device)) * _GAMMA
+        counter.add_(count)
         bits = _xorshift(bits, 30) * _FIRST
         bits = _xorshift(bits, 27) * _SECOND  # the last shift would change only the lowest bits
         return (bits >> 11).double() * 2.0**-53 + 0.5

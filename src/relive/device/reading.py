@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from tensordict import TensorDictBase
 
+from relive.device.edits import Counter
 from relive.device.episodes import Episodes
 from relive.device.random import RandomState
 from relive.device.selectors import DeviceLink, DeviceSelector
@@ -34,8 +35,8 @@ T = TypeVar("T")
 class Counts(NamedTuple):
     """As `Usage` has them."""
 
-    calls: Tensor
-    returned: Tensor
+    calls: Counter
+    returned: Counter
 
 
 class Unit(NamedTuple):
@@ -85,10 +86,11 @@ class DeviceSource:
         info = {**selection.info, INDEX_KEY: index.unsqueeze(-1) if is_column else index}
         computed: Any = selection.extra or {}
         data = table.read(slots, selection.sources or {}, self._stored(keys, info), computed)
-        if self.store.indexed and (self.annotator is None or self.collate_fn is not None):
+        has_rows = self.store.indexed and (self.annotator is None or self.collate_fn is not None)
+        if has_rows and isinstance(data, TensorDictBase):
             put_entries(data, {INDEX_KEY: index[..., 0] if ring.lane_shape else index}, slots.ndim)
-        self.counts.calls.add_(1)
-        self.counts.returned.add_(slots.numel())
+        self.counts.calls.value.add_(1)
+        self.counts.returned.value.add_(slots.numel())
         return Batch(size, slots, info, False, (0, 0, 0), data)
 
     def finish(self, batch: Batch) -> None:

@@ -270,6 +270,8 @@ class DeviceStore:
     def _plan_layout(
         self, schema: Schema, lane_shape: tuple[int, ...], lines: Mapping[Path, int] | None = None
     ) -> tuple[Table, list[Edit]]:
+        if schema == self.columns.schema:  # so compiled graphs stay valid
+            return self.columns, []
         ring = self.ring or Ring(self.max_size, lane_shape, self.device)
         table = self.columns.with_schema(schema, ring, lines or {})
         edits = [edit for index in self.indexes.values() for edit in index.plan_layout(ring, table)]

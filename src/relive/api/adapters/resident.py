@@ -19,6 +19,7 @@ from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobi
 from relive.device import expanders, selectors
 from relive.device.reading import Unit
 from relive.device.store import DeviceStore
+from relive.pipeline.expanders.marks import SliceMarks
 from relive.runtime.origins import built_in_base, is_custom
 
 _SELECTORS: dict[type, type[selectors.DeviceSelector]] = {
@@ -78,6 +79,13 @@ def check_parts(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:
 
 def selector_for(sampler: Sampler, store: DeviceStore) -> selectors.DeviceSelector:
     return _SELECTORS[built_in_base(type(sampler))](_Link(sampler, store))
+
+
+def marks_for(selector: selectors.DeviceSelector) -> SliceMarks | None:
+    link: Any = selector.link  # whose table is read as the columns of a `Store` are
+    return (
+        SliceMarks(link, natively=False) if isinstance(selector, selectors.SliceSelector) else None
+    )
 
 
 def unit_for(unit: SampleUnit, store: DeviceStore) -> Unit | None:

@@ -258,6 +258,7 @@ class ReplayBuffer(Checkpointed):
         return self._buffer_backend.storage
 
     @property
+    @traceable
     def sampler(self) -> Sampler:
         return self._buffer_backend.sampler
 

@@ -15,6 +15,10 @@ class ReplayLock(always):
     """
 
     def __init__(self, store: Store) -> None:
+        if not isinstance(store, Store):
+            raise TypeError(
+                "a resident buffer has no lock to lend, since a graph would not take it"
+            )
         self._store, self._token = store, object()
         super().__init__(_leave, self._store, self._token)
 

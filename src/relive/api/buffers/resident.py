@@ -22,7 +22,6 @@ from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
-from relive.api.samplers.slices import SliceSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages import indexing
 from relive.api.storages.base import Storage
@@ -32,7 +31,7 @@ from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
 from relive.checkpoint.saves import Save
 from relive.device import updates
-from relive.device.edits import new_state
+from relive.device.edits import Counter
 from relive.device.intake import on_device, scores_for
 from relive.device.random import RandomState
 from relive.device.reading import Counts, DevicePipeline, DeviceSource
@@ -42,7 +41,6 @@ from relive.indexes.usage import CALLS, RETURNED, Usage
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
-from relive.pipeline.expanders.marks import SliceMarks
 from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import with_entry
@@ -112,11 +110,11 @@ class ResidentBackend:
             random, counts = before.random, before.counts
         else:
             random = RandomState(seeds.next(), store.device)
-            counts = Counts(*(new_state((), torch.int64, store.device) for _ in Counts._fields))
+            counts = Counts(Counter(0, store.device), Counter(0, store.device))
         self.source = DeviceSource(
             store,
             selector,
-            SliceMarks(selector.link) if isinstance(sampler, SliceSampler) else None,  # type: ignore[arg-type]
+            resident.marks_for(selector),
             expander,
             None if self.preset.priority_key is None else Annotator(has_custom_info=False),
             writer,
@@ -158,7 +156,7 @@ class ResidentBackend:
         self._given_dim_extend, self.dim_extend = dim, self.store.ndim - 1 if dim is None else dim
 
     def set_seeds(self, seeds: Seeds) -> None:
-        self.source.random.seed(seeds.next())
+        self.source.random.counter.set(seeds.next())
         self.source.seeds = seeds
 
     def insert_transform(self, index: int, transform: Transform) -> None:
@@ -276,8 +274,8 @@ class ResidentBackend:
             self._set_counts(0, 0)
 
     def _set_counts(self, calls: int, returned: int) -> None:
-        self.source.counts.calls.fill_(calls)
-        self.source.counts.returned.fill_(returned)
+        self.source.counts.calls.set(calls)
+        self.source.counts.returned.set(returned)
 
     # Stored records, which wait
 
@@ -419,7 +417,7 @@ class ResidentBackend:
         if saved is not None:
             source.seeds = source.seeds.continued_from(saved)
         if seed is not None:
-            source.random.seed(seed)
+            source.random.counter.set(seed)
 
     def saved_store(self) -> None:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.api.storages import indexing
@@ -33,7 +34,7 @@ class ResidentRecords:
         outer, inner = indexing.split_at(index, store.ndim)
         slots = self._slots(outer, swap)
         data = store.columns.read(slots, {}, keys, {})
-        if store.indexed:
+        if store.indexed and isinstance(data, TensorDictBase):
             put_entries(data, {INDEX_KEY: slots // store.written_ring().lanes}, slots.ndim)
         if store.ndim > 1 and (names := getattr(store.columns.schema, "lead_names", ())):
             kept = indexing.names_at(outer, names, swap)

@@ -15,7 +15,6 @@ from relive.records.items import stack
 from relive.records.structure import Path, as_path
 from relive.runtime import devices
 from relive.runtime.seeds import Seeds
-from relive.runtime.tracing import is_tracing
 from relive.selectors.base import Selection
 from relive.selectors.slices import Layout, SliceSettings
 
@@ -25,8 +24,9 @@ class SliceMarks:
 
     records_per_anchor = 1
 
-    def __init__(self, link: Link[SliceSettings, object]) -> None:
-        self.link = link
+    def __init__(self, link: Link[SliceSettings, object], *, natively: bool = True) -> None:
+        """A graph would miss what is done `natively`."""
+        self.link, self._natively = link, natively
 
     def expand(self, selection: Selection, seeds: Seeds) -> Selection:
         settings = self.link.settings
@@ -61,19 +61,27 @@ class SliceMarks:
         elif settings.end_paths is not None:
             _, done, terminated = settings.end_paths
             truncated_key, done_key, terminated_key = settings.end_keys
-            marks[done_key] = flags = _either(_flags(stored[done]), ends)
+            marks[done_key] = flags = self._either(_flags(stored[done]), ends)
             if flags.numel() > ends.numel():  # every agent is cut off
-                ends = _either(torch.zeros_like(flags), ends)
+                ends = self._either(torch.zeros_like(flags), ends)
             marks[truncated_key] = ends
             final = _flags(stored[terminated])
             marks[terminated_key] = (
                 self._dotted(terminated, slots, ends) if final is None else final
             )
         if init is not None and (first := _flags(stored[init])) is not None:
-            marks[key_of(init)] = _either(first, starts)
+            marks[key_of(init)] = self._either(first, starts)
         if settings.has_mask:
             marks[MASK_KEY] = real
         return marks
+
+    def _either(self, stored: Tensor | None, marks: Tensor) -> Tensor:
+        if stored is None:
+            return marks.clone()
+        if self._natively and stored.is_cpu:
+            return _native.either(stored.contiguous(), marks)
+        marks = marks if marks.device == stored.device else devices.send(marks, stored.device)
+        return stored | marks.view(-1, *[1] * (stored.ndim - 1))
 
     def _dotted(self, path: Path, slots: Tensor, ends: Tensor) -> Tensor:
         """The flags under LeRobot's name for `path`, shaped as `ends`; else all unset."""
@@ -90,12 +98,3 @@ def _flags(values: object) -> Tensor | None:
     if isinstance(values, list):
         return None if any(value is None for value in values) else _flags(stack(values))
     return to_tensor(values, ()).bool()
-
-
-def _either(stored: Tensor | None, marks: Tensor) -> Tensor:
-    if stored is None:
-        return marks.clone()
-    if stored.is_cpu and not is_tracing():
-        return _native.either(stored.contiguous(), marks)
-    marks = marks if marks.device == stored.device else devices.send(marks, stored.device)
-    return stored | marks.view(-1, *[1] * (stored.ndim - 1))
