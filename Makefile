@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-bench
 LEROBOT := .venv-lerobot
+GPU_TESTS := tests/accelerators tests/resident tests/buffers/test_model.py \
+	tests/trajectories/test_episode_model.py tests/test_examples.py::test_fast_td3_learns
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/* third_party/*/*.h third_party/*/*/*)
 
-.PHONY: setup demo test lint matrix bench parity lerobot sanitize soak packages
+.PHONY: setup demo test lint matrix bench gpu parity lerobot sanitize soak packages
 
 setup: $(VENV)/installed
 
@@ -62,6 +64,12 @@ $(PEERS)/installed: benchmarks/requirements.txt $(NATIVE)
 
 bench: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks $(ARGS)
+
+# The peers' torch is a CUDA build. Both halves run, so that one failure hides no figure.
+gpu: $(PEERS)/installed
+	$(PEERS)/bin/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
+	$(PEERS)/bin/python -m pytest -q --timeout=1200 $(GPU_TESTS); tests=$$?; \
+	$(PEERS)/bin/python -m benchmarks resident accelerators $(ARGS) && exit $$tests
 
 parity: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks.parity

@@ -32,6 +32,7 @@ SUITES = (
     "rollouts",
     "queues",
     "accelerators",
+    "resident",
 )
 KNOWN = (*SUITES, "lerobot")  # which needs an environment of its own
 

@@ -27,7 +27,7 @@ SELECTIONS = {
     "replay": [
         *("tests/buffers", "tests/checkpoints", "tests/ensembles", "tests/frames"),
         *("tests/processes", "tests/rollouts", "tests/trajectories", "tests/versions"),
-        *("tests/fields", "tests/native/test_fused.py"),
+        *("tests/fields", "tests/native/test_fused.py", "tests/resident"),
     ],
     # What leans most on torch, tensordict and Gymnasium.
     "short": [
