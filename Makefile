@@ -3,7 +3,8 @@ VENV := .venv
 PEERS := .venv-bench
 LEROBOT := .venv-lerobot
 GPU_TESTS := tests/accelerators tests/resident tests/buffers/test_model.py \
-	tests/trajectories/test_episode_model.py tests/test_examples.py::test_fast_td3_learns
+	tests/trajectories/test_episode_model.py \
+	tests/test_examples.py::test_fast_td3_swings_pendulums_up_and_holds_them
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/* third_party/*/*.h third_party/*/*/*)
 
 .PHONY: setup demo test lint matrix bench gpu parity lerobot sanitize soak packages
