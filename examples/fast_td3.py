@@ -2,7 +2,7 @@
 
 Many environments step at once, each with its own amount of noise. Each step is followed by a few
 updates on large batches of 3-step returns, with two critics that predict distributions. The
-environments, the buffer and the networks share one device, and only evaluation reads from it.
+environments, the buffer and the networks share one device, and only the reports wait for it.
 """
 
 import argparse
@@ -33,12 +33,15 @@ class Pendulums:
         self.angle = torch.zeros(count, 1, device=device)  # from upright
         self.speed = torch.zeros_like(self.angle)
         self.age = torch.zeros_like(self.angle, dtype=torch.long)
+        self.observation = self.observe()
         self.reset(self.age == 0)
 
     def reset(self, which):
         self.angle = torch.where(which, math.tau * torch.rand_like(self.angle), self.angle)
         self.speed = torch.where(which, 0, self.speed)
         self.age = torch.where(which, 0, self.age)
+        # `share_next` needs the same bits, and compiled code may round a second cosine otherwise.
+        self.observation = torch.where(which, self.observe(), self.observation)
 
     def observe(self):
         return torch.cat([self.angle.cos(), self.angle.sin(), self.speed / 4], -1)
@@ -48,9 +51,10 @@ class Pendulums:
         self.speed = self.speed + 0.05 * (15 * self.angle.sin() + 6 * action)
         self.angle = self.angle + 0.05 * self.speed
         self.age = self.age + 1
+        self.observation = self.observe()
         terminated = self.speed.abs() > 10
         outcome = {
-            "observation": self.observe(),
+            "observation": self.observation,
             "reward": (1 + self.angle.cos()) / 2,
             "terminated": terminated,
             "done": terminated | (self.age == HORIZON),
@@ -124,7 +128,7 @@ def evaluate(actor, device):
     env = Pendulums(256, device)
     total, playing = 0, True
     for _ in range(HORIZON):
-        outcome = env.step(actor(env.observe()))
+        outcome = env.step(actor(env.observation))
         total += playing * outcome["reward"]
         playing &= ~outcome["done"]
     return total.mean().item()
@@ -148,10 +152,9 @@ def train(device, envs, steps, batch_size, width, compiled):
 
     @torch.no_grad()
     def collect():
-        observation = env.observe()
-        action = jitter(actor(observation), noise)
-        step = {"observation": observation, "action": action, "next": env.step(action)}
-        buffer.add(TensorDict(step, [envs]))
+        action = jitter(actor(env.observation), noise)
+        step = {"observation": env.observation, "action": action}
+        buffer.add(TensorDict({**step, "next": env.step(action)}, [envs]))
 
     def collect_and_sample():
         collect()
@@ -159,7 +162,7 @@ def train(device, envs, steps, batch_size, width, compiled):
 
     def report(step):
         curve.append(evaluate(actor, device))
-        print(f"step {step:5}: mean return {curve[-1]:5.1f} of {HORIZON}", flush=True)
+        print(f"step {step:5}: mean return {curve[-1]:5.1f}, {len(buffer):,} rows", flush=True)
 
     advance, critic_error, actor_error = (
         torch.compile(part, fullgraph=True) if compiled else part
