@@ -149,19 +149,26 @@ def _pin(tensor):
     assert tensor.is_cpu
     if _is_pinned(tensor):
         return tensor
+    if tensor.is_nested:
+        parts = _pin(tensor.values()), tensor.offsets(), tensor.lengths()
+        return torch.nested.nested_tensor_from_jagged(*parts, tensor._ragged_idx)
     return _maybe_pinned(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
 
 
 def _is_pinned(tensor):
     """By its address, as CUDA tells."""
-    storage = tensor.untyped_storage()
+    storage = _storage_of(tensor)
     return hasattr(storage, "is_block") or any(
         0 <= storage.data_ptr() - block.ctypes.data < block.size for block in _pinned
     )
 
 
 def _record_stream(tensor, stream):
-    getattr(tensor.untyped_storage(), "streams", set()).add(stream)
+    getattr(_storage_of(tensor), "streams", set()).add(stream)
+
+
+def _storage_of(tensor):
+    return (tensor._values if tensor.is_nested else tensor).untyped_storage()
 
 
 def _start_work(tensors):

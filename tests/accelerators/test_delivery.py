@@ -17,6 +17,7 @@ import relive
 from accelerators.on_device import never_waiting
 from relive import LazyTensorStorage, TensorDictReplayBuffer
 from relive.fields import Cast, Images, Ragged
+from relive.runtime import devices
 
 pytestmark = pytest.mark.xdist_group("accelerators")
 
@@ -84,7 +85,7 @@ def watched(device):
 
     def watched_to(tensor, *arguments, **options):
         if options.get("non_blocking") and tensor.is_cpu:
-            seen.addresses.add(tensor.data_ptr())
+            seen.addresses.add((tensor.values() if tensor.is_nested else tensor).data_ptr())
             seen.streams.add(torch.get_device_module(device).current_stream())
         return to(tensor, *arguments, **options)
 
@@ -202,6 +203,73 @@ def copies_go_aside(device, prefetch):
 @pytest.mark.parametrize("prefetch", [None, 2])
 def test_copies_go_on_a_side_stream_for_which_the_callers_waits(run, prefetch):
     run(copies_go_aside, prefetch)
+
+
+def two_threads_make_the_side_stream(device):
+    module, buffer = torch.get_device_module(device), filled(output_device=device)
+    late = threading.Thread(target=filled(output_device=device).sample)
+    is_making, has_sent = threading.Event(), threading.Event()
+    new_stream, to = module.Stream, Tensor.to
+
+    def slow_stream(*arguments, **options):
+        if threading.current_thread() is late and arguments == (device,):
+            is_making.set()
+            has_sent.wait()
+        return new_stream(*arguments, **options)
+
+    def to_and_switch(tensor, *arguments, **options):
+        sent = to(tensor, *arguments, **options)
+        if not has_sent.is_set():
+            has_sent.set()
+            late.join()
+        return sent
+
+    devices._side_stream.cache_clear()
+    with mock.patch.object(module, "Stream", slow_stream):
+        late.start()
+        is_making.wait()
+    with mock.patch.object(Tensor, "to", to_and_switch):
+        batch = buffer.sample()
+    assert_same(batch.cpu(), filled().sample())
+
+
+def test_a_batch_arrives_though_two_threads_make_the_first_copy_at_once(run):
+    run(two_threads_make_the_side_stream)
+
+
+def jagged_views_go_aside(device):
+    def transposed(batch):
+        return batch["tokens"].unsqueeze(-1).transpose(1, 2)
+
+    buffer = filled("ragged", output_device=device, transform=transposed)
+    with watched(device) as seen:
+        values = buffer.sample().values()
+    assert_same(values.cpu(), transposed(filled("ragged").sample()).values())
+    assert seen.streams and torch.get_device_module(device).current_stream() not in seen.streams
+
+
+def test_a_jagged_tensor_that_torch_has_to_move_goes_on_the_side_stream_too(run):
+    run(jagged_views_go_aside)
+
+
+def restored_batches_are_saved(device):
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(SIZE, device=device),
+        batch_size=BATCH,
+        prefetch=2,
+        transform=relive.Compose(),
+    )
+    buffer.extend(episodes(SIZE).to(device))
+    buffer.sample()
+    buffer.load_state_dict(buffer.state_dict())
+    buffer.synchronize()  # the batches are on their way back
+    buffer.transform.append(lambda batch: batch)
+    buffer.load_state_dict(buffer.state_dict())
+    assert buffer.sample().device == device
+
+
+def test_restored_batches_are_saved_after_a_transform_is_added(run):
+    run(restored_batches_are_saved)
 
 
 @tensorclass

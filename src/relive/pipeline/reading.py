@@ -314,8 +314,9 @@ class Pipeline:
             self.prefetcher.jobs.clear()
 
     def _as_saved(self, batch: Batch) -> SavedBatch:
-        delivery = self._placement()
-        data = batch.data if delivery is None else delivery.taken_back(received(batch.data))
+        delivery, data = self._placement(), received(batch.data)
+        if delivery is not None:
+            data = delivery.taken_back(data)
         saved = SavedBatch(
             size=batch.size, slots=batch.slots, info=batch.info, ran_out=batch.ran_out, data=data
         )

@@ -64,23 +64,25 @@ class Transfer:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._streams = device, _streams_of(device.type)
+        # Asked for once, since threads that ask first at the same time each get their own.
+        self._side: Any = self._streams and _side_stream(device)
         self._sent: list[Tensor] = []
         self._end: Any = None
 
     def send(self, tensor: Tensor) -> Tensor:
         """As the function `send`, but no stream may read the result before it calls `receive`."""
-        is_dense = tensor.layout is torch.strided and not tensor.is_nested
-        if self._streams is None or not (tensor.is_cpu and is_dense):
+        has_record_stream = tensor.layout is (torch.jagged if tensor.is_nested else torch.strided)
+        if self._streams is None or not (tensor.is_cpu and has_record_stream):
             return send(tensor, self._device)
         # The side stream also allocates. Memory from another might still be in use by its queue.
-        with _on_stream(self._streams, _side_stream(self._device)):
+        with _on_stream(self._streams, self._side):
             self._sent.append(sent := send(tensor, self._device))
         return sent
 
     def mark_end(self) -> None:
         """`receive` waits for what was sent up to here, and not for later batches."""
         if self._sent:
-            self._end = _side_stream(self._device).record_event()
+            self._end = self._side.record_event()
 
     def receive(self) -> None:
         """Have the current stream wait for the copies. The host does not."""
@@ -95,7 +97,7 @@ class Transfer:
         sent = self.send(tensor)
         if self._sent:
             stream = self._streams.current_stream(self._device)
-            stream.wait_stream(_side_stream(self._device))
+            stream.wait_stream(self._side)
             self._sent[-1].record_stream(stream)
         return sent
 
