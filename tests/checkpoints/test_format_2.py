@@ -122,6 +122,20 @@ def cameras(folder=None):
     return buffer
 
 
+def resident():
+    """It has wrapped around, and its pool has then evicted."""
+    storage = relive.LazyTensorStorage(SIZE, ndim=2, resident=True, share_next=True, max_bytes=20)
+    buffer = relive.TensorDictPrioritizedReplayBuffer(
+        0.5, 0.5, storage=storage, sample_unit=relive.NStep(2, 0.5), generator=seeded()
+    )
+    ids = torch.arange(18.0).view(2, 9, 1)
+    done = (ids == 4) | (ids == 15)
+    following = {"x": (ids + 1 + done).expand(2, 9, 5), "reward": ids, "done": done}
+    buffer.extend({"x": ids.expand(2, 9, 5), "td_error": ids, "next": following})
+    buffer.sample(3)
+    return buffer
+
+
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder
@@ -190,6 +204,23 @@ def test_cameras_open_whole(place, tmp_path):
             assert error <= (3 if key in ("jpeg", "h264", "av1") else 0)
 
 
+def test_a_resident_buffer_opens_whole(tmp_path):
+    opened, made = relive.load(unpacked("checkpoints/resident", tmp_path)), resident()
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
+    assert opened.storage.resident and opened["td_error"].flatten().tolist() == [
+        5,
+        6,
+        7,
+        8,
+        14,
+        15,
+        16,
+        17,
+    ]
+    made.load_state_dict(made.state_dict())  # which closes the gap
+    assert_same(opened.sample(20), made.sample(20))
+
+
 def versions(make, folder):
     """Those of the file, of its checkpoint, and of a group's that holds it."""
     buffer = make(folder / "live")
@@ -243,8 +274,11 @@ def test_a_kind_of_a_later_version_is_named():
 
 
 if __name__ == "__main__":
-    for name, make in (BUFFERS | {"queue": queue, "cameras": cameras}).items():
-        for place, write in (("checkpoints", make().dumps), ("files", make)):
+    for name, make in (
+        BUFFERS | {"queue": queue, "cameras": cameras, "resident": resident}
+    ).items():
+        places = [("checkpoints", make().dumps)] + [("files", make)] * (make is not resident)
+        for place, write in places:
             if not (FIXTURES / place / f"{name}.zip").exists():
                 with tempfile.TemporaryDirectory() as folder:
                     write(folder)

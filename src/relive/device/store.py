@@ -111,7 +111,8 @@ class DeviceStore:
             self._has_warned = True
             callers.warn(
                 f"share_next's pool is full, so this storage keeps only {head - tail} of its "
-                f"{ring.rows} steps; give it more room with max_bytes"
+                f"{ring.rows} steps. If episodes are short, give it more room with max_bytes. If "
+                "not, see that each lane's next value has the very bits of its following step's"
             )
         return tail, head
 

@@ -21,7 +21,8 @@ class NStep(EpisodeUnit):
     All under "next" is that of the last step taken, except that its reward is the discounted sum.
     `steps_to_next_obs` counts the steps, and `gamma` is the discount to that power, so the target
     is `reward + gamma * ~terminated * value(next observation)`. Fewer steps are taken at the end
-    of an episode or of what is written.
+    of an episode or of what is written. Both have the batch's shape, so beside rewards of shape
+    `[batch, 1]` use `gamma[:, None]`.
 
     Where each agent has its own flags, its return stops at the first that is set, and its entries
     under "next" are those of that step. Its own `gamma` and `steps_to_next_obs` lie beside them.
