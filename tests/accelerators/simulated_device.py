@@ -152,6 +152,9 @@ def _pin(tensor):
     if tensor.is_nested:
         parts = _pin(tensor.values()), tensor.offsets(), tensor.lengths()
         return torch.nested.nested_tensor_from_jagged(*parts, tensor._ragged_idx)
+    assert not any(
+        n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
     return _maybe_pinned(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
 
 

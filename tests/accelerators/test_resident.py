@@ -35,7 +35,8 @@ def faults_and_host_data_do_not_wait(device):
     assert weights.isfinite().all()
     with pytest.raises(ValueError, match="finite"):
         len(buffer)
-    assert_same(buffer[:, :6].cpu().exclude("index"), data)
+    buffer.set_("id", 3)
+    assert_same(buffer[:, :6].cpu().exclude("index"), data.set("id", torch.full((2, 6), 3)))
 
 
 def test_faults_and_data_from_the_host_do_not_wait(run):

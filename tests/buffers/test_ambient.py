@@ -178,8 +178,12 @@ def test_a_batch_that_was_not_ready_in_time_is_the_next_one():
     assert buffer.stats()["samples_returned"] == 6
 
 
+@pytest.mark.filterwarnings("error:.*(how to trace|unsupported builtin)")
 def test_every_call_works_inside_torch_compile():
-    buffer = relive.TensorDictPrioritizedReplayBuffer(1, 1, storage=LazyTensorStorage(50))
+    writer = relive.TensorDictRoundRobinWriter(track_generations=True)
+    buffer = relive.TensorDictPrioritizedReplayBuffer(
+        1, 1, storage=LazyTensorStorage(50), writer=writer
+    )
     ensemble, data, graphs = relive.ReplayBufferEnsemble(buffer), steps(4), []
 
     @torch.compile(backend=lambda graph, _: graphs.append(graph) or graph)
@@ -188,7 +192,9 @@ def test_every_call_works_inside_torch_compile():
         buffer.add(data[0])
         buffer[0] = data[1]
         buffer["id"][0] = 1
-        batch = buffer.sample(3)
+        batch = buffer.sample(3, timeout=60.0)
+        generation = buffer.writer.generations_of([1])
+        buffer.update_if_present(index=[1], generation=generation, patch={"id": [1]})
         errors = batch["observation"].sum(1) * scale
         buffer.update_tensordict_priority(batch.set("td_error", errors))
         buffer.sampler.beta = buffer.sampler.beta / 2

@@ -147,6 +147,15 @@ def test_parts_and_their_settings_can_change():
     assert priorities_of(ordinary) == [*range(8)]
 
 
+def test_the_priorities_of_overwritten_records_count_for_the_highest():
+    for resident in (True, False):
+        buffer = make("prioritized n-step", size=2, resident=resident)
+        buffer.extend(stream(3).set("td_error", torch.tensor([9.0, 1, 2])))
+        assert (priorities_of(buffer), buffer.sampler.default_priority) == ([2, 1], 9)
+        buffer.update_tensordict_priority(TensorDict(index=torch.arange(2), td_error=torch.ones(2)))
+        assert priorities_of(buffer) == [1, 1]
+
+
 def test_a_seed_decides_the_batches():
     def drawn(seed):
         torch.manual_seed(seed)

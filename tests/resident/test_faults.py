@@ -84,6 +84,8 @@ def test_what_needs_the_host_says_so():
         lambda: buffer.storage.set(0, stream(1)[0]),
         lambda: buffer.storage.as_dataset(),
         lambda: buffer._replay_lock,
+        lambda: buffer.storage._storage,
+        lambda: buffer.register_save_hook(lambda records: records),
     ):
         with pytest.raises((TypeError, ValueError), match="resident"):
             call()
@@ -97,7 +99,11 @@ BAD_WRITES = {
     r"lanes of shape \[2\]; got \[1\]": GOOD[:1],
     "leading shape": GOOD.to_dict() | {"id": GOOD["id"][:, :3]},
     "fixed shape": GOOD.clone().set_non_tensor("task", "push"),
-    "real numbers": GOOD.clone().set("id", GOOD["id"] * 1j),
+    "but key 'observation'": GOOD.to_dict() | {"new": GOOD["id"][:, :3]},
+    "'id' holds int64; got complex": GOOD.clone().update(
+        {"new": GOOD["id"], "id": GOOD["id"] * 1j}
+    ),
+    "values for each": GOOD.clone().set("td_error", torch.zeros(2, 6, 0)),
     "single agents": GOOD.clone().set(("next", "truncated"), torch.zeros(2, 6, 3) > 0),
     "no records": GOOD[:, :0].to_dict(),
 }
@@ -105,13 +111,42 @@ BAD_WRITES = {
 
 @pytest.mark.parametrize("message", BAD_WRITES)
 def test_what_shapes_show_is_refused_at_once(message):
-    buffer, reference = (make("n-step", 2, resident=True) for _ in range(2))
+    buffer, reference = (make("prioritized n-step", 2, resident=True) for _ in range(2))
     for each in (buffer, reference):
         each.extend(GOOD)
     with pytest.raises((TypeError, ValueError), match=message):
         buffer.extend(BAD_WRITES[message])
     assert buffer.extend(GOOD[:, :0]).shape == (0, 2)
     assert_same_state(buffer, reference)
+
+
+def test_a_refused_first_write_fixes_no_shape():
+    buffer = ReplayBuffer(storage=storage())
+    with pytest.raises(ValueError, match="leading shape"):
+        buffer.extend({"a": torch.ones(2, 3), "b": torch.ones(3, 2)})
+    assert buffer.extend({"a": torch.ones(2, 3), "b": torch.ones(2, 3)}).tolist() == [0, 1]
+
+
+def test_a_stale_records_value_is_not_judged():
+    buffer = make(resident=True, **KINDS["packed"])
+    index = buffer.extend(stream(2))
+    patch = {"observation": torch.tensor([[1e9], [7]]).expand(2, 5)}
+    result = buffer.update_if_present(index=index, generation=[9, 0], patch=patch)
+    assert result.updated.tolist() == [False, True] and buffer["observation"][1, 0] == 7
+
+
+def test_all_faults_are_raised_together_and_a_load_only_warns_of_them(tmp_path):
+    buffer = make("prioritized n-step", resident=True)
+    buffer.extend(stream(4))
+    (group := relive.CheckpointGroup({"buffer": buffer})).dumps(tmp_path)
+    buffer.update_priority(0, math.nan)
+    buffer.update_priority(9, 1.0)
+    with pytest.raises(ValueError, match=r"finite.*also.*outside"):
+        len(buffer)
+    buffer.update_priority(0, math.nan)
+    with pytest.warns(UserWarning, match="finite"):
+        group.loads(tmp_path)
+    assert len(buffer) == 4
 
 
 def spoilt(key, value, dtype=torch.float32):
@@ -254,7 +289,9 @@ def test_an_interrupted_call_is_whole_or_absent(operation):
     def contents(buffer):
         state = buffer.write_count, priorities_of(buffer)
         buffer.extend(NEW[:, :3])
-        batch = buffer.sample(60).exclude("x")
+        batch = buffer.sample(60)
+        if "x" in batch.keys() and not batch["x"].any():  # noqa: SIM118
+            del batch["x"]  # a key may come before its write does, as in an ordinary storage
         return state, {key: values.tolist() for key, values in batch.items(True, True)}
 
     OPERATIONS[operation](after := filled())

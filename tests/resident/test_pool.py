@@ -90,6 +90,8 @@ def test_the_default_pool_warns_once_when_it_evicts(tmp_path):
     assert stored < size and buffer.stats()["heap_bytes"] == buffer.stats()["pool_bytes"]
     assert_same(buffer[index[-stored:]].exclude("index"), data[-stored:])
     assert buffer.sample(3000)["td_error"].min() >= 2500 - stored
+    assert_same(buffer.storage.contains(index[-size:]), torch.arange(size) >= size - stored)
+    assert next(iter(buffer.storage))["td_error"] == buffer["td_error"][0]
     with pytest.raises(IndexError, match="evicted"):
         buffer[index[-stored - 1]]
     buffer.update_priority(index[-stored - 1], 1e9)  # which is skipped

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_same
+from helpers import assert_same, seeded
 from resident_cases import (
     KINDS,
     assert_same_draws,
@@ -67,6 +67,14 @@ def test_a_copy_goes_on_with_the_same_batches(clone, tmp_path):
             each.extend(chunk)
         assert_same(twin.sample(), buffer.sample())
     assert_same_state(twin, buffer)
+
+
+def test_a_generator_that_is_passed_to_load_decides_the_batches(tmp_path):
+    filled("uniform", 1, "plain", True).dumps(tmp_path)
+    drawn = [
+        relive.load(tmp_path, generator=seeded(n)).sample()["index"].tolist() for n in (1, 1, 2)
+    ]
+    assert drawn[0] == drawn[1] != drawn[2]
 
 
 def test_an_unwritten_buffer_and_a_storage_alone_are_saved(tmp_path):

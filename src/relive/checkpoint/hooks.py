@@ -21,8 +21,8 @@ from relive.runtime.refusals import is_refusal
 
 Hook = Callable[..., Any]
 NO_HOOKS_MESSAGE = (
-    "a FrameStorage, or one with text, fields= or share_next=True, takes no hooks, which would "
-    "need all its records decoded in memory"
+    "a FrameStorage, a resident storage, or one with text, fields= or share_next=True, takes no "
+    "hooks, which would need all its records decoded in memory"
 )
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from relive.device.edits import new_state, take
-from relive.device.faults import Faults
+from relive.device.faults import Faults, both
 from relive.records.convert import bits_dtype, dtype_name, is_indexable
 from relive.records.schema import Leaf
 from relive.records.structure import Path, describe
@@ -39,13 +39,18 @@ class Column:
             "which cannot represent one of the values",
         )
 
-    def encode(self, values: Tensor) -> tuple[Tensor, Tensor | None]:
+    def encode(self, values: Tensor, skipped: Tensor | None) -> tuple[Tensor, Tensor | None]:
         """What to store, and unless that is certain, whether no more than a float was rounded."""
-        ok = None
+        if values.dtype.is_complex and not self.dtype.is_complex:
+            raise ValueError(f"{self.name} holds real numbers; got {dtype_name(values.dtype)}")
+        values, fits = values.reshape(values.shape[:1] + self.shape), None
         for dtype in (self.dtype, self.kept):
             if values.dtype != dtype:
-                values, fits = _cast(values, dtype)
-                ok = ok if fits is None else self._fits(fits if ok is None else ok & fits)
+                values, also = _cast(values, dtype)
+                fits = both(fits, also)
+        if fits is not None and skipped is not None:
+            fits = fits | skipped.view(-1, *[1] * len(self.shape))
+        ok = None if fits is None else self._fits(fits.all())
         return (values if self.kept == self.values.dtype else values.view(self.values.dtype)), ok
 
     def read(self, slots: Tensor) -> Tensor:
@@ -63,7 +68,7 @@ class Column:
 
 
 def _cast(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
-    """As `records.convert.cast`, which looks at the values."""
+    """As `records.convert.cast`, with which of the values fit, unless all do."""
     given, made = values.dtype, values.to(dtype)
     if given == torch.bool:
         return made, None
@@ -74,6 +79,6 @@ def _cast(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         size = (values.float() if given.itemsize < 4 else values).abs()
         # An 8-bit float may lack infinity.
         is_kept = made.float() == values if dtype.itemsize == 1 else size == torch.inf
-        return made, (~(size > largest) | is_kept).all()
+        return made, ~(size > largest) | is_kept
     # Comparing as float64 shows a wrap between signed and unsigned, which going back would undo.
-    return made, ((made.to(given) == values) & (made.double() == values.double())).all()
+    return made, (made.to(given) == values) & (made.double() == values.double())

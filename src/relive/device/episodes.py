@@ -26,7 +26,10 @@ class Episodes(DeviceIndex):
     ring: Ring
     ages: Tensor
     lengths: Tensor
+    has_keys: bool
+    _table: Table
     _ids: tuple[Path, ...] = ()
+    _ends: tuple[Path, ...] = ()
 
     def plan_layout(self, ring: Ring, table: Table) -> list[Edit]:
         ids, ends = boundaries.resolve(self.config, table.has)
@@ -42,10 +45,6 @@ class Episodes(DeviceIndex):
             layout["ages"] = new_state([ring.slots], torch.int32, ring.device)
             layout["lengths"] = new_state([ring.slots], torch.int32, ring.device, 1)
         return [lambda: vars(self).update(layout)]
-
-    _table: Table
-    _ends: tuple[Path, ...]
-    has_keys: bool
 
     def require_keys(self) -> None:
         if not self.has_keys:

@@ -32,9 +32,9 @@ class Faults:
             "was ignored: a priority must be finite and not negative, also when raised to alpha",
         )
         self.index = self.add(IndexError, "was ignored: an index was outside the stored records")
-        self.record = self._no_batch("the buffer was empty")
-        self.mass = self._no_batch("no record had a priority above zero")
-        self.episode = self._no_batch("no stored episode was long enough for a slice")
+        self.record = self._no_batch("it was empty")
+        self.mass = self._no_batch("it was empty, or no record had a priority above zero")
+        self.episode = self._no_batch("it was empty, or no episode was long enough for a slice")
 
     def add(self, error: type[Exception], outcome: str) -> Check:
         check = Check(error, f"an earlier call to this resident buffer {outcome}", self._device)
@@ -42,12 +42,17 @@ class Faults:
         return check
 
     def report(self) -> None:
-        """Wait for the device, and raise the first fault that was not raised yet."""
+        """Wait for the device, and raise what has failed since the last time."""
+        if failed := self.take():
+            raise failed[0].error("; also, ".join(check.message for check in failed))
+
+    def take(self) -> list[Check]:
+        """Wait for the device. The checks that have failed, which then count as passed again."""
         passed = torch.stack([check.passed for check in self._checks]).tolist()
-        for check, ok in zip(self._checks, passed, strict=True):
-            if not ok:
-                check.passed.fill_(True)
-                raise check.error(check.message)
+        failed = [check for check, ok in zip(self._checks, passed, strict=True) if not ok]
+        for check in failed:
+            check.passed.fill_(True)
+        return failed
 
     def _no_batch(self, cause: str) -> Check:
         return self.add(RuntimeError, f"gave a batch of zeros, with index -1: {cause}")

@@ -30,7 +30,7 @@ class DeviceIndex:
         raise NotImplementedError
 
     def plan_append(self, append: Append, priorities: Tensor | None) -> list[Edit]:
-        """Its edits run after those of the ring and the table."""
+        """Its edits run after those of the ring and the table. `priorities` has every lap's."""
         raise NotImplementedError
 
     def plan_patch(self, paths: Collection[Path], tail: Tensor | None) -> list[Edit]:

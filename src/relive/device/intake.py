@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,9 +12,9 @@ from torch import Tensor
 from relive.device.ring import Ring
 from relive.device.table import Values
 from relive.records.convert import REDUCTIONS, dtype_name, to_tensor
-from relive.records.structure import Path, describe
-from relive.runtime.devices import send
-from relive.runtime.errors import BadShape
+from relive.records.schema import Schema, SplitRecords, conform, flatten_lead
+from relive.records.structure import Path, describe, leaves
+from relive.runtime.devices import CPU, send
 from relive.runtime.tracing import fixed, is_tracing
 
 # Nested literals: a container's kind, batch size, names and entries; or a tensor's dtype and shape.
@@ -49,7 +50,7 @@ def _with_one_step(shape: torch.Size, step_axis: int) -> tuple[int, ...]:
 def stand_in(outline: Outline) -> Any:
     """Data that has this outline."""
     if isinstance(outline[0], torch.dtype):
-        return torch.empty((), dtype=outline[0], device="cpu").expand(outline[1])
+        return torch.zeros((), dtype=outline[0], device="cpu").expand(outline[1])
     kind, batch, names, outlines = outline
     entries = {key: stand_in(entry) for key, entry in outlines}
     if kind == "tensordict":
@@ -57,19 +58,33 @@ def stand_in(outline: Outline) -> Any:
     return entries if kind == "dict" else tuple(entries.values())
 
 
-def step_by_step(values: Values, lead_dims: int, swap: int) -> tuple[Values, int]:
-    """With one dimension that counts records, and how many that is."""
+def step_by_step(values: Values, lead_dims: int, swap: int) -> Values | None:
+    """With one dimension that counts records; or None unless all have the same, and some."""
     flat, lead = {}, None
     for path, value in values.items():
+        if value.ndim < lead_dims:
+            return None
         value = value.transpose(0, swap) if swap else value
-        if lead is not None and value.shape[:lead_dims] != lead:
-            raise BadShape(
-                f"{describe(path)} has leading shape {list(value.shape[:lead_dims])}, "
-                f"but the keys before it have {list(lead)}"
-            )
-        lead = value.shape[:lead_dims]
-        flat[path] = value.flatten(0, lead_dims - 1) if lead_dims else value.unsqueeze(0)
-    return flat, next(iter(flat.values())).shape[0]
+        lead = value.shape[:lead_dims] if lead is None else lead
+        if value.shape[:lead_dims] != lead or any([size == 0 for size in lead]):  # noqa: C419
+            return None
+        flat[path] = flatten_lead(value, lead_dims)
+    return flat
+
+
+def conformed(schema: Schema, records: SplitRecords, *, partial: bool) -> Values:
+    """As `records.schema.conform`, but values on a device are left for their column to cast."""
+    given, known = records.values, dict(leaves(schema))
+    there = {path: v for path, v in given.items() if isinstance(v, Tensor) and not v.is_cpu}
+    none = {
+        path: torch.zeros(0, *v.shape[1:], dtype=v.dtype, device=CPU) for path, v in there.items()
+    }
+    values = conform(known, replace(records, values=given | none), partial=partial)
+    return {p: there.get(p, v) for p, v in zip(known, values, strict=True) if v is not None}
+
+
+def all_on_device(values: Values, device: torch.device) -> Values:
+    return {path: on_device(value, path, device) for path, value in values.items()}
 
 
 def on_device(value: object, path: Path, device: torch.device) -> Tensor:

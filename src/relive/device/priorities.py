@@ -84,7 +84,8 @@ class Priorities(DeviceIndex):
         if priorities is None:
             edits = self._setting(slots, self.of_new(slots).expand(slots.shape))
         else:
-            edits = [*self._setting(slots, priorities), self._raising(slots, priorities)]
+            kept = priorities[-slots.shape[0] :]  # though those of earlier laps count too
+            edits = [*self._setting(slots, kept), self._raising(slots[:1], priorities)]
         return [*edits, self._forget if self.ring.evicts else lambda: self.tree.refresh(slots)]
 
     def plan_patch(self, paths: Collection[Path], tail: Tensor | None) -> list[Edit]:
@@ -95,7 +96,7 @@ class Priorities(DeviceIndex):
 
     def rebuild(self) -> None:
         ring, raw = self.ring, self.ring.by_row(self.raw)
-        raw.copy_(torch.where(raw < 0, self._settings[HIGHEST], raw))
+        raw.copy_(torch.where((raw < 0) & (ring.steps_left() > 0), self._settings[HIGHEST], raw))
         ring.by_row(self.tree.masses).copy_(self._masses(raw))
         self._forget()
 

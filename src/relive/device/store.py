@@ -16,21 +16,28 @@ from relive.device.edits import Edit, apply, assign, last_of_each, take
 from relive.device.episodes import Episodes
 from relive.device.faults import Faults, both
 from relive.device.indexes import DeviceIndex
-from relive.device.intake import Outline, on_device, outline_of, scores_for, stand_in, step_by_step
+from relive.device.intake import (
+    Outline,
+    all_on_device,
+    conformed,
+    on_device,
+    outline_of,
+    scores_for,
+    stand_in,
+    step_by_step,
+)
 from relive.device.priorities import Priorities, PrioritizedStarts
 from relive.device.ring import OTHER_WRITERS, Append, Ring
 from relive.device.table import Table, Values
 from relive.engine.columns import ONE_STEP, Snapshot
 from relive.engine.index import Config, Index
-from relive.engine.ring import HEAD, TOUCHED, WRITTEN
 from relive.engine.store import Store
 from relive.fields.encoder import storable, widened
 from relive.fields.kinds import Kinds
 from relive.fields.object_columns import ObjectColumns
-from relive.fields.snapshots import check_same_leaves
-from relive.records.schema import INDEX_KEY, Schema, SplitRecords, conform
+from relive.records.schema import INDEX_KEY, Schema, SplitRecords
 from relive.records.splitting import split_records
-from relive.records.structure import BATCHED_KINDS, Path, describe, leaves, map_tensors
+from relive.records.structure import BATCHED_KINDS, Path, map_tensors
 from relive.runtime import callers
 from relive.runtime.devices import CPU, if_present
 from relive.runtime.errors import BadShape, EmptyBatch, NotStored
@@ -103,7 +110,7 @@ class DeviceStore:
     def _wait(self) -> tuple[int, int]:
         if (ring := self.ring) is None:
             return 0, 0
-        ring.next_break.bitwise_and_(OTHER_WRITERS)
+        ring.next_break.bitwise_and_(OTHER_WRITERS)  # the caller can now write those steps again
         self.faults.report()
         tail, head = torch.stack([ring.tail, ring.head]).tolist()
         is_short = head - tail < min(head, ring.rows)
@@ -139,19 +146,15 @@ class DeviceStore:
 
     def append(self, data: Any, step_axis: int, key: PrioritiesIn | None) -> Tensor:
         """Held. Write steps at the head. Returns their coordinates, or -1 if they are refused."""
-        values, records = self._take_apart(data, step_axis)
-        if not records:
-            raise EmptyBatch("cannot write a batch of no records")
-        ring, scores = self.written_ring(), None
+        values, records, scores = self._admit(data, step_axis, key)
+        ring = self.written_ring()
         steps, skipped = records // ring.lanes, max(records - ring.capacity, 0)
         encoded, ok = self.columns.encode(values)
-        if key is not None and key.path in values:
-            scores = scores_for(values[key.path], (records,), key.reduction, key.path)
+        if key is not None and scores is not None:
             ok = both(ok, key.priorities.are_valid(scores))
         slots = ring.slots_from(ring.head, steps) if skipped or ok is not None else None
         if skipped:  # the rest would overwrite them
             encoded = {path: value[skipped:] for path, value in encoded.items()}
-            scores = None if scores is None else scores[skipped:]
         append = ring.append(steps, ok)
         tail, edits = self.columns.plan_append(append, encoded)
         append = Append(append.first, append.slots, tail)
@@ -169,7 +172,7 @@ class DeviceStore:
         Returns whether the values fitted, unless that is certain.
         """
         ring = self.written_ring()
-        encoded, ok = self.columns.encode(values)
+        encoded, ok = self.columns.encode(values, slots == ring.nowhere)
         if not slots.shape[0]:
             return ok
         slots = slots if ok is None else torch.where(ok, slots, ring.nowhere)
@@ -212,30 +215,39 @@ class DeviceStore:
                     outcome.if_done(apply, self._plan_layout(schema, self.ring.lane_shape)[1])
                 outcome.if_done(setattr, self, "indexed", True)
 
-    def take_apart(
-        self, data: Any, lead_dims: int, swap: int, *, partial: bool
-    ) -> tuple[Values, tuple[int, ...]]:
-        """Held. The values of any data, and its records' shape. The compiler cannot trace it."""
-        records = self._split(data, lead_dims, swap)
-        values = self._adopt(records, lead_dims, partial)
-        return {path: on_device(v, path, self.device) for path, v in values.items()}, records.lead
+    def admit_edit(self, data: Any, shape: tuple[int, ...]) -> Values:
+        """Held. The flat values of an edit of records of this `shape`. It cannot be traced."""
+        records = self._split(data, len(shape), 0)
+        if records.lead != shape:
+            raise BadShape(f"got {list(records.lead)} records for an index of {list(shape)}")
+        values = self._adopt(records, self.written_ring().lane_shape, partial=True)
+        return all_on_device(values, self.device)
 
-    def _take_apart(self, data: Any, step_axis: int) -> tuple[Values, int]:
+    def _admit(
+        self, data: Any, step_axis: int, key: PrioritiesIn | None
+    ) -> tuple[Values, int, Tensor | None]:
+        """A write's flat values, their number and their priorities. The columns then fit them."""
         dims, swap = self.ndim - (step_axis == ONE_STEP), max(step_axis, 0)
-        values: Values = {}
-        if (outline := outline_of(data, step_axis, values)) is None:
-            values, lead = self.take_apart(data, dims, swap, partial=False)
-            return values, math.prod(lead)
-        if step_axis != ONE_STEP and _has_no_steps(values, swap):
-            return {}, 0
+        given: Values = {}
+        outline = outline_of(data, step_axis, given)
+        if outline is None or (flat := step_by_step(given, dims, swap)) is None:
+            records = self._split(data, dims, swap)  # which also explains what is wrong
+            scores = self._scores_in(records.values, key)
+            values = all_on_device(self._adopt_write(records, dims), self.device)
+            return values, math.prod(records.lead), scores
+        scores = self._scores_in(flat, key)
         paths = self._paths_of(outline, dims, swap)  # before anything reads the layout
-        values = {path: on_device(values[path], path, self.device) for path in paths}
-        return step_by_step(values, dims, swap)
+        values = all_on_device({path: flat[path] for path in paths}, self.device)
+        return values, values[paths[0]].shape[0], scores
+
+    def _scores_in(self, values: Values, key: PrioritiesIn | None) -> Tensor | None:
+        if key is None or key.path not in values:
+            return None
+        given = on_device(values[key.path], key.path, self.device)
+        return scores_for(given, given.shape[:1], key.reduction, key.path)
 
     def _adopt_outline(self, outline: Outline, lead_dims: int, swap: int) -> tuple[Path, ...]:
-        records = self._split(stand_in(outline), lead_dims, swap)
-        self._adopt(records, lead_dims, False, has_values=False)
-        return tuple(records.values)
+        return tuple(self._adopt_write(self._split(stand_in(outline), lead_dims, swap), lead_dims))
 
     def _split(self, data: Any, lead_dims: int, swap: int) -> SplitRecords:
         is_batched = self.indexed or getattr(self.columns.schema, "kind", None) in BATCHED_KINDS
@@ -243,29 +255,24 @@ class DeviceStore:
         options = {"drop_index": drop_index, "as_tensordict": is_batched}
         return split_records(data, lead_dims, swap, forms={}, **options)
 
-    def _adopt(
-        self, records: SplitRecords, lead_dims: int, partial: bool, *, has_values: bool = True
-    ) -> Values:
-        """Check `records`, and add the columns that they need. Returns their values."""
+    def _adopt_write(self, records: SplitRecords, lead_dims: int) -> Values:
         lane_shape = records.lead[lead_dims + 1 - self.ndim :]
-        if partial:
-            lane_shape = self.written_ring().lane_shape
-        elif 0 in records.lead:
+        if 0 in records.lead:
             raise EmptyBatch("cannot write a batch of no records")
-        elif self.ring is not None and lane_shape != self.ring.lane_shape:
+        if self.ring is not None and lane_shape != self.ring.lane_shape:
             raise BadShape(
                 f"the storage has lanes of shape {[*self.ring.lane_shape]}; got {[*lane_shape]}"
             )
+        return self._adopt(records, lane_shape, partial=False)
+
+    def _adopt(
+        self, records: SplitRecords, lane_shape: tuple[int, ...], *, partial: bool
+    ) -> Values:
+        """Check `records`, and add the columns that they need. Returns their values."""
         schema = widened(self.columns.schema, records.schema, self.ndim, indexed=self.indexed)
-        known, values = dict(leaves(schema or self.columns.schema)), records.values
-        for path, leaf in known.items():
-            if not (path in values or partial or leaf.optional):
-                raise ValueError(f"the data lacks {describe(path)}, which the first write had")
-        if has_values and all(getattr(value, "is_cpu", False) for value in values.values()):
-            cast = zip(known, conform(known, records, partial=partial), strict=True)
-            values = {path: value for path, value in cast if value is not None}
+        values = conformed(schema or self.columns.schema, records, partial=partial)
         if schema is not None:
-            finish(apply, self._plan_layout(schema, lane_shape)[1] + [self._rebuild])
+            finish(apply, [*self._plan_layout(schema, lane_shape)[1], self._rebuild])
         return values
 
     def _plan_layout(
@@ -335,56 +342,20 @@ class DeviceStore:
             saved if self.ring is None else saved | snapshots.snapshot_of(self.ring, self.columns)
         )
 
-    def on_host(self, saved: Snapshot) -> Store:
-        """An ordinary store that is like this one, with the `saved` records."""
-        given = self.max_size, self.ndim, self.columns.kinds
-        return snapshots.on_host(saved, *given, indexed=self.indexed)
-
     def restore(self, saved: Snapshot) -> None:
         """Copy the records into the tensors that are there, so that captured graphs stay valid."""
-        host = self.on_host(saved)
+        given = self.max_size, self.ndim, self.columns.kinds
+        loaded = snapshots.Loaded(saved, *given, indexed=self.indexed)
         with self.change() as outcome:
-            if host.columns.schema is None:
+            if loaded.schema is None:
                 outcome.if_done(apply, self._plan_clear(keep_write_count=False))
-            else:
-                outcome.if_done(apply, host.atomically(self._plan_room_for, host))
-                outcome.if_done(host.atomically, self._fill_from, host, saved["many_writers"])
-
-    def _plan_room_for(self, host: Store) -> list[Edit]:
-        schema, theirs = host.columns.schema, host.ring
-        if self.ring is not None:
-            if self.ring.lane_shape != theirs.lane_shape:
-                raise ValueError(
-                    f"the saved lanes are {theirs.lane_shape}, not {self.ring.lane_shape}"
-                )
-            check_same_leaves(self.columns.schema, schema)
-        needed = snapshots.lines_needed(host)
-        when_full = {
-            path: -(-n * theirs.rows // (theirs.length or 1)) for path, n in needed.items()
-        }
-        table, edits = self._plan_layout(schema, theirs.lane_shape, when_full)
-        if any(table.nexts[path].lines < lines for path, lines in needed.items()):
-            line_bytes = sum(shared.column.row_bytes for shared in table.nexts.values())
-            raise ValueError(
-                "the saved next values do not fit in share_next's pool; load them into a storage "
-                f"with max_bytes={max(needed.values()) * line_bytes} or more"
-            )
-        return edits
-
-    def _fill_from(self, host: Store, many_writers: bool) -> None:
-        ring, theirs = self.written_ring(), host.ring
-        for counter in (ring.head, ring.tail):
-            counter.fill_(theirs.counters[HEAD] - theirs.length)
-        apply(self.columns.plan_clear())
-        for steps, values in snapshots.steps_of(host, self.device):
-            encoded, _ = self.columns.encode(values)
-            apply(self.columns.plan_append(ring.append(steps, None), encoded)[1])
-            ring.head.add_(steps)
-        stamps = torch.from_numpy(theirs.stamps[: theirs.counters[TOUCHED]])
-        ring.stamps.zero_()[: len(stamps)].copy_(stamps)
-        ring.written.fill_(theirs.counters[WRITTEN])
-        ring.next_break.fill_(OTHER_WRITERS * bool(many_writers))
-        self._rebuild()
+                return
+            if self.ring is not None:
+                loaded.check_layout(self.ring, self.columns)
+            table, edits = self._plan_layout(loaded.schema, loaded.lane_shape, loaded.pool_sizes())
+            loaded.check_pools(table)
+            outcome.if_done(apply, [*edits, lambda: loaded.fill(self.written_ring(), table)])
+            outcome.if_done(self._rebuild)
 
     def __reduce__(self) -> tuple[Any, ...]:
         made_with = self.max_size, self.ndim, self.columns.kinds, str(self.device)
@@ -401,11 +372,6 @@ class DeviceStore:
         for name, state in saved["states"].items():
             self._add_index(name, state["kind"], state["config"])
             self.restore_index(name, state)
-
-
-def _has_no_steps(values: Values, axis: int) -> bool:
-    steps = [value.shape[axis] for value in values.values() if value.ndim > axis]
-    return bool(steps) and steps[0] == 0
 
 
 def _on_device_if_present(max_size: int, ndim: int, kinds: Kinds, device: str) -> DeviceStore:

@@ -119,14 +119,11 @@ class Table:
 
     # Writing
 
-    def encode(self, values: Values) -> tuple[Values, Tensor | None]:
-        """What to store, and unless that is certain, whether the columns can hold it."""
+    def encode(self, values: Values, skipped: Tensor | None = None) -> tuple[Values, Tensor | None]:
+        """What to store, and unless that is certain, whether all fit that is not `skipped`."""
         encoded, ok = {}, None
         for path, given in values.items():
-            column = self.column_of(path)
-            if given.dtype.is_complex and not column.dtype.is_complex:
-                raise ValueError(f"{column.name} holds real numbers; got {given.dtype}")
-            encoded[path], fits = column.encode(given.reshape(given.shape[:1] + column.shape))
+            encoded[path], fits = self.column_of(path).encode(given, skipped)
             ok = both(ok, fits)
         return encoded, ok
 

@@ -40,7 +40,8 @@ def present_slots(store: DeviceStore, batch: Any, *, has_mask: bool) -> Tensor:
         raise KeyError(f"the batch lacks {INDEX_KEY!r}, which says whose priorities these are")
     if ring.lane_shape and index.ndim != batch.ndim + 1:
         raise ValueError("these records lack their lanes; use a sampled batch or update_priority")
-    slots = slots_of(index, ring).reshape(batch.batch_size)
+    slots = slots_of(index, ring)
+    slots = slots.reshape(batch.batch_size) if batch.ndim else slots
     if (generations := lookup(batch, (GENERATION_KEY,))) is not None:
         expected = integers(generations, GENERATION_KEY, ring.device).reshape(slots.shape)
         slots = torch.where(_are_present(ring, slots, expected), slots, -1)

@@ -233,7 +233,7 @@ class RayReplayBuffer(ReplayBuffer):
 def _forwarding(name: str) -> Callable[..., Any]:
     """A method whose arguments are for `replay_buffer_cls` to judge, or make parts in the shard."""
 
-    @functools.wraps(getattr(TensorDictReplayBuffer, name))
+    @functools.wraps(getattr(TensorDictReplayBuffer, name), updated=())  # it is not `traceable`
     def forward(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:
         result = self._buffer_backend.call(name, *arguments, **options)
         return self if result is ITSELF else result

@@ -8,6 +8,7 @@ from typing import Any
 from relive.api.adapters.buffers import recipe_of_single
 from relive.api.adapters.transforms import Compose
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resident import RANDOM_KEY
 from relive.api.parts import Part
 from relive.api.recipes import constructor_arguments
 from relive.api.samplers.base import Sampler
@@ -25,7 +26,7 @@ def yield_to_options(state: State, buffer: ReplayBuffer, recipe: Recipe, options
     if "batch_size" in options:
         state["_batch_size"] = buffer.batch_size
     if "generator" in options:
-        state["_rng"] = None
+        state["_rng"] = state[RANDOM_KEY] = None
     if "generator" in options or not _draws_alike(recipe, recipe_of_single(buffer)):
         state["_prefetched"] = []
 

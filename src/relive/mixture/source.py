@@ -20,6 +20,7 @@ from relive.mixture.scales import check_scales
 from relive.pipeline.base import Batch, T, Transform
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
+from relive.runtime.compat import never_compiled
 from relive.runtime.deadlines import retried
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import Expired
@@ -146,6 +147,7 @@ class MixtureSource:
 class MixturePipeline(Pipeline):
     source: MixtureSource
 
+    @never_compiled
     def sample(self, size: int | None, keys: Keys | None = None, wait: bool = False) -> Batch:
         """Any size is taken without a warning."""
         size = size_of_batch(size, self.batch_size)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Protocol, TypeVar
 
+from relive.runtime.compat import never_compiled
 from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ def deadline_after(timeout: float | None) -> float:
     return math.inf if timeout is None else time.monotonic() + timeout
 
 
+@never_compiled
 def within(
     timeout: float | None, cancel_event: Event | None, call: Callable[..., T], *arguments: object
 ) -> T:

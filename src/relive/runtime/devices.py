@@ -42,6 +42,10 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     A copy from memory that is not pinned would wait for all the work queued there.
     """
     if tensor.is_cpu and _streams_of(device.type) is not None:
+        is_expanded = (
+            tensor.layout is torch.strided and not tensor.is_nested and 0 in tensor.stride()
+        )
+        tensor = tensor.contiguous() if is_expanded else tensor  # since pinning keeps the strides
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

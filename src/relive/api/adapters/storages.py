@@ -61,6 +61,12 @@ def device_store_of(storage: AnyStorage) -> DeviceStore | None:
     return store if isinstance(store, DeviceStore) else None
 
 
+def resident_rows(storage: AnyStorage) -> Tensor | None:
+    """The stored rows of a resident storage, which may have a gap."""
+    records: object = vars(storage).get("resident") is True and storage._engine_records
+    return records.rows() if isinstance(records, ResidentRecords) else None
+
+
 def choose_records(storage: AnyStorage) -> Any:
     """`StorageRecords`, or of a resident storage `ResidentRecords`."""
     kind = type(storage)

@@ -72,6 +72,17 @@ class Parts:
     sample_unit: SampleUnit
     writer: Writer
 
+    def replacing(
+        self, storage: Storage | None, sampler: Sampler | None, writer: Writer | None
+    ) -> Parts:
+        """With those that are given."""
+        return Parts(
+            self.storage if storage is None else storage,
+            self.sampler if sampler is None else sampler,
+            self.sample_unit,
+            self.writer if writer is None else writer,
+        )
+
 
 @outside_compile
 class LocalBackend:
@@ -163,12 +174,8 @@ class LocalBackend:
         writer: Writer | None = None,
         collate_fn: Transform | None = None,
     ) -> None:
-        given = Parts(
-            self.storage if storage is None else storage,
-            self.sampler if sampler is None else sampler,
-            self.sample_unit,
-            self.writer if writer is None else writer,
-        )
+        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
+        given = given.replacing(storage, sampler, writer)
         collate_fn, prefetch = collate_fn or self.source.collate_fn, self.pipeline.prefetch
         with self._changing(given.sampler, given.writer):
             self._assemble(given, self.source.seeds, collate_fn, prefetch)

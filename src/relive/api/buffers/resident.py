@@ -45,6 +45,7 @@ from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import with_entry
 from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
+from relive.runtime import callers
 from relive.runtime.devices import CPU
 from relive.runtime.errors import EmptyBatch
 from relive.runtime.interrupts import all_or_none, contextmanager
@@ -52,7 +53,7 @@ from relive.runtime.numbers import UNBOUNDED, whole_number
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
-_RANDOM_KEY = "_resident_random"  # of a state, which an ordinary buffer passes over
+RANDOM_KEY = "_resident_random"  # of a state, which an ordinary buffer passes over
 
 
 class ResidentBackend:
@@ -141,8 +142,8 @@ class ResidentBackend:
         writer: Writer | None = None,
         collate_fn: Transform | None = None,
     ) -> None:
-        storage = self.storage if storage is None else storage
-        given = Parts(storage, sampler or self.sampler, self.sample_unit, writer or self.writer)
+        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
+        given = given.replacing(storage, sampler, writer)
         with self._changing(given.sampler, given.writer):
             self._assemble(given, self.source.seeds, collate_fn or self.source.collate_fn)
             self.pipeline.source = self.source
@@ -168,7 +169,8 @@ class ResidentBackend:
     def copy(self) -> ResidentBackend:
         twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
         twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
-        pipeline.source = twin.source = replace(self.source)
+        random = RandomState(self.source.seeds.next(), self.store.device)
+        pipeline.source = twin.source = replace(self.source, random=random)
         twin.chain = pipeline.transforms = TracedChain(self.chain.compose)
         return twin
 
@@ -315,12 +317,12 @@ class ResidentBackend:
     def query(
         self, predicate: queries.Predicate | None, id_key: NestedKey | None
     ) -> list[Trajectory]:
-        return self.on_host().query(predicate, id_key)
+        return self.ordinary_copy().query(predicate, id_key)
 
     def export(self, exporter: exports.Exporter[T], order: tuple[NestedKey, NestedKey] | None) -> T:
-        return self.on_host().export(exporter, order)
+        return self.ordinary_copy().export(exporter, order)
 
-    def on_host(self) -> LocalBackend:
+    def ordinary_copy(self) -> LocalBackend:
         """That of an ordinary buffer on the CPU, with a copy of the records."""
         store, kinds = self.store, self.store.columns.kinds
         options: Any = kinds.arguments() | {"ndim": store.ndim, "max_bytes": None}
@@ -387,13 +389,13 @@ class ResidentBackend:
             "_rng": source.seeds.snapshot(),
             "_next_is_none": False,
             "_prefetched": [],
-            _RANDOM_KEY: int(source.random.counter),
+            RANDOM_KEY: int(source.random.counter),
         }
 
     def load_state_dict(self, state: State) -> None:
         batch_size, generator = checked_settings(state)
         counts = state["_usage"]["arrays"]["counts"].long().tolist()
-        seed = state.get(_RANDOM_KEY)
+        seed = state.get(RANDOM_KEY)
         if seed is not None:
             seed = whole_number("the random state", seed, -UNBOUNDED - 1)
         elif generator is not None:  # an ordinary buffer's, which then decides the batches here too
@@ -406,6 +408,8 @@ class ResidentBackend:
             self.writer.load_state_dict(state["_writer"])
             outcome.if_done(self._set_counts, counts[CALLS], counts[RETURNED])
             outcome.if_done(self._take_settings, batch_size, generator, seed)
+        for check in self.store.atomically(self.store.faults.take):  # they were the old state's
+            callers.warn(check.message)
 
     def _take_settings(
         self,

@@ -20,6 +20,7 @@ from relive.records.items import stack
 from relive.records.structure import NestedKey, Path, as_path, describe, leaves, take_apart
 from relive.records.variable import objects_of
 from relive.runtime import callers
+from relive.runtime.compat import never_compiled
 from relive.runtime.refusals import is_refusal
 
 
@@ -85,7 +86,12 @@ def _leaves_of(entry: Any) -> list[tuple[Path, Any]]:
     """The usual containers are walked here, where the compiler can follow."""
     if type(entry) is dict or type(entry) is TensorDict:
         return [((k, *rest), v) for k, each in entry.items() for rest, v in _leaves_of(each)]
-    return [((), entry)] if type(entry) is Tensor else leaves(take_apart(entry, (), _if_list))
+    return [((), entry)] if type(entry) is Tensor else _any_leaves_of(entry)
+
+
+@never_compiled
+def _any_leaves_of(entry: Any) -> list[tuple[Path, Any]]:
+    return leaves(take_apart(entry, (), _if_list))
 
 
 def _if_list(value: object, path: Path) -> object:

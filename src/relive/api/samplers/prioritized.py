@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from relive.api.adapters.storages import records_of
+from relive.api.adapters.storages import device_store_of, records_of
 from relive.api.arguments import Argument, alias_of
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
@@ -150,9 +150,12 @@ class PrioritizedSampler(BuiltinSampler):
         Negative indices are skipped and the last duplicate wins. An index past the stored records,
         or a priority that is negative or not finite, raises and changes nothing.
         """
-        if self._binding is not None and isinstance(device := self._binding.store, DeviceStore):
-            given = device, self._index_in(device), index, priority, self.reduction
-            return device.atomically(updates.update_priority, *given)
+        resident = self._binding and self._binding.store
+        if isinstance(resident, DeviceStore) and (
+            storage is None or device_store_of(storage) is resident
+        ):
+            given = resident, self._index_in(resident), index, priority, self.reduction
+            return resident.atomically(updates.update_priority, *given)
         records = None if storage is None else records_of(storage)
         if records is not None and (self._binding is None or self._binding.idle):
             self._bind(records.store)

@@ -16,6 +16,7 @@ from relive.api.adapters.storages import (
     ForeignRecords,
     choose_records,
     records_of,
+    resident_rows,
     sees_writes,
     set_checkpointer,
 )
@@ -124,12 +125,14 @@ class Storage(Checkpointed, ABC):
             self._engine_records.listen(buffer)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(self.shape[0]))
+        rows = resident_rows(self)
+        return (self[row] for row in (range(self.shape[0]) if rows is None else rows.tolist()))
 
     def contains(self, index: Any = ABSENT, *, item: Any = ABSENT) -> Any:
         """Whether `index` (also named `item`), or each of a tensor of them, holds a record."""
         slots = to_slots(either("index", index, "item", item))
-        stored = (slots >= 0) & (slots < self.shape[0])
+        rows = resident_rows(self)
+        stored = (slots >= 0) & (slots < self.shape[0]) if rows is None else torch.isin(slots, rows)
         return stored if slots.ndim else bool(stored)
 
     def __contains__(self, index: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from relive.api.adapters.storages import records_of
 from relive.api.arguments import ABSENT, Argument, either
 from relive.api.parts import describe_part
 from relive.api.storages.base import Storage
@@ -23,10 +24,10 @@ _MAX_NDIM = 6
 class BuiltinStorage(Storage):
     # TorchRL's private names, which its users' programs rely on.
     _storage = Argument(
-        lambda self: all_slots(self._engine_records), lambda self, _: self._refuse_slots()
+        lambda self: all_slots(records_of(self)), lambda self, _: self._refuse_slots()
     )
     _len = Argument(
-        lambda self: self._engine.stored(), lambda self, n: set_length(self._engine_records, n)
+        lambda self: self._engine.stored(), lambda self, n: set_length(records_of(self), n)
     )
     _is_full = Argument(lambda self: self._len >= self.max_size)
 

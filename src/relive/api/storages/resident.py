@@ -47,10 +47,7 @@ class ResidentRecords:
     def _edit(self, index: indexing.Parts, value: object, swap: int) -> None:
         store, slots = self.store, self._slots(index, swap)
         data = broadcast(store.columns.schema, value, tuple(slots.shape))
-        values, shape = store.take_apart(data, slots.ndim, 0, partial=True)
-        if shape != slots.shape:
-            raise ValueError(f"got {list(shape)} records for an index of {list(slots.shape)}")
-        store.patch(slots.reshape(-1), values)
+        store.patch(slots.reshape(-1), store.admit_edit(data, tuple(slots.shape)))
         store.wait()
 
     def _slots(self, index: indexing.Parts, swap: int) -> Tensor:
@@ -59,7 +56,7 @@ class ResidentRecords:
         length = min(head, ring.rows)
         if head - tail == length:
             return send(indexing.select(index, (length, *ring.lane_shape), swap), ring.device)
-        rows = (torch.arange(tail, head, device=CPU) % ring.rows).sort().values
+        rows = self.rows()
         if any(isinstance(part, slice) for part in index[swap : swap + 1] or [slice(None)]):
             places = indexing.select(index, (len(rows), *ring.lane_shape), swap)
             slots = rows[places // ring.lanes] * ring.lanes + places % ring.lanes
@@ -68,6 +65,11 @@ class ResidentRecords:
             if not torch.isin(slots // ring.lanes, rows).all():
                 raise IndexError("the index names a record that share_next's full pool has evicted")
         return send(slots, ring.device)
+
+    def rows(self) -> Tensor:
+        """Those that are stored, in order."""
+        (tail, head), ring = self.store.wait(), self.store.ring
+        return (torch.arange(tail, head, device=CPU) % (ring.rows if ring else 1)).sort().values
 
     def put(self, index: object, data: object, *, moves_cursor: bool) -> NoReturn:
         raise TypeError("a resident storage takes new records only from a buffer's add and extend")
@@ -81,8 +83,8 @@ class ResidentRecords:
         return None
 
     def row_bytes(self) -> int:
-        columns = self.store.columns.columns.values()
-        return self.store.stored() * sum(column.row_bytes for column in columns)
+        """Of a full storage, so that asking raises no earlier call's error."""
+        return sum(column.values.nbytes for column in self.store.columns.columns.values())
 
     def snapshot_for(self, save: Save) -> Snapshot:
         """Held. Its recipe says `resident`, which format 1 cannot."""

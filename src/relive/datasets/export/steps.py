@@ -242,7 +242,7 @@ def local_backends(buffer: ReplayBuffer, id_key: NestedKey | None) -> list[Local
     if isinstance(backend, LocalBackend):
         return [backend]
     if isinstance(backend, ResidentBackend):
-        return [backend.on_host()]
+        return [backend.ordinary_copy()]
     runs = buffer.query(trajectory_key=id_key)
     copy = local_backend_of(ReplayBuffer(storage=LazyTensorStorage(sum(map(len, runs)) or 1)))
     for run in runs:

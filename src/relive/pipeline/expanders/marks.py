@@ -23,6 +23,7 @@ class SliceMarks:
     """Adds the marks to the info of a `SliceSelector`'s selection, joined with the stored flags."""
 
     records_per_anchor = 1
+    _natively = True
 
     def __init__(self, link: Link[SliceSettings, object], *, natively: bool = True) -> None:
         """A graph would miss what is done `natively`."""
