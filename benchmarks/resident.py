@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 import torch
+import torchrl._torchrl
 import torchrl.data
 from tensordict import TensorDict
 
@@ -23,7 +24,9 @@ from benchmarks.workloads import Settings
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 STEPS, GAMMA, ALPHA, BETA = 3, 0.99, 0.6, 0.4
 BY_HAND, BY_HAND_COMPILED = "by hand", "by hand, compiled"
-TORCHRL, ORDINARY = "TorchRL", "not resident"
+# TorchRL's wheel on PyPI has no tree for CUDA.
+TREE_DEVICE = DEVICE if hasattr(torchrl._torchrl, "CudaSumSegmentTreeFp32") else torch.device("cpu")
+TORCHRL, ORDINARY = f"TorchRL, {TREE_DEVICE} tree", "not resident"
 Turn = Callable[[TensorDict], object]
 
 
@@ -69,7 +72,9 @@ def prioritized_races(rows: TensorDict) -> Iterator[Race]:
 
     def turn_of(library, **options) -> Turn:
         storage = library.LazyTensorStorage(rows.numel(), device=DEVICE, **options)
-        buffer = library.TensorDictPrioritizedReplayBuffer(alpha=ALPHA, beta=BETA, storage=storage)
+        buffer = library.TensorDictPrioritizedReplayBuffer(
+            alpha=ALPHA, beta=BETA, storage=storage, sampler_device=TREE_DEVICE
+        )
         for step in rows.unbind(1):
             buffer.extend(step)
 

@@ -125,7 +125,10 @@ def test(python: Path, selection: str, jobs: int) -> tuple[bool, str]:
     """Whether the tests passed, and pytest's last line."""
     options = ["-q", "-p", "no:cacheprovider", "-n", str(jobs), "--dist", "loadgroup"]
     command = [python, "-m", "pytest", *options, *SELECTIONS[selection]]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as pytest:
+    active = os.environ | {"CONDA_PREFIX": str(python.parents[1])}  # conda's torch compiles by it
+    with subprocess.Popen(
+        command, cwd=ROOT, env=active, stdout=subprocess.PIPE, text=True
+    ) as pytest:
         line = ""
         for line in pytest.stdout or ():
             print(line, end="", flush=True)

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import resident_cases as cases
 import torch
-from helpers import assert_same
+from helpers import assert_same, run_in_process
 
 import relive
 from accelerators.on_device import never_waiting
@@ -59,8 +59,8 @@ def save(device, folder):
     assert relive.load(folder / "saved").sample(2).device == device
 
 
-def test_a_checkpoint_loads_on_a_machine_without_the_device(run, tmp_path):
-    run(save, tmp_path)
+def load_without_a_device(tmp_path):
+    assert not torch.cuda.is_available()
     ordinary = cases.make("prioritized n-step", 2, share_next=True)
     ordinary.loads(tmp_path / "saved")
     for loaded in (
@@ -70,6 +70,15 @@ def test_a_checkpoint_loads_on_a_machine_without_the_device(run, tmp_path):
         cases.assert_same_state(loaded, ordinary)
         cases.assert_same_draws(loaded, ordinary)
     cases.assert_same_state(filled("cpu"), ordinary)
+
+
+def test_a_checkpoint_loads_on_a_machine_without_the_device(run, tmp_path, monkeypatch):
+    run(save, tmp_path)
+    if torch.cuda.is_available():
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        run_in_process(load_without_a_device, tmp_path, method="spawn")
+    else:
+        load_without_a_device(tmp_path)
 
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -19,6 +19,7 @@ from resident_cases import (
 )
 
 import relive
+from relive.runtime.compat import torch_version
 
 DEVICE = torch.device(RESIDENT["device"])
 
@@ -82,11 +83,12 @@ def test_plain_data_of_any_length_compiles():
         buffer.update_priority(index, 2.0)
         return buffer.sample(5)
 
-    compiled, graphs = counted(step)
-    for length in (4, 5, 6, 9, 7):
+    compiled, graphs = counted(step, dynamic=True)
+    for length in (4, 9, 18):
         batch = compiled(torch.arange(length, device=DEVICE))
         assert_same(batch["pair"], (batch["x"], batch["x"] > 2))
-    assert len(graphs) <= 2 and buffer.write_count == 31
+    assert buffer.write_count == 31
+    assert len(graphs) == 1 or torch_version() < (2, 7)  # which compiles each length anew
 
 
 def test_a_fault_in_a_graph_is_reported():
@@ -111,7 +113,11 @@ def test_generated_code_gives_the_same_and_copies_no_column():
         buffer.update_tensordict_priority(batch.set("td_error", batch["next", "reward"]))
         return batch
 
-    compiled, (first, *others) = torch.compile(step, fullgraph=True), chunks(DEVICE, 2, 9, SLICE)
+    options = {"cpp.simdlen": 1}  # whose loops are quick to build, and show an overflow
+    compiled, (first, *others) = (
+        torch.compile(step, fullgraph=True, options=options),
+        chunks(DEVICE, 2, 9, SLICE),
+    )
     _, (code,) = run_and_get_code(compiled, buffer, first)
     step(reference, first)
     for data in others:

@@ -77,6 +77,19 @@ def test_a_generator_that_is_passed_to_load_decides_the_batches(tmp_path):
     assert drawn[0] == drawn[1] != drawn[2]
 
 
+@pytest.mark.parametrize("resident", [True, False])
+def test_the_generator_of_an_absent_device_seeds_one_on_the_cpu(resident):
+    buffer = filled("uniform", 1, "plain", False)
+
+    def drawn(seed):
+        rng = {"device": "cuda:99", "state": torch.full((16,), seed, dtype=torch.uint8)}
+        loaded = make(resident=resident)
+        loaded.load_state_dict(buffer.state_dict() | {"_rng": rng})
+        return loaded.sample()["index"].tolist()
+
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
 def test_an_unwritten_buffer_and_a_storage_alone_are_saved(tmp_path):
     buffer, unwritten = (
         filled("prioritized n-step", 1, "plain", True),

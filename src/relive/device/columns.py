@@ -80,5 +80,7 @@ def _cast(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
         # An 8-bit float may lack infinity.
         is_kept = made.float() == values if dtype.itemsize == 1 else size == torch.inf
         return made, ~(size > largest) | is_kept
+    if dtype.is_floating_point and dtype.itemsize == 2:  # or a GPU's kernel would not round it
+        made = made.view(torch.int16).view(dtype)
     # Comparing as float64 shows a wrap between signed and unsigned, which going back would undo.
     return made, (made.to(given) == values) & (made.double() == values.double())

@@ -19,11 +19,13 @@ _GAMMA, _FIRST, _SECOND = (
 class RandomState:
     def __init__(self, seed: int, device: torch.device) -> None:
         self.counter = Counter(seed, device)
+        # Given a literal, a C++ compiler proves that the loop overflows, and miscompiles it.
+        self._gamma = Counter(_GAMMA, device)
 
     def uniform(self, count: int) -> Tensor:
         """float64 numbers in [0, 1), of 53 bits. One times n rounds to less than n."""
         counter = self.counter.value
-        bits = (counter + torch.arange(count, device=counter.device)) * _GAMMA
+        bits = (counter + torch.arange(count, device=counter.device)) * self._gamma.value
         counter.add_(count)
         bits = _xorshift(bits, 30) * _FIRST
         bits = _xorshift(bits, 27) * _SECOND  # the last shift would change only the lowest bits

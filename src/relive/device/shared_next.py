@@ -46,7 +46,8 @@ class SharedNext:
         # Each new record settles the link of the one before it.
         steps = append.first - 1 + ring.arange(slots.shape[0]) // lanes
         before = torch.where(steps >= append.tail, ring.moved(slots, -1), ring.nowhere)
-        claimed = torch.cat([take(self.column.values, waiting), nexts[:-lanes]])
+        claimed = nexts.roll(lanes, 0)
+        claimed[:lanes] = take(self.column.values, waiting)
         tail, edits = self._link(before, steps, claimed, values, self.free_from)
         newest = slots[-lanes:]
         waiting = torch.where(newest == ring.nowhere, ring.nowhere, waiting)
@@ -68,7 +69,7 @@ class SharedNext:
         links = take(self.links, changed).long()
         claimed = take(stored, links)
         if nexts is not None:
-            claimed = torch.cat([nexts, claimed[slots.shape[0] :]])
+            claimed[: slots.shape[0]] = nexts
         following = take(stored, ring.moved(changed, 1))
         if values is not None:
             position, found = _find(slots, ring.moved(changed, 1))

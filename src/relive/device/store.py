@@ -42,7 +42,7 @@ from relive.runtime import callers
 from relive.runtime.devices import CPU, if_present
 from relive.runtime.errors import BadShape, EmptyBatch, NotStored
 from relive.runtime.interrupts import Outcome, finish
-from relive.runtime.tracing import Memo, is_tracing
+from relive.runtime.tracing import Memo, fixed, is_tracing
 
 T = TypeVar("T")
 _INDEXES = {kind.kind: kind for kind in (Episodes, Priorities, PrioritizedStarts)}
@@ -236,7 +236,7 @@ class DeviceStore:
             values = all_on_device(self._adopt_write(records, dims), self.device)
             return values, math.prod(records.lead), scores
         scores = self._scores_in(flat, key)
-        paths = self._paths_of(outline, dims, swap)  # before anything reads the layout
+        paths = self._paths_of(outline, *fixed((dims, swap)))  # before anything reads the layout
         values = all_on_device({path: flat[path] for path in paths}, self.device)
         return values, values[paths[0]].shape[0], scores
 
