@@ -37,6 +37,7 @@ SELECTIONS = {
         *("tests/fields/test_variable.py", "tests/fields/test_variable_buffers.py"),
         *("tests/checkpoints/test_round_trip.py", "tests/native/test_fused.py"),
         *("tests/training/test_runs_of_format_1.py", "tests/training/test_vector_collector.py"),
+        "tests/resident/test_compiled.py::test_a_step_is_one_graph_as_the_buffer_fills_and_wraps",
     ],
 }
 

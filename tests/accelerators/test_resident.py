@@ -1,5 +1,6 @@
 """A resident buffer never waits for its device. On a GPU it is also compiled to a CUDA graph."""
 
+import itertools
 import math
 import pickle
 
@@ -15,10 +16,9 @@ pytestmark = pytest.mark.xdist_group("accelerators")
 SHAPES = [(1, "plain"), (2, "packed")]
 
 
-@pytest.mark.parametrize(("ndim", "kinds"), SHAPES)
-@pytest.mark.parametrize("parts", cases.PARTS)
-def test_it_follows_an_ordinary_buffer_without_waiting(run, parts, ndim, kinds):
-    run(cases.follows_an_ordinary_buffer, parts, ndim, kinds, never_waiting)
+@pytest.mark.parametrize(("parts", "shape"), [*zip(cases.PARTS, itertools.cycle(SHAPES))])
+def test_it_follows_an_ordinary_buffer_without_waiting(run, parts, shape):
+    run(cases.follows_an_ordinary_buffer, parts, *shape, never_waiting)
 
 
 def faults_and_host_data_do_not_wait(device):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import assert_distributed, assert_same, priorities_of, seeded
+from helpers import RESIDENT, assert_distributed, assert_same, priorities_of, seeded
 from resident_cases import (
     KINDS,
     PARTS,
@@ -18,14 +18,14 @@ from tensordict import TensorDict, tensorclass
 import relive
 from relive import LazyTensorStorage, ReplayBuffer, TensorDictReplayBuffer
 
-CPU = torch.device("cpu")
+CPU, DEVICE = torch.device("cpu"), torch.empty(0, device=RESIDENT["device"]).device
 
 
 @pytest.mark.parametrize("kinds", KINDS)
 @pytest.mark.parametrize("ndim", [1, 2])
 @pytest.mark.parametrize("parts", PARTS)
 def test_it_follows_an_ordinary_buffer(parts, ndim, kinds):
-    follows_an_ordinary_buffer(CPU, parts, ndim, kinds)
+    follows_an_ordinary_buffer(DEVICE, parts, ndim, kinds)
 
 
 @pytest.mark.parametrize(("ndim", "kinds"), [(1, "plain"), (2, "packed")])
@@ -180,16 +180,18 @@ def test_draws_are_independent_within_and_between_batches():
 def test_priorities_are_exact_at_ten_million_rows():
     size, stored = 10_000_000, 9_999_990
     buffer = relive.PrioritizedReplayBuffer(
-        1.0, 1.0, eps=0.0, storage=LazyTensorStorage(size, resident=True)
+        1.0, 1.0, eps=0.0, storage=LazyTensorStorage(size, **RESIDENT)
     )
     buffer.extend(torch.zeros(stored, dtype=torch.uint8))
     # Next to these, a float32 sum would lose every other record.
     heavy = torch.tensor([0, 65_535, 5_000_001, stored - 1])
     buffer.update_priority(heavy, 1e30)
-    assert_distributed(torch.searchsorted(heavy, buffer.sample(4000, True)[1]["index"]), [1] * 4)
+    assert_distributed(
+        torch.searchsorted(heavy, buffer.sample(4000, True)[1]["index"].cpu()), [1] * 4
+    )
     buffer.update_priority(heavy.repeat(2), torch.tensor([9.0] * 4 + [0, 1e6, 3e6, 6e6]))
     _, info = buffer.sample(100_000, return_info=True)
-    index, weights = info["index"], info["priority_weight"]
+    index, weights = info["index"].cpu(), info["priority_weight"].cpu()
     is_heavy = torch.isin(index, heavy)
     which = torch.where(is_heavy, torch.searchsorted(heavy, index), 4)
     assert_distributed(which, [0, 1e6, 3e6, 6e6, stored - 4])
