@@ -91,6 +91,12 @@ def test_plain_data_of_any_length_compiles():
     assert len(graphs) == 1 or torch_version() < (2, 7)  # which compiles each length anew
 
 
+def test_only_a_compiler_that_reorders_unsafely_is_warned_of(recwarn):
+    buffer = make(**RESIDENT)
+    counted(lambda data: buffer.extend(data))[0](stream(2).to(DEVICE))
+    assert any("wrong values" in str(w.message) for w in recwarn) == (torch_version() < (2, 7))
+
+
 def test_a_fault_in_a_graph_is_reported():
     buffer = make("prioritized n-step", batch_size=4, **RESIDENT)
     buffer.extend(stream(8).to(DEVICE))

@@ -38,6 +38,10 @@ class Counts(NamedTuple):
     calls: Counter
     returned: Counter
 
+    def set(self, calls: int, returned: int) -> None:
+        self.calls.set(calls)
+        self.returned.set(returned)
+
 
 class Unit(NamedTuple):
     link: DeviceLink

@@ -8,7 +8,7 @@ from typing import Any
 from relive.api.adapters.buffers import recipe_of_single
 from relive.api.adapters.transforms import Compose
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.buffers.resident import RANDOM_KEY
+from relive.api.buffers.resident_state import RANDOM_KEY
 from relive.api.parts import Part
 from relive.api.recipes import constructor_arguments
 from relive.api.samplers.base import Sampler

@@ -223,6 +223,13 @@ def run_while_tracing(function: F) -> F:
     return function
 
 
+def reorders_unsafely() -> bool:
+    """Whether the compiler may move a read past a write in place, as that of torch 2.6 does."""
+    from torch._inductor import config
+
+    return torch_version() < (2, 7) and config.reorder_for_peak_memory
+
+
 def keep_address(tensor: Tensor) -> Tensor:
     """Tell the compiler that `tensor` never moves, so that a CUDA graph may change it in place."""
     from torch._dynamo import mark_static_address

@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from torch.compiler import is_dynamo_compiling as is_tracing
 
-from relive.runtime.compat import run_while_tracing
+from relive.runtime import callers
+from relive.runtime.compat import reorders_unsafely, run_while_tracing
 
 __all__ = ["Memo", "fixed", "is_tracing"]
 
@@ -59,4 +60,9 @@ def fixed(sizes: Sequence[int]) -> tuple[int, ...]:
 
 @run_while_tracing
 def _name_in(token: str, arguments: tuple[Hashable, ...]) -> str:
+    if reorders_unsafely():
+        callers.warn(
+            "torch 2.6 can compile a resident buffer's calls to wrong values; use a later one, or "
+            "set torch._inductor.config.reorder_for_peak_memory = False"
+        )
     return _memos[token].name_of(arguments)

@@ -11,13 +11,13 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from relive.api.adapters import parts, resident, units
+from relive.api.adapters import resident, units
 from relive.api.adapters.transforms import Chain, TracedChain
 from relive.api.buffers import exports, queries
 from relive.api.buffers.backend import State, Worker
 from relive.api.buffers.local import LocalBackend, Parts, Preset, recipe_of_buffer
 from relive.api.buffers.priority_key import SetPriorities
-from relive.api.buffers.state import checked_settings
+from relive.api.buffers.resident_state import ResidentState
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
 from relive.api.samplers.base import Sampler
@@ -36,24 +36,18 @@ from relive.device.intake import on_device, scores_for
 from relive.device.random import RandomState
 from relive.device.reading import Counts, DevicePipeline, DeviceSource
 from relive.device.store import PrioritiesIn
-from relive.engine.columns import ONE_STEP, Snapshot
-from relive.indexes.usage import CALLS, RETURNED, Usage
+from relive.engine.columns import ONE_STEP
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
-from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import with_entry
 from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
-from relive.runtime import callers
-from relive.runtime.devices import CPU
 from relive.runtime.errors import EmptyBatch
 from relive.runtime.interrupts import all_or_none, contextmanager
-from relive.runtime.numbers import UNBOUNDED, whole_number
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
-RANDOM_KEY = "_resident_random"  # of a state, which an ordinary buffer passes over
 
 
 class ResidentBackend:
@@ -89,12 +83,8 @@ class ResidentBackend:
         self.pipeline = DevicePipeline(self.source, self.chain, batch_size)  # type: ignore[arg-type]
 
     def _assemble(self, given: Parts, seeds: Seeds, collate_fn: Transform | None) -> None:
-        storage, sampler, unit, writer = (
-            given.storage,
-            given.sampler,
-            given.sample_unit,
-            given.writer,
-        )
+        storage, sampler, writer = given.storage, given.sampler, given.writer
+        unit = given.sample_unit
         if (records := resident.resident_records_of(storage)) is None:
             raise TypeError("a resident buffer's storage must be resident; make another buffer")
         resident.check_parts(sampler, unit, writer)
@@ -273,11 +263,7 @@ class ResidentBackend:
     def empty(self, empty_write_count: bool) -> None:
         self.store.clear(keep_write_count=not empty_write_count)
         if empty_write_count:
-            self._set_counts(0, 0)
-
-    def _set_counts(self, calls: int, returned: int) -> None:
-        self.source.counts.calls.set(calls)
-        self.source.counts.returned.set(returned)
+            self.source.counts.set(0, 0)
 
     # Stored records, which wait
 
@@ -359,69 +345,20 @@ class ResidentBackend:
     def check_usable_in_worker(self) -> NoReturn:
         raise RuntimeError("workers cannot share a resident buffer; use num_workers=0")
 
-    # Saving, in an ordinary buffer's format
+    # Saving
+
+    @property
+    def _state(self) -> ResidentState:
+        return ResidentState(self.sampler, self.writer, self.records, self.pipeline, self.chain)
 
     def state_dict(self) -> State:
-        def copied() -> State:
-            state: State = private_copy(self._state(self.store.snapshot()))
-            state["_sampler"] |= parts.named_values(self.sampler)
-            state["_writer"] |= parts.named_values(self.writer)
-            return state
-
-        return self.store.atomically(copied)
-
-    def save(self, save: Save) -> None:
-        def encode() -> None:
-            save.encode(self._state(self.records.snapshot_for(save)) | {"_recipe": self.recipe()})
-
-        self.store.atomically(encode)
-
-    def _state(self, storage: Snapshot) -> State:
-        source = self.source
-        counts = torch.tensor([*map(int, source.counts), 0], device=CPU)
-        return {
-            "_storage": storage,
-            "_sampler": parts.snapshot_of(self.sampler),
-            "_writer": {},
-            "_usage": {"kind": Usage.kind, "config": {}, "arrays": {"counts": counts}},
-            "_transforms": self.chain.compose.state_dict(),
-            "_batch_size": self.pipeline.batch_size,
-            "_rng": source.seeds.snapshot(),
-            "_next_is_none": False,
-            "_prefetched": [],
-            RANDOM_KEY: int(source.random.counter),
-        }
+        return self.store.atomically(self._state.copy)
 
     def load_state_dict(self, state: State) -> None:
-        batch_size, generator = checked_settings(state)
-        counts = state["_usage"]["arrays"]["counts"].long().tolist()
-        seed = state.get(RANDOM_KEY)
-        if seed is not None:
-            seed = whole_number("the random state", seed, -UNBOUNDED - 1)
-        elif generator is not None:  # an ordinary buffer's, which then decides the batches here too
-            seed = Seeds(generator).digest()
-        with self.store.change() as outcome:
-            outcome.keep_state(self.chain.compose)
-            self.chain.compose.load_state_dict(state["_transforms"])
-            self.store.restore(state["_storage"])
-            self.sampler.load_state_dict(state["_sampler"])
-            self.writer.load_state_dict(state["_writer"])
-            outcome.if_done(self._set_counts, counts[CALLS], counts[RETURNED])
-            outcome.if_done(self._take_settings, batch_size, generator, seed)
-        for check in self.store.atomically(self.store.faults.take):  # they were the old state's
-            callers.warn(check.message)
+        self.store.atomically(self._state.load, state)
 
-    def _take_settings(
-        self,
-        batch_size: int | None,
-        saved: torch.Generator | None,
-        seed: int | None,
-    ) -> None:
-        source, self.pipeline.batch_size = self.source, batch_size
-        if saved is not None:
-            source.seeds = source.seeds.continued_from(saved)
-        if seed is not None:
-            source.random.counter.set(seed)
+    def save(self, save: Save) -> None:
+        self.store.atomically(self._state.save, save, self.recipe())
 
     def saved_store(self) -> None:
         return None
