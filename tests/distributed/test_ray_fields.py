@@ -48,3 +48,8 @@ def test_a_shard_keeps_each_callers_video_apart():
         assert torch.equal(remote[1::2]["pixels"], alone["pixels"])
         batch = remote.sample(8)
         assert torch.equal(batch["pixels"], remote[batch["index"]]["pixels"])
+
+
+def test_a_resident_storage_is_refused():
+    with pytest.raises(TypeError, match="resident"):
+        relive.RayReplayBuffer(storage=lambda: relive.LazyTensorStorage(4, resident=True))
