@@ -30,8 +30,8 @@ def new_state(
 class Counter:
     """An int64 that is pickled as a number, so that it loads on a machine without its device."""
 
-    def __init__(self, number: int, device: torch.device | str) -> None:
-        self.value = new_state((), torch.int64, if_present(str(device)), number)
+    def __init__(self, number: int, device: torch.device) -> None:
+        self.value = new_state((), torch.int64, device, number)
 
     def set(self, number: int) -> None:
         self.value.fill_(number)
@@ -39,8 +39,12 @@ class Counter:
     def __int__(self) -> int:
         return int(self.value)
 
-    def __reduce__(self) -> tuple[type[Counter], tuple[int, str]]:
-        return Counter, (int(self), str(self.value.device))
+    def __reduce__(self) -> tuple[Callable[[int, str], Counter], tuple[int, str]]:
+        return _unpickled, (int(self), str(self.value.device))
+
+
+def _unpickled(number: int, device: str) -> Counter:
+    return Counter(number, if_present(device))
 
 
 def assign(target: Tensor, value: Tensor) -> Edit:

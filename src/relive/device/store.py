@@ -152,7 +152,7 @@ class DeviceStore:
         encoded, ok = self.columns.encode(values)
         if key is not None and scores is not None:
             ok = both(ok, key.priorities.are_valid(scores))
-        slots = ring.slots_from(ring.head, steps) if skipped or ok is not None else None
+        slots = ring.slots_from(ring.head, steps) if skipped else None
         if skipped:  # the rest would overwrite them
             encoded = {path: value[skipped:] for path, value in encoded.items()}
         append = ring.append(steps, ok)
@@ -290,8 +290,9 @@ class DeviceStore:
 
         return table, [take_up, *edits]
 
-    def _rebuild(self) -> None:
-        for index in self.indexes.values() if self.ring else ():
+    def _rebuild(self, *indexes: DeviceIndex) -> None:
+        """These, or else all."""
+        for index in (indexes or self.indexes.values()) if self.ring else ():
             index.rebuild()
 
     # Indexes
@@ -326,7 +327,7 @@ class DeviceStore:
             if saved["kind"] != index.kind:
                 raise ValueError(f"expected saved {index.kind}; got {saved['kind']}")
             outcome.if_done(apply, index.plan_restore(saved["arrays"]))
-            outcome.if_done(self._rebuild)
+            outcome.if_done(self._rebuild, index)
 
     # Saving
 

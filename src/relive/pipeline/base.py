@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ from relive.runtime.seeds import Seeds
 T = TypeVar("T")
 Data = Any  # a record or a batch: a tensor, a TensorDict, a container of them, or any object
 Transform = Callable[[Data], Data]
-PENDING: Any = Enum("Data", "PENDING").PENDING  # type: ignore[attr-defined]  # which torch 2.6 traces
+(PENDING,) = cast(Any, Enum("Data", "PENDING"))  # torch 2.6 cannot trace a bare `object()`
 
 
 @dataclass(slots=True, eq=False)

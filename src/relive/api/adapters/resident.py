@@ -10,7 +10,6 @@ from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.samplers.slices import PrioritizedSliceSampler, SliceSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
-from relive.api.storages.resident import ResidentRecords
 from relive.api.units.base import SampleUnit, Transition
 from relive.api.units.n_step import NStep
 from relive.api.units.windows import Window
@@ -53,11 +52,6 @@ class _Link:
 
     def index(self) -> Any:
         return self._part._index_in(self.store)
-
-
-def resident_records_of(storage: Storage) -> ResidentRecords | None:
-    records: object = storage._engine_records
-    return records if isinstance(records, ResidentRecords) else None
 
 
 def check_parts(sampler: Sampler, unit: SampleUnit, writer: Writer) -> None:

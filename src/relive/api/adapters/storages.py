@@ -57,14 +57,13 @@ def records_of(storage: AnyStorage) -> StorageRecords:
 
 def device_store_of(storage: AnyStorage) -> DeviceStore | None:
     """That of a resident storage."""
-    store: object = storage._engine
+    store = getattr(storage, "_engine", None)  # which a user's storage may lack
     return store if isinstance(store, DeviceStore) else None
 
 
-def resident_rows(storage: AnyStorage) -> Tensor | None:
-    """The stored rows of a resident storage, which may have a gap."""
-    records: object = vars(storage).get("resident") is True and storage._engine_records
-    return records.rows() if isinstance(records, ResidentRecords) else None
+def resident_records_of(storage: AnyStorage) -> ResidentRecords | None:
+    records: object = device_store_of(storage) and storage._engine_records
+    return records if isinstance(records, ResidentRecords) else None
 
 
 def choose_records(storage: AnyStorage) -> Any:

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from relive.api.adapters.resident import resident_records_of
-from relive.api.adapters.storages import set_checkpointer
+from relive.api.adapters.storages import resident_records_of, set_checkpointer
 from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for, chain_of
 from relive.api.arguments import Argument, alias_of
 from relive.api.buffers.arguments import (

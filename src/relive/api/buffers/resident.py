@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from relive.api.adapters import resident, units
+from relive.api.adapters.storages import resident_records_of
 from relive.api.adapters.transforms import Chain, TracedChain
 from relive.api.buffers import exports, queries
 from relive.api.buffers.backend import State, Worker
@@ -85,7 +86,7 @@ class ResidentBackend:
     def _assemble(self, given: Parts, seeds: Seeds, collate_fn: Transform | None) -> None:
         storage, sampler, writer = given.storage, given.sampler, given.writer
         unit = given.sample_unit
-        if (records := resident.resident_records_of(storage)) is None:
+        if (records := resident_records_of(storage)) is None:
             raise TypeError("a resident buffer's storage must be resident; make another buffer")
         resident.check_parts(sampler, unit, writer)
         units.check_fit(sampler, unit, writer)

@@ -16,7 +16,7 @@ from relive.api.adapters.storages import (
     ForeignRecords,
     choose_records,
     records_of,
-    resident_rows,
+    resident_records_of,
     sees_writes,
     set_checkpointer,
 )
@@ -125,14 +125,17 @@ class Storage(Checkpointed, ABC):
             self._engine_records.listen(buffer)
 
     def __iter__(self) -> Iterator[Any]:
-        rows = resident_rows(self)
-        return (self[row] for row in (range(self.shape[0]) if rows is None else rows.tolist()))
+        resident = resident_records_of(self)  # whose rows may have a gap
+        rows = range(self.shape[0]) if resident is None else resident.rows().tolist()
+        return (self[row] for row in rows)
 
     def contains(self, index: Any = ABSENT, *, item: Any = ABSENT) -> Any:
         """Whether `index` (also named `item`), or each of a tensor of them, holds a record."""
         slots = to_slots(either("index", index, "item", item))
-        rows = resident_rows(self)
-        stored = (slots >= 0) & (slots < self.shape[0]) if rows is None else torch.isin(slots, rows)
+        if (resident := resident_records_of(self)) is None:
+            stored = (slots >= 0) & (slots < self.shape[0])
+        else:
+            stored = torch.isin(slots, resident.rows())
         return stored if slots.ndim else bool(stored)
 
     def __contains__(self, index: int) -> bool:
