@@ -157,3 +157,11 @@ def test_partial_edits(any_storage):
     assert (buffer["value"].tolist(), buffer["id"].tolist()) == ([1, 5, 1, 1], [10, 11, 12, 13])
     buffer.write_all(buffer.read_all_in_order()[2:].clone())
     assert buffer.read_all_in_order(3)["id"].tolist() == [12, 13, 12]
+
+
+def test_a_patch_that_is_nested_without_end_is_refused():
+    buffer, endless = ReplayBuffer(LazyTensorStorage(2)), {}
+    buffer.extend({"x": torch.zeros(2)})
+    endless["x"] = endless
+    with pytest.raises(ValueError, match="nested more than 32 levels"):
+        buffer.update_(endless)

@@ -45,6 +45,7 @@ def counted(function, **options):
         ("prioritized n-step", 2, "packed"),
         ("slices that span, in windows", 2, "plain"),
         ("prioritized slices", 1, "plain"),
+        ("n-step", 1, "packed"),
     ],
 )
 def test_a_step_is_one_graph_as_the_buffer_fills_and_wraps(parts, ndim, kinds):

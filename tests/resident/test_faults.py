@@ -70,6 +70,12 @@ def test_a_buffer_refuses_what_it_cannot_do(message):
         TensorDictReplayBuffer(**{"storage": storage} | BUFFERS[message])
 
 
+@pytest.mark.parametrize("resident", [True, False])
+def test_a_storage_stays_as_it_was_made(resident):
+    with pytest.raises(AttributeError, match="resident is fixed"):
+        LazyTensorStorage(8, resident=resident).resident = not resident
+
+
 def test_what_needs_the_host_says_so():
     buffer = make(resident=True)
     buffer.extend(stream(4))

@@ -22,6 +22,7 @@ from relive.records.variable import objects_of
 from relive.runtime import callers
 from relive.runtime.compat import never_compiled
 from relive.runtime.refusals import is_refusal
+from relive.runtime.tracing import is_tracing
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     entries = {
         (*as_path(key), *rest): value
         for key, entry in patch.items()
-        for rest, value in _leaves_of(entry)
+        for rest, value in (_traced_leaves_of if is_tracing() else _leaves_of)(entry)
     }
     if under is None:
         return entries
@@ -82,16 +83,16 @@ def entries_in(patch: Any, under: Iterable[NestedKey] | None = None) -> dict[Pat
     return {p: v for p, v in entries.items() if any(p[: len(w)] == w for w in wanted)}
 
 
-def _leaves_of(entry: Any) -> list[tuple[Path, Any]]:
-    """The usual containers are walked here, where the compiler can follow."""
-    if type(entry) is dict or type(entry) is TensorDict:
-        return [((k, *rest), v) for k, each in entry.items() for rest, v in _leaves_of(each)]
-    return [((), entry)] if type(entry) is Tensor else _any_leaves_of(entry)
-
-
 @never_compiled
-def _any_leaves_of(entry: Any) -> list[tuple[Path, Any]]:
+def _leaves_of(entry: Any) -> list[tuple[Path, Any]]:
     return leaves(take_apart(entry, (), _if_list))
+
+
+def _traced_leaves_of(entry: Any) -> list[tuple[Path, Any]]:
+    """For tensors in the usual containers, in code that the compiler can follow."""
+    if type(entry) is dict or type(entry) is TensorDict:
+        return [((k, *rest), v) for k, each in entry.items() for rest, v in _traced_leaves_of(each)]
+    return [((), entry)] if type(entry) is Tensor else _leaves_of(entry)
 
 
 def _if_list(value: object, path: Path) -> object:

@@ -30,6 +30,7 @@ from relive.records.splitting import split_records
 from relive.records.structure import NestedKey, Path, describe, leaves, take_apart
 from relive.runtime.devices import CPU, Device, resolve
 from relive.runtime.numbers import whole_number
+from relive.runtime.origins import is_built_in
 
 
 def _resolve(device: Device | None) -> torch.device | None:
@@ -166,6 +167,8 @@ class LazyTensorStorage(TensorStorage):
         kinds, place = Kinds.given(fields, share_next, max_bytes), _resolve(device)
         if not isinstance(resident, bool):
             raise TypeError(f"resident must be True or False; got {resident!r}")
+        if resident or is_built_in(type(self)):  # a subclass may have its own use for the name
+            self.resident = resident
         if resident:
             self._check_size(max_size, ndim)
             self._start_resident(kinds, place, shared_init)
@@ -190,7 +193,6 @@ class LazyTensorStorage(TensorStorage):
             if applies:
                 raise ValueError(f"a resident storage {refusal}")
         assert device is not None
-        self.resident = True
         # It has the members of a `Store` that a storage's own methods use.
         self._engine = cast(Store, DeviceStore(self.max_size, self.ndim, kinds, device))
 
