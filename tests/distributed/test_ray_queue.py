@@ -18,7 +18,7 @@ def make():
     queue = relive.RayRolloutQueue(1)
 
     def make(*arguments, **options):
-        remote = queue._remote
+        remote = queue._backend
         remote.settings = remote.call("start", partial(relive.RolloutQueue, *arguments, **options))
         return queue
 

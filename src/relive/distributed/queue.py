@@ -7,11 +7,12 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+from relive.api.adapters.saving import saveable_of
 from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import with_tables_read
 from relive.distributed.cluster import connect, load_ray, spread
@@ -51,6 +52,8 @@ class RayRolloutQueue(RolloutQueue):
         remote_config: the actor's options, such as its resources.
     """
 
+    _backend: RemoteQueue
+
     def __init__(
         self,
         capacity: int,
@@ -64,20 +67,42 @@ class RayRolloutQueue(RolloutQueue):
         make = partial(RolloutQueue, capacity, stages, **options)
         if folder is not None:
             make = partial(attach, os.path.abspath(os.path.expanduser(folder)), make)
-        ray = connect(ray_init_config)
-        (placed,) = spread([_DEFAULTS | dict(remote_config or {})])
-        backend = RemoteQueue(ray.remote(QueueActor).options(**placed).remote())
-        try:
-            backend.settings = backend.call("start", make)
-        except BaseException:
-            backend.shut_down()
-            raise
-        self._remote = backend
-        self.__setstate__({"_backend": backend})
+        self.__setstate__({"_backend": _start(make, ray_init_config, remote_config)})
+
+    @property
+    def _actors(self) -> list[Any]:
+        return self._backend.actors
 
     def shutdown(self) -> None:
         """End the actor, for every handle. `close` only ends the puts."""
-        self._remote.shut_down()
+        self._backend.shut_down()
+
+
+def remote_queue(make: Callable[[], RolloutQueue]) -> RayRolloutQueue:
+    """The queue that `make` returns in a new actor."""
+    queue = RayRolloutQueue.__new__(RayRolloutQueue)
+    queue.__setstate__({"_backend": _start(make, None, None)})
+    return queue
+
+
+def actors_of_queue(queue: RayRolloutQueue) -> list[Any]:
+    return cast(RemoteQueue, saveable_of(queue)).actors
+
+
+def _start(
+    make: Callable[[], RolloutQueue],
+    ray_init_config: Mapping[str, Any] | None,
+    remote_config: Mapping[str, Any] | None,
+) -> RemoteQueue:
+    ray = connect(ray_init_config)
+    (placed,) = spread([_DEFAULTS | dict(remote_config or {})])
+    backend = RemoteQueue(ray.remote(QueueActor).options(**placed).remote())
+    try:
+        backend.settings = backend.call("start", make)
+    except BaseException:
+        backend.shut_down()
+        raise
+    return backend
 
 
 class RemoteQueue:
@@ -88,6 +113,10 @@ class RemoteQueue:
     def __init__(self, actor: Any) -> None:
         self._actor, self._courier = actor, Courier()
         self._tokens: set[int] = set()  # of the jobs that may have rollouts
+
+    @property
+    def actors(self) -> list[Any]:
+        return [self._actor]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_tokens": set()}
