@@ -75,7 +75,7 @@ class _Group:
 
     def save(self, save: Save) -> None:
         states = {
-            name: save.nested(saveable_of(member))
+            name: save.nested(saveable_of(member), name)
             if isinstance(member, Checkpointed)
             else member.state_dict()
             for name, member in self.members.items()

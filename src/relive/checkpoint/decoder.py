@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,24 +22,60 @@ from relive.records.convert import dtype_named
 from relive.records.jagged import Packer
 from relive.records.structure import find_class
 from relive.runtime.devices import if_present
+from relive.runtime.torch_modes import ordinary_tensors
+
+SHARDS_KEY = "_shards"
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """A state that has yet to be decoded, as any process that reaches its folder can."""
+
+    folder: FolderReader
+    page: dict[str, Any]
+    allow_pickle: bool
+
+    def read(self) -> Any:
+        """Its records stay on disk."""
+        with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
+            return Decoder(self.folder, allow_pickle=self.allow_pickle).page(self.page)
+
+
+class StoredShards(Sequence[Any]):
+    """The states of a buffer's shards. Each is decoded when it is first asked for."""
+
+    def __init__(self, states: list[StoredState]) -> None:
+        self.as_they_are: list[Any] = [*states]
+
+    def __len__(self) -> int:
+        return len(self.as_they_are)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        if isinstance(state := self.as_they_are[index], StoredState):
+            self.as_they_are[index] = state.read()
+        return self.as_they_are[index]
 
 
 class Decoder:
     def __init__(self, folder: FolderReader, *, allow_pickle: bool) -> None:
         self._folder, self._allow_pickle = folder, allow_pickle
-        self._small: dict[str, Tensor] = {}  # of the page being decoded
+        self._chunk = ""  # of the page being decoded
+        self._small: dict[str, Tensor] = {}  # that chunk's tensors
         self._bundles: dict[str, dict[str, Tensor]] = {}
         self._packer = Packer()
 
     def page(self, page: dict[str, Any]) -> Any:
-        outer, self._small = self._small, chunks.load(self._folder.chunk(page["chunk"]))
+        outer = self._chunk, self._small
+        self._chunk, self._small = page["chunk"], chunks.load(self._folder.chunk(page["chunk"]))
         if "value" in page:
             value = self.decode(page["value"])
         else:
             value = self.decode(
                 json.loads(self._small[str(len(self._small) - 1)].numpy().tobytes())
             )
-        self._small = outer
+        self._chunk, self._small = outer
         return value
 
     def decode(self, node: object) -> Any:
@@ -57,6 +95,10 @@ class Decoder:
                 return [item for page in pages for item in self.page(page)]
             case "page", page:
                 return self.page(page)
+            case "dict", [["_shards", [{"dict": _}, *_] as trees], ["_rng", rng]]:
+                pages = ({"chunk": self._chunk, "value": tree} for tree in trees)
+                states = [StoredState(self._folder, page, self._allow_pickle) for page in pages]
+                return {SHARDS_KEY: StoredShards(states), "_rng": self.decode(rng)}
             case "dict", pairs:
                 return self._dict(pairs)
             case "ordered_dict" | "counter", [pairs, attributes]:

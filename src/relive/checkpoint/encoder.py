@@ -30,7 +30,7 @@ from tensordict import (
 from torch import Tensor
 
 from relive.checkpoint.bundles import Bundle
-from relive.checkpoint.folder_writer import FolderWriter
+from relive.checkpoint.folder_writer import ChunkWriter
 from relive.checkpoint.sizes import PIECES, SHORT_LIST, doubled_to, page_ranges, rough_bytes
 from relive.checkpoint.tables import Pieces, TableWriter, describe_table
 from relive.records.convert import dtype_name
@@ -70,14 +70,12 @@ class Encoded:
 
 
 class Encoder:
-    def __init__(
-        self, folder: FolderWriter, tables: TableWriter, allow_pickle: bool | None
-    ) -> None:
+    def __init__(self, folder: ChunkWriter, tables: TableWriter, allow_pickle: bool | None) -> None:
         """Without `allow_pickle`, a subclass of a tensor or the like is saved as its base."""
         self.used: set[str] = set()  # chunks
         self.pickled: set[str] = set()  # the names of classes
         self.made_plain: set[str] = set()
-        self._folder, self._tables, self._allow_pickle = folder, tables, allow_pickle
+        self._folder, self._tables, self.allow_pickle = folder, tables, allow_pickle
         # Not a bound method: that cycle would keep the saved tensors alive after the save.
         self._store = functools.partial(_store, folder, self.used)
         self._bundle = Bundle(self._store)
@@ -91,8 +89,12 @@ class Encoder:
         self._bundle.copy()
         return Encoded(tree)
 
+    def spill(self) -> None:
+        """Put all of the parts so far in chunks, so that they need nothing of the root's."""
+        self._bundle.spill()
+
     def root(self, value: object) -> dict[str, Any]:
-        self._bundle.spill()  # so that the size of the parts moves no later cut
+        self.spill()  # so that the size of the parts moves no later cut
         tree = self.part(value).tree
         return {"chunk": self._bundle.close(), "value": tree}
 
@@ -109,7 +111,7 @@ class Encoder:
         if kind is Encoded:
             return value.tree
         tagged = self._container(value) or self._tagged(value)
-        if tagged is None and not self._allow_pickle and (plain := _as_base(value)) is not None:
+        if tagged is None and not self.allow_pickle and (plain := _as_base(value)) is not None:
             self.made_plain.add(kind.__name__)
             return self._encode(plain)
         tag, content = tagged or self._pickled(value)
@@ -225,13 +227,13 @@ class Encoder:
         return describe_table(columns, pieces)
 
     def _pickled(self, value: object) -> Tagged:
-        if self._allow_pickle is not None and not self._allow_pickle:
+        if self.allow_pickle is not None and not self.allow_pickle:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self.pickled.add(type(value).__name__)
         return "pickle", self._encode(pickle.dumps(value))
 
 
-def _store(folder: FolderWriter, used: set[str], data: bytes) -> str:
+def _store(folder: ChunkWriter, used: set[str], data: bytes) -> str:
     used.add(name := folder.add(data))
     return name
 

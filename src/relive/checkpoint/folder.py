@@ -70,6 +70,13 @@ def read_file(path: Path, limit: int) -> bytes:
         raise CheckpointError(f"{path} {cause}") from None
 
 
+def read_chunk(path: Path, size: int) -> bytes:
+    data = read_file(path, size)
+    if chunk_name(data) != path.name:
+        raise CheckpointError(f"{path} is damaged: its checksum does not match")
+    return data
+
+
 def status_of(path: Path) -> os.stat_result | None:
     """`os.path.lexists` would take a handler's `TimeoutError` for a missing file."""
     try:
@@ -123,11 +130,17 @@ class FolderReader:
                 )
 
     def chunk(self, name: str) -> bytes:
-        path = self.directory / name
-        data = read_file(path, self.chunks[name])
-        if chunk_name(data) != name:
-            raise CheckpointError(f"{path} is damaged: its checksum does not match")
-        return data
+        return read_chunk(self.directory / name, self.chunks[name])
+
+    def is_in_reach(self) -> bool:
+        """For a copy in another process: whether that finds this very checkpoint at its path."""
+        try:
+            if FolderReader(self.directory).body != self.body:
+                return False
+            self.check_sizes()
+        except (CheckpointError, NotADirectoryError, PermissionError):
+            return False
+        return True
 
 
 @contextmanager

@@ -1,4 +1,9 @@
-"""Replacing a folder's checkpoint atomically: new chunks first, and the manifest last."""
+"""Replacing a folder's checkpoint atomically: new chunks first, and the manifest last.
+
+Other processes may write some of the chunks. Each does so in an *inbox*, a subfolder with a random
+name, and only the holder of the folder's lock moves chunks out of there. So one that outlives its
+save can touch no file of a later one, and stops when its inbox is gone.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +12,12 @@ import errno
 import fcntl
 import json
 import os
+import secrets
+import stat
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from relive.checkpoint.descriptors import locked, opened
 from relive.checkpoint.folder import (
@@ -25,6 +32,7 @@ from relive.checkpoint.folder import (
     body_checksum,
     chunk_name,
     full_path,
+    read_chunk,
     read_file,
     status_of,
 )
@@ -34,6 +42,33 @@ _NEXT_MANIFEST = "manifest.json.relive-next"
 # Lists the chunks that a save under way may leave behind, so that the next one can tell them
 # from other people's files.
 _UNFINISHED = "unfinished.relive-save"
+_INBOXES = "parts.relive-save"
+_OUT_OF_REACH = {errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.EROFS}
+_REMOVAL_ATTEMPTS = 5
+
+
+class ChunkWriter(Protocol):
+    directory: Path
+    version: int  # raised by what an older Relive could not read
+
+    def add(self, data: bytes) -> str:
+        """Store a chunk unless it is there, and return its name."""
+
+    def reuse(self, name: str) -> bytes:
+        """A chunk of the previous checkpoint, checked, which the new one may then name."""
+
+
+class Inbox(NamedTuple):
+    path: Path
+    published: dict[str, int]  # the sizes of the previous checkpoint's chunks
+
+
+class Delivered(NamedTuple):
+    """The chunks that a part of a checkpoint needs."""
+
+    sizes: dict[str, int]
+    files: dict[str, Path]  # of those that are new, and durable in an inbox
+    version: int
 
 
 class _Background:
@@ -70,13 +105,14 @@ class _Background:
 class FolderWriter:
     def __init__(self, directory: Path, directory_fd: int) -> None:
         self.directory = directory
-        self.version = 1  # raised by what an older Relive could not read
+        self.version = 1
         self.previous: dict[str, Any] = {}  # the body of the manifest being replaced
         self.sizes: dict[str, int] = {}  # of the chunks known to be whole
         self._fd = directory_fd
         self._background = _Background()
         self._previous: FolderReader | None = None
         self._published: set[str] = set()
+        self._synced: set[str] = set()  # by the processes that wrote them
         self._ours = _left_behind(directory)
         if status_of(directory / MANIFEST) is not None:
             self._read_previous()
@@ -87,7 +123,6 @@ class FolderWriter:
         self._note(*self._published)
 
     def add(self, data: bytes) -> str:
-        """Store a chunk unless it is there, and return its name."""
         name = chunk_name(data)
         if name not in self.sizes and not self._holds(name, data):
             self._note(name)
@@ -96,13 +131,28 @@ class FolderWriter:
         return name
 
     def reuse(self, name: str) -> bytes:
-        """A chunk of the previous checkpoint, checked, which the new one may then name."""
         if self._previous is None or name not in self._published:
             raise CheckpointError(f"{self.directory / name} is missing")
         self._background.finish()
         data = self._previous.chunk(name)
         self.sizes[name] = len(data)
         return data
+
+    def new_inbox(self) -> Inbox:
+        path = self.directory / _INBOXES / secrets.token_hex(16)
+        path.mkdir(parents=True)
+        sizes = {} if self._previous is None else self._previous.chunks
+        return Inbox(path, {name: sizes[name] for name in self._published})
+
+    def accept(self, delivered: Delivered) -> None:
+        """Take over the chunks of an `InboxWriter` that has finished."""
+        self._background.finish()  # which may be writing one of these names
+        self._note(*delivered.files)
+        for name, file in delivered.files.items():
+            os.replace(file, self.directory / name)
+        self._synced.update(delivered.files)
+        self.sizes |= delivered.sizes
+        self.version = max(self.version, delivered.version)
 
     def publish(self, body: dict[str, Any], chunks: set[str]) -> None:
         body = body | {"chunks": {name: self.sizes[name] for name in sorted(chunks)}}
@@ -114,7 +164,7 @@ class FolderWriter:
             raise ValueError(f"the manifest would exceed its limit of {MAX_MANIFEST_BYTES:,} bytes")
         self._background.finish()
         _write(self.directory / _NEXT_MANIFEST, text)
-        for name in [*(chunks - self._published), _NEXT_MANIFEST]:
+        for name in [*(chunks - self._published - self._synced), _NEXT_MANIFEST]:
             _sync(self.directory / name)
         with _naming(self.directory / MANIFEST):
             os.fsync(self._fd)
@@ -134,6 +184,7 @@ class FolderWriter:
         self._delete(self._ours - needed)
 
     def _delete(self, chunks: set[str]) -> None:
+        _remove(self.directory / _INBOXES)
         for name in [*chunks, _NEXT_MANIFEST, _UNFINISHED]:
             (self.directory / name).unlink(missing_ok=True)
 
@@ -163,6 +214,70 @@ class FolderWriter:
             _write_all(fd, "".join(f"\n{name}" for name in names).encode())
 
 
+class InboxWriter:
+    """Reads the previous checkpoint's chunks from their folder, and writes only to an inbox."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self.directory, self.version = inbox.path.parents[1], 1
+        self._inbox, self._background = inbox, _Background()
+        self._sizes: dict[str, int] = {}
+        self._files: dict[str, Path] = {}
+        self._name = secrets.token_hex(8)  # an earlier attempt may have used this inbox
+
+    def is_in_reach(self) -> bool:
+        """Whether this process can write to the very inbox that the save made."""
+        try:
+            _write(self._inbox.path / self._name, b"")
+        except OSError as error:
+            if error.errno not in _OUT_OF_REACH:
+                raise
+            return False
+        return True
+
+    def add(self, data: bytes) -> str:
+        name = chunk_name(data)
+        if name not in self._sizes and not (
+            name in self._inbox.published and _content(self.directory / name, len(data)) == data
+        ):
+            self._files[name] = self._inbox.path / f"{self._name}-{name}"
+            self._background.start(self._files[name], data)
+        self._sizes[name] = len(data)
+        return name
+
+    def reuse(self, name: str) -> bytes:
+        if name not in self._inbox.published:
+            raise CheckpointError(f"{self.directory / name} is missing")
+        data = read_chunk(self.directory / name, self._inbox.published[name])
+        self._sizes[name] = len(data)
+        return data
+
+    def deliver(self, chunks: set[str]) -> Delivered:
+        self._background.finish()
+        files = {name: file for name, file in self._files.items() if name in chunks}
+        for file in files.values():
+            _sync(file)
+        return Delivered({name: self._sizes[name] for name in chunks}, files, self.version)
+
+    def close(self) -> None:
+        self._background.cancel()
+
+
+def _remove(path: Path) -> None:
+    """With all that is in it. What another process keeps from going is left to the next save."""
+    if (status := status_of(path)) is None:
+        return
+    if not stat.S_ISDIR(status.st_mode):
+        return path.unlink(missing_ok=True)
+    for _ in range(_REMOVAL_ATTEMPTS):
+        try:
+            for name in os.listdir(path):
+                _remove(path / name)
+            return path.rmdir()
+        except OSError as error:  # a file was added meanwhile, or is open on an NFS client
+            if error.errno not in (errno.ENOTEMPTY, errno.EBUSY):
+                raise
+
+
 def _content(path: Path, limit: int) -> bytes | None:
     try:
         return read_file(path, limit)
@@ -177,7 +292,7 @@ def _is_chunk(path: Path) -> bool:
 
 def is_free(directory: Path) -> bool:
     """Whether a folder holds nothing, or only what a first save left when it was killed."""
-    listed = _left_behind(directory) | {_NEXT_MANIFEST, _UNFINISHED}
+    listed = _left_behind(directory) | {_NEXT_MANIFEST, _UNFINISHED, _INBOXES}
     return listed.issuperset(os.listdir(directory))
 
 

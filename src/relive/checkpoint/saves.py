@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from relive.checkpoint.decoder import Decoder
+from relive.checkpoint.decoder import StoredState
 from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
-from relive.checkpoint.folder_writer import FolderWriter, writing
+from relive.checkpoint.folder_writer import (
+    ChunkWriter,
+    Delivered,
+    FolderWriter,
+    Inbox,
+    InboxWriter,
+    writing,
+)
 from relive.checkpoint.sizes import piece_bytes_for
 from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.ring import Moment, Ring
 from relive.engine.store import Store
 from relive.runtime import callers
-from relive.runtime.interrupts import contextmanager
+from relive.runtime.interrupts import always, contextmanager
 from relive.runtime.refusals import is_refusal
-from relive.runtime.torch_modes import ordinary_tensors
 
 UNKNOWN_BYTES = 32 << 20  # a guess, which only sizes the pieces
 
@@ -47,9 +54,11 @@ def dump(subject: Saveable, path: PathLike, kind: str, *, allow_pickle: bool | N
                 f"{folder.directory} holds the checkpoint of a {found}, not a {kind}"
             )
         size = piece_bytes_for(subject.row_bytes(), folder.previous.get("piece_bytes"))
-        tables = TableWriter(folder, size)
+        state = folder.previous.get("state")
+        earlier = state.get("value") if isinstance(state, dict) else None
+        tables = TableWriter(folder, size, earlier)
         encoder = Encoder(folder, tables, allow_pickle)
-        subject.save(save := Save(folder, tables, encoder, subject.saved_store()))
+        subject.save(save := Save(folder, tables, encoder, subject.saved_store(), earlier))
         folder.publish({"kind": kind, "piece_bytes": size, "state": save.tree}, encoder.used)
     if names := ", ".join(sorted(encoder.made_plain)):
         message = f"saved only the values of each {names}; allow_pickle=True keeps the rest"
@@ -59,6 +68,37 @@ def dump(subject: Saveable, path: PathLike, kind: str, *, allow_pickle: bool | N
         callers.warn(message)
 
 
+class Order(NamedTuple):
+    """All that another process needs to write a part of a checkpoint."""
+
+    inbox: Inbox
+    piece_bytes: int
+    allow_pickle: bool | None
+    earlier: object
+
+
+class Part(NamedTuple):
+    """What came of an `Order`."""
+
+    tree: object
+    chunks: Delivered
+    pickled: set[str]
+    made_plain: set[str]
+
+
+def dump_part(order: Order, store: Store | None, give: Callable[[Save], None]) -> Part | None:
+    """Write the state that `give` encodes; or nothing, if the folder is out of reach from here."""
+    folder = InboxWriter(order.inbox)
+    if not folder.is_in_reach():
+        return None
+    with always(folder.close):
+        tables = TableWriter(folder, order.piece_bytes, order.earlier)
+        encoder = Encoder(folder, tables, order.allow_pickle)
+        give(save := Save(folder, tables, encoder, store, order.earlier, is_root=False))
+        encoder.spill()
+        return Part(save.tree, folder.deliver(encoder.used), encoder.pickled, encoder.made_plain)
+
+
 class Save:
     """One subject's share of a save: `copy_rows`, and then with the lock held `encode`."""
 
@@ -66,25 +106,45 @@ class Save:
 
     def __init__(
         self,
-        folder: FolderWriter,
+        folder: ChunkWriter,
         tables: TableWriter,
         encoder: Encoder,
         store: Store | None,
+        earlier: object = None,
         *,
-        is_part: bool = False,
+        is_root: bool = True,
+        one_of_many: bool = False,
     ) -> None:
+        """`earlier` is the subject's tree in the previous checkpoint, if that is known."""
         self.directory = folder.directory
         self._folder, self._tables, self._encoder = folder, tables, encoder
-        self._store, self._is_part = store, is_part
+        self._store, self._earlier = store, earlier
+        self._is_root, self._one_of_many = is_root, one_of_many
         self._copied: tuple[Ring, Moment, Pieces] | None = None
 
-    def of(self, store: Store | None) -> Save:
-        """The same save, for the rows of one of several stores."""
-        return Save(self._folder, self._tables, self._encoder, store, is_part=True)
+    def of(self, store: Store | None, *keys: object) -> Save:
+        """The same save, for the rows of one of several stores, whose state is under `keys`."""
+        writers, earlier = (self._folder, self._tables, self._encoder), self._earlier_at(keys)
+        return Save(*writers, store, earlier, is_root=False, one_of_many=True)
 
-    def nested(self, member: Saveable) -> Encoded:
-        """Save `member` as its own `dumps` would, to be a value within this save's state."""
-        member.save(part := self.of(member.saved_store()))
+    def nested(self, member: Saveable, *keys: object) -> Encoded:
+        """Save `member` as its own `dumps` would, to be the value under `keys` of this state."""
+        member.save(part := self.of(member.saved_store(), *keys))
+        return Encoded(part.tree)
+
+    def order(self, *keys: object) -> Order:
+        """For another process's `dump_part`, of the value under `keys` of this state."""
+        assert isinstance(self._folder, FolderWriter)
+        size, allow_pickle = self._tables.piece_bytes, self._encoder.allow_pickle
+        return Order(self._folder.new_inbox(), size, allow_pickle, self._earlier_at(keys))
+
+    def accept(self, part: Part) -> Encoded:
+        assert isinstance(self._folder, FolderWriter)
+        self._folder.accept(part.chunks)
+        self._tables.count(part.tree)
+        self._encoder.used.update(part.chunks.sizes)
+        self._encoder.pickled |= part.pickled
+        self._encoder.made_plain |= part.made_plain
         return Encoded(part.tree)
 
     def written(self, state: object) -> Encoded:
@@ -125,8 +185,11 @@ class Save:
             saved = saved | {"fields": [field.detach().as_subclass(Tensor) for field in fields]}
         return {**self._with_tables_written(saved)}
 
-    def encode(self, state: dict[str, Any]) -> None:
-        self.tree = self._encoder.part(state).tree if self._is_part else self._encoder.root(state)
+    def encode(self, state: dict[str, Any] | Encoded) -> None:
+        self.tree = self._encoder.root(state) if self._is_root else self._encoder.part(state).tree
+
+    def _earlier_at(self, keys: Sequence[object]) -> object:
+        return functools.reduce(_entry, keys, self._earlier)
 
     def _with_tables_written(self, value: object) -> Any:
         if type(value) is list:
@@ -145,7 +208,18 @@ class Save:
 
     def _is_table(self, columns: Sequence[Tensor]) -> bool:
         """The rows of many small stores share chunks instead."""
-        return not self._is_part or 2 * sum(c.nbytes for c in columns) > self._tables.piece_bytes
+        nbytes = sum(column.nbytes for column in columns)
+        return not self._one_of_many or 2 * nbytes > self._tables.piece_bytes
+
+
+def _entry(tree: object, key: object) -> object:
+    """Of an encoded list or dict; None if it has no such entry."""
+    match tree:
+        case {"dict": list(pairs)}:
+            return next((p[1] for p in pairs if type(p) is list and p[:-1] == [key]), None)
+        case list() if type(key) is int and key < len(tree):
+            return tree[key]
+    return None
 
 
 @contextmanager
@@ -154,9 +228,7 @@ def loading(path: PathLike, *kinds: str, allow_pickle: bool) -> Iterator[Any]:
     with reading(path) as folder, as_checkpoint_error(folder.manifest):
         if folder.body["kind"] not in kinds:
             raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kinds[0]}")
-        with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
-            state = Decoder(folder, allow_pickle=allow_pickle).page(folder.body["state"])
-        yield state
+        yield StoredState(folder, folder.body["state"], allow_pickle).read()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from relive.checkpoint.chunks import describe_tensor, load, mapped, pack, unpack
 from relive.checkpoint.folder import CheckpointError, FolderReader, chunk_name
-from relive.checkpoint.folder_writer import FolderWriter
+from relive.checkpoint.folder_writer import ChunkWriter
 from relive.checkpoint.sizes import GROWTH_BEFORE_RECUT, LARGEST_PIECE, PIECES, doubled_to
 from relive.records.convert import dtype_named
 from relive.runtime.devices import CPU
@@ -31,7 +31,8 @@ _LEAST_PER_COLUMN = 2 << 10  # bytes of a piece; each column takes about 70 in t
 
 
 class TableWriter:
-    def __init__(self, folder: FolderWriter, piece_bytes: int) -> None:
+    def __init__(self, folder: ChunkWriter, piece_bytes: int, earlier: object) -> None:
+        """`earlier` is what the previous checkpoint made of the state that is to be saved."""
         self.piece_bytes = piece_bytes
         self._folder = folder
         # The previous checkpoint's tables of each layout. Only a hint: bytes decide.
@@ -39,7 +40,7 @@ class TableWriter:
         self._places: dict[object, int] = {}  # of this save's tables, among those of their layout
         self._counts: Counter[str] = Counter()
         try:
-            for table in _tables_in(folder.previous):
+            for table in _tables_in(earlier):
                 begin, names = 0, {}
                 for name, rows, _ in table["pieces"]:
                     names[begin, begin + rows] = str(name)
@@ -76,6 +77,10 @@ class TableWriter:
                 [table[rows] for table in earlier if rows in table],
             )
         return pieces
+
+    def count(self, tree: object) -> None:
+        """Another writer stored the tables in `tree`, which are next in this save's order."""
+        self._counts.update(_layout(table["columns"]) for table in _tables_in(tree))
 
     def _likely_earlier(self, layout: str, owner: object) -> list[dict[tuple[int, int], str]]:
         """Not all of them: a model has many tensors of one shape, and each try reads a piece."""
@@ -114,7 +119,7 @@ class StoredTable:
     """A table on disk. Iterating gives its columns' shapes and dtypes, as meta tensors."""
 
     def __init__(self, folder: FolderReader, description: dict[str, Any]) -> None:
-        self._folder = folder
+        self.folder = folder
         self._pieces = [(name, rows, patch) for name, rows, patch in description["pieces"]]
         self._columns = [
             torch.empty(column["shape"], dtype=dtype_named(column["dtype"]), device="meta")
@@ -136,8 +141,8 @@ class StoredTable:
     def copy_into(self, targets: Sequence[Tensor]) -> None:
         begin = 0
         for name, rows, patch_name in self._pieces:
-            stored = load(self._folder.chunk(name))
-            patch = patch_name and load(self._folder.chunk(patch_name))
+            stored = load(self.folder.chunk(name))
+            patch = patch_name and load(self.folder.chunk(patch_name))
             for number, target in enumerate(targets):
                 part = target[begin : begin + rows]
                 values = unpack(stored[str(number)], part.dtype, part.shape)
@@ -171,10 +176,10 @@ class StoredTable:
 
     def _mapped_piece(self, number: int, name: str, rows: int, patch: str | None) -> Tensor:
         column = self._columns[number]
-        stored = mapped(self._folder.directory / name, number)
+        stored = mapped(self.folder.directory / name, number)
         values = unpack(stored, column.dtype, (rows, *column.shape[1:]))
         if patch:  # which changes only this process's pages
-            file = self._folder.directory / patch
+            file = self.folder.directory / patch
             _rows(values)[mapped(file, len(self._columns))] = mapped(file, number)
         return values
 
@@ -206,6 +211,15 @@ def _tables_in(node: object) -> Iterator[dict[str, Any]]:
     elif isinstance(node, dict | list):
         for child in node.values() if isinstance(node, dict) else node:
             yield from _tables_in(child)
+
+
+def folder_of(value: object) -> FolderReader | None:
+    """The checkpoint that the tables in a loaded state refer to, if it has any."""
+    if type(value) is dict:
+        value = list(value.values())
+    if type(value) is list:
+        return next(filter(None, map(folder_of, value)), None)
+    return value.folder if isinstance(value, StoredTable) else None
 
 
 def with_tables_read(value: Any) -> Any:

@@ -18,7 +18,9 @@ from relive.runtime.seeds import Seeds, generator_from
 SHARDS_KEY = "_shards"
 
 
-def whole_state(shards: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any]) -> Any:
+def whole_state(
+    shards: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any] = dict
+) -> Any:
     """That of one shard is a local buffer's."""
     states = [change(courier.run(partial(link.call, "saved_state"))) for link in shards.links]
     if isinstance(shards, ManyShards):
