@@ -8,6 +8,8 @@ from typing import Any
 from relive.cli.errors import mistakes, plain_warnings, printable, typed_path
 from relive.cli.progress import tracked
 
+_LONGEST_INTERVAL = 86_400
+
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.description = "Show what a buffer or a dataset holds, without loading it all."
@@ -15,8 +17,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "path",
         metavar="PATH",
         type=typed_path,
-        help="a dataset or minari:ID, a checkpoint, a run, or the folder or shm:NAME of a live "
-        "buffer or queue",
+        help="a dataset or minari:ID, a checkpoint, a run, or the folder, shm:NAME or ray:NAME of "
+        "a live buffer or queue",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
@@ -33,10 +35,42 @@ def declare(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="play this episode on the page instead; may be given several times",
     )
+    parser.add_argument(
+        "--watch", action="store_true", help="show a live buffer's or queue's counters and rates"
+    )
+    parser.add_argument(
+        "--interval", metavar="SECONDS", type=float, help="between the readings of --watch (1)"
+    )
+    parser.add_argument(
+        "--count", metavar="N", type=int, help="end --watch after N readings, and not at Ctrl-C"
+    )
     parser.set_defaults(execute=execute)
 
 
 def execute(arguments: argparse.Namespace) -> None:
+    from relive.cli.watch import show_once, watch
+    from relive.inspection.paths import is_ray_name
+
+    interval, count, on_ray = arguments.interval, arguments.count, is_ray_name(arguments.path)
+    with mistakes():
+        if not arguments.watch and (interval is not None or count is not None):
+            raise ValueError("--interval and --count need --watch")
+        if interval is not None and not 0 < interval <= _LONGEST_INTERVAL:
+            raise ValueError(f"--interval must be above 0 and at most a day; got {interval:g} s")
+        if count is not None and count < 1:
+            raise ValueError(f"--count must be at least 1; got {count}")
+        if (arguments.watch or on_ray) and (arguments.html or arguments.episode):
+            what = "--watch" if arguments.watch else "ray:NAME"
+            raise ValueError(f"{what} shows only counters; inspect a checkpoint to get a page")
+    if arguments.watch:
+        watch(arguments.path, arguments.json, interval or 1, count)
+    elif on_ray:
+        show_once(arguments.path, arguments.json)
+    else:
+        _summarize(arguments)
+
+
+def _summarize(arguments: argparse.Namespace) -> None:
     from relive.inspection.summary import REEL, summarize
 
     page: Path | None = arguments.html

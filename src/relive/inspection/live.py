@@ -14,13 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.api.adapters.reopening import reopen_storage, storage_on
-from relive.api.adapters.storages import records_of
+from relive.api.adapters.reopening import storage_on
 from relive.engine.copy_on_write import CopyOnWriteMemory
 from relive.engine.files import FILE_NAME
 from relive.engine.store import Store
 from relive.fields.frames import ImagesField
-from relive.fields.reopening import columns_for
+from relive.fields.reopening import columns_for, reopen_store
 from relive.fields.tensor_columns import TensorColumns
 from relive.fields.variable import VariableField
 from relive.indexes.priorities import Priorities
@@ -29,15 +28,18 @@ from relive.inspection.source import PIECE_BYTES, Source
 from relive.records.structure import Path as Key
 
 
-def live_source(directory: Path) -> Source:
+def live_store(directory: Path) -> Store:
     try:
-        storage = reopen_storage(directory.absolute())
+        return reopen_store(directory.absolute())
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
             raise
         memory = CopyOnWriteMemory(directory / FILE_NAME)  # since taking the lock is a write
-        storage = storage_on(Store.join(memory, columns_for, alone=True), directory)
-    store = records_of(storage).store
+        return Store.join(memory, columns_for, alone=True)
+
+
+def live_source(directory: Path) -> Source:
+    storage = storage_on(store := live_store(directory), directory.absolute())
     source, priorities = store.atomically(_outline, store, type(storage).__name__)
     if priorities is not None:  # copied without the lock, which writers would wait for
         source.priorities = torch.from_numpy(priorities.copy())
