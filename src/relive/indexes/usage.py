@@ -13,6 +13,7 @@ from relive.engine.store import Store
 from relive.records.items import private_copy
 
 CALLS, RETURNED, WAITS = range(3)  # words of `Usage.counts`
+_UNSUMMED = (type(None), dict, list, str)  # as in the reports of a buffer on Ray
 
 
 class Usage(Index):
@@ -43,8 +44,8 @@ def usage_in(store: Store, old: Binding | None) -> Binding:
 
 
 def summed_stats(each: list[dict[str, Any]]) -> dict[str, Any]:
-    """The `stats` of several buffers as one's, for the keys that they all have."""
-    keys = [key for key in each[0] if all(stats.get(key) is not None for stats in each)]
+    """The `stats` of several buffers as one's, for the numbers that they all have."""
+    keys = [key for key in each[0] if not any(isinstance(s.get(key), _UNSUMMED) for s in each)]
     total = {key: sum(stats[key] for stats in each) for key in keys if "per_insert" not in key}
     total |= {"initialized": True, "utilization": total["size"] / total["capacity"]}
     if "saving" in total:
