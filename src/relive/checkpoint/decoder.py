@@ -95,8 +95,8 @@ class Decoder:
                 return [item for page in pages for item in self.page(page)]
             case "page", page:
                 return self.page(page)
-            case "dict", [["_shards", [{"dict": _}, *_] as trees], ["_rng", rng]]:
-                pages = ({"chunk": self._chunk, "value": tree} for tree in trees)
+            case "dict", [["_shards", [{"dict": _} | {"page": _}, *_] as trees], ["_rng", rng]]:
+                pages = (t.get("page") or {"chunk": self._chunk, "value": t} for t in trees)
                 states = [StoredState(self._folder, page, self._allow_pickle) for page in pages]
                 return {SHARDS_KEY: StoredShards(states), "_rng": self.decode(rng)}
             case "dict", pairs:

@@ -89,12 +89,8 @@ class Encoder:
         self._bundle.copy()
         return Encoded(tree)
 
-    def spill(self) -> None:
-        """Put all of the parts so far in chunks, so that they need nothing of the root's."""
-        self._bundle.spill()
-
     def root(self, value: object) -> dict[str, Any]:
-        self.spill()  # so that the size of the parts moves no later cut
+        self._bundle.spill()  # so that the size of the parts moves no later cut
         tree = self.part(value).tree
         return {"chunk": self._bundle.close(), "value": tree}
 
@@ -231,6 +227,22 @@ class Encoder:
             raise TypeError(f"saving a {type(value).__name__} needs allow_pickle=True")
         self.pickled.add(type(value).__name__)
         return "pickle", self._encode(pickle.dumps(value))
+
+
+def tree_at(tree: object, *keys: object) -> object:
+    """The encoded value under `keys` of encoded lists and dicts; None if there is none."""
+    if not keys:
+        return tree
+    key, *rest = keys
+    match tree:
+        case {"value": inner} | {"page": inner}:
+            return tree_at(inner, *keys)
+        case {"dict": list(pairs)}:
+            found = (pair[1] for pair in pairs if type(pair) is list and pair[:-1] == [key])
+            return tree_at(next(found, None), *rest)
+        case list() if type(key) is int and key < len(tree):
+            return tree_at(tree[key], *rest)
+    return None
 
 
 def _store(folder: ChunkWriter, used: set[str], data: bytes) -> str:

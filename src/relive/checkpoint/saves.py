@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
 from relive.checkpoint.decoder import StoredState
-from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable
+from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable, tree_at
 from relive.checkpoint.folder import CheckpointError, PathLike, reading
 from relive.checkpoint.folder_writer import (
     ChunkWriter,
@@ -54,8 +53,7 @@ def dump(subject: Saveable, path: PathLike, kind: str, *, allow_pickle: bool | N
                 f"{folder.directory} holds the checkpoint of a {found}, not a {kind}"
             )
         size = piece_bytes_for(subject.row_bytes(), folder.previous.get("piece_bytes"))
-        state = folder.previous.get("state")
-        earlier = state.get("value") if isinstance(state, dict) else None
+        earlier = folder.previous.get("state")
         tables = TableWriter(folder, size, earlier)
         encoder = Encoder(folder, tables, allow_pickle)
         subject.save(save := Save(folder, tables, encoder, subject.saved_store(), earlier))
@@ -94,9 +92,9 @@ def dump_part(order: Order, store: Store | None, give: Callable[[Save], None]) -
     with always(folder.close):
         tables = TableWriter(folder, order.piece_bytes, order.earlier)
         encoder = Encoder(folder, tables, order.allow_pickle)
-        give(save := Save(folder, tables, encoder, store, order.earlier, is_root=False))
-        encoder.spill()
-        return Part(save.tree, folder.deliver(encoder.used), encoder.pickled, encoder.made_plain)
+        give(save := Save(folder, tables, encoder, store, order.earlier))
+        chunks = folder.deliver(encoder.used)
+        return Part({"page": save.tree}, chunks, encoder.pickled, encoder.made_plain)
 
 
 class Save:
@@ -112,20 +110,18 @@ class Save:
         store: Store | None,
         earlier: object = None,
         *,
-        is_root: bool = True,
-        one_of_many: bool = False,
+        is_part: bool = False,
     ) -> None:
         """`earlier` is the subject's tree in the previous checkpoint, if that is known."""
         self.directory = folder.directory
         self._folder, self._tables, self._encoder = folder, tables, encoder
-        self._store, self._earlier = store, earlier
-        self._is_root, self._one_of_many = is_root, one_of_many
+        self._store, self._earlier, self._is_part = store, earlier, is_part
         self._copied: tuple[Ring, Moment, Pieces] | None = None
 
     def of(self, store: Store | None, *keys: object) -> Save:
         """The same save, for the rows of one of several stores, whose state is under `keys`."""
-        writers, earlier = (self._folder, self._tables, self._encoder), self._earlier_at(keys)
-        return Save(*writers, store, earlier, is_root=False, one_of_many=True)
+        earlier = tree_at(self._earlier, *keys) if keys else None
+        return Save(self._folder, self._tables, self._encoder, store, earlier, is_part=True)
 
     def nested(self, member: Saveable, *keys: object) -> Encoded:
         """Save `member` as its own `dumps` would, to be the value under `keys` of this state."""
@@ -136,7 +132,7 @@ class Save:
         """For another process's `dump_part`, of the value under `keys` of this state."""
         assert isinstance(self._folder, FolderWriter)
         size, allow_pickle = self._tables.piece_bytes, self._encoder.allow_pickle
-        return Order(self._folder.new_inbox(), size, allow_pickle, self._earlier_at(keys))
+        return Order(self._folder.new_inbox(), size, allow_pickle, tree_at(self._earlier, *keys))
 
     def accept(self, part: Part) -> Encoded:
         assert isinstance(self._folder, FolderWriter)
@@ -186,10 +182,7 @@ class Save:
         return {**self._with_tables_written(saved)}
 
     def encode(self, state: dict[str, Any] | Encoded) -> None:
-        self.tree = self._encoder.root(state) if self._is_root else self._encoder.part(state).tree
-
-    def _earlier_at(self, keys: Sequence[object]) -> object:
-        return functools.reduce(_entry, keys, self._earlier)
+        self.tree = self._encoder.part(state).tree if self._is_part else self._encoder.root(state)
 
     def _with_tables_written(self, value: object) -> Any:
         if type(value) is list:
@@ -208,18 +201,7 @@ class Save:
 
     def _is_table(self, columns: Sequence[Tensor]) -> bool:
         """The rows of many small stores share chunks instead."""
-        nbytes = sum(column.nbytes for column in columns)
-        return not self._one_of_many or 2 * nbytes > self._tables.piece_bytes
-
-
-def _entry(tree: object, key: object) -> object:
-    """Of an encoded list or dict; None if it has no such entry."""
-    match tree:
-        case {"dict": list(pairs)}:
-            return next((p[1] for p in pairs if type(p) is list and p[:-1] == [key]), None)
-        case list() if type(key) is int and key < len(tree):
-            return tree[key]
-    return None
+        return not self._is_part or 2 * sum(c.nbytes for c in columns) > self._tables.piece_bytes
 
 
 @contextmanager
