@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import re
 import signal
@@ -12,7 +13,7 @@ import relive
 
 torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
-multiprocessing.set_forkserver_preload(["relive.api.dataloader"])
+multiprocessing.set_forkserver_preload(["relive.api.dataloader", "pytest", "scipy.stats"])
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -39,6 +40,12 @@ def pytest_make_collect_report(collector):
             report.outcome = "skipped"
             report.longrepr = (str(collector.path), 1, f"needs {', '.join(sorted(needed))}")
     return report
+
+
+def pytest_collection_finish():
+    """The modules and tests stay to the end, so the garbage collector need not walk them again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

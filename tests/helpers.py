@@ -1,6 +1,7 @@
 """Data and checks that several test files use."""
 
 import contextlib
+import ctypes
 import itertools
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 import torch
 from scipy import stats
 from tensordict import TensorDict, is_tensorclass
@@ -83,6 +85,33 @@ def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
+def cheapen_forks():
+    """Gather this process's heap into huge pages, where the kernel can (MADV_COLLAPSE).
+
+    Most of what a fork costs is copying the page tables, and tearing them down at its end.
+    """
+    madvise = ctypes.CDLL(None).madvise
+    with open("/proc/self/maps") as file:
+        mappings = [line.split() for line in file]
+    for span, mode, _, _, _, *name in mappings:
+        start, end = (int(each, 16) for each in span.split("-"))
+        if mode == "rw-p" and name in ([], ["[heap]"]) and end - start < 1 << 31:
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), 25)
+
+
+def assert_workers_raise(loader, kind, message):
+    """Expect the DataLoader to raise, then end its workers.
+
+    The traceback keeps them, and the garbage collector would wait 5 s for each.
+    """
+    batches = iter(loader)
+    try:
+        with pytest.raises(kind, match=message):
+            list(batches)
+    finally:
+        batches._shutdown_workers()
+
+
 def run_in_process(target, *arguments, method="fork"):
     process = start_process(target, *arguments, method=method)
     process.join(100)
@@ -102,6 +131,8 @@ def killed_at(line, call, files):
 
     Returns whether it was: false once the call has fewer lines than that.
     """
+    if line == 0:  # hundreds of forks follow
+        cheapen_forks()
     lines = itertools.count()
 
     def trace(frame, event, argument):

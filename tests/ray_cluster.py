@@ -19,6 +19,7 @@ def start_cluster():
 
     with loopback_only():
         os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": f"{TESTS}:{TESTS / 'distributed'}"}
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other tests starve the actors)
         node = {"num_cpus": 2, "object_store_memory": 200 << 20}
         nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         nodes.add_node(**node)

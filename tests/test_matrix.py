@@ -7,7 +7,7 @@ import itertools
 
 import pytest
 from cells import SAMPLERS, STORAGES, UNITS, VARIABLE, batches, refusal, write
-from helpers import assert_same, run_in_process, seeded
+from helpers import assert_same, cheapen_forks, run_in_process, seeded
 
 import relive
 
@@ -35,6 +35,7 @@ def make(sampler, storage, unit, mode, folder):
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_every_cell(sampler, unit, tmp_path, subtests):
+    cheapen_forks()
     expected = None
     for storage, mode in CELLS:
         with subtests.test(storage=storage, mode=mode):

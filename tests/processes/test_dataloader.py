@@ -3,7 +3,14 @@ import pickle
 
 import pytest
 import torch
-from helpers import assert_distributed, assert_same, assert_whole, seeded, steps
+from helpers import (
+    assert_distributed,
+    assert_same,
+    assert_whole,
+    assert_workers_raise,
+    seeded,
+    steps,
+)
 from tensordict import LazyStackedTensorDict, TensorDict
 from torch.utils.data import ConcatDataset, DataLoader
 
@@ -140,8 +147,8 @@ def test_workers_share_a_rate_budget():
     )
     buffer.extend(torch.arange(10))
     assert len(list(loader(buffer.as_dataset(num_batches=5)))) == 5
-    with pytest.raises(TimeoutError, match="budget"):
-        list(loader(buffer.as_dataset(num_batches=1, wait=True, timeout=0.05)))
+    waiting = loader(buffer.as_dataset(num_batches=1, wait=True, timeout=0.05))
+    assert_workers_raise(waiting, TimeoutError, "budget")
 
 
 class Own(Sampler):
@@ -159,16 +166,14 @@ class Own(Sampler):
 def test_state_that_workers_cannot_share_is_refused(options, message):
     dataset = filled(4, batch_size=2, **options).as_dataset(num_batches=2)
     assert len(list(loader(dataset, workers=0))) == 2
-    with pytest.raises(RuntimeError, match=message):
-        list(loader(dataset))
+    assert_workers_raise(loader(dataset), RuntimeError, message)
 
 
 @pytest.mark.filterwarnings("error:workers read a copy")
 def test_workers_warn_that_they_read_a_copy():
     unshared = StorageDataset(filled(4).storage, share_memory=False)
     for dataset in (unshared, filled(4, ListStorage(9)).storage.as_dataset()):
-        with pytest.raises(UserWarning, match="miss later writes"):
-            list(loader(dataset, 2))
+        assert_workers_raise(loader(dataset, 2), UserWarning, "miss later writes")
 
 
 def test_a_buffer_dataset_needs_a_batch_size():
