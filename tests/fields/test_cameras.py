@@ -14,7 +14,8 @@ from interrupting import sweep
 
 import relive
 from relive import LazyMemmapStorage, LazyTensorStorage, TensorDictReplayBuffer, Window
-from relive.fields import Images, frames
+from relive.fields import Images
+from relive.heap import copies
 from relive.heap.frames import LosslessCodec
 from relive.media import video
 
@@ -341,7 +342,7 @@ def test_each_chunk_is_decoded_once_and_without_the_lock(read, monkeypatch):
     buffer = camera(sample_unit=unit, sampler=sampler, batch_size=20)
     buffer.extend(episode(0))
     monkeypatch.setattr(
-        frames, "decode_chunk", unlocked(frames.decode_chunk, buffer, lengths := [])
+        copies, "decode_chunk", unlocked(copies.decode_chunk, buffer, lengths := [])
     )
     assert buffer.sample(keys=["id"])["id"].unique().numel() == 20 and len(buffer["id"]) == 20
     assert not lengths

@@ -11,6 +11,7 @@ from relive.engine.arena import Arena
 from relive.engine.columns import Recall
 from relive.engine.ring import Ring
 from relive.fields.tables import Table
+from relive.heap.copies import Copies
 from relive.heap.heap import Heap, HeapSnapshot
 from relive.records.schema import Leaf
 from relive.records.structure import Path
@@ -45,6 +46,7 @@ class Write(NamedTuple):
     in_format_1: bool  # whether release 1 is to read what is stored
     recall: Recall | None
     memory: dict[Any, Any]  # for its own use: it lasts between this process's writes to a storage
+    precoded: Mapping[Path, Copies] = {}  # by a field's first given path; its values are then blank
 
 
 class Field:
@@ -84,6 +86,18 @@ class Field:
         """`encode`, for a field that needs more than its values."""
         return self.encode(values)
 
+    def precode(self, given: list[Any], write: Write) -> Copies | None:
+        """Unmapped. The values of all its paths, encoded for a field in another process."""
+        return None
+
+    def takes(self, copies: Copies) -> bool:
+        """Whether `encode_write` takes what that `precode` made, without its being decoded."""
+        return False
+
+    def hints(self) -> dict[Any, Any]:
+        """Held. What that `precode` should have in its `memory`; None for what is not known yet."""
+        return {}
+
     def heap_bytes(self, encoded: Any) -> int:
         """The most that writing this adds to its heap, as far as is known without the lock."""
         return 0
@@ -112,6 +126,10 @@ class Field:
         """
         values = self.gather(columns, paths)
         return lambda: values
+
+    def copies(self, columns: list[Tensor]) -> Copies | None:
+        """Held. What `columns` refer to, for another process to decode; None if that is no gain."""
+        return None
 
     def compact(self, slots: Tensor) -> None:
         """Held. Free what the write to `slots`, now committed or refused, has made needless."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from relive.engine.columns import Checked, Recall
+from relive.engine.columns import ONE_STEP, Checked, Recall
 from relive.engine.ring import Ring
 from relive.fields.base import Field, Values, Write
 from relive.fields.kinds import Kinds
+from relive.fields.precoded import Precoded, lanes_of, precoded, without_frames
 from relive.fields.recogniser import Recogniser
+from relive.heap.copies import Copies
 from relive.records.schema import (
     INDEX_KEY,
     Leaf,
@@ -64,18 +66,25 @@ class Encoder:
         """With another `memory`, for data that may be encoded again."""
         context = partial, self._kinds.is_preset, recall, memory
         known, fields = self._leaves, self._fields
-        if self._recogniser and (found := self._recogniser(data, lead_dims, swap, partial)):
-            return self._encoded(*found, None, fields, known, context)
+        recogniser = type(data) is not Precoded and self._recogniser
+        if recogniser and (found := recogniser(data, lead_dims, swap, partial)):
+            return self._encoded(*found, None, fields, known, context, {})
         drop_index = self._indexed and (INDEX_KEY,) not in known
         options = {"drop_index": drop_index, "as_tensordict": self._as_tensordict}
-        records = split_records(data, lead_dims, swap, forms=self._forms, **options)
+        records = split_records(without_frames(data), lead_dims, swap, forms=self._forms, **options)
+        if type(data) is Precoded:
+            records = data.completed(records)
         wider = widened(self._schema, records.schema, self._ndim, indexed=self._indexed)
         if wider is not None:
             known = dict(leaves(wider))
+        taken = {}
+        if type(data) is Precoded:
+            takers = fields if wider is None else self._kinds.fields(wider)
+            taken = data.handed_to(takers, records.values)
         values = conform(known, records, partial=partial)
         if wider is not None:
             fields = self._kinds.fields(wider)
-        return self._encoded(records.lead, values, wider, fields, known, context)
+        return self._encoded(records.lead, values, wider, fields, known, context, taken)
 
     def _encoded(
         self,
@@ -85,10 +94,10 @@ class Encoder:
         fields: list[Field],
         paths: Iterable[Path],
         context: tuple[bool, bool, Recall | None, dict[Any, Any]],
+        taken: Mapping[Path, Copies],
     ) -> Checked:
         by_path = dict(zip(paths, values, strict=True))
-        lanes = math.prod(lead[1 - self._ndim :]) if self._ndim > 1 else 1
-        write = Write(by_path, math.prod(lead), lanes, *context)
+        write = Write(by_path, math.prod(lead), lanes_of(lead, self._ndim), *context, taken)
         encoded, nbytes = [], 0
         for field in fields:
             given = [by_path[path] for path in field.paths]
@@ -98,6 +107,24 @@ class Encoder:
             else:
                 encoded.append(None)
         return Checked(lead, values, wider, encoded, [*by_path], nbytes)
+
+
+def encoded_ahead(
+    kinds: Kinds, ndim: int, data: object, step_axis: int, memory: dict[Any, Any], *, indexed: bool
+) -> object:
+    """What to append in place of `data`, to a storage of these settings in another process.
+
+    It need not know that storage's schema, and may raise for data that the storage would take.
+    """
+    is_one, options = step_axis == ONE_STEP, {"drop_index": indexed, "as_tensordict": indexed}
+    swap = 0 if is_one else step_axis
+    records = split_records(data, ndim - is_one, swap, forms=kinds.forms(), **options)
+    if swap >= ndim or not (count := math.prod(records.lead)):
+        return data
+    fields = kinds.fields(storable(without_step_name(records.schema, ndim), indexed=indexed))
+    lanes = lanes_of(records.lead, ndim)
+    write = Write(records.values, count, lanes, False, kinds.is_preset, None, memory)
+    return precoded(data, records, fields, write)
 
 
 def widened(known: Schema | None, given: Schema, ndim: int, *, indexed: bool) -> Schema | None:

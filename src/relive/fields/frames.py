@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +16,19 @@ from relive.engine import boundaries
 from relive.engine.arena import Arena
 from relive.fields.base import Field, Place, Values, Write
 from relive.heap import video
-from relive.heap.frames import EncodedFrames, LosslessCodec, distinct_frames
-from relive.heap.heap import Heap, HeapSnapshot, heap_of_copies
-from relive.heap.stacks import Outputs, Stacks, digest
+from relive.heap.copies import (
+    Copies,
+    LosslessCopies,
+    StillCopies,
+    Stored,
+    VideoCopies,
+    distinct_references,
+    stored_of,
+)
+from relive.heap.frames import NO_DICTIONARY, EncodedFrames, LosslessCodec, distinct_frames
+from relive.heap.heap import Heap, HeapSnapshot
+from relive.heap.stacks import Stacks, digest
 from relive.heap.stills import StillCodec
-from relive.media.pixels import channels_last
-from relive.media.video import decode as decode_chunk
 from relive.records.schema import Leaf
 from relive.records.structure import Path
 from relive.runtime.threads import in_threads
@@ -31,6 +37,7 @@ _ENCODED_LINE = 256
 _LARGE_FRAME = 1 << 14
 _MOST_VIEWS = 8  # a deeper stack is one of moments, and not of cameras
 _RECENT_FRAMES = 1 << 14  # a new frame is looked for among this many
+_MOST_DISTINCT = 0.75  # of raw frames; with more, sending each once is not worth the copying
 _EPISODES = boundaries.rule(
     boundaries.USUAL_IDS,
     [*boundaries.flags_around(boundaries.DONE), *boundaries.flags_around(("done",))],
@@ -48,6 +55,7 @@ class ImagesField(Field):
     """A key and its twin share the heap."""
 
     gathers_natively = is_lossy = False
+    is_encoded = True  # or else frames are kept raw
 
     def __init__(self, paths: tuple[Path, ...], stacks: Stacks, prefix: str) -> None:
         super().__init__(paths, stacks.leaf)
@@ -56,6 +64,10 @@ class ImagesField(Field):
 
     def encode_frames(self, given: list[Tensor], write: Write) -> Any:
         """What `store` takes. Runs without the lock."""
+        raise NotImplementedError
+
+    def adopt(self, copies: Any, write: Write) -> Any:
+        """`encode_frames`, from the `Copies` that it `takes`."""
         raise NotImplementedError
 
     def store(self, frames: Any, heap: Heap, *, cannot_grow: bool) -> Tensor:
@@ -73,19 +85,25 @@ class ImagesField(Field):
         return self._heap_of(arena, line=min(_ENCODED_LINE, self.stacks.frame_bytes))
 
     def encode_write(self, values: Values, write: Write) -> _Encoded:
+        for path in self.paths if write.precoded else ():
+            if path in write.precoded:
+                return _Encoded(values, self.adopt(write.precoded[path], write))
         return _Encoded(values, self.encode_frames([v for v in values if v is not None], write))
 
     def write(self, encoded: _Encoded, slots: Tensor | None, *, cannot_grow: bool) -> Values:
         assert self.heap is not None
         references = self.store(encoded.frames, self.heap, cannot_grow=cannot_grow)
         given = [value for value in encoded.values if value is not None]
-        shape = len(given), len(given[0]), *self._references.shape
-        parts = iter(references.view(shape).unbind())
+        parts = iter(self._as_columns(references, given))
         return [None if value is None else next(parts) for value in encoded.values]
+
+    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
+        return (self.is_encoded and self.copies(columns)) or super().copy_out(columns, paths)
 
     def encodings(self, slots: Tensor) -> Callable[[], Mapping[bytes, Any]]:
         columns = [column[slots].view(-1, *self._references.shape) for column in self._columns]
-        stored, decode = self.as_stored(_distinct(columns)), self.copy_out(columns, [*self.paths])
+        stored = self.as_stored(distinct_references(columns))
+        decode = self.copy_out(columns, [*self.paths])
         return lambda: {
             digest(frame): stored[reference]
             for column, value in zip(columns, decode(), strict=True)
@@ -102,6 +120,13 @@ class ImagesField(Field):
     def recalled(self, write: Write) -> Mapping[bytes, Any]:
         """The `encodings` of what a write replaces, so that none is encoded a second time."""
         return write.recall(self.paths[0]) if write.recall and self.is_lossy else {}
+
+    def _as_columns(self, references: Tensor, given: list[Tensor]) -> list[Tensor]:
+        return [*references.view(len(given), len(given[0]), *self._references.shape).unbind()]
+
+    def _read(self, references: NDArray[np.int64]) -> Stored:
+        assert self.heap is not None
+        return Stored((each, self.heap.native.read(each)) for each in references.tolist())
 
     def _heap_of(
         self, arena: Arena, line: int, remembered: int = _RECENT_FRAMES, of_chains: bool = False
@@ -122,13 +147,14 @@ class LosslessField(ImagesField):
         self, paths: tuple[Path, ...], stacks: Stacks, prefix: str, *, compresses: bool
     ) -> None:
         super().__init__(paths, stacks, prefix)
-        self._codec, self._compresses = LosslessCodec(stacks), compresses
+        self._codec, self.is_encoded = LosslessCodec(stacks), compresses
         self._dictionary: NDArray[np.uint8] = np.zeros(0, np.uint8)
+        self._hint = prefix, stacks  # the dictionary's key in a `memory`
 
     def open_heap(self, arena: Arena) -> Heap:
         name, size = f"{self.prefix}dictionary", self._codec.dictionary_bytes
         self._dictionary = arena.at_least(name, np.uint8, size)[0]
-        if self._compresses:
+        if self.is_encoded:
             # A small frame decodes about as fast as it is copied, and a disk may be slow to read.
             self.decodes_slowly = (
                 self.stacks.frame_bytes >= _LARGE_FRAME and not arena.memory.on_disk
@@ -138,10 +164,36 @@ class LosslessField(ImagesField):
 
     def encode_frames(self, given: list[Tensor], write: Write) -> EncodedFrames:
         frames = EncodedFrames(distinct_frames(self.stacks, given), not write.in_format_1)
-        if self._compresses and len(frames.blobs):
+        if self.is_encoded and len(frames.blobs):
             heap = None if self.heap is None else self.heap.native
             self._codec.compress(frames, self._dictionary_bytes(), heap)
         return frames
+
+    def precode(self, given: list[Tensor], write: Write) -> Copies | None:
+        frames = EncodedFrames(distinct_frames(self.stacks, given), not write.in_format_1)
+        if self.is_encoded and len(frames.blobs):
+            codec = write.memory.setdefault((self._hint, LosslessCodec), self._codec)
+            codec.compress(frames, write.memory.get(self._hint) or b"", None)
+            write.memory[self._hint] = frames.dictionary
+        elif frames.blobs.sizes()[0] > _MOST_DISTINCT * sum(value.nbytes for value in given):
+            return None
+        references, stored = stored_of(frames.blobs)
+        columns = self._as_columns(references, given)
+        return LosslessCopies(self.stacks, columns, stored, self._codec, frames.dictionary or b"")
+
+    def hints(self) -> dict[Any, Any]:
+        dictionary = self._dictionary_bytes()
+        return {self._hint: dictionary if dictionary[-1] else None} if dictionary else {}
+
+    def takes(self, copies: Copies) -> bool:
+        return self.is_encoded and type(copies) is LosslessCopies and copies.stacks == self.stacks
+
+    def adopt(self, copies: LosslessCopies, write: Write) -> EncodedFrames:
+        """`store` compresses them again, should they have another dictionary than the heap."""
+        dictionary = copies.dictionary if copies.stored else None
+        if dictionary == NO_DICTIONARY:
+            dictionary = self.hints().get(self._hint) or b""
+        return EncodedFrames(copies.blobs(), not write.in_format_1, dictionary, copies)
 
     def heap_bytes(self, encoded: _Encoded) -> int:
         return int(encoded.frames.blobs.sizes()[0])
@@ -161,15 +213,12 @@ class LosslessField(ImagesField):
         assert self.heap is not None
         return self._codec.decode(columns, self._dictionary_bytes(), self.heap.native)
 
-    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
-        assert self.heap is not None
-        if not self._compresses:
-            return super().copy_out(columns, paths)
-        together = torch.cat([column.view(-1) for column in columns])
-        heap, own = heap_of_copies(self.heap.native.read, together)
-        parts = own.split_with_sizes([column.numel() for column in columns])
-        columns = [part.view(column.shape) for part, column in zip(parts, columns, strict=True)]
-        return partial(self._codec.decode, columns, self._dictionary_bytes(), heap)
+    def copies(self, columns: list[Tensor]) -> Copies | None:
+        distinct = distinct_references(columns)
+        if not self.is_encoded and len(distinct) > _MOST_DISTINCT * sum(map(Tensor.numel, columns)):
+            return None
+        stored, dictionary = self._read(distinct), self._dictionary_bytes()
+        return LosslessCopies(self.stacks, columns, stored, self._codec, dictionary)
 
     def snapshot(self, *, counted: bool) -> HeapSnapshot:
         tables = super().snapshot(counted=counted)["tables"]
@@ -183,7 +232,7 @@ class LosslessField(ImagesField):
         dictionary.copy_(given)
 
     def _dictionary_bytes(self) -> bytes:
-        return self._dictionary.tobytes() if self._compresses else b""
+        return self._dictionary.tobytes() if self.is_encoded else b""
 
 
 class StillsField(ImagesField):
@@ -214,9 +263,19 @@ class StillsField(ImagesField):
         in_threads(encode, range(len(blobs)))
         return blobs
 
+    def precode(self, given: list[Tensor], write: Write) -> Copies:
+        references, stored = stored_of(self.encode_frames(given, write))
+        return StillCopies(self.stacks, self._as_columns(references, given), stored, self._codec)
+
+    def takes(self, copies: Copies) -> bool:
+        is_alike = type(copies) is StillCopies and type(copies.codec) is type(self._codec)
+        return is_alike and copies.stacks == self.stacks
+
+    def adopt(self, copies: StillCopies, write: Write) -> _native.Blobs:
+        return copies.blobs()
+
     def as_stored(self, references: NDArray[np.int64]) -> dict[int, bytes]:
-        assert self.heap is not None
-        return {each: self.heap.native.read(each) for each in references.tolist()}
+        return self._read(references)
 
     def heap_bytes(self, encoded: _Encoded) -> int:
         return int(encoded.frames.sizes()[0])
@@ -224,17 +283,9 @@ class StillsField(ImagesField):
     def store(self, frames: _native.Blobs, heap: Heap, *, cannot_grow: bool) -> Tensor:
         return heap.store(frames, cannot_grow=cannot_grow)
 
-    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
-        stored = self.as_stored(_distinct(columns))
-
-        def decode() -> list[Tensor]:
-            outputs = Outputs(self.stacks, columns)
-            in_threads(
-                lambda each: self._codec.decode(stored[each], outputs.places[each]), [*stored]
-            )
-            return outputs.finished()
-
-        return decode
+    def copies(self, columns: list[Tensor]) -> Copies:
+        stored = self._read(distinct_references(columns))
+        return StillCopies(self.stacks, columns, stored, self._codec)
 
 
 class VideoField(ImagesField):
@@ -267,6 +318,22 @@ class VideoField(ImagesField):
         packets = recorder.encode(self._steps(given, write), self.recalled(write))
         return [packet for n in range(len(given)) for step in packets for packet in step[n]]
 
+    def precode(self, given: list[Tensor], write: Write) -> Copies:
+        """With each chunk from its keyframe on, so that no write depends on another's arriving."""
+        references, chains = video.numbered(self.encode_frames(given, write))
+        columns, stored = self._as_columns(references, given), Stored()
+        for chunk, chain in chains.items():
+            stored.update(zip(chain, chunk.packets, strict=False))
+        names = [chunk.name for chunk in chains]
+        return VideoCopies(self.stacks, columns, stored, self._codec, [*chains.values()], names)
+
+    def takes(self, copies: Copies) -> bool:
+        is_alike = type(copies) is VideoCopies and copies.codec == self._codec
+        return is_alike and copies.stacks == self.stacks
+
+    def adopt(self, copies: VideoCopies, write: Write) -> list[video.Packet]:
+        return copies.packets(write.memory.setdefault((self.prefix, VideoCopies), {}))
+
     def as_stored(self, references: NDArray[np.int64]) -> dict[int, video.Packet]:
         assert self.heap is not None
         return video.packets_of(self.heap.native.read_chains(references))
@@ -277,22 +344,12 @@ class VideoField(ImagesField):
     def store(self, frames: list[video.Packet], heap: Heap, *, cannot_grow: bool) -> Tensor:
         return video.store(heap, frames, cannot_grow=cannot_grow)
 
-    def copy_out(self, columns: list[Tensor], paths: list[Path]) -> Callable[[], list[Tensor]]:
+    def copies(self, columns: list[Tensor]) -> Copies:
         assert self.heap is not None
-        chunks = self.heap.native.read_chains(_distinct(columns))
-
-        def decode() -> list[Tensor]:
-            outputs = Outputs(self.stacks, columns)
-
-            def decode_one(chunk: tuple[list[int], list[bytes]]) -> None:
-                places = map(outputs.places.get, chunk[0])
-                images = [None if place is None else channels_last(place) for place in places]
-                decode_chunk(self._codec, chunk[1], images)
-
-            in_threads(decode_one, chunks)
-            return outputs.finished()
-
-        return decode
+        chunks, stored = self.heap.native.read_chains(distinct_references(columns)), Stored()
+        for chain, packets in chunks:
+            stored.update(zip(chain, packets, strict=True))
+        return VideoCopies(self.stacks, columns, stored, self._codec, [each for each, _ in chunks])
 
     def _steps(self, given: list[Tensor], write: Write) -> list[video.Step]:
         frames = [self.stacks.frames(value.cpu().contiguous()) for value in given]
@@ -314,8 +371,3 @@ class VideoField(ImagesField):
             )
             for n in range(count)
         ]
-
-
-def _distinct(columns: list[Tensor]) -> NDArray[np.int64]:
-    references = np.concatenate([column.numpy().ravel() for column in columns])
-    return np.unique(references[references != 0])

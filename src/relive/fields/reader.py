@@ -12,6 +12,7 @@ from torch import Tensor
 from relive.engine.columns import Keys, Sources
 from relive.fields.base import Field
 from relive.fields.tables import Table
+from relive.fields.undecoded import left_encoded, undecoded
 from relive.records.schema import Schema
 from relive.records.structure import (
     BATCHED_KINDS,
@@ -81,7 +82,7 @@ class Reader:
     def read(self, slots: Tensor, sources: Sources | None, keys: Keys | None, stored: int) -> Any:
         """As `Columns.read`, of `stored` records."""
         shape = slots.shape
-        if not sources and keys is None:
+        if not sources and keys is None and not (self._decoders and left_encoded() is not None):
             gather = self.gather if self._decoders else self._table.read_some
             return self.build(gather(slots, stored, self._every_leaf), shape)
         return self.copy_out(slots, sources or {}, keys, stored)()
@@ -95,26 +96,32 @@ class Reader:
             chosen = slots if source is None else sources[source]
             read += self._table.read_some(chosen, stored, numbers)
         values = [read[place] for place in plan.order]
-        undecoded = self._decode_quickly(values, plan.numbers)
-        return Copied(plan.tree, self._device, values, slots.shape, plan.build, undecoded)
+        slow = self._decode_quickly(values, plan.numbers, left_encoded() is not None)
+        return Copied(plan.tree, self._device, values, slots.shape, plan.build, slow)
 
     def gather(self, slots: Tensor, stored: int, chosen: list[int]) -> list[Any]:
         """The values of the leaves with the `chosen` numbers, as their fields gather them."""
         values = self._table.read_some(slots, stored, chosen)
         return _decoded(values, self._decode_quickly(values, chosen))
 
-    def _decode_quickly(self, values: list[Any], chosen: list[int]) -> list[_Decoding]:
+    def _decode_quickly(
+        self, values: list[Any], chosen: list[int], leaves_encoded: bool = False
+    ) -> list[_Decoding]:
         """Replace the columns among `values` with what they stand for, unless any is slow."""
-        undecoded = []
+        slow = []
         for field, paths in self._decoders:
             if places := [place for place, number in enumerate(chosen) if number in paths]:
                 given = [values[p] for p in places], [paths[chosen[p]] for p in places]
-                if self.decodes_slowly:
-                    undecoded.append((places, field.copy_out(*given)))
+                if leaves_encoded and (copies := field.copies(given[0])) is not None:
+                    made = undecoded(copies)
+                elif self.decodes_slowly:
+                    slow.append((places, field.copy_out(*given)))
+                    continue
                 else:
-                    for place, value in zip(places, field.gather(*given), strict=True):
-                        values[place] = value
-        return undecoded
+                    made = field.gather(*given)
+                for place, value in zip(places, made, strict=True):
+                    values[place] = value
+        return slow
 
     def _plan(self, extra: tuple[tuple[Path, torch.Size], ...], keys: Keys | None) -> _Plan:
         added = {path: tuple(dims) for path, dims in extra}
@@ -135,9 +142,9 @@ class Reader:
         return plan
 
 
-def _decoded(values: list[Any], undecoded: Sequence[_Decoding]) -> list[Any]:
+def _decoded(values: list[Any], slow: Sequence[_Decoding]) -> list[Any]:
     values = [*values]
-    for places, decode in undecoded:
+    for places, decode in slow:
         for place, value in zip(places, decode(), strict=True):
             values[place] = value
     return values

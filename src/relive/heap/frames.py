@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,8 @@ from relive import _native
 from relive.heap.stacks import Stacks
 
 _DICTIONARY_HEAD = bytes(8)  # so that no frame passes for a dictionary in zstd's own format
+NO_DICTIONARY = _DICTIONARY_HEAD + b"\1"  # enough to decode the frames that do not need one
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MOST_CHANNELS = 4
 
 
@@ -20,6 +23,12 @@ class EncodedFrames:
     blobs: _native.Blobs
     may_predict: bool
     dictionary: bytes | None = None  # that zstd compressed them with, if it did
+    decode: Callable[[], list[Tensor]] | None = None  # if `blobs` came without their pixels
+
+
+def needs_dictionary(stored: bytes) -> bool:
+    """False of a frame that is kept raw, or predicted."""
+    return stored[: len(_ZSTD_MAGIC)] == _ZSTD_MAGIC
 
 
 def distinct_frames(stacks: Stacks, values: list[Tensor]) -> _native.Blobs:
@@ -48,6 +57,8 @@ class LosslessCodec:
 
         Frames that `heap` has cost less.
         """
+        if frames.decode is not None:
+            frames.blobs, frames.decode = distinct_frames(self._stacks, frames.decode()), None
         if not any(dictionary[-1:]):
             dictionary = _DICTIONARY_HEAD + frames.blobs.source(0) + b"\1"
         frames.dictionary = b""  # which equals none, should this be cut short

@@ -11,6 +11,7 @@ heap no longer has, so a clear, a load, an eviction or a refused write need not 
 from __future__ import annotations
 
 import itertools
+import os
 from collections import ChainMap
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class Chunk:
     encoder: video.Encoder | None = None
     # Where each packet was last stored.
     references: Frame = field(default_factory=lambda: np.zeros(CHUNK_FRAMES, np.int64))
+    name: bytes = field(default_factory=lambda: os.urandom(8))  # in any process
 
     def close(self) -> None:
         encoder, self.encoder = self.encoder, None
@@ -169,6 +171,13 @@ def packets_of(chains: list[tuple[list[int], list[bytes]]]) -> dict[int, Packet]
         chunk = Chunk(CHUNK_FRAMES, parts, None, np.array(references, np.int64))
         packets |= {reference: (chunk, n) for n, reference in enumerate(references)}
     return packets
+
+
+def numbered(packets: Sequence[Packet]) -> tuple[Tensor, dict[Chunk, list[int]]]:
+    """References for outside any heap: those of `packets`, and of all that they need of chunks."""
+    numbers = itertools.count(1)
+    chains = {chunk: [*itertools.islice(numbers, n)] for chunk, n in _needed(packets).items()}
+    return _tensor([chains[packet[0]][packet[1]] if packet else 0 for packet in packets]), chains
 
 
 def new_bytes(packets: Sequence[Packet]) -> int:

@@ -18,6 +18,7 @@ from relive.engine.columns import ONE_STEP, OverLimit
 from relive.engine.index import Index
 from relive.engine.store import NewPriorities, atomic
 from relive.engine.transaction import check_new_priorities
+from relive.fields.precoded import without_frames
 from relive.indexes.ranks import Ranks
 from relive.indexes.uses import Uses
 from relive.pipeline.base import Data
@@ -78,7 +79,7 @@ class ConsumingPlacer(RoundRobinPlacer):
     sampler_index: Callable[[], Uses]
 
     def write(self, data: Data, step_axis: int, priorities: NewPriorities | None = None) -> Any:
-        count = 1 if step_axis == ONE_STEP else count_records(data)
+        count = 1 if step_axis == ONE_STEP else count_records(without_frames(data))
         return self._fill(self.store.encode(data, step_axis), count, step_axis, priorities)
 
     @atomic

@@ -88,6 +88,11 @@ def names_of(data: Any) -> Names:
     return as_names(data.names)
 
 
+def name_of_stack(data: LazyStackedTensorDict) -> str | None:
+    """That of the dimension along which its members are stacked."""
+    return names[data.stack_dim] if (names := names_of(data)) else None
+
+
 def is_batched(data: object) -> bool:
     """Whether `data` has a batch size of its own."""
     return (isinstance(data, TensorDictBase) or is_tensorclass(data)) and not is_non_tensor(data)

@@ -30,6 +30,7 @@ from relive.checkpoint.saves import Save
 from relive.engine.binding import Binding
 from relive.engine.columns import ONE_STEP
 from relive.engine.store import Store, atomic
+from relive.fields.precoded import without_frames
 from relive.indexes.usage import CALLS, RETURNED, WAITS, usage_in
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
@@ -322,8 +323,9 @@ class LocalBackend:
             raise self._naming_key(error) from None
 
     def priorities_in(self, data: Data, step_axis: int) -> Tensor | None:
-        key = self.priority_key
-        return None if key is None else key.of_new(data, step_axis, self.sampler, self.storage.ndim)
+        if (key := self.priority_key) is None:
+            return None
+        return key.of_new(without_frames(data), step_axis, self.sampler, self.storage.ndim)
 
     def inverted(self, data: Data, step_axis: int) -> Data:
         """A copy of a record or a batch after the transforms' `inv`; None if one holds it back."""

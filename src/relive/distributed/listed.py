@@ -1,0 +1,98 @@
+"""Lists of records on their way to a shard: key by key, with the tensors of each key joined.
+
+That is a few large arrays, where each record's own would be copied into the message.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import LazyStackedTensorDict, NonTensorData
+from torch import Tensor
+
+from relive.records.convert import without_autocast
+from relive.records.tensordicts import (
+    DICT_HOLDER,
+    entries_of_each,
+    name_of_stack,
+    names_of_tensordict,
+    new_tensordict,
+    non_tensor,
+)
+from relive.runtime.devices import CPU
+from relive.runtime.pickling import ArrivesAs
+
+_DEEPEST = 8  # so that a dict which holds itself ends the search
+_LARGE_BYTES = 1 << 20  # of a value that is quicker sent by itself than copied once more
+
+
+def packed(data: Any, depth: int = 0) -> object:
+    """Arrives as a copy of `data`, in which the tensors of one key are views of one tensor."""
+    if depth > _DEEPEST:
+        return data
+    if type(data) is list:
+        return _column(data, depth) if len(data) > 1 else data
+    if type(data) is dict:
+        return {key: packed(value, depth + 1) for key, value in data.items()}
+    if type(data) is LazyStackedTensorDict and len(data.tensordicts) > 1:
+        members = _column([*data.tensordicts], depth)
+        return ArrivesAs(_lazy_stack, members, data.stack_dim, name_of_stack(data))
+    return data
+
+
+def _column(values: list[Any], depth: int) -> object:
+    """Arrives as `values`."""
+    first, kind = values[0], type(values[0])
+    if depth > _DEEPEST or any(type(value) is not kind for value in values):
+        return values
+    if kind is dict and first and len({*map(tuple, values)}) == 1:
+        columns = {key: _column([value[key] for value in values], depth + 1) for key in first}
+        return ArrivesAs(_dicts, columns)
+    if kind is DICT_HOLDER and all(value.device in (None, CPU) for value in values):
+        outlines = [(tuple(v.batch_size), v.device is None, names_of_tensordict(v)) for v in values]
+        return ArrivesAs(_tensordicts, _column(entries_of_each(values), depth), outlines)
+    if kind is NonTensorData and not any(value.batch_size for value in values):
+        return ArrivesAs(_non_tensors, [value.data for value in values])
+    is_tensor = kind is Tensor and all(
+        v.layout is torch.strided and not v.is_nested for v in values
+    )
+    if not (is_tensor or (kind is np.ndarray and first.ndim and first.dtype.kind in "biuf")):
+        return values
+    if len({(v.dtype, v.ndim, v.shape[1:], is_tensor and v.device) for v in values}) > 1:
+        return values
+    if sum(value.nbytes for value in values) > _LARGE_BYTES * len(values):
+        return values
+    if not first.ndim:
+        return ArrivesAs(list, without_autocast(torch.stack, values))
+    joined = without_autocast(torch.cat, values) if is_tensor else np.concatenate(values)
+    return ArrivesAs(_split, joined, [value.shape[0] for value in values])
+
+
+def _split(joined: Any, lengths: list[int]) -> list[Any]:
+    if isinstance(joined, Tensor):
+        return [*joined.split_with_sizes(lengths)]
+    return [joined[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
+
+
+def _dicts(columns: dict[Any, list[Any]]) -> list[dict[Any, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _tensordicts(entries: list[Any], outlines: list[Any]) -> list[Any]:
+    made = []
+    for own, (batch, lacks_device, names) in zip(entries, outlines, strict=True):
+        made.append(new_tensordict(own, torch.Size(batch), None if lacks_device else CPU))
+        if names is not None:
+            made[-1].names = names
+    return made
+
+
+def _non_tensors(values: list[Any]) -> list[Any]:
+    return [*non_tensor(values, (len(values),)).tensordicts]
+
+
+def _lazy_stack(members: list[Any], dim: int, name: str | None) -> LazyStackedTensorDict:
+    return LazyStackedTensorDict(*members, stack_dim=dim, stack_dim_name=name)
