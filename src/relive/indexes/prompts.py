@@ -5,8 +5,19 @@ from __future__ import annotations
 import numpy as np
 from torch import Tensor
 
-from relive.engine.boundaries import SPARE_ID, as_ids
+from relive.engine.boundaries import SPARE_ID, Values, as_ids
 from relive.indexes.groups import UNREADABLE, Grouped, Integers, one_number_each, to_sortable
+
+
+def prompt_keys(prompts: Values | None, count: int) -> Integers:
+    """The key of each record's group, or `UNREADABLE` if it has no prompt."""
+    if prompts is None:
+        return np.full(count, UNREADABLE)
+    keys = as_ids(prompts).numpy()
+    keys = np.where(keys == UNREADABLE, SPARE_ID, keys)
+    if isinstance(prompts, list):
+        keys[[prompt is None for prompt in prompts]] = UNREADABLE
+    return keys
 
 
 class PromptGroups(Grouped):
@@ -48,13 +59,9 @@ class PromptGroups(Grouped):
 
     def _read(self, slots: Tensor) -> tuple[Integers, Integers | int]:
         entries = self.columns.entries(self.watched, slots)
-        prompts = entries[self.watched[0]]
+        keys = prompt_keys(prompts := entries[self.watched[0]], len(slots))
         if prompts is None:
-            return np.full(len(slots), UNREADABLE), 0
-        keys = as_ids(prompts).numpy()
-        keys = np.where(keys == UNREADABLE, SPARE_ID, keys)
-        if isinstance(prompts, list):
-            keys[[prompt is None for prompt in prompts]] = UNREADABLE
+            return keys, 0
         if len(self.watched) == 1:
             return keys, -self._arrivals[slots.numpy()] if self._by_recency else 0
         path = self.watched[1]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import math
 import os
 from typing import Any
 
-from relive.api.adapters.buffers import local_backend_of
+from relive.api.adapters.buffers import load_saved, local_backend_of
 from relive.api.adapters.parts import recipe_of_part
 from relive.api.adapters.saving import saveable_of
 from relive.api.adapters.storages import device_store_of, records_of
 from relive.api.buffers.arguments import make_part
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resizing import SHARDS_KEY
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.storages.base import Storage
@@ -22,6 +25,7 @@ from relive.checkpoint.saves import as_checkpoint_error, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.storage import DatasetStorage
 from relive.engine.header import ON_TRIAL, UNWRITTEN
+from relive.engine.ring import period_of
 from relive.engine.store import Store
 from relive.loading.mixtures import load_ensemble, load_mix
 from relive.loading.overrides import keeping_settings, yield_to_options
@@ -29,15 +33,22 @@ from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe
 from relive.mixture.member import State
 from relive.rollouts.queue import queue_from
 from relive.runtime.interrupts import Outcome, all_or_none
+from relive.runtime.numbers import UNBOUNDED
 from relive.runtime.origins import is_built_in
 
 
-def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
+def load(
+    path: PathLike, *, allow_pickle: bool = False, shrink: bool = False, **options: Any
+) -> Any:
     """Rebuild a buffer or a queue from the checkpoint that its `dumps` wrote to `path`.
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
     again in `options`, which are arguments of the buffer's class. They win over what was saved: a
     `generator` keeps its own state, and a built-in `sampler` its own settings.
+
+    A `storage` may be larger than the saved one. With `shrink` it may be smaller, and the oldest
+    episodes that have no room are dropped. A sharded checkpoint gives one local buffer, by default
+    with the room of all its shards.
 
     What `open_dataset` made opens its dataset again; if that has moved, pass `dataset=` its path.
 
@@ -48,27 +59,25 @@ def load(path: PathLike, *, allow_pickle: bool = False, **options: Any) -> Any:
         for name in ("storage", "online_storage"):
             if options.get(name) is not None:
                 options[name] = _on_trial(make_part(name, options[name], Storage), outcome)
-        return _load(path, allow_pickle, options)
+        return _load(path, allow_pickle, shrink, options)
 
 
-def _load(path: PathLike, allow_pickle: bool, options: Options) -> Any:
+def _load(path: PathLike, allow_pickle: bool, shrink: bool, options: Options) -> Any:
     if is_torchrl_checkpoint(path):
         with as_checkpoint_error(path):
             return _load_torchrl(TorchRLCheckpoint(path), options)
     with loading(path, "buffer", "queue", allow_pickle=allow_pickle) as state:
+        if shrink and state.keys() & {"_ledger", "_members", "offline"}:
+            raise ValueError("shrink=True is not for a queue, an ensemble or a mix")
         if "_ledger" in state:
             return queue_from(state, options)
-        if "_shards" in state:
-            raise ValueError(
-                f"it has {len(state['_shards'])} shards; make a RayReplayBuffer and call its loads"
-            )
         if "dataset" in options:
             _move_dataset(state["_recipe"], options.pop("dataset"))
         if "_members" in state:
             return load_ensemble(state, options)
         if "offline" in state:
             return load_mix(state, options)
-        return _load_one(state, options)
+        return _load_one(state, options, shrink)
 
 
 def _move_dataset(recipe: Recipe, path: PathLike) -> None:
@@ -80,16 +89,34 @@ def _move_dataset(recipe: Recipe, path: PathLike) -> None:
         storage["arguments"]["path"] = os.fspath(path)
 
 
-def _load_one(state: State, options: Options) -> ReplayBuffer:
-    recipe = state["_recipe"]
+def _load_one(state: State, options: Options, shrink: bool) -> ReplayBuffer:
+    shards = state.get(SHARDS_KEY, [state])
+    recipe = _with_room_for(shards) if SHARDS_KEY in state else state["_recipe"]
     buffer = buffer_from_recipe(recipe, options, None)
-    yield_to_options(state, buffer, recipe, options)
+    for own in shards:
+        yield_to_options(own, buffer, recipe, options)
+    if "generator" in options:
+        state["_rng"] = None
     # One's own class is passed again because it is not stored, and not to change its settings.
     passed_again = recipe_of_part(buffer.sampler)["class"] == recipe["sampler"]["class"]
     overrides = "sampler" in options and (is_built_in(type(buffer.sampler)) or not passed_again)
     with keeping_settings(buffer.sampler, overrides):
-        saveable_of(buffer).load(state)
+        load_saved(buffer, state, shrink=shrink)
     return buffer
+
+
+def _with_room_for(shards: list[State]) -> Recipe:
+    """The recipe of one buffer that holds as much as all `shards` do."""
+    recipe: Recipe = copy.deepcopy(shards[0]["_recipe"])
+    storage, sampler = recipe["storage"]["arguments"], recipe["sampler"]["arguments"]
+    saved = [(own["_storage"]["max_size"], own["_storage"]["lane_shape"] or []) for own in shards]
+    slots = sum(period_of(size, lanes) * math.prod(lanes) for size, lanes in saved)
+    for arguments, name in ((storage, "max_size"), (sampler, "max_capacity")):
+        if arguments.get(name) is not None:
+            arguments[name] = min(slots, UNBOUNDED)
+    if storage.get("max_bytes") is not None:
+        storage["max_bytes"] *= len(shards)
+    return recipe
 
 
 def _load_torchrl(saved: TorchRLCheckpoint, options: Options) -> ReplayBuffer:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-from relive.api.buffers.backend import Backend
+from relive.api.buffers.backend import Backend, State
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.resident import ResidentBackend
@@ -28,6 +28,11 @@ def recipe_of_single(buffer: ReplayBuffer) -> dict[str, Any]:
     """That of a buffer with one storage."""
     backend: object = buffer._buffer_backend
     return (backend if isinstance(backend, ResidentBackend) else local_backend_of(buffer)).recipe()
+
+
+def load_saved(buffer: ReplayBuffer, state: State, *, shrink: bool) -> None:
+    """`loads`, given the checkpoint's state."""
+    buffer._saveable().load(state, shrink=shrink)
 
 
 def made_again(

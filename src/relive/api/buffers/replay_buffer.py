@@ -28,6 +28,7 @@ from relive.api.buffers.local import LocalBackend, Parts, Preset
 from relive.api.buffers.queries import Predicate
 from relive.api.buffers.replay_lock import ReplayLock
 from relive.api.buffers.resident import ResidentBackend
+from relive.api.buffers.resizing import SHARDS_KEY, local_state
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
 from relive.api.checkpointed import Checkpointed
@@ -41,7 +42,7 @@ from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter
 from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
-from relive.checkpoint.saves import as_checkpoint_error
+from relive.checkpoint.saves import as_checkpoint_error, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.engine.header import ON_TRIAL
 from relive.pipeline.base import Transform
@@ -650,20 +651,28 @@ class ReplayBuffer(Checkpointed):
         return self._buffer_backend.state_dict()
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Continue from `state_dict`. One that does not fit raises and changes nothing."""
-        self._buffer_backend.load_state_dict(state_dict)
+        """Continue from `state_dict`, which may be that of a smaller buffer or a sharded one.
 
-    def loads(self, path: PathLike, *, allow_pickle: bool = False) -> None:
+        One that does not fit raises and changes nothing.
+        """
+        if isinstance(backend := self._buffer_backend, LocalBackend | ResidentBackend):
+            state_dict = local_state(backend, state_dict)
+        backend.load_state_dict(state_dict)
+
+    def loads(self, path: PathLike, *, allow_pickle: bool = False, shrink: bool = False) -> None:
         """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
 
-        One that is damaged or does not fit changes nothing.
+        Relive's may be that of a buffer with another `max_size` or number of shards. One that is
+        damaged or does not fit changes nothing.
 
         Args:
             path: its folder.
             allow_pickle: unpickle the arbitrary objects in it, which can run any code.
+            shrink: load into a smaller buffer, and drop the oldest episodes that have no room.
         """
         if not is_torchrl_checkpoint(path):
-            return super().loads(path, allow_pickle=allow_pickle)
+            with loading(path, self._role, allow_pickle=allow_pickle) as state:
+                return self._saveable().load(state, **{"shrink": True} if shrink else {})
         with as_checkpoint_error(path):
             if not isinstance(self._buffer_backend, LocalBackend):
                 raise ValueError(
@@ -720,7 +729,16 @@ class _Saveable:
     def __init__(self, backend: Backend, load_state_dict: Callable[[State], None]) -> None:
         self.saved_store, self.row_bytes = backend.saved_store, backend.row_bytes
         self.save = backend.save
-        self._after_hooks, self._load_state_dict = backend.after_hooks, load_state_dict
+        self._backend, self._load_state_dict = backend, load_state_dict
 
-    def load(self, state: State) -> None:
-        self._load_state_dict(self._after_hooks(state))
+    def load(self, state: State, *, shrink: bool = False) -> None:
+        backend = self._backend
+        if not isinstance(backend, LocalBackend | ResidentBackend):
+            if shrink:
+                raise ValueError("an ensemble or a mix loads only into members of the saved sizes")
+            return self._load_state_dict(backend.after_hooks(state))
+        if SHARDS_KEY in state:
+            state = state | {SHARDS_KEY: [*map(backend.after_hooks, state[SHARDS_KEY])]}
+        else:
+            state = backend.after_hooks(state)
+        self._load_state_dict(local_state(backend, state, shrink=shrink))

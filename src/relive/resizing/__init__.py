@@ -1,0 +1,1 @@
+"""Dealing the saved records of some buffers to others, of another size or number."""
