@@ -2,7 +2,8 @@
 
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 
@@ -14,26 +15,76 @@ class GetTimeoutError(RayError, TimeoutError):
     pass
 
 
+class RayActorError(RayError):
+    pass
+
+
+class Method:
+    def __init__(self, actor, name, threads):
+        self._actor, self._name, self._threads = actor, name, threads
+
+    def options(self, concurrency_group):
+        return Method(self._actor, self._name, self._actor.groups[concurrency_group])
+
+    def remote(self, *arguments):
+        return self._actor.submit(self._threads, self._name, *map(_as_in_the_store, arguments))
+
+
+def _as_in_the_store(message):
+    if not (isinstance(message, tuple) and isinstance(message[0], bytes)):
+        return message
+    arrays = [array.copy() for array in message[1]]
+    for array in arrays:
+        array.flags.writeable = False
+    return message[0], arrays
+
+
 class Actor:
-    def __init__(self, ray, kind):
+    def __init__(self, ray, kind, concurrency_groups=None):
         self.killed, self.thread = False, ThreadPoolExecutor(1)
-        self._ray, self._instance = ray, kind()
-        self.call = SimpleNamespace(remote=self._submit)
+        self.groups = {name: Daemons() for name in concurrency_groups or ()}
+        self.calls = []  # the method and the arguments of each
+        self._ray, self._kind, self._instance = ray, kind, kind()
 
-    def _submit(self, message):
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Method(self, name, self.thread)
+
+    def restart(self):
+        """As after a kill between two calls."""
+        self.thread.submit(setattr, self, "_instance", self._kind()).result()
+
+    def submit(self, threads, name, *arguments):
         self._ray.auto_init()
-        if not isinstance(message, bytes):
-            message = message[0], [array.copy() for array in message[1]]
-        return self.thread.submit(self._answer, message)
+        self.calls.append((name, arguments))
+        return threads.submit(self._answer, name, arguments)
 
-    def _answer(self, message):
+    def _answer(self, name, arguments):
         if self.killed:
-            raise RayError("the actor died")
-        return self._instance.call(message)
+            raise RayActorError("the actor died")
+        return _as_in_the_store(getattr(self._instance, name)(*arguments))
+
+
+class Daemons:
+    """A thread for each call, which the end of the tests does not wait for."""
+
+    def submit(self, function, *arguments):
+        def run():
+            try:
+                future.set_result(function(*arguments))
+            except Exception as error:
+                future.set_exception(error)
+
+        future = Future()
+        threading.Thread(target=run, daemon=True).start()
+        return future
 
 
 class StandIn:
-    exceptions = SimpleNamespace(RayError=RayError, GetTimeoutError=GetTimeoutError)
+    exceptions = SimpleNamespace(
+        RayError=RayError, RayActorError=RayActorError, GetTimeoutError=GetTimeoutError
+    )
 
     def __init__(self):
         self.running, self.inits = False, []
@@ -67,9 +118,13 @@ class StandIn:
     def get_runtime_context(self):
         return SimpleNamespace(get_node_id=lambda: "node")
 
-    def remote(self, kind):
-        maker = SimpleNamespace(remote=lambda: Actor(self, kind))
-        return SimpleNamespace(options=lambda **_: maker)
+    def remote(self, concurrency_groups=None, **options):
+        return lambda kind: SimpleNamespace(remote=lambda: Actor(self, kind, concurrency_groups))
+
+    def wait(self, answers, timeout):
+        self.auto_init()
+        came = [*wait(answers, timeout, FIRST_COMPLETED).done][:1]
+        return came, [answer for answer in answers if answer not in came]
 
     def get(self, answer, timeout):
         self.auto_init()

@@ -68,6 +68,10 @@ def test_it_has_the_whole_surface_of_a_buffer():
     }
 
 
+def local_stats(buffer):
+    return {k: v for k, v in buffer.stats().items() if k not in ("shards", "writers", "readers")}
+
+
 def program(buffer):
     buffer.set_rng(seeded())
     seen = [buffer.add(steps(1)[0]), buffer.extend(steps(9, 1)), len(buffer), buffer.batch_size]
@@ -96,13 +100,13 @@ def program(buffer):
     ]
     seen += [
         buffer.read_all_in_order().clone(),
-        buffer.stats(),
+        local_stats(buffer),
         buffer.write_count,
         buffer.dim_extend,
     ]
     seen += [buffer.sampler.beta, len(buffer.storage), buffer.writer.generations_of([0, 20])]
     buffer.empty()
-    return [*seen, buffer.can_sample(), buffer.stats()]
+    return [*seen, buffer.can_sample(), local_stats(buffer)]
 
 
 def test_a_program_gives_what_it_gives_locally(remote):

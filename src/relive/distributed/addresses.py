@@ -24,8 +24,12 @@ class Addresses:
         self.lengths = [0] * len(shards.links)  # as last seen
 
     def count(self) -> int:
-        self.lengths = self._shards.everywhere("__len__")
+        self.note(self._shards.each("__len__"))
         return sum(self.lengths)
+
+    def note(self, lengths: dict[int, int]) -> None:
+        """Of the shards that live."""
+        self.lengths = [lengths.get(number, 0) for number in range(len(self.lengths))]
 
     def made_global(self, index: Any, number: int) -> Any:
         return shifted(index, number * self.stride, self._facts.ndim)
@@ -36,7 +40,9 @@ class Addresses:
         if rows.size and rows.max() // self.stride >= len(self.lengths):
             raise IndexError(f"index {rows.max()} is outside the {len(self.lengths)} shards")
         if stored and self._facts.ndim == 1:
-            self._check_stored(rows[rows >= 0])
+            lost = [link.number for link in self._shards.links if link.is_lost]
+            kept = rows[rows >= 0]
+            self._check_stored(kept[~np.isin(kept // self.stride, lost)] if lost else kept)
         return strided_routes(index, self.stride, self._facts.ndim)
 
     def _check_stored(self, rows: Rows) -> None:
@@ -72,7 +78,9 @@ class Addresses:
                 rows = torch.where(rows < 0, stored[rows.clamp(max=-1)], rows)
         flat = to_slots(rows).view(-1)
         self._check_stored(flat.numpy())
-        groups = groups_of(flat.numpy() // self.stride) or {0: np.arange(0)}
+        groups = groups_of(flat.numpy() // self.stride) or {
+            self._shards.live[0].number: np.arange(0)
+        }
         return rows.shape, {
             n: (flat[places].view(-1 if rows.ndim else ()) % self.stride, places)
             for n, places in groups.items()

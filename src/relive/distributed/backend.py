@@ -5,23 +5,26 @@ from __future__ import annotations
 import copy
 import math
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from operator import methodcaller
+from typing import Any, TypeVar
 
-from relive.api.buffers.backend import State
+from relive.api.buffers.backend import State, Worker
 from relive.api.buffers.exports import Exporter
 from relive.api.buffers.queries import Predicate
+from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import UNKNOWN_BYTES, Save
-from relive.distributed import saving
+from relive.distributed import saving, workers
 from relive.distributed.courier import Courier, Limit
 from relive.distributed.launch import end, portable
+from relive.distributed.member import ShardedMember
 from relive.distributed.methods import METHODS, Effect
 from relive.distributed.one import OneShard
 from relive.distributed.reading import RemotePipeline
 from relive.pipeline.delivery import Delivery
 from relive.records.structure import NestedKey
-from relive.runtime.deadlines import deadline_after, retried
+from relive.runtime.deadlines import deadline_after
 
 T = TypeVar("T")
 
@@ -44,10 +47,14 @@ class RemoteBackend:
         """A copy has no hooks, no prefetched batches, and no right to end the shards."""
         pipeline = self.pipeline
         shards = copy.copy(self.shards)
-        return RemoteBackend, (shards, self.courier, pipeline.prefetch, pipeline.delivery)
+        arguments = shards, self.courier, pipeline.prefetch, pipeline.delivery
+        return workers.reduce_backend(self, RemoteBackend, arguments)
 
     def copy(self) -> RemoteBackend:
-        return copy.copy(self)
+        pipeline = self.pipeline
+        return RemoteBackend(
+            copy.copy(self.shards), self.courier, pipeline.prefetch, pipeline.delivery
+        )
 
     @property
     def shards(self) -> OneShard:
@@ -55,14 +62,14 @@ class RemoteBackend:
 
     def close(self) -> None:
         if self.pipeline.connection is not None and self._owns_shards:
-            end(self.shards.links)
+            end([link.actor for link in self.shards.links])
         self.pipeline.connection = None
 
     # Calls
 
     def ask(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         """A method of the first shard's `Service`."""
-        return self.courier.run(partial(self.shards.links[0].call, name, *arguments, **options))
+        return self.courier.run(partial(self.shards.first, name, *arguments, **options))
 
     def ask_all(self, name: str, /, *arguments: Any, **options: Any) -> list[Any]:
         return self.courier.run(partial(self.shards.everywhere, name, *arguments, **options))
@@ -94,7 +101,7 @@ class RemoteBackend:
         self.courier.run(work)
 
     def _write_in_turn(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
-        """A shard serves one call at a time and must not sleep, so the caller asks again."""
+        """It sleeps between attempts, each of which writes all or nothing."""
         timeout, cancel_event = options.pop("timeout", None), options.pop("cancel_event", None)
         limit, shards = Limit(deadline_after(timeout), cancel_event), self.shards
 
@@ -102,9 +109,10 @@ class RemoteBackend:
             # A write cannot be called back, so the limit is on the wait for the shard to be free.
             if timeout is not None or cancel_event is not None:
                 self.courier.run(partial(shards.everywhere, "__len__"), limit)
-            return self.courier.run(partial(shards.call, name, *arguments, **options, timeout=0))
+            return self.courier.run(partial(shards.write_in_turn, name, *arguments, **options))
 
-        return retried(attempt, timeout, cancel_event)
+        until = methodcaller("until_writable")
+        return self.pipeline.when_ready(attempt, until, timeout, cancel_event, to_write=True)
 
     def _send(self, name: str, arguments: Any, options: dict[str, Any]) -> Any:
         if name == "set_storage":
@@ -124,8 +132,21 @@ class RemoteBackend:
     def share(self) -> None:
         pass
 
-    def share_if_possible(self) -> NoReturn:
-        raise TypeError("a DataLoader needs a local buffer, not a RayReplayBuffer")
+    def share_if_possible(self) -> None:
+        workers.share_if_possible(self)
+
+    def enter_worker(self, worker: Worker) -> None:
+        workers.enter_worker(self, worker)
+
+    def check_usable_in_worker(self) -> None:
+        workers.check_usable_in_worker(self)
+
+    @property
+    def lists_records(self) -> bool:
+        return workers.lists_records(self)
+
+    def member(self, buffer: ReplayBuffer) -> ShardedMember:
+        return ShardedMember(buffer, self)
 
     @property
     def dim_extend(self) -> int:

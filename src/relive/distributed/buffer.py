@@ -6,7 +6,7 @@ import copy
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import Self
 
@@ -21,6 +21,7 @@ from relive.distributed.launch import RemoteConfig, actor_options, launch, porta
 from relive.distributed.many import ManyShards
 from relive.distributed.methods import METHODS
 from relive.distributed.one import OneShard, Wanted
+from relive.distributed.pipelined import PipelinedWriter
 from relive.distributed.remote_parts import RemotePart
 from relive.distributed.shard import ITSELF
 from relive.pipeline.delivery import delivery_for
@@ -48,6 +49,9 @@ class RayReplayBuffer(ReplayBuffer):
         remote_config: options of the actors, such as `num_gpus`; or a list with each shard's.
         num_shards: each has the given storage, and draws are those of one buffer with them all.
         call_timeout: the seconds after which a shard that has not answered raises `ShardError`.
+            The time that it spends saving or loading does not count.
+        on_lost_shard: when one cannot come back, "raise" `ShardError` at every call that needs it;
+            or "warn", and go on with the others.
         delayed_init, transport, transport_options: for TorchRL's programs; they change nothing.
         prefetch: how many batches one request brings; another is in flight while they last.
     """
@@ -68,6 +72,7 @@ class RayReplayBuffer(ReplayBuffer):
         delayed_init: bool | None = None,
         num_shards: int = 1,
         call_timeout: float = 120.0,
+        on_lost_shard: Literal["raise", "warn"] = "raise",
         transport: str = "auto",
         transport_options: None = None,
         **options: Any,
@@ -82,6 +87,8 @@ class RayReplayBuffer(ReplayBuffer):
             raise ValueError(
                 f"call_timeout must be a positive number of seconds; got {call_timeout}"
             )
+        if on_lost_shard not in ("raise", "warn"):
+            raise ValueError(f"on_lost_shard must be 'raise' or 'warn'; got {on_lost_shard!r}")
         placing = actor_options(remote_config, whole_number("num_shards", num_shards))
         depth = prefetch_depth(options.pop("prefetch", None))
         delivery = delivery_for(
@@ -91,10 +98,13 @@ class RayReplayBuffer(ReplayBuffer):
         make = functools.partial(
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
         )
-        ray, courier = connect(ray_init_config), Courier()
-        links = launch(ray, courier, make, placing, seeds, call_timeout)
+        connect(ray_init_config)
+        courier, carries_on = Courier(), on_lost_shard == "warn"
+        links = launch(courier, make, placing, seeds, call_timeout)
         shards = courier.run(
-            lambda: ManyShards(links, None, seeds) if len(links) > 1 else OneShard(links)
+            lambda: (
+                ManyShards(links, None, seeds, carries_on) if len(links) > 1 else OneShard(links)
+            )
         )
         self._buffer_backend = RemoteBackend(shards, courier, depth, delivery, owns_shards=True)
         if depth and shards.facts.sampling_uses_up:
@@ -164,8 +174,17 @@ class RayReplayBuffer(ReplayBuffer):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> bool:
-        """Ask until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
+        """Sleep until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
         return self._buffer_backend.pipeline.wait_for_records(min_items, timeout, cancel_event)
+
+    def pipelined(self, max_in_flight: int = 16, *, name: str | None = None) -> PipelinedWriter:
+        """A writer whose `add` and `extend` return before the shards have answered.
+
+        Args:
+            max_in_flight: how many writes may be unanswered before the next one waits.
+            name: what `stats` calls it; by default its host, process and thread.
+        """
+        return PipelinedWriter(self._buffer_backend, max_in_flight, name)
 
     def close(self) -> None:
         """Let go of the shards, and end them if this handle made them. It can be called twice."""

@@ -7,10 +7,10 @@ stop between two of them. So the caller only waits here, and can stop waiting at
 from __future__ import annotations
 
 import atexit
-import itertools
 import math
 import os
 import secrets
+import socket
 import threading
 import time
 import weakref
@@ -35,14 +35,24 @@ class Limit(NamedTuple):
 
 
 class Caller:
-    """One of the user's threads, as shards know it."""
+    """One of the user's threads, or a pipelined writer, as shards know it."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str | None = None) -> None:
         self.process = os.getpid()
-        self._name, self._numbers = secrets.randbits(62) | 1, itertools.count()
+        thread = threading.current_thread().name
+        self.label = label or f"{socket.gethostname()}:{self.process}:{thread}"  # for people
+        self._numbered, self._numbering = 0, threading.Lock()
+        self.start_anew()
 
-    def next_ticket(self) -> tuple[int, int]:
-        return self._name, next(self._numbers)
+    def start_anew(self) -> None:
+        """Be another writer from now on."""
+        self.name = secrets.randbits(62) | 1
+
+    def take_numbers(self, count: int) -> int:
+        """The first of `count` that no request has had."""
+        with self._numbering:  # a thread's couriers, one for each buffer, may overlap
+            self._numbered += count
+            return self._numbered - count
 
 
 class _ThisThread(threading.local):
@@ -104,10 +114,15 @@ class Task(Generic[T]):
                 return Expired("timed out, waiting for a shard's answer")
         return None
 
+    def wait_for(self, seconds: float) -> None:
+        """Until it is finished, or for `seconds`."""
+        if not self.finished:
+            self._pending.acquire(True, -1 if seconds == math.inf else seconds)
+
     def give_up(self, patience: float) -> None:
         """Withdraw it, or give it time to finish with the caller's data."""
-        if self._take() is None and not self.finished:
-            self._pending.acquire(True, -1 if patience == math.inf else patience)
+        if self._take() is None:
+            self.wait_for(patience)
 
     def result(self) -> T:
         """It can be taken once."""
@@ -127,15 +142,17 @@ class Task(Generic[T]):
             return None
 
 
-class _Worker:
+class Worker:
     """A thread that runs one caller's tasks in order, for as long as this object lives."""
 
-    def __init__(self) -> None:
-        self.caller = this_caller()
-        self.tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
-        weakref.finalize(self, self.tasks.put, None).atexit = False
-        arguments = self.tasks, self.caller
-        threading.Thread(target=_serve, args=arguments, name="relive-ray", daemon=True).start()
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        tasks: SimpleQueue[Task[Any] | None] = SimpleQueue()
+        self.start = tasks.put
+        weakref.finalize(self, tasks.put, None).atexit = False
+        threading.Thread(
+            target=_serve, args=(tasks, caller), name="relive-ray", daemon=True
+        ).start()
 
 
 class Courier:
@@ -166,9 +183,9 @@ class Courier:
         """Start `task` unless that was done, and wait for it as `Task.wait` does."""
         worker = getattr(self._local, "worker", None)
         if worker is None or worker.caller.process != os.getpid():
-            worker = self._local.worker = _Worker()
+            worker = self._local.worker = Worker(this_caller())
         try:
-            worker.tasks.put(task)
+            worker.start(task)
             return task.wait(limit)
         except BaseException:
             task.give_up(patience)

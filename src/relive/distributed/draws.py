@@ -1,12 +1,8 @@
-"""Draws from many shards that are distributed like those from one buffer.
-
-Each shard reports its weight. The handle then draws, for each anchor of the batch, the shard that
-it comes from, and each shard draws that many.
-"""
+"""A shard's side of a draw from many; `shares.py` has the handle's."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,41 +12,83 @@ from relive.api.adapters.members import LocalMember
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.prompt_groups import PromptGroupSampler
 from relive.api.samplers.slices import PrioritizedSliceSampler, SliceSampler
+from relive.api.samplers.staleness import StalenessAwareSampler
 from relive.api.samplers.uniform import RandomSampler
 from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.api.writers.max_value import TensorDictMaxValueWriter
+from relive.distributed.encoded import read_encoded
 from relive.engine.columns import Keys
 from relive.engine.positions import ANCHOR_KEY, WEIGHT_KEY
-from relive.indexes.usage import CALLS
-from relive.mixture.allocation import by_mass
-from relive.mixture.joining import Concatenation
-from relive.mixture.member import SEQUENCE_KEY, Weight
-from relive.mixture.routing import Rows, groups_of, order_of, shifted
+from relive.indexes.usage import CALLS, RETURNED
+from relive.mixture.member import SEQUENCE_KEY
+from relive.mixture.routing import shifted
 from relive.pipeline.base import Batch
 from relive.pipeline.source import StoreSource
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import is_batched, lookup
 from relive.runtime.origins import is_custom
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import A_RECORD, Portion
 
-_SAMPLERS = (RandomSampler, PrioritizedSampler, SliceSampler, PrioritizedSliceSampler)
+_SAMPLERS = (
+    *(RandomSampler, PrioritizedSampler, SliceSampler, PrioritizedSliceSampler),
+    *(StalenessAwareSampler, PromptGroupSampler),
+)
+
+
+class Counts(NamedTuple):
+    """As a rate limit counts them."""
+
+    length: int
+    written: int
+    served: int
+
+
+class Status(NamedTuple):
+    """What a shard has to offer towards a batch of some size."""
+
+    mass: float  # the sum of its priorities, or its records, slices or groups; 0 if it cannot serve
+    least_mass: float  # the lowest priority; 0 without priorities
+    beta: float
+    groups: int  # the slices or prompt groups in that batch, or else its size
+    each: int  # the anchors in one group
+    blocked_reason: str | None
+    stored: int
+    counts: Counts | None  # under a rate limit
+
+
+Charge = tuple[int, int]  # the calls and records that a shard has counted as served
 
 
 class Share(NamedTuple):
-    """One shard's part of one batch."""
+    """What one shard is asked for, towards one batch."""
 
-    places: Rows  # of its slices, or single anchors, among the batch's
-    each: int  # the anchors in one of them
+    places: bytes | None  # int64: of its slices, groups or single anchors among the batch's
+    counted: int  # how many of those it counts as served, so that the shards' counts add up
+    counts_call: bool
     least_mass: float  # in the other shards
-    offset: int  # of its indices
-    keys: Keys | None
-    with_info: bool
+    seed: int | None = None  # of the attempt that this replaces
+    refund: Charge = (0, 0)  # of the same
 
 
 class Piece(NamedTuple):
-    sample: Any
+    sample: Any  # None if it drew nothing
     whole: bool  # whether every anchor gave the same number of records
+    seed: int
+    charge: Charge
+
+
+class _Expanded(Seeds):
+    """Those that follow from one seed, so that a draw can be made again."""
+
+    def __init__(self, seed: int) -> None:
+        self.generator, self._bits = None, random.Random(seed).getrandbits
+
+    def next(self) -> int:
+        return self._bits(63)
 
 
 def check_shardable(buffer: ReplayBuffer, sampler: Sampler, writer: Writer) -> None:
@@ -63,9 +101,10 @@ def check_shardable(buffer: ReplayBuffer, sampler: Sampler, writer: Writer) -> N
         "max_priority_within_buffer": getattr(sampler, "max_priority_within_buffer", False),
         f"{type(buffer).__name__}, which makes each batch as a whole": is_custom(
             type(buffer), "sample"
-        )
-        or hasattr(buffer, "samples_per_insert")
-        or hasattr(buffer, "her_ratio"),
+        ),
+        "PromptGroupSampler and ndim > 1, since a writer's lanes stay in one shard": (
+            isinstance(sampler, PromptGroupSampler) and buffer.storage.ndim > 1
+        ),
     }
     for fault, applies in faults.items():
         if applies:
@@ -77,62 +116,105 @@ def check_empty(storage: Storage) -> None:
         raise ValueError("each shard would hold a copy of the storage's records; extend with them")
 
 
-def share_out(
-    weights: Sequence[Weight], seed: int, stride: int, keys: Keys | None, with_info: bool
-) -> dict[int, Share]:
-    groups = groups_of(by_mass(weights, seed))
-    heaviest = max(range(len(weights)), key=lambda number: weights[number].mass)
-    shares = {}
-    for number, places in (groups or {heaviest: np.arange(0)}).items():
-        others = (w.least_mass for n, w in enumerate(weights) if n != number and w.least_mass)
-        least = min(others, default=np.inf)
-        shares[number] = Share(places, weights[0].each, least, number * stride, keys, with_info)
-    return shares
+def fixed_groups(buffer: ReplayBuffer) -> int | None:
+    """The sampler's number of slices or prompt groups. Without one, a batch's size decides."""
+    settings = vars(buffer.sampler)
+    return settings.get("num_slices") or settings.get("num_groups")
 
 
-def draw(member: LocalMember, share: Share) -> Piece:
-    """In a shard: its part, with the info made global before it reaches the data."""
+def status_of(member: LocalMember, size: int, groups: int | None) -> Status:
+    """With `groups`, for a batch of that many slices or prompt groups, as a mixture asks."""
+    return member.store.atomically(_status, member, size, groups)
+
+
+def counts_of(member: LocalMember) -> Counts:
+    return member.store.atomically(_counts, member.backend.source)
+
+
+def _status(member: LocalMember, size: int, groups: int | None) -> Status:
+    source, selector = member.backend.source, member.backend.selector
+    if groups and (own := fixed_groups(member.buffer)):
+        each, size = size // groups, size // groups * own
+    else:
+        groups, each = selector.groups(size)
+    stored, mass = source.records.length(), selector.mass(size)
+    reason = selector.blocked_reason(size) or (None if stored else A_RECORD)
+    counts = None if source.rate_limit is None else _counts(source)
+    total, least = (mass.total, mass.least) if reason is None else (0.0, 0.0)
+    return Status(total, least, mass.beta, groups, each, reason, stored, counts)
+
+
+def _counts(source: StoreSource) -> Counts:
+    return Counts(source.counted_length(), source.counted_writes(), source.usage.counts[RETURNED])
+
+
+def draw(
+    member: LocalMember, status: Status, share: Share, offset: int, keys: Keys | None, info: bool
+) -> tuple[Piece, Batch | None]:
+    """Its piece of a batch, with indices from `offset` on."""
     member.check_alive()
-    batch = member.store.atomically(_selected, member.backend.source, share)
+    source = member.backend.source
+    # Every attempt takes one seed, so that the stream does not depend on the handle's guesses.
+    seed = (source.parts.sampler_seeds or source.seeds).next() if share.seed is None else share.seed
+    if any(share.refund):
+        member.store.atomically(_count, source, -share.refund[0], -share.refund[1])
+    if share.places is None or not status.mass:
+        return Piece(None, True, seed, (0, 0)), None
+    places = np.frombuffer(share.places, np.int64)
+    portion = Portion(places, status.each, status.groups * status.each, _Expanded(seed))
+    made: list[tuple[Batch, Charge]] = []
+
+    def read() -> Any:
+        batch, charge = member.store.atomically(_selected, source, status, share, portion, keys)
+        made.append((batch, charge))
+        return _finished(member, batch, portion, offset, info)
+
+    sample = read_encoded(member.buffer, read)
+    batch, charge = made[-1]
+    whole = member.drawn(batch).anchors == len(places) * status.each
+    return Piece(sample, whole, seed, charge), batch
+
+
+def _selected(
+    source: StoreSource, status: Status, share: Share, portion: Portion, keys: Keys | None
+) -> tuple[Batch, Charge]:
+    """Held. Its records are read, and weighted against the lowest priority in any shard."""
+    drawn = len(portion.places)
+    batch = source.select(drawn * portion.each, keys, drawn, portion)
+    batch.data = source.read(batch)
+    charge = int(share.counts_call), batch.slots.numel() * share.counted // max(drawn, 1)
+    _count(source, *charge)
+    if WEIGHT_KEY in batch.info and share.least_mass < status.least_mass:
+        scale = (share.least_mass / status.least_mass) ** status.beta
+        batch.info[WEIGHT_KEY] = batch.info[WEIGHT_KEY] * scale
+    return batch, charge
+
+
+def _count(source: StoreSource, calls: int, records: int) -> None:
+    """Held. A refund may come after an `empty`."""
+    counts = source.usage.counts
+    counts[CALLS], counts[RETURNED] = (
+        max(counts[CALLS] + calls, 0),
+        max(counts[RETURNED] + records, 0),
+    )
+
+
+def _finished(
+    member: LocalMember, batch: Batch, portion: Portion, offset: int, with_info: bool
+) -> Any:
+    """The info is made global before it reaches the data."""
     info = batch.info
     for key in info.keys() & {INDEX_KEY, ANCHOR_KEY}:
-        info[key] = shifted(info[key], share.offset, member.buffer.storage.ndim)
+        info[key] = shifted(info[key], offset, member.buffer.storage.ndim)
     if SEQUENCE_KEY in info:
-        info[SEQUENCE_KEY] = torch.from_numpy(share.places)[info[SEQUENCE_KEY]]
+        info[SEQUENCE_KEY] = torch.from_numpy(portion.places[info[SEQUENCE_KEY].numpy()])
     if not member.annotates:
-        shift_own_index(member, member.backend.source.decode(batch), share.offset)
-    part = member.drawn(member.pipeline.finish(batch))
-    whole = part.anchors == len(share.places) * share.each
-    return Piece((part.data, info) if share.with_info else part.data, whole)
-
-
-def _selected(source: StoreSource, share: Share) -> Batch:
-    """Held. Its records are read, and weighted against the lowest priority in any shard."""
-    size = len(share.places) * share.each
-    batch = source.select(size, share.keys, len(share.places))
-    batch.data = source.read(batch)
-    source.serve(batch)
-    source.usage.counts[CALLS] -= bool(share.places[:1].any())  # the first anchor's shard counts it
-    if WEIGHT_KEY in batch.info:
-        mass = source.selector.mass(size)
-        ratio = min(share.least_mass / mass.least, 1.0)
-        batch.info[WEIGHT_KEY] = batch.info[WEIGHT_KEY] * ratio**mass.beta
-    return batch
+        shift_own_index(member, member.backend.source.decode(batch), offset)
+    data = member.pipeline.finish(batch).data
+    return (data, info) if with_info else data
 
 
 def shift_own_index(member: LocalMember, data: Any, offset: int) -> None:
     """Make the "index" that records were read with a global one."""
     if member.store.indexed and is_batched(data) and lookup(data, (INDEX_KEY,)) is not None:
         data.set(INDEX_KEY, data.get(INDEX_KEY) + offset)
-
-
-def put_together(shares: Mapping[int, Share], drawn: Mapping[int, Piece]) -> Any:
-    whole = all(part.whole for part in drawn.values())
-    order = order_of(share.places for share in shares.values()) if whole else None
-    return joined({number: part.sample for number, part in drawn.items()}, order)
-
-
-def joined(parts: Mapping[int, Any], order: Rows | None) -> Any:
-    """A key that only some shards have met is zero in the others, as in rows that lack it."""
-    places = [f"in shard {number}" for number in parts]
-    return Concatenation(places, order, fills=True).join([*parts.values()])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from relive.distributed.cluster import load_ray, spread
 from relive.distributed.courier import Courier
 from relive.distributed.link import Link, replies
 from relive.distributed.many import own_generator
-from relive.distributed.shard import Shard
+from relive.distributed.shard import THREADS, Shard
 from relive.runtime.origins import is_built_in
 from relive.runtime.seeds import Seeds
 
@@ -22,6 +23,7 @@ RemoteConfig = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 # call to a restarted shard, since a shard applies none twice. Ray's record of each
 # call would cost a good part of the call.
 _DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+_IN_ORDER = {"concurrency_groups": THREADS, "allow_out_of_order_execution": False}
 
 
 def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any]]:
@@ -30,7 +32,7 @@ def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any
         raise ValueError(f"remote_config has {len(given)} entries, and num_shards is {count}")
     if any(options.get("max_concurrency", 1) != 1 for options in given):
         raise ValueError("a shard serves one call at a time, so max_concurrency must be 1")
-    return [_DEFAULTS | dict(options) for options in given]
+    return [_DEFAULTS | dict(options) | _IN_ORDER for options in given]
 
 
 def portable(value: Any) -> Any:
@@ -42,36 +44,45 @@ def portable(value: Any) -> Any:
     return functools.partial(type(value), **arguments_of_storage(value) | {"scratch_dir": folder})
 
 
+def start_actors(kind: type, options: list[dict[str, Any]]) -> list[Any]:
+    """An actor of the class `kind` for each of `options`, spread over the nodes."""
+    ray, actors = load_ray(), []
+    try:
+        for own in spread(options):
+            actors.append(ray.remote(**own)(kind).remote())
+    except BaseException:
+        end(actors)
+        raise
+    return actors
+
+
 def launch(
-    ray: Any,
     courier: Courier,
     make: Callable[..., Any],
     options: list[dict[str, Any]],
     seeds: Seeds,
     timeout: float,
 ) -> list[Link]:
-    count, kind = len(options), ray.remote(Shard)
-    links: list[Link] = []
+    count, name, actors = len(options), secrets.token_hex(4), start_actors(Shard, options)
+    links = [Link(actor, number, count, timeout, name) for number, actor in enumerate(actors)]
 
     def start() -> None:
         starts = {}
         for link in links:
             generator = seeds.generator if count == 1 else own_generator(seeds)
             seeded = make if generator is None else functools.partial(make, generator=generator)
-            starts[link.number] = link.send("start", link.number, count, Seeds().next(), seeded)
+            starts[link.number] = link.send("start", link.identity, Seeds().next(), seeded)
         replies(starts)
 
     try:
-        for number, own in enumerate(spread(options)):
-            links.append(Link(kind.options(**own).remote(), number, count, timeout))
         courier.run(start)
     except BaseException:
-        end(links)
+        end(actors)
         raise
     return links
 
 
-def end(links: list[Link]) -> None:
+def end(actors: list[Any]) -> None:
     if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
-        for link in links:
-            ray.kill(link.actor)
+        for actor in actors:
+            ray.kill(actor)

@@ -5,48 +5,54 @@ A change that concerns several shards is checked in all of them before any appli
 
 from __future__ import annotations
 
+import logging
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import is_non_tensor
 
 from relive.api.buffers.tensordict_buffer import EXTRA_INFO
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, entries_in
-from relive.distributed import draws
+from relive.distributed import limits, shares, sleepers
 from relive.distributed.addresses import Addresses
-from relive.distributed.link import Link, Request, replies
-from relive.distributed.one import Batches, OneShard, Outcome, Wanted
+from relive.distributed.cluster import load_ray
+from relive.distributed.draws import Status
+from relive.distributed.link import Link, Request, Stranded, replies
+from relive.distributed.one import Batches, OneShard, Wanted, Write
 from relive.distributed.placement import Placement
-from relive.distributed.service import Facts, Failure
-from relive.distributed.shard import ITSELF
+from relive.distributed.service import Facts
+from relive.distributed.shard import ITSELF, Reply, ShardLost
+from relive.distributed.sleepers import Until
 from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY
 from relive.indexes.usage import summed_stats
-from relive.mixture.member import Weight
-from relive.mixture.routing import groups_of, in_shape, order_of, rows_of
+from relive.mixture.routing import Rows, groups_of, in_shape, order_of, rows_of
+from relive.pipeline.reading import size_of_batch
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
-from relive.runtime.failures import unpack_error
 from relive.runtime.interrupts import Expired
 from relive.runtime.seeds import Seeds
-from relive.selectors.base import EMPTY_MESSAGE
 
 Calls = Mapping[int, tuple[object, ...]]  # the arguments for each shard
 
 
 class ManyShards(OneShard):
-    def __init__(self, links: list[Link], facts: Facts | None, seeds: Seeds) -> None:
+    def __init__(
+        self, links: list[Link], facts: Facts | None, seeds: Seeds, carries_on: bool = False
+    ) -> None:
+        self.carries_on = carries_on  # without a shard that is lost
         super().__init__(links, facts)
-        self.seeds, self._addresses = seeds, Addresses(self)
-        self._writer = threading.local()
-        self._weighing: tuple[int, dict[int, Request]] | None = None
+        self.seeds, self._addresses, self._margin = seeds, Addresses(self), shares.Margin()
+        self._thread = threading.local()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ManyShards, (self.links, self.facts, self.seeds)
+        return ManyShards, (self.links, self.facts, self.seeds, self.carries_on)
 
     def call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
         if hasattr(self, name):
@@ -54,46 +60,87 @@ class ManyShards(OneShard):
         answers = self.everywhere(name, *arguments, **options)
         return answers if name.startswith("set_") else answers[0]
 
-    def request_batches(
-        self, count: int, wanted: Wanted, with_info: bool, options: dict[str, Any], *, ahead: bool
-    ) -> Callable[[], Batches]:
-        weights = self._weights(wanted.size, ahead=ahead)
-        if not any(weight.mass for weight in weights):
-            if ahead:
-                return list
-            if options.get("wait"):
-                raise Expired(f"timed out, waiting for {weights[0].blocked_reason}")
-            stored = any(self._addresses.lengths)
-            raise RuntimeError(
-                f"no shard has {weights[0].blocked_reason}" if stored else EMPTY_MESSAGE
-            )
-        plans = [
-            draws.share_out(
-                weights, self.seeds.next(), self._addresses.stride, wanted.keys, with_info
-            )
-            for _ in range(count)
-        ]
-        shares = {n: [plan[n] for plan in plans if n in plan] for n in range(len(self.links))}
-        requests = {n: self.links[n].send("draw", own) for n, own in shares.items() if own}
-
-        def outcome(plan: dict[int, draws.Share], parts: dict[int, Any]) -> Outcome:
-            for number, part in parts.items():
-                if isinstance(part, Failure):
-                    return unpack_error(part.error, f"shard {number}")
-            sample = draws.put_together(plan, parts)
-            if options.get("include_info") is False:
-                (sample[0] if with_info else sample).exclude(*EXTRA_INFO, inplace=True)
-            return sample, False
-
-        def finish() -> Batches:
-            drawn = {number: iter(reply.value) for number, reply in replies(requests).items()}
-            return [outcome(plan, {n: next(drawn[n]) for n in plan}) for plan in plans]
-
-        return finish
+    def replies(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+        return replies(requests, self._give_up if self.carries_on else None)
 
     def refresh(self) -> None:
         super().refresh()
-        self._addresses, self._weighing = Addresses(self), None
+        self._addresses, self._margin = Addresses(self), shares.Margin()
+
+    def _give_up(self, lost: dict[int, ShardLost]) -> None:
+        if not (left := [link for link in self.live if link.number not in lost]):
+            raise next(iter(lost.values()))
+        new = {number: error for number, error in lost.items() if not self.links[number].is_lost}
+        for number, error in new.items():
+            self.links[number].is_lost = True
+            if isinstance(
+                error, Stranded
+            ):  # so that no other handle waits for it, or finds it back
+                load_ray().kill(self.links[number].actor)
+        for error in new.values():
+            message = (
+                f"going on with {len(left)} of {len(self.links)} shards, "
+                f"and without the records of this one: {error}"
+            )
+            logging.getLogger("relive").error(message)
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    # Sampling
+
+    def request_batches(
+        self, count: int, wanted: Wanted, with_info: bool, options: dict[str, Any], *, ahead: bool
+    ) -> Callable[[], Batches]:
+        seeds = [self.seeds.next() for _ in range(count)]
+        draw = shares.Draw(self, self._margin, seeds, wanted, self._addresses.stride, with_info)
+
+        def finish() -> Batches:
+            if isinstance(made := draw.batches(), str):
+                if ahead:
+                    return []
+                raise shares.refusal(self, draw.found, made, waits=bool(options.get("wait")))
+            if options.get("include_info") is False:
+                for outcome in made:
+                    if not isinstance(outcome, Exception):
+                        (outcome[0][0] if with_info else outcome[0]).exclude(
+                            *EXTRA_INFO, inplace=True
+                        )
+            return made
+
+        return finish
+
+    def can_sample(self, size: int | None) -> bool:
+        if self.facts.rate_limit is None:
+            return super().can_sample(size)
+        wanted = Wanted(size_of_batch(size, self.facts.batch_size), None)
+        return shares.blocked_reason(self, self.statuses(wanted)) is None
+
+    def note_statuses(self, wanted: Wanted, found: Mapping[int, Status]) -> None:
+        super().note_statuses(wanted, found)
+        self._thread.statuses = found
+        self._addresses.note({number: status.stored for number, status in found.items()})
+
+    def until_drawable(self, wanted: Wanted) -> dict[int, Until]:
+        if limits.samples_blocked_reason(self.facts, seen := self._thread.statuses) is not None:
+            return limits.until_written(self.facts, seen)
+        return self._in_each(Until(sleepers.has_mass, (wanted.size, wanted.groups)))
+
+    def until_sampleable(self, size: int | None) -> dict[int, Until]:
+        if self.facts.rate_limit is None:
+            return super().until_sampleable(size)
+        return self.until_drawable(Wanted(size_of_batch(size, self.facts.batch_size), None))
+
+    def until_writable(self) -> dict[int, Until]:
+        return limits.until_served(self.facts, self._thread.statuses)
+
+    def write_in_turn(self, name: str, /, *arguments: Any, **options: Any) -> Any:
+        facts = self.facts
+        if facts.rate_limit is not None and facts.rate_limit.max_budget is not None:
+            wanted = Wanted(facts.batch_size or facts.traits.smallest_batch, None)
+            if (reason := limits.writes_blocked_reason(facts, self.statuses(wanted))) is not None:
+                raise Expired(f"timed out, waiting for {reason}")
+        return self.call(name, *arguments, **options)
+
+    # The buffer's methods
 
     def __len__(self) -> int:
         return self._addresses.count()
@@ -102,34 +149,44 @@ class ManyShards(OneShard):
         calls = {n: (n * self._addresses.stride, *arguments) for n in range(len(self.links))}
         return [each for found in self._run("matches", calls, **options).values() for each in found]
 
-    def stats(self) -> dict[str, Any]:
-        return summed_stats(self.everywhere("stats"))
+    def _summed(self, each: list[Any]) -> dict[str, Any]:
+        summed = summed_stats(each)
+        return summed | limits.stats_of(self.facts, summed)
 
     def set_rng(self, generator: torch.Generator | None) -> None:
         self.seeds = Seeds(generator)
         self._run("set_rng", {n: (own_generator(self.seeds),) for n in range(len(self.links))})
 
     def add(self, data: Any) -> Any:
-        placement, facts = self._placement(), self.facts
-        if facts.ndim > 1:
-            return self._write(placement.home, "add", data)
-        index = self._write(int(placement.owners([data], 1, facts.episode_keys)[0]), "add", data)
-        placement.commit()
-        return index
+        while True:
+            (number,) = groups = self._place(Write("add", data, {}))[0]
+            if indices := self._write("add", dict.fromkeys(groups, data)):
+                self._placement().commit()
+                return self._addresses.made_global(indices[number], number)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
-        placement, facts = self._placement(), self.facts
-        # Lanes do not end together, so they cannot move on.
-        if facts.ndim > 1 or facts.dim_extend or (is_batched(data) and 0 in data.batch_size):
-            return self._write(placement.home, "extend", data, update_priority=update_priority)
-        owners = placement.owners(data, count_records(data), facts.episode_keys)
-        groups = groups_of(owners)
-        calls = {n: (rows_of(data, rows, len(owners)),) for n, rows in groups.items()}
-        indices = self._run("extend", calls, "check_write", update_priority=update_priority)
-        placement.commit()
-        index = torch.cat([self._addresses.made_global(own, n) for n, own in indices.items()])
+        groups, count = self._place(Write("extend", data, {}))
+        parts = {n: rows_of(data, rows, count) for n, rows in groups.items()}
+        own = self._write("extend", parts, update_priority=update_priority)
+        self._placement().commit()
+        indices = [
+            self._addresses.made_global(own[n], n)
+            if n in own
+            else self.extend(parts[n], update_priority=update_priority)  # that shard is lost
+            for n in groups
+        ]
+        if len(indices) == 1:
+            return indices[0]
         # A transform may add records.
-        return index[order_of(groups.values())] if len(index) == len(owners) else index
+        return (
+            index[order_of(groups.values())] if len(index := torch.cat(indices)) == count else index
+        )
+
+    def place_whole(self, write: Write) -> int | None:
+        if len(groups := self._place(write)[0]) > 1:
+            return None
+        self._placement().commit()
+        return next(iter(groups))
 
     def update_priority(self, index: Any, priority: Any) -> None:
         routes = self._addresses.routes(index, stored=True)
@@ -155,13 +212,16 @@ class ManyShards(OneShard):
         part = self._for_priorities(data)
         routes = self._addresses.routes(index, stored=part.get(stamp, None) is None)
         if anchored and len(routes) > 1 and (values := part.get(key, None)) is not None:
-            self.links[0].call("check_priorities", values)  # a shard sees only its own anchors'
+            self.first("check_priorities", values)  # a shard sees only its own anchors'
         calls = {n: (part.copy().set(place, own),) for n, own in routes.items()}
         self._run("update_tensordict_priority", calls)
 
     def update_if_present(self, *, index: Any, **update: Any) -> ConditionalUpdateResult:
         calls = {n: (own,) for n, own in self._addresses.routes(index, stored=False).items()}
         results = list(self._run("update_at", calls, "check_update", **update).values())
+        if not results:  # they were all in shards that are lost
+            nowhere = {self.live[0].number: (torch.full_like(calls.popitem()[1][0], -1),)}
+            results = list(self._run_in_all("update_at", nowhere, **update).values())
         updated = reduce(torch.logical_or, (result.updated for result in results))
         rejected = [result.version_rejected for result in results]
         return ConditionalUpdateResult(
@@ -176,7 +236,7 @@ class ManyShards(OneShard):
         shape, parts = self._addresses.locate(index)
         calls = {n: (own, n * self._addresses.stride) for n, (own, _) in parts.items()}
         order = order_of(rows for _, rows in parts.values())
-        return in_shape(draws.joined(self._run("read", calls), order), shape)
+        return in_shape(shares.joined(self._run_in_all("read", calls), order), shape)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
@@ -200,15 +260,30 @@ class ManyShards(OneShard):
     def _write_entries(self, index: Any, entries: dict[Path, Any]) -> None:
         self._run("write_entries", self._addresses.split(index, entries), "check_entries")
 
-    def _write(self, number: int, name: str, data: Any, **options: Any) -> Any:
-        index = self._run(name, {number: (data,)}, **options)[number]
-        return self._addresses.made_global(index, number)
+    def _place(self, write: Write) -> tuple[dict[int, Rows], int]:
+        """The rows of a write for each shard, and how many there are in all."""
+        placement, facts, data = self._placement(), self.facts, write.data
+        live = [link.number for link in self.live]
+        is_empty = write.name == "extend" and is_batched(data) and 0 in data.batch_size
+        # Lanes do not end together, so they cannot move on.
+        if facts.ndim > 1 or is_empty or (write.name == "extend" and facts.dim_extend):
+            return {placement.stay(live): np.arange(0)}, 0
+        records, count = ([data], 1) if write.name == "add" else (data, count_records(data))
+        return groups_of(placement.owners(records, count, facts.episode_keys, live)), count
+
+    def _write(self, name: str, parts: dict[int, Any], **options: Any) -> dict[int, Any]:
+        try:
+            calls = {number: (self.encoded(number, name, data),) for number, data in parts.items()}
+            return self._run(name, calls, "check_write", **options)
+        except Exception:
+            self.forget_writes()
+            raise
 
     def _placement(self) -> Placement:
-        if not hasattr(self._writer, "placement"):
-            turn = self.links[0].call("turn")
-            self._writer.placement = Placement(len(self.links), self.facts.max_size, turn)
-        placement: Placement = self._writer.placement
+        if not hasattr(self._thread, "placement"):
+            turn = self.first("turn")
+            self._thread.placement = Placement(len(self.links), self.facts.max_size, turn)
+        placement: Placement = self._thread.placement
         return placement
 
     def _run(
@@ -216,27 +291,34 @@ class ManyShards(OneShard):
     ) -> dict[int, Any]:
         """The results of a method in some shards. If they are several, all first pass its `check`.
 
-        A new highest priority goes to every shard, for its new records.
+        Those that are lost are left out.
         """
-        for each in (check, name) if check and len(calls) > 1 else (name,):
-            answered = replies(
-                {n: self.links[n].send(each, *a, **options) for n, a in calls.items()}
-            )
+
+        def sent(method: str, *, is_checked: bool) -> dict[int, Request]:
+            links = (self.links[number] for number in calls)
+            return {
+                link.number: link.request(
+                    method, calls[link.number], options, is_checked=is_checked
+                )
+                for link in links
+                if not link.is_lost
+            }
+
+        if is_checked := check is not None and len(calls) > 1:
+            self.replies(sent(str(check), is_checked=False))
+        return self.results(sent(name, is_checked=is_checked))
+
+    def _run_in_all(self, name: str, calls: Calls, /, **options: Any) -> dict[int, Any]:
+        if lost := calls.keys() - (results := self._run(name, calls, **options)).keys():
+            raise IndexError(f"the index names records of shard {min(lost)}, which is lost")
+        return results
+
+    def results(self, requests: Mapping[int, Request]) -> dict[int, Any]:
+        """A new highest priority goes to every shard, for its new records."""
+        answered = self.replies(requests)
         if highest := max((reply.highest_priority or 0 for reply in answered.values()), default=0):
             self.everywhere("raise_highest_priority", highest)
         return {number: reply.value for number, reply in answered.items()}
-
-    def _weights(self, size: int, *, ahead: bool) -> list[Weight]:
-        def ask() -> dict[int, Request]:
-            return {number: link.send("weigh", size) for number, link in enumerate(self.links)}
-
-        earlier, self._weighing = self._weighing, None
-        requests = earlier[1] if ahead and earlier is not None and earlier[0] == size else ask()
-        weights = [reply.value for reply in replies(requests).values()]
-        self._addresses.lengths = [weight.length for weight in weights]
-        if ahead and any(weight.mass for weight in weights):
-            self._weighing = size, ask()
-        return weights
 
 
 def own_generator(seeds: Seeds) -> torch.Generator | None:

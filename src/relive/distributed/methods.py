@@ -40,6 +40,8 @@ METHODS = {
 
 # And those of `Service` that are not repeatable.
 EFFECTS = METHODS | {
+    "write_all": Effect.WRITE,
+    "work_alone": Effect.SETTING,
     "update_at": Effect.CHANGE,
     "write_entries": Effect.CHANGE,
     "set_attribute": Effect.SETTING,
@@ -47,7 +49,10 @@ EFFECTS = METHODS | {
 }
 
 # Calls that mean the same whatever a handle believes of the buffer's settings.
-_ABOUT_SETTINGS = ("facts", "attribute", "describe", "saved_state", "check_state")
+_ABOUT_SETTINGS = (
+    *("facts", "attribute", "describe", "apply", "saved_state", "check_state"),
+    "raise_highest_priority",
+)
 
 
 def relies_on_facts(name: str) -> bool:

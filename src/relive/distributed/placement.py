@@ -11,9 +11,12 @@ from torch import Tensor
 from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.parts import index_config
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.samplers.prompt_groups import PromptGroupSampler
 from relive.api.units.base import Transition
 from relive.engine import boundaries
-from relive.records.structure import Path, lookup
+from relive.records.structure import Path, as_path, describe, lookup
+
+Owners = NDArray[np.int64]
 
 _MOST_RUN = 1024  # records in a row for one shard, so that most writes need only one
 _RUNS_PER_SHARD = 64  # and few enough that the shards fill evenly
@@ -26,10 +29,12 @@ class EpisodeKeys(NamedTuple):
     needed: bool  # whether sampling reads consecutive steps
     hidden: bool  # whether a transform may change the keys on their way in
     fragmented: bool
+    group_key: Path | None  # of a prompt group, whose records all go to one shard
 
 
 def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
-    configs = (index_config(part) for part in (buffer.sampler, buffer.sample_unit))
+    sampler = buffer.sampler
+    configs = (index_config(part) for part in (sampler, buffer.sample_unit))
     rule = next((config for config in configs if "ends" in config), None)
     needed = rule is not None or type(buffer.sample_unit) is not Transition
     return EpisodeKeys(
@@ -37,6 +42,7 @@ def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
         needed,
         needed and bool(local_backend_of(buffer).chain.on_write),
         getattr(buffer.sampler, "fragmented", False),
+        as_path(sampler.group_key) if isinstance(sampler, PromptGroupSampler) else None,
     )
 
 
@@ -44,34 +50,53 @@ class Placement:
     """One writer's turn through the shards. It moves on only where an episode starts."""
 
     def __init__(self, shards: int, max_size: int, turn: int) -> None:
-        self.home = turn % shards
-        self._shards = shards
+        self._shards, self._turn = shards, turn
         self._run = min(max(max_size // _RUNS_PER_SHARD, 1), _MOST_RUN)
-        self._written = self.home * self._run
+        self._written = turn % shards * self._run
         self._open: int | None = None  # the shard of an episode that has no id and has not ended
         self._by_id: dict[Any, int] = {}
 
-    def owners(self, data: Any, count: int, keys: EpisodeKeys) -> NDArray[np.int64]:
-        """Call `commit` once the records are written."""
-        turns = (self._written + np.arange(count)) // self._run % self._shards
-        self._draft: tuple[int, int | None, dict[Any, int]] = count, None, {}
+    def stay(self, live: list[int]) -> int:
+        """The shard for a write that cannot be divided."""
+        self._draft: tuple[int, int | None, dict[Any, int]] = 0, self._open, {}
+        return self._home(live)
+
+    def _home(self, live: list[int]) -> int:
+        return int(self._by_hash(np.array([self._turn]), live)[0])
+
+    def owners(self, data: Any, count: int, keys: EpisodeKeys, live: list[int]) -> Owners:
+        """Among the shards that are `live`. Call `commit` once the records are written."""
+        turns = np.array(live)[(self._written + np.arange(count)) // self._run % len(live)]
+        self._draft = count, None, {}
+        if keys.group_key is not None:
+            return self._by_hash(_group_keys(data, count, keys.group_key), live)
         ids, ends, known = _NO_SIGNS if keys.hidden else _signs(data, count, keys.rule)
         if not known:  # without a sign of where episodes start, a writer cannot move on
-            return np.full(count, self.home) if keys.needed else turns
+            return np.full(count, self._home(live)) if keys.needed else turns
         if ids is not None:
             if keys.fragmented:  # whichever writer brings its steps
-                return np.asarray(ids % self._shards)
+                return self._by_hash(ids, live)
             unique, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
-            pairs = zip(unique.tolist(), turns[firsts].tolist(), strict=True)
-            chosen = {name: self._by_id.get(name, turn) for name, turn in pairs}
+            chosen = {
+                name: shard if (shard := self._by_id.get(name)) in live else turn
+                for name, turn in zip(unique.tolist(), turns[firsts].tolist(), strict=True)
+            }
             self._draft = count, None, chosen
             return np.array(list(chosen.values()))[groups]
-        if self._open is not None:
+        if self._open in live:
             turns[0] = self._open
         starts = np.concatenate([[True], ends[:-1]])
-        owners: NDArray[np.int64] = turns[starts][starts.cumsum() - 1]
+        owners: Owners = turns[starts][starts.cumsum() - 1]
         self._draft = count, None if ends[-1] else int(owners[-1]), {}
         return owners
+
+    def _by_hash(self, keys: Owners, live: list[int]) -> Owners:
+        """The loss of a shard moves only its own keys."""
+        owners: Owners = keys % self._shards
+        if len(live) == self._shards:
+            return owners
+        others = np.array(live)[keys // self._shards % len(live)]
+        return np.where(np.isin(owners, live), owners, others)
 
     def commit(self) -> None:
         count, self._open, chosen = self._draft
@@ -97,6 +122,21 @@ def _signs(data: Any, count: int, rule: dict[str, Any]) -> tuple[Any, Any, bool]
         return _NO_SIGNS
     has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
     return ids.numpy() if has_ids else None, ends.numpy(), known
+
+
+def _group_keys(data: Any, count: int, path: Path) -> Owners:
+    prompts = _column(data, path)
+    if prompts is None:
+        raise ValueError(
+            f"the records lack {describe(path)}, which decides their shard; "
+            "store it, or set the sampler's group_key"
+        )
+    keys: Owners = boundaries.as_ids(
+        [prompts] * count if isinstance(prompts, str) else prompts
+    ).numpy()
+    if len(keys) != count:
+        raise ValueError(f"{describe(path)} has {len(keys)} values for {count} records")
+    return keys
 
 
 def _column(data: Any, path: Path) -> Any:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import Any, TypeVar
 
 from relive.distributed.courier import Courier, Limit, Task
+from relive.distributed.link import any_came
 from relive.distributed.one import OneShard, Outcome, Wanted
 from relive.distributed.prefetch import RemotePrefetcher
 from relive.distributed.shard import Outdated, ShardError
+from relive.distributed.sleepers import Until
 from relive.pipeline.delivery import Delivery
-from relive.runtime.deadlines import Cancelled, Event, deadline_after, retried
+from relive.runtime.deadlines import Cancelled, Event, deadline_after, patience, retried, time_left
 from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
+
+_LONGEST_SLEEP = 10.0  # after which a shard frees the thread of a caller that may have died
+_LOOK_SECONDS = 0.1  # for which the courier's thread is out of reach of an interrupted caller
 
 
 class RemotePipeline:
@@ -75,12 +82,44 @@ class RemotePipeline:
         limited = timeout is not None or cancel_event is not None
         limit = Limit(deadline_after(timeout), cancel_event) if limited else None
         draw = partial(self._draw, wanted, with_info, include_info, wait, limit)
-        sample, self.ran_out = retried(draw, timeout, cancel_event) if wait else draw()
+        if wait:
+            until = methodcaller("until_drawable", wanted)
+            sample, self.ran_out = self.when_ready(draw, until, timeout, cancel_event)
+        else:
+            sample, self.ran_out = draw()
         return sample if self.delivery is None else self.delivery(sample)
 
     def can_sample(self, size: int | None) -> bool:
-        ask = partial(self.shards.everywhere, "can_sample", size)
-        return any(self.up_to_date(partial(self.courier.run, ask)))
+        return self.up_to_date(partial(self.courier.run, partial(self.shards.can_sample, size)))
+
+    def when_ready(
+        self,
+        attempt: Callable[[], T],
+        until: Callable[[OneShard], dict[int, Until]],
+        timeout: float | None,
+        cancel_event: Event | None,
+        *,
+        to_write: bool = False,
+    ) -> T:
+        """`attempt`. Whenever it raises `Expired`, sleep in the shards `until` it may succeed."""
+
+        def start(seconds: float) -> list[object]:
+            awaited = until(shards := self.shards)
+            return [
+                link.start_sleep(awaited[link.number], seconds, to_write=to_write)
+                for link in shards.live
+                if link.number in awaited
+            ]
+
+        def sleep(awaited: str) -> None:
+            seconds = min(time_left()[0], _LONGEST_SLEEP)
+            end, answers = time.monotonic() + seconds, self.courier.run(partial(start, seconds))
+            while (left := end - time.monotonic()) > 0:
+                wait = partial(any_came, answers, min(left, patience(awaited), _LOOK_SECONDS))
+                if self.courier.run(wait):
+                    return
+
+        return retried(attempt, timeout, cancel_event, sleep)
 
     def wait_for_records(
         self, size: int | None, timeout: float | None, cancel_event: Event | None
@@ -93,7 +132,8 @@ class RemotePipeline:
             return True
 
         try:
-            return retried(attempt, timeout, cancel_event)
+            until = methodcaller("until_sampleable", size)
+            return self.when_ready(attempt, until, timeout, cancel_event)
         except (Expired, Cancelled):
             return False
 

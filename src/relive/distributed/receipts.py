@@ -51,6 +51,10 @@ class Receipts:
             raise RuntimeError("the caller gave up on this request, and has made a later one")
         return outcome if number == ticket.number else None
 
+    def has_reached(self, ticket: Ticket) -> bool:
+        """Whether this request, or a later one of its caller, was begun."""
+        return self._entries.get(ticket.caller, (-1, None))[0] >= ticket.number
+
     def latest(self) -> tuple[Ticket, Any] | None:
         caller = next(reversed(self._entries), None)
         if caller is None:

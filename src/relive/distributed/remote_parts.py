@@ -48,6 +48,8 @@ class RemotePart:
         return str(self._buffer_backend.ask("describe", self._role, repr))
 
     def _call(self, name: str, /, *arguments: Any, **options: Any) -> Any:
+        if (self._role, name) == ("sampler", "increment_consumer_version"):
+            return self._buffer_backend.ask_all("call_attribute", (self._role, name))[0]
         if len(self._buffer_backend.shards.links) > 1:
             raise TypeError(
                 f"each shard has its own {self._role}; use buffer.shards[k].{self._role}"

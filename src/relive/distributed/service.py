@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
+import torch
 from torch import Tensor
 
 from relive.api.adapters.members import LocalMember
@@ -22,14 +23,16 @@ from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.distributed import draws
+from relive.distributed.encoded import encodings_of, read_encoded
 from relive.distributed.placement import EpisodeKeys, episode_keys
-from relive.engine.columns import ONE_STEP
+from relive.engine.columns import ONE_STEP, Keys
 from relive.mixture import saving
-from relive.mixture.member import Weight
+from relive.pipeline.rate_limit import RateLimit
 from relive.records.convert import to_scores
 from relive.records.structure import Path
 from relive.runtime.failures import PackedError, pack_error
 from relive.runtime.origins import is_custom
+from relive.selectors.base import Traits
 
 _UPDATE = "update_tensordict_priority"
 P = TypeVar("P", bound=Part)
@@ -49,6 +52,13 @@ class Facts(NamedTuple):
     episode_keys: EpisodeKeys
     own_priority_update: bool  # which may read any key of a batch
     attributes: tuple[str, ...]  # the public ones that are not methods
+    traits: Traits
+    annotates: bool  # whether batches hold their info
+    lists_records: bool
+    records_per_anchor: int
+    runs_users_code: bool  # on a batch
+    rate_limit: RateLimit | None
+    encodings: object
 
 
 class Failure(NamedTuple):
@@ -69,10 +79,12 @@ class Service:
     def __init__(self, buffer: ReplayBuffer, *, one_of_many: bool) -> None:
         self.buffer, self._one_of_many, self._writers_met = buffer, one_of_many, 0
         self.member = LocalMember(buffer)
+        self.member.backend.holds_writers_back = not one_of_many
+        self._served: list[Tensor] = []
         self._check(buffer.sampler, buffer.writer)
 
     def facts(self) -> Facts:
-        buffer, traits = self.buffer, self.member.traits
+        buffer, traits, backend = self.buffer, self.member.traits, self.member.backend
         return Facts(
             buffer.batch_size,
             buffer.storage.max_size,
@@ -85,7 +97,24 @@ class Service:
             episode_keys(buffer),
             hasattr(buffer, _UPDATE) and is_custom(type(buffer), _UPDATE),
             _attributes_of(buffer),
+            traits,
+            self.member.annotates,
+            backend.lists_records,
+            1 if (unit := backend.source.unit) is None else unit.records_per_anchor,
+            self.member.runs_users_code,
+            backend.preset.rate_limit,
+            encodings_of(buffer),
         )
+
+    def take_served(self) -> Tensor | None:
+        """The slots of the batches that were made since this was last asked."""
+        served, self._served = [slots.reshape(-1) for slots in self._served], []
+        return torch.cat(served) if len(served) > 1 else next(iter(served), None)
+
+    def apply(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return function(self, *arguments)
+
+    work_alone = apply
 
     def attribute(self, path: tuple[str, ...]) -> Any:
         value = reduce(getattr, path, self.buffer)
@@ -101,24 +130,41 @@ class Service:
         method: Any = reduce(getattr, path, self.buffer)
         return method(*arguments, **options)
 
+    def __getitem__(self, index: Any) -> object:
+        return read_encoded(self.buffer, lambda: self.buffer[index])
+
     def batches(
-        self, count: int, size: int, with_info: bool, options: dict[str, Any], ahead: bool
+        self,
+        count: int,
+        size: int,
+        groups: int | None,
+        with_info: bool,
+        options: dict[str, Any],
+        ahead: bool,
     ) -> list[Any]:
         """Up to `count` samples, each with whether it ended an epoch; the last may be a failure."""
-        buffer = self.buffer
+        buffer, pipeline = self.buffer, self.member.pipeline
         if ahead and not buffer.can_sample(size):
             return []
-        options |= {"return_info": with_info}
+        sample = partial(buffer.sample, size, **options, return_info=with_info)
+        if groups and draws.fixed_groups(buffer):
+            sample = partial(self._share, size, groups, with_info, options.get("keys"))
         warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so
         made: list[Any] = []
         for _ in range(count):
             try:
-                made.append((buffer.sample(size, **options), self.member.pipeline.ran_out))
+                made.append((read_encoded(buffer, sample), pipeline.ran_out))
             except Exception as error:
                 return [*made, Failure(pack_error(error))]
-            if self.member.pipeline.ran_out:
+            if pipeline.served is not None:
+                self._served.append(pipeline.served)
+            if pipeline.ran_out:
                 break
         return made
+
+    def _share(self, size: int, groups: int, with_info: bool, keys: Keys | None) -> Any:
+        drawn = self.member.draw(size, groups, keys)
+        return (drawn.data, drawn.info) if with_info else drawn.data
 
     def set_sampler(self, sampler: Any) -> Sampler:
         made: Sampler = make_part("sampler", sampler, Sampler)
@@ -153,17 +199,37 @@ class Service:
         self._writers_met += 1
         return self._writers_met - 1
 
-    def weigh(self, size: int) -> Weight:
-        return self.member.weigh(size)
+    def status(self, size: int, groups: int | None) -> draws.Status:
+        return draws.status_of(self.member, size, groups)
 
-    def draw(self, shares: list[draws.Share]) -> list[draws.Piece | Failure]:
-        made: list[draws.Piece | Failure] = []
+    def status_if_known(self, size: int, groups: int | None) -> draws.Status | None:
+        try:
+            return self.status(size, groups)
+        except Exception:  # it is for the next draw to raise, and not for a call that succeeded
+            return None
+
+    def draw(
+        self,
+        size: int,
+        groups: int | None,
+        offset: int,
+        keys: Keys | None,
+        with_info: bool,
+        shares: list[tuple[Any, ...]],
+    ) -> tuple[draws.Status, list[draws.Piece | Failure]]:
+        """Its status before the draws, and a piece for each of `shares`."""
+        status, made = self.status(size, groups), list[draws.Piece | Failure]()
         for share in shares:
             try:
-                made.append(draws.draw(self.member, share))
+                given = draws.Share(*share), offset, keys, with_info
+                piece, batch = draws.draw(self.member, status, *given)
             except Exception as error:
                 made.append(Failure(pack_error(error)))
-        return made
+                continue
+            made.append(piece)
+            if batch is not None:
+                self._served.append(batch.slots)
+        return status, made
 
     def check_write(self, data: Any, update_priority: bool | None) -> None:
         member = self.member
@@ -186,13 +252,16 @@ class Service:
         return sampler.default_priority if isinstance(sampler, PrioritizedSampler) else 0.0
 
     def raise_highest_priority(self, value: float) -> None:
-        assert isinstance(self.buffer.sampler, PrioritizedSampler)
-        raise_highest_priority(self.buffer.sampler, value)
+        if isinstance(self.buffer.sampler, PrioritizedSampler):
+            raise_highest_priority(self.buffer.sampler, value)
 
     def read(self, slots: Tensor, offset: int) -> Any:
-        data = self.buffer[slots if slots.ndim else int(slots)]
-        draws.shift_own_index(self.member, data, offset)
-        return data
+        def read() -> Any:
+            data = self.buffer[slots if slots.ndim else int(slots)]
+            draws.shift_own_index(self.member, data, offset)
+            return data
+
+        return read_encoded(self.buffer, read)
 
     def matches(self, offset: int, /, *arguments: Any, **options: Any) -> list[Trajectory]:
         found = self.buffer.query(*arguments, **options)

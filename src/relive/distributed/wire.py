@@ -57,6 +57,12 @@ def unpack(message: Message) -> Any:
     return pickle.loads(message[0], buffers=[array.copy() for array in message[1]])
 
 
+def bytes_in(message: Message) -> int:
+    if isinstance(message, bytes):
+        return len(message)
+    return len(message[0]) + sum(array.nbytes for array in message[1])
+
+
 class Records:
     """Arrives as the list that it was given. Plain dicts travel by key, with their tensors joined.
 

@@ -56,3 +56,9 @@ class RateLimit:
         if budget < cost:
             return f"writes that raise the sample budget from {budget} to {cost}"
         return None
+
+    def writers_blocked_reason(self, length: int, budget: float) -> str | None:
+        """What writers wait for, if the sampler has a batch to give."""
+        if self.max_budget is None or budget < self.max_budget or length < self.min_size:
+            return None
+        return f"samples that bring the budget of {budget} under {self.max_budget}"

@@ -44,6 +44,7 @@ _SAVED_TYPES = {"size": int, "slots": Tensor, "info": dict, "ran_out": bool, "da
 
 class Pipeline:
     is_ready: Callable[[int], bool] | None = None  # a user's `can_sample`, to wait for instead
+    served: Tensor | None = None  # the slots of the batch last returned
 
     def __init__(
         self,
@@ -84,7 +85,7 @@ class Pipeline:
         batch = source.store.atomically(source.draw, size, keys)
         if not batch.is_finished or self.transforms.on_read:
             self.complete(batch)
-        self.ran_out = batch.ran_out
+        self.ran_out, self.served = batch.ran_out, batch.slots
         return batch
 
     def start(self, size: int, keys: Keys | None = None, groups: int | None = None) -> Batch | Job:
@@ -97,7 +98,7 @@ class Pipeline:
             started.data = received(started.data)
         else:
             self.complete(started)
-        self.ran_out = started.ran_out
+        self.ran_out, self.served = started.ran_out, started.slots
         return started
 
     def complete(self, batch: Batch, *, ahead: bool = False) -> None:
@@ -209,7 +210,8 @@ class Pipeline:
 
     def __getstate__(self) -> dict[str, Any]:
         with quiesced([self]):
-            return vars(self) | {"prefetched": _NotForOthers(private_copy(self.saved_batches()))}
+            prefetched = _NotForOthers(private_copy(self.saved_batches()))
+            return vars(self) | {"prefetched": prefetched, "served": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         prefetched = attributes.pop("prefetched")

@@ -30,7 +30,7 @@ from relive.runtime.deadlines import is_limited
 from relive.runtime.devices import CPU, Allocator
 from relive.runtime.refusals import is_from_handler
 from relive.runtime.seeds import Seeds
-from relive.selectors.base import A_RECORD, Selector
+from relive.selectors.base import A_RECORD, Portion, Selector
 from relive.selectors.staleness import STALENESS_KEY
 
 _SELECTORS_INFO = {(WEIGHT_KEY,), (GENERATION_KEY,), (STALENESS_KEY,)}
@@ -234,13 +234,19 @@ class StoreSource:
     def batches_served(self) -> int:
         return int(self.usage.counts[CALLS])
 
-    def select(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+    def select(
+        self,
+        size: int,
+        keys: Keys | None,
+        groups: int | None = None,
+        portion: Portion | None = None,
+    ) -> Batch:
         """Held. The slots of a batch and their info."""
         if self.parts.keep_local_state:
             self.parts.check_process()
         if keys is not None and keys != self._checked_keys:
             self._check_keys(keys)
-        seeds = self.parts.sampler_seeds or self.seeds
+        seeds = portion.seeds if portion else self.parts.sampler_seeds or self.seeds
         if groups:
             selection = self.selector.select_groups(groups, size // groups, seeds)
         else:
@@ -253,7 +259,9 @@ class StoreSource:
         if self.parts.writer.track_generations:
             selection.info[GENERATION_KEY] = ring.generations(selection.slots)
         if self.unit is not None:
-            selection = self.unit.expand(selection, self.parts.unit_seeds or self.seeds)
+            selection.portion = portion
+            seeds = seeds if portion else self.parts.unit_seeds or self.seeds
+            selection = self.unit.expand(selection, seeds)
         slots, info = selection.slots, selection.info
         as_tuple = traits.gives_slices and ring.ndim == 1
         info[INDEX_KEY] = (slots,) if as_tuple else index_of(slots, ring)

@@ -82,15 +82,21 @@ def patience(awaited: str) -> float:
     return seconds
 
 
-def retried(attempt: Callable[[], T], timeout: float | None, cancel_event: Event | None) -> T:
+def retried(
+    attempt: Callable[[], T],
+    timeout: float | None,
+    cancel_event: Event | None,
+    sleep: Callable[[str], None] | None = None,
+) -> T:
     """Repeat `attempt` while it raises `Expired`, where there is no one store to sleep on.
 
-    What it raises must end in ", waiting for" and what that is.
+    What it raises must end in ", waiting for" and what that is. `sleep` gets that text, and
+    returns when it is worth another attempt; without it, they come at growing pauses.
     """
-    return within(timeout, cancel_event, lambda: _retry(attempt))
+    return within(timeout, cancel_event, lambda: _retry(attempt, sleep))
 
 
-def _retry(attempt: Callable[[], T]) -> T:
+def _retry(attempt: Callable[[], T], sleep: Callable[[str], None] | None) -> T:
     pause = _FIRST_PAUSE
     while True:
         check_cancelled()
@@ -98,5 +104,9 @@ def _retry(attempt: Callable[[], T]) -> T:
             return attempt()
         except Expired as error:
             awaited = str(error).partition(", waiting for ")[2]
-        time.sleep(min(pause, patience(awaited)))
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        longest = patience(awaited)
+        if sleep is None:
+            time.sleep(min(pause, longest))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        else:
+            sleep(awaited)

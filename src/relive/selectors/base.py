@@ -8,6 +8,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
@@ -49,6 +51,15 @@ class Traits:
         return self.has_epochs or self.has_priorities or self.consumes
 
 
+class Portion(NamedTuple):
+    """One store's part of a batch that is drawn from several."""
+
+    places: NDArray[np.int64]  # of its slices, groups or single anchors among the batch's; sorted
+    each: int  # the anchors in one of those
+    size: int  # of the whole batch
+    seeds: Seeds
+
+
 @dataclass(slots=True)
 class Selection:
     """The slots of a batch, and facts about them. `info` lacks their index."""
@@ -58,6 +69,14 @@ class Selection:
     ran_out: bool = False  # whether it ends an epoch
     sources: Sources | None = None  # entries that are read from other slots
     extra: object = None  # for an expander
+    portion: Portion | None = None
+
+    def count_leading(self, fraction: float) -> int:
+        """How many of its anchors are among that fraction at the start of the whole batch."""
+        if self.portion is None:
+            return int(len(self.slots) * fraction)
+        places, each, size, _ = self.portion
+        return int((int(size * fraction) - places * each).clip(0, each).sum())
 
 
 class Groups(NamedTuple):

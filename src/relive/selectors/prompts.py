@@ -11,7 +11,7 @@ from relive.indexes.groups import LOWEST, Floats, Integers, from_sortable, pack
 from relive.indexes.prompts import PromptGroups
 from relive.runtime import callers
 from relive.runtime.seeds import Seeds
-from relive.selectors.base import BuiltinSelector, Groups, Selection, Settings
+from relive.selectors.base import BuiltinSelector, Groups, Mass, Selection, Settings
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,7 @@ class PromptSelector(BuiltinSelector[PromptSettings, PromptGroups]):
 
     def select_groups(self, count: int, each: int, seeds: Seeds) -> Selection:
         self.stored()
-        index = self.index()
-        if not self.settings.cache_groups:
-            index.update(index.rebuild)
-        index.require_readable()
+        index = self._readable()
         if not count * each:
             return Selection(torch.zeros(0, dtype=torch.int64, device="cpu"), {})
         rng, stored = np.random.default_rng(seeds.next()), len(index.groups)
@@ -56,6 +53,18 @@ class PromptSelector(BuiltinSelector[PromptSettings, PromptGroups]):
             name = "num_groups" if number else "samples_per_group"
             raise ValueError(f"the batch size {size} is not divisible by {name}={given}")
         return Groups(given, size // given) if number else Groups(size // given, given)
+
+    def mass(self, size: int) -> Mass:
+        if self.blocked_reason(size) is not None:
+            return Mass(0)
+        return Mass(len(self._readable().groups))
+
+    def _readable(self) -> PromptGroups:
+        index = self.index()
+        if not self.settings.cache_groups:
+            index.update(index.rebuild)
+        index.require_readable()
+        return index
 
     def _take(
         self, index: PromptGroups, start: int, size: int, count: int, rng: np.random.Generator

@@ -14,7 +14,7 @@ from relive.indexes.versions import Versions
 from relive.records.convert import to_scores
 from relive.records.structure import describe
 from relive.runtime.seeds import Seeds
-from relive.selectors.base import BuiltinSelector, Selection, Settings
+from relive.selectors.base import BuiltinSelector, Mass, Selection, Settings
 
 STALENESS_KEY = "staleness"
 
@@ -35,7 +35,7 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
     def select(self, size: int, seeds: Seeds) -> Selection:
         stored, versions = self.stored(), self.index()
         staleness, sizes = versions.within_bound()
-        masses = (self._weights(versions, staleness) * sizes).cumsum()
+        masses = (self._weights(versions, staleness)[0] * sizes).cumsum()
         rng = np.random.default_rng(seeds.next())
         chosen = (masses / masses[-1]).searchsorted(rng.random(size), "right")
         # The fresh versions are the last in the order, so their ranks count back from its end.
@@ -55,7 +55,15 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
             return str(error.args[0])
         return None
 
-    def _weights(self, versions: Versions, staleness: Floats) -> Floats:
+    def mass(self, size: int) -> Mass:
+        if self.blocked_reason(size) is not None:
+            return Mass(0)
+        staleness, sizes = (versions := self.index()).within_bound()
+        weights, scale = self._weights(versions, staleness)
+        return Mass(float(weights @ sizes) * scale)
+
+    def _weights(self, versions: Versions, staleness: Floats) -> tuple[Floats, float]:
+        """Those of each version, and what they were divided by so that no sum overflows."""
         (consumer, bound), weigh = versions.settings.tolist(), self.settings.weigh
         if not len(staleness):
             raise NoneEligible(
@@ -67,7 +75,7 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
                     f"a consumer_version of at least {consumer - staleness[-1]:.15g}, "
                     f"the newest {describe(versions.watched[0])}; it is {consumer}"
                 )
-            return 1 / (staleness + 1)
+            return 1 / (staleness + 1), 1.0
         if isinstance(weigh, str):
             raise RuntimeError(
                 "this buffer had a weight function, and functions are not saved; "
@@ -87,4 +95,4 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
             )
         if not weights.any():
             raise NoneEligible("a record to which staleness_weight_fn gives a weight above zero")
-        return weights / float(weights.max())
+        return weights / (scale := float(weights.max())), scale

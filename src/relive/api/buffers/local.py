@@ -90,6 +90,7 @@ class LocalBackend:
     """A `Backend`. Its other public members are for mixtures and shards, which build on it."""
 
     source: StoreSource
+    holds_writers_back = True  # false of one shard of many, whose rate limit is that of all
     _counts: Counts | None = None
 
     def __init__(
@@ -307,7 +308,7 @@ class LocalBackend:
         return within(timeout, cancel_event, self._write_when_ready, data, step_axis)
 
     def _write_when_ready(self, data: Data, step_axis: int) -> Any:
-        encoded, reason = self.encode(data, step_axis), self._writers_blocked_reason
+        encoded, reason = self.encode(data, step_axis), self.writers_blocked_reason
         return self.store.when_ready(reason, lambda: self.write(data, step_axis, encoded))
 
     def encode(self, data: Data, step_axis: int) -> object:
@@ -344,14 +345,15 @@ class LocalBackend:
     def _naming_key(self, error: BadPriority) -> ValueError:
         return ValueError(f"{self.priority_key}: {error}")
 
-    def _writers_blocked_reason(self) -> str | None:
-        limit = self.preset.rate_limit
-        if limit is None or limit.max_budget is None or self.source.budget() < limit.max_budget:
+    def writers_blocked_reason(self) -> str | None:
+        """Held."""
+        limit, source = self.preset.rate_limit, self.source
+        if limit is None or limit.max_budget is None or not self.holds_writers_back:
             return None
+        reason = limit.writers_blocked_reason(source.counted_length(), source.budget())
         size = self.pipeline.batch_size or self.selector.traits.smallest_batch
-        if self.source.counted_length() < limit.min_size or self.selector.blocked_reason(size):
-            return None  # the learner is waiting for records, not the other way round
-        return f"samples that bring the budget of {self.source.budget()} under {limit.max_budget}"
+        # The learner may be waiting for records, and not the other way round.
+        return None if reason is None or self.selector.blocked_reason(size) else reason
 
     # Stored records
 

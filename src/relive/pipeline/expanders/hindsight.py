@@ -40,7 +40,7 @@ class HindsightRule(EpisodeRule):
 
     def expand(self, episodes: Episodes, anchors: Selection, seeds: Seeds) -> Expansion:
         made = Selection(anchors.slots, dict(anchors.info))
-        relabelled = made.slots[: int(len(made.slots) * self.ratio)]
+        relabelled = made.slots[: anchors.count_leading(self.ratio)]
         if not len(relabelled):
             return made, [relabelled]
         before, after = steps_around(episodes, relabelled)

@@ -1,0 +1,179 @@
+"""Writes to a remote buffer that do not wait for their answers."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from typing_extensions import Self
+
+from relive.distributed.backend import RemoteBackend
+from relive.distributed.courier import Caller, Task, Worker, this_caller
+from relive.distributed.link import Request
+from relive.distributed.one import Write
+from relive.distributed.shard import Outdated
+from relive.records.items import independent_copy
+from relive.runtime.compat import add_note
+from relive.runtime.deadlines import patience, within
+from relive.runtime.eager import outside_compile
+from relive.runtime.failures import unpack_error
+from relive.runtime.numbers import whole_number
+
+
+@outside_compile
+class PipelinedWriter:
+    """Writes to a `RayReplayBuffer` while its caller goes on; made by `buffer.pipelined()`.
+
+    What has queued up travels in one call to each shard. Each write is applied once, and those of
+    an episode in order. It is a writer of its own, for one thread.
+
+    A write that fails does not stop the others, and those after it start a new episode. Its error
+    is raised once: by `flush`, at the end of a `with` block, or by the next `add` or `extend`,
+    which then queues nothing.
+    """
+
+    def __init__(self, backend: RemoteBackend, max_in_flight: int, name: str | None) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a string; got {name!r}")
+        self._most = whole_number("max_in_flight", max_in_flight)
+        self._sender = _Sender(backend)
+        self._worker = Worker(Caller(name))
+        self._tasks: deque[Task[None]] = deque()  # each ends after the write that came with it
+
+    def add(self, data: Any) -> None:
+        """Queue a copy of the record `data`, first waiting if `max_in_flight` writes are queued."""
+        self._queue(Write("add", data, {}))
+
+    def extend(self, data: Any, *, update_priority: bool | None = None) -> None:
+        """As `add`, for the batch `data`. `update_priority` is as in the buffer's `extend`."""
+        options = {} if update_priority is None else {"update_priority": update_priority}
+        self._queue(Write("extend", data, options))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until the shards have every write so far, and raise the first one's error.
+
+        Raises `TimeoutError` after `timeout` seconds, and the writes stay queued.
+        """
+        self._start_task()
+        within(timeout, None, self._wait_until_at_most, 0)
+        self._raise_failure("")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        """Flushes, unless an exception such as Ctrl-C ends the block."""
+        if kind is None:
+            self.flush()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("a pipelined writer stays in its process; pass the buffer instead")
+
+    def _queue(self, write: Write) -> None:
+        self._wait_until_at_most(self._most - 1)
+        self._raise_failure(f", and this {write.name} was not queued")
+        self._sender.queued.append(write._replace(data=independent_copy(write.data)))
+        self._start_task()
+
+    def _start_task(self) -> None:
+        self._worker.start(task := Task(self._sender.send_queued))
+        self._tasks.append(task)
+
+    def _wait_until_at_most(self, count: int) -> None:
+        tasks = self._tasks
+        while tasks and (len(tasks) > count or tasks[0].finished):
+            if tasks[0].finished:
+                tasks.popleft().result()
+            else:
+                tasks[0].wait_for(patience("the shards to take the queued writes"))
+
+    def _raise_failure(self, consequence: str) -> None:
+        failures = self._sender.failures
+        if count := len(failures):
+            first, *_ = [failures.popleft() for _ in range(count)]
+            add_note(first, f"Earlier pipelined writes failed ({count}){consequence}.")
+            raise first
+
+
+class _Sender:
+    """The writer's side that runs on its own thread."""
+
+    def __init__(self, backend: RemoteBackend) -> None:
+        self._backend = backend
+        self.queued: deque[Write] = deque()
+        self.failures: deque[Exception] = deque()
+
+    def send_queued(self) -> None:
+        writes = deque(self.queued.popleft() for _ in range(len(self.queued)))
+        placed: dict[int, list[Write]] = {}
+        while writes:
+            write = writes.popleft()
+            try:
+                shards = self._backend.shards
+                number = None if shards.facts.writers_wait else shards.place_whole(write)
+            except Exception:  # which it meets again on its own
+                number = None
+            if number is None:
+                self._send_together(placed)
+                self._send_alone(write)
+            else:
+                placed.setdefault(number, []).append(write)
+        self._send_together(placed)
+
+    def _send_alone(self, write: Write) -> None:
+        try:
+            self._backend.call(write.name, write.data, **write.options)
+        except Exception as error:
+            self._fail(error)
+
+    def _send_together(self, placed: dict[int, list[Write]]) -> None:
+        """It leaves `placed` empty."""
+        while placed:
+            started = {number: self._start(number, writes) for number, writes in placed.items()}
+            for number, (request, count) in started.items():
+                writes = placed.pop(number)
+                done = 1 if request is None else self._finish(request, writes[:count])
+                if writes[done:]:
+                    placed[number] = writes[done:]
+
+    def _start(self, number: int, writes: list[Write]) -> tuple[Request | None, int]:
+        """A request, and how many of the writes it carries. None if the first cannot be sent."""
+        try:
+            return self._backend.shards.start_writes(number, writes), len(writes)
+        except Exception as error:
+            if len(writes) == 1:
+                self._fail(error)
+                return None, 1
+        self._forget_writes()
+        return self._start(number, writes[:1])  # since any one of them may not pickle
+
+    def _finish(self, request: Request, writes: list[Write]) -> int:
+        """How many of them are done with."""
+        backend, number = self._backend, request.link.number
+        try:
+            try:
+                result = backend.shards.results({number: request}).get(number)
+            except Outdated:
+                backend.pipeline.refresh_settings()
+                return 0
+        except Exception as error:
+            for _ in writes:
+                self._fail(error)
+            return len(writes)
+        if result is None:  # the shard is lost
+            for write in writes:
+                self._send_alone(write)
+            return len(writes)
+        taken: int = result[0]
+        if result[1] is not None:
+            self._fail(unpack_error(result[1], f"shard {number}"))
+        return taken + (result[1] is not None)
+
+    def _fail(self, error: Exception) -> None:
+        self.failures.append(error)
+        this_caller().start_anew()  # so that no episode is joined across the gap
+        self._forget_writes()
+
+    def _forget_writes(self) -> None:
+        if (shards := self._backend.pipeline.connection) is not None:
+            shards.forget_writes()

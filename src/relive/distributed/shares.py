@@ -1,0 +1,262 @@
+"""Draws from many shards that are distributed like those from one buffer, in one round trip.
+
+Each place in a batch gets a random number, and belongs to the shard whose part of the total mass
+that falls in. The handle guesses the masses from what it last heard, and asks each shard for the
+places that are its by that guess, and for those that would be if the guess were a little off. The
+answers bring the true masses. If they hold every place as those deal it, the spare records are
+dropped; if not, the shards draw again. So a guess costs or saves time, and never bends the odds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from relive.distributed import limits
+from relive.distributed.draws import Piece, Share, Status
+from relive.distributed.link import Request
+from relive.distributed.one import Batches, OneShard, Outcome, Wanted
+from relive.distributed.service import Failure
+from relive.mixture.joining import Concatenation
+from relive.mixture.routing import Rows, order_of
+from relive.records.items import count_records
+from relive.records.rows import at_rows
+from relive.runtime.failures import unpack_error
+from relive.runtime.interrupts import Expired
+from relive.selectors.base import EMPTY_MESSAGE
+
+Statuses = dict[int, Status]
+Pieces = dict[int, Piece | Failure]
+Places = dict[int, Rows]  # of the shards that draw
+
+_WIDEST_MARGIN = 0.05
+_MARGIN_DECAY = 0.9
+
+
+class Margin:
+    """By what fraction of the total mass a guess may be off: twice as much as it lately was."""
+
+    width = 0.0
+
+    def learn(self, guess: Statuses, found: Statuses) -> None:
+        if guess.keys() == found.keys() and _has_mass(guess) and _has_mass(found):
+            error = float(np.abs(_bounds(guess) - _bounds(found)).max())
+            self.width = min(max(2 * error, self.width * _MARGIN_DECAY), _WIDEST_MARGIN)
+
+
+class Draw:
+    """Batches that the shards have been asked for. All of it runs on a courier's thread."""
+
+    def __init__(
+        self,
+        shards: OneShard,
+        margin: Margin,
+        seeds: list[int],
+        wanted: Wanted,
+        stride: int,
+        with_info: bool,
+    ) -> None:
+        self._shards, self._margin, self._seeds = shards, margin, seeds
+        self._wanted, self._stride, self._with_info = wanted, stride, with_info
+        self._guess = guess = shards.last_statuses(wanted)
+        is_ready = guess and self._blocked_reason(guess) is None
+        self._deals = [
+            self._deal(guess, seed, margin.width) if is_ready else None for seed in seeds
+        ]
+        self._requests = self._ask([self._shares(guess, deal, {}) for deal in self._deals])
+
+    def batches(self) -> Batches | str:
+        """Or else what must come before there can be any."""
+        found, pieces = self._answers(self._requests)
+        self._margin.learn(self._guess, found)
+        while (reason := self._blocked_reason(found)) is None:
+            deals = [self._deal(found, seed, 0.0) for seed in self._seeds]
+            if not all(
+                self._holds(found, *each) for each in zip(deals, self._deals, pieces, strict=True)
+            ):
+                shares = [self._shares(found, *each) for each in zip(deals, pieces, strict=True)]
+                self._guess, self._deals = found, [*deals]
+                found, pieces = self._answers(self._ask(shares))
+                if any(_lacks_piece(*each) for each in zip(deals, pieces, strict=True)):
+                    continue  # a shard was emptied or lost meanwhile
+            if self._shards.facts.rate_limit is not None:
+                # Learners charge first and look second, so that two never spend one budget.
+                found = self._shards.statuses(self._wanted)
+                if limits.is_overdrawn(self._shards.facts, found):
+                    found, pieces = self._refund(found, pieces)
+                    continue
+            return [*map(self._outcome, deals, self._deals, pieces)]
+        if any(isinstance(p, Piece) and any(p.charge) for own in pieces for p in own.values()):
+            self._refund(found, pieces)
+        return reason
+
+    def _blocked_reason(self, statuses: Statuses) -> str | None:
+        return blocked_reason(self._shards, statuses)
+
+    def _deal(self, statuses: Statuses, seed: int, margin: float) -> _Deal:
+        groups = next(iter(statuses.values())).groups
+        chances, numbers = np.random.default_rng(seed).random(groups), [*statuses]
+        if self._shards.facts.episode_keys.group_key is not None:
+            owners = _without_replacement(statuses, chances)
+            low = high = owners
+        else:
+            bounds = _bounds(statuses)
+            low = high = owners = bounds.searchsorted(chances, "right")
+            if margin:
+                low, high = (bounds.searchsorted(chances + m, "right") for m in (-margin, margin))
+        places = {n: np.flatnonzero((low <= k) & (k <= high)) for k, n in enumerate(numbers)}
+        heaviest = max(numbers, key=lambda number: statuses[number].mass)
+        return _Deal(
+            {n: own for n, own in places.items() if len(own)} or {heaviest: np.arange(0)},
+            dict(zip(numbers, np.bincount(owners, minlength=len(numbers)).tolist(), strict=True)),
+            numbers[owners[0]] if groups else heaviest,
+        )
+
+    def _shares(self, statuses: Statuses, deal: _Deal | None, earlier: Pieces) -> dict[int, Share]:
+        shares = {}
+        for link in self._shards.live:
+            share = Share(None, 0, False, math.inf)
+            if deal is not None and (n := link.number) in deal.places:
+                least = _least(statuses, but=n)
+                share = Share(deal.places[n].tobytes(), deal.counts[n], n == deal.first, least)
+            if isinstance(piece := earlier.get(link.number), Piece):
+                share = share._replace(seed=piece.seed, refund=piece.charge)
+            shares[link.number] = share
+        return shares
+
+    def _ask(self, shares: list[dict[int, Share]]) -> dict[int, Request]:
+        size, keys, groups = self._wanted
+        return {
+            (n := link.number): link.send(
+                "draw",
+                *(size, groups, n * self._stride, keys, self._with_info),
+                [tuple(own[n]) for own in shares],
+            )
+            for link in self._shards.live
+        }
+
+    def _answers(self, requests: dict[int, Request]) -> tuple[Statuses, list[Pieces]]:
+        answers = {n: reply.value for n, reply in self._shards.replies(requests).items()}
+        found = {n: answer[0] for n, answer in answers.items()}
+        self._shards.note_statuses(self._wanted, found)
+        self.found = found
+        batches = range(len(self._seeds))
+        return found, [{n: answer[1][k] for n, answer in answers.items()} for k in batches]
+
+    def _refund(self, found: Statuses, pieces: list[Pieces]) -> tuple[Statuses, list[Pieces]]:
+        self._deals = [None] * len(pieces)
+        _, pieces = self._answers(self._ask([self._shares(found, None, own) for own in pieces]))
+        return self._shards.statuses(self._wanted), pieces
+
+    def _holds(self, found: Statuses, due: _Deal, asked: _Deal | None, pieces: Pieces) -> bool:
+        """Whether the pieces have what the true masses ask for, and the right weights."""
+        if asked is None or _lacks_piece(asked, pieces) or self._guess.keys() != found.keys():
+            return False
+        for number, places in due.places.items():
+            drawn, piece = asked.places.get(number), pieces[number]
+            used = min(found[number].least_mass or math.inf, _least(self._guess, but=number))
+            if drawn is None or used != _least(found):
+                return False
+            if len(drawn) == len(places) and (drawn == places).all():
+                continue
+            is_even = isinstance(piece, Failure) or piece.whole
+            if not is_even or not np.isin(places, drawn, assume_unique=True).all():
+                return False
+        return True
+
+    def _outcome(self, due: _Deal, asked: _Deal | None, pieces: Pieces) -> Outcome:
+        assert asked is not None
+        parts, whole = {}, True
+        for number, piece in pieces.items():
+            if isinstance(piece, Failure):
+                return unpack_error(piece.error, f"shard {number}")
+            if (places := due.places.get(number)) is not None:
+                parts[number] = self._trimmed(piece.sample, asked.places[number], places)
+                whole &= piece.whole
+        return joined(parts, order_of(due.places[n] for n in parts) if whole else None), False
+
+    def _trimmed(self, sample: Any, drawn: Rows, kept: Rows) -> Any:
+        if len(drawn) == len(kept):
+            return sample
+
+        def trimmed(part: Any) -> Any:
+            width, rest = divmod(count_records(part), len(drawn))
+            if rest:
+                raise ValueError(KEEP_FIRST_DIMENSION)
+            rows = drawn.searchsorted(kept)[:, None] * width + np.arange(width)
+            return at_rows(part, torch.from_numpy(rows.ravel()))
+
+        return (*map(trimmed, sample),) if self._with_info else trimmed(sample)
+
+
+KEEP_FIRST_DIMENSION = "with shards, a transform or collate_fn must keep the first dimension"
+
+
+class _Deal(NamedTuple):
+    places: Places
+    counts: dict[int, int]  # of the places that are each shard's without any margin
+    first: int  # the shard of the first place
+
+
+def blocked_reason(shards: OneShard, statuses: Statuses) -> str | None:
+    """As that of one buffer with all their records."""
+    if (reason := limits.samples_blocked_reason(shards.facts, statuses)) is not None:
+        return reason
+    if _has_mass(statuses):
+        return None
+    return max(statuses.values(), key=lambda status: status.stored).blocked_reason
+
+
+def refusal(shards: OneShard, statuses: Statuses, reason: str, *, waits: bool) -> Exception:
+    if waits:
+        return Expired(f"timed out, waiting for {reason}")
+    if shards.facts.rate_limit is not None:
+        return RuntimeError(f"cannot sample yet; pass wait=True to wait for {reason}")
+    is_empty = not any(status.stored for status in statuses.values())
+    return RuntimeError(EMPTY_MESSAGE if is_empty else f"no shard has {reason}")
+
+
+def joined(parts: Mapping[int, Any], order: Rows | None) -> Any:
+    """A key that only some shards have met is zero in the others, as in rows that lack it."""
+    places = [f"in shard {number}" for number in parts]
+    return Concatenation(places, order, fills=True).join([*parts.values()])
+
+
+def _has_mass(statuses: Statuses) -> bool:
+    return any(status.mass for status in statuses.values())
+
+
+def _least(statuses: Statuses, but: int | None = None) -> float:
+    masses = (s.least_mass for n, s in statuses.items() if n != but and s.least_mass)
+    return min(masses, default=math.inf)
+
+
+def _bounds(statuses: Statuses) -> NDArray[np.float64]:
+    """Where each shard's part of the total mass ends, but for the last."""
+    masses = np.array([status.mass for status in statuses.values()], np.float64)
+    sums = (masses / masses.max()).cumsum()
+    bounds: NDArray[np.float64] = sums[:-1] / sums[-1]
+    return bounds
+
+
+def _without_replacement(statuses: Statuses, chances: NDArray[np.float64]) -> Rows:
+    """For prompt groups. Once all are taken, any may be repeated."""
+    stored = np.array([status.mass for status in statuses.values()])
+    left, owners = stored.copy(), np.empty(len(chances), np.int64)
+    for place, chance in enumerate(chances):
+        sums = (left if left.any() else stored).cumsum()
+        owners[place] = owner = sums.searchsorted(chance * sums[-1], "right")
+        left[owner] = max(left[owner] - 1, 0)
+    return owners
+
+
+def _lacks_piece(deal: _Deal, pieces: Pieces) -> bool:
+    return any(
+        (piece := pieces.get(number)) is None or (isinstance(piece, Piece) and piece.sample is None)
+        for number in deal.places
+    )
