@@ -39,8 +39,6 @@ def facts(reading: dict[str, Any]) -> dict[str, str]:
         found["sampled"] = counted("samples_returned")
     if held := stats.get("bytes_held"):
         found["bytes"] = decimal(held)
-    if age := stats.get("sample_age"):
-        found["age"] = _age(age)
     return found
 
 
@@ -75,11 +73,10 @@ def _size(stats: Stats) -> int:
 def _of_shard(shard: Stats) -> tuple[str, ...]:
     if shard["lost"]:
         return str(shard["shard"]), "LOST"
-    mean = shard["sample_age"] and shard["sample_age"]["mean_seconds"]
     return (
-        *(str(shard["shard"]), str(shard.get("node", ""))[:15], f"{_size(shard):,}"),
+        *(str(shard["shard"]), str(shard.get("node", ""))[:8], f"{_size(shard):,}"),
         *(*_rates(shard["written"]), *_rates(shard["read"])),
-        "" if mean is None else _duration(mean),
+        _age(shard["sample_age"]),
     )
 
 
@@ -100,11 +97,11 @@ def _rate(value: float) -> str:
     return f"{value:.1f}" if 0 < value < 100 else f"{value:,.0f}"
 
 
-def _age(age: Stats) -> str:
-    if age["mean_seconds"] is None:
-        return "unknown"
+def _age(age: Stats | None) -> str:
+    if age is None or age["mean_seconds"] is None:
+        return "" if age is None else "unknown"
     unknown = f", {age['unknown']:.0%} unknown" if age["unknown"] else ""
-    return f"mean {_duration(age['mean_seconds'])}, max {_duration(age['max_seconds'])}{unknown}"
+    return _duration(age["mean_seconds"]) + unknown
 
 
 def _duration(seconds: float) -> str:

@@ -1,0 +1,243 @@
+"""What a shard's meter makes of the calls that it is told of, by a clock that the test moves."""
+
+import json
+import math
+import threading
+import tracemalloc
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+import torch
+from tensordict import TensorDict
+
+import relive
+from relive.api.adapters.storages import records_of
+from relive.distributed import meter as meters
+from relive.distributed.meter import MOST_CALLERS, Meter, combined
+from relive.distributed.metrics import MOST_TAGGED_WRITERS, OTHERS, Publisher
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr(meters, "monotonic", lambda: clock.now)
+    return clock
+
+
+class Metered:
+    """A buffer whose records hold the time at which they were written."""
+
+    def __init__(self, clock, storage, **options):
+        self.clock, self.buffer = clock, relive.TensorDictReplayBuffer(storage=storage, **options)
+        self.meter = Meter("name", 0, records_of(storage).store)
+
+    def write(self, *shape, **more):
+        times = torch.full(shape, self.clock.now, dtype=torch.float64)
+        self.buffer.extend(TensorDict({"time": times, **more}, shape))
+        self.meter.wrote("writer", times.numel(), 0)
+
+    def age(self, slots):
+        self.clock.now += 11  # which leaves earlier reads out
+        self.meter.served("reader", len(slots), 0, torch.tensor(slots))
+        return self.meter.report()["sample_age"]
+
+    def true_age(self, *index):
+        return self.clock.now - float(self.buffer[index]["time"])
+
+
+def test_rates_are_of_the_latest_seconds_and_totals_stay(clock):
+    meter = Meter("name", 3)
+    for second in range(40):
+        meter.wrote("slow", 10, 100)
+        if second >= 20:
+            meter.wrote("fast", 50, 1000)
+        clock.now += 1
+    meter.waited("fast", 1.5, to_write=True)
+    meter.waited("learner", 4, to_write=False)
+    report = meter.report()
+    assert report["writers"]["slow"] == {
+        "calls": 40,
+        "rows": 400,
+        "bytes": 4000,
+        "rows_per_second": 10,
+        "bytes_per_second": 100,
+        "wait_seconds": 0,
+        "idle_seconds": 1,
+    }
+    assert report["written"]["rows_per_second"] == 60 and report["written"]["wait_seconds"] == 1.5
+    assert report["readers"]["learner"]["wait_seconds"] == report["read"]["wait_seconds"] == 4
+    clock.now += 5
+    assert meter.report()["written"]["rows_per_second"] == 30
+    clock.now += 6
+    written = meter.report()["written"]
+    assert (written["rows"], written["rows_per_second"], written["idle_seconds"]) == (1400, 0, 11)
+
+
+def test_a_young_meter_divides_by_its_age(clock):
+    meter = Meter("name", 0)
+    meter.served("learner", 64, 0)
+    clock.now += 2
+    assert meter.report()["read"]["rows_per_second"] == 32
+
+
+def test_writers_that_come_and_go_take_bounded_memory_and_still_add_up(clock):
+    meter = Metered(clock, relive.LazyTensorStorage(10)).meter
+
+    def churn(prefix):
+        for number in range(2 * MOST_CALLERS):
+            meter.wrote(f"{prefix}{number}", 2, 16)
+            meter.wrote("steady", 1, 8)
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        first, second = churn("a"), churn("b")
+    finally:
+        tracemalloc.stop()
+    assert second < first * 1.2
+    writers = meter.report()["writers"]
+    assert len(writers) == MOST_CALLERS + 1 and writers["steady"]["rows"] == 4 * MOST_CALLERS
+    for key in ("rows", "rows_per_second"):
+        assert sum(each[key] for each in writers.values()) == 12 * MOST_CALLERS
+
+
+def test_threads_lose_no_call():
+    meter = Meter("name", 0)
+
+    def work():
+        for number in range(3000):
+            meter.wrote(str(number), 1, 1)
+            if number % 500 == 0:
+                meter.report()
+
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert meter.report()["written"]["rows"] == 12_000
+
+
+def test_ages_are_within_3_percent_after_the_log_was_thinned(clock):
+    metered = Metered(clock, relive.LazyTensorStorage(5000))
+    for number in range(7000):
+        clock.now += 0.02 if number % 100 else 30
+        metered.write(1)
+    for slot in range(0, 5000, 37):
+        age = metered.age([slot])
+        assert age["mean_seconds"] == pytest.approx(metered.true_age(slot), rel=0.03)
+        assert (age["mean_rows"], age["unknown"]) == ((6999 - slot) % 5000, 0)
+    assert len(metered.meter._times._ends) <= 2048
+
+
+def test_ages_with_lanes(clock):
+    metered = Metered(clock, relive.LazyTensorStorage(24, ndim=2))
+    for _ in range(4):
+        clock.now += 100
+        metered.write(3, 3)  # 8 steps of 3 lanes are kept
+    for step in range(8):
+        age = metered.age([step * 3 + 2])
+        assert age["mean_seconds"] == metered.true_age(2, step)
+        assert age["mean_rows"] == (11 - step) % 8
+
+
+def test_ages_follow_rows_that_an_eviction_moved(clock):
+    fields = {"tokens": relive.fields.Ragged()}
+    metered = Metered(clock, relive.LazyTensorStorage(100, fields=fields, max_bytes=100_000))
+    for _ in range(40):
+        clock.now += 100
+        metered.write(1, tokens=torch.nested.nested_tensor([torch.ones(2000)], layout=torch.jagged))
+    assert 3 < len(metered.buffer) < 20
+    for slot in range(len(metered.buffer)):
+        assert metered.age([slot])["mean_seconds"] == metered.true_age(slot)
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_loaded_rows_have_no_age_and_later_ones_do(clock, reads_first):
+    metered = Metered(clock, relive.LazyTensorStorage(100))
+    metered.write(6)
+    metered.buffer.load_state_dict(metered.buffer.state_dict())
+    if reads_first:
+        unknown = {"mean_seconds": None, "max_seconds": None, "mean_rows": None, "unknown": 1}
+        assert metered.age([0, 5]) == unknown
+    metered.write(2)
+    age = metered.age([0, 4, 5, 6])
+    assert (age["mean_seconds"], age["unknown"]) == (11, 0.75)
+
+
+def test_rows_from_before_a_restart_have_no_age(clock):
+    metered = Metered(clock, relive.LazyTensorStorage(100))
+    metered.write(6)
+    metered.meter = Meter("name", 0, records_of(metered.buffer.storage).store)
+    metered.write(1)
+    assert metered.age([5, 6])["unknown"] == 0.5
+
+
+@pytest.mark.parametrize("resets", [False, True])
+def test_ages_after_empty(clock, resets):
+    metered = Metered(clock, relive.LazyTensorStorage(100))
+    metered.write(6)
+    clock.now += 500
+    metered.buffer.empty(empty_write_count=resets)
+    metered.write(6)
+    age = metered.age([0, 5])
+    assert (age["max_seconds"], age["unknown"]) == (11, 0)
+
+
+def test_a_writer_that_replaces_in_place_leaves_ages_unknown(clock):
+    writer = relive.TensorDictMaxValueWriter(rank_key="time")
+    metered = Metered(clock, relive.LazyTensorStorage(4), writer=writer)
+    metered.write(4)
+    assert metered.age([0, 3])["mean_seconds"] == 11
+    metered.write(2)
+    assert metered.age([0, 1, 2, 3])["unknown"] == 1
+
+
+def test_shards_are_combined_and_a_lost_one_is_listed(clock):
+    first, second = Meter("name", 0), Meter("name", 2)
+    first.wrote("both", 5, 50)
+    first.served("learner", 3, 0, ages=[1, 2, 3])
+    first.served("learner", 300, 0, ages=[103] * 300)
+    first.waited("learner", 3, to_write=False)
+    clock.now += 2
+    second.wrote("both", 7, 70)
+    second.waited("learner", 3, to_write=False)
+    stats = combined({2: second.report() | {"size": 7}, 1: None, 0: first.report()})
+    assert [(s["shard"], s["lost"]) for s in stats["shards"]] == [(0, False), (1, True), (2, False)]
+    assert stats["shards"][2]["size"] == stats["shards"][2]["written"]["rows"] == 7
+    both, age = stats["writers"]["both"], stats["shards"][0]["sample_age"]
+    assert (both["bytes"], both["rows_per_second"], both["idle_seconds"]) == (120, 6, 0)
+    assert stats["readers"]["learner"]["wait_seconds"] == 3
+    assert (age["mean_seconds"], age["max_seconds"]) == (pytest.approx(102), 103)
+    json.dumps([stats, combined({0: None})], allow_nan=False)
+    clock.now += 12
+    assert first.report()["sample_age"] is None
+
+
+def test_metrics_add_up_with_a_bounded_number_of_tags(monkeypatch):
+    """Ray's own classes check each call; only their last step is replaced."""
+    metrics = pytest.importorskip("ray.util.metrics")
+    values = Counter()
+
+    def record(metric, value, tags=None):
+        metric._validate_tags(tags := metric._get_final_tags(tags))
+        key = (metric.info["name"], *tags.values())
+        values[key] = value + (values[key] if isinstance(metric, metrics.Counter) else 0)
+
+    monkeypatch.setattr(metrics.Metric, "_record", record)
+    monkeypatch.setattr(meters, "publish", lambda *_: None)
+    meter, publisher = Meter("replay", 1), Publisher(metrics, {"name": "replay", "shard": "1"})
+    for turn in range(5):
+        for number in range(20):
+            meter.wrote(f"{turn}-{number}", 3, 30)
+        meter.wrote("0-0", 1, 10)
+        publisher.send(meter.report())
+    assert values["relive_rows", "replay", "1", "written"] == 305
+    writers = {key[-1]: value for key, value in values.items() if key[0] == "relive_writer_rows"}
+    assert len(writers) == MOST_TAGGED_WRITERS + 1 and sum(writers.values()) == 305
+    assert (writers["0-0"], writers[OTHERS]) == (8, 3 * (100 - MOST_TAGGED_WRITERS))
+    assert math.isnan(values["relive_sample_age_mean_seconds", "replay", "1"])
+    meter.served("learner", 2, 20, ages=[1, 3])
+    publisher.send(meter.report())
+    assert values["relive_sample_age_mean_seconds", "replay", "1"] == 2
