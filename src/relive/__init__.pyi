@@ -89,13 +89,13 @@ from .datasets.export import export_dataset as export_dataset
 from .datasets.minari import load_minari as load_minari
 from .datasets.offline import OfflineToOnlineReplayBuffer as OfflineToOnlineReplayBuffer
 from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer
+from .distributed.attaching import attach as attach
+from .distributed.attaching import unlink as unlink
 from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
 from .distributed.collector import RayCollector as RayCollector
 from .distributed.queue import RayRolloutQueue as RayRolloutQueue
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
 from .distributed.shard import ShardError as ShardError
-from .loading.attaching import attach as attach
-from .loading.attaching import unlink as unlink
 from .loading.checkpoints import load as load
 from .rollouts.job import Job as Job
 from .rollouts.queue import RolloutQueue as RolloutQueue

@@ -158,7 +158,7 @@ def test_only_its_user_can_open_one_in_ram(monkeypatch, tmp_path):
     ("name", "create", "error", "message"),
     [
         ("shm:../up", None, ValueError, "a name in shared memory"),
-        ("ray:name", lambda: relive.RolloutQueue(5), ValueError, "pass its handle"),
+        ("ray:../up", lambda: relive.RolloutQueue(5), ValueError, "a name on a cluster"),
         ("shm:", None, ValueError, "a name in shared memory"),
         (None, lambda: 5, TypeError, "must return a buffer or a queue; got int"),
         (None, relive.ReplayBuffer, ValueError, "cannot share"),

@@ -55,6 +55,24 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     return ray
 
 
+def join() -> bool:
+    """Use the cluster that is running, if one is. This never starts one."""
+    if (ray := load_ray()).is_initialized():
+        return True
+    if (address := _address("auto")) == "local":
+        return False
+    try:
+        with _loopback_addresses():
+            ray.init(address=address)
+    except ConnectionError as error:
+        # A cluster that is known of and does not answer must not be replaced by a new one.
+        if "Could not find any running Ray instance" not in str(error):
+            raise
+        return False
+    _config_in_use.clear()
+    return True
+
+
 def _address(given: object) -> str:
     """What Ray would settle on. With any result but "local" it joins a cluster, or raises."""
     if not isinstance(given, str):
@@ -79,18 +97,23 @@ def loopback_only() -> Iterator[None]:
         "RAY_USAGE_STATS_REPORT_URL": "disabled",  # no URL, so not even the opt-out is sent
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: the node is 127.0.0.1
     }
-    # Ray read the last of those when it was imported.
-    constants = ray_constants(load_ray())
-    environment, outward = dict(os.environ), constants.ENABLE_RAY_CLUSTER
+    environment = dict(os.environ)
 
     def restore() -> None:
-        constants.ENABLE_RAY_CLUSTER = outward
         for name in os.environ.keys() - environment.keys():
             del os.environ[name]
         os.environ.update(environment)
 
-    with always(restore):
+    with _loopback_addresses(), always(restore):
         os.environ.update(settings)
+        yield
+
+
+@contextmanager
+def _loopback_addresses() -> Iterator[None]:
+    """Ray does not replace 127.0.0.1 by the outward address. It read that setting on import."""
+    constants = ray_constants(load_ray())
+    with always(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER):
         constants.ENABLE_RAY_CLUSTER = False
         yield
 

@@ -13,6 +13,7 @@ from relive.distributed.cluster import load_ray, spread
 from relive.distributed.courier import Courier
 from relive.distributed.link import Link, replies
 from relive.distributed.many import own_generator
+from relive.distributed.names import making
 from relive.distributed.shard import THREADS, Shard
 from relive.runtime.origins import is_built_in
 from relive.runtime.seeds import Seeds
@@ -45,14 +46,21 @@ def portable(value: Any) -> Any:
 
 
 def start_actors(kind: type, options: list[dict[str, Any]]) -> list[Any]:
-    """An actor of the class `kind` for each of `options`, spread over the nodes."""
+    """An actor of the class `kind` for each of `options`, spread over the nodes.
+
+    Those that `attach`'s `create` starts belong to its name.
+    """
     ray, actors = load_ray(), []
+    if (named := making.get()) is not None:
+        options = [named.options(own) for own in options]
     try:
         for own in spread(options):
             actors.append(ray.remote(**own)(kind).remote())
     except BaseException:
         end(actors)
         raise
+    if named is not None:
+        named.actors += actors
     return actors
 
 
@@ -63,7 +71,8 @@ def launch(
     seeds: Seeds,
     timeout: float,
 ) -> list[Link]:
-    count, name, actors = len(options), secrets.token_hex(4), start_actors(Shard, options)
+    name = secrets.token_hex(4) if (named := making.get()) is None else named.name
+    count, actors = len(options), start_actors(Shard, options)
     links = [Link(actor, number, count, timeout, name) for number, actor in enumerate(actors)]
 
     def start() -> None:

@@ -21,13 +21,19 @@ def is_shm_name(name: object) -> bool:
     )
 
 
-def shm_folder(name: str) -> Path:
-    """It lies in a folder that only this user can enter."""
-    if not _NAME.fullmatch(own := name.removeprefix(SHM_PREFIX)):
+def own_name(name: str, prefix: str, where: str) -> str:
+    """What follows the `prefix`."""
+    if not _NAME.fullmatch(own := name.removeprefix(prefix)):
         raise ValueError(
-            "a name in shared memory has up to 128 letters, digits, '_', '.' and '-', and starts "
+            f"a name {where} has up to 128 letters, digits, '_', '.' and '-', and starts "
             f"with none of the last two; got {name!r:.200}"
         )
+    return own
+
+
+def shm_folder(name: str) -> Path:
+    """It lies in a folder that only this user can enter."""
+    own = own_name(name, SHM_PREFIX, "in shared memory")
     users = _SHARED_MEMORY / f"relive-{os.geteuid()}"
     users.mkdir(mode=0o700, exist_ok=True)
     found = users.lstat()  # anyone could have made it first

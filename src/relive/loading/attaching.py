@@ -1,4 +1,4 @@
-"""Finding a buffer or a queue by its name, and making it if nobody has."""
+"""Finding a buffer or a queue on this machine by its name, and making it if nobody has."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, TypeVar, overload
+from typing import Any
 
 from relive.api.adapters.buffers import local_backend_of, made_again
 from relive.api.adapters.parts import check_shareable
@@ -29,7 +29,6 @@ from relive.runtime import callers
 from relive.runtime.deadlines import retried
 from relive.runtime.interrupts import Expired, always, contextmanager
 
-Shared = TypeVar("Shared", bound=ReplayBuffer | RolloutQueue)
 _LOCK_NAME = f"{FILE_NAME}.lock"
 
 
@@ -41,46 +40,16 @@ class _TimedOutInCreate(Exception):
     """Carries that timeout past the waiting for another maker, which would take it for its own."""
 
 
-@overload
-def attach(
-    directory: PathLike, create: Callable[[], Shared], timeout: float | None = None, **options: Any
-) -> Shared: ...
-@overload
-def attach(
-    directory: PathLike, create: None = None, timeout: float | None = None, **options: Any
-) -> Any: ...
 def attach(
     directory: PathLike,
     create: Callable[[], Any] | None = None,
     timeout: float | None = None,
     **options: Any,
 ) -> Any:
-    """Join a buffer or a `RolloutQueue` by its name, or make it if nobody has.
-
-    All who attach share its records, priorities and counters, in whatever order they start. It
-    stays, even with no process, until `relive.unlink`; one in RAM goes at a reboot too.
-
-    Args:
-        directory: a folder, such as a storage's `scratch_dir`, or "shm:NAME" for one in RAM.
-        create: makes the buffer or the queue. Only one process calls it, and the result moves to
-            that place. If it raises or is killed, the next to come makes it; but one that it had
-            already made in the folder itself, with `scratch_dir`, stays as it was left.
-        timeout: the most seconds to wait for another process to make it; `math.inf` for no limit.
-            With None it waits only while another is in the middle of that.
-        options: as for `load`. A file holds no code, so those who join pass a `transform` again.
-
-    Raises:
-        FileNotFoundError: nobody has made it. After a `timeout`, this is also a `TimeoutError`.
-    """
+    """`relive.attach`, for a folder or "shm:NAME"."""
     if "storage" in options:
         raise TypeError("attach uses the storage in the directory")
-    if not (create is None or callable(create)) or isinstance(create, ReplayBuffer | RolloutQueue):
-        raise TypeError(
-            f"create must be a function that makes the buffer; got {type(create).__name__}"
-        )
     place = _Place(directory)
-    if str(directory).startswith("ray:") and not place.folder.exists():
-        raise ValueError(f"{directory!r}: a buffer on Ray has no name; pass its handle instead")
     make = None if create is None else partial(_created, copy_context(), create)
     try:
         return retried(partial(place.attempt, make, timeout is not None, options), timeout, None)
@@ -100,14 +69,7 @@ def _created(context: Context, create: Callable[[], Any]) -> Any:
 
 
 def unlink(name: PathLike) -> bool:
-    """Remove a buffer or a queue that `attach` finds. Returns whether there was one.
-
-    Writes and waits then raise in every process that has it, and its memory or its room on the
-    disk is freed once they have all dropped it.
-
-    Args:
-        name: its folder, which goes too if nothing else is in it, or "shm:NAME".
-    """
+    """`relive.unlink`, for a folder or "shm:NAME"."""
     place = _Place(name)
     if place.folder.is_dir():
         retried(place.check_no_maker, None, None)  # which also clears away a killed one's lock
@@ -118,6 +80,30 @@ def unlink(name: PathLike) -> bool:
     store = place.open()
     store.atomically(remove, place.folder, store)
     return True
+
+
+def store_of(made: object) -> Store:
+    """That of what `create` returned."""
+    if isinstance(made, RolloutQueue):
+        return local_queue_of(made).store
+    if isinstance(made, ReplayBuffer):
+        return local_backend_of(made).store
+    raise TypeError(f"create must return a buffer or a queue; got {type(made).__name__}")
+
+
+def file_on_disk(store: Store) -> FileMemory | None:
+    """Its memory, if that is a file with a name."""
+    memory = store.arena.memory
+    if isinstance(memory, FileMemory) and memory.on_disk and os.fstat(memory.fd).st_nlink:
+        return memory
+    return None
+
+
+def check_movable(store: Store) -> None:
+    if store.columns.wraps:
+        raise ValueError("a TensorStorage is in its user's tensors, so it cannot be attached")
+    if isinstance(store.columns, ReadOnlyColumns):
+        raise ValueError("a dataset cannot be attached; call open_dataset in each process")
 
 
 class _Place:
@@ -183,28 +169,18 @@ class _Place:
         return store if is_used else None
 
     def _adopt(self, made: object) -> Any:
-        backend = None
-        if isinstance(made, RolloutQueue):
-            store = local_queue_of(made).store
-        elif isinstance(made, ReplayBuffer):
-            backend = local_backend_of(made)
+        store = store_of(made)
+        if isinstance(made, ReplayBuffer):
             check_shareable(made.sampler, made.writer)
-            store = backend.store
-        else:
-            raise TypeError(f"create must return a buffer or a queue; got {type(made).__name__}")
-        memory = store.arena.memory
-        if isinstance(memory, FileMemory) and memory.on_disk and os.fstat(memory.fd).st_nlink:
+        if (memory := file_on_disk(store)) is not None:
             if is_file_of(memory.fd, self.folder / FILE_NAME):
                 return made
             raise ValueError(f"create made a buffer in {memory.name}, and not in {self.name}")
-        if store.columns.wraps:
-            raise ValueError("a TensorStorage is in its user's tensors, so it cannot be attached")
-        if isinstance(store.columns, ReadOnlyColumns):
-            raise ValueError("a dataset cannot be attached; call open_dataset in each process")
+        check_movable(store)
         with creating(self.folder, replace=True, is_finished=True) as file:
             store.move_to(file)
-            if backend is not None:
-                backend.leave_recipe()
+            if isinstance(made, ReplayBuffer):
+                local_backend_of(made).leave_recipe()
         return made
 
     def _joined(self, store: Store, options: Options) -> Any:
