@@ -21,11 +21,13 @@ from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.saving import saveable_of
 from relive.api.buffers.resizing import fitted_state
 from relive.checkpoint.saves import dump, loading
+from relive.checkpoint.tables import with_tables_read
 from relive.engine.boundaries import as_ids
 from relive.fields import Cast, Images, Json, Ragged
 from relive.resizing.packing import packed
 
 pytestmark = pytest.mark.filterwarnings("ignore:another thread or process wrote")
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "checkpoints"
 
 
 class Shards:
@@ -193,7 +195,7 @@ def check_a_deal(seed, sampler, storage, folder):
         for source in sources:  # whose ids grow with time
             own = [n for n in share if n in ids_in(source)]
             assert own == sorted(own)
-        if is_pinned and count != len(sources):
+        if is_pinned:
             assert {n // unit % count for n in share} <= {number}
         if "slices" in sampler and any(n + 1 in share for n in share):
             pairs = target.sample(64)["id"].view(-1, 2)
@@ -398,8 +400,7 @@ def test_an_ensemble_does_not_shrink(tmp_path):
     "name", ["frames", "n_step", "prioritized_slices_of_lanes", "prompt_groups"]
 )
 def test_a_checkpoint_of_format_1_grows(name, tmp_path):
-    fixtures = Path(__file__).parents[1] / "fixtures" / "format-1" / "checkpoints"
-    zipfile.ZipFile(fixtures / f"{name}.zip").extractall(tmp_path)
+    zipfile.ZipFile(FORMAT_1 / f"{name}.zip").extractall(tmp_path)
     saved = relive.load(tmp_path)
     options = {"ndim": 2} if "lanes" in name else {}
     loaded = relive.load(tmp_path, storage=type(saved.storage)(30, **options))
@@ -429,6 +430,22 @@ def test_a_sharded_checkpoint_gives_one_buffer_with_the_room_of_all(tmp_path):
         prioritized(20).loads(tmp_path)
     (target := prioritized(21)).loads(tmp_path, shrink=True)
     assert ids_in(target)[::2] == firsts[2:]
+
+
+@pytest.mark.parametrize("name", ["frames", "slices", "prioritized_slices_of_lanes"])
+def test_shards_of_format_1_give_one_buffer(name, tmp_path):
+    class Whole(Shards):
+        def save(self, save):  # as release 1 did: each state in one part, with no table of rows
+            save.encode({"_shards": [*map(save.written, self.buffers)], "_rng": None})
+
+    zipfile.ZipFile(FORMAT_1 / f"{name}.zip").extractall(tmp_path / "one")
+    with loading(tmp_path / "one", "buffer", allow_pickle=False) as state:
+        dump(Whole([with_tables_read(state)] * 2), tmp_path / "two", "buffer", allow_pickle=False)
+    one, two = (relive.load(tmp_path / each) for each in ("one", "two"))
+    assert (len(two), two.write_count) == (24, 2 * one.write_count)
+    once, twice = (each.storage[:]["observation"].reshape(len(each), -1) for each in (one, two))
+    assert sorted(twice.tolist()) == sorted(2 * once.tolist())
+    two.sample()
 
 
 def test_hooks_run_for_each_shard_and_the_generator_is_the_handles(tmp_path):

@@ -14,34 +14,36 @@ from relive.resizing.units import Rows, Units
 
 @dataclass(frozen=True)
 class Deal:
-    units: Units  # with the rows that are kept, oldest first
-    owners: Integers  # the target of each
+    units: Units  # with their rows oldest first
+    owners: Integers  # the target of each, or one past the last if it is dropped
 
     def share(self, number: int) -> Units:
         return replace(self.units, rows=self.units.rows[self.owners == number])
 
 
-def deal(units: Units, sources: int, count: int, room: int, *, shrink: bool, noun: str) -> Deal:
+def deal(units: Units, sources: int, count: int, room: int, shrink: bool, noun: str) -> Deal:
     """For `count` targets of `room` rows each. Only if it may `shrink` are any left out."""
     rows = units.rows
-    if sources == count and np.bincount(rows.source).max() <= room:
-        return Deal(units, rows.source)
+    if sources == count and not units.pinned and np.bincount(rows.source).max() <= room:
+        return Deal(units, rows.source.astype(np.int64))
     if len(rows) > count * room and not shrink:
         raise ValueError(
             f"the saved buffer holds {len(rows):,} {noun}, and this one has room for "
             f"{count * room:,}; pass shrink=True to drop the oldest"
         )
+    del rows  # as it is about to be copied
     if shrink and not units.pinned:
         units = _cut_to(units, room) if units.name else units
         units = replace(units, rows=units.rows[survivors(units, count * room)])
     units = replace(units, rows=_oldest_first(units))
     owners = _owners(units, count, room)
-    kept = np.ones(len(owners), bool)
-    for number in np.flatnonzero((loads := np.bincount(owners)) > room):
+    for number in np.flatnonzero((loads := np.bincount(owners)) > room).tolist():
         if not shrink:
             raise ValueError(_why_unfit(units, int(loads[number]), count, room, noun))
-        kept[owners == number] = survivors(Deal(units, owners).share(number), room)
-    return Deal(replace(units, rows=units.rows[kept]), owners[kept])
+        owners[owners == number] = np.where(
+            survivors(Deal(units, owners).share(number), room), number, count
+        )
+    return Deal(units, owners)
 
 
 def survivors(units: Units, room: int, weights: Integers | None = None) -> Flags:
@@ -53,7 +55,7 @@ def survivors(units: Units, room: int, weights: Integers | None = None) -> Flags
         _, firsts, unit = np.unique(rows.unit[order], return_index=True, return_inverse=True)
         together = firsts[unit].argsort(kind="stable")  # each unit at the place of its best row
         order = order[together]
-    fitting = int(weights[order].cumsum().searchsorted(room, "right"))
+    fitting = int(weights[order].cumsum().searchsorted(min(room, int(weights.sum())), "right"))
     if units.go_whole and fitting < len(rows):
         whole = int((rows.unit[order] == rows.unit[order[fitting]]).argmax())
         fitting = whole or fitting  # if not even one fits, as much of it as does
@@ -85,7 +87,8 @@ def _oldest_first(units: Units) -> Rows:
         same = np.diff(rows.unit) == 0
     is_last = np.append(~(same & rows.continues[1:]), True)
     run = is_last.cumsum() - is_last
-    return rows[rows.age[is_last][run].argsort(kind="stable")]
+    ages = rows.age[is_last]
+    return rows if (np.diff(ages) >= 0).all() else rows[ages[run].argsort(kind="stable")]
 
 
 def _owners(units: Units, count: int, room: int) -> Integers:
@@ -94,12 +97,13 @@ def _owners(units: Units, count: int, room: int) -> Integers:
         return rows.unit % count
     if units.name is None:
         return packing.in_turn(len(rows), count)
-    _, firsts, unit, sizes = np.unique(
-        rows.unit, return_index=True, return_inverse=True, return_counts=True
-    )
-    owners, by_age = np.empty_like(sizes), firsts.argsort()
+    starts = np.flatnonzero(np.append(True, np.diff(rows.unit) != 0))
+    lengths = np.diff(starts, append=len(rows))
+    _, firsts, unit = np.unique(rows.unit[starts], return_index=True, return_inverse=True)
+    sizes, by_age = np.bincount(unit, lengths).astype(np.int64), firsts.argsort()
+    owners = np.empty_like(sizes)
     owners[by_age] = packing.packed(sizes[by_age], count, room)
-    return owners[unit]
+    return np.repeat(owners[unit], lengths)
 
 
 def _why_unfit(units: Units, load: int, count: int, room: int, noun: str) -> str:

@@ -18,6 +18,7 @@ from relive.fields.kinds import stored_schema
 from relive.fields.shared_next import FOLLOWING, SharedNext
 from relive.fields.snapshots import format_of
 from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES
+from relive.records.convert import as_bits
 from relive.records.schema import Leaf, Schema, merge, to_json
 from relive.records.structure import Path, describe, leaves, map_tree
 from relive.resizing import heaps
@@ -75,11 +76,12 @@ class GatheredTable:
         return list, (self.read(),)
 
     def copy_into(self, targets: Sequence[Tensor]) -> None:
-        """The `targets` hold zeros."""
         plain = dict(zip(self.columns, targets, strict=True))
         for path, values in self.made.items():
             plain.pop(path).copy_(values)
         for source, moves in self.parts:
+            for path in plain.keys() - source.numbers.keys():
+                as_bits(plain[path])[torch.from_numpy(moves.places)] = 0
             visits = {}
             for path in plain.keys() & source.numbers.keys():
                 if path in source.pools:  # another shard lacks its key, so it is no longer shared
@@ -89,7 +91,7 @@ class GatheredTable:
             scan(source.snapshot["fields"], visits)
 
     def read(self) -> list[Tensor]:
-        tensors = [torch.zeros_like(column, device=CPU) for column in self]
+        tensors = [torch.empty_like(column, device=CPU) for column in self]
         self.copy_into(tensors)
         return tensors
 
@@ -117,7 +119,9 @@ class TensorRecords:
             for field, heap in self._heaps:
                 _take_settings(heap, source, field)
             if len(places := np.flatnonzero(rows.source == number)):
-                self._parts.append((source, moves := Moves.of(rows.row[places], places)))
+                self._parts.append(
+                    (source, moves := Moves.of(rows.row[places].astype(np.int64), places))
+                )
                 self._take_values(source, moves)
 
     @property

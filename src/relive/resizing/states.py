@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -58,11 +59,7 @@ def dealt_state(states: Sequence[State], target: Target, *, shrink: bool) -> Sta
     lane_shape = _checked_lanes(written, target)
     room = period_of(target.max_size, lane_shape)
     if written[0].length:
-        arrays = [state["_sampler"].get("arrays", {}) for state in states]
-        units, noun = units_of(sources, arrays, target.rules, room), "records"
-        noun = f"steps of {written[0].lanes} lanes" if lane_shape else noun
-        dealt = deal(units, len(states), target.count, room, shrink=shrink, noun=noun)
-        share, loads = dealt.share(target.number), np.bincount(dealt.owners, None, target.count)
+        share, loads = _share(states, sources, lane_shape, target, shrink=shrink)
     else:
         share, loads = Units(Rows.none(), None), np.ones(target.count, np.int64)
     records, rows = _records(sources, written, share, target, shrink=shrink)
@@ -70,7 +67,7 @@ def dealt_state(states: Sequence[State], target: Target, *, shrink: bool) -> Sta
     storage = {key: value for key, value in written[0].snapshot.items() if key != "hooked"}
     storage |= records | _ring(sources, rows, target, room)
     storage["write_count"] = _part(sum(s.snapshot["write_count"] for s in sources), loads, target)
-    totals = sum(state["_usage"]["arrays"]["counts"] for state in states).tolist()
+    totals = torch.stack([state["_usage"]["arrays"]["counts"] for state in states]).sum(0).tolist()
     counts = torch.from_numpy(np.array([_part(total, loads, target) for total in totals]))
     return own | {
         "_storage": storage,
@@ -80,6 +77,24 @@ def dealt_state(states: Sequence[State], target: Target, *, shrink: bool) -> Sta
         "_next_is_none": False,
         "_prefetched": [],
     }
+
+
+def _share(
+    states: Sequence[State],
+    sources: list[SavedRows],
+    lane_shape: tuple[int, ...],
+    target: Target,
+    *,
+    shrink: bool,
+) -> tuple[Units, Integers]:
+    """The target's rows, and how many each target gets."""
+    arrays = [state["_sampler"].get("arrays", {}) for state in states]
+    room, count = period_of(target.max_size, lane_shape), target.count
+    noun = f"steps of {math.prod(lane_shape)} lanes" if lane_shape else "records"
+    dealt = deal(
+        units_of(sources, arrays, target.rules, room), len(states), count, room, shrink, noun
+    )
+    return dealt.share(target.number), np.bincount(dealt.owners, None, count)[:count]
 
 
 def _checked_lanes(written: list[SavedRows], target: Target) -> tuple[int, ...]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from relive.engine import boundaries
 from relive.engine.boundaries import Flags
@@ -21,6 +22,7 @@ from relive.resizing.saved import SavedRows
 from relive.resizing.tables import Integers
 from relive.runtime.refusals import unless_faulty
 
+Places = NDArray[np.int32]  # since every target holds these for all saved rows
 Arrays = dict[str, torch.Tensor]  # that a sampler's index saved
 
 _STREAMS = "runs of steps"  # of one writer, with no sign of where an episode ends
@@ -42,23 +44,27 @@ class Rules:
 class Rows:
     """Saved rows of several sources, with one value for each."""
 
-    source: Integers
-    row: Integers
-    step: Integers  # its place in its source, from the oldest on
+    source: Places
+    row: Places
+    step: Places  # its place in its source, from the oldest on
     unit: Integers  # equal for rows that stay together; with `Units.pinned`, their key
     age: Floats  # from 0 to 1, which is the newest of its source
     worth: Floats  # the lowest is the first to go
 
     @classmethod
     def none(cls) -> Rows:
-        integers, floats = np.zeros(0, np.int64), np.zeros(0)
-        return cls(integers, integers, integers, integers, floats, floats)
+        places, floats = np.zeros(0, np.int32), np.zeros(0)
+        return cls(places, places, places, np.zeros(0, np.int64), floats, floats)
 
     def __len__(self) -> int:
         return len(self.row)
 
     def __getitem__(self, index: Any) -> Rows:
-        return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
+        places = self.source[index], self.row[index], self.step[index]
+        age = self.age[index]
+        return Rows(
+            *places, self.unit[index], age, age if self.worth is self.age else self.worth[index]
+        )
 
     @property
     def continues(self) -> Flags:
@@ -79,24 +85,26 @@ def units_of(
     sources: Sequence[SavedRows], arrays: Sequence[Arrays], rules: Rules, room: int
 ) -> Units:
     """`room` is the rows of one target. At least one source has rows."""
-    parts, names, units_before = [], set(), 0
+    parts, merits, names, units_before = [], [], set(), 0
     is_pinned = rules.group_key is not None or rules.fragmented
     for number, (source, own) in enumerate(zip(sources, arrays, strict=True)):
         if not source.length:
             continue
-        order, steps = source.oldest_first, np.arange(source.length)
+        order, steps = source.oldest_first, np.arange(source.length, dtype=np.int32)
         if rules.most_uses is not None:
             order = own["arrivals"].numpy().argsort(kind="stable")
         name, unit = _units_in(source, order, own, rules, room)
         if not is_pinned:
             unit, units_before = unit + units_before, units_before + source.length
-        age = (steps + 1) / source.length
-        worth = _worth(source, order, own, rules, age)
-        parts.append((np.full(source.length, number), order, steps, unit, age, worth))
+        parts.append((np.full_like(steps, number), order.astype(np.int32), steps, unit))
+        merits.append(_merit(source, order, own, rules))
         names.add(name)
-    rows = Rows(*map(np.concatenate, zip(*parts, strict=True)))
-    if rules.ranks is not None:  # of equal ranks, the older goes first
-        rows = replace(rows, worth=np.lexsort((rows.age, rows.worth)).argsort().astype(float))
+    numbers, places, steps, unit = map(np.concatenate, zip(*parts, strict=True))
+    parts.clear()
+    age = worth = (steps + 1) / np.array([source.length for source in sources])[numbers]
+    if merits[0] is not None:  # of equals, the older goes first
+        worth = np.lexsort((age, np.concatenate(merits))).argsort().astype(float)
+    rows = Rows(numbers, places, steps, unit, age, worth)
     name = min(filter(None, names), default=None)
     has_lanes = any(source.lanes > 1 for source in sources if source.length)
     return Units(rows, name, is_pinned, name not in (None, _STREAMS) and not has_lanes)
@@ -114,7 +122,7 @@ def _units_in(
     if rules.ranks is not None or rules.most_uses is not None:  # whose writes scatter episodes
         return alone
     ids, ends, known = _signs(source, arrays, rules.episodes)
-    ids, ends = (each.reshape(source.length, -1)[order] for each in (ids, ends))
+    ids, ends = ids.reshape(source.length, -1)[order], ends.reshape(source.length, -1)[order]
     if rules.fragmented:
         return "trajectories", ids[:, 0]
     cuts = (ends[:-1] | (ids[:-1] != ids[1:])).all(1)
@@ -143,12 +151,12 @@ def _signs(source: SavedRows, arrays: Arrays, rule: Config) -> tuple[Integers, F
     return signs[0].numpy(), signs[1].numpy(), signs[2]
 
 
-def _worth(source: SavedRows, order: Integers, arrays: Arrays, rules: Rules, age: Floats) -> Floats:
+def _merit(source: SavedRows, order: Integers, arrays: Arrays, rules: Rules) -> Any:
+    """Of each row, if more than its age decides when it goes."""
     if rules.most_uses is not None:  # those that are used up go first
-        worth: Floats = age - (arrays["uses"].numpy()[order] >= rules.most_uses)
-        return worth
+        return arrays["uses"].numpy()[order] < rules.most_uses
     if rules.ranks is None:
-        return age
+        return None
     path = tuple(rules.ranks["key"])
     given = source.entries([path])[path], (source.length,), rules.ranks["reduction"], path
     if (ranks := unless_faulty(reduce_scores, *given)) is None:

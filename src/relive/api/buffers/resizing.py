@@ -81,8 +81,8 @@ def fitted_state(
             f"the saved storage has max_size={saved[0]['max_size']}, but this one has "
             f"max_size={target.max_size}; pass shrink=True, which may drop the oldest records"
         )
-    if len(states) == count == 1 and (state := with_more_room(states[0], target)) is not None:
-        return state
+    if len(states) == count == 1 and (grown := with_more_room(states[0], target)) is not None:
+        return grown
     parts = {"_storage": backend.storage, "_sampler": backend.sampler, "_writer": backend.writer}
     for section, part in parts.items():
         if is_custom(type(part), "state_dict") and any(own[section] for own in states):
