@@ -24,8 +24,6 @@ from relive.records.structure import find_class
 from relive.runtime.devices import if_present
 from relive.runtime.torch_modes import ordinary_tensors
 
-SHARDS_KEY = "_shards"
-
 
 @dataclass(frozen=True)
 class StoredState:
@@ -98,7 +96,7 @@ class Decoder:
             case "dict", [["_shards", [{"dict": _} | {"page": _}, *_] as trees], ["_rng", rng]]:
                 pages = (t.get("page") or {"chunk": self._chunk, "value": t} for t in trees)
                 states = [StoredState(self._folder, page, self._allow_pickle) for page in pages]
-                return {SHARDS_KEY: StoredShards(states), "_rng": self.decode(rng)}
+                return {"_shards": StoredShards(states), "_rng": self.decode(rng)}
             case "dict", pairs:
                 return self._dict(pairs)
             case "ordered_dict" | "counter", [pairs, attributes]:

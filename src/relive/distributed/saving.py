@@ -1,60 +1,119 @@
-"""A remote buffer's state. It passes through the caller, a shard at a time, so the checkpoint is on
-the caller's disk and the nodes need share none."""
+"""Saving and loading a remote buffer.
+
+The caller holds the folder's lock and writes the manifest. Shards that reach the folder write and
+read their own parts, all at once. The others' pass through the caller, a shard at a time, and so
+do all if the handle has hooks.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
+from relive.api.buffers.backend import State
+from relive.api.buffers.resizing import SHARDS_KEY
+from relive.checkpoint.decoder import StoredShards, StoredState
+from relive.checkpoint.encoder import tree_at
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import Save
-from relive.checkpoint.tables import with_tables_read
+from relive.distributed import shard_state
 from relive.distributed.courier import Courier
+from relive.distributed.link import Link, replies
 from relive.distributed.many import ManyShards
 from relive.distributed.one import OneShard
+from relive.distributed.shard_state import Load, Source, folders_of, in_memory
+from relive.records.structure import lookup
 from relive.runtime.seeds import Seeds, generator_from
 
-SHARDS_KEY = "_shards"
+
+def whole_state(shards: OneShard, courier: Courier, _: object = None) -> State:
+    calls = dict.fromkeys(range(len(shards.live)), ())
+    states = courier.run(partial(_in_each, shards.live, "work_beside", shard_state.copy, calls))
+    state: State = _joined(shards, list(states.values()))
+    return state
 
 
-def whole_state(
-    shards: OneShard, courier: Courier, change: Callable[[dict[str, Any]], Any] = dict
-) -> Any:
-    """That of one shard is a local buffer's."""
-    states = [change(courier.run(partial(link.call, "saved_state"))) for link in shards.links]
+def save_to(save: Save, shards: OneShard, courier: Courier, hooks: Hooks) -> None:
+    """Only the waits are on the courier's thread, which may outlast the folder's lock."""
+    links, is_many = list(shards.live), isinstance(shards, ManyShards)
+    places = [(SHARDS_KEY, number) if is_many else () for number in range(len(links))]
+    orders = {} if hooks.on_save else {n: (save.order(*keys),) for n, keys in enumerate(places)}
+    parts = courier.run(partial(_in_each, links, "work_beside", shard_state.write, orders))
+
+    def relayed(link: Link) -> State:
+        state: State = courier.run(partial(link.call, "work_beside", shard_state.copy))
+        if hooks.on_save:
+            return state | {"_storage": hooks.before_save(state["_storage"], save.directory)}
+        return state | {"_storage": save.of(None).with_rows_written(state["_storage"])}
+
+    states: list[object] = []
+    for number, link in enumerate(links):
+        if (part := parts.get(number)) is not None:
+            states.append(save.accept(part))
+        else:
+            states.append(save.written(relayed(link)) if is_many else relayed(link))
+    save.encode(_joined(shards, states))
+
+
+def load_into(shards: OneShard, state: State, hooks: Hooks | None, *, shrink: bool = False) -> None:
+    """On a courier's thread. If any shard refuses its state, none changes."""
+    links, sources = list(shards.live), _sources(state)
+    generator = None if state.get("_rng") is None else generator_from(state["_rng"])
+    # Otherwise a shard needs only its own state.
+    is_dealt = len(sources) != len(links) or _capacity(sources[0]) > shards.facts.max_size
+    loads = [
+        Load(sources, number, len(links), shrink)
+        if is_dealt
+        else Load([sources[number]], 0, 1, shrink)
+        for number in range(len(links))
+    ]
+    everything = cache(lambda: [in_memory(source, hooks) for source in sources])
+
+    def relayed(number: int) -> Load:
+        states = everything() if is_dealt else [in_memory(sources[number], hooks)]
+        return loads[number]._replace(sources=states)
+
+    has_hooks = hooks is not None and bool(hooks.on_load)
+    direct = [n for n, load in enumerate(loads) if not has_hooks and folders_of(load.sources)]
+    steps = shard_state.check, shard_state.take
+    for step in steps[len(links) == 1 :]:
+        calls = {number: (loads[number], hooks) for number in direct}
+        direct = [n for n, done in _in_each(links, "work_alone", step, calls).items() if done]
+        for number in sorted({*range(len(links))} - {*direct}):
+            links[number].call("work_alone", step, relayed(number), None)
+    if isinstance(shards, ManyShards) and generator is not None:
+        shards.seeds = Seeds(generator)
+
+
+def _in_each(
+    links: Sequence[Link],
+    manner: str,
+    function: Callable[..., Any],
+    calls: Mapping[int, tuple[object, ...]],
+) -> dict[int, Any]:
+    requests = {n: links[n].send(manner, function, *arguments) for n, arguments in calls.items()}
+    return {number: reply.value for number, reply in replies(requests).items()}
+
+
+def _joined(shards: OneShard, states: list[Any]) -> Any:
+    """The state of one shard is a local buffer's."""
     if isinstance(shards, ManyShards):
         return {SHARDS_KEY: states, "_rng": shards.seeds.snapshot()}
     return states[0]
 
 
-def save_to(save: Save, shards: OneShard, courier: Courier, hooks: Hooks) -> None:
-    def written(state: dict[str, Any]) -> Any:
-        if hooks.on_save:
-            state["_storage"] = hooks.before_save(state["_storage"], save.directory)
-        else:  # as tables, which a load reads only when it comes to their shard
-            state["_storage"] = save.of(None).with_rows_written(state["_storage"])
-        return state if len(shards.links) == 1 else save.written(state)
-
-    save.encode(whole_state(shards, courier, written))
-
-
-def load_into(shards: OneShard, state: dict[str, Any], hooks: Hooks | None) -> None:
-    """If any shard's state does not fit, none changes."""
+def _sources(state: State) -> list[Source]:
     states = state.get(SHARDS_KEY, [state])
-    if len(states) != len(shards.links):
-        raise ValueError(
-            f"the saved buffer has {len(states)} shards, and this one {len(shards.links)}"
-        )
-    for step in ("check_state", "load_state_dict")[len(states) == 1 :]:
-        for link, own in zip(shards.links, states, strict=True):
-            link.call(step, _in_memory(own, hooks))
-    if isinstance(shards, ManyShards) and state["_rng"] is not None:
-        shards.seeds = Seeds(generator_from(state["_rng"]))
+    if not states:
+        raise ValueError("the saved buffer has no shards")
+    return list(states.as_they_are if isinstance(states, StoredShards) else states)
 
 
-def _in_memory(state: dict[str, Any], hooks: Hooks | None) -> dict[str, Any]:
-    if "_storage" not in state:  # the shard says what is wrong
-        return state
-    storage = state["_storage"] if hooks is None else hooks.after_load(state["_storage"])
-    return state | {"_storage": with_tables_read(storage)}
+def _capacity(source: Source) -> int:
+    """0 if it does not say, as a storage of one's own need not."""
+    if isinstance(source, StoredState):
+        size = tree_at(source.page, "_storage", "max_size")
+    else:
+        size = lookup(source, ("_storage", "max_size"))
+    return size if type(size) is int else 0
