@@ -1,15 +1,19 @@
-"""Ape-X (Horgan et al. 2018) on CartPole-v1: Ray collectors, two prioritized shards, one learner.
+"""Ape-X (Horgan et al. 2018) on CartPole-v1: Ray collectors, prioritized shards, one learner.
 
 Each collector explores with an epsilon of its own, and gives its steps their first priorities.
 The learner trains double DQN on 3-step returns until the greedy policy reaches `--target`.
 It needs `relive[ray]`, and starts a cluster on this machine unless RAY_ADDRESS names one.
 
-    python examples/ape_x.py
+    python examples/ape_x.py --checkpoint runs/ape_x
+
+The same command resumes a run that was killed, also with another number of `--shards`.
 """
 
 import argparse
 import time
 from contextlib import closing
+from itertools import islice
+from pathlib import Path
 
 import gymnasium as gym
 import torch
@@ -18,18 +22,18 @@ from torch import nn
 import relive
 from relive import training
 
-SHARDS, SHARD_SIZE, GAMMA = 2, 50_000, 0.99
-FRAMES_PER_BATCH, UPDATES_PER_BATCH, RANDOM_FRAMES, FRAMES_PER_EVALUATION = 200, 25, 1000, 2000
+SHARD_SIZE, GAMMA = 100_000, 0.99
+FRAMES_PER_BATCH, UPDATES_PER_BATCH, RANDOM_FRAMES, BATCHES_PER_EVALUATION = 200, 25, 1000, 10
 
 
 def make_env():
     return gym.make("CartPole-v1")
 
 
-def make_buffer():
+def make_buffer(shards):
     return relive.RayReplayBuffer(
         replay_buffer_cls=relive.TensorDictReplayBuffer,
-        num_shards=SHARDS,
+        num_shards=shards,
         storage=lambda: relive.LazyTensorStorage(SHARD_SIZE),
         sampler=lambda: relive.PrioritizedSampler(SHARD_SIZE, alpha=0.6, beta=0.4, eps=0.01),
         sample_unit=lambda: relive.NStep(3, GAMMA),
@@ -61,34 +65,41 @@ def make_collector(actor, loss, buffer, options):
     )
 
 
-def learn(actor, loss, buffer, collector, target):
-    """Returns the frames that it took."""
+def learn(actor, loss, buffer, collector, options):
     optimizer = torch.optim.Adam(actor.parameters(), lr=2e-3, fused=True)
     updater = training.HardUpdate(loss, value_network_update_interval=20)
-    frames = 0
-    for written in collector:  # only rewards and end flags; the steps went to the shards
-        frames += written.numel()
-        if frames < RANDOM_FRAMES:
-            continue
-        for _ in range(UPDATES_PER_BATCH):
-            batch = buffer.sample()
-            optimizer.zero_grad()
-            loss(batch)["loss"].backward()
-            optimizer.step()
-            updater.step()
-            buffer.update_tensordict_priority(batch)
-        collector.update_policy_weights_()
-        if frames % FRAMES_PER_EVALUATION == 0:
-            score = training.evaluate(actor, make_env(), episodes=10, seed=0).mean()
-            print(f"{frames:>7,} frames: greedy return {score:.0f}")
-            if score >= target:
-                break
-    return frames
+    # Saving the collector, with its frame count, pauses its workers. So the buffer, which comes
+    # after it, holds just the frames that were counted.
+    learner = {"networks": loss, "optimizer": optimizer, "updater": updater}
+    run = relive.CheckpointGroup(learner | {"collector": collector, "buffer": buffer})
+    if options.checkpoint and (options.checkpoint / "manifest.json").exists():
+        run.loads(options.checkpoint)
+        print(f"resumed after {collector.collected_frames:,} frames, with {len(buffer):,} stored")
+    while True:
+        score = training.evaluate(actor, make_env(), episodes=10, seed=0).mean()
+        print(f"{collector.collected_frames:>7,} frames: greedy return {score:.0f}", flush=True)
+        if score >= options.target or collector.collected_frames >= options.frames:
+            return
+        for _ in islice(collector, BATCHES_PER_EVALUATION):  # the steps went to the shards
+            if collector.collected_frames < RANDOM_FRAMES:
+                continue
+            for _ in range(UPDATES_PER_BATCH):
+                batch = buffer.sample()
+                optimizer.zero_grad()
+                loss(batch)["loss"].backward()
+                optimizer.step()
+                updater.step()
+                buffer.update_tensordict_priority(batch)
+            collector.update_policy_weights_()
+        if options.checkpoint:
+            run.dumps(options.checkpoint)
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--collectors", type=int, default=3)
+    parser.add_argument("--shards", type=int, default=2)
+    parser.add_argument("--checkpoint", type=Path, help="a folder to save to, and resume from")
     parser.add_argument("--frames", type=int, default=100_000, help="the most to collect")
     parser.add_argument("--target", type=float, default=495, help="the return at which to stop")
     parser.add_argument("--seed", type=int, default=0)
@@ -100,12 +111,12 @@ def main(arguments=None):
     actor = training.QValueActor(nn.Sequential(*layers))
     loss = training.DQNLoss(actor, loss_function="smooth_l1", double_dqn=True, gamma=GAMMA)
     with (
-        closing(make_buffer()) as buffer,
+        closing(make_buffer(options.shards)) as buffer,
         make_collector(actor, loss, buffer, options) as collector,
     ):
-        frames = learn(actor, loss, buffer, collector, options.target)
+        learn(actor, loss, buffer, collector, options)
     score = training.evaluate(actor, make_env(), episodes=20, seed=1).mean().item()
-    seconds = time.monotonic() - started
+    frames, seconds = collector.collected_frames, time.monotonic() - started
     print(f"greedy return {score:.0f} on 20 new episodes, after {frames:,} frames, {seconds:.0f} s")
     return score
 
