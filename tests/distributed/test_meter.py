@@ -8,6 +8,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+import ray.util.metrics
 import torch
 from tensordict import TensorDict
 
@@ -215,19 +216,41 @@ def test_shards_are_combined_and_a_lost_one_is_listed(clock):
     assert first.report()["sample_age"] is None
 
 
-def test_metrics_add_up_with_a_bounded_number_of_tags(monkeypatch):
-    """Ray's own classes check each call; only their last step is replaced."""
-    metrics = pytest.importorskip("ray.util.metrics")
+@pytest.fixture
+def values(monkeypatch):
+    """What Ray would export, by name and tags. Its own classes check each call."""
     values = Counter()
 
     def record(metric, value, tags=None):
         metric._validate_tags(tags := metric._get_final_tags(tags))
         key = (metric.info["name"], *tags.values())
-        values[key] = value + (values[key] if isinstance(metric, metrics.Counter) else 0)
+        values[key] = value + (values[key] if isinstance(metric, ray.util.metrics.Counter) else 0)
 
-    monkeypatch.setattr(metrics.Metric, "_record", record)
+    monkeypatch.setattr(ray.util.metrics.Metric, "_record", record)
+    return values
+
+
+def test_a_meter_publishes_for_as_long_as_it_lives(values, monkeypatch):
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr("relive.distributed.metrics._PAUSE_SECONDS", 0.01)
+    before = set(threading.enumerate())
+    meter = Meter("mine", 4)
+    (thread,) = [t for t in set(threading.enumerate()) - before if t.name == "relive-metrics"]
+    meter.wrote("writer", 7, 70)
+    while thread.is_alive() and values["relive_bytes", "mine", "4", "written"] != 70:
+        thread.join(0.01)
+    assert thread.is_alive()
+    del meter
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+def test_metrics_add_up_with_a_bounded_number_of_tags(values, monkeypatch):
     monkeypatch.setattr(meters, "publish", lambda *_: None)
-    meter, publisher = Meter("replay", 1), Publisher(metrics, {"name": "replay", "shard": "1"})
+    meter, publisher = (
+        Meter("replay", 1),
+        Publisher(ray.util.metrics, {"name": "replay", "shard": "1"}),
+    )
     for turn in range(5):
         for number in range(20):
             meter.wrote(f"{turn}-{number}", 3, 30)

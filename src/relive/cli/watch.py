@@ -75,7 +75,7 @@ def _view(path: Path, reading: Reading) -> Group:
     """Every string is a `Text`, in which rich looks for no markup."""
     parts: list[Text | Table] = [Text(printable(f"{path}  {_clock(reading)}"), "bold")]
     for name, text in activity.facts(reading).items():
-        parts.append(Text(printable(f"  {name:<11}{text}"), "bold red" if name == "LOST" else ""))
+        parts.append(Text(printable(f"  {name:<11}{text}"), "bold red" if name.isupper() else ""))
     for grid in activity.grids(reading):
         columns = (
             Column(name, justify="right" if place and name not in _WORDY else "left")
@@ -83,7 +83,7 @@ def _view(path: Path, reading: Reading) -> Group:
         )
         table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for row in grid.rows:
-            style = "bold red" if row[1] == "LOST" else None
+            style = "bold red" if row[1] == activity.LOST else None
             table.add_row(*(Text(printable(cell)) for cell in row), style=style)
         parts += [Text(), table]
     return Group(*parts)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-from relive.inspection.readings import Stats
+from relive.inspection.readings import FAILED, Stats
 
+LOST = "LOST"
 _BUSIEST = 5
 _TRAFFIC = ("rows", "rows/s", "bytes/s", "waited", "idle")
 
@@ -20,7 +21,8 @@ class Grid(NamedTuple):
 
 def facts(reading: dict[str, Any]) -> dict[str, str]:
     if (stats := reading.get("stats")) is None:
-        return {reading["status"]: reading["reason"]}
+        status = reading["status"]
+        return {status.upper() if status == FAILED else status: reading["reason"]}
 
     def counted(key: str) -> str:
         rate = reading["rates"][key]
@@ -28,7 +30,7 @@ def facts(reading: dict[str, Any]) -> dict[str, str]:
 
     found = {}
     if lost := [str(shard["shard"]) for shard in stats.get("shards", ()) if shard["lost"]]:
-        found["LOST"] = f"{len(lost)} of {len(stats['shards'])} shards: {', '.join(lost)}"
+        found[LOST] = f"{len(lost)} of {len(stats['shards'])} shards: {', '.join(lost)}"
     if "stages" in stats:
         found |= {"rollouts": _fill(stats), "put": counted("put"), "done": counted("done")}
         others = (key for key in ("stale", "dropped", "cancelled", "failed") if stats[key])
@@ -72,7 +74,7 @@ def _size(stats: Stats) -> int:
 
 def _of_shard(shard: Stats) -> tuple[str, ...]:
     if shard["lost"]:
-        return str(shard["shard"]), "LOST"
+        return str(shard["shard"]), LOST
     return (
         *(str(shard["shard"]), str(shard.get("node", ""))[:8], f"{_size(shard):,}"),
         *(*_rates(shard["written"]), *_rates(shard["read"])),

@@ -21,7 +21,7 @@ from relive.runtime.deadlines import within
 from relive.runtime.interrupts import Expired
 
 Stats = dict[str, Any]
-LIVE, MISSING, BUSY = "live", "missing", "busy"
+LIVE, MISSING, BUSY, FAILED = "live", "missing", "busy", "failed"
 _COUNTERS = ("write_count", "samples_returned", "put", "done")  # of buffers, and of queues
 _LOCK_SECONDS = 2
 
@@ -94,13 +94,18 @@ class _OnRay:
         self._handle: Any = None
 
     def stats(self) -> Stats:
+        if self._handle is not None:
+            try:
+                return dict(self._handle.stats())
+            except relive.ShardError:  # the name tells whether it failed, went, or was replaced
+                self._handle = None
         try:
-            if self._handle is None:
-                self._handle = relive.attach(self._name)
+            self._handle = relive.attach(self._name)
             return dict(self._handle.stats())
-        except (FileNotFoundError, relive.ShardError) as error:
-            self._handle = None  # another may take the name
-            raise Unreadable(MISSING, str(error)) from None
+        except FileNotFoundError as error:
+            raise Unreadable(MISSING, str(error).partition("; pass create=")[0]) from None
+        except relive.ShardError as error:
+            raise Unreadable(FAILED, str(error)) from None
 
 
 def _of_buffer(store: Store) -> Stats:
