@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict, TensorDictBase
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.members import BufferMember, LocalMember
 from relive.api.adapters.transforms import Chain, Inverted
 from relive.api.buffers.backend import State
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
@@ -23,8 +24,9 @@ from relive.datasets.sides import Sides
 from relive.datasets.storage import DATASET_INDEX
 from relive.engine.positions import GENERATION_KEY, WEIGHT_KEY, Info
 from relive.mixture.joining import ROUTED_KEY, Concatenation, Origin, Part, origins_of
-from relive.mixture.member import PLACE_KEYS, SEQUENCE_KEY, Step
+from relive.mixture.member import PLACE_KEYS, SEQUENCE_KEY, Step, is_remote
 from relive.mixture.routing import IDS_KEY, as_one_tensor
+from relive.mixture.saving import Place
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
 from relive.records.schema import INDEX_KEY
@@ -53,7 +55,7 @@ _BOOKKEEPING = _INFO_KEYS + _LEROBOT_KEYS  # which one side may lack without a w
 class _EndToEnd:
     """The offline records and then the online ones, with the keys that both have."""
 
-    def __init__(self, members: list[LocalMember]) -> None:
+    def __init__(self, members: list[BufferMember]) -> None:
         self._members, self._has_warned = members, False
 
     def data(self, parts: list[Part], collate_fn: Transform | None) -> Any:
@@ -97,7 +99,7 @@ class _EndToEnd:
             callers.warn(f"batches lack {', '.join(lost)}, which only one side has")
 
 
-def _has_priorities(side: LocalMember) -> bool:
+def _has_priorities(side: BufferMember) -> bool:
     """Whether `update_tensordict_priority` is to reach it."""
     return side.annotates and side.traits.has_priorities
 
@@ -179,8 +181,10 @@ class MixBackend(MixtureBackend):
             self.source.collate_fn = collate_fn or self.source.collate_fn
             if sampler is not None:
                 self.sides.offline.set_sampler(sampler)
+            elif isinstance(online := self.members[1], LocalMember):
+                online.backend.set_parts(storage, None, writer)
             else:
-                self.members[1].backend.set_parts(storage, None, writer)
+                raise TypeError("a remote buffer's parts are made in its shards; use online_buffer")
 
     def set_dim_extend(self, dim: int) -> None:
         self.sides.online.dim_extend = dim
@@ -192,6 +196,8 @@ class MixBackend(MixtureBackend):
         def set_both() -> None:
             self.sides.offline.set_rng(own)
             self.sides.online.set_rng(seeds.generator)
+            if is_remote(self.members[1]):
+                self.sides.seeds = seeds
             self.pipeline.discard_prefetched()
 
         finish(set_both)
@@ -214,8 +220,8 @@ class MixBackend(MixtureBackend):
         finish(share_all)
 
     def shut_down(self) -> None:
-        """Not the dataset, which others may use."""
-        with always(self.sides.online.shutdown):
+        """Not the buffers that it was given, which others may use."""
+        with always(self.sides.online.shutdown) if self.sides.makes_online else nullcontext():
             self.pipeline.shut_down()
 
     def share_if_possible(self) -> None:
@@ -246,7 +252,7 @@ class MixBackend(MixtureBackend):
         self.sides.online.empty(empty_write_count)
 
     def update(self, entries: dict[Path, Any]) -> None:
-        self.members[1].backend.update(entries)
+        self.sides.online.update_(entries)
 
     def set(self, index: Any, value: Any) -> None:
         if _is_routed(index):
@@ -254,23 +260,30 @@ class MixBackend(MixtureBackend):
         self.sides.online[index] = value
 
     def get(self, index: Any) -> Any:
-        return self._at(index).get(index)
+        return super().get(index) if _is_routed(index) else self.sides.online[index]
 
     def set_at(self, path: Path, value: Any, index: Any) -> None:
-        self._at(index).set_at(path, value, index)
+        if _is_routed(index):
+            return super().set_at(path, value, index)
+        self.sides.online.set_at_(path, value, index)
 
     def update_if_present(self, update: Update) -> ConditionalUpdateResult:
-        result: ConditionalUpdateResult = self._at(update.index).update_if_present(update)
-        return result
+        if _is_routed(update.index):
+            return super().update_if_present(update)
+        return self.sides.online.update_if_present(
+            index=update.index,
+            generation=update.generation,
+            patch=update.entries,
+            version_key=update.version_key,
+            version=update.version,
+            require_newer=update.require_newer,
+        )
 
     def update_priority(self, index: Any, priority: Any) -> None:
-        self._at(index).update_priority(index, priority)
+        (super() if _is_routed(index) else self.sides.online).update_priority(index, priority)
 
     def mark_update(self, index: Any) -> None:
-        self._at(index).mark_update(index)
-
-    def _at(self, index: Any) -> Any:
-        return super() if _is_routed(index) else self.members[1].backend
+        (super() if _is_routed(index) else self.sides.online).mark_update(index)
 
     # Saving
 
@@ -286,8 +299,12 @@ class MixBackend(MixtureBackend):
         settings = self.sides.fractions(), self.pipeline.batch_size, self.chain.compose.state_dict()
         return dict(zip(_SECTIONS, (*members, *settings), strict=True))
 
+    def places(self) -> list[Place]:
+        return [(side,) for side in _SIDES]
+
     def recipe(self, members: list[State]) -> State:
-        return dict(zip(_SIDES, members, strict=True))
+        recipe: State = dict(zip(_SIDES, members, strict=True))
+        return recipe if self.sides.are_made_alike else recipe | {"own_samplers": True}
 
     def member_states(self, state: State) -> list[State]:
         if missing := [name for name in _SECTIONS if name not in state]:

@@ -39,6 +39,8 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
             `load_minari`, unless options of `open_dataset` are given.
         online_storage: keeps what `extend` writes.
         online_capacity: instead, the size of a `LazyTensorStorage` that does.
+        online_buffer: instead, a buffer that does, such as a `RayReplayBuffer` that actors fill.
+            It keeps its own sampler and sample unit.
         offline_fraction: the offline share of a batch, strictly between 0 and 1.
         transform: applied to each whole batch.
         generator: draws the online records, and seeds one for the dataset.
@@ -70,20 +72,28 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         prefetch: int | None = None,
         pin_memory: bool = False,
         output_device: Device | None = None,
+        online_buffer: ReplayBuffer | None = None,
         **dataset_kwargs: Any,
     ) -> None:
-        if (online_storage is None) == (online_capacity is None):
-            raise ValueError("pass exactly one of online_storage and online_capacity")
+        if sum(each is not None for each in (online_storage, online_capacity, online_buffer)) != 1:
+            raise ValueError(
+                "pass exactly one of online_storage and online_capacity, or else online_buffer"
+            )
+        if online_buffer is not None and not isinstance(online_buffer, ReplayBuffer):
+            raise TypeError(
+                f"online_buffer must be a ReplayBuffer; got {type(online_buffer).__name__}"
+            )
         if not 0 < offline_fraction < 1:
             raise ValueError(
                 f"offline_fraction must lie strictly between 0 and 1; got {offline_fraction!r}"
             )
-        if online_storage is None:
-            online_storage = LazyTensorStorage(whole_number("online_capacity", online_capacity))
+        online = online_storage if online_buffer is None else online_buffer
+        if online is None:
+            online = LazyTensorStorage(whole_number("online_capacity", online_capacity))
         delivery = delivery_for(pin_memory, output_device)
         options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery)
         chain, dataset = Chain(chain_of(transform)), as_buffer(offline_dataset, dataset_kwargs)
-        sides = Sides(dataset, online_storage, float(offline_fraction))
+        sides = Sides(dataset, online, float(offline_fraction))
         if is_custom(type(self), "offline_fraction"):
             sides.own_fraction = partial(getattr, self, "offline_fraction")
         self._buffer_backend = MixBackend(sides, chain, options)

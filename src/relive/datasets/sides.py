@@ -1,7 +1,8 @@
-"""The two sides of a mix: a dataset, and an online buffer that draws as it does."""
+"""The two sides of a mix: a dataset, and an online buffer, which by default draws as it does."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from relive.api.adapters.buffers import local_backend_of
-from relive.api.adapters.members import LocalMember, RemoteMember, SampledMember
+from relive.api.adapters.members import BufferMember, LocalMember, member_of
 from relive.api.adapters.parts import has_custom_state, has_index, own_attributes, snapshot_of
 from relive.api.adapters.storages import records_of
 from relive.api.buffers.hindsight import HERReplayBuffer
@@ -27,9 +28,9 @@ from relive.engine.boundaries import MissingKey
 from relive.engine.store import atomic
 from relive.indexes.fractions import Fractions
 from relive.mixture.allocation import Share, by_fraction
-from relive.mixture.member import Member, State
+from relive.mixture.member import Member, State, is_remote
 from relive.runtime import callers
-from relive.runtime.origins import is_built_in, is_custom
+from relive.runtime.origins import is_built_in
 from relive.runtime.seeds import Seeds
 
 P = TypeVar("P", bound=Part)
@@ -45,16 +46,24 @@ class Sides:
 
     own_fraction: Callable[[], float] | None = None  # a user's, in place of the current one
 
-    def __init__(self, dataset: ReplayBuffer, storage: Storage, fraction: float) -> None:
-        self.members = [_member_of(dataset)]
-        if storage is dataset.storage:
-            raise ValueError("online_storage is the dataset's own, which writes would overwrite")
+    def __init__(
+        self, dataset: ReplayBuffer, online: Storage | ReplayBuffer, fraction: float
+    ) -> None:
+        self.members: list[BufferMember] = [member_of(dataset, own_sample=True)]
+        self.makes_online = not isinstance(online, ReplayBuffer)
+        storage = online.storage if isinstance(online, ReplayBuffer) else online
+        if online is dataset or storage is dataset.storage:
+            name = "online_storage" if self.makes_online else "the storage of online_buffer"
+            raise ValueError(f"{name} is the dataset's own, which writes would overwrite")
         self._samplers: tuple[Sampler, Sampler] | None = None  # as they were made alike
-        if isinstance(self.members[0], RemoteMember):
+        if isinstance(online, ReplayBuffer):
+            self.members.append(member_of(online, own_sample=True))
+        elif is_remote(self.members[0]):
             self.members.append(LocalMember(ReplayBuffer(storage)))
         else:
             self.members.append(LocalMember(online_like(dataset, storage)))
             self._samplers = dataset.sampler, self.online.sampler
+        self._seeds = Seeds()  # while the online side's are elsewhere
         self.store = records_of(LazyTensorStorage(1)).store
         self._name = self.store.add_index(Fractions, {})
         self.set_fractions(fraction, fraction)
@@ -68,12 +77,21 @@ class Sides:
         return self.members[1].buffer
 
     @property
+    def are_made_alike(self) -> bool:
+        """Whether the online side got its sampler from the dataset."""
+        return self._samplers is not None
+
+    @property
     def seeds(self) -> Seeds:
-        return self.members[1].backend.source.seeds
+        online = self.members[1]
+        return online.backend.source.seeds if isinstance(online, LocalMember) else self._seeds
 
     @seeds.setter
     def seeds(self, seeds: Seeds) -> None:
-        self.members[1].backend.set_seeds(seeds)
+        if isinstance(online := self.members[1], LocalMember):
+            online.set_seeds(seeds)
+        else:
+            self._seeds = seeds
 
     @atomic
     def fractions(self) -> list[float]:
@@ -90,10 +108,35 @@ class Sides:
         self.store.index(self._name).values[:] = initial, current
 
     def shares(self, members: Sequence[Member], size: int) -> list[Share]:
+        if not self.are_made_alike:
+            return self._shares_of_unlike(size)
         alike = self.keep_alike()
-        groups, each = self.members[0].backend.selector.groups(size) if alike else (size, 1)
+        groups, each = self.members[0].groups(size) if alike else (size, 1)
         ready = _can_give(self.online, groups * each) if alike else len(self.online)
         return by_fraction(self.fraction() if ready else 1.0, groups, each, regroups=alike)
+
+    def _shares_of_unlike(self, size: int) -> list[Share]:
+        """Of sides that each came with a sampler: the smallest share is whole groups of both."""
+        own = [member.groups(size) for member in self.members]
+        each = math.lcm(*(groups.each for groups in own))
+        shares = [
+            share._replace(
+                groups=share.groups * each // own[share.member].each,
+                each=own[share.member].each,
+                regroups=own[share.member].each > 1,
+            )
+            for share in by_fraction(self.fraction(), size // each, each, regroups=False)
+        ]
+        if not shares or shares[-1].member == 0 or self._has_begun(shares[-1], size):
+            return shares
+        return by_fraction(1.0, *own[0], regroups=own[0].each > 1)
+
+    def _has_begun(self, share: Share, size: int) -> bool:
+        """Whether to draw online records. A budget that has run out is waited for."""
+        online = self.members[1]
+        if online.is_ready(size if share.regroups else share.groups):
+            return True
+        return online.uses_up and online.batches_served() > 0
 
     def can_serve(self, members: Sequence[Member], size: int) -> bool:
         shares = self.shares(members, size)
@@ -114,16 +157,11 @@ class Sides:
 
     def with_sampler_state(self, online: State) -> State:
         """Release 1 saved none for the online side, whose sampler then starts afresh."""
-        if not has_index(self.online.sampler) or online.get("_sampler") != {}:
+        store = self.members[1].store
+        if store is None or not has_index(self.online.sampler) or online.get("_sampler") != {}:
             return online
-        kind = self.members[1].store.atomically(snapshot_of, self.online.sampler)["kind"]
+        kind = store.atomically(snapshot_of, self.online.sampler)["kind"]
         return online | {"_sampler": {"kind": kind, "arrays": {}}}
-
-
-def _member_of(dataset: ReplayBuffer) -> LocalMember:
-    if dataset.service_backend == "ray":
-        return RemoteMember(dataset)
-    return SampledMember(dataset) if is_custom(type(dataset), "sample") else LocalMember(dataset)
 
 
 def online_like(dataset: ReplayBuffer, storage: Storage, **options: Any) -> ReplayBuffer:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from typing import Any
 
 import relive
@@ -20,9 +22,11 @@ from relive.api.recipes import arguments_in
 from relive.datasets.buffer import DatasetBuffer
 from relive.datasets.storage import DatasetStorage
 from relive.engine.binding import Binding
+from relive.engine.ring import period_of
 from relive.engine.store import Store
 from relive.runtime import callers
 from relive.runtime.devices import if_present
+from relive.runtime.numbers import UNBOUNDED
 
 Recipe = dict[str, Any]
 Options = dict[str, Any]  # the arguments that the caller gives, which win over the saved ones
@@ -66,6 +70,20 @@ def buffer_from_recipe(recipe: Recipe, options: Options, store: Store | None) ->
     name = recipe["state"]
     usage = None if store is None or name is None else Binding(store, name, idle=False)
     return made_again(kind, general, arguments, attached=store is not None, usage=usage)
+
+
+def with_room_for(shards: list[dict[str, Any]]) -> Recipe:
+    """The recipe of one buffer that holds as much as all `shards` do."""
+    recipe: Recipe = copy.deepcopy(shards[0]["_recipe"])
+    storage, sampler = recipe["storage"]["arguments"], recipe["sampler"]["arguments"]
+    saved = [(own["_storage"]["max_size"], own["_storage"]["lane_shape"] or []) for own in shards]
+    slots = sum(period_of(size, lanes) * math.prod(lanes) for size, lanes in saved)
+    for arguments, name in ((storage, "max_size"), (sampler, "max_capacity")):
+        if arguments.get(name) is not None:
+            arguments[name] = min(slots, UNBOUNDED)
+    if storage.get("max_bytes") is not None:
+        storage["max_bytes"] *= len(shards)
+    return recipe
 
 
 def from_recipe(recipe: Recipe, role: str) -> Any:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from relive import _native
 from relive.engine.columns import Keys
-from relive.mixture.member import Deferred, Drawn, Member, Weight, all_held
+from relive.mixture.member import Deferred, Drawn, Member, Weight, all_held, is_remote
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import all_or_none
 from relive.runtime.numbers import whole_number
@@ -152,18 +152,26 @@ def draw(
     """
     last = [s for s in shares if not s.tops_up and members[s.member].traits.consumes]
     parts = [[] if s in last else _parts(members[s.member].draw, s, keys) for s in shares]
-    if last:
-        with all_held(members[share.member] for share in last):
-            for number in {share.member for share in last}:
-                needed = sum(s.groups * s.each for s in last if s.member == number)
-                if (left := len(members[number])) < needed:
-                    raise RuntimeError(
-                        f"member {number} has {left} records that are not consumed, "
-                        f"and this batch takes {needed}"
-                    )
+    if remote := [s for s in last if is_remote(members[s.member])]:
+        _check_enough(members, last)
+        pairs = zip(parts, shares, strict=True)
+        parts = [_parts(members[s.member].draw, s, keys) if s in remote else p for p, s in pairs]
+    if local := [share for share in last if share not in remote]:
+        with all_held(members[share.member] for share in local):
+            _check_enough(members, local)
             pairs = zip(parts, shares, strict=True)
             parts = [own or _parts(members[s.member].draw, s, keys) for own, s in pairs]
     return [part for own in parts for part in own]
+
+
+def _check_enough(members: Sequence[Member], shares: Sequence[Share]) -> None:
+    for number in {share.member for share in shares}:
+        needed = sum(s.groups * s.each for s in shares if s.member == number)
+        if (left := len(members[number])) < needed:
+            raise RuntimeError(
+                f"member {number} has {left} records that are not consumed, "
+                f"and this batch takes {needed}"
+            )
 
 
 def defer(

@@ -2,13 +2,16 @@
 
 "Held" marks a method that needs the member's store held, as by `all_held`. A `plan_` method checks
 a change and returns the step that applies it, which cannot be refused and can be repeated.
+
+A remote member has no store here and cannot be held. Its `plan_` methods and its `draft_load` make
+their change at once, so nobody calls them with a lock held.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -26,6 +29,7 @@ from relive.runtime.interrupts import Outcome, finish
 from relive.selectors.base import Traits
 
 Step = Callable[[], None]
+Plan = Callable[[], Step]  # a call of a `plan_` method
 State = dict[str, Any]
 
 # The entries of a batch that say where in one buffer its records are.
@@ -141,7 +145,7 @@ class Member(Protocol):
     def saved_store(self) -> Store | None:
         """The store whose rows a save may copy ahead, unless hooks or users' code change them."""
 
-    def snapshot(self, save: Save | None) -> State:
+    def snapshot(self, save: Save | None) -> Any:
         """Within `quiesced`: its state, as views; with `save`, the rows are written there."""
 
     def draft_load(self, state: State, outcome: Outcome) -> None:
@@ -152,10 +156,30 @@ def all_held(members: Iterable[Member]) -> AbstractContextManager[object]:
     return Store.all_held([member.store for member in members if member.store is not None])
 
 
-def apply_together(members: Iterable[Member], plans: Iterable[Step]) -> None:
-    """With all members held, make every plan and then take every step, even if interrupted."""
+def is_remote(member: Member) -> bool:
+    return member.store is None
+
+
+def at_one_instant(members: Sequence[Member]) -> AbstractContextManager[object]:
+    """Holds them all; or none if one is remote, lest the others' users wait for a network."""
+    return nullcontext() if any(map(is_remote, members)) else all_held(members)
+
+
+def apply_together(members: Sequence[Member], plans: Sequence[tuple[Member, Plan]]) -> None:
+    """With all members held, make every plan and then take every step, even if interrupted.
+
+    Remote members change before that, once the local ones have found no fault.
+    """
+    local = [plan for member, plan in plans if not is_remote(member)]
+    if len(local) < len(plans):
+        with all_held(members):
+            for plan in local:
+                plan()
+        for member, plan in plans:
+            if is_remote(member):
+                plan()
     with all_held(members):
-        finish(_take, deque(plans))
+        finish(_take, deque(plan() for plan in local))
 
 
 def _take(steps: deque[Step]) -> None:

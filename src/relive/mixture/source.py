@@ -15,7 +15,7 @@ from relive.fields.object_columns import ObjectColumns
 from relive.mixture import allocation
 from relive.mixture.allocation import Allocation
 from relive.mixture.joining import ROUTED_KEY, Origin, Part, origins_of
-from relive.mixture.member import Member
+from relive.mixture.member import Member, is_remote
 from relive.mixture.scales import check_scales
 from relive.pipeline.base import Batch, T, Transform
 from relive.pipeline.reading import Pipeline, size_of_batch
@@ -27,6 +27,7 @@ from relive.runtime.interrupts import Expired
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
+REMOTE_PREFETCH_MESSAGE = "a mix cannot prefetch from a remote buffer; give that prefetch instead"
 _NO_SLOTS = torch.empty(0, dtype=torch.int64, device=CPU)
 _ORIGINS = "parts"  # the only key of a batch's info until a user asks for that
 
@@ -103,6 +104,8 @@ class MixtureSource:
         return batch
 
     def check_can_prefetch(self) -> None:
+        if any(map(is_remote, self.members)):
+            raise TypeError(REMOTE_PREFETCH_MESSAGE)
         if any(member.uses_up for member in self.members):
             raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
 

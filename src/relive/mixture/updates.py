@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -31,8 +31,10 @@ def write(
 
     masks = [(members[number], ids == number) for number in sorted(set(ids.tolist()))]
     parts = [(member, member.prepare(indexed(records, mask)), mask) for member, mask in masks]
-    encoded = [(m, r, partial(written, at), m.encode(r)) for m, r, at in parts]
-    plans = (m.plan_write(r, prioritize, *rest) for m, r, *rest in encoded)
+    plans = [
+        (m, partial(m.plan_write, own, prioritize, partial(written, at), m.encode(own)))
+        for m, own, at in parts
+    ]
     apply_together(members, plans)
     return index, generations.clamp_(min=-1)
 
@@ -53,10 +55,8 @@ def set_priorities(members: Sequence[Member], index: Any, priority: Any) -> None
         shape, values = to_slots(index[IDS_KEY]).shape, to_scores(priority, ("priority",))
         values = values.view(()).expand(shape) if values.numel() == 1 else values
         values = values if values.shape[: len(shape)] == shape else values.reshape(shape)
-    plans = (
-        members[number].plan_priorities(slots, None if values is None else values[mask])
-        for number, mask, slots in found
-    )
+    parts = [(members[n], slots, None if values is None else values[at]) for n, at, slots in found]
+    plans = [(m, partial(m.plan_priorities, slots, own)) for m, slots, own in parts]
     apply_together(members, plans)
 
 
@@ -74,14 +74,15 @@ def set_batch_priorities(members: Sequence[Member], data: TensorDictBase, key: s
                 if len(routed.keys()) > 2:  # their generations and anchors
                     part.update(routed[mask].exclude(IDS_KEY, INDEX_KEY).to_tensordict())
                 parts.append((members[number], part))
-    apply_together(members, (member.plan_batch_priorities(part) for member, part in parts))
+    apply_together(members, [(m, partial(m.plan_batch_priorities, part)) for m, part in parts])
 
 
 def set_entries(members: Sequence[Member], index: Any, patch: dict[Path, Any]) -> None:
     found, entries = list(routes(index, range(len(members)))), _checked(index, patch)
-    plans = (
-        members[number].plan_entries(slots, _masked(entries, mask)) for number, mask, slots in found
-    )
+    plans = [
+        (members[n], partial(members[n].plan_entries, slots, _masked(entries, mask)))
+        for n, mask, slots in found
+    ]
     apply_together(members, plans)
 
 
@@ -129,16 +130,14 @@ def update_if_present(
     updated = torch.zeros_like(generations, dtype=torch.bool)
     rejected = None if given is None else torch.zeros_like(updated)
 
-    def plans() -> Iterator[Step]:
-        for number, mask, slots in found:
-            own = _masked(entries, mask)
-            values = given[mask] if given is not None and given.ndim else given
-            step, updated[mask], too_old = members[number].plan_update(
-                slots, generations[mask], own, versions._replace(values=values)
-            )
-            if rejected is not None and too_old is not None:
-                rejected[mask] = too_old
-            yield step
+    def plan(number: int, mask: Tensor, slots: Tensor) -> Step:
+        values = given[mask] if given is not None and given.ndim else given
+        step, updated[mask], too_old = members[number].plan_update(
+            slots, generations[mask], _masked(entries, mask), versions._replace(values=values)
+        )
+        if rejected is not None and too_old is not None:
+            rejected[mask] = too_old
+        return step
 
-    apply_together(members, plans())
+    apply_together(members, [(members[route.member], partial(plan, *route)) for route in found])
     return updated, rejected

@@ -259,6 +259,17 @@ def ray_constants(ray: Any) -> Any:
     return ray._private.ray_constants
 
 
+def ray_token(ray: Any) -> str:
+    """The one that this process shows its cluster; empty without token authentication."""
+    return str(ray._raylet.AuthenticationTokenLoader.instance().get_raw_token())
+
+
+def reread_ray_token(ray: Any) -> None:
+    """Before `ray.init`: have Ray look at the environment again, for the mode and the token."""
+    ray._raylet.Config.initialize("")
+    ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
 # tensordict
 
 # Attributes that some versions fill in on first use, so that a new TensorDict need not have them.

@@ -65,6 +65,25 @@ def time_left() -> tuple[float, float | None]:
     return deadline - time.monotonic(), timeout
 
 
+def timeout_in_force() -> float | None:
+    """What is left, for a call that takes its limits as arguments."""
+    return None if (left := time_left()[0]) == math.inf else max(left, 0)
+
+
+def cancel_event_in_force() -> Event | None:
+    """As `timeout_in_force`."""
+    events = [event for _, _, event in _limits.get() if event is not None]
+    return _AnyOf(events) if events else None
+
+
+class _AnyOf:
+    def __init__(self, events: list[Event]) -> None:
+        self._events = events
+
+    def is_set(self) -> bool:
+        return any(event.is_set() for event in self._events)
+
+
 def check_cancelled() -> None:
     if any(event is not None and event.is_set() for _, _, event in _limits.get()):
         raise Cancelled("the wait was cancelled")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Protocol, cast
 
 import torch
 from tensordict import TensorDictBase
@@ -14,6 +14,7 @@ from torch import Tensor
 from relive.api.adapters.buffers import backend_of, local_backend_of
 from relive.api.adapters.parts import named_values
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.resizing import SHARDS_KEY, local_state
 from relive.api.buffers.updates import Update
 from relive.checkpoint.saves import Save
 from relive.engine.columns import Keys
@@ -24,6 +25,7 @@ from relive.mixture.member import (
     SEQUENCE_KEY,
     Deferred,
     Drawn,
+    Member,
     State,
     Step,
     Versions,
@@ -36,8 +38,54 @@ from relive.records.convert import reduce_scores, to_scores, to_slots
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path
+from relive.runtime.devices import CPU
 from relive.runtime.interrupts import Outcome, always
-from relive.selectors.base import Traits
+from relive.runtime.origins import is_custom
+from relive.runtime.seeds import Seeds
+from relive.selectors.base import Groups, Traits
+
+
+class BufferMember(Member, Protocol):
+    """What a mixture's backend needs of a member, besides its batches and its changes."""
+
+    @property
+    def buffer(self) -> ReplayBuffer: ...
+
+    @property
+    def annotates(self) -> bool:
+        """Whether its batches hold their info."""
+
+    @property
+    def is_indexed(self) -> bool:
+        """Whether its records are read with their "index"."""
+
+    @property
+    def transforms_writes(self) -> bool: ...
+
+    def groups(self, size: int) -> Groups:
+        """How a batch divides into slices, prompt groups or single records."""
+
+    def is_ready(self, size: int) -> bool:
+        """Whether it can give a batch now."""
+
+    def stored_index(self) -> Tensor:
+        """That of all its records, if they are in one dimension."""
+
+    def record_batch_size(self) -> tuple[int, ...]:
+        """The batch dimensions that each of its records has."""
+
+    def dtypes(self) -> dict[Path, torch.dtype]:
+        """Of the tensors that it stores so far."""
+
+    def set_seeds(self, seeds: Seeds) -> None: ...
+
+    def enter_worker(self, seeds: Seeds) -> None:
+        """In a DataLoader's worker: stop prefetching, and take any seed from `seeds`."""
+
+    def recipe(self) -> State: ...
+
+    def after_hooks(self, state: State) -> State:
+        """A checkpoint's state, as `draft_load` takes it."""
 
 
 class LocalMember:
@@ -60,8 +108,15 @@ class LocalMember:
 
     @property
     def annotates(self) -> bool:
-        """Whether its batches hold their info."""
         return self.backend.source.annotator is not None
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.store.indexed
+
+    @property
+    def transforms_writes(self) -> bool:
+        return bool(self.backend.chain.on_write)
 
     @property
     def uses_up(self) -> bool:
@@ -74,7 +129,32 @@ class LocalMember:
     def __len__(self) -> int:
         return len(self.buffer)
 
+    def stored_index(self) -> Tensor:
+        return torch.arange(len(self.buffer.storage), device=CPU)
+
+    @atomic
+    def record_batch_size(self) -> tuple[int, ...]:
+        return getattr(self.store.columns.schema, "batch", ())
+
+    def dtypes(self) -> dict[Path, torch.dtype]:
+        tensors = getattr(self.store.columns, "tensors", {})
+        return {path: tensors[path].dtype for path in tensors}
+
+    def set_seeds(self, seeds: Seeds) -> None:
+        self.backend.set_seeds(seeds)
+
+    def enter_worker(self, seeds: Seeds) -> None:
+        self.pipeline.prefetcher = None
+        if (generator := self.backend.source.seeds.generator) is not None:
+            self.buffer.set_rng(torch.Generator(generator.device).manual_seed(seeds.next()))
+
     # Drawing
+
+    def groups(self, size: int) -> Groups:
+        return self.backend.selector.groups(size)
+
+    def is_ready(self, size: int) -> bool:
+        return self.buffer.can_sample(size)
 
     def check_alive(self) -> None:
         self.pipeline.check_alive()
@@ -222,7 +302,17 @@ class LocalMember:
         return state
 
     def draft_load(self, state: State, outcome: Outcome) -> None:
+        if SHARDS_KEY in state:
+            state = local_state(self.backend, state)
         self.backend.state.draft_load(state, outcome)
+
+    def recipe(self) -> State:
+        return self.backend.recipe()
+
+    def after_hooks(self, state: State) -> State:
+        if SHARDS_KEY in state:
+            return state | {SHARDS_KEY: [*map(self.backend.after_hooks, state[SHARDS_KEY])]}
+        return self.backend.after_hooks(state)
 
 
 class SampledMember(LocalMember):
@@ -262,29 +352,23 @@ class SampledMember(LocalMember):
             return sample()
 
 
-class RemoteMember(SampledMember):
-    """A `RayReplayBuffer`. What needs its store raises, as `backend` does."""
+class _MakesMembers(Protocol):
+    """The backend of a remote buffer."""
 
-    backend: Any = property(lambda self: local_backend_of(self.buffer))
-    store: Any = None
-    pipeline: Any = None
-    traits, annotates = Traits(), False
+    def member(self, buffer: ReplayBuffer) -> BufferMember: ...
 
-    @property
-    def uses_up(self) -> NoReturn:
-        raise TypeError("a mix cannot prefetch from a remote dataset; give that prefetch instead")
 
-    def __init__(self, buffer: ReplayBuffer) -> None:
-        self.buffer = buffer
+def member_of(buffer: ReplayBuffer, *, own_sample: bool = False) -> BufferMember:
+    """With `own_sample`, a local one draws through its class's `sample` if that overrides ours."""
+    if buffer.service_backend == "ray":
+        return cast(_MakesMembers, backend_of(buffer)).member(buffer)
+    is_sampled = own_sample and is_custom(type(buffer), "sample")
+    return SampledMember(buffer) if is_sampled else LocalMember(buffer)
 
-    def check_alive(self) -> None:
-        """A call to a handle that is closed raises by itself."""
 
-    def available(self, size: int) -> int:
-        return len(self) if self.buffer.can_sample(size) else 0
-
-    def snapshot(self, save: Save | None) -> State:
-        return self.buffer.state_dict()
-
-    def _anchors(self, records: int) -> int:
-        return records
+def local_members(members: Sequence[BufferMember], what: str) -> list[LocalMember]:
+    """Raises if one is remote. `what` needs them here."""
+    local = [member for member in members if isinstance(member, LocalMember)]
+    if len(local) < len(members):
+        raise TypeError(f"{what} needs local members, and one of these is a RayReplayBuffer")
+    return local

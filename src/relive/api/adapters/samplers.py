@@ -63,8 +63,21 @@ def emptied(sampler: Sampler) -> None:
 
 def join_pass(sampler: Sampler, loader: int, worker: int, *, whole: bool) -> None:
     """From now on, selecting raises `EpochOver` once the epoch of this loader's pass has ended."""
+    if (epoch := epoch_of_pass(sampler, loader, worker, whole=whole)) is not None:
+        serve_only(sampler, epoch)
+
+
+def epoch_of_pass(sampler: Sampler, loader: int, worker: int, *, whole: bool) -> int | None:
+    """The one that this worker's pass is to serve; None if the sampler counts none."""
+    if sampler._index_type not in (Epoch, EpisodeEpoch):
+        return None
+    epoch: int = sampler._with_index(lambda i: epoch_in(i).join_pass(loader, worker, whole=whole))
+    return epoch
+
+
+def serve_only(sampler: Sampler, epoch: int | None) -> None:
+    """With None, any epoch again."""
     if sampler._index_type in (Epoch, EpisodeEpoch):
-        epoch = sampler._with_index(lambda i: epoch_in(i).join_pass(loader, worker, whole=whole))
         sampler._reconfigure({"_only_epoch": epoch})
 
 

@@ -163,6 +163,11 @@ def plan(records: StorageRecords, update: Update) -> Plan:
 def without_record_dims(store: Store, generation: Any, index: Any) -> Callable[[Any], Any] | None:
     """If a batch repeats these over its records' own batch dimensions, what undoes that."""
     own = store.atomically(lambda: getattr(store.columns.schema, "batch", ()))
+    return without_dims(own, generation, index)
+
+
+def without_dims(own: tuple[int, ...], generation: Any, index: Any) -> Callable[[Any], Any] | None:
+    """`without_record_dims`, for records whose batch size is `own`."""
     shape = tuple(getattr(generation, "shape", ()))
     lead = len(shape) - len(own)
     if not own or lead < 1 or shape[lead:] != own or isinstance(index, tuple):

@@ -1,4 +1,4 @@
-"""The backend of a buffer that is made of local ones, and the buffer over it."""
+"""The backend of a buffer that is made of others, and the buffer over it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import torch
 from tensordict import TensorDictBase
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.buffers import backend_of
+from relive.api.adapters.members import BufferMember, local_members
 from relive.api.adapters.transforms import Chain
 from relive.api.arguments import Argument
 from relive.api.buffers import exports
@@ -18,15 +19,14 @@ from relive.api.buffers.backend import State, Worker
 from relive.api.buffers.queries import Predicate, as_trajectory
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
-from relive.api.buffers.updates import ConditionalUpdateResult, Update, without_record_dims
+from relive.api.buffers.updates import ConditionalUpdateResult, Update, without_dims
 from relive.api.storages.base import Storage
 from relive.checkpoint.hooks import Hook
 from relive.checkpoint.saves import Save
-from relive.engine.store import Store
 from relive.indexes.usage import summed_stats
 from relive.mixture import saving, updates
 from relive.mixture.joining import Concatenation
-from relive.mixture.member import Step, Versions, all_held
+from relive.mixture.member import Step, Versions, all_held, at_one_instant, is_remote
 from relive.mixture.routing import in_shape, order_of, routed_index, routes
 from relive.mixture.source import MixturePipeline, MixtureSource
 from relive.pipeline.base import Transform
@@ -36,7 +36,7 @@ from relive.records.items import private_copy
 from relive.records.rows import at_rows
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, lookup
-from relive.runtime.interrupts import all_or_none, contextmanager
+from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
@@ -56,7 +56,7 @@ class MixtureBackend(ABC):
     routed_key = INDEX_KEY  # of a batch's routed index
 
     def __init__(
-        self, members: list[LocalMember], source: MixtureSource, chain: Chain, options: ReadOptions
+        self, members: list[BufferMember], source: MixtureSource, chain: Chain, options: ReadOptions
     ) -> None:
         if options.prefetch:
             source.check_can_prefetch()
@@ -101,7 +101,7 @@ class MixtureBackend(ABC):
         found = list(routes(index, range(len(self.members))))
         if not found:
             raise IndexError("the index names no record")
-        with all_held(self.members):
+        with at_one_instant(self.members):
             parts = [self._records_at(number, slots) for number, _, slots in found]
         order = order_of(mask.view(-1).nonzero()[:, 0].numpy() for _, mask, _ in found)
         data = Concatenation([f"in member {route.member}" for route in found], order).join(parts)
@@ -109,8 +109,9 @@ class MixtureBackend(ABC):
         return in_shape(data, shape) if shape else at_rows(data, torch.tensor(0, device="cpu"))
 
     def _records_at(self, number: int, slots: torch.Tensor) -> Any:
-        data = self.members[number].buffer[slots if slots.ndim == 1 else slots.unbind(-1)]
-        if isinstance(data, TensorDictBase) and self.members[number].store.indexed:
+        buffer = self.members[number].buffer
+        data = buffer[slots if slots.ndim == 1 else _as_written(slots, buffer.dim_extend)]
+        if isinstance(data, TensorDictBase) and self.members[number].is_indexed:
             data = data.exclude(INDEX_KEY)
         return data
 
@@ -119,7 +120,8 @@ class MixtureBackend(ABC):
 
     def update_if_present(self, update: Update) -> ConditionalUpdateResult:
         index, generation, version = update.index, update.generation, update.version
-        if pick := without_record_dims(self.members[0].store, generation, index):
+        nearest = min(self.members, key=is_remote)
+        if pick := without_dims(nearest.record_batch_size(), generation, index):
             index, generation, version = map(pick, (index, generation, version))
         versions = Versions(update.version_key, version, update.require_newer)
         return ConditionalUpdateResult(
@@ -138,13 +140,10 @@ class MixtureBackend(ABC):
         """Each member's matches in turn. The predicate sees them after all transforms."""
         steps: list[Transform] = [self.chain.compose] if self.chain.on_read else []
         found = []
-        with all_held(self.members):
+        with at_one_instant(self.members):
             for number, member in enumerate(self.members):
-                for each in member.backend.query(None if steps else predicate, id_key):
-                    if (
-                        member.store.indexed
-                        and (own := lookup(each.data, (INDEX_KEY,))) is not None
-                    ):
+                for each in backend_of(member.buffer).query(None if steps else predicate, id_key):
+                    if member.is_indexed and (own := lookup(each.data, (INDEX_KEY,))) is not None:
                         routed = routed_index(number, own, each.data.shape)
                         each.data.exclude(INDEX_KEY, inplace=True).set(self.routed_key, routed)
                     each = as_trajectory(each.data, steps)
@@ -152,7 +151,7 @@ class MixtureBackend(ABC):
         return found
 
     def export(self, exporter: exports.Exporter[T], order: tuple[NestedKey, NestedKey] | None) -> T:
-        backends = [member.backend for member in self.members]
+        backends = [member.backend for member in local_members(self.members, "export")]
         with all_held(self.members):
             parts = [exports.in_order(each.storage, each.records, order) for each in backends]
             return exports.export(exporter, parts)
@@ -161,7 +160,7 @@ class MixtureBackend(ABC):
 
     def share_if_possible(self) -> None:
         for member in self.members:
-            member.backend.share_if_possible()
+            backend_of(member.buffer).share_if_possible()
 
     def enter_worker(self, worker: Worker) -> None:
         """No pass ends with a member's epoch, since a mixture goes on into the next."""
@@ -170,9 +169,7 @@ class MixtureBackend(ABC):
         self.pipeline.prefetcher, seeds = None, Seeds(torch.Generator().manual_seed(worker.seed))
         own = self.source.seeds
         for member in self.members:
-            member.pipeline.prefetcher = None
-            if (generator := member.backend.source.seeds.generator) is not None:
-                member.buffer.set_rng(torch.Generator(generator.device).manual_seed(seeds.next()))
+            member.enter_worker(seeds)
         if own.generator is not None:
             self.source.allocation.seeds = Seeds(
                 torch.Generator(own.generator.device).manual_seed(seeds.next())
@@ -180,13 +177,17 @@ class MixtureBackend(ABC):
 
     def check_usable_in_worker(self) -> None:
         for member in self.members:
-            member.backend.check_usable_in_worker()
+            backend_of(member.buffer).check_usable_in_worker()
 
     # Saving
 
     @abstractmethod
     def layout(self, members: list[State]) -> State:
         """The whole state, around those of the members."""
+
+    @abstractmethod
+    def places(self) -> list[saving.Place]:
+        """Where `layout` puts each member's."""
 
     @abstractmethod
     def recipe(self, members: list[State]) -> State:
@@ -206,9 +207,10 @@ class MixtureBackend(ABC):
         return copied
 
     def save(self, save: Save) -> None:
+        asked = {n: member.recipe() for n, member in enumerate(self.members) if is_remote(member)}
         with self._snapshot(save) as state:
             code = {"transform": len(self.chain.compose), "collate_fn": self.source.collate_fn}
-            recipe = self.recipe([member.backend.recipe() for member in self.members])
+            recipe = self.recipe([asked.get(n) or m.recipe() for n, m in enumerate(self.members)])
             recipe["code"] = [name for name, given in code.items() if given]
             if self.pipeline.prefetch:
                 recipe["prefetch"] = self.pipeline.prefetch
@@ -218,28 +220,39 @@ class MixtureBackend(ABC):
         return None
 
     def row_bytes(self) -> int:
-        return sum(member.backend.row_bytes() for member in self.members)
+        return sum(backend_of(member.buffer).row_bytes() for member in self.members)
 
     def after_hooks(self, state: State) -> State:
         for member, saved in zip(self.members, self.member_states(state), strict=True):
-            saved.update(member.backend.after_hooks(saved))
+            saved.update(member.after_hooks(saved))
         return state
 
     def load_state_dict(self, state: State) -> None:
         members, (transforms, steps) = self.member_states(state), self.plan_load(state)
         prefetched = checked_batches(state.get("_prefetched", ()))
-        with Store.all_held([self.source.store]), saving.loading(self.members, members) as outcome:
+
+        def take_the_rest(outcome: Outcome) -> None:
             outcome.keep_state(self.chain.compose)
             self.chain.compose.load_state_dict(transforms)
             for step in steps:
                 outcome.if_done(step)
             outcome.if_done(self.pipeline.resume_prefetch, prefetched)
 
+        saving.load(self.source.store, self.members, members, take_the_rest)
+
     @contextmanager
     def _snapshot(self, save: Save | None) -> Iterator[State]:
-        with saving.snapshots(self.pipeline, self.members, save) as members:
+        with saving.snapshots(self.pipeline, self.members, save, self.places()) as members:
             batches = {"_prefetched": self.pipeline.saved_batches()}
             yield self.layout(members) | (batches if self.pipeline.prefetch else {})
+
+
+def _as_written(coordinates: torch.Tensor, dim_extend: int) -> tuple[torch.Tensor, ...]:
+    """A storage's index starts with the step, which its buffer takes at `dim_extend`."""
+    own = list(coordinates.unbind(-1))
+    if dim_extend < len(own):
+        own[0], own[dim_extend] = own[dim_extend], own[0]
+    return tuple(own)
 
 
 def _of_members(what: str) -> Argument:
@@ -291,9 +304,8 @@ class MixedBuffer(ReplayBuffer):
             storage.register_load_hook(hook)
 
     def _distinct_storages(self) -> list[Storage]:
-        return [
-            *{id(m.buffer.storage): m.buffer.storage for m in self._buffer_backend.members}.values()
-        ]
+        storages = [member.buffer.storage for member in self._buffer_backend.members]
+        return [*{id(storage): storage for storage in storages}.values()]
 
 
 def checked_size(batch_size: int | None) -> int | None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
 from relive.api.adapters.buffers import backend_of
 from relive.api.adapters.ensembles import choice_of
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.members import local_members, member_of
 from relive.api.adapters.transforms import Chain, Compose, chain_for, chain_of
 from relive.api.arguments import of_sampler
 from relive.api.buffers.arguments import checked_collate, prefetch_depth
@@ -50,7 +51,7 @@ class ReplayBufferEnsemble(MixedBuffer):
     members, and indexing gives some of them.
 
     Args:
-        buffers: the members, which are local buffers.
+        buffers: the members, which are local buffers or `RayReplayBuffer`s.
         storages, samplers, writers: or else their parts, as ensembles.
         collate_fns: with those, one for each member.
         p, sample_from_all, num_buffer_sampled: see `SamplerEnsemble`.
@@ -109,7 +110,7 @@ class ReplayBufferEnsemble(MixedBuffer):
                 "give p, sample_from_all and num_buffer_sampled to the SamplerEnsemble"
             )
         given = buffers or _assembled(storages, samplers, writers, collate_fns)
-        members = [LocalMember(each) for each in checked_members(self, given, ReplayBuffer)]
+        members = [member_of(each) for each in checked_members(self, given, ReplayBuffer)]
         if (routing_key is not None or routing_dim is not None) and any(
             each.storage.ndim > 1 or each.dim_extend or getattr(each, "max_budget", None)
             for each in given
@@ -181,7 +182,8 @@ class ReplayBufferEnsemble(MixedBuffer):
         """Write each record of `data` to its member. If any part is refused, no member changes.
 
         Returns their routed index, flat and in the order given, with `index_generation` if all
-        members track it. With `update_priority=False`, a member's `priority_key` is only stored.
+        members are local and track it.
+        With `update_priority=False`, a member's `priority_key` is only stored.
         """
         return self._buffer_backend.extend(data, update_priority)
 
@@ -197,9 +199,9 @@ class ReplayBufferEnsemble(MixedBuffer):
         One that was open gets `end_key` set, and `truncated_key` too unless its `terminated_key`
         is. Flags with a value for each agent are judged agent by agent.
         """
-        members, keys = self._buffer_backend.members, (end_key, terminated_key, truncated_key)
-        plans = (step for each in members for step in streams.plan_end(each, *keys))
-        apply_together(members, plans)
+        members = local_members(self._buffer_backend.members, "end_streams")
+        keys = end_key, terminated_key, truncated_key
+        apply_together(members, [(m, partial(streams.plan_end, m, *keys)) for m in members])
 
     def __getitem__(self, index: Any) -> Any:
         """Members, or their records.

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 from typing import Any, NoReturn
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 
 from relive.api.adapters.ensembles import choice_of, set_members
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.members import BufferMember, LocalMember, local_members
 from relive.api.adapters.transforms import Chain
 from relive.api.buffers.backend import State
 from relive.api.buffers.updates import entries_in
@@ -22,14 +23,14 @@ from relive.engine.positions import GENERATION_KEY
 from relive.mixture import updates
 from relive.mixture.allocation import ByChoice
 from relive.mixture.joining import Stacking
-from relive.mixture.member import Step, all_held
+from relive.mixture.member import Step, all_held, at_one_instant, is_remote
 from relive.mixture.routing import IDS_KEY, routed_index
+from relive.mixture.saving import Place
 from relive.mixture.source import MixtureSource
 from relive.pipeline.base import Transform
 from relive.records.items import private_copy, stack
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import Path, as_path, describe, is_batched, is_key, lookup
-from relive.runtime.devices import CPU
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import all_of, all_or_none, always
 from relive.runtime.seeds import Seeds, generator_from
@@ -57,7 +58,7 @@ class EnsembleBackend(MixtureBackend):
 
     def __init__(
         self,
-        members: list[LocalMember],
+        members: list[BufferMember],
         parts: dict[str, Any],
         routing: Routing,
         collate_fn: Transform | None,
@@ -86,7 +87,7 @@ class EnsembleBackend(MixtureBackend):
 
     def set_part(self, role: str, given: Any, collate_fn: Transform | None = None) -> Any:
         """Give each member its own of an ensemble of parts. Returns an ensemble of the previous."""
-        kind, count = _KINDS[role], len(self.members)
+        kind, count = _KINDS[role], len(local_members(self.members, f"set_{role}"))
         given = given() if callable(given) else given
         if not isinstance(given, kind) or len(given) != count:
             raise ValueError(f"expected a {kind.__name__} of {count}; got {given!r}")
@@ -108,7 +109,10 @@ class EnsembleBackend(MixtureBackend):
         """One stream for all, also in a pickled copy."""
         with all_or_none() as outcome:
             for member in self.members:
-                outcome.if_done(member.backend.set_seeds, seeds)
+                if is_remote(member):
+                    member.set_seeds(seeds)
+                else:
+                    outcome.if_done(member.set_seeds, seeds)
             outcome.if_done(setattr, self.choice, "seeds", seeds)
             outcome.if_done(self.pipeline.discard_prefetched)
 
@@ -137,8 +141,8 @@ class EnsembleBackend(MixtureBackend):
         return super().stats() | {"num_buffers": len(self.members)}
 
     def write_count(self) -> int:
-        count: int = self.writer.write_count
-        return count
+        counters = (m.buffer if is_remote(m) else m.buffer.writer for m in self.members)
+        return sum(counter.write_count for counter in counters)
 
     # Writing
 
@@ -165,11 +169,14 @@ class EnsembleBackend(MixtureBackend):
         ids = self.routing.member_ids(data, len(self.members))
         index, generations = updates.write(self.members, ids, data.reshape(-1), update_priority)
         routed = TensorDict({IDS_KEY: ids, INDEX_KEY: index}, ids.shape)
-        return routed.set(GENERATION_KEY, generations) if self.writer.tracks_generations else routed
+        is_known = not any(map(is_remote, self.members)) and self.writer.tracks_generations
+        return routed.set(GENERATION_KEY, generations) if is_known else routed
 
     def empty(self, empty_write_count: bool) -> None:
+        for member in filter(is_remote, self.members):
+            member.buffer.empty(empty_write_count)
         with all_held(self.members), all_or_none() as outcome:
-            for member in self.members:
+            for member in filterfalse(is_remote, self.members):
                 outcome.if_done(member.buffer.empty, empty_write_count)
 
     # Stored records
@@ -180,7 +187,7 @@ class EnsembleBackend(MixtureBackend):
             raise IndexError(
                 "a member has lanes, so the records are in no one row; use ensemble[i]"
             )
-        slots = (torch.arange(len(member.buffer.storage), device=CPU) for member in self.members)
+        slots = (member.stored_index() for member in self.members)
         index: TensorDictBase = torch.cat(
             [routed_index(n, s, s.shape) for n, s in enumerate(slots)]
         )
@@ -196,7 +203,7 @@ class EnsembleBackend(MixtureBackend):
     def set(self, index: Any, value: Any) -> None:
         if is_key(index):
             return self.update({as_path(index): value})
-        if self.chain.on_write or any(member.backend.chain.on_write for member in self.members):
+        if self.chain.on_write or any(member.transforms_writes for member in self.members):
             raise TypeError("a transform changes what is written, so edit a member: ensemble[i, j]")
         updates.set_entries(self.members, index, entries_in(value))
 
@@ -204,7 +211,7 @@ class EnsembleBackend(MixtureBackend):
         self.over_all(lambda index: updates.set_entries(self.members, index, entries))
 
     def over_all(self, act: Callable[[TensorDictBase], Any]) -> Any:
-        with all_held(self.members):
+        with at_one_instant(self.members):
             return act(self.everything())
 
     # Saving
@@ -216,6 +223,9 @@ class EnsembleBackend(MixtureBackend):
             "_transforms": self.chain.compose.state_dict(),
             "_rng": self.source.seeds.snapshot(),
         }
+
+    def places(self) -> list[Place]:
+        return [("_members", number) for number in range(len(self.members))]
 
     def recipe(self, members: list[State]) -> State:
         return {"members": members}
@@ -243,5 +253,6 @@ class EnsembleBackend(MixtureBackend):
         if generator is not None:
             seeds = seeds.continued_from(generator)
             for member in self.members:
-                member.backend.use_seeds(seeds)
+                if isinstance(member, LocalMember):  # a remote one's state has its own
+                    member.backend.use_seeds(seeds)
         vars(self.choice).update(vars(choice), seeds=seeds)  # in place, for who holds the sampler

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -14,11 +15,15 @@ from relive.runtime.interrupts import always
 Member = TypeVar("Member")
 
 
+class PartElsewhere(ABC):  # noqa: B024
+    """The class of what stands for a remote buffer's storage, sampler or writer registers here."""
+
+
 def checked_members(ensemble: object, members: Sequence[Any], kind: type) -> tuple[Any, ...]:
     if not members:
         raise ValueError(f"{type(ensemble).__name__} needs at least one member")
     for member in members:
-        if not isinstance(member, kind):
+        if not isinstance(member, (kind, PartElsewhere)):
             raise TypeError(f"each member must be a {kind.__name__}; got {type(member).__name__}")
     return tuple(members)
 

@@ -9,7 +9,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from relive.api.adapters.members import LocalMember
+from relive.api.adapters.members import BufferMember
 from relive.mixture.routing import checked_ids
 from relive.records.convert import cast, to_tensor
 from relive.records.structure import NestedKey, Path, as_path, describe, lookup
@@ -38,7 +38,7 @@ class Routing(NamedTuple):
         ids = torch.arange(members, device=CPU).view(-1, *[1] * (data.ndim - 1 - dim % data.ndim))
         return ids.expand(data.shape).flatten()
 
-    def record_of(self, data: Any, members: Sequence[LocalMember]) -> TensorDictBase:
+    def record_of(self, data: Any, members: Sequence[BufferMember]) -> TensorDictBase:
         """A mapping as a TensorDict. Python floats keep their value, for the member to convert."""
         record = TensorDict(data)
         given = dict(_converted_leaves(data, record))
@@ -46,9 +46,9 @@ class Routing(NamedTuple):
         for path, value in given.items():
             record.set(path, to_tensor(value, path))
         (number,) = self.member_ids(record.unsqueeze(0), len(members)).tolist()
-        stored = getattr(members[number].store.columns, "tensors", {})
+        stored = members[number].dtypes() if usual else {}
         for path, dtype in usual.items():
-            if path not in stored or stored[path].dtype == dtype:
+            if stored.get(path, dtype) == dtype:
                 record.set(path, cast(record[path], dtype, path))
         return record
 

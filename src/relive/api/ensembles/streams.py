@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -19,11 +17,11 @@ DONE, TERMINATED, TRUNCATED = (("next", key) for key in ("done", "terminated", "
 
 def plan_end(
     member: LocalMember, end: NestedKey, terminated: NestedKey | None, truncated: NestedKey | None
-) -> Iterator[Step]:
+) -> Step:
     """Held."""
     store, ring = member.store, member.backend.records.ring()
     if not ring.stored():
-        return
+        return lambda: None
     newest = ring.slots_from((ring.cursor - 1) % ring.period, 1)
 
     def read(key: NestedKey | None) -> Tensor | None:
@@ -47,8 +45,13 @@ def plan_end(
             entries[as_path(truncated)] = cut.masked_fill(still_open, True)
     if ended is not None and not ended.all():
         entries[as_path(end)] = ended.masked_fill(ended == 0, True)
-    yield member.backend.records.plan_entries(newest, entries)
-    yield store.end_stream
+    set_flags = member.backend.records.plan_entries(newest, entries)
+
+    def step() -> None:
+        set_flags()
+        store.end_stream()
+
+    return step
 
 
 def _shaped_like(flags: Tensor, model: Tensor) -> Tensor:

@@ -238,7 +238,7 @@ def local_backends(buffer: ReplayBuffer, id_key: NestedKey | None) -> list[Local
     """Its own, its members', or that of a copy if its records are in other processes."""
     backend = backend_of(buffer)
     if isinstance(backend, MixtureBackend):
-        return [member.backend for member in backend.members]
+        return [own for m in backend.members for own in local_backends(m.buffer, id_key)]
     if isinstance(backend, LocalBackend):
         return [backend]
     if isinstance(backend, ResidentBackend):

@@ -1,0 +1,72 @@
+"""A handle in a process that `multiprocessing` spawned, which joins the cluster of its parent."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import os
+import pickle
+from typing import Any, NamedTuple
+
+from relive.distributed import relay
+from relive.distributed.cluster import load_ray
+from relive.runtime.compat import ray_constants, ray_token, reread_ray_token
+
+FORK_MESSAGE = (
+    "Ray does not survive a fork, so a forked process can only sample a RayReplayBuffer, through "
+    'as_dataset; for any other call, give the DataLoader multiprocessing_context="spawn"'
+)
+
+
+class Cluster(NamedTuple):
+    address: str
+    token: str  # a local cluster's may be in no file that another process would look for
+
+    @classmethod
+    def in_use(cls) -> Cluster:
+        if not (ray := load_ray()).is_initialized():
+            raise RuntimeError("the buffer's shards are gone, since Ray was shut down")
+        return cls(ray.get_runtime_context().gcs_address, ray_token(ray))
+
+    def join(self) -> None:
+        """As a driver of its own. Given an address, Ray never starts a cluster."""
+        if (ray := load_ray()).is_initialized():
+            return
+        os.environ["RAY_AUTH_MODE"] = "token" if self.token else "disabled"
+        if self.token:
+            os.environ["RAY_AUTH_TOKEN"] = self.token
+        reread_ray_token(ray)
+        if _is_loopback(self.address):  # which Ray would replace by the outward address
+            ray_constants(ray).ENABLE_RAY_CLUSTER = False
+        ray.init(address=self.address, log_to_driver=False, logging_level=logging.WARNING)
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rpartition(":")[0].strip("[]")
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Unjoined:
+    """Turns into what was pickled when it is first used, as Ray's handles need a connected process.
+
+    Joining while the process is still being unpickled would hold up its parent, and lose any error.
+    """
+
+    def __init__(self, cluster: Cluster, pickled: bytes) -> None:
+        self._cluster, self._pickled, self._process = cluster, pickled, os.getpid()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._process != os.getpid() and load_ray().is_initialized():
+            raise RuntimeError(FORK_MESSAGE)
+        self._cluster.join()
+        kind, arguments = pickle.loads(self._pickled)
+        self.__class__ = kind
+        vars(self).clear()
+        kind.__init__(self, *arguments)
+        relay.offer(self)
+        return getattr(self, name)
