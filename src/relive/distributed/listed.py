@@ -1,26 +1,29 @@
-"""Lists of records on their way to a shard: key by key, with the tensors of each key joined.
+"""Lists of records or of ragged values on their way: with the tensors of each key joined.
 
 That is a few large arrays, where each record's own would be copied into the message.
 """
 
 from __future__ import annotations
 
+import operator
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict import LazyStackedTensorDict, NonTensorData
+from tensordict import LazyStackedTensorDict, NonTensorData, NonTensorStack
 from torch import Tensor
 
 from relive.records.convert import without_autocast
 from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_each,
+    entries_of_tensordict,
     name_of_stack,
     names_of_tensordict,
     new_tensordict,
     non_tensor,
+    unwrapped,
 )
 from relive.runtime.devices import CPU
 from relive.runtime.pickling import ArrivesAs
@@ -34,13 +37,40 @@ def packed(data: Any, depth: int = 0) -> object:
     if depth > _DEEPEST:
         return data
     if type(data) is list:
-        return _column(data, depth) if len(data) > 1 else data
+        return _column(data, depth) if data else data
     if type(data) is dict:
         return {key: packed(value, depth + 1) for key, value in data.items()}
     if type(data) is LazyStackedTensorDict and len(data.tensordicts) > 1:
         members = _column([*data.tensordicts], depth)
         return ArrivesAs(_lazy_stack, members, data.stack_dim, name_of_stack(data))
     return data
+
+
+def with_rows_packed(batch: Any) -> object:
+    """Arrives as `batch`, whose ragged values are in nested lists if it has several dimensions."""
+    kind = type(batch)
+    if kind is NonTensorStack and batch.ndim > 1 and batch.numel():
+        return ArrivesAs(non_tensor, packed(unwrapped(batch)), tuple(batch.batch_size))
+    if kind is list and _holds_tensors(batch):
+        return packed(batch)
+    if kind is DICT_HOLDER:
+        entries = with_rows_packed(own := entries_of_tensordict(batch))
+        return batch if entries is own else ArrivesAs(_tensordict, entries, *_outline(batch))
+    if not (kind in (dict, list) or isinstance(batch, tuple)):
+        return batch
+    given = [*(batch.values() if kind is dict else batch)]
+    parts = [*map(with_rows_packed, given)]
+    if all(map(operator.is_, parts, given)):
+        return batch
+    if kind is dict:
+        return dict(zip(batch, parts, strict=True))
+    return ArrivesAs(getattr(kind, "_make", kind), parts)
+
+
+def _holds_tensors(value: object) -> bool:
+    if type(value) is list:
+        return bool(value) and _holds_tensors(value[0])
+    return type(value) is Tensor
 
 
 def _column(values: list[Any], depth: int) -> object:
@@ -52,8 +82,11 @@ def _column(values: list[Any], depth: int) -> object:
         columns = {key: _column([value[key] for value in values], depth + 1) for key in first}
         return ArrivesAs(_dicts, columns)
     if kind is DICT_HOLDER and all(value.device in (None, CPU) for value in values):
-        outlines = [(tuple(v.batch_size), v.device is None, names_of_tensordict(v)) for v in values]
-        return ArrivesAs(_tensordicts, _column(entries_of_each(values), depth), outlines)
+        entries = _column(entries_of_each(values), depth)
+        return ArrivesAs(_tensordicts, entries, [*map(_outline, values)])
+    if kind is list and first and type(first[0]) in (Tensor, list, dict, DICT_HOLDER):
+        items = _column([item for value in values for item in value], depth + 1)
+        return ArrivesAs(_split, items, [*map(len, values)])
     if kind is NonTensorData and not any(value.batch_size for value in values):
         return ArrivesAs(_non_tensors, [value.data for value in values])
     is_tensor = kind is Tensor and all(
@@ -81,13 +114,19 @@ def _dicts(columns: dict[Any, list[Any]]) -> list[dict[Any, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _tensordicts(entries: list[Any], outlines: list[Any]) -> list[Any]:
-    made = []
-    for own, (batch, lacks_device, names) in zip(entries, outlines, strict=True):
-        made.append(new_tensordict(own, torch.Size(batch), None if lacks_device else CPU))
-        if names is not None:
-            made[-1].names = names
+def _outline(data: Any) -> tuple[tuple[int, ...], bool, Any]:
+    return tuple(data.batch_size), data.device is None, names_of_tensordict(data)
+
+
+def _tensordict(entries: Any, batch: tuple[int, ...], lacks_device: bool, names: Any) -> Any:
+    made = new_tensordict(entries, torch.Size(batch), None if lacks_device else CPU)
+    if names is not None:
+        made.names = names
     return made
+
+
+def _tensordicts(entries: list[Any], outlines: list[Any]) -> list[Any]:
+    return [_tensordict(own, *outline) for own, outline in zip(entries, outlines, strict=True)]
 
 
 def _non_tensors(values: list[Any]) -> list[Any]:

@@ -268,7 +268,7 @@ class StillsField(ImagesField):
         return StillCopies(self.stacks, self._as_columns(references, given), stored, self._codec)
 
     def takes(self, copies: Copies) -> bool:
-        is_alike = type(copies) is StillCopies and type(copies.codec) is type(self._codec)
+        is_alike = type(copies) is StillCopies and copies.codec.format == self._codec.format
         return is_alike and copies.stacks == self.stacks
 
     def adopt(self, copies: StillCopies, write: Write) -> _native.Blobs:

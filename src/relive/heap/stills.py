@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from relive.heap.codec import Codec, MissingCodec
+from relive.heap.codec import Codec, MissingCodec, recipe_of_codec
 from relive.heap.heap import MAX_VALUE_BYTES
 from relive.heap.stacks import Frame, Stacks, as_frame
 from relive.media import jpeg
@@ -18,6 +18,10 @@ from relive.runtime.refusals import is_from_handler
 
 
 class StillCodec(Protocol):
+    @property
+    def format(self) -> object:
+        """Equal among codecs that decode each other's bytes, in any process."""
+
     def encode(self, frame: bytes) -> bytes: ...
 
     def decode(self, data: bytes, output: Frame) -> None:
@@ -28,6 +32,7 @@ class StillCodec(Protocol):
 class Jpeg:
     stacks: Stacks
     quality: int
+    format = "jpeg"
 
     def encode(self, frame: bytes) -> bytes:
         image = np.frombuffer(frame, np.uint8).reshape(self.stacks.frame_shape)
@@ -50,6 +55,10 @@ class Jpeg:
 class UsersCodec:
     stacks: Stacks
     codec: Codec
+
+    @property
+    def format(self) -> object:
+        return recipe_of_codec(self.codec)
 
     def encode(self, frame: bytes) -> bytes:
         codec, image = self.codec, torch.frombuffer(bytearray(frame), dtype=self.stacks.leaf.dtype)
