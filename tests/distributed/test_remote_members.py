@@ -117,8 +117,12 @@ def test_an_ensemble_waits_for_a_remote_member(remote):
     live = remote()
     ensemble = ReplayBufferEnsemble(local(steps(1)), live, sample_from_all=True)
     assert not ensemble.can_sample(2)
+    before = len(calls := live._actors[0].calls)
     with pytest.raises(TimeoutError, match="waiting for"):
-        ensemble.sample(2, wait=True, timeout=0.05)
+        ensemble.sample(2, wait=True, timeout=0.2)
+    assert "sleep" in [name for name, _ in calls[before:]]
+    (cancel := threading.Event()).set()
+    assert not ensemble.wait_until_sampleable(2, cancel_event=cancel)
     threading.Timer(0.05, live.client().extend, [steps(1, 7)]).start()
     assert ids([ensemble.sample(2, wait=True, timeout=60)]) == [0, 7]
 

@@ -280,10 +280,14 @@ class MixBackend(MixtureBackend):
         )
 
     def update_priority(self, index: Any, priority: Any) -> None:
-        (super() if _is_routed(index) else self.sides.online).update_priority(index, priority)
+        if _is_routed(index):
+            return super().update_priority(index, priority)
+        self.sides.online.update_priority(index, priority)
 
     def mark_update(self, index: Any) -> None:
-        (super() if _is_routed(index) else self.sides.online).mark_update(index)
+        if _is_routed(index):
+            return super().mark_update(index)
+        self.sides.online.mark_update(index)
 
     # Saving
 

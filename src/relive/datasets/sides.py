@@ -139,8 +139,12 @@ class Sides:
         return online.uses_up and online.batches_served() > 0
 
     def can_serve(self, members: Sequence[Member], size: int) -> bool:
+        needed = self.needed(members, size)
+        return all(m.is_ready(own) if is_remote(m) else m.available(own) for m, own in needed)
+
+    def needed(self, members: Sequence[Member], size: int) -> list[tuple[Member, int]]:
         shares = self.shares(members, size)
-        return all(members[s.member].available(size if s.regroups else s.groups) for s in shares)
+        return [(members[s.member], size if s.regroups else s.groups) for s in shares]
 
     def keep_alike(self) -> bool:
         """Follow the dataset's sampler; or say that the user gave the online side its own."""

@@ -127,6 +127,9 @@ class ShardedMember:
             return True
         return workers.run(self._backend, _can_sample, size)
 
+    def sleep_until_ready(self, size: int, seconds: float) -> None:
+        workers.run(self._backend, _sleep_until_ready, size, seconds)
+
     def available(self, size: int) -> int:
         if self._facts.rate_limit is None:
             return sum(self._ask("available", size))
@@ -261,6 +264,10 @@ def _by_shard(backend: Any, function: Callable[..., Any], *arguments: object) ->
 
 def _can_sample(backend: Any, size: int) -> bool:
     return bool(_within_limits(backend, partial(backend.shards.can_sample, size)))
+
+
+def _sleep_until_ready(backend: Any, size: int, seconds: float) -> None:
+    backend.pipeline.wait_for_records(size, seconds, cancel_event_in_force())
 
 
 # In a shard

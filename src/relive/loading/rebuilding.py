@@ -77,7 +77,7 @@ def with_room_for(shards: list[dict[str, Any]]) -> Recipe:
     recipe: Recipe = copy.deepcopy(shards[0]["_recipe"])
     storage, sampler = recipe["storage"]["arguments"], recipe["sampler"]["arguments"]
     saved = [(own["_storage"]["max_size"], own["_storage"]["lane_shape"] or []) for own in shards]
-    slots = sum(period_of(size, lanes) * math.prod(lanes) for size, lanes in saved)
+    slots = sum(period_of(size, tuple(lanes)) * math.prod(lanes) for size, lanes in saved)
     for arguments, name in ((storage, "max_size"), (sampler, "max_capacity")):
         if arguments.get(name) is not None:
             arguments[name] = min(slots, UNBOUNDED)

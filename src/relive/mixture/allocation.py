@@ -41,6 +41,9 @@ class Allocation(Protocol):
     def can_serve(self, members: Sequence[Member], size: int) -> bool:
         """Whether every member that may be asked can give its share."""
 
+    def needed(self, members: Sequence[Member], size: int) -> list[tuple[Member, int]]:
+        """Those without which it cannot serve, each with the size that it must be ready for."""
+
 
 class ByChoice:
     """Equal shares for `count` members, which are drawn with replacement, or else taken once each.
@@ -123,6 +126,12 @@ class ByChoice:
         if isinstance(self._p, Tensor) and not self.from_all:
             return all(count for count, p in zip(available, self._p.tolist(), strict=True) if p)
         return any(available) if self._p is not None and not self.from_all else all(available)
+
+    def needed(self, members: Sequence[Member], size: int) -> list[tuple[Member, int]]:
+        if isinstance(p := self._p, str):
+            return []
+        asked = (member for n, member in enumerate(members) if p is None or p[n])
+        return [(member, self.share_of(size)) for member in asked]
 
     def _available(self, members: Sequence[Member], each: int) -> list[int]:
         most = each * (1 if self.from_all else self._count)  # a member may be drawn every time

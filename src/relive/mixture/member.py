@@ -105,6 +105,12 @@ class Member(Protocol):
 
     def batches_served(self) -> int: ...
 
+    def is_ready(self, size: int) -> bool:
+        """Whether it can give a batch now."""
+
+    def sleep_until_ready(self, size: int, seconds: float) -> None:
+        """Or until that time has passed, or the call's wait has to end."""
+
     def available(self, size: int) -> int:
         """Among how many records or slices it would draw a batch; 0 if it cannot."""
 

@@ -21,13 +21,15 @@ from relive.pipeline.base import Batch, T, Transform
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
 from relive.runtime.compat import never_compiled
-from relive.runtime.deadlines import retried
+from relive.runtime.deadlines import patience, retried, time_left
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import Expired
 from relive.runtime.numbers import whole_number
 from relive.runtime.seeds import Seeds
 
 REMOTE_PREFETCH_MESSAGE = "a mix cannot prefetch from a remote buffer; give that prefetch instead"
+_AWAITED = "the members to have enough records"
+_LONGEST_SLEEP = 1.0  # in a remote member, which knows nothing of the mixture's own changes
 _NO_SLOTS = torch.empty(0, dtype=torch.int64, device=CPU)
 _ORIGINS = "parts"  # the only key of a batch's info until a user asks for that
 
@@ -78,7 +80,7 @@ class MixtureSource:
 
     def blocked_reason(self, size: int) -> str | None:
         can_serve = self.allocation.can_serve(self.members, whole_number("batch_size", size))
-        return None if can_serve else "the members to have enough records"
+        return None if can_serve else _AWAITED
 
     def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
         """It asks again and again, as there is no one store to sleep on, and reserves nothing."""
@@ -160,6 +162,22 @@ class MixturePipeline(Pipeline):
 
     def can_sample(self, size: int) -> bool:
         return self.is_alive and self.source.blocked_reason(size) is None
+
+    def wait_until_sampleable(self, size: int) -> None:
+        """It sleeps in a remote member for as long as that is certain to hold the batch up."""
+        members = self.source.members
+        while self.is_ready is None and any(map(is_remote, members)):
+            self.check_alive()
+            if self.can_sample(size):
+                return
+            needed = self.source.allocation.needed(members, size)
+            late = [(m, own) for m, own in needed if is_remote(m) and not m.is_ready(own)]
+            if not late:
+                break
+            patience(_AWAITED)
+            member, own = late[0]
+            member.sleep_until_ready(own, min(max(time_left()[0], 0), _LONGEST_SLEEP))
+        super().wait_until_sampleable(size)
 
     def stores_of_jobs(self) -> list[Store]:
         return [self.store, *(m.store for m in self.source.members if m.store is not None)]

@@ -65,9 +65,6 @@ class BufferMember(Member, Protocol):
     def groups(self, size: int) -> Groups:
         """How a batch divides into slices, prompt groups or single records."""
 
-    def is_ready(self, size: int) -> bool:
-        """Whether it can give a batch now."""
-
     def stored_index(self) -> Tensor:
         """That of all its records, if they are in one dimension."""
 
@@ -155,6 +152,9 @@ class LocalMember:
 
     def is_ready(self, size: int) -> bool:
         return self.buffer.can_sample(size)
+
+    def sleep_until_ready(self, size: int, seconds: float) -> None:
+        self.buffer.wait_until_sampleable(size, seconds)
 
     def check_alive(self) -> None:
         self.pipeline.check_alive()
