@@ -181,10 +181,12 @@ def names_of(rollouts):
 class Comparison:
     """Each call goes to both. The last stage has `ranks` consumers that step together."""
 
+    capacities, shards = (12, 24, 90), 1
+
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
         self.settings = {
-            "capacity": pick.choice([12, 24, 90]),
+            "capacity": pick.choice(self.capacities),
             "stages": STAGES[-1 - seed % 3 :],
             "group_size": pick.choice([1, 2, 3, 4]),
             "max_staleness": pick.choice([None, 0, 2, 2]),
@@ -197,6 +199,9 @@ class Comparison:
     def new_queue(self):
         return relive.RolloutQueue(**self.settings, fields=FIELDS)
 
+    def id_of(self, number, group):
+        return f"r{number}"
+
     def run(self):
         weights = {self.put: 8, self.take: 12, self.end_job: 12, self.cancel: 1}
         weights |= {self.bump: 1, self.save: 0.5, self.load: 0.5}
@@ -208,7 +213,8 @@ class Comparison:
             job.release()
         for name in 2 * [*self.model.latest]:  # the incomplete one, and then the others
             self.queue.cancel(name)
-        assert len(self.queue) == 0 and self.queue.stats()["heap_bytes"] <= A_FEW_LINES
+        assert len(self.queue) == 0
+        assert self.queue.stats()["heap_bytes"] <= self.shards * A_FEW_LINES
 
     def compare_stats(self):
         stats, model = self.queue.stats(), self.model
@@ -231,7 +237,7 @@ class Comparison:
                 self.made += 1
                 number = self.made if pick.random() < 0.9 else pick.randint(1, self.made)
                 tokens = [self.made] * pick.choice([0, 1, 2, 5, 9, 14])
-                rows.append({"id": f"r{number}", "group": name, "tokens": tokens})
+                rows.append({"id": self.id_of(number, name), "group": name, "tokens": tokens})
                 if self.settings["max_staleness"] is not None:
                     rows[-1]["policy_version"] = self.model.version - (pick.random() < 0.1)
                 if has_meta:

@@ -35,14 +35,14 @@ WAYS_TO_LEAVE = {
 
 # The column that has each rollout's entry, and the words of that.
 ENTRY_KEY = "_relive_entry"
-SERIAL, _ID, NAME, GROUP, _MEMBER, FATE, ENDED_AT, _VERSION, ACKNOWLEDGED = range(9)
+SERIAL, ID_HASH, NAME, GROUP, _MEMBER, FATE, ENDED_AT, _VERSION, ACKNOWLEDGED = range(9)
 KEYS, TALLIES = slice(9, 13), 13
 ENTRY = Leaf(torch.int64, (TALLIES + len(Fate.ALL),), optional=True)
 POLICY_VERSION, CLOSED, DUPLICATES, ENDED_STAGES = range(4)  # words of `Ledger.settings`
 LEASE_WORDS, MOST_LEASES, MOST_STAGES = 9, 4096, 62
 LARGEST_VERSION = 2**53  # they are compared as float64
 
-_ARRIVAL_WORDS = 7
+ARRIVAL_WORDS = 7
 _REMEMBERED, _REMEMBERED_LAPS = 1 << 14, 4  # the least number of ids, and of capacities of them
 _KEY_BITS, _KEY_WORDS = 63, KEYS.stop - KEYS.start
 _NOTE_BYTES, _FAILED_IDS = 256, 16
@@ -84,7 +84,7 @@ class Ledger(Index):
         self.failed_ids = Notes(self, "failed_ids", _FAILED_IDS)
         self._keys = Notes(self, "keys", _KEY_BITS * _KEY_WORDS)
         self._masks: dict[tuple[Path, ...], tuple[int, ...]] = {}
-        history = self.zeros("history", np.int64, remembered * _ARRIVAL_WORDS)
+        history = self.zeros("history", np.int64, remembered * ARRIVAL_WORDS)
         tries = self.zeros("tries", np.int64, stages * capacity)
         holders = self.derived("holders", np.int64, stages * capacity)
         derived = self.derived("index", np.int64, _native.Ledger.derived_size(sizes))
@@ -94,6 +94,7 @@ class Ledger(Index):
         column = self.columns.address((ENTRY_KEY,))
         self.native = _native.Ledger(sizes, column, history, tries, holders, derived)
         self.entries: Integers = column.numpy()
+        self.history = history.reshape(remembered, -1)  # by serial, in a ring
         self.tries, self.holders = tries.reshape(stages, -1), holders.reshape(stages, -1)
 
     def replaced(self, slots: Tensor) -> None:

@@ -35,7 +35,7 @@ class Arrivals:
 
 
 def prepare(store: Store, settings: Settings, rollouts: Any) -> list[Arrivals]:
-    return [_prepare(store, settings, run) for run in _runs(rollouts)]
+    return [_prepare(store, settings, run) for run in runs_of(rollouts)]
 
 
 def given_paths(checked: Checked) -> tuple[Path, ...]:
@@ -67,7 +67,7 @@ def plain_name(name: Any) -> Any:
     return name.item() if isinstance(name, Tensor) and name.numel() == 1 else unwrapped(name)
 
 
-def _runs(rollouts: Any) -> list[Any]:
+def runs_of(rollouts: Any) -> list[Any]:
     """Batches, each with one set of keys."""
     if isinstance(rollouts, LazyStackedTensorDict) and rollouts.stack_dim == 0:
         rollouts = rollouts.tensordicts
@@ -104,10 +104,10 @@ def _prepare(store: Store, settings: Settings, run: object) -> Arrivals:
         )
     given = np.zeros((count, 3), np.int64)
     ids, names, versions = columns.get(ID), columns.get(GROUP_NAME), columns.get(VERSION)
-    given[:, 0] = [secrets.randbits(62) | 1 for _ in given] if ids is None else _hashes(ids, ID)
+    given[:, 0] = [secrets.randbits(62) | 1 for _ in given] if ids is None else hashes_of(ids, ID)
     if names is None and settings.group_size > 1:
         raise ValueError(f"with group_size={settings.group_size}, a rollout needs a 'group'")
-    given[:, 1] = given[:, 0] if names is None else _hashes(names, GROUP_NAME)
+    given[:, 1] = given[:, 0] if names is None else hashes_of(names, GROUP_NAME)
     if versions is not None:
         given[:, 2] = _oldest(versions)
     elif settings.max_staleness is not None:
@@ -115,7 +115,7 @@ def _prepare(store: Store, settings: Settings, run: object) -> Arrivals:
     return Arrivals(encoded, given_paths(checked), given)
 
 
-def _hashes(column: Any, path: Path) -> list[int]:
+def hashes_of(column: Any, path: Path) -> list[int]:
     if isinstance(column, Tensor):
         column = column.reshape(len(column), -1).squeeze(1).tolist()
     return [hash_of(name, path) for name in column]

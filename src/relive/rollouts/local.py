@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -15,7 +15,6 @@ from relive.checkpoint.saves import Save
 from relive.engine.columns import Encoded
 from relive.engine.header import REPLACED
 from relive.engine.store import Store, atomic
-from relive.fields.kinds import fields_to_json
 from relive.indexes.ledger import (
     ACKNOWLEDGED,
     CLOSED,
@@ -32,18 +31,25 @@ from relive.rollouts import reports
 from relive.rollouts.backend import State
 from relive.rollouts.intake import Arrivals, hash_of, prepare
 from relive.rollouts.leases import Leases
-from relive.rollouts.settings import GROUP_NAME, ID, LeaseLost, Name, QueueClosed, Request
-from relive.rollouts.shares import Units, deal, most_that_may_fit
+from relive.rollouts.resharding import states_for
+from relive.rollouts.settings import (
+    GROUP_NAME,
+    ID,
+    LEASE_LOST,
+    LeaseLost,
+    Name,
+    QueueClosed,
+    Request,
+)
+from relive.rollouts.shares import Units, deal, first_look, is_enough, most_that_may_fit
 from relive.rollouts.table import FORMAT, RolloutTable
 from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_FIRST_LOOK = 256  # rollouts for each rank, which doubles until a limit is reached
 _LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
 _LONGEST_ID = 40  # UTF-16 units, in the list of those that failed
-_FIXED = ("capacity", "stages", "group_size")  # a checkpoint loads into a queue with the same
 
 
 def _outermost(
@@ -80,7 +86,7 @@ class LocalQueue:
 
     store: Store
     # By token, each job's lease and slots.
-    _jobs: dict[int, tuple[int, Integers]] = field(default_factory=dict)
+    jobs: dict[int, tuple[int, Integers]] = field(default_factory=dict)
     _next_look: float = 0
 
     def __post_init__(self) -> None:
@@ -145,14 +151,14 @@ class LocalQueue:
     @atomic
     def attempt_take(self, request: Request, token: int) -> Callable[[], Any] | None:
         """What makes the batch."""
-        self._recover()
+        self.recover()
         number = Leases(self.table.ledger).waiting_for(request)
         number = self._open_step(request) if number is None else self._renew(number, request)
         if number is None:
             return None
         leases = Leases(self.table.ledger)
         slots = leases.slots_of(number)
-        self._jobs[token] = number, slots
+        self.jobs[token] = number, slots
         if not len(slots):  # it is served only once, since no try would count against it
             leases.begin(number)
         leases.claim(number, token, self.settings.lease_timeout)
@@ -161,7 +167,8 @@ class LocalQueue:
 
     @atomic
     def why_no_job(self, request: Request) -> str:
-        return reports.why_no_job(self.table.ledger, request)
+        ledger = self.table.ledger
+        return reports.why_no_job(reports.progress_for(ledger, request), ledger.size, request)
 
     def _open_step(self, request: Request) -> int | None:
         """Held. The asking rank's lease in a new step."""
@@ -172,8 +179,7 @@ class LocalQueue:
             if not reports.has_other_work(ledger, request):
                 ledger.settings[ENDED_STAGES] |= 1 << request.stage
             self.store.wake()
-            stage = self.settings.stages[request.stage]
-            raise QueueClosed(f"the queue is closed, and {stage!r} is done")
+            raise self.settings.end_of(request.stage)
         if (number := Leases(ledger).open_step(request, shares)) is not None:
             self.store.wake()  # the other ranks
         return number
@@ -183,12 +189,8 @@ class LocalQueue:
 
         At the end of the queue it may have none, since the other ranks have had this step.
         """
-        leases = Leases(self.table.ledger)
-        slots = leases.slots_of(number)
-        leases.empty(number)
-        self.table.sweep()  # which spares what is leased
-        slots = slots[self.table.ledger.entries[slots, FATE] == Fate.LIVE]
-        if not (len(slots) and self._suit(slots, request)):
+        slots = self.emptied(number)
+        if not (len(slots) and self.suits(slots, request)):
             if len(slots):
                 self.store.wake()
             if (shares := self._plan(request, 1)) is None:
@@ -197,7 +199,16 @@ class LocalQueue:
         Leases(self.table.ledger).give(number, slots)
         return number
 
-    def _suit(self, slots: Integers, request: Request) -> bool:
+    def emptied(self, number: int) -> Integers:
+        """Held. Free a lease's rollouts. Returns those that are not stale."""
+        leases = Leases(self.table.ledger)
+        slots = leases.slots_of(number)
+        leases.empty(number)
+        self.table.sweep()  # which spares what is leased
+        live: Integers = slots[self.table.ledger.entries[slots, FATE] == Fate.LIVE]
+        return live
+
+    def suits(self, slots: Integers, request: Request) -> bool:
         """Held. They were chosen for another call, which may have had other arguments."""
         ledger = self.table.ledger
         entries, units = ledger.entries[slots], len(slots)
@@ -214,67 +225,53 @@ class LocalQueue:
         return not (
             (np.array(ledger.mask_of(request.keys or ())) & ~entries[:, KEYS]).any()
             or len(slots) > (request.max_rows or len(slots))
-            or (units > 1 and self._on_last_try(slots, request).any())
+            or (units > 1 and self.on_last_try(slots, request).any())
         )
 
     def _plan(self, asked: Request, ranks: int) -> list[Integers] | None:
         """Held. Shares for so many ranks, or an empty list if there will never be enough."""
         request = asked if ranks == asked.world_size else replace(asked, world_size=ranks)
-        unit = self.settings.group_size if request.whole_groups else 1
-        looked_at = ranks * (request.max_rows or _FIRST_LOOK) // unit + 1
+        ledger, looked_at = self.table.ledger, first_look(request, self.settings.group_size)
         while True:
-            units = self._ready(request, looked_at)
-            count = min(most_that_may_fit(units, request), self._until_last_try(units, request))
+            slots, rows = self.ready(request, looked_at)
+            units = Units.of(slots, rows, self.lengths(request, slots))
+            count = most_that_may_fit(units, self.on_last_try(slots, request), request)
             if count < looked_at:
                 break
             looked_at *= 2
-        is_limited = count < len(units.rows)
-        if count < ranks and is_limited:
-            raise self._too_large(units, count, request)
-        if count >= ranks and (is_limited or units.rows.sum() >= ranks * request.min_rows):
-            return deal(units, count, request)
-        if not self._is_drained(asked):
+        if count < min(ranks, len(rows)):
+            name = reports.name_of_unit(ledger, units.slots_of([count]), request)
+            raise reports.too_large(name, units.tokens[count], request)
+        if not (is_enough(units, count, request) or self.is_drained(asked)):
             return None
         return deal(units, count, request) if count >= ranks else []
 
-    def _ready(self, request: Request, count: int) -> Units:
+    def ready(self, request: Request, count: int) -> tuple[Integers, Integers]:
+        """Held. The slots of up to `count` of the oldest units, and how many each has."""
         ledger = self.table.ledger
         mask = ledger.mask_of(request.keys or ())
         found = ledger.update(ledger.native.ready, request.stage, request.whole_groups, mask, count)
         slots, ends = (tensor.numpy() for tensor in found)
         rows = ends.copy()
         rows[1:] -= ends[:-1]
-        starts, tokens = ends - rows, rows
-        if len(slots) and (request.max_tokens or request.world_size > 1):
-            if (lengths := self.table.lengths(request.keys, slots)) is not None:
-                tokens = np.add.reduceat(lengths, starts)
-            elif request.max_tokens:
-                raise ValueError("max_tokens counts a ragged key, and the rollouts have none")
-        return Units(slots, starts, rows, tokens)
+        return slots, rows
 
-    def _on_last_try(self, slots: Integers, request: Request) -> NDArray[np.bool_]:
+    def lengths(self, request: Request, slots: Integers) -> Integers | None:
+        """Held. Their tokens, if those matter."""
+        if not (len(slots) and (request.max_tokens or request.world_size > 1)):
+            return None
+        if (lengths := self.table.lengths(request.keys, slots)) is None and request.max_tokens:
+            raise ValueError("max_tokens counts a ragged key, and the rollouts have none")
+        return lengths
+
+    def on_last_try(self, slots: Integers, request: Request) -> NDArray[np.bool_]:
         last = (self.settings.max_tries or 1) - 1
         if not last:
             return np.zeros(len(slots), bool)
         flags: NDArray[np.bool_] = self.table.ledger.tries[request.stage, slots] >= last
         return flags
 
-    def _until_last_try(self, units: Units, request: Request) -> int:
-        """A unit's last try is alone, so that it fails only by its own fault."""
-        if not (is_last := self._on_last_try(units.slots, request)).any():
-            return len(units.rows)
-        first = int(units.starts.searchsorted(is_last.argmax(), "right")) - 1
-        return max(first, request.world_size)
-
-    def _too_large(self, units: Units, number: int, request: Request) -> ValueError:
-        what, path = ("group", GROUP_NAME) if request.whole_groups else ("rollout", ID)
-        (name,) = reports.names_in(self.table.ledger, units.slots_of([number])[:1], path)
-        return ValueError(
-            f"{what} {name!r} has {units.tokens[number]} tokens, more than "
-            f"max_tokens={request.max_tokens}; raise that, or cancel the group"
-        )
-
-    def _is_drained(self, request: Request) -> bool:
+    def is_drained(self, request: Request) -> bool:
         """Held. Whether nothing more can become ready."""
         if not self.is_closed():
             return False
@@ -289,18 +286,15 @@ class LocalQueue:
     def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
         encoded = self.store.encode_records(fills, 1, partial=True) if fills else None
         self._acknowledge(token, encoded, dropped)
-        del self._jobs[token]
+        del self.jobs[token]
 
     @atomic
     def _acknowledge(self, token: int, fills: Encoded | None, dropped: list[int]) -> None:
         self.table.sweep()
         table, leases = self.table, Leases(self.table.ledger)
-        number, slots = self._jobs.get(token, (0, None))
+        number, slots = self.jobs.get(token, (0, None))
         if slots is None or not leases.is_held(number, token):
-            raise LeaseLost(
-                "the job's rollouts were handed back, because lease_timeout had passed or the "
-                "queue was loaded from a checkpoint, so nothing of it was committed"
-            )
+            raise LeaseLost(LEASE_LOST)
         stage = leases.stage_of(number)
         leases.begin(number)
         if dropped:
@@ -315,15 +309,15 @@ class LocalQueue:
     @atomic
     def release(self, token: int, failed: bool) -> None:
         for number in Leases(self.table.ledger).with_token(token):
-            self._hand_back(number, failed=failed)
-        self._jobs.pop(token, None)
-        self._recover()
+            self.hand_back(number, failed=failed)
+        self.jobs.pop(token, None)
+        self.recover()
 
     def abandon(self, token: int) -> None:
-        if token in self._jobs:
+        if token in self.jobs:
             self.release(token, False)
 
-    def _hand_back(self, number: int, *, failed: bool) -> None:
+    def hand_back(self, number: int, *, failed: bool) -> None:
         self.table.sweep()
         ledger = self.table.ledger
         leases = Leases(ledger)
@@ -338,13 +332,13 @@ class LocalQueue:
             for name in names:
                 self.table.ledger.failed_ids.add(_shortened(name))
 
-    def _recover(self) -> None:
+    def recover(self) -> None:
         """Held. Take back the leases that have lapsed, and drop what is then stale."""
         if (started := time.monotonic()) >= self._next_look:
             lapsed = Leases(self.table.ledger).lapsed()
             self._next_look = started + min((time.monotonic() - started) / _LOOKS_AT_HOLDERS, 0.1)
             for number in lapsed:
-                self._hand_back(number, failed=True)
+                self.hand_back(number, failed=True)
         if Leases(self.table.ledger).tidy():
             self.store.wake()
         self.table.sweep()
@@ -389,7 +383,7 @@ class LocalQueue:
             heap = {"heap_bytes": self.table.columns.heap_bytes()}
             return heap | reports.stats_of(self.table.ledger, self.settings)
 
-        return self._look(self._recover, read)
+        return self._look(self.recover, read)
 
     def _look(self, update: Callable[[], None], read: Callable[[], T]) -> T:
         """`read`, after an `update` unless writes are refused, as in a signal handler."""
@@ -417,33 +411,20 @@ class LocalQueue:
 
     @atomic
     def state_dict(self) -> State:
-        state: State = private_copy(self._snapshot())
+        state: State = private_copy(self.table.snapshot())
         return state
 
     @atomic
     def save(self, save: Save) -> None:
-        save_state(self._snapshot(), save)
-
-    def _snapshot(self) -> State:
-        kinds = self.table.columns.kinds
-        fields = fields_to_json({path: kinds.by_path[path] for path in kinds.declared})
-        return {
-            "_rollouts": self.store.snapshot(),
-            "_ledger": self.table.ledger.snapshot(),
-            "_settings": asdict(self.settings) | {"fields": fields},
-        }
+        save_state(self.table.snapshot(), save)
 
     @_outermost
-    @atomic
     def load(self, state: State) -> None:
-        if "_ledger" not in state:
-            raise ValueError("this is not the state of a RolloutQueue")
-        for name in _FIXED:
-            if (saved := state["_settings"][name]) != (own := getattr(self.settings, name)):
-                raise ValueError(f"the saved queue has {name}={saved}, and this one {own}")
-        with self.store.change():
-            self.store.restore_index(self.table.name, state["_ledger"])
-            self.store.restore(state["_rollouts"])
+        self._restore(*states_for(state, self.settings, 1))
+
+    @atomic
+    def _restore(self, state: State) -> None:
+        self.table.restore(state)
         self.table.ledger.unreleased[0] = 1  # it may have been saved just after a kill
 
 
@@ -455,4 +436,8 @@ def _shortened(name: object) -> object:
 
 
 def save_state(state: State, save: Save) -> None:
-    save.encode(state | {"_rollouts": save.with_rows_written(state["_rollouts"] | FORMAT)})
+    save.encode(with_rows_written(state, save))
+
+
+def with_rows_written(state: State, save: Save) -> State:
+    return state | {"_rollouts": save.with_rows_written(state["_rollouts"] | FORMAT)}

@@ -25,6 +25,7 @@ from relive.rollouts.awaiting import off_the_loop
 from relive.rollouts.backend import Backend, State
 from relive.rollouts.job import Job
 from relive.rollouts.local import LocalQueue
+from relive.rollouts.resharding import parts_of
 from relive.rollouts.settings import Name, QueueClosed, Settings
 from relive.rollouts.table import new_store
 from relive.runtime.deadlines import within
@@ -293,6 +294,8 @@ def queue_from(state: State, options: dict[str, Any]) -> RolloutQueue:
     """One that is made as the saved one was, but for the `options`, and has its state."""
     saved = state["_settings"]
     arguments = {field.name: saved[field.name] for field in dataclasses.fields(Settings)}
+    for name in ("capacity", "max_bytes"):  # which each shard had
+        arguments[name] = arguments[name] and arguments[name] * len(parts_of(state))
     arguments["fields"] = fields_from_json(saved["fields"])
     queue = RolloutQueue(**arguments | options)
     queue.load_state_dict(state)

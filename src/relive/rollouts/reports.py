@@ -23,7 +23,7 @@ from relive.indexes.ledger import (
     Integers,
     Ledger,
 )
-from relive.records.structure import Path, describe
+from relive.records.structure import Path, as_path, describe
 from relive.rollouts.settings import GROUP_NAME, ID, Name, Request, Settings
 
 
@@ -36,6 +36,16 @@ class Progress:
     ready: int
     missing: dict[Path, int]  # of the others, how many lack each key
     incomplete: int  # and how many are in a group that is short of rollouts
+
+    @classmethod
+    def total(cls, parts: Sequence[Progress]) -> Progress:
+        return cls(
+            sum(part.acknowledged for part in parts),
+            sum(part.leased for part in parts),
+            sum(part.ready for part in parts),
+            dict(sum((Counter(part.missing) for part in parts), Counter())),
+            sum(part.incomplete for part in parts),
+        )
 
     def waiting_for(self, size: int) -> str | None:
         if self.ready:
@@ -84,13 +94,27 @@ def has_other_work(ledger: Ledger, request: Request) -> bool:
     return ledger.native.has_other_work(*_view_of(ledger, request), ledger.settings[ENDED_STAGES])
 
 
-def why_no_job(ledger: Ledger, request: Request) -> str:
-    progress = progress_of(ledger, *_view_of(ledger, request))
+def progress_for(ledger: Ledger, request: Request) -> Progress:
+    return progress_of(ledger, *_view_of(ledger, request))
+
+
+def why_no_job(progress: Progress, size: int, request: Request) -> str:
     units = "whole groups" if request.whole_groups else "rollouts"
-    return progress.waiting_for(ledger.size) or (
+    return progress.waiting_for(size) or (
         f"more {units} for min_rows={request.min_rows} and world_size={request.world_size}; "
         f"{progress.ready:,} rollouts are ready"
     )
+
+
+def too_large(name: object, tokens: int, request: Request) -> ValueError:
+    return ValueError(
+        f"{'group' if request.whole_groups else 'rollout'} {name!r} has {tokens} tokens, more than "
+        f"max_tokens={request.max_tokens}; raise that, or cancel the group"
+    )
+
+
+def name_of_unit(ledger: Ledger, slots: Integers, request: Request) -> object:
+    return names_in(ledger, slots[:1], GROUP_NAME if request.whole_groups else ID)[0]
 
 
 def why_no_room(ledger: Ledger, settings: Settings, heap_bytes: int) -> str:
@@ -120,6 +144,22 @@ def stats_of(ledger: Ledger, settings: Settings) -> dict[str, Any]:
     }
 
 
+def total_of(shards: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The shards' `stats_of`, as those of one queue."""
+    counts = ("heap_bytes", "size", "capacity", "put", "duplicates", *WAYS_TO_LEAVE)
+    total = {name: sum(own[name] for own in shards) for name in (*counts, "incomplete_groups")}
+    stages = {
+        name: Progress.total([_from_report(own["stages"][name]) for own in shards])
+        for name in shards[0]["stages"]
+    }
+    return total | {
+        "policy_version": shards[0]["policy_version"],
+        "closed": shards[0]["closed"],
+        "failed_ids": [name for own in shards for name in own["failed_ids"]],
+        "stages": {name: _report(progress, total["size"]) for name, progress in stages.items()},
+    }
+
+
 def incomplete_groups(ledger: Ledger) -> dict[Name, int]:
     return dict(Counter(names_in(ledger, _in_incomplete_groups(ledger), GROUP_NAME)))
 
@@ -141,14 +181,23 @@ def _in_incomplete_groups(ledger: Ledger) -> Integers:
 def _of_stage(ledger: Ledger, stage: int) -> dict[str, Any]:
     """By what it last asked for."""
     whole_groups, mask = ledger.native.latest_view(stage) or (False, ledger.mask_of(()))
-    progress = progress_of(ledger, stage, whole_groups, mask)
+    return _report(progress_of(ledger, stage, whole_groups, mask), ledger.size)
+
+
+def _from_report(stage: dict[str, Any]) -> Progress:
+    missing = {as_path(key): count for key, count in stage["missing"].items()}
+    counts = stage["acknowledged"], stage["leased"], stage["ready"]
+    return Progress(*counts, missing, stage["in_incomplete_groups"])
+
+
+def _report(progress: Progress, size: int) -> dict[str, Any]:
     return {
         "acknowledged": progress.acknowledged,
         "leased": progress.leased,
         "ready": progress.ready,
         "missing": {key_of(path): count for path, count in progress.missing.items()},
         "in_incomplete_groups": progress.incomplete,
-        "waiting_for": progress.waiting_for(ledger.size),
+        "waiting_for": progress.waiting_for(size),
     }
 
 

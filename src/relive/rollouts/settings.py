@@ -22,6 +22,12 @@ class LeaseLost(RuntimeError):
     """A job's rollouts were handed back while it had them, so nothing of it was committed."""
 
 
+LEASE_LOST = (
+    "the job's rollouts were handed back, because lease_timeout had passed or the "
+    "queue was loaded from a checkpoint, so nothing of it was committed"
+)
+
+
 @dataclass(frozen=True)
 class Settings:
     """JSON, which a file or a checkpoint holds."""
@@ -67,6 +73,9 @@ class Settings:
             _optional("max_tries", max_tries),
             None if lease_timeout is None else float(lease_timeout),
         )
+
+    def end_of(self, stage: int) -> QueueClosed:
+        return QueueClosed(f"the queue is closed, and {self.stages[stage]!r} is done")
 
     def request(
         self,

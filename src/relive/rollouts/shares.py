@@ -7,9 +7,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from relive.indexes.ledger import Integers
 from relive.rollouts.settings import Request
+
+_FIRST_LOOK = 256  # rollouts for each rank, which doubles until a limit is reached
 
 
 class Units(NamedTuple):
@@ -20,22 +23,48 @@ class Units(NamedTuple):
     rows: Integers
     tokens: Integers
 
-    def slots_of(self, numbers: list[int]) -> Integers:
+    @classmethod
+    def of(cls, slots: Integers, rows: Integers, lengths: Integers | None) -> Units:
+        """Without the `lengths` of its rollouts, each counts as one token."""
+        starts = rows.cumsum() - rows
+        return cls(
+            slots, starts, rows, rows if lengths is None else np.add.reduceat(lengths, starts)
+        )
+
+    def slots_of(self, numbers: list[int] | Integers) -> Integers:
         starts, rows = self.starts[numbers], self.rows[numbers]
         places = np.repeat(starts - rows.cumsum() + rows, rows) + np.arange(rows.sum())
         slots: Integers = self.slots[places]
         return slots
 
 
-def most_that_may_fit(units: Units, request: Request) -> int:
-    """The number of first units that the ranks could hold between them."""
+def first_look(request: Request, group_size: int) -> int:
+    """How many units to ask for at first."""
+    unit = group_size if request.whole_groups else 1
+    return request.world_size * (request.max_rows or _FIRST_LOOK) // unit + 1
+
+
+def most_that_may_fit(units: Units, on_last_try: NDArray[np.bool_], request: Request) -> int:
+    """The number of first units that the ranks could hold between them.
+
+    A unit's last try is alone, so that it fails only by its own fault.
+    """
     count = len(units.rows)
+    if on_last_try.any():
+        first = int(units.starts.searchsorted(on_last_try.argmax(), "right")) - 1
+        count = min(count, max(first, request.world_size))
     for sizes, limit in ((units.rows, request.max_rows), (units.tokens, request.max_tokens)):
         if limit is not None:
             too_large = np.flatnonzero(sizes > limit)[:1].tolist()
             within = int(sizes.cumsum().searchsorted(limit * request.world_size, "right"))
             count = min(count, within, *too_large)
     return count
+
+
+def is_enough(units: Units, count: int, request: Request) -> bool:
+    """Whether the `count` units that may fit make a step without waiting for more."""
+    ranks, is_limited = request.world_size, count < len(units.rows)
+    return count >= ranks and (is_limited or int(units.rows.sum()) >= ranks * request.min_rows)
 
 
 def deal(units: Units, count: int, request: Request) -> list[Integers]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, cast
@@ -15,7 +15,8 @@ from relive.engine.columns import Checked, Encoded, Keys
 from relive.engine.memory import FileMemory
 from relive.engine.ring import allocate_rows
 from relive.engine.store import Store
-from relive.fields.kinds import Kinds
+from relive.fields.encoder import widened
+from relive.fields.kinds import Kinds, fields_to_json
 from relive.fields.tensor_columns import TensorColumns
 from relive.indexes.ledger import (
     DUPLICATES,
@@ -29,7 +30,9 @@ from relive.indexes.ledger import (
     Integers,
     Ledger,
 )
-from relive.records.structure import Branch, describe
+from relive.records.schema import Schema
+from relive.records.structure import Branch, Path, describe
+from relive.rollouts.backend import State
 from relive.rollouts.intake import Arrivals, given_paths
 from relive.rollouts.settings import GROUP_NAME, ID, Settings
 from relive.runtime.devices import CPU
@@ -55,6 +58,12 @@ def ledger_name(store: Store) -> str | None:
     return found[0].name if found else None
 
 
+def check_names(given: Collection[Path], known: Collection[Path]) -> None:
+    for path in (ID, GROUP_NAME):
+        if (path in given) != (path in known):
+            raise ValueError(f"either all rollouts of a queue have {describe(path)}, or none")
+
+
 class RolloutTable:
     """Held. A rollout that leaves stays in its slot, with its fate, until that is reused."""
 
@@ -76,9 +85,8 @@ class RolloutTable:
     def admit(self, arrivals: Arrivals) -> int | None:
         """Write those that are new, and return their number. None if there is no room yet."""
         ledger, limit = self.ledger, self.settings.max_bytes
-        for path in (ID, GROUP_NAME) if ledger.native.arrived() else ():
-            if (path in arrivals.paths) != (path in self.columns.tensors):
-                raise ValueError(f"either all rollouts of a queue have {describe(path)}, or none")
+        if ledger.native.arrived():
+            check_names(arrivals.paths, self.columns.tensors)
         fresh, slots, entries = ledger.native.plan(arrivals.given, ledger.mask_of(arrivals.paths))
         if ledger.size + fresh > self.settings.capacity:
             return None
@@ -135,6 +143,27 @@ class RolloutTable:
         if len(names) == 2:
             return build
         return partial(_with_names, build, torch.from_numpy(ledger.entries[slots, SERIAL]))
+
+    def widen(self, schema: Schema | None) -> None:
+        """Add the keys that only `schema` has, before any rollout has them."""
+        if schema is not None and (wider := widened(self.columns.schema, schema, 1, indexed=False)):
+            with self.store.change():
+                self.columns.grow(self.store.arena, Checked((), [], wider))
+
+    def snapshot(self) -> State:
+        """Its tensors are views."""
+        kinds = self.columns.kinds
+        fields = fields_to_json({path: kinds.by_path[path] for path in kinds.declared})
+        return {
+            "_rollouts": self.store.snapshot(),
+            "_ledger": self.ledger.snapshot(),
+            "_settings": asdict(self.settings) | {"fields": fields},
+        }
+
+    def restore(self, state: State) -> None:
+        with self.store.change():
+            self.store.restore_index(self.name, state["_ledger"])
+            self.store.restore(state["_rollouts"])
 
     def _patch(
         self, slots: Tensor, entries: Tensor, leaving: Tensor, fills: Encoded | None

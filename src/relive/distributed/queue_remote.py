@@ -1,0 +1,227 @@
+"""The backend of a queue in one Ray actor, and calls to several such actors at once."""
+
+from __future__ import annotations
+
+import functools
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from relive.checkpoint.saves import Save
+from relive.checkpoint.tables import with_tables_read
+from relive.distributed.cluster import load_ray
+from relive.distributed.courier import Courier, is_exiting, this_caller
+from relive.distributed.meter import combined
+from relive.distributed.queue_actor import gone, name_of_actor
+from relive.distributed.shard import ShardError
+from relive.distributed.wire import Message, Records, pack, unpack
+from relive.rollouts.backend import State
+from relive.rollouts.local import save_state
+from relive.rollouts.settings import Name, Request, Settings
+from relive.runtime.deadlines import Cancelled, Withdrawal, check_cancelled, time_left, within
+from relive.runtime.failures import unpack_error
+from relive.runtime.interrupts import Expired
+
+_POLL_SECONDS = 0.05  # between checks of whether the caller still waits
+_GRACE_SECONDS = 10  # past a timeout, for an actor that is busy to say what was missing
+
+# By actor and process: a result that this process owns and never gets, which fails if it dies.
+_lifelines: dict[tuple[Any, int], Any] = {}
+_making_lifeline = threading.Lock()  # couriers take it, and no signal handler runs on those
+
+
+class QueueActors:
+    """Those of one queue, by their numbers."""
+
+    def __init__(self, actors: list[Any]) -> None:
+        self.actors, self._courier = actors, Courier()
+
+    def call(self, number: int, name: str, *arguments: object, ticket: int = 0) -> Any:
+        return self.call_each(name, {number: arguments}, ticket)[0]
+
+    def call_all(self, name: str, *arguments: object, ticket: int = 0) -> list[Any]:
+        return self.call_each(name, dict.fromkeys(range(len(self.actors)), arguments), ticket)
+
+    def call_each(
+        self, name: str, arguments: Mapping[int, Sequence[object]], ticket: int = 0
+    ) -> list[Any]:
+        """Asks these actors together. What they keep under a `ticket` ends with this process."""
+        check_cancelled()
+        (seconds, timeout), withdrawal = time_left(), Withdrawal()
+        head = name, _caller(os.getpid()), this_caller().label, ticket, seconds
+        messages = {number: pack((*head, own)) for number, own in arguments.items()}
+        exchange = partial(self._exchange, messages, ticket, time.monotonic() + seconds)
+        try:
+            return self._courier.run(
+                partial(copy_context().run, within, None, withdrawal, exchange)
+            )
+        except Expired as error:
+            raise Expired(f"timed out after {timeout:g} s, waiting for {error}") from None
+        finally:
+            withdrawal.set()
+
+    def _exchange(self, messages: dict[int, Message], ticket: int, deadline: float) -> list[Any]:
+        """On the courier's thread. Every actor has answered before one's error is raised."""
+        _connected_ray()
+        for number in messages if ticket else ():
+            _ensure_lifeline(self.actors[number])
+        answers = {n: self.actors[n].call.remote(message) for n, message in messages.items()}
+        try:
+            replies = {n: self._reply(n, answer, deadline) for n, answer in answers.items()}
+        except (Cancelled, Expired):
+            self.withdraw([*messages], ticket)
+            raise
+        for number, (_, error) in replies.items():
+            if error is not None:
+                raise unpack_error(error, name_of_actor(number, len(self.actors)))
+        return [value for value, _ in replies.values()]
+
+    def _reply(self, number: int, answer: object, deadline: float) -> Any:
+        while True:
+            ray = _connected_ray()
+            try:
+                return unpack(ray.get(answer, timeout=_POLL_SECONDS))
+            except ray.exceptions.GetTimeoutError:
+                pass
+            except ray.exceptions.RayError as cause:
+                raise ShardError(gone(number, len(self.actors), cause)) from cause
+            check_cancelled()
+            if time.monotonic() > deadline + _GRACE_SECONDS:
+                raise Expired(f"an answer from {name_of_actor(number, len(self.actors))}")
+
+    def withdraw(self, numbers: Sequence[int], ticket: int) -> None:
+        """Without waiting for them."""
+        if load_ray().is_initialized():
+            self._courier.run(lambda: [self.actors[n].withdraw.remote(ticket) for n in numbers])
+
+    def shut_down(self) -> None:
+        for actor in self.actors:
+            _lifelines.pop((actor, os.getpid()), None)
+        if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
+            ended = [actor.lifeline.remote(0) for actor in self.actors]
+            for actor in self.actors:
+                ray.kill(actor)  # which returns while the actor may still be answering
+            wait = partial(ray.wait, ended, num_returns=len(ended), timeout=_GRACE_SECONDS)
+            self._courier.run(wait)
+
+
+class Tokens:
+    """Those of this process's jobs that may have rollouts. The first actor knows the jobs."""
+
+    def __init__(self, actors: QueueActors) -> None:
+        self._actors = actors
+        self._tokens: set[int] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokens, (self._actors,)
+
+    def take(self, request: Request, token: int) -> Any:
+        self._tokens.add(token)
+        return self._actors.call(0, "take", request, ticket=token)
+
+    def end(self, name: str, token: int, *arguments: object) -> None:
+        self._actors.call(0, name, token, *arguments)
+        self._tokens.discard(token)
+
+    def abandon(self, token: int) -> None:
+        if token in self._tokens:
+            self._actors.withdraw([0], token)
+            self._tokens.discard(token)
+
+
+class RemoteQueue:
+    """A `Backend` whose calls go to one `QueueActor`."""
+
+    def __init__(self, actors: QueueActors, settings: Settings) -> None:
+        self.actors, self.settings, self._jobs = actors, settings, Tokens(actors)
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        return self.actors.call(0, name, *arguments)
+
+    def put(self, rollouts: Any) -> int:
+        given = Records([*rollouts]) if isinstance(rollouts, list | Iterator) else rollouts
+        return int(self.actors.call(0, "put", given, ticket=new_ticket()))
+
+    def take(self, request: Request, token: int) -> Any:
+        return self._jobs.take(request, token)()
+
+    def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
+        self._jobs.end("acknowledge", token, fills, dropped)
+
+    def release(self, token: int, failed: bool) -> None:
+        self._jobs.end("release", token, failed)
+
+    def abandon(self, token: int) -> None:
+        self._jobs.abandon(token)
+
+    def cancel(self, group: Name) -> int:
+        return int(self._call("cancel", group))
+
+    def close(self) -> None:
+        self._call("close")
+
+    def is_closed(self) -> bool:
+        return bool(self._call("is_closed"))
+
+    def size(self) -> int:
+        return int(self._call("size"))
+
+    def policy_version(self) -> int:
+        return int(self._call("policy_version"))
+
+    def set_policy_version(self, version: int) -> None:
+        self._call("set_policy_version", version)
+
+    def stats(self) -> dict[str, Any]:
+        own, report = self._call("stats")
+        return dict(own) | combined({0: own | report})
+
+    def incomplete_groups(self) -> dict[Name, int]:
+        return dict(self._call("incomplete_groups"))
+
+    # The state passes through the caller, so the checkpoint is on the caller's disk.
+
+    def saved_store(self) -> None:
+        return None
+
+    def row_bytes(self) -> int:
+        return int(self._call("row_bytes"))
+
+    def state_dict(self) -> State:
+        return dict(self._call("state_dict"))
+
+    def save(self, save: Save) -> None:
+        save_state(self.state_dict(), save)
+
+    def load(self, state: State) -> None:
+        self._call("shard.load", with_tables_read(state))
+
+
+def new_ticket() -> int:
+    return secrets.randbits(62) | 1
+
+
+def _ensure_lifeline(actor: Any) -> None:
+    with _making_lifeline:
+        if (key := (actor, os.getpid())) not in _lifelines:
+            caller = _caller(os.getpid())
+            _lifelines[key] = lifeline = actor.lifeline.remote(caller)
+            actor.watch.remote(caller, [lifeline])  # in a list, or Ray would wait for it
+
+
+@functools.cache
+def _caller(pid: int) -> int:
+    """This process, as actors know it."""
+    return secrets.randbits(62)
+
+
+def _connected_ray() -> Any:
+    # A call to a Ray that is shut down would start a cluster, on its outward defaults.
+    if not (ray := load_ray()).is_initialized() or is_exiting():
+        raise ShardError("the queue's actor is gone, since Ray was shut down")
+    return ray
