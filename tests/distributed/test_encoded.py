@@ -162,7 +162,8 @@ def test_frames_travel_as_they_are_stored(codec, shards, traffic):
     assert traffic.take().received < frame_bytes(batch) / SAVINGS[codec][1]
     assert_frames_of(batch, local)
     assert_same(by_id(remote), by_id(local))
-    assert remote.stats()["heap_bytes"] == pytest.approx(local.stats()["heap_bytes"], rel=0.02)
+    room = pytest.approx(local.stats()["heap_bytes"], rel=0.02, abs=256)  # each heap's last line
+    assert remote.stats()["heap_bytes"] == room
     assert codec is None or not traffic.work
     batch["pixels"].zero_()
     assert_frames_of(remote.sample(32), local)
@@ -269,11 +270,11 @@ def test_a_batch_is_that_of_a_local_buffer(codec, draw, traffic):
 
 @pytest.mark.parametrize("draw", ["n steps", "a window", "sequences", "slices", "prefetch"])
 def test_the_parts_from_two_shards_are_joined(draw, traffic):
-    local, remote = pair(cameras("h264"), 2, **DRAWS[draw], batch_size=16)
+    local, remote = pair(cameras("h264"), 2, **DRAWS[draw], batch_size=16, generator=seeded())
     for buffer in (local, remote):
         buffer.extend(with_rewards(torch.cat([episode(number, 10) for number in range(4)])))
     assert all(map(len, remote.shards))
-    expected = local.sample(512).reshape(-1)
+    expected = torch.cat([local.sample().reshape(-1) for _ in range(32)])
     rows = {int(number): row for row, number in enumerate(expected["id"])}
     for _ in range(3):
         batch = remote.sample().reshape(-1)
