@@ -21,7 +21,10 @@ def start_cluster():
         os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": f"{TESTS}:{TESTS / 'distributed'}"}
         os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other tests starve the actors)
         node = {"num_cpus": 2, "object_store_memory": 200 << 20}
-        nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+        # A killed node refuses at once, and a busy one still has 10 s for each check.
+        checks = {"health_check_period_ms": 300, "health_check_initial_delay_ms": 0}
+        head = node | {"include_dashboard": False, "_system_config": checks}
+        nodes = Cluster(initialize_head=True, head_node_args=head)
         nodes.add_node(**node)
         ray.init(address=nodes.address, log_to_driver=False)
     assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}

@@ -93,6 +93,7 @@ from .distributed.attaching import attach as attach
 from .distributed.attaching import unlink as unlink
 from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
 from .distributed.collector import RayCollector as RayCollector
+from .distributed.pipelined import PipelinedWriter as PipelinedWriter
 from .distributed.queue import RayRolloutQueue as RayRolloutQueue
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
 from .distributed.shard import ShardError as ShardError

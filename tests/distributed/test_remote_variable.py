@@ -59,15 +59,15 @@ def die(*_, **__):
 def test_a_shard_that_dies_in_a_write_that_evicts_has_it_once(when, tmp_path, monkeypatch):
     answer, fuse = Actor._answer, pytest.MonkeyPatch()
 
-    def restarting(actor, message):
+    def restarting(actor, *call):
         """As Ray does: a new instance gets the call again."""
         try:
-            return answer(actor, message)
+            return answer(actor, *call)
         except Killed:
             fuse.undo()
             deaths.append(actor)
             actor._instance = type(actor._instance)()
-            return answer(actor, message)
+            return answer(actor, *call)
 
     monkeypatch.setattr(Actor, "_answer", restarting)
     options, deaths = {"scratch_dir": tmp_path, "fields": FIELDS, "max_bytes": 8192}, []

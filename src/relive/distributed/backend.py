@@ -172,11 +172,13 @@ class RemoteBackend:
         return made
 
     def state_dict(self) -> State:
+        self._find_lost_shards()
         state: State = saving.whole_state(self.shards, self.courier, lambda own: own)
         return state
 
     def load_state_dict(self, state: State, hooks: Hooks | None = None) -> None:
         def work() -> None:
+            self._find_lost_shards()
             saving.load_into(self.shards, state, hooks)
             self.pipeline.refresh_settings()
 
@@ -191,7 +193,12 @@ class RemoteBackend:
         return UNKNOWN_BYTES
 
     def save(self, save: Save) -> None:
+        self._find_lost_shards()
         saving.save_to(save, self.shards, self.courier, self.hooks)
 
     def load(self, state: State) -> None:
         self.load_state_dict(state, self.hooks)
+
+    def _find_lost_shards(self) -> None:
+        """A save or a load takes those that live, and cannot give one up halfway."""
+        self.ask_all("describe", "storage", len)

@@ -45,7 +45,7 @@ class Margin:
 
     def learn(self, guess: Statuses, found: Statuses) -> None:
         if guess.keys() == found.keys() and _has_mass(guess) and _has_mass(found):
-            error = float(np.abs(_bounds(guess) - _bounds(found)).max())
+            error = float(np.abs(_bounds(guess) - _bounds(found)).max(initial=0))
             self.width = min(max(2 * error, self.width * _MARGIN_DECAY), _WIDEST_MARGIN)
 
 

@@ -1,0 +1,67 @@
+"""Buffers on shards of the stand-in for Ray, and what reached those."""
+
+import threading
+import time
+from contextlib import nullcontext
+from functools import partial
+
+import pytest
+from helpers import seeded, steps
+from ray_stand_in import Actor, StandIn
+
+import relive
+from relive.distributed.wire import unpack
+
+
+@pytest.fixture(autouse=True)
+def ray(monkeypatch):
+    """Shards take turns, since catching warnings in two threads at once loses some."""
+    turn, answer = threading.Lock(), Actor._answer
+
+    def in_turn(actor, name, arguments):
+        with turn if name == "call" else nullcontext():
+            return answer(actor, name, arguments)
+
+    monkeypatch.setattr(Actor, "_answer", in_turn)
+    return StandIn().install(monkeypatch)
+
+
+def rows(count, first=0):
+    """In no episodes, so they take the shards in turn."""
+    return steps(count, first).exclude("next")
+
+
+def sharded(num_shards=2, size=64, kind=relive.TensorDictReplayBuffer, **options):
+    options = {"storage": partial(relive.LazyTensorStorage, size), "generator": seeded()} | options
+    return relive.RayReplayBuffer(replay_buffer_cls=kind, num_shards=num_shards, **options)
+
+
+def prioritized(size=64):
+    return partial(relive.PrioritizedSampler, size, 1.0, 0.5, 0.0)
+
+
+def calls_since(buffer):
+    """For each shard, the names of the calls that it got since this was last asked."""
+    names = []
+    for actor in buffer._actors:
+        calls, actor.calls = actor.calls, []
+        names.append([unpack(*given)[0] if name == "call" else name for name, given in calls])
+    return names
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def sleepers(buffer):
+    """How many callers sleep in each shard."""
+    return [len(actor._instance._sleepers._asleep) for actor in buffer._actors]
+
+
+def held(actor):
+    """The shard serves no call until the result is set."""
+    actor.thread.submit((gate := threading.Event()).wait, 60)
+    return gate

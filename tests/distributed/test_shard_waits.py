@@ -1,0 +1,180 @@
+"""Waits sleep in the shards, and a rate limit over many is that of one buffer."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+import torch
+from helpers import episodes, steps
+from on_shards import calls_since, prioritized, ray, sharded, sleepers, until  # noqa: F401
+
+import relive
+
+limited = partial(sharded, kind=relive.RateLimitedReplayBuffer, batch_size=4)
+each_count = pytest.mark.parametrize("shards", [1, 3])
+
+
+@pytest.fixture
+def beside():
+    with ThreadPoolExecutor(4) as pool:
+        yield pool.submit
+
+
+@each_count
+@pytest.mark.parametrize("wait", ["sample", "wait_until_sampleable"])
+def test_a_wait_sends_nothing_and_holds_up_nobody(shards, wait, beside):
+    buffer = sharded(shards, sampler=partial(relive.SliceSampler, slice_len=4), batch_size=4)
+    options = {"wait": True} if wait == "sample" else {}
+    waiting = beside(getattr(buffer.client(), wait), timeout=60, **options)
+    until(lambda: sleepers(buffer) == [1] * shards)
+    calls_since(buffer)
+    first, second = episodes(4).split(2)
+    buffer.shards[-1].extend(first)
+    with pytest.raises(TimeoutError):
+        waiting.exception(0.2)
+    assert calls_since(buffer) == [[]] * (shards - 1) + [["extend"]]
+    buffer.shards[-1].extend(second)
+    result = waiting.result(5)
+    assert result is True or result["id"].tolist() == [0, 1, 2, 3]
+    until(lambda: not any(sleepers(buffer)))
+
+
+@each_count
+def test_a_priority_or_a_setting_ends_a_wait(shards, beside):
+    buffer = sharded(shards, sampler=prioritized())
+    index = buffer.extend(steps(6))
+    for change in (
+        lambda: buffer.update_priority(index[4], 1.0),
+        lambda: buffer.set_sampler(relive.RandomSampler),
+    ):
+        buffer.update_priority(index, 0.0)
+        waiting = beside(buffer.client().sample, 2, wait=True, timeout=60)
+        until(lambda: all(sleepers(buffer)))
+        change()
+        assert len(waiting.result(5)) == 2
+
+
+@each_count
+def test_a_wait_ends_at_its_limit_or_with_its_shards(shards, beside):
+    buffer = sharded(shards)
+    with pytest.raises(TimeoutError, match=r"after 0\.05 s, waiting for a first record"):
+        buffer.sample(1, wait=True, timeout=0.05)
+    until(lambda: not any(sleepers(buffer)))
+    waiting = beside(buffer.sample, 1, wait=True, cancel_event=(cancel := threading.Event()))
+    until(lambda: all(sleepers(buffer)))
+    cancel.set()
+    with pytest.raises(RuntimeError, match="cancelled"):
+        waiting.result(5)
+
+
+@each_count
+def test_a_limited_program_gives_what_it_gives_locally(shards):
+    def program(buffer):
+        seen = []
+        for count in (2, 3, 1, 1, 6, 1, 9):
+            try:
+                buffer.extend(torch.arange(count), timeout=0)
+            except TimeoutError as error:
+                seen.append(str(error))
+            seen.append(buffer.can_sample())
+            try:
+                seen.append(len(buffer.sample()))
+            except RuntimeError as error:
+                seen.append(str(error))
+            keys = "sample_budget", "samples_per_insert", "samples_returned", "sample_calls"
+            seen.append([buffer.stats()[key] for key in keys])
+        return seen
+
+    options = {"samples_per_insert": 1.5, "min_size": 5, "max_budget": 6, "batch_size": 4}
+    local = relive.RateLimitedReplayBuffer(storage=relive.LazyTensorStorage(192), **options)
+    seen = program(limited(shards, **options))
+    assert seen == program(local)
+    assert any("samples that bring" in each for each in seen if isinstance(each, str))
+
+
+def test_a_learner_sleeps_through_most_of_the_writes_that_it_needs(beside):
+    buffer = limited(size=1000, samples_per_insert=None, min_size=400)
+    waiting = beside(buffer.client().sample, wait=True, timeout=60)
+    until(lambda: all(sleepers(buffer)))
+    for number in range(399):
+        buffer.add(torch.tensor(number))
+    assert not waiting.done()
+    buffer.add(torch.tensor(399))
+    assert len(waiting.result(5)) == 4
+    assert calls_since(buffer)[0].count("sleep") <= 12
+
+
+@each_count
+def test_learners_and_writers_keep_in_step(shards, beside):
+    buffer = limited(shards, samples_per_insert=2, max_budget=12)
+
+    def write(handle):
+        for _ in range(40):
+            handle.extend(torch.arange(3), timeout=60)
+            assert handle.stats()["write_count"] * 2 - served[0] < 12 + 2 * 6 + 2 * 4 + 2 * 4
+
+    def learn(handle):
+        for _ in range(60):
+            handle.sample(wait=True, timeout=60)
+            with counting:
+                served[0] += 4
+                so_far = served[0]
+            assert so_far <= 2 * handle.write_count
+
+    served, counting = [0], threading.Lock()
+    for work in [beside(job, buffer.client()) for job in (write, write, learn, learn)]:
+        work.result(120)
+    stats = buffer.stats()
+    assert (stats["samples_returned"], stats["sample_calls"], stats["sample_budget"]) == (
+        480,
+        120,
+        0,
+    )
+
+
+def test_two_learners_never_spend_one_budget(beside):
+    buffer, start = limited(3, samples_per_insert=1), threading.Barrier(2)
+    learners = buffer.clients(2)
+
+    def attempt(learner):
+        start.wait()
+        try:
+            return len(learner.sample())
+        except RuntimeError:
+            return 0
+
+    for _ in range(30):
+        buffer.extend(torch.arange(4))
+        assert all(learner.can_sample() for learner in learners)
+        served = sum(job.result() for job in [beside(attempt, each) for each in learners])
+        assert served + 4 * buffer.can_sample() == 4
+        if not served:  # each gave way to the other
+            buffer.sample()
+
+
+def test_a_long_call_trips_nobodys_timeout(beside):
+    buffer, gate = sharded(1, call_timeout=0.05), threading.Event()
+    ask = buffer._buffer_backend.ask
+    holding.update(gate=gate, begun=threading.Event())
+    for name in ("work_alone", "work_beside"):
+        gate.clear(), holding["begun"].clear()
+        long_call = beside(ask, name, hold_the_store)
+        assert holding["begun"].wait(60)
+        threading.Timer(0.3, gate.set).start()
+        buffer.extend(steps(1))
+        long_call.result()
+    gate.clear()
+    buffer._actors[0].thread.submit(gate.wait, 60)
+    with pytest.raises(relive.ShardError, match=r"did not answer __len__ within call_timeout"):
+        len(buffer)
+    gate.set()
+
+
+holding = {}
+
+
+def hold_the_store(service):
+    with service.buffer._replay_lock:
+        holding["begun"].set()
+        holding["gate"].wait(60)
