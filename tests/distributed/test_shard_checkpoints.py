@@ -12,6 +12,7 @@ from functools import partial
 import pytest
 import torch
 from helpers import assert_same, episodes, killed_at, seeded
+from interrupting import sweep
 from ray_stand_in import StandIn
 from tensordict import NonTensorStack, TensorDict
 
@@ -367,6 +368,18 @@ def test_a_shard_that_outlives_its_save_does_no_harm_to_the_next(ray, tmp_path, 
     assert {file: file.stat().st_mtime_ns for file in tmp_path.iterdir()} == files
     assert ids(relive.load(tmp_path)) == ids(buffer)
     assert_tidy(tmp_path)
+
+
+def test_an_interrupted_save_leaves_one_whole_checkpoint(ray, tmp_path):
+    old, new = filled(), filled(first=50)
+
+    def check(_):
+        assert ids(relive.load(tmp_path)) in (ids(old), ids(new))
+        old.dumps(tmp_path)
+        assert_tidy(tmp_path)
+
+    old.dumps(tmp_path)
+    sweep(lambda: None, lambda _: new.dumps(tmp_path), check)
 
 
 def test_a_kill_of_caller_and_shards_leaves_one_whole_checkpoint(ray, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from relive.api.buffers.backend import State
@@ -23,7 +24,7 @@ Source = State | StoredState
 class Load(NamedTuple):
     """The shard takes share `number` of `shares`, of the records in `sources`."""
 
-    sources: list[Source]
+    sources: Sequence[Source]
     number: int
     shares: int
     shrink: bool
@@ -72,7 +73,7 @@ def take(service: Service, load: Load, hooks: Hooks | None) -> bool:
     return True
 
 
-def folders_of(sources: list[Source]) -> set[FolderReader]:
+def folders_of(sources: Sequence[Source]) -> set[FolderReader]:
     """The checkpoints that they have yet to be read from."""
     found = (s.folder if isinstance(s, StoredState) else folder_of(s) for s in sources)
     return set(filter(None, found))
