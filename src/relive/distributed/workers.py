@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from multiprocessing.context import get_spawning_popen
@@ -75,6 +76,8 @@ def start_worker(backend: Any, seed: int) -> None:
             backend.courier = _NoCourier()
         else:
             pipeline.prefetcher = None
+            # Joining replaced torch's handler by one that reports the loader's end as a crash.
+            signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     run(backend, _use_seed, seed)
 
 
