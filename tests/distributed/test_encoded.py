@@ -594,6 +594,28 @@ def test_frames_travel_plain_for_a_caller_without_the_library(monkeypatch):
     assert_same(unpack(written), steps)
 
 
+@one_or_two
+def test_no_shard_compresses_for_a_second_writer(shards, traffic):
+    _, remote = pair(partial(relive.FrameStorage, 200), shards)
+    for number in range(4):
+        writer = threading.Thread(target=remote.extend, args=[film(100 * number + torch.arange(9))])
+        writer.start()
+        writer.join()
+    assert len(remote) == 36 and not traffic.work
+    assert_films(remote[:])
+
+
+def test_a_handle_without_the_library_gets_pixels(traffic, monkeypatch):
+    monkeypatch.setattr(
+        encoded, "jpeg", SimpleNamespace(simplejpeg=partial(__import__, "none.such"))
+    )
+    local, remote = pair(cameras(), generator=seeded())
+    for buffer in (local, remote):
+        buffer.extend(episode(0))
+    assert_same(remote.sample(8), local.sample(8))
+    assert {*traffic.work} == {"Jpeg.encode", "StillCopies.__call__"}
+
+
 def rollouts(count=200):
     lengths = torch.randint(50, 400, (count,), generator=seeded()).tolist()
     return [

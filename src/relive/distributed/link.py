@@ -73,6 +73,7 @@ class Link:
     is_lost: bool = False  # whether the handle goes on without it
     weigh: tuple[int, int | None] | None = None  # the size and groups that `status` is for
     status: Status | None = None  # as last heard
+    decodes: bool = True  # whether this process has the codecs of the shard's frames
 
     @property
     def identity(self) -> Identity:
@@ -101,6 +102,7 @@ class Link:
             None if is_checked else self.checksum,
             None if name == "draw" else self.weigh,
             _caller_context() if makes_parts else None,
+            self.decodes,
         )
         # The fields of a `Call`, which pickle is slower with.
         message = pack((name, arguments, options, caller.name, caller.label, number, *about))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from relive.distributed import meter, sleepers
 from relive.distributed.draws import Status
-from relive.distributed.encoded import written_encoded
+from relive.distributed.encoded import can_decode, written_encoded
 from relive.distributed.link import Link, Request, replies
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import Reply
@@ -49,7 +50,7 @@ class OneShard:
         if facts is None:
             self.refresh()
         else:
-            self.facts = facts
+            self._use(facts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OneShard, (self.links, self.facts)
@@ -67,7 +68,12 @@ class OneShard:
             for link in self.links:
                 link.checksum = 0
             raise ValueError("the shards' storages differ in size, so their indices do not add up")
-        self.facts = first
+        self._use(first)
+
+    def _use(self, facts: Facts) -> None:
+        self.facts, decodes = facts, can_decode(facts.encodings)
+        for link in self.links:
+            link.decodes = decodes
 
     # Calls
 
@@ -125,7 +131,14 @@ class OneShard:
         if writer.facts is not facts:
             writer.memory, writer.facts = {}, facts
         axis = ONE_STEP if name == "add" else facts.dim_extend
-        return written_encoded(facts.encodings, data, axis, writer.memory.setdefault(number, {}))
+        memory, ask = writer.memory.setdefault(number, {}), partial(self._ask, number)
+        return written_encoded(facts.encodings, data, axis, memory, ask)
+
+    def _ask(self, number: int, function: Callable[[Any], Any]) -> Any:
+        """Whatever the settings are by now, which is for the write to find out."""
+        link = self.links[0 if len(self.links) == 1 else number]
+        request = link.request("apply", (function,), {}, is_checked=True)
+        return self.results({number: request}).get(number)
 
     def forget_writes(self) -> None:
         """After one that failed, which the next must not build on."""

@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from relive import _native
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.distributed import draws, recovery
 from relive.distributed.cluster import load_ray
+from relive.distributed.encoded import with_plain_frames
 from relive.distributed.meter import Meter
 from relive.distributed.methods import EFFECTS, Effect, relies_on_facts
 from relive.distributed.receipts import Receipts, Ticket
@@ -70,6 +72,7 @@ class Call(NamedTuple):
     checksum: int | None  # of the facts that it relies on
     weigh: tuple[int, int | None] | None  # the size and groups for the reply's status
     context: CallerContext | None
+    decodes: bool = True  # whether frames may come back encoded
 
 
 class Reply(NamedTuple):
@@ -278,6 +281,7 @@ class Shard:
     def _run(self, service: Service, call: Call) -> Reply:
         name = call.name
         method = getattr(service if name in vars(Service) else service.buffer, name)
+        method = method if call.decodes else partial(with_plain_frames, method)
         watched = self._identity.shards > 1 and name in _SETS_PRIORITIES
         before = service.highest_priority() if watched else 0.0
         with warnings.catch_warnings(record=True) as caught:
