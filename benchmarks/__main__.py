@@ -29,6 +29,7 @@ SUITES = (
     "pixels",
     "cameras",
     "distributed",
+    "cluster",
     "rollouts",
     "queues",
     "accelerators",

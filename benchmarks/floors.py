@@ -114,3 +114,20 @@ def through_ray(ray, nbytes: int, in_flight: int = 0) -> Callable[[], object]:
         return ray.get(pending.popleft())
 
     return turn
+
+
+def turn_through_ray(ray, nbytes: int, count: int) -> Callable[[], object]:
+    """Two calls to each of `count` actors that do no work: for a batch, and with its priorities."""
+
+    class Echo:
+        def call(self, size: int, _: bytes = b"") -> bytes:
+            return bytes(size)
+
+    options = {"num_cpus": 0, "enable_task_events": False}
+    actors = [ray.remote(Echo).options(**options).remote() for _ in range(count)]
+
+    def turn() -> object:
+        ray.get([actor.call.remote(nbytes // count) for actor in actors])
+        return ray.get([actor.call.remote(0, bytes(4096)) for actor in actors])
+
+    return turn

@@ -29,7 +29,7 @@ def test_every_member_is_restored(tmp_path):
     assert_same(from_state.state_dict(), saved.state_dict())
 
 
-@pytest.mark.parametrize("options", [{"width": 3}, {"capacity": 60}])
+@pytest.mark.parametrize("options", [{"width": 3}, {"capacity": 20}])
 def test_if_one_member_does_not_fit_none_changes(options, tmp_path):
     learner(30).dumps(tmp_path)
     other = learner(3, **options)

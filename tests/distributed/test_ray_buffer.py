@@ -141,8 +141,6 @@ def test_errors_keep_their_type_and_warnings_arrive(remote):
     assert type(caught.value) is ValueError
     with pytest.raises(IndexError):
         remote[7]
-    with pytest.raises(TypeError, match="local buffer"):
-        relive.ReplayBufferEnsemble(remote).sample(2)
     assert remote.set_sampler(relive.RandomSampler).alpha == 0.5
     with pytest.warns(UserWarning, match="no priorities"):
         remote.update_priority(0, 1.0)

@@ -44,7 +44,7 @@ def test_arguments_and_results_are_those_of_the_shards_class():
     assert buffer.empty() == "emptied"
 
 
-def test_a_mix_draws_from_a_remote_dataset(tmp_path):
+def test_a_mix_draws_from_a_remote_dataset():
     dataset = remote(sampler=IN_ORDER)
     dataset.extend(steps(3))
     mix = relive.OfflineToOnlineReplayBuffer(
@@ -54,8 +54,6 @@ def test_a_mix_draws_from_a_remote_dataset(tmp_path):
     assert [mix.sample(4)["id"].tolist() for _ in range(2)] == [[0, 1, 50, 50], [2, 0, 50, 50]]
     assert (len(mix), mix.stats()["size"], mix.can_sample(4)) == (4, 4, True)
     assert mix.state_dict().keys() >= {"offline", "online"}
-    with pytest.raises(TypeError, match="local buffer"):
-        mix.dumps(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -322,10 +320,3 @@ def test_windows_and_some_keys(kind, num_shards, prefetch):
 def test_no_attribute_of_a_handle_reaches_for_a_local_part(name):
     buffer = remote(batch_size=2)
     assert hasattr(buffer, name) or isinstance(getattr(RayReplayBuffer, name), Argument)
-
-
-def test_a_handle_is_no_member_and_no_dataset():
-    buffer = remote(batch_size=2)
-    for use in (relive.ReplayBufferEnsemble, RayReplayBuffer.as_dataset):
-        with pytest.raises(TypeError, match="RayReplayBuffer"):
-            use(buffer)

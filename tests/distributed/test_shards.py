@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import threading
-import weakref
 from functools import partial
 
 import pytest
@@ -18,7 +17,6 @@ from tensordict import NonTensorStack
 
 import relive
 from relive import RayReplayBuffer
-from relive.checkpoint.tables import StoredTable
 from relive.cli import main
 
 pytestmark = [*on_the_cluster, pytest.mark.filterwarnings("ignore:sampling .* records from")]
@@ -222,27 +220,6 @@ def test_the_contract_of_every_buffer(using, shard, tmp_path):
         load(other := fresh(3))
         assert_same([other.sample() for _ in range(3)], expected)
         assert other.write_count == 56
-
-
-def test_a_load_holds_the_rows_of_one_shard_at_a_time(using, tmp_path, monkeypatch):
-    buffer = using()
-    data = steps(2 * SIZE).set("wide", torch.rand(2 * SIZE, 50_000, generator=seeded()))
-    for shard, rows in zip(buffer.shards, data.chunk(2), strict=True):
-        shard.extend(rows)
-    buffer.dumps(tmp_path)
-    buffer.empty()
-    read, in_memory, held = StoredTable.read, weakref.WeakValueDictionary(), []
-
-    def counted(table):
-        tensors = read(table)
-        in_memory.update({id(tensor): tensor for tensor in tensors})
-        held.append(sum(tensor.nbytes for tensor in in_memory.values()))
-        return tensors
-
-    monkeypatch.setattr(StoredTable, "read", counted)
-    buffer.loads(tmp_path)
-    assert torch.equal(buffer[:]["wide"], data["wide"])
-    assert 0.4 < max(held) / data.bytes() < 0.6
 
 
 def test_frames_in_shards_are_sampled_saved_and_inspected(using, tmp_path, capsys):

@@ -173,13 +173,15 @@ class RemoteBackend:
 
     def state_dict(self) -> State:
         self._find_lost_shards()
-        state: State = saving.whole_state(self.shards, self.courier, lambda own: own)
+        state: State = saving.whole_state(self.shards, self.courier)
         return state
 
-    def load_state_dict(self, state: State, hooks: Hooks | None = None) -> None:
+    def load_state_dict(
+        self, state: State, hooks: Hooks | None = None, *, shrink: bool = False
+    ) -> None:
         def work() -> None:
             self._find_lost_shards()
-            saving.load_into(self.shards, state, hooks)
+            saving.load_into(self.shards, state, hooks, shrink=shrink)
             self.pipeline.refresh_settings()
 
         self.courier.run(work, patience=math.inf)  # it reads files that the caller holds open
@@ -196,8 +198,8 @@ class RemoteBackend:
         self._find_lost_shards()
         saving.save_to(save, self.shards, self.courier, self.hooks)
 
-    def load(self, state: State) -> None:
-        self.load_state_dict(state, self.hooks)
+    def load(self, state: State, *, shrink: bool = False) -> None:
+        self.load_state_dict(state, self.hooks, shrink=shrink)
 
     def _find_lost_shards(self) -> None:
         """A save or a load takes those that live, and cannot give one up halfway."""

@@ -49,10 +49,7 @@ EFFECTS = METHODS | {
 }
 
 # Calls that mean the same whatever a handle believes of the buffer's settings.
-_ABOUT_SETTINGS = (
-    *("facts", "attribute", "describe", "apply", "saved_state", "check_state"),
-    "raise_highest_priority",
-)
+_ABOUT_SETTINGS = ("facts", "attribute", "describe", "apply", "raise_highest_priority")
 
 
 def relies_on_facts(name: str) -> bool:

@@ -16,10 +16,11 @@ from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import with_tables_read
 from relive.distributed.cluster import load_ray
 from relive.distributed.courier import Courier, is_exiting, this_caller
+from relive.distributed.listed import packed
 from relive.distributed.meter import combined
 from relive.distributed.queue_actor import gone, name_of_actor
 from relive.distributed.shard import ShardError
-from relive.distributed.wire import Message, Records, pack, unpack
+from relive.distributed.wire import Message, pack, unpack
 from relive.rollouts.backend import State
 from relive.rollouts.local import save_state
 from relive.rollouts.settings import Name, Request, Settings
@@ -144,7 +145,7 @@ class RemoteQueue:
         return self.actors.call(0, name, *arguments)
 
     def put(self, rollouts: Any) -> int:
-        given = Records([*rollouts]) if isinstance(rollouts, list | Iterator) else rollouts
+        given = packed([*rollouts]) if isinstance(rollouts, list | Iterator) else rollouts
         return int(self.actors.call(0, "put", given, ticket=new_ticket()))
 
     def take(self, request: Request, token: int) -> Any:

@@ -17,9 +17,9 @@ import numpy as np
 
 from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import with_tables_read
+from relive.distributed.listed import packed
 from relive.distributed.meter import combined
 from relive.distributed.queue_remote import QueueActors, Tokens, new_ticket
-from relive.distributed.wire import Records
 from relive.indexes.ledger import Integers
 from relive.mixture.joining import Concatenation
 from relive.rollouts import reports
@@ -184,7 +184,7 @@ class ShardedQueue:
 
 
 def _sendable(run: Any) -> Any:
-    return Records(run) if isinstance(run, list) else run
+    return packed(run) if isinstance(run, list) else run
 
 
 def _places_in(rows: Integers, chosen: list[int]) -> list[int]:

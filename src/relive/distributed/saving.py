@@ -27,7 +27,7 @@ from relive.records.structure import lookup
 from relive.runtime.seeds import Seeds, generator_from
 
 
-def whole_state(shards: OneShard, courier: Courier, _: object = None) -> State:
+def whole_state(shards: OneShard, courier: Courier) -> State:
     calls = dict.fromkeys(range(len(shards.live)), ())
     states = courier.run(partial(_in_each, shards.live, "work_beside", shard_state.copy, calls))
     state: State = _joined(shards, list(states.values()))

@@ -26,7 +26,6 @@ from relive.distributed import draws
 from relive.distributed.encoded import encodings_of, read_encoded
 from relive.distributed.placement import EpisodeKeys, episode_keys
 from relive.engine.columns import ONE_STEP, Keys
-from relive.mixture import saving
 from relive.pipeline.rate_limit import RateLimit
 from relive.records.convert import to_scores
 from relive.records.structure import Path
@@ -69,10 +68,6 @@ class Failure(NamedTuple):
 
 class Method:
     """Stands for an attribute that must be called where it is."""
-
-
-class _DryRun(Exception):
-    pass
 
 
 class Service:
@@ -181,16 +176,6 @@ class Service:
         if self._one_of_many:
             draws.check_empty(made)
         return self.buffer.set_storage(made, collate_fn)
-
-    def saved_state(self) -> dict[str, Any]:
-        return self.buffer.state_dict() | {"_recipe": self.member.backend.recipe()}
-
-    def check_state(self, state: dict[str, Any]) -> None:
-        try:
-            with saving.loading([self.member], [state]):
-                raise _DryRun
-        except _DryRun:
-            pass
 
     # The rest serves one of many shards.
 

@@ -17,7 +17,6 @@ import torch
 from tensordict import NonTensorStack
 from torch import Tensor
 
-from relive.records.convert import without_autocast
 from relive.records.jagged import from_offsets, is_packed, offsets_of
 from relive.records.tensordicts import (
     DICT_HOLDER,
@@ -61,42 +60,6 @@ def bytes_in(message: Message) -> int:
     if isinstance(message, bytes):
         return len(message)
     return len(message[0]) + sum(array.nbytes for array in message[1])
-
-
-class Records:
-    """Arrives as the list that it was given. Plain dicts travel by key, with their tensors joined.
-
-    That is a few large arrays, where each record's own would be copied into the message.
-    """
-
-    def __init__(self, records: list[Any]) -> None:
-        self._records = records
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        records = self._records
-        if not records or any(
-            type(r) is not dict or r.keys() != records[0].keys() for r in records
-        ):
-            return list, (records,)
-        return _records, (
-            {key: _joined([r[key] for r in records]) for key in records[0]},
-            len(records),
-        )
-
-
-def _joined(values: list[Any]) -> list[Any] | tuple[Tensor, list[int]]:
-    if not all(type(v) is Tensor and v.layout is torch.strided and not v.is_nested for v in values):
-        return values
-    shapes = [value.shape for value in values]
-    kinds = {(value.dtype, value.device) for value in values}
-    if len(kinds) > 1 or not all(shapes) or len({shape[1:] for shape in shapes}) > 1:
-        return values
-    return without_autocast(torch.cat, values), [shape[0] for shape in shapes]
-
-
-def _records(columns: dict[Any, Any], count: int) -> list[dict[Any, Any]]:
-    parts = {k: c[0].split_with_sizes(c[1]) if type(c) is tuple else c for k, c in columns.items()}
-    return [{key: part[number] for key, part in parts.items()} for number in range(count)]
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -156,7 +119,7 @@ def _tensordict(entries: Any, batch: tuple[int, ...], device: str | None, names:
     return made
 
 
-_MAKERS = frozenset((_tensor, _tensordict, _records, from_offsets, non_tensor))
+_MAKERS = frozenset((_tensor, _tensordict, from_offsets, non_tensor))
 
 
 def _here(name: str) -> torch.device:

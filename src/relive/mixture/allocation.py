@@ -1,4 +1,4 @@
-"""How much of a batch each member gives: by `p`, by a fraction, or by mass."""
+"""How much of a batch each member gives: by `p`, or by a fraction."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from relive import _native
 from relive.engine.columns import Keys
-from relive.mixture.member import Deferred, Drawn, Member, Weight, all_held, is_remote
+from relive.mixture.member import Deferred, Drawn, Member, all_held, is_remote
 from relive.runtime.devices import CPU
 from relive.runtime.interrupts import all_or_none
 from relive.runtime.numbers import whole_number
@@ -142,14 +141,6 @@ def by_fraction(fraction: float, groups: int, each: int, *, regroups: bool) -> l
     """That fraction of the groups, rounded, from the first member and the rest from the second."""
     counts = (first := round(fraction * groups)), groups - first
     return [Share(n, count, each, regroups, True) for n, count in enumerate(counts) if count]
-
-
-def by_mass(weights: Sequence[Weight], seed: int) -> NDArray[np.int64]:
-    """The member of each group, so that a draw is distributed like one from all their records."""
-    masses = np.array([weight.mass for weight in weights], np.float64)
-    masses /= masses.max()
-    generator = np.random.default_rng(seed)
-    return generator.choice(len(masses), weights[0].groups, p=masses / masses.sum())
 
 
 def draw(

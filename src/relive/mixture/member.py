@@ -37,17 +37,6 @@ PLACE_KEYS = (INDEX_KEY, GENERATION_KEY, ANCHOR_KEY, ANCHOR_GENERATION_KEY)
 SEQUENCE_KEY = "sequence_id"  # which counts from 0 in each member's part
 
 
-class Weight(NamedTuple):
-    """What a member has to offer towards a batch of some size."""
-
-    mass: float  # the sum of its priorities, or its records or slices; 0 if it cannot serve
-    least_mass: float  # the lowest priority; 0 without priorities
-    groups: int  # the slices or prompt groups in that batch, or else its size
-    each: int  # the anchors in one group
-    blocked_reason: str | None
-    length: int
-
-
 class Drawn(NamedTuple):
     """One member's part of a batch."""
 

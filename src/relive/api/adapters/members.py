@@ -29,7 +29,6 @@ from relive.mixture.member import (
     State,
     Step,
     Versions,
-    Weight,
 )
 from relive.pipeline.base import Batch
 from relive.pipeline.prefetch import Job
@@ -170,13 +169,6 @@ class LocalMember:
     @atomic
     def available(self, size: int) -> int:
         return self.backend.selector.available(size) if self.buffer.can_sample(size) else 0
-
-    @atomic
-    def weigh(self, size: int) -> Weight:
-        selector, reason = self.backend.selector, self.backend.source.blocked_reason(size)
-        mass = selector.mass(size)
-        total, length = mass.total if reason is None else 0.0, len(self.buffer.storage)
-        return Weight(total, mass.least, *selector.groups(size), reason, length)
 
     def draw(self, size: int, groups: int | None, keys: Keys | None) -> Drawn:
         pipeline, groups = self.backend.pipeline, groups if self._count_setting() else None
