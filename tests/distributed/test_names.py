@@ -60,7 +60,7 @@ class RayWithNames(StandIn):
     def init(self, **options):
         if options.get("address") == "auto" and not self.has_cluster:
             raise ConnectionError("Could not find any running Ray instance. Please specify")
-        super().init(**options)
+        super().init(**options, token=os.environ.get("RAY_AUTH_TOKEN_PATH"))
 
     def remote(self, **options):
         def start(kind, *arguments):
@@ -99,6 +99,9 @@ class RayWithNames(StandIn):
 @pytest.fixture
 def ray(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(names, "_kept", {})
     return RayWithNames().install(monkeypatch)
 
@@ -315,6 +318,17 @@ def test_only_create_starts_a_cluster_and_only_on_loopback(ray):
     with pytest.warns(UserWarning, match="cannot outlive"):
         relive.attach("ray:x", ordinary, detached=True)
     assert [(init["address"], init["outward"]) for init in ray.inits] == [("local", False)]
+
+
+def test_a_cluster_that_create_starts_has_the_token_that_others_look_for(ray, tmp_path):
+    ray.has_cluster, token, tokens = False, tmp_path / ".ray" / "auth_token", set()
+    for name in ("ray:x", "ray:y"):
+        relive.attach(name, ordinary)
+        tokens.add(token.read_text())
+        ray.shutdown()
+    assert [init["token"] for init in ray.inits] == [str(token)] * 2
+    assert [len(text) for text in tokens] == [64] and token.stat().st_mode & 0o777 == 0o600
+    assert "RAY_AUTH_TOKEN_PATH" not in os.environ
 
 
 @pytest.mark.parametrize("address", ["", "head:6379"])

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.checkpoint.folder import PathLike
 from relive.distributed import handles
-from relive.distributed.cluster import connect, join
+from relive.distributed.cluster import join, join_or_start
 from relive.distributed.names import PREFIX, Name
 from relive.distributed.shard import ShardError
 from relive.loading import attaching as local
@@ -112,13 +112,11 @@ def _attach_on_ray(
 ) -> Any:
     named, deadline, pause = Name(name), deadline_after(timeout), _FIRST_PAUSE
     own = handles.Options(options)
-    if create is not None and not join():
-        if detached:
-            callers.warn(
-                f"no Ray cluster is running, so one starts here and ends with this process; {name} "
-                "cannot outlive it. Start one with `ray start` first"
-            )
-        connect(None)
+    if create is not None and join_or_start() and detached:
+        callers.warn(
+            f"no Ray cluster was running, so one started here, and ends with this process; {name} "
+            "cannot outlive it. Start one with `ray start` first"
+        )
     while True:
         is_being_made = False
         if has_cluster := join():

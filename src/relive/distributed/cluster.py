@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import atexit
+import fcntl
 import functools
 import os
+import secrets
 import shutil
 import site
 import tempfile
@@ -12,11 +14,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from relive.checkpoint.descriptors import opened
 from relive.runtime import callers
 from relive.runtime.compat import ray_constants
 from relive.runtime.interrupts import always, contextmanager
 
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
+_TOKEN_SETTINGS = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
 _config_in_use: dict[str, Any] = {}  # of our latest `ray.init`
 
 
@@ -47,7 +51,7 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
         return ray
     runtime = dict(config.get("runtime_env") or {})
     for_workers = {"HOME": str(Path.home())}  # users' code must see the real one
-    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+    if not _TOKEN_SETTINGS & os.environ.keys():
         for_workers["RAY_AUTH_TOKEN_PATH"] = str(Path(_home_without_probe(), ".ray", "auth_token"))
     runtime["env_vars"] = for_workers | runtime.get("env_vars", {})
     with loopback_only():
@@ -70,6 +74,31 @@ def join() -> bool:
             raise
         return False
     _config_in_use.clear()
+    return True
+
+
+def join_or_start() -> bool:
+    """Whether it had to start a cluster, on loopback, which this user's other programs can join."""
+    if join():
+        return False
+    folder = Path.home() / ".ray"  # where Ray keeps the user's token, and where they look for it
+    if not os.access(folder if folder.exists() else folder.parent, os.W_OK):
+        connect(None)
+        return True
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with opened(folder / "relive.lock", os.O_RDWR | os.O_CREAT) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # or programs that start together would each start one
+        if join():
+            return False
+        if _TOKEN_SETTINGS & os.environ.keys():
+            connect(None)
+            return True
+        if not (token := folder / "auth_token").exists():
+            token.touch(mode=0o600)
+            token.write_text(secrets.token_hex(32))
+        with always(os.environ.pop, "RAY_AUTH_TOKEN_PATH", None):
+            os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)
+            connect(None)
     return True
 
 

@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 PREFIX, NAMESPACE = "ray:", "relive"
 _OURS = ("name", "namespace", "lifetime", "get_if_exists")
-_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "enable_task_events": False}
 _ANSWER_SECONDS = 120  # for an actor that has to start, perhaps on another node
 _WAIT_SECONDS, _PAUSE_SECONDS = 0.25, 0.01
 
@@ -78,7 +78,7 @@ class Name:
         if self._find(self._lock_name) is not None:
             return None
         try:
-            lock = self._start(self._lock_name, False, b"")
+            lock = self._start(_named(self._lock_name, False), b"")
         except load_ray().exceptions.ActorAlreadyExistsError:
             return None
         with always(self._release, lock):
@@ -91,7 +91,8 @@ class Name:
             _kept[self._name] = own.actors
             # Ray keeps only small arguments beyond their owner's life.
             content = zlib.compress(self._call(cloudpickle.dumps, made))
-            own.actors.append(holder := self._start(self._name, detached, content))
+            holder = self._start(_named(self._name, detached) | {"max_task_retries": -1}, content)
+            own.actors.append(holder)
             self._read(holder, time.monotonic() + _ANSWER_SECONDS)
             return made
 
@@ -120,9 +121,9 @@ class Name:
             self._end(self._parts_in(listed))
         self._end([self._lock_name])
 
-    def _start(self, name: str, detached: bool, content: bytes) -> Any:
+    def _start(self, named: dict[str, Any], content: bytes) -> Any:
         def start() -> Any:
-            (options,) = spread([_OPTIONS | _named(name, detached)])
+            (options,) = spread([_OPTIONS | named])
             return load_ray().remote(**options)(NameActor).remote(content)
 
         return self._call(start)
