@@ -76,8 +76,10 @@ def with_room_for(shards: list[dict[str, Any]]) -> Recipe:
     """The recipe of one buffer that holds as much as all `shards` do."""
     recipe: Recipe = copy.deepcopy(shards[0]["_recipe"])
     storage, sampler = recipe["storage"]["arguments"], recipe["sampler"]["arguments"]
-    saved = [(own["_storage"]["max_size"], own["_storage"]["lane_shape"] or []) for own in shards]
-    slots = sum(period_of(size, tuple(lanes)) * math.prod(lanes) for size, lanes in saved)
+    slots = 0
+    for saved in (own["_storage"].get("ring", own["_storage"]) for own in shards):
+        lanes = tuple(saved["lane_shape"] or ())
+        slots += period_of(saved["max_size"], lanes) * math.prod(lanes)
     for arguments, name in ((storage, "max_size"), (sampler, "max_capacity")):
         if arguments.get(name) is not None:
             arguments[name] = min(slots, UNBOUNDED)
