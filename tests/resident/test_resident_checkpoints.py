@@ -123,7 +123,7 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing():
     spoilt["_storage"]["fields"][0].zero_()
     spoilt["_sampler"]["arrays"]["priorities"][0] = torch.nan
     for message, state in {
-        "max_size": make("prioritized n-step", size=9).state_dict(),
+        "max_size": make("prioritized n-step", size=900).state_dict(),
         "'id'": wider.state_dict(),
         "keeps priorities": filled("uniform", 1, "plain", False).state_dict(),
         "share_next": filled("prioritized n-step", 1, "packed", False).state_dict(),
