@@ -240,11 +240,11 @@ class ManyShards(OneShard):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
-            return self._write_entries(slice(None), entries_in({index: value}))
+            return self.write_entries(slice(None), entries_in({index: value}))
         self._run("__setitem__", self._addresses.split(index, value), "check_edit")
 
     def set_at_(self, key: NestedKey, value: Any, index: Any) -> object:
-        self._write_entries(index, entries_in({key: value}))
+        self.write_entries(index, entries_in({key: value}))
         return ITSELF
 
     def update_(
@@ -254,10 +254,10 @@ class ManyShards(OneShard):
         *,
         keys_to_update: Iterable[NestedKey] | None = None,
     ) -> object:
-        self._write_entries(slice(None), entries_in(input_dict_or_td, keys_to_update))
+        self.write_entries(slice(None), entries_in(input_dict_or_td, keys_to_update))
         return ITSELF
 
-    def _write_entries(self, index: Any, entries: dict[Path, Any]) -> None:
+    def write_entries(self, index: Any, entries: dict[Path, Any]) -> None:
         self._run("write_entries", self._addresses.split(index, entries), "check_entries")
 
     def _place(self, write: Write) -> tuple[dict[int, Rows], int]:

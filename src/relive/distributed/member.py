@@ -11,7 +11,6 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.ensembles.members import PartElsewhere
 from relive.checkpoint.encoder import Encoded
 from relive.checkpoint.saves import Save
 from relive.distributed import workers
@@ -46,7 +45,6 @@ class ShardedMember:
 
     def __init__(self, buffer: ReplayBuffer, backend: Any) -> None:
         self.buffer, self._backend = buffer, backend
-        PartElsewhere.register(type(buffer.storage))
         self._groups: tuple[Facts, int, Groups] | None = None  # for these settings and this size
 
     @property
@@ -208,17 +206,8 @@ class ShardedMember:
         return _done, result.updated, result.version_rejected
 
     def plan_entries(self, index: Tensor, entries: dict[Path, Any]) -> Step:
-        shards = self._backend.shards
-
-        def work() -> None:
-            if len(shards.links) == 1:
-                shards.first("write_entries", index, entries)
-                return
-            parts = Addresses(shards).split(index, entries)
-            for name in ("check_entries", "write_entries"):
-                shards.replies({n: shards.links[n].send(name, *own) for n, own in parts.items()})
-
-        self._backend.pipeline.up_to_date(partial(self._backend.courier.run, work))
+        write = partial(self._backend.shards.call, "write_entries", index, entries)
+        self._backend.pipeline.up_to_date(partial(self._backend.courier.run, write))
         return _done
 
     # Saving

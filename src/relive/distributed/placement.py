@@ -14,6 +14,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.samplers.prompt_groups import PromptGroupSampler
 from relive.api.units.base import Transition
 from relive.engine import boundaries
+from relive.indexes.prompts import prompt_keys
 from relive.records.structure import Path, as_path, describe, lookup
 
 Owners = NDArray[np.int64]
@@ -131,9 +132,7 @@ def _group_keys(data: Any, count: int, path: Path) -> Owners:
             f"the records lack {describe(path)}, which decides their shard; "
             "store it, or set the sampler's group_key"
         )
-    keys: Owners = boundaries.as_ids(
-        [prompts] * count if isinstance(prompts, str) else prompts
-    ).numpy()
+    keys = prompt_keys([prompts] * count if isinstance(prompts, str) else prompts, count)
     if len(keys) != count:
         raise ValueError(f"{describe(path)} has {len(keys)} values for {count} records")
     return keys

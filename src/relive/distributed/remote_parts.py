@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from relive.api.ensembles.members import PartElsewhere
 from relive.distributed.backend import RemoteBackend
 from relive.distributed.service import Method
 from relive.runtime.eager import outside_compile
 
 
 @outside_compile
-class RemotePart:
+class RemotePart(PartElsewhere):
     """Reading an attribute asks the first shard, and setting one tells them all."""
 
     _buffer_backend: RemoteBackend

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import math
 import os
 from typing import Any
 
@@ -25,15 +23,13 @@ from relive.checkpoint.saves import as_checkpoint_error, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.storage import DatasetStorage
 from relive.engine.header import ON_TRIAL, UNWRITTEN
-from relive.engine.ring import period_of
 from relive.engine.store import Store
 from relive.loading.mixtures import load_ensemble, load_mix
 from relive.loading.overrides import keeping_settings, yield_to_options
-from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe
+from relive.loading.rebuilding import Options, Recipe, buffer_from_recipe, with_room_for
 from relive.mixture.member import State
 from relive.rollouts.queue import queue_from
 from relive.runtime.interrupts import Outcome, all_or_none
-from relive.runtime.numbers import UNBOUNDED
 from relive.runtime.origins import is_built_in
 
 
@@ -91,7 +87,7 @@ def _move_dataset(recipe: Recipe, path: PathLike) -> None:
 
 def _load_one(state: State, options: Options, shrink: bool) -> ReplayBuffer:
     shards = state.get(SHARDS_KEY, [state])
-    recipe = _with_room_for(shards) if SHARDS_KEY in state else state["_recipe"]
+    recipe = with_room_for(shards) if SHARDS_KEY in state else state["_recipe"]
     buffer = buffer_from_recipe(recipe, options, None)
     for own in shards:
         yield_to_options(own, buffer, recipe, options)
@@ -103,22 +99,6 @@ def _load_one(state: State, options: Options, shrink: bool) -> ReplayBuffer:
     with keeping_settings(buffer.sampler, overrides):
         load_saved(buffer, state, shrink=shrink)
     return buffer
-
-
-def _with_room_for(shards: list[State]) -> Recipe:
-    """The recipe of one buffer that holds as much as all `shards` do."""
-    recipe: Recipe = copy.deepcopy(shards[0]["_recipe"])
-    storage, sampler = recipe["storage"]["arguments"], recipe["sampler"]["arguments"]
-    slots = 0
-    for saved in (own["_storage"].get("ring", own["_storage"]) for own in shards):
-        lanes = tuple(saved["lane_shape"] or ())
-        slots += period_of(saved["max_size"], lanes) * math.prod(lanes)
-    for arguments, name in ((storage, "max_size"), (sampler, "max_capacity")):
-        if arguments.get(name) is not None:
-            arguments[name] = min(slots, UNBOUNDED)
-    if storage.get("max_bytes") is not None:
-        storage["max_bytes"] *= len(shards)
-    return recipe
 
 
 def _load_torchrl(saved: TorchRLCheckpoint, options: Options) -> ReplayBuffer:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -15,8 +14,8 @@ from relive.runtime.interrupts import always
 Member = TypeVar("Member")
 
 
-class PartElsewhere(ABC):  # noqa: B024
-    """The class of what stands for a remote buffer's storage, sampler or writer registers here."""
+class PartElsewhere:
+    """The base class of what stands for a remote buffer's storage, sampler or writer."""
 
 
 def checked_members(ensemble: object, members: Sequence[Any], kind: type) -> tuple[Any, ...]:
