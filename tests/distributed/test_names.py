@@ -363,8 +363,9 @@ def actors_named():
 
 SECOND_DRIVER = """
 import sys, torch, relive
+folder = sys.argv[1]
 relive.attach("ray:kept", detached=True, create=lambda: relive.RayReplayBuffer(
-    storage=lambda: relive.LazyMemmapStorage(10, scratch_dir=sys.argv[1])
+    storage=lambda: relive.LazyMemmapStorage(10, scratch_dir=folder)
 )).extend(torch.arange(7))
 """
 
@@ -410,6 +411,7 @@ class TestOnTheCluster:
         actors = actors_named()
         has_torch = actors["kept"].__ray_call__.remote(lambda _: "torch" in sys.modules)
         assert len(actors) == 2 and not ray.get(has_torch)
+        assert (tmp_path / "shard-0").is_dir()
         for actor in actors.values():
             kill(actor)
         buffer = relive.attach("ray:kept")
