@@ -45,7 +45,7 @@ def calls_since(buffer):
     names = []
     for actor in buffer._actors:
         calls, actor.calls = actor.calls, []
-        names.append([unpack(*given)[0] if name == "call" else name for name, given in calls])
+        names.append([unpack(given[0])[0] if name == "call" else name for name, given in calls])
     return names
 
 

@@ -32,6 +32,7 @@ from relive.distributed.sleepers import Until
 from relive.distributed.wire import Message, pack, unpack
 from relive.runtime.failures import unpack_error
 
+_WRITES = ("add", "extend", "write_all", "check_write")
 _MOST_RESTARTS = 3  # within one call, which may be what kills the shard
 _POLL_SECONDS = 0.25  # between checks of whether the program, or Ray, is ending
 _PULSE_SECONDS = 5  # for a late shard to say that it is saving or loading
@@ -112,6 +113,8 @@ class Link:
         self._connected_ray()
         if name in THREADS:
             return getattr(self.actor, name).options(concurrency_group=name).remote(*message)
+        if name in _WRITES and not isinstance(message[0], bytes):
+            return self.actor.call.remote(*message, True)
         return self.actor.call.remote(*message)
 
     def start_sleep(self, until: Until, seconds: float, *, to_write: bool) -> Any:

@@ -36,6 +36,7 @@ from relive.pipeline.reading import size_of_batch
 from relive.records.items import count_records
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
+from relive.records.tensordicts import replace_entry
 from relive.runtime.interrupts import Expired
 from relive.runtime.seeds import Seeds
 
@@ -213,7 +214,9 @@ class ManyShards(OneShard):
         routes = self._addresses.routes(index, stored=part.get(stamp, None) is None)
         if anchored and len(routes) > 1 and (values := part.get(key, None)) is not None:
             self.first("check_priorities", values)  # a shard sees only its own anchors'
-        calls = {n: (part.copy().set(place, own),) for n, own in routes.items()}
+        calls = {n: (self._for_priorities(part),) for n in routes}
+        for number, (own,) in calls.items():
+            replace_entry(own, (place,), routes[number])
         self._run("update_tensordict_priority", calls)
 
     def update_if_present(self, *, index: Any, **update: Any) -> ConditionalUpdateResult:

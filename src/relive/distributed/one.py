@@ -18,6 +18,7 @@ from relive.distributed.sleepers import Until
 from relive.engine.columns import ONE_STEP, Keys
 from relive.engine.positions import MASK_KEY, VALID_KEY
 from relive.mixture.member import PLACE_KEYS
+from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
 from relive.runtime.failures import unpack_error
 
 Outcome = tuple[Any, bool] | Exception  # a sample, with whether it ended an epoch; or its error
@@ -218,4 +219,9 @@ class OneShard:
         """Only what an update reads, so that observations do not travel back."""
         if self.facts.priority_key is None or self.facts.own_priority_update:
             return batch.copy()
-        return batch.select(self.facts.priority_key, *PLACE_KEYS, VALID_KEY, MASK_KEY, strict=False)
+        keys = self.facts.priority_key, *PLACE_KEYS, VALID_KEY
+        is_flat = type(batch) is DICT_HOLDER and type(keys[0]) is str  # which is much quicker
+        if is_flat and MASK_KEY[0] not in (entries := entries_of_tensordict(batch)):
+            kept = {key: entries[key] for key in keys if key in entries}
+            return new_tensordict(kept, batch.batch_size, batch.device)
+        return batch.select(*keys, MASK_KEY, strict=False)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import deque
+from functools import partial
 from typing import Any
 
 from typing_extensions import Self
@@ -37,6 +40,7 @@ class PipelinedWriter:
             raise TypeError(f"name must be a string; got {name!r}")
         self._most = whole_number("max_in_flight", max_in_flight)
         self._sender = _Sender(backend)
+        self._numbers = itertools.count()
         self._worker = Worker(Caller(name))
         self._tasks: deque[Task[None]] = deque()  # each ends after the write that came with it
 
@@ -54,7 +58,7 @@ class PipelinedWriter:
 
         Raises `TimeoutError` after `timeout` seconds, and the writes stay queued.
         """
-        self._start_task()
+        self._start_task(math.inf)
         within(timeout, None, self._wait_until_at_most, 0)
         self._raise_failure("")
 
@@ -72,11 +76,12 @@ class PipelinedWriter:
     def _queue(self, write: Write) -> None:
         self._wait_until_at_most(self._most - 1)
         self._raise_failure(f", and this {write.name} was not queued")
-        self._sender.queued.append(write._replace(data=independent_copy(write.data)))
-        self._start_task()
+        queued = next(self._numbers), write._replace(data=independent_copy(write.data))
+        self._sender.queued.append(queued)
+        self._start_task(queued[0])
 
-    def _start_task(self) -> None:
-        self._worker.start(task := Task(self._sender.send_queued))
+    def _start_task(self, number: float) -> None:
+        self._worker.start(task := Task(partial(self._sender.send_through, number)))
         self._tasks.append(task)
 
     def _wait_until_at_most(self, count: int) -> None:
@@ -100,11 +105,14 @@ class _Sender:
 
     def __init__(self, backend: RemoteBackend) -> None:
         self._backend = backend
-        self.queued: deque[Write] = deque()
+        self.queued: deque[tuple[int, Write]] = deque()
         self.failures: deque[Exception] = deque()
 
-    def send_queued(self) -> None:
-        writes = deque(self.queued.popleft() for _ in range(len(self.queued)))
+    def send_through(self, last: float) -> None:
+        """If the write of that number is still queued, send all that are."""
+        if not self.queued or self.queued[0][0] > last:
+            return
+        writes = deque(self.queued.popleft()[1] for _ in range(len(self.queued)))
         placed: dict[int, list[Write]] = {}
         while writes:
             write = writes.popleft()

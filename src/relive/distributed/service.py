@@ -26,6 +26,8 @@ from relive.distributed import draws
 from relive.distributed.encoded import encodings_of, read_encoded
 from relive.distributed.placement import EpisodeKeys, episode_keys
 from relive.engine.columns import ONE_STEP, Keys
+from relive.fields.tensor_columns import TensorColumns
+from relive.pipeline.placers import RoundRobinPlacer
 from relive.pipeline.rate_limit import RateLimit
 from relive.records.convert import to_scores
 from relive.records.structure import Path
@@ -101,10 +103,23 @@ class Service:
             encodings_of(buffer),
         )
 
+    def only_copies_writes(self) -> bool:
+        """Whether nothing keeps or changes the tensors that a write is given."""
+        backend = self.member.backend
+        return (
+            isinstance(backend.store.columns, TensorColumns)
+            and backend.records.sets_directly
+            and type(backend.placer) is RoundRobinPlacer
+            and not backend.chain.on_write
+            and not is_custom(type(self.buffer), "add", "extend")
+        )
+
     def take_served(self) -> Tensor | None:
         """The slots of the batches that were made since this was last asked."""
-        served, self._served = [slots.reshape(-1) for slots in self._served], []
-        return torch.cat(served) if len(served) > 1 else next(iter(served), None)
+        served, self._served = self._served, []
+        if len(served) > 1:
+            return torch.cat([slots.reshape(-1) for slots in served])
+        return served[0] if served else None
 
     def apply(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return function(self, *arguments)
@@ -144,7 +159,8 @@ class Service:
         sample = partial(buffer.sample, size, **options, return_info=with_info)
         if groups and draws.fixed_groups(buffer):
             sample = partial(self._share, size, groups, with_info, options.get("keys"))
-        warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so
+        if size != pipeline.batch_size:
+            warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so
         made: list[Any] = []
         for _ in range(count):
             try:

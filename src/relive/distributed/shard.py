@@ -110,9 +110,11 @@ class Shard:
         self._long_calls: list[None] = []
         self._worked_at = -math.inf
 
-    def call(self, message: Message) -> Message:
+    def call(self, message: Message, only_writes: bool = False) -> Message:
         try:
-            call = Call(*unpack(message))
+            service = self._service
+            borrows = only_writes and service is not None and service.only_copies_writes()
+            call = Call(*unpack(message, borrows=borrows))
             with self._turn:
                 self._sleepers.wake(call.caller)
                 with always(self._wake_sleepers, call.name):

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,8 +36,9 @@ Statuses = dict[int, Status]
 Pieces = dict[int, Piece | Failure]
 Places = dict[int, Rows]  # of the shards that draw
 
-_WIDEST_MARGIN = 0.05
+_NARROWEST_MARGIN, _WIDEST_MARGIN = 1e-7, 0.05
 _MARGIN_DECAY = 0.9
+_NO_CHANCES = np.zeros(0)
 
 
 class Margin:
@@ -44,9 +47,11 @@ class Margin:
     width = 0.0
 
     def learn(self, guess: Statuses, found: Statuses) -> None:
-        if guess.keys() == found.keys() and _has_mass(guess) and _has_mass(found):
+        error = 0.0
+        if guess != found and guess.keys() == found.keys() and all(map(_has_mass, (guess, found))):
             error = float(np.abs(_bounds(guess) - _bounds(found)).max(initial=0))
-            self.width = min(max(2 * error, self.width * _MARGIN_DECAY), _WIDEST_MARGIN)
+        width = min(max(2 * error, self.width * _MARGIN_DECAY), _WIDEST_MARGIN)
+        self.width = width if width > _NARROWEST_MARGIN else 0.0
 
 
 class Draw:
@@ -62,12 +67,12 @@ class Draw:
         with_info: bool,
     ) -> None:
         self._shards, self._margin, self._seeds = shards, margin, seeds
+        self._chances: dict[int, NDArray[np.float64]] = {}  # by seed
         self._wanted, self._stride, self._with_info = wanted, stride, with_info
         self._guess = guess = shards.last_statuses(wanted)
         is_ready = guess and self._blocked_reason(guess) is None
-        self._deals = [
-            self._deal(guess, seed, margin.width) if is_ready else None for seed in seeds
-        ]
+        width = margin.width
+        self._deals = [self._deal(guess, seed, width) if is_ready else None for seed in seeds]
         self._requests = self._ask([self._shares(guess, deal, {}) for deal in self._deals])
 
     def batches(self) -> Batches | str:
@@ -75,10 +80,8 @@ class Draw:
         found, pieces = self._answers(self._requests)
         self._margin.learn(self._guess, found)
         while (reason := self._blocked_reason(found)) is None:
-            deals = [self._deal(found, seed, 0.0) for seed in self._seeds]
-            if not all(
-                self._holds(found, *each) for each in zip(deals, self._deals, pieces, strict=True)
-            ):
+            deals = [self._due(found, *each) for each in zip(self._seeds, self._deals, strict=True)]
+            if not all(map(partial(self._holds, found), deals, self._deals, pieces)):
                 shares = [self._shares(found, *each) for each in zip(deals, pieces, strict=True)]
                 self._guess, self._deals = found, [*deals]
                 found, pieces = self._answers(self._ask(shares))
@@ -98,24 +101,28 @@ class Draw:
     def _blocked_reason(self, statuses: Statuses) -> str | None:
         return blocked_reason(self._shards, statuses)
 
+    def _due(self, found: Statuses, seed: int, asked: _Deal | None) -> _Deal:
+        is_right = asked is not None and not asked.margin and found == self._guess
+        return asked if asked is not None and is_right else self._deal(found, seed, 0.0)
+
     def _deal(self, statuses: Statuses, seed: int, margin: float) -> _Deal:
-        groups = next(iter(statuses.values())).groups
-        chances, numbers = np.random.default_rng(seed).random(groups), [*statuses]
+        groups, numbers = next(iter(statuses.values())).groups, [*statuses]
+        if len(chances := self._chances.get(seed, _NO_CHANCES)) != groups:
+            chances = self._chances[seed] = np.random.default_rng(seed).random(groups)
         if self._shards.facts.episode_keys.group_key is not None:
-            owners = _without_replacement(statuses, chances)
-            low = high = owners
+            owners, margin = _without_replacement(statuses, chances), 0.0
         else:
-            bounds = _bounds(statuses)
-            low = high = owners = bounds.searchsorted(chances, "right")
-            if margin:
-                low, high = (bounds.searchsorted(chances + m, "right") for m in (-margin, margin))
-        places = {n: np.flatnonzero((low <= k) & (k <= high)) for k, n in enumerate(numbers)}
-        heaviest = max(numbers, key=lambda number: statuses[number].mass)
-        return _Deal(
-            {n: own for n, own in places.items() if len(own)} or {heaviest: np.arange(0)},
-            dict(zip(numbers, np.bincount(owners, minlength=len(numbers)).tolist(), strict=True)),
-            numbers[owners[0]] if groups else heaviest,
-        )
+            owners = (bounds := _bounds(statuses)).searchsorted(chances, "right")
+        places = [(owners == k).nonzero()[0] for k in range(len(numbers))]
+        counts = dict(zip(numbers, map(len, places), strict=True))
+        if margin:
+            low, high = (bounds.searchsorted(chances + m, "right") for m in (-margin, margin))
+            places = [((low <= k) & (k <= high)).nonzero()[0] for k in range(len(numbers))]
+        if not groups:  # a batch of nothing still has the records' keys
+            heaviest = max(numbers, key=lambda number: statuses[number].mass)
+            return _Deal({heaviest: places[0]}, counts, heaviest, margin)
+        drawing = {n: own for n, own in zip(numbers, places, strict=True) if len(own)}
+        return _Deal(drawing, counts, numbers[owners[0]], margin)
 
     def _shares(self, statuses: Statuses, deal: _Deal | None, earlier: Pieces) -> dict[int, Share]:
         shares = {}
@@ -162,7 +169,7 @@ class Draw:
             used = min(found[number].least_mass or math.inf, _least(self._guess, but=number))
             if drawn is None or used != _least(found):
                 return False
-            if len(drawn) == len(places) and (drawn == places).all():
+            if drawn is places or (len(drawn) == len(places) and (drawn == places).all()):
                 continue
             is_even = isinstance(piece, Failure) or piece.whole
             if not is_even or not np.isin(places, drawn, assume_unique=True).all():
@@ -201,6 +208,7 @@ class _Deal(NamedTuple):
     places: Places
     counts: dict[int, int]  # of the places that are each shard's without any margin
     first: int  # the shard of the first place
+    margin: float
 
 
 def blocked_reason(shards: OneShard, statuses: Statuses) -> str | None:
@@ -238,10 +246,9 @@ def _least(statuses: Statuses, but: int | None = None) -> float:
 
 def _bounds(statuses: Statuses) -> NDArray[np.float64]:
     """Where each shard's part of the total mass ends, but for the last."""
-    masses = np.array([status.mass for status in statuses.values()], np.float64)
-    sums = (masses / masses.max()).cumsum()
-    bounds: NDArray[np.float64] = sums[:-1] / sums[-1]
-    return bounds
+    heaviest = max(status.mass for status in statuses.values())
+    *sums, total = accumulate(status.mass / heaviest for status in statuses.values())
+    return np.array([each / total for each in sums])
 
 
 def _without_replacement(statuses: Statuses, chances: NDArray[np.float64]) -> Rows:

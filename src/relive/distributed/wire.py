@@ -14,9 +14,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tensordict import NonTensorStack
 from torch import Tensor
 
+from relive import _native
 from relive.records.jagged import from_offsets, is_packed, offsets_of
 from relive.records.tensordicts import (
     DICT_HOLDER,
@@ -49,11 +51,30 @@ def pack(value: Any) -> Message:
     return (file.getvalue(), large) if large else file.getvalue()
 
 
-def unpack(message: Message) -> Any:
-    """Tensors own their memory, and are on the CPU unless this process has their device."""
+def unpack(message: Message, *, borrows: bool = False) -> Any:
+    """Tensors are on the CPU unless this process has their device.
+
+    They own their memory, unless it `borrows` the large ones from the object store, only to read.
+    """
     if isinstance(message, bytes):
         return pickle.loads(message)
-    return pickle.loads(message[0], buffers=[array.copy() for array in message[1]])
+    buffers = [np.asarray(_Borrowed(array)) if borrows else _copy(array) for array in message[1]]
+    return pickle.loads(message[0], buffers=buffers)
+
+
+def _copy(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """In recycled memory, since fresh pages cost more to fault in than to fill."""
+    copy: NDArray[np.uint8] = _native.new_bytes(array.shape).numpy()
+    copy[:] = array
+    return copy
+
+
+class _Borrowed:
+    """Hides that an array is read-only, since torch has no such tensors, and keeps it alive."""
+
+    def __init__(self, array: NDArray[np.uint8]) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
 
 
 def bytes_in(message: Message) -> int:
