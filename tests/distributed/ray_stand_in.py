@@ -83,7 +83,10 @@ class Daemons:
 
 class StandIn:
     exceptions = SimpleNamespace(
-        RayError=RayError, RayActorError=RayActorError, GetTimeoutError=GetTimeoutError
+        RayError=RayError,
+        RayActorError=RayActorError,
+        ActorUnschedulableError=RayActorError,
+        GetTimeoutError=GetTimeoutError,
     )
 
     def __init__(self):

@@ -1,5 +1,6 @@
 """Going on without a shard that cannot come back."""
 
+from concurrent.futures import Future
 from functools import partial
 
 import pytest
@@ -8,6 +9,7 @@ from helpers import assert_distributed, episodes
 from on_shards import prioritized, ray, rows, sharded  # noqa: F401
 
 import relive
+from relive.distributed import link
 
 TRACKING = partial(relive.TensorDictRoundRobinWriter, track_generations=True)
 
@@ -117,3 +119,20 @@ def test_a_checkpoint_has_the_rest_and_fills_a_new_buffer(tmp_path):
     buffer.dumps(tmp_path)
     (new := sharded(3)).loads(tmp_path)
     assert sorted(new["id"].tolist()) == (index // 64 != 1).nonzero().view(-1).tolist()
+
+
+@pytest.mark.parametrize("node_lives", [True, False])
+def test_a_silent_shard_is_given_up_only_if_its_node_is_dead(node_lives, ray, monkeypatch):  # noqa: F811
+    buffer = sharded(on_lost_shard="warn", call_timeout=1)
+    buffer.extend(rows(8))
+    silent = buffer._actors[1]
+    monkeypatch.setattr(silent, "submit", lambda *_: Future())
+    monkeypatch.setattr(link, "_PULSE_SECONDS", 0.01)
+    monkeypatch.setattr(ray, "nodes", lambda: [{"NodeID": "node", "Alive": node_lives}])
+    if node_lives:
+        with pytest.raises(relive.ShardError, match="may still carry the call out"):
+            len(buffer)
+    else:
+        with pytest.warns(RuntimeWarning, match="its node is dead"):
+            assert len(buffer) == 4
+    assert silent.killed != node_lives

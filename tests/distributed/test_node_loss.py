@@ -111,8 +111,6 @@ def test_shards_on_disk_move_and_keep_every_write_and_others_can_be_given_up(clu
         ThreadPoolExecutor(6) as pool,
     ):
         assert doomed.node_id in nodes_of(durable)
-        for link in volatile._buffer_backend.shards.links:
-            link.timeout = 8  # only now, as a start may take longer
         loads = Load(durable, pool), Load(volatile, pool)
         try:
             for load in loads:

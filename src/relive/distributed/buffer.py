@@ -72,9 +72,9 @@ class RayReplayBuffer(ReplayBuffer):
         delayed_init: bool | None = None,
         num_shards: int = 1,
         call_timeout: float = 120.0,
-        on_lost_shard: Literal["raise", "warn"] = "raise",
         transport: str = "auto",
         transport_options: None = None,
+        on_lost_shard: Literal["raise", "warn"] = "raise",
         **options: Any,
     ) -> None:
         if "_buffer_backend" in vars(

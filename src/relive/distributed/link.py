@@ -135,9 +135,10 @@ class Link:
                     raise self._timeout_error(name) from None
                 deadline = time.monotonic() + self.timeout - idle
             except ray.exceptions.RayError as error:
-                kind = ShardLost if isinstance(error, ray.exceptions.RayActorError) else ShardError
+                dead = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
+                kind = ShardLost if isinstance(error, dead) else ShardError
                 raise kind(
-                    f"shard {self.number} is gone, as when its buffer was closed: {error}"
+                    f"shard {self.number} is gone, as when its buffer was closed or its node died: {error}"
                 ) from error
 
     def accept(self, name: str, answer: Message) -> Reply:
