@@ -138,7 +138,7 @@ class Link:
                 dead = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
                 kind = ShardLost if isinstance(error, dead) else ShardError
                 raise kind(
-                    f"shard {self.number} is gone, as when its buffer was closed or its node died: {error}"
+                    f"shard {self.number} is gone, as after a close or the loss of a node: {error}"
                 ) from error
 
     def accept(self, name: str, answer: Message) -> Reply:

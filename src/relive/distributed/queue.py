@@ -50,9 +50,9 @@ class RayRolloutQueue(RolloutQueue):
         capacity: int,
         stages: Sequence[str] = ("train",),
         *,
-        num_shards: int = 1,
         ray_init_config: Mapping[str, Any] | None = None,
         remote_config: RemoteConfig = None,
+        num_shards: int = 1,
         **options: Any,
     ) -> None:
         count, folder = whole_number("num_shards", num_shards), options.pop("scratch_dir", None)
