@@ -10,6 +10,7 @@ import secrets
 import shutil
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from relive.runtime.interrupts import always, contextmanager
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
 _TOKEN_SETTINGS = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
 _config_in_use: dict[str, Any] = {}  # of our latest `ray.init`
+# Joining and starting change settings of the whole process, which another thread must not undo.
+_connecting = threading.RLock()
 
 
 def load_ray() -> Any:
@@ -36,6 +39,11 @@ def load_ray() -> Any:
 
 def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     """Ray, joined to the cluster that is in use or named, or else to a new one on loopback."""
+    with _connecting:
+        return _connect(ray_init_config)
+
+
+def _connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     ray = load_ray()
     # None asks for Ray's default, which for a new cluster must be ours.
     config = {name: value for name, value in (ray_init_config or {}).items() if value is not None}
@@ -47,7 +55,7 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     _config_in_use.update(config)
     address = config["address"] = _address(config.get("address", ""))
     if address != "local":
-        ray.init(**config)
+        join_at(**config)
         return ray
     runtime = dict(config.get("runtime_env") or {})
     for_workers = {"HOME": str(Path.home())}  # users' code must see the real one
@@ -61,26 +69,35 @@ def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
 
 def join() -> bool:
     """Use the cluster that is running, if one is. This never starts one."""
-    if (ray := load_ray()).is_initialized():
+    with _connecting:
+        if load_ray().is_initialized():
+            return True
+        if (address := _address("auto")) == "local":
+            return False
+        try:
+            join_at(address)
+        except ConnectionError as error:
+            # A cluster that is known of and does not answer must not be replaced by a new one.
+            if "Could not find any running Ray instance" not in str(error):
+                raise
+            return False
+        _config_in_use.clear()
         return True
-    if (address := _address("auto")) == "local":
-        return False
-    try:
-        with _loopback_addresses():
-            ray.init(address=address)
-    except ConnectionError as error:
-        # A cluster that is known of and does not answer must not be replaced by a new one.
-        if "Could not find any running Ray instance" not in str(error):
-            raise
-        return False
-    _config_in_use.clear()
-    return True
+
+
+def join_at(address: str, **config: Any) -> None:
+    """`ray.init`, which with an address starts no cluster. A loopback address stays one."""
+    with _connecting, _loopback_addresses():
+        load_ray().init(address=address, **config)
 
 
 def join_or_start() -> bool:
     """Whether it had to start a cluster, on loopback, which this user's other programs can join."""
-    if join():
-        return False
+    with _connecting:
+        return not join() and _start_unless_another_does()
+
+
+def _start_unless_another_does() -> bool:
     folder = Path.home() / ".ray"  # where Ray keeps the user's token, and where they look for it
     if not os.access(folder if folder.exists() else folder.parent, os.W_OK):
         connect(None)
@@ -93,8 +110,10 @@ def join_or_start() -> bool:
         if _TOKEN_SETTINGS & os.environ.keys():
             connect(None)
             return True
-        if not (token := folder / "auth_token").exists():
+        token = folder / "auth_token"
+        if not (token.exists() and token.stat().st_size):  # a kill may have left it empty
             token.touch(mode=0o600)
+            token.chmod(0o600)
             token.write_text(secrets.token_hex(32))
         with always(os.environ.pop, "RAY_AUTH_TOKEN_PATH", None):
             os.environ["RAY_AUTH_TOKEN_PATH"] = str(token)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ipaddress
 import logging
 import os
 import pickle
 from typing import Any, NamedTuple
 
 from relive.distributed import relay
-from relive.distributed.cluster import load_ray
-from relive.runtime.compat import ray_constants, ray_token, reread_ray_token
+from relive.distributed.cluster import join_at, load_ray
+from relive.runtime.compat import ray_token, reread_ray_token
 
 FORK_MESSAGE = (
     "Ray does not survive a fork, so a forked process can only sample a RayReplayBuffer, through "
@@ -29,24 +28,14 @@ class Cluster(NamedTuple):
         return cls(ray.get_runtime_context().gcs_address, ray_token(ray))
 
     def join(self) -> None:
-        """As a driver of its own. Given an address, Ray never starts a cluster."""
+        """As a driver of its own."""
         if (ray := load_ray()).is_initialized():
             return
         os.environ["RAY_AUTH_MODE"] = "token" if self.token else "disabled"
         if self.token:
             os.environ["RAY_AUTH_TOKEN"] = self.token
         reread_ray_token(ray)
-        if _is_loopback(self.address):  # which Ray would replace by the outward address
-            ray_constants(ray).ENABLE_RAY_CLUSTER = False
-        ray.init(address=self.address, log_to_driver=False, logging_level=logging.WARNING)
-
-
-def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        join_at(self.address, log_to_driver=False, logging_level=logging.WARNING)
 
 
 class Unjoined:
