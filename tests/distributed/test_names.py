@@ -17,12 +17,8 @@ from ray_cluster import kill, on_the_cluster
 from ray_stand_in import RayActorError, StandIn
 
 import relive
-from relive.distributed import names
+from relive.distributed import cluster, names
 from relive.distributed.name_actor import NameActor
-
-
-class Taken(ValueError):
-    pass
 
 
 class Handle:
@@ -50,8 +46,6 @@ def started(number):
 
 
 class RayWithNames(StandIn):
-    exceptions = SimpleNamespace(**vars(StandIn.exceptions) | {"ActorAlreadyExistsError": Taken})
-
     def __init__(self):
         super().__init__()
         self.has_cluster, self.named, self.started, self.lookups = True, {}, [], 0
@@ -67,8 +61,8 @@ class RayWithNames(StandIn):
             plain = kind if kind is NameActor else StandIn.remote(self, **options)(kind).remote
             handle = Handle(self, plain(*arguments), options)
             if "name" in options and self.named.setdefault(options["name"], handle) is not handle:
-                handle.ended.set_exception(Taken())
-                raise Taken
+                handle.ended.set_exception(error := ValueError("the name is already taken"))
+                raise error
             return handle
 
         return lambda kind: SimpleNamespace(remote=partial(start, kind))
@@ -174,6 +168,20 @@ def test_one_of_many_racers_makes_it(ray):
         list(pool.map(race, range(8)))
     assert len(makers) == 1
     assert sorted(relive.attach("ray:x")[:].tolist()) == list(range(8))
+
+
+def test_a_maker_that_loses_the_lock_at_the_last_instant_joins(ray, monkeypatch):
+    def late(**options):
+        monkeypatch.delattr(ray, "remote")
+        rival = ray.remote(name="x/maker")(NameActor).remote(b"")
+        try:
+            return ray.remote(**options)(NameActor).remote(b"")
+        finally:
+            ray.kill(rival)
+            relive.attach("ray:x", partial(filled, ordinary))
+
+    monkeypatch.setitem(vars(ray), "remote", late)
+    assert len(relive.attach("ray:x", pytest.fail)) == 100
 
 
 def test_others_sleep_during_a_making_and_take_over_if_it_fails(ray):
@@ -320,8 +328,12 @@ def test_only_create_starts_a_cluster_and_only_on_loopback(ray):
     assert [(init["address"], init["outward"]) for init in ray.inits] == [("local", False)]
 
 
-def test_a_cluster_that_create_starts_has_the_token_that_others_look_for(ray, tmp_path):
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_a_cluster_that_create_starts_has_the_token_that_others_look_for(ray, tmp_path, was_killed):
     ray.has_cluster, token, tokens = False, tmp_path / ".ray" / "auth_token", set()
+    if was_killed:  # between making the file and writing it
+        token.parent.mkdir()
+        token.touch()
     for name in ("ray:x", "ray:y"):
         relive.attach(name, ordinary)
         tokens.add(token.read_text())
@@ -336,6 +348,37 @@ def test_a_running_cluster_is_joined(ray, monkeypatch, address):
     monkeypatch.setenv("RAY_ADDRESS", address)
     relive.attach("ray:x", ordinary)
     assert [init["address"] for init in ray.inits] == [address or "auto"]
+
+
+@pytest.mark.parametrize("connect", [cluster.join, partial(cluster.connect, None)])
+def test_ray_does_not_replace_a_loopback_address(ray, monkeypatch, connect):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    connect()
+    assert [init["outward"] for init in ray.inits] == [False]
+    assert ray._private.ray_constants.ENABLE_RAY_CLUSTER
+
+
+def test_a_thread_that_looks_for_a_cluster_does_not_undo_the_settings_of_one_that_starts(ray):
+    ray.has_cluster, init = False, ray.init
+    looking, starting, looked = (threading.Event() for _ in range(3))
+
+    def interleaved(**options):
+        if options["address"] == "auto":
+            looking.set()
+            starting.wait(0.2)  # which must not come about meanwhile
+        else:
+            starting.set()
+            assert looked.wait(30)
+        init(**options)
+
+    ray.init = interleaved
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(cluster.join).add_done_callback(lambda _: looked.set())
+        assert looking.wait(30)
+        cluster.connect(None)
+    assert [init["outward"] for init in ray.inits] == [False]
+    assert ray._private.ray_constants.ENABLE_RAY_CLUSTER
 
 
 def test_a_cluster_that_does_not_answer_is_not_replaced(ray):

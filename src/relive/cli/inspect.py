@@ -49,7 +49,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from relive.cli.watch import show_once, watch
-    from relive.inspection.paths import is_ray_name
+    from relive.engine.names import is_ray_name
 
     interval, count, on_ray = arguments.interval, arguments.count, is_ray_name(arguments.path)
     with mistakes():

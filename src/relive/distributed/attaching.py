@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar, overload
 
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.checkpoint.folder import PathLike
-from relive.distributed import handles
-from relive.distributed.cluster import join, join_or_start
-from relive.distributed.names import PREFIX, Name
-from relive.distributed.shard import ShardError
+from relive.engine.names import is_ray_name
 from relive.loading import attaching as local
 from relive.rollouts.queue import RolloutQueue
-from relive.runtime import callers
-from relive.runtime.deadlines import deadline_after
 
 Shared = TypeVar("Shared", bound=ReplayBuffer | RolloutQueue)
-
-# Until a maker comes there is no actor to sleep on, and each look is a request to the head node.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 @overload
@@ -77,9 +67,11 @@ def attach(
         raise TypeError(
             f"create must be a function that makes the buffer; got {type(create).__name__}"
         )
-    if _is_ray_name(directory):
-        return _attach_on_ray(os.fspath(directory), create, timeout, detached, options)
-    return local.attach(directory, create, timeout, **options)
+    if not is_ray_name(directory):
+        return local.attach(directory, create, timeout, **options)
+    from relive.distributed import handles  # many modules, which a local name does not need
+
+    return handles.attach(os.fspath(directory), create, timeout, detached, options)
 
 
 def unlink(name: PathLike) -> bool:
@@ -92,66 +84,8 @@ def unlink(name: PathLike) -> bool:
     Args:
         name: its folder, which goes too if nothing else is in it; "shm:NAME"; or "ray:NAME".
     """
-    if not _is_ray_name(name):
+    if not is_ray_name(name):
         return local.unlink(name)
-    named = Name(os.fspath(name))
-    return join() and named.remove()
+    from relive.distributed import handles
 
-
-def _is_ray_name(name: PathLike) -> bool:
-    """Release 1 read such a name as a relative path, so one that leads to a folder still is one."""
-    return str(name).startswith(PREFIX) and not os.path.exists(name)
-
-
-def _attach_on_ray(
-    name: str,
-    create: Callable[[], Any] | None,
-    timeout: float | None,
-    detached: bool,
-    options: dict[str, Any],
-) -> Any:
-    named, deadline, pause = Name(name), deadline_after(timeout), _FIRST_PAUSE
-    own = handles.Options(options)
-    if create is not None and join_or_start() and detached:
-        callers.warn(
-            f"no Ray cluster was running, so one started here, and ends with this process; {name} "
-            "cannot outlive it. Start one with `ray start` first"
-        )
-    while True:
-        is_being_made = False
-        if has_cluster := join():
-            is_being_made = named.is_being_made()  # first, or one that ends now would be missed
-            if (found := _joined(named, name, own)) is not None:
-                return found
-            if create is not None and not is_being_made:
-                made = named.make(partial(handles.made_by, create), detached)
-                if made is not None:
-                    return own.applied(made, name, is_maker=True)
-                continue
-        if (left := deadline - time.monotonic()) <= 0:
-            raise local.NotMadeYet(
-                f"timed out after {timeout:g} s, waiting for another process to make {name}"
-            )
-        if is_being_made:
-            named.wait_for_maker(deadline)
-        elif timeout is not None:
-            time.sleep(min(pause, left))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-        else:
-            cause = "nobody has made it" if has_cluster else "no Ray cluster is running here"
-            raise FileNotFoundError(
-                f"{name} was not found, as {cause}; pass create= to make it, or timeout= to wait "
-                "for another process to"
-            )
-
-
-def _joined(named: Name, name: str, options: handles.Options) -> Any:
-    if (handle := named.handle()) is None:
-        return None
-    try:
-        handles.refresh(handle)
-    except ShardError as error:
-        if named.handle() is None:  # it went just now, with its maker or by `unlink`
-            return None
-        raise ShardError(f"{error}. relive.unlink({name!r}) frees the name") from error
-    return options.applied(handle, name, is_maker=False)
+    return handles.unlink(os.fspath(name))

@@ -1,8 +1,9 @@
-"""The handles that `attach` gives for a name on the cluster."""
+"""`attach` and `unlink` for a name on the cluster, and the handles that `attach` gives."""
 
 from __future__ import annotations
 
 import copy
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, cast
@@ -14,16 +15,22 @@ from relive.api.buffers.arguments import prefetch_depth
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.distributed.backend import RemoteBackend
 from relive.distributed.buffer import RayReplayBuffer
+from relive.distributed.cluster import join, join_or_start
 from relive.distributed.many import ManyShards
-from relive.distributed.names import Making
+from relive.distributed.names import Making, Name
 from relive.distributed.queue import RayRolloutQueue, actors_of_queue, remote_queue
-from relive.loading.attaching import check_movable, file_on_disk, store_of
+from relive.distributed.shard import ShardError
+from relive.loading.attaching import NotMadeYet, check_movable, file_on_disk, store_of
 from relive.pipeline.delivery import delivery_for
 from relive.rollouts.queue import RolloutQueue
+from relive.runtime import callers
+from relive.runtime.deadlines import deadline_after
 from relive.runtime.seeds import Seeds
 
 Handle = RayReplayBuffer | RayRolloutQueue
 _OPTIONS = ("prefetch", "pin_memory", "output_device", "generator")
+# Until a maker comes there is no actor to sleep on, and each look is a request to the head node.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
 class Options:
@@ -70,7 +77,66 @@ class Options:
         return own
 
 
-def refresh(handle: Handle) -> None:
+def attach(
+    name: str,
+    create: Callable[[], Any] | None,
+    timeout: float | None,
+    detached: bool,
+    options: dict[str, Any],
+) -> Any:
+    named, deadline, pause = Name(name), deadline_after(timeout), _FIRST_PAUSE
+    own = Options(options)
+    if create is not None and join_or_start() and detached:
+        callers.warn(
+            f"no Ray cluster was running, so one started here, and ends with this process; {name} "
+            "cannot outlive it. Start one with `ray start` first"
+        )
+    while True:
+        is_being_made = False
+        if has_cluster := join():
+            is_being_made = named.is_being_made()  # first, or one that ends now would be missed
+            if (found := _joined(named, name, own)) is not None:
+                return found
+            if create is not None and not is_being_made:
+                made = named.make(partial(_made_by, create), detached)
+                if made is not None:
+                    return own.applied(made, name, is_maker=True)
+                continue
+        if (left := deadline - time.monotonic()) <= 0:
+            raise NotMadeYet(
+                f"timed out after {timeout:g} s, waiting for another process to make {name}"
+            )
+        if is_being_made:
+            named.wait_for_maker(deadline)
+        elif timeout is not None:
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        else:
+            cause = "nobody has made it" if has_cluster else "no Ray cluster is running here"
+            raise FileNotFoundError(
+                f"{name} was not found, as {cause}; pass create= to make it, or timeout= to wait "
+                "for another process to"
+            )
+
+
+def unlink(name: str) -> bool:
+    named = Name(name)
+    return join() and named.remove()
+
+
+def _joined(named: Name, name: str, options: Options) -> Any:
+    if (handle := named.handle()) is None:
+        return None
+    try:
+        _refresh(handle)
+    except ShardError as error:
+        if named.handle() is None:  # it went just now, with its maker or by `unlink`
+            return None
+        raise ShardError(f"{error}. relive.unlink({name!r}) frees the name") from error
+    return options.applied(handle, name, is_maker=False)
+
+
+def _refresh(handle: Handle) -> None:
     """Learn what has changed since it was made. Raises `ShardError` if it is gone."""
     if isinstance(handle, RayRolloutQueue):
         len(handle)
@@ -79,7 +145,7 @@ def refresh(handle: Handle) -> None:
         backend.courier.run(backend.pipeline.refresh_settings)
 
 
-def made_by(create: Callable[[], object], making: Making) -> Handle:
+def _made_by(create: Callable[[], object], making: Making) -> Handle:
     """The result of `create`, which moves to an actor if it is local."""
     made = create()
     if not isinstance(made, Handle):

@@ -22,12 +22,12 @@ from relive.distributed.cluster import load_ray, spread
 from relive.distributed.courier import Courier
 from relive.distributed.name_actor import NameActor
 from relive.distributed.shard import ShardError
-from relive.engine.names import own_name
+from relive.engine.names import RAY_PREFIX, own_name
 from relive.runtime.interrupts import always
 
 T = TypeVar("T")
 
-PREFIX, NAMESPACE = "ray:", "relive"
+NAMESPACE = "relive"
 _OURS = ("name", "namespace", "lifetime", "get_if_exists")
 _OPTIONS = {"num_cpus": 0, "max_restarts": -1, "enable_task_events": False}
 _ANSWER_SECONDS = 120  # for an actor that has to start, perhaps on another node
@@ -61,7 +61,7 @@ class Name:
     """One name on the cluster that is in use."""
 
     def __init__(self, name: str) -> None:
-        self._name = own_name(name, PREFIX, "on a cluster")
+        self._name = own_name(name, RAY_PREFIX, "on a cluster")
         self._lock_name, self._courier = f"{self._name}/maker", Courier()
 
     def handle(self) -> Any:
@@ -79,7 +79,9 @@ class Name:
             return None
         try:
             lock = self._start(_named(self._lock_name, False), b"")
-        except load_ray().exceptions.ActorAlreadyExistsError:
+        except ValueError as error:  # older Rays have no class for a name that is taken
+            if "already" not in str(error):
+                raise
             return None
         with always(self._release, lock):
             if self._name in (listed := self._listed()):
@@ -156,7 +158,7 @@ class Name:
     def _read(self, holder: Any, deadline: float) -> bytes | None:
         ray, answer = load_ray(), self._call(holder.read.remote)
         if not self._wait(answer, deadline) or time.monotonic() > deadline:
-            raise ShardError(f"the actor that holds the name {PREFIX}{self._name} does not answer")
+            raise ShardError(f"the actor that holds the name ray:{self._name} does not answer")
         try:
             content: bytes = self._call(ray.get, answer)
         except ray.exceptions.RayActorError:
@@ -173,7 +175,7 @@ class Name:
     def _call(self, function: Callable[..., T], *arguments: object) -> T:
         # A call to a Ray that is shut down would start a cluster, on its outward defaults.
         if not load_ray().is_initialized():
-            raise ShardError(f"{PREFIX}{self._name} is out of reach, since Ray was shut down")
+            raise ShardError(f"ray:{self._name} is out of reach, since Ray was shut down")
         return self._courier.run(partial(function, *arguments))
 
 

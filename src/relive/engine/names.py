@@ -9,7 +9,7 @@ from pathlib import Path
 
 from relive.engine.files import FILE_NAME
 
-SHM_PREFIX = "shm:"
+SHM_PREFIX, RAY_PREFIX = "shm:", "ray:"
 _SHARED_MEMORY = Path("/dev/shm")
 _NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 
@@ -19,6 +19,11 @@ def is_shm_name(name: object) -> bool:
     return (
         isinstance(name, str) and name.startswith(SHM_PREFIX) and not Path(name, FILE_NAME).exists()
     )
+
+
+def is_ray_name(name: str | os.PathLike[str]) -> bool:
+    """Likewise, one that leads to a folder still is one."""
+    return str(name).startswith(RAY_PREFIX) and not os.path.exists(name)
 
 
 def own_name(name: str, prefix: str, where: str) -> str:

@@ -22,11 +22,6 @@ def live_buffer_in(path: Path) -> Path | None:
     return path if (path / FILE_NAME).exists() and not saved else None
 
 
-def is_ray_name(path: Path) -> bool:
-    """As for `attach`, a folder that is called so comes first."""
-    return str(path).startswith("ray:") and not path.exists()
-
-
 def is_run(path: Path) -> bool:
     """Whether `relive train` made this folder."""
     return (path / _CONFIG_FILE).is_file() and not (path / MANIFEST).exists()

@@ -10,11 +10,11 @@ from typing import Any
 import relive
 from relive.checkpoint.saves import as_checkpoint_error
 from relive.engine.files import FILE_NAME
-from relive.engine.names import is_shm_name, shm_folder
+from relive.engine.names import is_ray_name, is_shm_name, shm_folder
 from relive.engine.store import Store
 from relive.indexes.usage import CALLS, RETURNED, Usage
 from relive.inspection.live import live_store
-from relive.inspection.paths import dataset_in, find_checkpoint, is_ray_name
+from relive.inspection.paths import dataset_in, find_checkpoint
 from relive.rollouts.reports import stats_of
 from relive.rollouts.table import RolloutTable, ledger_name
 from relive.runtime.deadlines import within
