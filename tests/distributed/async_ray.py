@@ -74,6 +74,10 @@ class AsyncStandIn(StandIn):
     def remote(self, **options):
         return lambda kind: SimpleNamespace(remote=lambda: Actor(self, kind))
 
+    def get_runtime_context(self):
+        job = str(len(self.inits))
+        return SimpleNamespace(get_node_id=lambda: "node", get_job_id=lambda: job)
+
     def wait(self, answers, num_returns, timeout):
         wait(answers, timeout)
 

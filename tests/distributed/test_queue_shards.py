@@ -3,6 +3,8 @@
 import copy
 import os
 import shutil
+import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -245,6 +247,69 @@ def test_new_actors_go_on_only_with_all_of_the_folders(tmp_path):
     relive.RolloutQueue(8, scratch_dir=tmp_path / "one")
     with pytest.raises(ValueError, match="made with 1 as num_shards, and not 2"):
         start(scratch_dir=tmp_path / "one")
+
+
+def test_new_actors_finish_what_only_the_first_shard_had_heard_of(tmp_path):
+    start = partial(sharded, 8, max_staleness=1, fields=FIELDS, scratch_dir=tmp_path)
+    queue = start()
+    queue.put(one_in_each())
+    queue.shutdown()
+    first = relive.attach(tmp_path / "shard-0")
+    first.policy_version = 5
+    first.close()
+    with pytest.raises(relive.QueueClosed):
+        start().take("train", timeout=0)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_new_actors_know_which_stages_have_ended(count, tmp_path):
+    start = partial(sharded, 8, STAGES, fields=FIELDS, scratch_dir=tmp_path, num_shards=count)
+    queue = start()
+    queue.put(one_in_each())
+    queue.close()
+    with pytest.raises(relive.QueueClosed):
+        queue.take("reward", whole_groups=True, world_size=3, timeout=0)
+    queue.shutdown()
+    with pytest.raises(relive.QueueClosed):
+        start().take("train", ["reward"], timeout=0)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_signal_handler_closes_the_queue_that_its_thread_waits_for(count):
+    queue = sharded(8, num_shards=count)
+
+    def interrupt():
+        while not queue._actors[0].instance._callers:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: queue.close())
+    try:
+        with ThreadPoolExecutor(1) as pool, pytest.raises(relive.QueueClosed):
+            pool.submit(interrupt)
+            queue.take("train", timeout=30)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_process_that_joins_the_cluster_again_is_watched_again(ray):
+    queue = sharded(8, fields=FIELDS, num_shards=1)
+    for name in FIRST[:2]:
+        queue.put(rollout(name))
+        ray.shutdown()
+        ray.init()
+    assert queue._actors[0].calls.count("watch") == 2
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("value", [{"step": 1}, {"seeds": [1, 2]}])
+def test_one_dict_for_a_json_key_is_every_rollouts(count, value):
+    queue = sharded(8, STAGES, fields=FIELDS, num_shards=count)
+    queue.put({"id": [FIRST[0], SECOND[0]], "meta": value})
+    with queue.take("reward") as job:
+        assert list(job.batch["meta"]) == [value] * 2
+        job.fill(meta={"old": value}, reward=[0, 1])
+    assert list(queue.take("train").batch["meta"]) == [{"old": value}] * 2
 
 
 def test_a_checkpoint_goes_to_a_local_queue_and_back(tmp_path):

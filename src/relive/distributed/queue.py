@@ -107,7 +107,7 @@ def backend_on(actors: QueueActors, makes: list[Make]) -> RemoteQueue | ShardedQ
     starts = {number: (make, name, number, actors.actors) for number, make in enumerate(makes)}
     settings = actors.call_each("start", starts)[0]
     actors.call_all("deal")
-    return ShardedQueue(actors, settings)
+    return ShardedQueue(actors, settings, actors.call(0, "shard.json_paths"))
 
 
 def _in_folder(folder: Path, number: int, count: int, make: Make) -> RolloutQueue:

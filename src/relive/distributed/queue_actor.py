@@ -70,9 +70,9 @@ class QueueActor:
         self._changes = 0  # that the dealer did not make
         self._loss: str | None = None  # of another shard, without which this one must not serve
 
-    async def call(self, message: Message) -> Message:
+    async def call(self, message: Message, caller: int = 0) -> Message:
         try:
-            name, caller, label, ticket, patience, arguments = unpack(message)
+            name, label, ticket, patience, arguments = unpack(message)
             if ticket:
                 self._callers[ticket] = caller
             call = _Call(label, ticket, patience, bytes_in(message))
@@ -146,7 +146,7 @@ class QueueActor:
     async def _ask(self, number: int, name: str, *arguments: object) -> Any:
         if number == self._number:
             return await self._run(name, _Call(), arguments)
-        message = pack((name, 0, "", 0, math.inf, arguments))
+        message = pack((name, "", 0, math.inf, arguments))
         value, error = unpack(await self._answer(number, self._peers[number].call.remote(message)))
         if error is not None:
             raise unpack_error(error, name_of_actor(number, len(self._peers)))

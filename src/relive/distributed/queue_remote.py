@@ -7,10 +7,10 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from relive.checkpoint.saves import Save
 from relive.checkpoint.tables import with_tables_read
@@ -26,12 +26,14 @@ from relive.rollouts.local import save_state
 from relive.rollouts.settings import Name, Request, Settings
 from relive.runtime.deadlines import Cancelled, Withdrawal, check_cancelled, time_left, within
 from relive.runtime.failures import unpack_error
-from relive.runtime.interrupts import Expired
+from relive.runtime.interrupts import Expired, always
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.05  # between checks of whether the caller still waits
 _GRACE_SECONDS = 10  # past a timeout, for an actor that is busy to say what was missing
 
-# By actor and process: a result that this process owns and never gets, which fails if it dies.
+# By actor and caller: a result that this process owns and never gets, which fails if it dies.
 _lifelines: dict[tuple[Any, int], Any] = {}
 _making_lifeline = threading.Lock()  # couriers take it, and no signal handler runs on those
 
@@ -41,6 +43,18 @@ class QueueActors:
 
     def __init__(self, actors: list[Any]) -> None:
         self.actors, self._courier = actors, Courier()
+        self._calling: set[int] = set()  # the threads that are in a call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return QueueActors, (self.actors,)
+
+    def _run(self, work: Callable[[], T]) -> T:
+        """A signal handler's call must not queue behind the wait that it has interrupted."""
+        if (thread := threading.get_ident()) in self._calling:
+            return Courier().run(work)
+        with always(self._calling.discard, thread):
+            self._calling.add(thread)
+            return self._courier.run(work)
 
     def call(self, number: int, name: str, *arguments: object, ticket: int = 0) -> Any:
         return self.call_each(name, {number: arguments}, ticket)[0]
@@ -54,13 +68,11 @@ class QueueActors:
         """Asks these actors together. What they keep under a `ticket` ends with this process."""
         check_cancelled()
         (seconds, timeout), withdrawal = time_left(), Withdrawal()
-        head = name, _caller(os.getpid()), this_caller().label, ticket, seconds
+        head = name, this_caller().label, ticket, seconds
         messages = {number: pack((*head, own)) for number, own in arguments.items()}
         exchange = partial(self._exchange, messages, ticket, time.monotonic() + seconds)
         try:
-            return self._courier.run(
-                partial(copy_context().run, within, None, withdrawal, exchange)
-            )
+            return self._run(partial(copy_context().run, within, None, withdrawal, exchange))
         except Expired as error:
             raise Expired(f"timed out after {timeout:g} s, waiting for {error}") from None
         finally:
@@ -68,10 +80,10 @@ class QueueActors:
 
     def _exchange(self, messages: dict[int, Message], ticket: int, deadline: float) -> list[Any]:
         """On the courier's thread. Every actor has answered before one's error is raised."""
-        _connected_ray()
+        caller = _caller()
         for number in messages if ticket else ():
-            _ensure_lifeline(self.actors[number])
-        answers = {n: self.actors[n].call.remote(message) for n, message in messages.items()}
+            _ensure_lifeline(self.actors[number], caller)
+        answers = {n: self.actors[n].call.remote(own, caller) for n, own in messages.items()}
         try:
             replies = {n: self._reply(n, answer, deadline) for n, answer in answers.items()}
         except (Cancelled, Expired):
@@ -98,17 +110,16 @@ class QueueActors:
     def withdraw(self, numbers: Sequence[int], ticket: int) -> None:
         """Without waiting for them."""
         if load_ray().is_initialized():
-            self._courier.run(lambda: [self.actors[n].withdraw.remote(ticket) for n in numbers])
+            self._run(lambda: [self.actors[n].withdraw.remote(ticket) for n in numbers])
 
     def shut_down(self) -> None:
-        for actor in self.actors:
-            _lifelines.pop((actor, os.getpid()), None)
         if (ray := load_ray()).is_initialized():  # or `kill` would start a cluster
             ended = [actor.lifeline.remote(0) for actor in self.actors]
             for actor in self.actors:
+                _lifelines.pop((actor, _caller()), None)
                 ray.kill(actor)  # which returns while the actor may still be answering
             wait = partial(ray.wait, ended, num_returns=len(ended), timeout=_GRACE_SECONDS)
-            self._courier.run(wait)
+            self._run(wait)
 
 
 class Tokens:
@@ -207,18 +218,21 @@ def new_ticket() -> int:
     return secrets.randbits(62) | 1
 
 
-def _ensure_lifeline(actor: Any) -> None:
+def _ensure_lifeline(actor: Any, caller: int) -> None:
     with _making_lifeline:
-        if (key := (actor, os.getpid())) not in _lifelines:
-            caller = _caller(os.getpid())
-            _lifelines[key] = lifeline = actor.lifeline.remote(caller)
+        if (actor, caller) not in _lifelines:
+            _lifelines[actor, caller] = lifeline = actor.lifeline.remote(caller)
             actor.watch.remote(caller, [lifeline])  # in a list, or Ray would wait for it
 
 
 @functools.cache
-def _caller(pid: int) -> int:
-    """This process, as actors know it."""
+def _name_of(process: int, job: str) -> int:
     return secrets.randbits(62)
+
+
+def _caller() -> int:
+    """This process, as actors know it. After `ray.shutdown` it joins as another."""
+    return _name_of(os.getpid(), _connected_ray().get_runtime_context().get_job_id())
 
 
 def _connected_ray() -> Any:

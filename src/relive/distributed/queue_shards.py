@@ -22,6 +22,7 @@ from relive.distributed.meter import combined
 from relive.distributed.queue_remote import QueueActors, Tokens, new_ticket
 from relive.indexes.ledger import Integers
 from relive.mixture.joining import Concatenation
+from relive.records.structure import Path
 from relive.rollouts import reports
 from relive.rollouts.backend import State
 from relive.rollouts.dealer import Grant
@@ -37,13 +38,13 @@ from relive.runtime.interrupts import all_or_none
 class ShardedQueue:
     """A `Backend` whose calls go to several `QueueActor`s. Its settings are each one's."""
 
-    def __init__(self, actors: QueueActors, settings: Settings) -> None:
+    def __init__(self, actors: QueueActors, settings: Settings, json_paths: list[Path]) -> None:
         self.actors, self.settings, self._jobs = actors, settings, Tokens(actors)
-        self._count = len(actors.actors)
+        self._count, self._json_paths = len(actors.actors), json_paths
         self._grants: dict[int, Grant] = {}  # by token
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShardedQueue, (self.actors, self.settings)
+        return ShardedQueue, (self.actors, self.settings, self._json_paths)
 
     def put(self, rollouts: Any) -> int:
         runs, ticket, now = runs_of(rollouts), new_ticket(), time.time_ns()
@@ -52,7 +53,7 @@ class ShardedQueue:
         anywhere = secrets.randbelow(self._count)
         for run in runs:
             owners = owners_of(run, self._count, anywhere)
-            for number, rows, part in parts_by_owner(run, owners):
+            for number, rows, part in parts_by_owner(run, owners, self._json_paths):
                 parts[number].append(_sendable(part))
                 times[number] += (now + rows).tolist()
             now += len(owners)
@@ -102,7 +103,7 @@ class ShardedQueue:
             key, owners = self._grants[token]
             parts = {
                 number: (key, part, _places_in(rows, dropped))
-                for number, rows, part in parts_by_owner(fills, owners)
+                for number, rows, part in parts_by_owner(fills, owners, self._json_paths)
             }
             self._stage("shard.stage_fills", parts, (None, fills))
         self._jobs.end("acknowledge", token)
@@ -164,7 +165,7 @@ class ShardedQueue:
         with all_or_none() as outcome:
             outcome.if_failed(self.actors.withdraw, range(self._count), ticket)
             self.actors.call_all("shard.expect", ticket, ticket=ticket)
-            self.actors.call(0, "dealer.stage_own_states", ticket)
+            self.actors.call(0, "dealer.everywhere", "shard.stage_own_state", ticket)
             for number in range(self._count):
                 part = self.actors.call(number, "shard.unstage", ticket)
                 settings = part["_settings"]

@@ -10,9 +10,11 @@ from __future__ import annotations
 import asyncio
 import itertools
 import math
+import operator
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +114,11 @@ class Dealer:
                     )
         else:
             await self._ask_all("shard.mark_place", identity)
-        await self._share_keys_of_all()
+        # A shard may have died while all were being changed.
+        await self._ask_all("set_policy_version", await self._ask(0, "policy_version"))
+        if await self._ask(0, "is_closed"):
+            await self._ask_all("close")
+        await self._learn_state()
         for number in self._shards:
             self._spawn(self._listen(number))
 
@@ -120,7 +126,9 @@ class Dealer:
         await self._ask(0, "shard.admit_keys", runs, fills)
         await self._ask_all("shard.widen", await self._ask(0, "shard.schema"))
 
-    async def _share_keys_of_all(self) -> None:
+    async def _learn_state(self) -> None:
+        """Of shards that were opened or loaded, which then share their keys."""
+        self._ended = reduce(operator.or_, await self._ask_all("shard.ended_stages"))
         for schema in await self._ask_all("shard.schema"):
             await self._ask(0, "shard.widen", schema)
         await self._ask_all("shard.widen", await self._ask(0, "shard.schema"))
@@ -197,6 +205,8 @@ class Dealer:
                     await self._end_stage(request)
             if dealt is None:
                 return None
+            if self._ended >> request.stage & 1:
+                await self._set_ended(request.stage, False)
             own = owed or shares[request.rank]
             if await self._hold(request, shares, dealt, own):
                 self._claim(own, token)
@@ -234,7 +244,7 @@ class Dealer:
         request = replace(asked, world_size=ranks)
         looked_at = first_look(request, self._settings.group_size)
         while True:
-            offers = await self._ask_all("shard.offer", asked, looked_at, self._ended)
+            offers = await self._ask_all("shard.offer", asked, looked_at)
             choice = _Choice.among(dict(enumerate(offers)), looked_at)
             if (count := choice.most_that_may_fit(request)) < looked_at:
                 break
@@ -250,9 +260,13 @@ class Dealer:
 
     async def _end_stage(self, request: Request) -> None:
         if not any(await self._ask_all("shard.has_other_work", request)):
-            self._ended |= 1 << request.stage
+            await self._set_ended(request.stage, True)
         self.wake()
         raise self._settings.end_of(request.stage)
+
+    async def _set_ended(self, stage: int, has_ended: bool) -> None:
+        self._ended = self._ended & ~(1 << stage) | has_ended << stage
+        await self._ask_all("shard.set_ended", stage, has_ended)
 
     async def _hold(
         self, request: Request, shares: list[_Share], dealt: list[Integers], own: _Share
@@ -282,8 +296,7 @@ class Dealer:
             share.timer = asyncio.get_running_loop().call_later(
                 seconds, lambda: self._spawn(self.release(token, True))
             )
-        if share.step.ranks > 1 or self._ended >> share.step.stage & 1:
-            self._ended &= ~(1 << share.step.stage)
+        if share.step.ranks > 1:
             self.wake()
 
     # Ending a job
@@ -342,10 +355,6 @@ class Dealer:
         async with self._all_turns():
             return await self._ask_all(name, *arguments)
 
-    async def stage_own_states(self, ticket: int) -> None:
-        async with self._all_turns():
-            await self._ask_all("shard.stage_own_state", ticket, self._ended)
-
     async def load(self, ticket: int) -> None:
         """The states that the shards have checked."""
         async with self._all_turns():
@@ -357,8 +366,7 @@ class Dealer:
             await self._ask_all("shard.end_load", is_wanted)
             if not is_wanted:
                 raise Cancelled("the load was cancelled")
-            self._ended = await self._ask(0, "shard.ended_stages")
-            await self._share_keys_of_all()
+            await self._learn_state()
 
     @asynccontextmanager
     async def _all_turns(self) -> AsyncIterator[None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from relive.indexes.ledger import Integers
 from relive.records.convert import to_tensor
 from relive.records.jagged import is_packed
 from relive.records.rows import at_rows
-from relive.records.structure import describe, is_batched
+from relive.records.structure import Path, describe, is_batched
 from relive.records.tensordicts import unwrapped
 from relive.records.trees import COLUMNS
 from relive.records.variable import Text
@@ -44,13 +44,15 @@ def owners_of(run: Any, count: int, otherwise: int) -> Integers:
     return owners
 
 
-def parts_by_owner(batch: Any, owners: Integers) -> Iterator[tuple[int, Integers, Any]]:
+def parts_by_owner(
+    batch: Any, owners: Integers, json_paths: Collection[Path]
+) -> Iterator[tuple[int, Integers, Any]]:
     """Each shard that has some of its rows, those rows, and their part of the batch."""
     if len(shards := np.unique(owners).tolist()) == 1:
         yield shards[0], np.arange(len(owners)), batch
         return
     if isinstance(batch, Mapping) and not is_batched(batch):
-        batch = _checked_columns(batch, len(owners))
+        batch = _checked_columns(_with_json_rows(batch, len(owners), json_paths), len(owners))
     for shard in shards:
         rows = np.flatnonzero(owners == shard)
         yield shard, rows, at_rows(batch, torch.from_numpy(rows))
@@ -63,6 +65,15 @@ def _size_of(run: Any) -> int:
 def _plain(name: object) -> object:
     is_one = isinstance(name, np.ndarray) and name.size == 1
     return name.item() if is_one else name  # type: ignore[attr-defined]
+
+
+def _with_json_rows(value: Any, count: int, json_paths: Collection[Path], path: Path = ()) -> Any:
+    """A dict for a `Json` key is the value of every rollout, and no further columns."""
+    if not isinstance(value, Mapping) or is_batched(value):
+        return value
+    if path in json_paths:
+        return [value] * count
+    return {k: _with_json_rows(v, count, json_paths, (*path, k)) for k, v in value.items()}
 
 
 def _checked_columns(columns: Any, count: int) -> Any:

@@ -15,6 +15,8 @@ import torch
 from relive.engine.store import atomic
 from relive.indexes.ledger import ENDED_STAGES, FATE, GROUP, SERIAL, Fate, Integers
 from relive.records.schema import Schema
+from relive.records.structure import Path
+from relive.records.variable import JSON
 from relive.rollouts import reports
 from relive.rollouts.backend import State
 from relive.rollouts.intake import Arrivals, given_paths, prepare
@@ -88,6 +90,9 @@ class QueueShard:
     def schema(self) -> Schema | None:
         return self.table.columns.schema
 
+    def json_paths(self) -> list[Path]:
+        return [path for path, form in self.table.columns.kinds.forms().items() if form == JSON]
+
     @atomic
     def widen(self, schema: Schema | None) -> None:
         self.table.widen(schema)
@@ -115,9 +120,8 @@ class QueueShard:
     # Taking
 
     @atomic
-    def offer(self, request: Request, count: int, ended_stages: int) -> Offer:
+    def offer(self, request: Request, count: int) -> Offer:
         self.queue.recover()
-        self.set_ended_stages(ended_stages)
         offer = self._offer_of(*self.queue.ready(request, count), request)
         return replace(offer, is_drained=self.queue.is_drained(request))
 
@@ -221,8 +225,9 @@ class QueueShard:
         return int(self.table.ledger.settings[ENDED_STAGES])
 
     @atomic
-    def set_ended_stages(self, stages: int) -> None:
-        self.table.ledger.settings[ENDED_STAGES] = stages
+    def set_ended(self, stage: int, has_ended: bool) -> None:
+        others = self.ended_stages() & ~(1 << stage)
+        self.table.ledger.settings[ENDED_STAGES] = others | has_ended << stage
 
     # Ending a job
 
@@ -264,9 +269,8 @@ class QueueShard:
     def unstage(self, ticket: int) -> Any:
         return self.staged.pop(ticket, None)
 
-    def stage_own_state(self, ticket: int, ended_stages: int) -> None:
+    def stage_own_state(self, ticket: int) -> None:
         if ticket in self.staged:  # or its caller has gone
-            self.set_ended_stages(ended_stages)
             stamps = torch.from_numpy(self.stamps.ring.copy())
             self.staged[ticket] = self.queue.state_dict() | {STAMPS_KEY: stamps}
 
