@@ -400,6 +400,26 @@ def test_bad_data_gets_a_local_buffers_error_and_changes_nothing(codec):
     assert_same_room(remote, local)
 
 
+class Halves(Codec):
+    """It knows nothing of any dtype but float32."""
+
+    def encode(self, image):
+        return image.numpy().view(np.uint16)[..., 1::2].tobytes()
+
+    def decode(self, data, shape, dtype):
+        return torch.frombuffer(bytearray(data), dtype=torch.bfloat16).view(shape).float()
+
+
+def test_a_users_codec_gets_frames_in_the_storages_dtype(traffic):
+    local, remote = pair(cameras(Halves()))
+    for dtype in (torch.float32, torch.float64, torch.float32):
+        traffic.work.clear()
+        for buffer in (local, remote):
+            buffer.extend({"pixels": torch.rand(3, 4, 4, generator=seeded()).to(dtype)})
+    assert not traffic.work
+    assert_same(remote[:], local[:])
+
+
 def test_a_write_that_one_shard_refuses_reaches_neither():
     _, remote = pair(cameras("h264"), 2, sampler=relive.PrioritizedSampler(200, 0.6, 0.4))
     steps = torch.cat([episode(number, 3) for number in range(4)]).set("td_error", torch.ones(12))
@@ -533,6 +553,16 @@ def test_a_handle_follows_a_change_of_codec():
     for buffer in (local, other):
         buffer.extend(episode(1))
     assert_same(remote[:], local[:])
+
+
+def test_a_shard_that_was_set_up_apart_gets_pixels():
+    _, remote = pair(cameras("zstd"), 2)
+    remote.shards[1].append_transform(halved, invert=True)
+    remote.extend(steps := torch.cat([episode(number, 2) for number in range(4)]))
+    for shard, divisor in zip(remote.shards, (1, 2), strict=True):
+        assert len(stored := shard[:])
+        written = steps[torch.searchsorted(steps["id"], stored["id"])]
+        assert torch.equal(stored["pixels"], written["pixels"] // divisor)
 
 
 def message(shard, steps, memory, ask=None):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextvars
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -78,6 +78,12 @@ def encodings_of(buffer: ReplayBuffer) -> Encodings:
     return Encodings(packs, not needs_pixels, backend.storage.ndim, store.indexed, layout, pickled)
 
 
+def common_encodings(each: Iterable[object]) -> object:
+    """In a caller. Shards that were set up apart get their writes as they are given."""
+    first, *others = each
+    return first if all(other == first for other in others) else Encodings(packs_records=False)
+
+
 def read_encoded(buffer: ReplayBuffer, read: Callable[[], object]) -> object:
     """In a shard. What arrives as the result of `read`."""
     backend = local_backend_of(buffer)
@@ -132,7 +138,7 @@ def _prepared(encodings: Encodings, memory: dict[Any, Any], ask: Ask | None) -> 
     if _Writer not in memory:
         memory[_Writer] = _Writer(_kinds_here(encodings.kinds))
     writer: _Writer = memory[_Writer]
-    is_due = writer.writes >= writer.asks_at and writer.kinds and "zstd" in _codecs(writer.kinds)
+    is_due = writer.writes >= writer.asks_at and writer.kinds and _takes_hints(writer.kinds)
     if ask is not None and is_due:
         hints = ask(_hints_in) or {}
         memory.update({key: hint for key, hint in hints.items() if hint is not None})
@@ -140,6 +146,11 @@ def _prepared(encodings: Encodings, memory: dict[Any, Any], ask: Ask | None) -> 
         writer.asks_at += _HINTS_LAST if is_settled else min(writer.writes + 1, _HINTS_LAST)
     writer.writes += 1
     return writer.kinds
+
+
+def _takes_hints(kinds: Kinds) -> bool:
+    """zstd needs the shard's dictionary, and a user's codec the dtype that the shard keeps."""
+    return any(codec == "zstd" or isinstance(codec, Codec) for codec in _codecs(kinds))
 
 
 def _hints_in(service: Any) -> dict[Any, Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from relive.distributed import meter, sleepers
 from relive.distributed.draws import Status
-from relive.distributed.encoded import can_decode, written_encoded
+from relive.distributed.encoded import can_decode, common_encodings, written_encoded
 from relive.distributed.link import Link, Request, replies
 from relive.distributed.service import Facts, Failure
 from relive.distributed.shard import Reply
@@ -69,7 +69,8 @@ class OneShard:
             for link in self.links:
                 link.checksum = 0
             raise ValueError("the shards' storages differ in size, so their indices do not add up")
-        self._use(first)
+        encodings = common_encodings(facts.encodings for facts in (first, *others))
+        self._use(first._replace(encodings=encodings))
 
     def _use(self, facts: Facts) -> None:
         self.facts, decodes = facts, can_decode(facts.encodings)

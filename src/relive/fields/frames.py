@@ -263,9 +263,14 @@ class StillsField(ImagesField):
         in_threads(encode, range(len(blobs)))
         return blobs
 
-    def precode(self, given: list[Tensor], write: Write) -> Copies:
+    def precode(self, given: list[Tensor], write: Write) -> Copies | None:
+        if write.memory.get(self.paths[0], self.stacks) != self.stacks:
+            return None  # a user's codec must get them converted
         references, stored = stored_of(self.encode_frames(given, write))
         return StillCopies(self.stacks, self._as_columns(references, given), stored, self._codec)
+
+    def hints(self) -> dict[Any, Any]:
+        return dict.fromkeys(self.paths, self.stacks)
 
     def takes(self, copies: Copies) -> bool:
         is_alike = type(copies) is StillCopies and copies.codec.format == self._codec.format
