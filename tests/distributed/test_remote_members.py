@@ -218,6 +218,15 @@ def test_both_sides_give_whole_slices(remote, sides, option):
     assert (slices[:, 0] // 100).tolist() == [0, 1, 1, 1]
 
 
+def test_prefetched_batches_of_another_size_do_not_pass_for_readiness(remote):
+    sampler = partial(relive.SliceSampler, num_slices=2)
+    live = remote(episodes(3, 3, first=100), sampler=sampler, prefetch=2)
+    mix = OfflineToOnlineReplayBuffer(local(episodes(9, 9), sampler=sampler), online_buffer=live)
+    assert max(ids([mix.sample(4)])) >= 100
+    live.synchronize()
+    assert max(ids([mix.sample(12)])) < 100  # no online episode has 6 steps
+
+
 def test_a_mix_waits_for_the_online_budget_once_it_has_begun(remote):
     live = remote(kind=relive.RateLimitedReplayBuffer, samples_per_insert=1, min_size=3)
     mix = OfflineToOnlineReplayBuffer(local(steps(1)), online_buffer=live, batch_size=4)

@@ -46,6 +46,7 @@ class ShardedMember:
     def __init__(self, buffer: ReplayBuffer, backend: Any) -> None:
         self.buffer, self._backend = buffer, backend
         self._groups: tuple[Facts, int, Groups] | None = None  # for these settings and this size
+        self._ready_for: int | None = None  # the size that the shards last said they could serve
 
     @property
     def _facts(self) -> Facts:
@@ -121,9 +122,12 @@ class ShardedMember:
         return known[2]
 
     def is_ready(self, size: int) -> bool:
-        if (prefetcher := self._backend.pipeline.prefetcher) is not None and prefetcher.ready:
-            return True
-        return workers.run(self._backend, _can_sample, size)
+        prefetcher = self._backend.pipeline.prefetcher
+        if size == self._ready_for and prefetcher is not None and prefetcher.ready:
+            return True  # with no round trip. Batches of another size would be dropped
+        if is_ready := workers.run(self._backend, _can_sample, size):
+            self._ready_for = size
+        return is_ready
 
     def sleep_until_ready(self, size: int, seconds: float) -> None:
         workers.run(self._backend, _sleep_until_ready, size, seconds)
