@@ -36,7 +36,7 @@ class Metered:
     def write(self, *shape, **more):
         times = torch.full(shape, self.clock.now, dtype=torch.float64)
         self.buffer.extend(TensorDict({"time": times, **more}, shape))
-        self.meter.wrote("writer", times.numel(), 0)
+        self.meter.wrote("writer", shape[-1], 0)
 
     def age(self, slots):
         self.clock.now += 11  # which leaves earlier reads out
@@ -140,7 +140,8 @@ def test_ages_with_lanes(clock):
     for step in range(8):
         age = metered.age([step * 3 + 2])
         assert age["mean_seconds"] == metered.true_age(2, step)
-        assert age["mean_rows"] == (11 - step) % 8
+        assert age["mean_rows"] == (11 - step) % 8 * 3
+    assert metered.meter.report()["written"]["rows"] == 4 * 3 * 3
 
 
 def test_ages_follow_rows_that_an_eviction_moved(clock):

@@ -21,7 +21,7 @@ class Ages(NamedTuple):
     """Of those rows whose age is known."""
 
     seconds: Sequence[float]
-    rows: Sequence[int] = ()  # written since
+    rows: Sequence[int] = ()  # the records written since
 
 
 class WriteTimes:
@@ -63,7 +63,8 @@ class WriteTimes:
         known = self._written - self._known_from
         rows = [since for slot in slots if (since := (newest - slot // lanes) % period) < known]
         spans = (self._spans[bisect_right(self._ends, self._written - 1 - since)] for since in rows)
-        return Ages([now - (first + last) / 2 for first, last in spans], rows)
+        seconds = [now - (first + last) / 2 for first, last in spans]
+        return Ages(seconds, [since * lanes for since in rows])
 
     def _thin(self, now: float) -> None:
         ends, spans = self._ends[:1], self._spans[:1]

@@ -116,9 +116,10 @@ class Meter:
         publish(self.report, {"name": name, "shard": str(shard)})
 
     def wrote(self, caller: str, rows: int, nbytes: int) -> None:
-        """`nbytes` is what travelled."""
+        """A store's `rows` are given in steps, of all its lanes. `nbytes` is what travelled."""
         with self._guard:
             now = monotonic()
+            rows *= 1 if self._store is None else self._store.ring.lanes
             self._writes.total.add(now, rows, nbytes)
             self._writes.of(caller, now).add(now, rows, nbytes)
             if self._store is not None and self._times is not None:
