@@ -209,6 +209,18 @@ def test_the_writers():
     assert writers.write_count == 0
 
 
+def test_the_write_count_is_that_of_the_ensembles_writer():
+    class Counting(WriterEnsemble):
+        write_count = 7
+
+    ensemble = ReplayBufferEnsemble(
+        storages=StorageEnsemble(LazyTensorStorage(4)),
+        samplers=SamplerEnsemble(RandomSampler()),
+        writers=Counting(RoundRobinWriter()),
+    )
+    assert ensemble.write_count == 7
+
+
 def test_end_streams():
     buffer = member(0, sampler=SliceSampler(slice_len=3, traj_key="episode"))
     data = (

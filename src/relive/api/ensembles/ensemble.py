@@ -141,8 +141,10 @@ class EnsembleBackend(MixtureBackend):
         return super().stats() | {"num_buffers": len(self.members)}
 
     def write_count(self) -> int:
-        counters = (m.buffer if is_remote(m) else m.buffer.writer for m in self.members)
-        return sum(counter.write_count for counter in counters)
+        if any(map(is_remote, self.members)):  # whose `writer` shows only its first shard
+            return sum(member.buffer.write_count for member in self.members)
+        count: int = self.writer.write_count
+        return count
 
     # Writing
 
