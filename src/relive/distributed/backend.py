@@ -15,7 +15,7 @@ from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.trajectory import Trajectory
 from relive.checkpoint.hooks import Hooks
 from relive.checkpoint.saves import UNKNOWN_BYTES, Save
-from relive.distributed import saving, workers
+from relive.distributed import relay, saving, workers
 from relive.distributed.courier import Courier, Limit
 from relive.distributed.launch import end, portable
 from relive.distributed.member import ShardedMember
@@ -133,17 +133,17 @@ class RemoteBackend:
         pass
 
     def share_if_possible(self) -> None:
-        workers.share_if_possible(self)
+        relay.offer(self)
 
     def enter_worker(self, worker: Worker) -> None:
         workers.enter_worker(self, worker)
 
     def check_usable_in_worker(self) -> None:
-        workers.check_usable_in_worker(self)
+        """All state is in the shards, so workers always share it."""
 
     @property
     def lists_records(self) -> bool:
-        return workers.lists_records(self)
+        return self.shards.facts.lists_records
 
     def member(self, buffer: ReplayBuffer) -> ShardedMember:
         return ShardedMember(buffer, self)

@@ -33,18 +33,6 @@ from relive.runtime.seeds import Seeds
 T = TypeVar("T")
 
 
-def share_if_possible(backend: Any) -> None:
-    relay.offer(backend)
-
-
-def lists_records(backend: Any) -> bool:
-    return bool(backend.shards.facts.lists_records)
-
-
-def check_usable_in_worker(backend: Any) -> None:
-    """All state is in the shards, so workers always share it."""
-
-
 def reduce_backend(backend: Any, kind: type, arguments: tuple[object, ...]) -> tuple[Any, ...]:
     if get_spawning_popen() is not None:
         return Unjoined, (Cluster.in_use(), cloudpickle.dumps((kind, arguments)))
