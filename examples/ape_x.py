@@ -73,7 +73,7 @@ def learn(actor, loss, buffer, collector, options):
     learner = {"networks": loss, "optimizer": optimizer, "updater": updater}
     run = relive.CheckpointGroup(learner | {"collector": collector, "buffer": buffer})
     if options.checkpoint and (options.checkpoint / "manifest.json").exists():
-        run.loads(options.checkpoint)
+        run.loads(options.checkpoint, shrink=True)  # fewer shards may lack room for the oldest
         print(f"resumed after {collector.collected_frames:,} frames, with {len(buffer):,} stored")
     while True:
         score = training.evaluate(actor, make_env(), episodes=10, seed=0).mean()

@@ -11,6 +11,7 @@ import tempfile
 import zlib
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -263,6 +264,22 @@ def test_a_jagged_tensor_needs_no_pickle_and_has_version_2(tmp_path):
     buffer.dumps(tmp_path, allow_pickle=False)
     assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
     assert [row.tolist() for row in relive.load(tmp_path)[0].unbind()] == [[1, 1], [0]]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        torch.nn.Linear(2, 1).state_dict(),
+        torch.device("cpu"),
+        lazy_stack([TensorDict(x=1), TensorDict(x=2)]).refine_names("time"),
+        [torch.ones(2000) for _ in range(4)],
+    ],
+    ids=["ordered_dict", "device", "names", "in"],
+)
+def test_a_value_that_release_1_cannot_decode_has_version_2(value, tmp_path):
+    member = SimpleNamespace(state_dict=lambda: {"value": value}, load_state_dict=print)
+    relive.CheckpointGroup({"member": member}).dumps(tmp_path)
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
 
 
 def test_a_kind_of_a_later_version_is_named():

@@ -58,3 +58,19 @@ def test_a_kill_during_a_save_leaves_no_mix(tmp_path):
     assert line > 4
     loaded.loads(tmp_path)
     assert_same(loaded.state_dict(), new.state_dict())
+
+
+def test_a_group_lets_its_buffers_shrink(tmp_path):
+    def made(size):
+        buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(size))
+        inner = relive.CheckpointGroup({"buffer": buffer, "model": torch.nn.Linear(2, 1)})
+        return buffer, relive.CheckpointGroup({"inner": inner})
+
+    (buffer, group), (smaller, other) = made(10), made(4)
+    buffer.extend({"id": torch.arange(10)})
+    group.dumps(tmp_path)
+    with pytest.raises(relive.CheckpointError, match="shrink=True"):
+        other.loads(tmp_path)
+    other.loads(tmp_path, shrink=True)
+    assert smaller["id"].tolist() == [6, 7, 8, 9]
+    assert_same(other.state_dict()["inner"]["model"], group.state_dict()["inner"]["model"])

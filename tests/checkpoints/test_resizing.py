@@ -315,6 +315,11 @@ def test_a_consuming_buffer_drops_used_records_first_and_serves_the_rest_once():
     assert sorted(target.sample(7)["id"].tolist()) == [*left[1:], 12]
 
 
+def test_a_consuming_buffer_says_why_it_refuses_another_samplers_state():
+    with pytest.raises(ValueError, match="ConsumingSampler keeps .* but the saved one has none"):
+        dealt([holding(plain(5), steps(7))], lambda: plain(9, relive.ConsumingSampler()), 1)
+
+
 @pytest.mark.parametrize(("written", "rest"), [(10, 6), (13, 10)])
 def test_an_epoch_goes_on_only_if_no_record_changes_its_slot(written, rest):
     source = holding(plain(10, relive.SamplerWithoutReplacement()), steps(written))

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Protocol, TypeGuard
 
 import torch
 
+from relive.api.adapters.buffers import load_saved
 from relive.api.adapters.saving import saveable_of
+from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.checkpointed import Checkpointed
-from relive.checkpoint.saves import Save
+from relive.checkpoint.folder import PathLike
+from relive.checkpoint.saves import Save, loading
 from relive.records.trees import CONTAINERS, RECORDS
 from relive.runtime.interrupts import always, finish
 from relive.runtime.refusals import is_refusal
@@ -58,6 +62,17 @@ class CheckpointGroup(Checkpointed):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._group.restore(state_dict, _take_state)
 
+    def loads(self, path: PathLike, *, allow_pickle: bool = False, shrink: bool = False) -> None:
+        """Continue from a checkpoint. A damaged or unfit one changes nothing.
+
+        Args:
+            path: its folder.
+            allow_pickle: unpickle the arbitrary objects in it, which can run any code.
+            shrink: let the buffers be smaller, and drop the oldest episodes that have no room.
+        """
+        with loading(path, self._role, allow_pickle=allow_pickle) as state:
+            self._group.load(state, shrink=shrink)
+
     def _saveable(self) -> _Group:
         return self._group
 
@@ -82,8 +97,8 @@ class _Group:
         }
         save.encode(states)
 
-    def load(self, state: dict[str, Any]) -> None:
-        self.restore(state, _take_saved)
+    def load(self, state: dict[str, Any], *, shrink: bool = False) -> None:
+        self.restore(state, partial(_take_saved, shrink=shrink))
 
     def restore(self, states: dict[str, Any], take: Callable[[Stateful, _State], None]) -> None:
         if odd := sorted(states.keys() ^ self.members.keys(), key=str):
@@ -124,11 +139,15 @@ def _put_back(before: list[tuple[Stateful, _State]]) -> None:
         _take_state(member, state)
 
 
-def _take_saved(member: Stateful, state: _State) -> None:
-    if isinstance(member, Checkpointed):
-        saveable_of(member).load(state)
-    else:
+def _take_saved(member: Stateful, state: _State, *, shrink: bool) -> None:
+    if not isinstance(member, Checkpointed):
         _take_state(member, state)
+    elif isinstance(saveable := saveable_of(member), _Group):
+        saveable.load(state, shrink=shrink)
+    elif shrink and isinstance(member, ReplayBuffer):
+        load_saved(member, state, shrink=True)
+    else:
+        saveable.load(state)
 
 
 def _take_state(member: Stateful, state: _State) -> None:

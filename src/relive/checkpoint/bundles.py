@@ -15,6 +15,7 @@ class Bundle:
 
     def __init__(self, store: Callable[[bytes], str]) -> None:
         self.nbytes = 0
+        self.is_sealed = False  # whether the next tensor is to start another chunk
         self._store = store
         self._tensors: list[Tensor] = []
         self._descriptions: list[dict[str, Any]] = []
@@ -33,13 +34,16 @@ class Bundle:
         self._tensors[self._copied :] = [t.detach().clone() for t in self._tensors[self._copied :]]
         self._copied = len(self._tensors)
 
-    def spill(self) -> None:
-        """Put the tensors in a chunk that their descriptions name, and start afresh."""
-        if self._tensors:
-            name = self.close()
-            for description in self._descriptions:
-                description["in"] = [name, description.pop("number")]
-            self._tensors, self._descriptions, self._copied, self.nbytes = [], [], 0, 0
+    def spill(self) -> bool:
+        """Put any tensors in a chunk that their descriptions name, and say if there were some."""
+        self.is_sealed = False
+        if not self._tensors:
+            return False
+        name = self.close()
+        for description in self._descriptions:
+            description["in"] = [name, description.pop("number")]
+        self._tensors, self._descriptions, self._copied, self.nbytes = [], [], 0, 0
+        return True
 
     def close(self, *last: Tensor) -> str:
         """Put the tensors in the chunk of their page, and return its name."""

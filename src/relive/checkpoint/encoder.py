@@ -48,6 +48,7 @@ COLLECTIONS: dict[str, type] = {
 FACTORIES = {kind.__name__: kind for kind in (dict, list, set, int, float, str)}  # of defaultdicts
 
 _COLLECTION_TAGS = {kind: tag for tag, kind in COLLECTIONS.items()}
+_TAGS_OF_VERSION_2 = {"jagged", "ordered_dict", "counter", "defaultdict", "deque", "device"}
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter, MemoryMappedTensor)
 # A long list is cut into pages, a chunk each, unless it is small and the manifest has room.
 _SMALL_LIST, _ROOM_FOR_LISTS = 64 << 10, 8 << 20
@@ -90,7 +91,7 @@ class Encoder:
         return Encoded(tree)
 
     def root(self, value: object) -> dict[str, Any]:
-        self._bundle.spill()  # so that the size of the parts moves no later cut
+        self._bundle.is_sealed = True  # so that the size of the parts moves no later cut
         tree = self.part(value).tree
         return {"chunk": self._bundle.close(), "value": tree}
 
@@ -111,7 +112,12 @@ class Encoder:
             self.made_plain.add(kind.__name__)
             return self._encode(plain)
         tag, content = tagged or self._pickled(value)
+        if tag in _TAGS_OF_VERSION_2:
+            self._needs_version_2()
         return {tag: content}
+
+    def _needs_version_2(self) -> None:
+        self._folder.version = max(self._folder.version, 2)
 
     def _list(self, items: list[Any]) -> object:
         if not (self._in_page or len(items) <= SHORT_LIST or type(items[0]) is Encoded):
@@ -153,7 +159,6 @@ class Encoder:
     def _tagged(self, value: Any) -> Tagged | None:
         kind = type(value)
         if is_packed(value) and not (value.requires_grad or _attributes(value)):
-            self._folder.version = max(self._folder.version, 2)
             return "jagged", [self._encode(value.values()), self._encode(offsets_of(value))]
         if isinstance(value, Tensor):
             plain = _is_dense(value) and kind in _PLAIN_TENSORS and not _attributes(value)
@@ -179,10 +184,14 @@ class Encoder:
     def _tensordict(self, value: Any) -> Tagged | None:
         kind = type(value)
         if kind is NonTensorData:
-            return "non_tensor", [self._encode(value.data), list(value.batch_size), *_names(value)]
+            return "non_tensor", [
+                self._encode(value.data),
+                list(value.batch_size),
+                *self._names(value),
+            ]
         if kind in (LazyStackedTensorDict, NonTensorStack) and value.tensordicts:
             tag = "non_tensor_stack" if kind is NonTensorStack else "lazy_stack"
-            return tag, [self._list(list(value.tensordicts)), value.stack_dim, *_names(value)]
+            return tag, [self._list(list(value.tensordicts)), value.stack_dim, *self._names(value)]
         subclassed = kind is not TensorDict and isinstance(
             value, TensorDict | LazyStackedTensorDict | TensorDictParams
         )
@@ -198,6 +207,12 @@ class Encoder:
             "class": None if plain else remember_class(kind),
         }
 
+    def _names(self, value: Any) -> list[list[str | None]]:
+        if not any(value.names):
+            return []
+        self._needs_version_2()
+        return [value.names]
+
     def _tensor(self, tensor: Tensor) -> dict[str, Any]:
         if tensor.is_meta:
             raise ValueError("cannot save a tensor on the meta device, which holds no values")
@@ -207,8 +222,9 @@ class Encoder:
             pieces = self._tables.write([tensor], {}, piece_bytes=size)
             description: dict[str, Any] = {"table": self._table([tensor], pieces)}
         else:
-            if not self._in_page and self._bundle.nbytes + tensor.nbytes > limit:
-                self._bundle.spill()
+            is_full = self._bundle.is_sealed or self._bundle.nbytes + tensor.nbytes > limit
+            if is_full and not self._in_page and self._bundle.spill():
+                self._needs_version_2()
             description = self._bundle.add(tensor)
         if not tensor.is_cpu:
             description["device"] = str(tensor.device)
@@ -274,10 +290,6 @@ def _attributes(value: object) -> list[str]:
     """Those that a user gave it; the others are marks of torch and tensordict."""
     names = getattr(value, "__dict__", ())
     return [n for n in names if not n.startswith("_") and n not in ("persistent", "index")]
-
-
-def _names(value: Any) -> list[list[str | None]]:
-    return [value.names] if any(value.names) else []
 
 
 def _bytes_tensor(data: bytes) -> Tensor:

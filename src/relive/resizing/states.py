@@ -91,9 +91,10 @@ def _share(
     arrays = [state["_sampler"].get("arrays", {}) for state in states]
     room, count = period_of(target.max_size, lane_shape), target.count
     noun = f"steps of {math.prod(lane_shape)} lanes" if lane_shape else "records"
-    dealt = deal(
-        units_of(sources, arrays, target.rules, room), len(states), count, room, shrink, noun
-    )
+    rules = target.rules
+    if not all("uses" in own for own in arrays):  # a consuming sampler will say what is wrong
+        rules = replace(rules, most_uses=None)
+    dealt = deal(units_of(sources, arrays, rules, room), len(states), count, room, shrink, noun)
     return dealt.share(target.number), np.bincount(dealt.owners, None, count)[:count]
 
 
