@@ -4,10 +4,12 @@ import ctypes
 import errno
 import json
 import os
+import shutil
 import signal
 import threading
 import weakref
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,8 +22,10 @@ import relive
 from relive.checkpoint import folder, folder_writer
 from relive.checkpoint.tables import StoredTable
 from relive.cli import main
+from relive.distributed import saving
 
 SIZE, WAIT = 20, 60
+RELEASE_1 = Path(__file__).parents[1] / "fixtures" / "release-1-shards"
 CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
 
 
@@ -254,6 +258,28 @@ def test_a_load_that_one_shard_refuses_changes_none(ray, tmp_path):
     assert ids(other) == [*range(50, 70)]
 
 
+def test_a_load_says_so_if_it_fails_after_the_checks(ray, tmp_path, monkeypatch, caplog):
+    filled().dumps(tmp_path)
+    other, in_each = sharded(), saving._in_each
+
+    def then_a_write(links, *arguments):
+        answers = in_each(links, *arguments)
+        links[1].call("extend", {"other": torch.ones(3)})
+        return answers
+
+    monkeypatch.setattr(saving, "_in_each", then_a_write)
+    with pytest.raises(relive.CheckpointError, match="key 'other'"):
+        other.loads(tmp_path)
+    assert [*map(len, other.shards)] == [10, 3] and "load again" in caplog.text
+
+
+def test_a_lost_shard_is_not_taken_for_a_damaged_checkpoint(ray, tmp_path):
+    (buffer := filled()).dumps(tmp_path)
+    buffer._actors[1].restart()
+    with pytest.raises(relive.ShardError, match="shard 1 was killed"):
+        buffer.loads(tmp_path)
+
+
 def test_smaller_shards_must_be_asked_for(ray, tmp_path):
     filled().dumps(tmp_path)
     other = sharded(2, 8)
@@ -261,6 +287,35 @@ def test_smaller_shards_must_be_asked_for(ray, tmp_path):
         other.loads(tmp_path)
     other.loads(tmp_path, shrink=True)
     assert {6, 7, 8, 9, 16, 17, 18, 19} <= set(ids(other)) and 0 not in ids(other)
+
+
+@pytest.mark.filterwarnings("ignore:another thread or process wrote")
+@pytest.mark.parametrize("size", [SIZE, 2 * SIZE])
+def test_a_writer_that_resumes_joins_no_episodes(ray, tmp_path, size):
+    """The episode that was under way is in the second shard, and the writer starts at the first."""
+    data, sampler = episodes(3, 4, 2, 2, 2), partial(relive.SliceSampler, slice_len=2)
+    buffer, other = sharded(sampler=sampler), sharded(2, size, sampler=sampler)
+    buffer.extend(data[:5])
+    buffer.dumps(tmp_path)
+    other.loads(tmp_path)
+    assert other.shards[1]["id"].tolist() == [3, 4]
+    other.shards[0].extend(data[5:7])
+    other.shards[1].extend(data[7:])
+    assert (other.sample(400)["id"].view(-1, 2).diff() == 1).all()
+
+
+@pytest.mark.parametrize("saved, loaded", [(2, 2), (3, 3), (3, 2), (2, 0)])
+def test_what_release_1_saved_loads_into_any_number_of_shards(ray, tmp_path, saved, loaded):
+    """Release 1 wrote these from `filled(saved)`."""
+    shutil.unpack_archive(RELEASE_1 / f"{saved}.zip", tmp_path)
+    if loaded:
+        (buffer := sharded(loaded)).loads(tmp_path)
+    else:
+        buffer = relive.load(tmp_path)
+    assert ids(buffer) == [*range(10 * saved)]
+    for shard in buffer.shards if loaded else [buffer]:
+        priorities = shard.state_dict()["_sampler"]["arrays"]["priorities"][: len(shard)]
+        assert priorities.tolist() == (shard["id"] + 1).tolist()
 
 
 def test_hooks_run_in_the_caller_also_for_other_shards(ray, tmp_path):

@@ -7,6 +7,7 @@ do all if the handle has hooks.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -24,7 +25,13 @@ from relive.distributed.many import ManyShards
 from relive.distributed.one import OneShard
 from relive.distributed.shard_state import Load, Source, folders_of, in_memory
 from relive.records.structure import lookup
+from relive.runtime.interrupts import all_or_none
 from relive.runtime.seeds import Seeds, generator_from
+
+_HALF_LOADED = (
+    "a load failed after every shard had passed its check, so some may have the saved state "
+    "and others their old one; load again"
+)
 
 
 def whole_state(shards: OneShard, courier: Courier) -> State:
@@ -62,11 +69,10 @@ def load_into(shards: OneShard, state: State, hooks: Hooks | None, *, shrink: bo
     generator = None if state.get("_rng") is None else generator_from(state["_rng"])
     # Otherwise a shard needs only its own state.
     is_dealt = len(sources) != len(links) or _capacity(sources[0]) > shards.facts.max_size
+    whole = Load(sources, 0, len(links), shrink, one_of_many=isinstance(shards, ManyShards))
     loads = [
-        Load(sources, number, len(links), shrink)
-        if is_dealt
-        else Load([sources[number]], 0, 1, shrink)
-        for number in range(len(links))
+        whole._replace(number=n) if is_dealt else whole._replace(sources=[sources[n]], shares=1)
+        for n in range(len(links))
     ]
     everything = cache(lambda: [in_memory(source, hooks) for source in sources])
 
@@ -76,12 +82,20 @@ def load_into(shards: OneShard, state: State, hooks: Hooks | None, *, shrink: bo
 
     has_hooks = hooks is not None and bool(hooks.on_load)
     direct = [n for n, load in enumerate(loads) if not has_hooks and folders_of(load.sources)]
-    steps = shard_state.check, shard_state.take
-    for step in steps[len(links) == 1 :]:
+
+    def in_all(step: Callable[..., bool], direct: list[int]) -> list[int]:
+        """Returns the shards that could read the sources themselves."""
         calls = {number: (loads[number], hooks) for number in direct}
         direct = [n for n, done in _in_each(links, "work_alone", step, calls).items() if done]
         for number in sorted({*range(len(links))} - {*direct}):
             links[number].call("work_alone", step, relayed(number), None)
+        return direct
+
+    with all_or_none() as outcome:
+        if len(links) > 1:
+            direct = in_all(shard_state.check, direct)
+            outcome.if_failed(logging.getLogger("relive").error, _HALF_LOADED)
+        in_all(shard_state.take, direct)
     if isinstance(shards, ManyShards) and generator is not None:
         shards.seeds = Seeds(generator)
 

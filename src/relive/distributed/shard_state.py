@@ -28,6 +28,7 @@ class Load(NamedTuple):
     number: int
     shares: int
     shrink: bool
+    one_of_many: bool
 
 
 class _DryRun(Exception):
@@ -95,7 +96,10 @@ def _share(service: Service, load: Load, hooks: Hooks | None) -> State | None:
         return None
     states = [_after_hooks(state, hooks) for state in states]
     backend = service.member.backend
-    return fitted_state(backend, states, load.number, load.shares, shrink=load.shrink)
+    state = fitted_state(backend, states, load.number, load.shares, shrink=load.shrink)
+    if load.one_of_many and isinstance(saved := state["_storage"], dict) and "head" in saved:
+        return state | {"_storage": saved | {"one_of_many": True}}
+    return state
 
 
 def _decoded(source: Source) -> State:

@@ -158,6 +158,8 @@ class Ring(_native.Ring):
             ring.counters[MANY_WRITERS], ring.counters[WRITER] = TAKING_TURNS, SOMEBODY
         elif saved["many_writers"]:
             ring.counters[MANY_WRITERS], ring.counters[WRITER] = INTERLEAVED, NOBODY
+        elif saved.get("one_of_many") and head:  # its writer may have moved on to another shard
+            ring.counters[WRITER] = SOMEBODY
         ring.counters[VIEWED] = arena.meta.get("wraps", False)
         for word in (EDITS, CLEARS):
             ring.counters[word] = self.counters[word] + 1
