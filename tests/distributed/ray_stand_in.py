@@ -19,12 +19,13 @@ class RayActorError(RayError):
     pass
 
 
+class ActorUnavailableError(RayActorError):
+    pass
+
+
 class Method:
     def __init__(self, actor, name, threads):
         self._actor, self._name, self._threads = actor, name, threads
-
-    def options(self, concurrency_group):
-        return Method(self._actor, self._name, self._actor.groups[concurrency_group])
 
     def remote(self, *arguments):
         return self._actor.submit(self._threads, self._name, *map(_as_in_the_store, arguments))
@@ -49,7 +50,8 @@ class Actor:
     def __getattr__(self, name):
         if name.startswith("_"):
             raise AttributeError(name)
-        return Method(self, name, self.thread)
+        group = getattr(getattr(self._kind, name, None), "__ray_concurrency_group__", None)
+        return Method(self, name, self.thread if group is None else self.groups[group])
 
     def restart(self):
         """As after a kill between two calls."""
@@ -85,6 +87,7 @@ class StandIn:
     exceptions = SimpleNamespace(
         RayError=RayError,
         RayActorError=RayActorError,
+        ActorUnavailableError=ActorUnavailableError,
         ActorUnschedulableError=RayActorError,
         GetTimeoutError=GetTimeoutError,
     )

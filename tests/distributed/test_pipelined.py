@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import assert_distributed, assert_whole, episodes, steps
-from on_shards import calls_since, held, prioritized, ray, sharded  # noqa: F401
+from helpers import assert_distributed, assert_whole, episodes, run_in_process, steps
+from on_shards import calls_since, held, prioritized, ray, sharded, until  # noqa: F401
 from ray_stand_in import Actor
 
 import relive
@@ -172,6 +172,27 @@ def test_a_shard_that_dies_amid_queued_writes_has_each_once(notes, tmp_path, mon
         gate.set()
     assert (buffer["id"].tolist(), len(deaths)) == (list(range(8)), 1)
     assert_whole(buffer[:])
+
+
+def test_a_forked_child_is_refused_and_not_left_waiting():
+    writer = sharded(1).pipelined()
+
+    def in_child():
+        for call in (partial(writer.add, steps(1)[0]), partial(writer.flush, 5)):
+            with pytest.raises(RuntimeError, match="stays in its process"):
+                call()
+
+    run_in_process(in_child)
+
+
+def test_a_writer_that_is_dropped_still_sends_what_it_has():
+    buffer = sharded(1)
+    writer, gate = buffer.pipelined(), held(buffer._actors[0])
+    for number in range(3):
+        writer.extend(steps(1, number))
+    del writer
+    gate.set()
+    until(lambda: len(buffer) == 3)
 
 
 def test_bad_arguments():

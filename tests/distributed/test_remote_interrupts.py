@@ -65,3 +65,45 @@ def test_an_interrupted_sample_costs_an_epoch_at_most_its_own_batch(earlier):
         assert torch.cat(list(buffer)).tolist() in ([*range(earlier, 4)], [*range(earlier + 1, 4)])
 
     sweep(make, lambda buffer: buffer.sample(), check, sample=8)
+
+
+@pytest.mark.parametrize("name", ["extend", "flush"])
+def test_a_pipelined_write_is_queued_or_not_and_the_writer_goes_on(name):
+    def make():
+        writer = (buffer := remote(num_shards=2)).pipelined(1)
+        writer.extend(torch.tensor([4, 5]))
+        return buffer, writer
+
+    def act(made):
+        return made[1].extend(torch.tensor([6, 7])) if name == "extend" else made[1].flush()
+
+    def check(made):
+        buffer, writer = made
+        writer.add(torch.tensor(99))
+        writer.flush()
+        assert sorted(buffer[:].tolist()) in ([*range(6), 99], [*range(8), 99])
+
+    sweep(make, act, check, sample=8)
+
+
+def test_an_interrupted_flush_does_not_hide_a_failed_write():
+    def make():
+        writer = remote().pipelined()
+        writer.extend(torch.zeros(2, 3))
+        writer._tasks[0].wait_for(60)
+        return writer, []
+
+    def act(made):
+        try:
+            made[0].flush()
+        except BaseException as error:
+            made[1].append(error)
+            if not isinstance(error, ValueError):
+                raise
+
+    def check(made):
+        if not any(isinstance(error, ValueError) for error in (*made[1], made[1][0].__context__)):
+            with pytest.raises(ValueError, match="shape"):
+                made[0].flush()
+
+    sweep(make, act, check, sample=24)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from relive.inspection.readings import LIVE, Readings
 
 Reading = dict[str, Any]
 _WORDY = ("node", "waiting for")  # these columns, and the first, are set to the left
+
+logging.getLogger("relive").addHandler(logging.NullHandler())  # a lost shard is a warning too
 
 
 def show_once(path: Path, as_json: bool) -> None:

@@ -40,15 +40,16 @@ class Addresses:
         if rows.size and rows.max() // self.stride >= len(self.lengths):
             raise IndexError(f"index {rows.max()} is outside the {len(self.lengths)} shards")
         if stored and self._facts.ndim == 1:
-            lost = [link.number for link in self._shards.links if link.is_lost]
-            kept = rows[rows >= 0]
-            self._check_stored(kept[~np.isin(kept // self.stride, lost)] if lost else kept)
+            self._check_stored(rows[rows >= 0])
         return strided_routes(index, self.stride, self._facts.ndim)
 
     def _check_stored(self, rows: Rows) -> None:
+        """Those of a lost shard pass, for the call to skip or refuse."""
         owners, own_rows = np.divmod(rows, self.stride)
         for attempt in range(2):
-            lengths = np.array([*self.lengths, 0])[np.minimum(owners, len(self.lengths))]
+            pairs = zip(self._shards.links, self.lengths, strict=True)
+            known = [self.stride if link.is_lost else length for link, length in pairs]
+            lengths = np.array([*known, 0])[np.minimum(owners, len(known))]
             if not len(outside := rows[own_rows >= lengths]):
                 return
             if attempt == 0:

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from relive.runtime import callers
 from relive.runtime.deadlines import Cancelled, Event
 from relive.runtime.devices import this_stream
 from relive.runtime.interrupts import Expired
@@ -76,11 +77,20 @@ def is_exiting() -> bool:
     return _this_thread.task is not None and _this_thread.task.cancelled
 
 
+def warn(message: str, category: type[Warning]) -> None:
+    """On the caller's thread once the task is done, so that no filter stops a change halfway."""
+    if (task := _this_thread.task) is None:
+        callers.warn(message, category)
+    else:
+        task.warnings.append((message, category))
+
+
 class Task(Generic[T]):
     """Work that is done whole, or withdrawn before it starts."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.finished = self.cancelled = False
+        self.warnings: list[tuple[str, type[Warning]]] = []
         self._work = [work]  # for whoever takes it out first
         self._stream = this_stream()
         self._value: Any = None
@@ -133,6 +143,8 @@ class Task(Generic[T]):
                 raise self._error
         finally:
             self._error = None
+            while self.warnings:
+                warn(*self.warnings.pop(0))
         return value
 
     def _take(self) -> Callable[[], T] | None:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import torch
 
 from relive.distributed.cluster import load_ray
-from relive.distributed.courier import is_exiting, this_caller
+from relive.distributed.courier import is_exiting, this_caller, warn
 from relive.distributed.draws import Status
 from relive.distributed.methods import EFFECTS, Effect
 from relive.distributed.recovery import Home
@@ -112,7 +111,7 @@ class Link:
     def post(self, name: str, *message: Message) -> Any:
         self._connected_ray()
         if name in THREADS:
-            return getattr(self.actor, name).options(concurrency_group=name).remote(*message)
+            return getattr(self.actor, name).remote(*message)
         if name in _WRITES and not isinstance(message[0], bytes):
             return self.actor.call.remote(*message, True)
         return self.actor.call.remote(*message)
@@ -134,6 +133,10 @@ class Link:
                 if name == "start" or (idle := self._idle_seconds(answer)) >= self.timeout:
                     raise self._timeout_error(name) from None
                 deadline = time.monotonic() + self.timeout - idle
+            except ray.exceptions.ActorUnavailableError as error:  # if retries are limited
+                raise ShardError(
+                    f"shard {self.number} is out of reach, and may have carried out {name}: {error}"
+                ) from error
             except ray.exceptions.RayError as error:
                 dead = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
                 kind = ShardLost if isinstance(error, dead) else ShardError
@@ -149,7 +152,7 @@ class Link:
             self.home, self.checksum = reply.home, reply.checksum
         self.node, self.status = reply.node or self.node, reply.status or self.status
         for text, category in reply.warnings:
-            warnings.warn(text, category, stacklevel=1)
+            warn(text, category)
         return reply
 
     def _idle_seconds(self, answer: Any) -> float:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -22,12 +21,13 @@ from relive.api.buffers.updates import ConditionalUpdateResult, entries_in
 from relive.distributed import limits, shares, sleepers
 from relive.distributed.addresses import Addresses
 from relive.distributed.cluster import load_ray
+from relive.distributed.courier import this_caller, warn
 from relive.distributed.draws import Status
 from relive.distributed.link import Link, Request, Stranded, replies
 from relive.distributed.one import Batches, OneShard, Wanted, Write
 from relive.distributed.placement import Placement
 from relive.distributed.service import Facts
-from relive.distributed.shard import ITSELF, Reply, ShardLost
+from relive.distributed.shard import ITSELF, Outdated, Reply, ShardError, ShardLost
 from relive.distributed.sleepers import Until
 from relive.engine.positions import ANCHOR_GENERATION_KEY, ANCHOR_KEY, GENERATION_KEY
 from relive.indexes.usage import summed_stats
@@ -48,6 +48,7 @@ class ManyShards(OneShard):
         self, links: list[Link], facts: Facts | None, seeds: Seeds, carries_on: bool = False
     ) -> None:
         self.carries_on = carries_on  # without a shard that is lost
+        self._giving_up = threading.Lock()
         super().__init__(links, facts)
         self.seeds, self._addresses, self._margin = seeds, Addresses(self), shares.Margin()
         self._thread = threading.local()
@@ -69,22 +70,21 @@ class ManyShards(OneShard):
         self._addresses, self._margin = Addresses(self), shares.Margin()
 
     def _give_up(self, lost: dict[int, ShardLost]) -> None:
-        if not (left := [link for link in self.live if link.number not in lost]):
-            raise next(iter(lost.values()))
-        new = {number: error for number, error in lost.items() if not self.links[number].is_lost}
-        for number, error in new.items():
-            self.links[number].is_lost = True
-            if isinstance(
-                error, Stranded
-            ):  # so that no other handle waits for it, or finds it back
-                load_ray().kill(self.links[number].actor)
-        for error in new.values():
+        with self._giving_up:  # or two threads could each give up one of the last two
+            if not (left := [link for link in self.live if link.number not in lost]):
+                raise next(iter(lost.values()))
+            new = [link for link in self.live if link.number in lost]
+            for link in new:
+                link.is_lost = True
+        for link in new:
+            if isinstance(error := lost[link.number], Stranded):
+                load_ray().kill(link.actor)  # so that no other handle waits for it, or finds it
             message = (
                 f"going on with {len(left)} of {len(self.links)} shards, "
                 f"and without the records of this one: {error}"
             )
             logging.getLogger("relive").error(message)
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warn(message, RuntimeWarning)
 
     # Sampling
 
@@ -166,14 +166,16 @@ class ManyShards(OneShard):
                 return self._addresses.made_global(indices[number], number)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
-        groups, count = self._place(Write("extend", data, {}))
-        parts = {n: rows_of(data, rows, count) for n, rows in groups.items()}
-        own = self._write("extend", parts, update_priority=update_priority)
+        own: dict[int, Any] = {}
+        while not own:  # as when a shard turns out to be lost
+            groups, count = self._place(Write("extend", data, {}))
+            parts = {n: rows_of(data, rows, count) for n, rows in groups.items()}
+            own = self._write("extend", parts, update_priority=update_priority)
         self._placement().commit()
         indices = [
             self._addresses.made_global(own[n], n)
             if n in own
-            else self.extend(parts[n], update_priority=update_priority)  # that shard is lost
+            else self._extend_elsewhere(parts[n], update_priority)
             for n in groups
         ]
         if len(indices) == 1:
@@ -182,6 +184,15 @@ class ManyShards(OneShard):
         return (
             index[order_of(groups.values())] if len(index := torch.cat(indices)) == count else index
         )
+
+    def _extend_elsewhere(self, part: Any, update_priority: bool | None) -> Any:
+        """The part for a shard that was lost while the others took theirs."""
+        this_caller().start_anew()  # or it would go on with an episode that those left open
+        while True:
+            try:
+                return self.extend(part, update_priority=update_priority)
+            except Outdated:  # at which the handle would repeat the other parts too
+                self.refresh()
 
     def place_whole(self, write: Write) -> int | None:
         if len(groups := self._place(write)[0]) > 1:
@@ -221,7 +232,8 @@ class ManyShards(OneShard):
 
     def update_if_present(self, *, index: Any, **update: Any) -> ConditionalUpdateResult:
         calls = {n: (own,) for n, own in self._addresses.routes(index, stored=False).items()}
-        results = list(self._run("update_at", calls, "check_update", **update).values())
+        self._check("check_update", calls, update)
+        results = list(self._send("update_at", calls, update, is_checked=len(calls) > 1).values())
         if not results:  # they were all in shards that are lost
             nowhere = {self.live[0].number: (torch.full_like(calls.popitem()[1][0], -1),)}
             results = list(self._run_in_all("update_at", nowhere, **update).values())
@@ -244,7 +256,7 @@ class ManyShards(OneShard):
     def __setitem__(self, index: Any, value: Any) -> None:
         if is_key(index):
             return self.write_entries(slice(None), entries_in({index: value}))
-        self._run("__setitem__", self._addresses.split(index, value), "check_edit")
+        self._run_in_all("__setitem__", self._addresses.split(index, value), "check_edit")
 
     def set_at_(self, key: NestedKey, value: Any, index: Any) -> object:
         self.write_entries(index, entries_in({key: value}))
@@ -261,7 +273,7 @@ class ManyShards(OneShard):
         return ITSELF
 
     def write_entries(self, index: Any, entries: dict[Path, Any]) -> None:
-        self._run("write_entries", self._addresses.split(index, entries), "check_entries")
+        self._run_in_all("write_entries", self._addresses.split(index, entries), "check_entries")
 
     def _place(self, write: Write) -> tuple[dict[int, Rows], int]:
         """The rows of a write for each shard, and how many there are in all."""
@@ -294,33 +306,42 @@ class ManyShards(OneShard):
     ) -> dict[int, Any]:
         """The results of a method in some shards. If they are several, all first pass its `check`.
 
-        Those that are lost are left out.
+        Those that are lost are left out. If the check finds one, so are all.
         """
+        if check is not None and not self._check(check, calls, options):
+            return {}
+        return self._send(name, calls, options, is_checked=check is not None and len(calls) > 1)
 
-        def sent(method: str, *, is_checked: bool) -> dict[int, Request]:
-            links = (self.links[number] for number in calls)
-            return {
-                link.number: link.request(
-                    method, calls[link.number], options, is_checked=is_checked
-                )
-                for link in links
-                if not link.is_lost
-            }
-
-        if is_checked := check is not None and len(calls) > 1:
-            self.replies(sent(str(check), is_checked=False))
-        return self.results(sent(name, is_checked=is_checked))
-
-    def _run_in_all(self, name: str, calls: Calls, /, **options: Any) -> dict[int, Any]:
-        if lost := calls.keys() - (results := self._run(name, calls, **options)).keys():
-            raise IndexError(f"the index names records of shard {min(lost)}, which is lost")
+    def _run_in_all(
+        self, name: str, calls: Calls, check: str | None = None, /, **options: Any
+    ) -> dict[int, Any]:
+        if len(results := self._run(name, calls, check, **options)) < len(calls):
+            lost = min(number for number in calls if self.links[number].is_lost)
+            raise IndexError(f"the index names records of shard {lost}, which is lost")
         return results
+
+    def _check(self, name: str, calls: Calls, options: dict[str, Any]) -> bool:
+        """False if a shard is lost. One alone needs no check."""
+        return len(calls) < 2 or len(self._send(name, calls, options)) == len(calls)
+
+    def _send(
+        self, name: str, calls: Calls, options: dict[str, Any], *, is_checked: bool = False
+    ) -> dict[int, Any]:
+        requests = {
+            number: self.links[number].request(name, arguments, options, is_checked=is_checked)
+            for number, arguments in calls.items()
+            if not self.links[number].is_lost
+        }
+        return self.results(requests)
 
     def results(self, requests: Mapping[int, Request]) -> dict[int, Any]:
         """A new highest priority goes to every shard, for its new records."""
         answered = self.replies(requests)
         if highest := max((reply.highest_priority or 0 for reply in answered.values()), default=0):
-            self.everywhere("raise_highest_priority", highest)
+            try:
+                self.everywhere("raise_highest_priority", highest)
+            except ShardError as error:  # the change is made, so it must not pass for failed
+                warn(f"a shard missed the new highest priority: {error}", RuntimeWarning)
         return {number: reply.value for number, reply in answered.items()}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 from collections import deque
 from functools import partial
 from typing import Any
@@ -21,6 +22,8 @@ from relive.runtime.deadlines import patience, within
 from relive.runtime.eager import outside_compile
 from relive.runtime.failures import unpack_error
 from relive.runtime.numbers import whole_number
+
+_STAYS = "a pipelined writer stays in its process; pass the buffer instead"
 
 
 @outside_compile
@@ -71,7 +74,7 @@ class PipelinedWriter:
             self.flush()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("a pipelined writer stays in its process; pass the buffer instead")
+        raise TypeError(_STAYS)
 
     def _queue(self, write: Write) -> None:
         self._wait_until_at_most(self._most - 1)
@@ -85,6 +88,8 @@ class PipelinedWriter:
         self._tasks.append(task)
 
     def _wait_until_at_most(self, count: int) -> None:
+        if self._worker.caller.process != os.getpid():  # a fork lacks the thread that sends
+            raise RuntimeError(_STAYS)
         tasks = self._tasks
         while tasks and (len(tasks) > count or tasks[0].finished):
             if tasks[0].finished:
@@ -95,9 +100,12 @@ class PipelinedWriter:
     def _raise_failure(self, consequence: str) -> None:
         failures = self._sender.failures
         if count := len(failures):
-            first, *_ = [failures.popleft() for _ in range(count)]
-            add_note(first, f"Earlier pipelined writes failed ({count}){consequence}.")
-            raise first
+            add_note(failures[0], f"Earlier pipelined writes failed ({count}){consequence}.")
+            try:
+                raise failures[0]
+            except type(failures[0]):
+                del failures[:count]  # only now, or an interruption would hide them
+                raise
 
 
 class _Sender:
@@ -106,7 +114,7 @@ class _Sender:
     def __init__(self, backend: RemoteBackend) -> None:
         self._backend = backend
         self.queued: deque[tuple[int, Write]] = deque()
-        self.failures: deque[Exception] = deque()
+        self.failures: list[Exception] = []
 
     def send_through(self, last: float) -> None:
         """If the write of that number is still queued, send all that are."""
@@ -136,13 +144,20 @@ class _Sender:
 
     def _send_together(self, placed: dict[int, list[Write]]) -> None:
         """It leaves `placed` empty."""
+        homeless: list[list[Write]] = []
         while placed:
             started = {number: self._start(number, writes) for number, writes in placed.items()}
             for number, (request, count) in started.items():
                 writes = placed.pop(number)
                 done = 1 if request is None else self._finish(request, writes[:count])
-                if writes[done:]:
+                if done is None:
+                    homeless.append(writes)
+                elif writes[done:]:
                     placed[number] = writes[done:]
+        for writes in homeless:
+            this_caller().start_anew()  # or they would go on with an episode that others left open
+            for write in writes:
+                self._send_alone(write)
 
     def _start(self, number: int, writes: list[Write]) -> tuple[Request | None, int]:
         """A request, and how many of the writes it carries. None if the first cannot be sent."""
@@ -155,8 +170,8 @@ class _Sender:
         self._forget_writes()
         return self._start(number, writes[:1])  # since any one of them may not pickle
 
-    def _finish(self, request: Request, writes: list[Write]) -> int:
-        """How many of them are done with."""
+    def _finish(self, request: Request, writes: list[Write]) -> int | None:
+        """How many of them are done with. None if the shard is lost."""
         backend, number = self._backend, request.link.number
         try:
             try:
@@ -168,10 +183,8 @@ class _Sender:
             for _ in writes:
                 self._fail(error)
             return len(writes)
-        if result is None:  # the shard is lost
-            for write in writes:
-                self._send_alone(write)
-            return len(writes)
+        if result is None:
+            return None
         taken: int = result[0]
         if result[1] is not None:
             self._fail(unpack_error(result[1], f"shard {number}"))

@@ -94,10 +94,10 @@ class Placement:
     def _by_hash(self, keys: Owners, live: list[int]) -> Owners:
         """The loss of a shard moves only its own keys."""
         owners: Owners = keys % self._shards
-        if len(live) == self._shards:
-            return owners
-        others = np.array(live)[keys // self._shards % len(live)]
-        return np.where(np.isin(owners, live), owners, others)
+        while len(live) < self._shards and (lost := ~np.isin(owners, live)).any():
+            keys = keys * 6364136223846793005 + 1  # each key's own random order of shards
+            owners = np.where(lost, (keys >> 32) % self._shards, owners)
+        return owners
 
     def commit(self) -> None:
         count, self._open, chosen = self._draft

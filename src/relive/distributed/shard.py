@@ -9,6 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from relive.distributed.service import Service
 from relive.distributed.sleepers import Sleepers, Until
 from relive.distributed.wire import Message, bytes_in, pack, unpack
 from relive.engine.files import in_subfolder
+from relive.runtime.compat import set_ray_group
 from relive.runtime.failures import PackedError, pack_error
 from relive.runtime.interrupts import always, contextmanager
 
@@ -266,7 +268,8 @@ class Shard:
         self._receipts.note(ticket, _Begun(store.atomically(recovery.write_count, store)))
         _native.name_writer(ticket.caller)  # so that two callers' steps are never one episode
         if effect is Effect.SETTING:
-            with in_subfolder(f"shard-{self._identity.number}"), self._working():
+            working = self._working() if call.name == "work_alone" else nullcontext()
+            with in_subfolder(f"shard-{self._identity.number}"), working:
                 answer = _packed(self._run(service, call))
             self._save_settings(buffer, ticket, answer)
             self._update_checksum()
@@ -315,6 +318,10 @@ class Shard:
         self._checksum = xxhash.xxh3_64_intdigest(
             repr((self._service.facts(), self._home)).encode()
         )
+
+
+for _name in THREADS:  # Ray Client refuses a group that is named at the call
+    set_ray_group(getattr(Shard, _name), _name)
 
 
 @contextmanager

@@ -259,6 +259,11 @@ def ray_constants(ray: Any) -> Any:
     return ray._private.ray_constants
 
 
+def set_ray_group(method: object, group: str) -> None:
+    """As `ray.method(concurrency_group=group)`, for a class that is made before Ray is imported."""
+    vars(method)["__ray_concurrency_group__"] = group
+
+
 def ray_token(ray: Any) -> str:
     """The one that this process shows its cluster; empty without token authentication."""
     return str(ray._raylet.AuthenticationTokenLoader.instance().get_raw_token())

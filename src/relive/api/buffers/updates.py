@@ -142,7 +142,8 @@ def plan(records: StorageRecords, update: Update) -> Plan:
         index, generation, version = map(pick, (update.index, update.generation, update.version))
         update = replace(update, index=index, generation=generation, version=version)
     ring, generations = records.ring(), to_slots(update.generation)
-    slots = slots_of(update.index, ring, (ring.period, *ring.lane_shape))
+    lanes = ring.lane_shape or (1,) * (ring.ndim - 1)  # before the first write
+    slots = slots_of(update.index, ring, (ring.period, *lanes))
     if slots.numel() != generations.numel():
         raise ValueError(f"got {generations.numel()} generations for {slots.numel()} indices")
     slots = slots.masked_fill(slots >= ring.stored(), -1).view(generations.shape)
