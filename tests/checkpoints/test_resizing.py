@@ -316,7 +316,7 @@ def test_a_consuming_buffer_drops_used_records_first_and_serves_the_rest_once():
 
 
 def test_a_consuming_buffer_says_why_it_refuses_another_samplers_state():
-    with pytest.raises(ValueError, match="ConsumingSampler keeps .* but the saved one has none"):
+    with pytest.raises(ValueError, match=r"ConsumingSampler keeps .* but the saved one has none"):
         dealt([holding(plain(5), steps(7))], lambda: plain(9, relive.ConsumingSampler()), 1)
 
 

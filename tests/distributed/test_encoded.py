@@ -560,7 +560,8 @@ def test_a_shard_that_was_set_up_apart_gets_pixels():
     remote.shards[1].append_transform(halved, invert=True)
     remote.extend(steps := torch.cat([episode(number, 2) for number in range(4)]))
     for shard, divisor in zip(remote.shards, (1, 2), strict=True):
-        assert len(stored := shard[:])
+        stored = shard[:]
+        assert len(stored)
         written = steps[torch.searchsorted(steps["id"], stored["id"])]
         assert torch.equal(stored["pixels"], written["pixels"] // divisor)
 

@@ -211,3 +211,58 @@ def test_prompt_groups_stay_whole_and_are_drawn_without_replacement(prompts):
         assert set(buffer.sample(7)["group"].tolist()) == set(range(5))
     with pytest.raises(ValueError, match="lack key 'query', which decides their shard"):
         buffer.extend({"group": torch.arange(2)})
+
+
+def test_a_version_newer_than_the_consumers_holds_up_all_shards():
+    buffer = sharded(sampler=relive.StalenessAwareSampler, batch_size=50)
+    for shard, version in zip(buffer.shards, (0, 1), strict=True):
+        shard.extend(TensorDict(policy_version=torch.tensor([0, version]), batch_size=[2]))
+    assert not buffer.can_sample() and not buffer.wait_until_sampleable(timeout=0.05)
+    with pytest.raises(RuntimeError, match="consumer_version of at least 1"):
+        buffer.sample()
+    calls_since(buffer)
+    with pytest.raises(TimeoutError, match="consumer_version of at least 1"):
+        buffer.sample(wait=True, timeout=0.2)
+    assert calls_since(buffer)[0].count("draw") <= 3
+    buffer.sampler.increment_consumer_version()
+    assert set(buffer.sample()["policy_version"].tolist()) == {0, 1}
+    assert buffer.stats()["samples_returned"] == 50
+
+
+def test_sequences_from_prompt_groups_are_numbered_through_the_batch():
+    sampler = partial(relive.PromptGroupSampler, samples_per_group=3, group_key="id")
+    buffer = sharded(sampler=sampler, sample_unit=partial(relive.Sequence, 2))
+    for number, shard in enumerate(buffer.shards):
+        shard.extend(episodes(2).set("id", torch.tensor([2 * number, 2 * number + 1])))
+    with pytest.warns(UserWarning, match="with replacement"):
+        assert buffer.sample(12)["sequence_id"].tolist() == sorted([*range(12)] * 2)
+
+
+@pytest.mark.filterwarnings("ignore:some slices were cut short")
+def test_hindsight_keeps_its_ratio_with_slices_that_are_cut_short():
+    buffer = sharded(
+        kind=partial(relive.HERReplayBuffer, lambda batch: torch.ones(len(batch))),
+        sampler=partial(relive.SliceSampler, slice_len=4, strict_length=False),
+        her_ratio=0.5,
+    )
+    data = episodes(2, 2)
+    data["achieved_goal"], data["desired_goal"] = data["id"], -torch.ones(4, dtype=torch.int64)
+    for shard in buffer.shards:
+        shard.extend(data)
+    assert (buffer.sample(400)["desired_goal"] >= 0).sum() == 100
+
+
+def test_a_batch_that_is_none_is_not_drawn_again_and_again():
+    buffer = sharded(kind=relive.ReplayBuffer, collate_fn=lambda batch: None)
+    buffer.extend(torch.arange(8))
+    assert buffer.sample(1, timeout=20) is None
+
+
+def test_a_batch_that_fails_counts_once():
+    buffer = sharded(transform=lambda batch: batch["absent"])
+    buffer.extend(rows(2))
+    for count in (1, 2):
+        with pytest.raises(KeyError, match="absent"):
+            buffer.sample(100)
+        assert buffer.stats()["samples_returned"] == 100 * count
+        buffer.shards[0].extend(rows(30))  # which spoils the next guess

@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -10,6 +10,7 @@ from helpers import episodes, steps
 from on_shards import calls_since, prioritized, ray, sharded, sleepers, until  # noqa: F401
 
 import relive
+from relive.distributed.shard import Shard
 
 limited = partial(sharded, kind=relive.RateLimitedReplayBuffer, batch_size=4)
 each_count = pytest.mark.parametrize("shards", [1, 3])
@@ -151,6 +152,75 @@ def test_two_learners_never_spend_one_budget(beside):
         assert served + 4 * buffer.can_sample() == 4
         if not served:  # each gave way to the other
             buffer.sample()
+
+
+class Twice(relive.SampleUnit):
+    def expand(self, index, info, storage):
+        return index.repeat_interleave(2), {}
+
+
+@each_count
+def test_a_batch_may_be_larger_than_its_cost_or_the_budget_overspent(shards):
+    buffer = limited(shards, samples_per_insert=1, sample_unit=Twice, batch_size=None)
+    buffer.extend(torch.arange(6))
+    assert len(buffer.sample(4, timeout=20)) == 8
+    assert len(buffer.sample(0, timeout=20)) == 0
+    assert not buffer.can_sample(1)
+
+
+@each_count
+def test_a_wait_counts_once(shards):
+    buffer = limited(shards, samples_per_insert=1)
+    for timeout in (0, 0.05):
+        with pytest.raises(TimeoutError):
+            buffer.sample(wait=True, timeout=timeout)
+    buffer.extend(torch.arange(4))
+    buffer.sample(wait=True)
+    assert buffer.stats()["sample_wait_count"] == 2
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_a_draw_that_meets_a_new_setting_is_charged_once(spoilt):
+    buffer = limited(samples_per_insert=10, batch_size=50)
+    buffer.extend(torch.arange(10))
+    buffer.sample()
+    if spoilt:
+        buffer.shards[1].extend(torch.arange(40))
+    buffer.shards[0].min_size = 2  # as while a setting has reached only some shards
+    buffer.sample()
+    assert (buffer.stats()["samples_returned"], buffer.stats()["sample_calls"]) == (100, 2)
+
+
+@each_count
+def test_emptying_the_buffer_or_closing_the_handle_ends_a_wait(shards, beside):
+    buffer = limited(shards, samples_per_insert=1, max_budget=4)
+    buffer.extend(torch.arange(6))
+    waiting = beside(buffer.client().add, torch.tensor(0), timeout=60)
+    until(lambda: all(sleepers(buffer)))
+    buffer.empty(False)
+    waiting.result(5)
+    buffer.min_size = 9
+    until(lambda: not any(sleepers(buffer)))
+    waiting = beside((client := buffer.client()).sample, wait=True, timeout=60)
+    until(lambda: all(sleepers(buffer)))
+    client.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        waiting.result(5)
+
+
+def test_a_setting_just_before_the_sleep_is_not_missed(monkeypatch, beside):
+    buffer, sleep = limited(samples_per_insert=1, min_size=50), Shard.sleep
+    buffer.extend(torch.arange(6))
+
+    @wraps(sleep)
+    def late(shard, message):
+        buffer.min_size = 1
+        arrived.wait(60)
+        sleep(shard, message)
+
+    arrived = threading.Barrier(2)
+    monkeypatch.setattr(Shard, "sleep", late)
+    assert len(beside(buffer.client().sample, wait=True, timeout=60).result(5)) == 4
 
 
 def test_a_long_call_trips_nobodys_timeout(beside):

@@ -23,6 +23,7 @@ from relive.checkpoint.tables import Pieces, TableWriter
 from relive.engine.ring import Moment, Ring
 from relive.engine.store import Store
 from relive.runtime import callers
+from relive.runtime.failures import Unreachable
 from relive.runtime.interrupts import always, contextmanager
 from relive.runtime.refusals import is_refusal
 
@@ -219,7 +220,7 @@ def as_checkpoint_error(path: PathLike, verb: str = "load") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, CheckpointError) or not is_refusal(error):
+        if isinstance(error, CheckpointError | Unreachable) or not is_refusal(error):
             raise
         plain = type(error) in (ValueError, LookupError)
         cause = str(error) if plain else f"it is damaged or does not fit: {error!r}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from relive.pipeline.base import Batch
 from relive.pipeline.source import StoreSource
 from relive.records.schema import INDEX_KEY
 from relive.records.structure import is_batched, lookup
+from relive.runtime.failures import PackedError, pack_error
 from relive.runtime.origins import is_custom
 from relive.runtime.seeds import Seeds
 from relive.selectors.base import A_RECORD, Portion
@@ -56,6 +58,7 @@ class Status(NamedTuple):
     groups: int  # the slices or prompt groups in that batch, or else its size
     each: int  # the anchors in one group
     blocked_reason: str | None
+    vetoes: bool  # whether that reason holds for all shards together too
     stored: int
     counts: Counts | None  # under a rate limit
 
@@ -75,10 +78,12 @@ class Share(NamedTuple):
 
 
 class Piece(NamedTuple):
-    sample: Any  # None if it drew nothing
-    whole: bool  # whether every anchor gave the same number of records
     seed: int
-    charge: Charge
+    is_drawn: bool = False
+    charge: Charge = (0, 0)
+    sample: Any = None
+    whole: bool = True  # whether every anchor gave the same number of records
+    error: PackedError | None = None  # in the place of the sample
 
 
 class _Expanded(Seeds):
@@ -127,6 +132,10 @@ def status_of(member: LocalMember, size: int, groups: int | None) -> Status:
     return member.store.atomically(_status, member, size, groups)
 
 
+def can_serve(statuses: Collection[Status]) -> bool:
+    return any(status.mass for status in statuses) and not any(s.vetoes for s in statuses)
+
+
 def counts_of(member: LocalMember) -> Counts:
     return member.store.atomically(_counts, member.backend.source)
 
@@ -141,7 +150,7 @@ def _status(member: LocalMember, size: int, groups: int | None) -> Status:
     reason = selector.blocked_reason(size) or (None if stored else A_RECORD)
     counts = None if source.rate_limit is None else _counts(source)
     total, least = (mass.total, mass.least) if reason is None else (0.0, 0.0)
-    return Status(total, least, mass.beta, groups, each, reason, stored, counts)
+    return Status(total, least, mass.beta, groups, each, reason, mass.vetoes, stored, counts)
 
 
 def _counts(source: StoreSource) -> Counts:
@@ -152,14 +161,13 @@ def draw(
     member: LocalMember, status: Status, share: Share, offset: int, keys: Keys | None, info: bool
 ) -> tuple[Piece, Batch | None]:
     """Its piece of a batch, with indices from `offset` on."""
-    member.check_alive()
     source = member.backend.source
     # Every attempt takes one seed, so that the stream does not depend on the handle's guesses.
     seed = (source.parts.sampler_seeds or source.seeds).next() if share.seed is None else share.seed
     if any(share.refund):
-        member.store.atomically(_count, source, -share.refund[0], -share.refund[1])
+        refund(member, *share.refund)
     if share.places is None or not status.mass:
-        return Piece(None, True, seed, (0, 0)), None
+        return Piece(seed), None
     places = np.frombuffer(share.places, np.int64)
     portion = Portion(places, status.each, status.groups * status.each, _Expanded(seed))
     made: list[tuple[Batch, Charge]] = []
@@ -169,10 +177,17 @@ def draw(
         made.append((batch, charge))
         return _finished(member, batch, portion, offset, info)
 
-    sample = read_encoded(member.buffer, read)
-    batch, charge = made[-1]
-    whole = member.drawn(batch).anchors == len(places) * status.each
-    return Piece(sample, whole, seed, charge), batch
+    try:
+        sample = read_encoded(member.buffer, read)
+        batch, charge = made[-1]
+        whole = member.drawn(batch).anchors == len(places) * status.each
+    except Exception as error:  # users' code may raise anything, after the records were counted
+        return Piece(seed, True, made[-1][1] if made else (0, 0), error=pack_error(error)), None
+    return Piece(seed, True, charge, sample, whole), batch
+
+
+def refund(member: LocalMember, calls: int, records: int) -> None:
+    member.store.atomically(_count, member.backend.source, -calls, -records)
 
 
 def _selected(
@@ -207,7 +222,8 @@ def _finished(
     for key in info.keys() & {INDEX_KEY, ANCHOR_KEY}:
         info[key] = shifted(info[key], offset, member.buffer.storage.ndim)
     if SEQUENCE_KEY in info:
-        info[SEQUENCE_KEY] = torch.from_numpy(portion.places[info[SEQUENCE_KEY].numpy()])
+        group, within = np.divmod(info[SEQUENCE_KEY].numpy(), portion.each)
+        info[SEQUENCE_KEY] = torch.from_numpy(portion.places[group] * portion.each + within)
     if not member.annotates:
         shift_own_index(member, member.backend.source.decode(batch), offset)
     data = member.pipeline.finish(batch).data

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from relive.distributed.draws import Counts, Status
+from relive.distributed.draws import Counts, Status, can_serve
 from relive.distributed.service import Facts
 from relive.distributed.sleepers import Until, counts_leave
 from relive.runtime.numbers import UNBOUNDED
@@ -27,13 +27,14 @@ def writes_blocked_reason(facts: Facts, statuses: Statuses) -> str | None:
     reason = facts.rate_limit.writers_blocked_reason(
         length, facts.rate_limit.budget(written, served)
     )
-    return reason if any(status.mass for status in statuses.values()) else None
+    return reason if can_serve(statuses.values()) else None
 
 
-def is_overdrawn(facts: Facts, statuses: Statuses) -> bool:
+def is_overdrawn(facts: Facts, statuses: Statuses, charged: int) -> bool:
+    """Whether others left too little for the batch that has `charged` so many of the served."""
     assert facts.rate_limit is not None
     _, written, served = _total(statuses)
-    return facts.rate_limit.budget(written, 0) < served
+    return facts.rate_limit.budget(written, served - charged) < _cost(facts, statuses)
 
 
 def until_written(facts: Facts, statuses: Statuses) -> dict[int, Until]:
@@ -78,7 +79,9 @@ def _until_risen(statuses: Statuses, written: int, served: int) -> dict[int, Unt
         return range(count, count + max(-(-rise // len(statuses)), 1))
 
     return {
-        number: Until(counts_leave, (span(own.written, written), span(own.served, served)))
+        number: Until(
+            counts_leave, (own.length, span(own.written, written), span(own.served, served))
+        )
         for number, status in statuses.items()
         if (own := status.counts) is not None
     }

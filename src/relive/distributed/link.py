@@ -119,7 +119,8 @@ class Link:
     def start_sleep(self, until: Until, seconds: float, *, to_write: bool) -> Any:
         """Ray's reference to an answer that comes once `until` holds, or after `seconds`."""
         caller = this_caller()
-        return self.post("sleep", pack((caller.name, caller.label, (*until,), seconds, to_write)))
+        about = caller.name, caller.label, self.checksum
+        return self.post("sleep", pack((*about, (*until,), seconds, to_write)))
 
     def fetch(self, name: str, answer: Any) -> Any:
         deadline = time.monotonic() + self.timeout

@@ -96,9 +96,8 @@ class ManyShards(OneShard):
 
         def finish() -> Batches:
             if isinstance(made := draw.batches(), str):
-                if ahead:
-                    return []
-                raise shares.refusal(self, draw.found, made, waits=bool(options.get("wait")))
+                waits = bool(options.get("wait"))
+                return [] if ahead else [shares.refusal(self, draw.found, made, waits=waits)]
             if options.get("include_info") is False:
                 for outcome in made:
                     if not isinstance(outcome, Exception):
@@ -110,7 +109,7 @@ class ManyShards(OneShard):
         return finish
 
     def can_sample(self, size: int | None) -> bool:
-        if self.facts.rate_limit is None:
+        if not self.facts.is_ready_as_a_whole:
             return super().can_sample(size)
         wanted = Wanted(size_of_batch(size, self.facts.batch_size), None)
         return shares.blocked_reason(self, self.statuses(wanted)) is None
@@ -123,10 +122,12 @@ class ManyShards(OneShard):
     def until_drawable(self, wanted: Wanted) -> dict[int, Until]:
         if limits.samples_blocked_reason(self.facts, seen := self._thread.statuses) is not None:
             return limits.until_written(self.facts, seen)
-        return self._in_each(Until(sleepers.has_mass, (wanted.size, wanted.groups)))
+        batch = wanted.size, wanted.groups
+        vetoes = {n: Until(sleepers.lifts_veto, batch) for n, own in seen.items() if own.vetoes}
+        return vetoes or self._in_each(Until(sleepers.has_mass, batch))
 
     def until_sampleable(self, size: int | None) -> dict[int, Until]:
-        if self.facts.rate_limit is None:
+        if not self.facts.is_ready_as_a_whole:
             return super().until_sampleable(size)
         return self.until_drawable(Wanted(size_of_batch(size, self.facts.batch_size), None))
 

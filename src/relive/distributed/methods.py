@@ -49,7 +49,10 @@ EFFECTS = METHODS | {
 }
 
 # Calls that mean the same whatever a handle believes of the buffer's settings.
-_ABOUT_SETTINGS = ("facts", "attribute", "describe", "apply", "raise_highest_priority")
+_ABOUT_SETTINGS = (
+    *("facts", "attribute", "describe", "apply"),
+    *("raise_highest_priority", "refund", "count_waits"),
+)
 
 
 def relies_on_facts(name: str) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from operator import methodcaller
 from typing import Any, TypeVar
@@ -81,7 +82,8 @@ class RemotePipeline:
     ) -> Any:
         limited = timeout is not None or cancel_event is not None
         limit = Limit(deadline_after(timeout), cancel_event) if limited else None
-        draw = partial(self._draw, wanted, with_info, include_info, wait, limit)
+        refusals = itertools.count() if wait else None
+        draw = partial(self._draw, wanted, with_info, include_info, refusals, limit)
         if wait:
             until = methodcaller("until_drawable", wanted)
             sample, self.ran_out = self.when_ready(draw, until, timeout, cancel_event)
@@ -114,7 +116,7 @@ class RemotePipeline:
         def sleep(awaited: str) -> None:
             seconds = min(time_left()[0], _LONGEST_SLEEP)
             end, answers = time.monotonic() + seconds, self.courier.run(partial(start, seconds))
-            while (left := end - time.monotonic()) > 0:
+            while (left := end - time.monotonic()) > 0 and self.connection is not None:
                 wait = partial(any_came, answers, min(left, patience(awaited), _LOOK_SECONDS))
                 if self.courier.run(wait):
                     return
@@ -159,19 +161,26 @@ class RemotePipeline:
         wanted: Wanted,
         with_info: bool,
         include_info: bool | None,
-        wait: bool,
+        refusals: Iterator[int] | None,
         limit: Limit | None,
     ) -> tuple[Any, bool]:
-        """A sample, and whether it ended an epoch. With `wait`, `Expired` says not yet."""
+        """A sample, and whether it ended an epoch.
+
+        A call that waits counts its `refusals`, at each of which `Expired` says not yet.
+        """
         shards, prefetcher = self.shards, self.prefetcher if include_info is None else None
-        options: dict[str, Any] = {"wait": True, "timeout": 0} if wait else {}
+        options: dict[str, Any] = {} if refusals is None else {"wait": True, "timeout": 0}
         if include_info is not None:
             options["include_info"] = include_info
 
         def work() -> Outcome:
             if prefetcher is not None:
-                return prefetcher.take(shards, wanted, options)
-            return shards.request_batches(1, wanted, with_info, options, ahead=False)()[0]
+                outcome = prefetcher.take(shards, wanted, options)
+            else:
+                outcome = shards.request_batches(1, wanted, with_info, options, ahead=False)()[0]
+            if refusals is not None and isinstance(outcome, Expired) and not next(refusals):
+                shards.live[0].send("count_waits", 1)  # a wait's time limit leaves none for a reply
+            return outcome
 
         kind = wanted, with_info or prefetcher is not None, include_info
         outcome = self._claim(kind, limit) if self._unclaimed else None

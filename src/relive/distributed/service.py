@@ -20,6 +20,7 @@ from relive.api.buffers.updates import ConditionalUpdateResult, Update, entries_
 from relive.api.parts import Part
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
+from relive.api.samplers.staleness import StalenessAwareSampler
 from relive.api.storages.base import Storage
 from relive.api.writers.base import Writer
 from relive.distributed import draws
@@ -27,11 +28,13 @@ from relive.distributed.encoded import encodings_of, read_encoded
 from relive.distributed.placement import EpisodeKeys, episode_keys
 from relive.engine.columns import ONE_STEP, Keys
 from relive.fields.tensor_columns import TensorColumns
+from relive.indexes.usage import WAITS
 from relive.pipeline.placers import RoundRobinPlacer
 from relive.pipeline.rate_limit import RateLimit
 from relive.records.convert import to_scores
 from relive.records.structure import Path
 from relive.runtime.failures import PackedError, pack_error
+from relive.runtime.interrupts import Expired
 from relive.runtime.origins import is_custom
 from relive.selectors.base import Traits
 
@@ -59,6 +62,7 @@ class Facts(NamedTuple):
     records_per_anchor: int
     runs_users_code: bool  # on a batch
     rate_limit: RateLimit | None
+    is_ready_as_a_whole: bool  # and not as soon as one shard could serve alone
     encodings: object
 
 
@@ -100,6 +104,8 @@ class Service:
             1 if (unit := backend.source.unit) is None else unit.records_per_anchor,
             self.member.runs_users_code,
             backend.preset.rate_limit,
+            backend.preset.rate_limit is not None
+            or isinstance(buffer.sampler, StalenessAwareSampler),
             encodings_of(buffer),
         )
 
@@ -166,12 +172,21 @@ class Service:
             try:
                 made.append((read_encoded(buffer, sample), pipeline.ran_out))
             except Exception as error:
+                if isinstance(error, Expired) and options.get("wait"):
+                    self.count_waits(-1)  # the handle counts one for all its attempts
                 return [*made, Failure(pack_error(error))]
             if pipeline.served is not None:
                 self._served.append(pipeline.served)
             if pipeline.ran_out:
                 break
         return made
+
+    def count_waits(self, more: int) -> None:
+        def count() -> None:
+            counts = self.member.backend.source.usage.counts
+            counts[WAITS] = max(counts[WAITS] + more, 0)
+
+        self.member.store.atomically(count)
 
     def _share(self, size: int, groups: int, with_info: bool, keys: Keys | None) -> Any:
         drawn = self.member.draw(size, groups, keys)
@@ -217,20 +232,20 @@ class Service:
         keys: Keys | None,
         with_info: bool,
         shares: list[tuple[Any, ...]],
-    ) -> tuple[draws.Status, list[draws.Piece | Failure]]:
+    ) -> tuple[draws.Status, list[draws.Piece]]:
         """Its status before the draws, and a piece for each of `shares`."""
-        status, made = self.status(size, groups), list[draws.Piece | Failure]()
+        self.member.check_alive()
+        status, made = self.status(size, groups), []
         for share in shares:
-            try:
-                given = draws.Share(*share), offset, keys, with_info
-                piece, batch = draws.draw(self.member, status, *given)
-            except Exception as error:
-                made.append(Failure(pack_error(error)))
-                continue
+            given = draws.Share(*share), offset, keys, with_info
+            piece, batch = draws.draw(self.member, status, *given)
             made.append(piece)
             if batch is not None:
                 self._served.append(batch.slots)
         return status, made
+
+    def refund(self, calls: int, records: int) -> None:
+        draws.refund(self.member, calls, records)
 
     def check_write(self, data: Any, update_priority: bool | None) -> None:
         member = self.member

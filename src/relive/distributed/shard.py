@@ -30,7 +30,7 @@ from relive.distributed.sleepers import Sleepers, Until
 from relive.distributed.wire import Message, bytes_in, pack, unpack
 from relive.engine.files import in_subfolder
 from relive.runtime.compat import set_ray_group
-from relive.runtime.failures import PackedError, pack_error
+from relive.runtime.failures import PackedError, Unreachable, pack_error
 from relive.runtime.interrupts import always, contextmanager
 
 RESTARTED = b""  # the answer of a shard that has yet to be told where its files are
@@ -39,7 +39,7 @@ THREADS = {"sleep": 256, "work_beside": 4, "idle_seconds": 1}
 _SETS_PRIORITIES = ("add", "extend", "update_priority", "update_tensordict_priority")
 
 
-class ShardError(RuntimeError):
+class ShardError(Unreachable):
     """A shard of a `RayReplayBuffer` is gone, has lost its records, or does not answer."""
 
 
@@ -143,10 +143,12 @@ class Shard:
         return 0.0 if self._long_calls else time.monotonic() - self._worked_at
 
     def sleep(self, message: Message) -> None:
-        caller, label, until, seconds, to_write = unpack(message)
+        caller, label, checksum, until, seconds, to_write = unpack(message)
         if self._service is not None:
             started = time.monotonic()
-            self._sleepers.sleep(self._service, caller, Until(*until), seconds)
+            self._sleepers.sleep(
+                self._service, caller, Until(*until), seconds, lambda: checksum != self._checksum
+            )
             self._meter.waited(label, time.monotonic() - started, to_write=to_write)
 
     def _wake_sleepers(self, name: str) -> None:

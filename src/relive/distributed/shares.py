@@ -20,10 +20,10 @@ import torch
 from numpy.typing import NDArray
 
 from relive.distributed import limits
-from relive.distributed.draws import Piece, Share, Status
+from relive.distributed.draws import Piece, Share, Status, can_serve
 from relive.distributed.link import Request
 from relive.distributed.one import Batches, OneShard, Outcome, Wanted
-from relive.distributed.service import Failure
+from relive.distributed.shard import Outdated, ShardLost
 from relive.mixture.joining import Concatenation
 from relive.mixture.routing import Rows, order_of
 from relive.records.items import count_records
@@ -33,7 +33,7 @@ from relive.runtime.interrupts import Expired
 from relive.selectors.base import EMPTY_MESSAGE
 
 Statuses = dict[int, Status]
-Pieces = dict[int, Piece | Failure]
+Pieces = dict[int, Piece]
 Places = dict[int, Rows]  # of the shards that draw
 
 _NARROWEST_MARGIN, _WIDEST_MARGIN = 1e-7, 0.05
@@ -72,30 +72,46 @@ class Draw:
         self._guess = guess = shards.last_statuses(wanted)
         is_ready = guess and self._blocked_reason(guess) is None
         width = margin.width
+        self._pieces: list[Pieces] = [{} for _ in seeds]  # each shard's latest
         self._deals = [self._deal(guess, seed, width) if is_ready else None for seed in seeds]
         self._requests = self._ask([self._shares(guess, deal, {}) for deal in self._deals])
 
     def batches(self) -> Batches | str:
         """Or else what must come before there can be any."""
-        found, pieces = self._answers(self._requests)
+        try:
+            return self._batches()
+        except Outdated:  # which some shards may not have met yet
+            for number, request in self._requests.items():
+                try:
+                    self._note(number, request.result()[1])
+                except (Outdated, ShardLost):
+                    continue
+            self._refund()
+            raise
+
+    def _batches(self) -> Batches | str:
+        found, pieces = self._answers(), self._pieces
         self._margin.learn(self._guess, found)
         while (reason := self._blocked_reason(found)) is None:
             deals = [self._due(found, *each) for each in zip(self._seeds, self._deals, strict=True)]
             if not all(map(partial(self._holds, found), deals, self._deals, pieces)):
                 shares = [self._shares(found, *each) for each in zip(deals, pieces, strict=True)]
                 self._guess, self._deals = found, [*deals]
-                found, pieces = self._answers(self._ask(shares))
+                self._requests = self._ask(shares)
+                found = self._answers()
                 if any(_lacks_piece(*each) for each in zip(deals, pieces, strict=True)):
                     continue  # a shard was emptied or lost meanwhile
             if self._shards.facts.rate_limit is not None:
                 # Learners charge first and look second, so that two never spend one budget.
                 found = self._shards.statuses(self._wanted)
-                if limits.is_overdrawn(self._shards.facts, found):
-                    found, pieces = self._refund(found, pieces)
+                charged = sum(piece.charge[1] for own in pieces for piece in own.values())
+                if limits.is_overdrawn(self._shards.facts, found, charged):
+                    self._refund()
+                    found = self.found = self._shards.statuses(self._wanted)
                     continue
             return [*map(self._outcome, deals, self._deals, pieces)]
-        if any(isinstance(p, Piece) and any(p.charge) for own in pieces for p in own.values()):
-            self._refund(found, pieces)
+        if self._refund() and self._shards.facts.rate_limit is not None:
+            self._shards.statuses(self._wanted)  # whose counts a sleep starts from
         return reason
 
     def _blocked_reason(self, statuses: Statuses) -> str | None:
@@ -131,7 +147,7 @@ class Draw:
             if deal is not None and (n := link.number) in deal.places:
                 least = _least(statuses, but=n)
                 share = Share(deal.places[n].tobytes(), deal.counts[n], n == deal.first, least)
-            if isinstance(piece := earlier.get(link.number), Piece):
+            if (piece := earlier.get(link.number)) is not None:
                 share = share._replace(seed=piece.seed, refund=piece.charge)
             shares[link.number] = share
         return shares
@@ -147,18 +163,33 @@ class Draw:
             for link in self._shards.live
         }
 
-    def _answers(self, requests: dict[int, Request]) -> tuple[Statuses, list[Pieces]]:
-        answers = {n: reply.value for n, reply in self._shards.replies(requests).items()}
-        found = {n: answer[0] for n, answer in answers.items()}
-        self._shards.note_statuses(self._wanted, found)
-        self.found = found
-        batches = range(len(self._seeds))
-        return found, [{n: answer[1][k] for n, answer in answers.items()} for k in batches]
+    def _answers(self) -> Statuses:
+        answered, self.found = self._shards.replies(self._requests), {}
+        self._requests = {}
+        for own in self._pieces:
+            own.clear()
+        for number, reply in answered.items():
+            self.found[number], pieces = reply.value
+            self._note(number, pieces)
+        self._shards.note_statuses(self._wanted, self.found)
+        return self.found
 
-    def _refund(self, found: Statuses, pieces: list[Pieces]) -> tuple[Statuses, list[Pieces]]:
-        self._deals = [None] * len(pieces)
-        _, pieces = self._answers(self._ask([self._shares(found, None, own) for own in pieces]))
-        return self._shards.statuses(self._wanted), pieces
+    def _note(self, number: int, pieces: list[Piece]) -> None:
+        for own, piece in zip(self._pieces, pieces, strict=True):
+            own[number] = piece
+
+    def _refund(self) -> bool:
+        """Take back what the shards have counted as served, and say if there was any."""
+        requests = {}
+        for link in self._shards.live:
+            holding = [own for own in self._pieces if link.number in own]
+            charges = [own[link.number].charge for own in holding]
+            if any(map(any, charges)):
+                requests[link.number] = link.send("refund", *map(sum, zip(*charges, strict=True)))
+            for own in holding:
+                own[link.number] = Piece(own[link.number].seed)
+        self._shards.replies(requests)
+        return bool(requests)
 
     def _holds(self, found: Statuses, due: _Deal, asked: _Deal | None, pieces: Pieces) -> bool:
         """Whether the pieces have what the true masses ask for, and the right weights."""
@@ -171,8 +202,7 @@ class Draw:
                 return False
             if drawn is places or (len(drawn) == len(places) and (drawn == places).all()):
                 continue
-            is_even = isinstance(piece, Failure) or piece.whole
-            if not is_even or not np.isin(places, drawn, assume_unique=True).all():
+            if not piece.whole or not np.isin(places, drawn, assume_unique=True).all():
                 return False
         return True
 
@@ -180,7 +210,7 @@ class Draw:
         assert asked is not None
         parts, whole = {}, True
         for number, piece in pieces.items():
-            if isinstance(piece, Failure):
+            if piece.error is not None:
                 return unpack_error(piece.error, f"shard {number}")
             if (places := due.places.get(number)) is not None:
                 parts[number] = self._trimmed(piece.sample, asked.places[number], places)
@@ -215,9 +245,9 @@ def blocked_reason(shards: OneShard, statuses: Statuses) -> str | None:
     """As that of one buffer with all their records."""
     if (reason := limits.samples_blocked_reason(shards.facts, statuses)) is not None:
         return reason
-    if _has_mass(statuses):
+    if can_serve(statuses.values()):
         return None
-    return max(statuses.values(), key=lambda status: status.stored).blocked_reason
+    return max(statuses.values(), key=lambda status: (status.vetoes, status.stored)).blocked_reason
 
 
 def refusal(shards: OneShard, statuses: Statuses, reason: str, *, waits: bool) -> Exception:
@@ -225,6 +255,8 @@ def refusal(shards: OneShard, statuses: Statuses, reason: str, *, waits: bool) -
         return Expired(f"timed out, waiting for {reason}")
     if shards.facts.rate_limit is not None:
         return RuntimeError(f"cannot sample yet; pass wait=True to wait for {reason}")
+    if any(status.vetoes for status in statuses.values()):
+        return RuntimeError(f"cannot sample without {reason}")
     is_empty = not any(status.stored for status in statuses.values())
     return RuntimeError(EMPTY_MESSAGE if is_empty else f"no shard has {reason}")
 
@@ -263,7 +295,4 @@ def _without_replacement(statuses: Statuses, chances: NDArray[np.float64]) -> Ro
 
 
 def _lacks_piece(deal: _Deal, pieces: Pieces) -> bool:
-    return any(
-        (piece := pieces.get(number)) is None or (isinstance(piece, Piece) and piece.sample is None)
-        for number in deal.places
-    )
+    return not all(number in pieces and pieces[number].is_drawn for number in deal.places)

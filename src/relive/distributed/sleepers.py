@@ -44,9 +44,13 @@ def has_mass(service: Service, size: int, groups: int | None) -> bool:
     return draws.status_of(service.member, size, groups).mass > 0
 
 
-def counts_leave(service: Service, written: range, served: range) -> bool:
+def lifts_veto(service: Service, size: int, groups: int | None) -> bool:
+    return not draws.status_of(service.member, size, groups).vetoes
+
+
+def counts_leave(service: Service, length: int, written: range, served: range) -> bool:
     counts = draws.counts_of(service.member)
-    return counts.written not in written or counts.served not in served
+    return counts.length < length or counts.written not in written or counts.served not in served
 
 
 class Sleepers:
@@ -56,9 +60,19 @@ class Sleepers:
         self._turn = turn  # held while the shard serves a call
         self._asleep: dict[int, tuple[Until, threading.Event]] = {}  # by caller
 
-    def sleep(self, service: Service, caller: int, until: Until, seconds: float) -> None:
+    def sleep(
+        self,
+        service: Service,
+        caller: int,
+        until: Until,
+        seconds: float,
+        is_outdated: Callable[[], bool],
+    ) -> None:
+        """`is_outdated` says whether `until` was worked out under former settings."""
         deadline, woken = time.monotonic() + seconds, threading.Event()
         with self._turn:
+            if is_outdated():
+                return
             self.wake(caller)
             self._asleep[caller] = until, woken
         while not woken.is_set():

@@ -12,6 +12,10 @@ from relive.runtime.compat import add_note
 PackedError = tuple[bytes, str]
 
 
+class Unreachable(RuntimeError):
+    """The other process is at fault, and not the data that it was given."""
+
+
 def pack_error(error: BaseException) -> PackedError:
     """For a worker's process, whose exceptions all go to its caller."""
     trace = "".join(traceback.format_exception(error))

@@ -76,7 +76,8 @@ class Selection:
         if self.portion is None:
             return int(len(self.slots) * fraction)
         places, each, size, _ = self.portion
-        return int((int(size * fraction) - places * each).clip(0, each).sum())
+        leading = int((int(size * fraction) - places * each).clip(0, each).sum())
+        return leading * len(self.slots) // max(len(places) * each, 1)  # slices may be cut short
 
 
 class Groups(NamedTuple):
@@ -92,6 +93,7 @@ class Mass(NamedTuple):
     total: float
     least: float = 0.0  # of one record, with priorities
     beta: float = 0.0  # a record's weight is `(mass / least) ** -beta`
+    vetoes: bool = False  # whether its records would hold up a store that also had the others'
 
 
 class Selector(ABC):

@@ -26,6 +26,10 @@ class NoneEligible(RuntimeError):
         return f"cannot sample without {self.args[0]}"
 
 
+class _TooNew(NoneEligible):
+    """One record is enough for that, whatever the others are."""
+
+
 @dataclass(frozen=True)
 class StalenessSettings(Settings):
     weigh: Callable[[Tensor], Tensor] | str | None  # a text stands for one that was not saved
@@ -56,10 +60,13 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
         return None
 
     def mass(self, size: int) -> Mass:
-        if self.blocked_reason(size) is not None:
+        if super().blocked_reason(size) is not None:
             return Mass(0)
         staleness, sizes = (versions := self.index()).within_bound()
-        weights, scale = self._weights(versions, staleness)
+        try:
+            weights, scale = self._weights(versions, staleness)
+        except NoneEligible as error:
+            return Mass(0, vetoes=isinstance(error, _TooNew))
         return Mass(float(weights @ sizes) * scale)
 
     def _weights(self, versions: Versions, staleness: Floats) -> tuple[Floats, float]:
@@ -71,7 +78,7 @@ class StalenessSelector(BuiltinSelector[StalenessSettings, Versions]):
             )
         if weigh is None:
             if staleness[-1] <= -1:
-                raise NoneEligible(
+                raise _TooNew(
                     f"a consumer_version of at least {consumer - staleness[-1]:.15g}, "
                     f"the newest {describe(versions.watched[0])}; it is {consumer}"
                 )
