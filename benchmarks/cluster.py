@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from benchmarks.race import Share
 from benchmarks.workloads import ALPHA, BETA, Settings, control_rows
 from relive.distributed.cluster import connect
 
-SHARDS, WRITERS, ROWS, SECONDS, ROUNDS = (1, 2, 4), (1, 2, 4, 8), 64, 1.0, 3
+SHARDS, WRITERS, ROWS, SECONDS, ROUNDS = (1, 2, 4), (1, 2, 4, 8), 64, 1.0, 5
 
 
 class Writer:
@@ -22,7 +23,8 @@ class Writer:
 
     def use(self, buffer) -> None:
         self.buffer, self.pipeline = buffer, buffer.pipelined()
-        self.write(True, 0, time.time() + 0.1), self.write(False, 0, time.time() + 0.1)
+        for pipelines in (True, False):  # to warm up
+            self.write(pipelines, 0, time.time() + 0.1)
 
     def write(self, pipelines: bool, start: float, end: float) -> tuple[int, float]:
         """How many writes were acknowledged, and when the last was."""
@@ -55,11 +57,11 @@ def races(settings: Settings) -> Iterator[Share]:
         with tempfile.TemporaryDirectory() as folder, durable(folder, shards, settings) as buffer:
             ray.get([writer.use.remote(buffer) for writer in writers])
             for pipelines, count in itertools.product((False, True), WRITERS):
-                rate, cost = sorted(measure(buffer, count, pipelines) for _ in range(ROUNDS))[
-                    ROUNDS // 2
-                ]
-                work = f"{shards} shards, {count} {'pipelined' if pipelines else 'waiting'} writers"
-                yield Share(f"{work}: writes a second", rate, style=",.0f")
+                rounds = [measure(buffer, count, pipelines) for _ in range(ROUNDS)]
+                rate, cost = map(statistics.median, zip(*rounds, strict=True))
+                manner = "pipelined" if pipelines else "waiting"
+                work = f"{manner} writes a second; shards: {shards}, writers: {count}"
+                yield Share(work, rate, style=",.0f")
                 if count == max(WRITERS):
                     yield Share("  shards' CPU for each, µs", cost * 1e6, style=",.0f")
             before, turns = cpu_seconds(buffer), 500

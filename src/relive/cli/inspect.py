@@ -49,9 +49,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> None:
     from relive.cli.watch import show_once, watch
-    from relive.engine.names import is_ray_name
+    from relive.inspection.readings import has_only_counters
 
-    interval, count, on_ray = arguments.interval, arguments.count, is_ray_name(arguments.path)
+    interval, count, on_ray = arguments.interval, arguments.count, has_only_counters(arguments.path)
     with mistakes():
         if not arguments.watch and (interval is not None or count is not None):
             raise ValueError("--interval and --count need --watch")

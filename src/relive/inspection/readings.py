@@ -30,6 +30,11 @@ class Unreadable(Exception):
     """For now. Its arguments are a status and the reason."""
 
 
+def has_only_counters(path: Path) -> bool:
+    """Whether its records cannot be inspected, as they are in other machines' actors."""
+    return is_ray_name(path)
+
+
 class Readings:
     """Each has a "time" and a "status"; then "stats" and "rates" if that is live, or a "reason"."""
 
