@@ -553,7 +553,7 @@ def test_a_link_from_the_last_slot_to_the_first_outlasts_more_room():
     seen = torch.rand(4, 8)
     data = TensorDict({"observation": seen, "next": {"observation": seen.roll(-1, 0)}}, [4])
     (target,) = dealt([holding(make(4), data)], partial(make, 9), 1)
-    assert_same(holding(target, data.flip(0))[:4]["next"], data["next"])
+    assert_same(holding(target, data[[3, 2, 1, 0]])[:4]["next"], data["next"])
 
 
 def test_max_bytes_is_kept_to(tmp_path):

@@ -397,7 +397,7 @@ def test_the_stored_checkpoint_opens_whole(count, tmp_path):
     def rest_of(queue):
         new = queue.put([rollout("e"), rollout("b", 1), rollout("k", 1)])
         with queue.take("train", ["reward", "meta", "tokens"], whole_groups=True) as job:
-            values = [job.batch[key].tolist() for key in ("id", "reward", "meta")]
+            values = [list(job.batch[key]) for key in ("id", "reward", "meta")]
         names = ("put", "done", "cancelled", "duplicates", "policy_version")
         return (
             new,
