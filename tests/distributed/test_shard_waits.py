@@ -1,7 +1,7 @@
 """Waits sleep in the shards, and a rate limit over many is that of one buffer."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from functools import partial, wraps
 
 import pytest
@@ -11,6 +11,7 @@ from on_shards import calls_since, prioritized, ray, sharded, sleepers, until  #
 
 import relive
 from relive.distributed.shard import Shard
+from relive.distributed.wire import unpack
 
 limited = partial(sharded, kind=relive.RateLimitedReplayBuffer, batch_size=4)
 each_count = pytest.mark.parametrize("shards", [1, 3])
@@ -18,7 +19,7 @@ each_count = pytest.mark.parametrize("shards", [1, 3])
 
 @pytest.fixture
 def beside():
-    with ThreadPoolExecutor(4) as pool:
+    with futures.ThreadPoolExecutor(4) as pool:
         yield pool.submit
 
 
@@ -32,13 +33,34 @@ def test_a_wait_sends_nothing_and_holds_up_nobody(shards, wait, beside):
     calls_since(buffer)
     first, second = episodes(4).split(2)
     buffer.shards[-1].extend(first)
-    with pytest.raises(TimeoutError):
-        waiting.exception(0.2)
+    assert not futures.wait([waiting], 0.2).done
     assert calls_since(buffer) == [[]] * (shards - 1) + [["extend"]]
     buffer.shards[-1].extend(second)
     result = waiting.result(5)
     assert result is True or result["id"].tolist() == [0, 1, 2, 3]
     until(lambda: not any(sleepers(buffer)))
+
+
+def test_a_wait_that_is_counted_late_sleeps_on(beside, monkeypatch):
+    counted, serve = threading.Event(), Shard.call
+
+    def call(shard, message, *options):
+        if unpack(message)[0] != "count_waits":
+            return serve(shard, message, *options)
+        until(lambda: sleepers(buffer) == [1])
+        calls_since(buffer)
+        answer = serve(shard, message)
+        counted.set()
+        return answer
+
+    monkeypatch.setattr(Shard, "call", call)
+    buffer = sharded(1, batch_size=4)
+    waiting = beside(buffer.client().sample, wait=True, timeout=60)
+    assert counted.wait(60)
+    assert not futures.wait([waiting], 0.2).done
+    calls = calls_since(buffer)
+    buffer.extend(steps(4))
+    assert (calls, len(waiting.result(60))) == ([[]], 4)
 
 
 @each_count

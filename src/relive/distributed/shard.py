@@ -118,7 +118,8 @@ class Shard:
             borrows = only_writes and service is not None and service.only_copies_writes()
             call = Call(*unpack(message, borrows=borrows))
             with self._turn:
-                self._sleepers.wake(call.caller)
+                if call.name != "count_waits":  # sent before a sleep, which may overtake it
+                    self._sleepers.wake(call.caller)
                 with always(self._wake_sleepers, call.name):
                     if call.context is None:
                         return self._answer(call, bytes_in(message))
