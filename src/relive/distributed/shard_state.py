@@ -31,10 +31,6 @@ class Load(NamedTuple):
     one_of_many: bool
 
 
-class _DryRun(Exception):
-    pass
-
-
 def copy(service: Service) -> State:
     return service.buffer.state_dict() | {"_recipe": service.member.backend.recipe()}
 
@@ -59,10 +55,7 @@ def check(service: Service, load: Load, hooks: Hooks | None) -> bool:
     """Raises what `take` would, and changes nothing."""
     if (state := _share(service, load, hooks)) is None:
         return False
-    try:
-        with loading([service.member], [state]):
-            raise _DryRun
-    except _DryRun:
+    with loading([service.member], [state], is_trial=True):
         return True
 
 

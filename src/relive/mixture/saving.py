@@ -8,7 +8,7 @@ from relive.checkpoint.saves import Save
 from relive.engine.store import Store
 from relive.mixture.member import Member, State, all_held, is_remote
 from relive.pipeline.reading import Pipeline, quiesced
-from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
+from relive.runtime.interrupts import Outcome, all_or_none, contextmanager, trial
 
 Place = tuple[object, ...]  # the keys of a member's state within the whole
 
@@ -35,16 +35,14 @@ def snapshots(
 
 
 @contextmanager
-def loading(members: Sequence[Member], states: Sequence[State]) -> Iterator[Outcome]:
-    """The members take their states, unless one does not fit or the block raises."""
-    with all_held(members), all_or_none() as outcome:
+def loading(
+    members: Sequence[Member], states: Sequence[State], *, is_trial: bool = False
+) -> Iterator[Outcome]:
+    """The members take their states, unless one does not fit, the block raises or it `is_trial`."""
+    with all_held(members), trial() if is_trial else all_or_none() as outcome:
         for member, state in zip(members, states, strict=True):
             member.draft_load(state, outcome)
         yield outcome
-
-
-class _Tried(Exception):
-    pass
 
 
 def load(
@@ -57,12 +55,8 @@ def load(
     local = [number for number, member in enumerate(members) if not is_remote(member)]
     here = [members[n] for n in local], [states[n] for n in local]
     if len(local) < len(members):
-        try:
-            with Store.all_held([own]), loading(*here) as outcome:
-                rest(outcome)
-                raise _Tried
-        except _Tried:
-            pass
+        with Store.all_held([own]), loading(*here, is_trial=True) as outcome:
+            rest(outcome)
         for member, state in zip(members, states, strict=True):
             if is_remote(member):
                 member.draft_load(state, Outcome())

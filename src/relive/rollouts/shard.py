@@ -26,7 +26,7 @@ from relive.rollouts.resharding import STAMPS_KEY
 from relive.rollouts.settings import GROUP_NAME, ID, LEASE_LOST, LeaseLost, Request, Settings
 from relive.rollouts.stamps import UNKNOWN_BELOW, Stamps
 from relive.rollouts.table import check_names
-from relive.runtime.interrupts import all_or_none
+from relive.runtime.interrupts import trial
 
 SLOT, _SERIAL, TOKENS, ON_LAST_TRY = range(4)  # the columns of `Offer.rollouts`
 _AGES = 32  # the most that are reported of one job
@@ -41,10 +41,6 @@ class Offer:
     rows: Integers  # of each unit
     stamps: Integers
     is_drained: bool = False
-
-
-class _Fits(Exception):
-    """Ends the draft of a load that was only a trial."""
 
 
 class QueueShard:
@@ -277,14 +273,11 @@ class QueueShard:
     @atomic
     def stage_state(self, ticket: int, state: State) -> None:
         """Raises what loading it would."""
-        try:
-            with all_or_none() as outcome:
-                with self.store.draft(outcome):
-                    self.table.restore(state)
-                self._new_stamps(state.get(STAMPS_KEY))
-                raise _Fits
-        except _Fits:
-            self.staged[ticket] = state
+        with trial() as outcome:
+            with self.store.draft(outcome):
+                self.table.restore(state)
+            self._new_stamps(state.get(STAMPS_KEY))
+        self.staged[ticket] = state
 
     def pin_state(self, ticket: int) -> bool:
         """From now on it is loaded or not as the dealer says, whatever becomes of its caller."""

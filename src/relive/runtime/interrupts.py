@@ -108,3 +108,11 @@ def all_or_none() -> Iterator[Outcome]:
     with always(outcome.conclude):
         yield outcome
         outcome.done = True
+
+
+@contextmanager
+def trial() -> Iterator[Outcome]:
+    """`all_or_none` that always undoes the block, to learn whether that raises."""
+    outcome = Outcome()
+    with always(outcome.conclude):
+        yield outcome
