@@ -121,12 +121,6 @@ def check_empty(storage: Storage) -> None:
         raise ValueError("each shard would hold a copy of the storage's records; extend with them")
 
 
-def fixed_groups(buffer: ReplayBuffer) -> int | None:
-    """The sampler's number of slices or prompt groups. Without one, a batch's size decides."""
-    settings = vars(buffer.sampler)
-    return settings.get("num_slices") or settings.get("num_groups")
-
-
 def status_of(member: LocalMember, size: int, groups: int | None) -> Status:
     """With `groups`, for a batch of that many slices or prompt groups, as a mixture asks."""
     return member.store.atomically(_status, member, size, groups)
@@ -142,7 +136,7 @@ def counts_of(member: LocalMember) -> Counts:
 
 def _status(member: LocalMember, size: int, groups: int | None) -> Status:
     source, selector = member.backend.source, member.backend.selector
-    if groups and (own := fixed_groups(member.buffer)):
+    if groups and (own := member.fixed_groups()):
         each, size = size // groups, size // groups * own
     else:
         groups, each = selector.groups(size)

@@ -27,10 +27,19 @@ _DEFAULTS = {"num_cpus": 0, "max_restarts": -1, "max_task_retries": -1, "enable_
 _IN_ORDER = {"concurrency_groups": THREADS, "allow_out_of_order_execution": False}
 
 
-def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any]]:
+def config_of_each(remote_config: RemoteConfig, count: int) -> Sequence[Mapping[str, Any]]:
     given = remote_config if isinstance(remote_config, Sequence) else [remote_config or {}] * count
     if len(given) != count:
         raise ValueError(f"remote_config has {len(given)} entries, and num_shards is {count}")
+    return given
+
+
+def name_in_metrics() -> str:
+    return secrets.token_hex(4) if (named := making.get()) is None else named.name
+
+
+def actor_options(remote_config: RemoteConfig, count: int) -> list[dict[str, Any]]:
+    given = config_of_each(remote_config, count)
     if any(options.get("max_concurrency", 1) != 1 for options in given):
         raise ValueError("a shard serves one call at a time, so max_concurrency must be 1")
     return [_DEFAULTS | dict(options) | _IN_ORDER for options in given]
@@ -71,8 +80,7 @@ def launch(
     seeds: Seeds,
     timeout: float,
 ) -> list[Link]:
-    name = secrets.token_hex(4) if (named := making.get()) is None else named.name
-    count, actors = len(options), start_actors(Shard, options)
+    name, count, actors = name_in_metrics(), len(options), start_actors(Shard, options)
     links = [Link(actor, number, count, timeout, name) for number, actor in enumerate(actors)]
 
     def start() -> None:

@@ -14,14 +14,13 @@ import torch
 from tensordict import LazyStackedTensorDict, NonTensorData, NonTensorStack
 from torch import Tensor
 
+from relive.distributed.wire import outline_of, tensordict_from
 from relive.records.convert import without_autocast
 from relive.records.tensordicts import (
     DICT_HOLDER,
     entries_of_each,
     entries_of_tensordict,
     name_of_stack,
-    names_of_tensordict,
-    new_tensordict,
     non_tensor,
     unwrapped,
 )
@@ -55,7 +54,7 @@ def with_rows_packed(batch: Any) -> object:
         return packed(batch)
     if kind is DICT_HOLDER:
         entries = with_rows_packed(own := entries_of_tensordict(batch))
-        return batch if entries is own else ArrivesAs(_tensordict, entries, *_outline(batch))
+        return batch if entries is own else ArrivesAs(tensordict_from, entries, *outline_of(batch))
     if not (kind in (dict, list) or isinstance(batch, tuple)):
         return batch
     given = [*(batch.values() if kind is dict else batch)]
@@ -83,7 +82,7 @@ def _column(values: list[Any], depth: int) -> object:
         return ArrivesAs(_dicts, columns)
     if kind is DICT_HOLDER and all(value.device in (None, CPU) for value in values):
         entries = _column(entries_of_each(values), depth)
-        return ArrivesAs(_tensordicts, entries, [*map(_outline, values)])
+        return ArrivesAs(_tensordicts, entries, [*map(outline_of, values)])
     if kind is list and first and type(first[0]) in (Tensor, list, dict, DICT_HOLDER):
         items = _column([item for value in values for item in value], depth + 1)
         return ArrivesAs(_split, items, [*map(len, values)])
@@ -114,19 +113,8 @@ def _dicts(columns: dict[Any, list[Any]]) -> list[dict[Any, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _outline(data: Any) -> tuple[tuple[int, ...], bool, Any]:
-    return tuple(data.batch_size), data.device is None, names_of_tensordict(data)
-
-
-def _tensordict(entries: Any, batch: tuple[int, ...], lacks_device: bool, names: Any) -> Any:
-    made = new_tensordict(entries, torch.Size(batch), None if lacks_device else CPU)
-    if names is not None:
-        made.names = names
-    return made
-
-
 def _tensordicts(entries: list[Any], outlines: list[Any]) -> list[Any]:
-    return [_tensordict(own, *outline) for own, outline in zip(entries, outlines, strict=True)]
+    return [tensordict_from(own, *rest) for own, rest in zip(entries, outlines, strict=True)]
 
 
 def _non_tensors(values: list[Any]) -> list[Any]:

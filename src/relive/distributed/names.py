@@ -75,7 +75,7 @@ class Name:
 
     def make(self, create: Callable[[Making], Any], detached: bool) -> Any:
         """Give the name to the result of `create`. None if another has it, or is making it."""
-        if self._find(self._lock_name) is not None:
+        if self.is_being_made():
             return None
         try:
             lock = self._start(_named(self._lock_name, False), b"")

@@ -72,6 +72,10 @@ class OneShard:
         encodings = common_encodings(facts.encodings for facts in (first, *others))
         self._use(first._replace(encodings=encodings))
 
+    def _link(self, number: int) -> Link:
+        """A handle for one shard of many has only that link, whatever its number."""
+        return self.links[0 if len(self.links) == 1 else number]
+
     def _use(self, facts: Facts) -> None:
         self.facts, decodes = facts, can_decode(facts.encodings)
         for link in self.links:
@@ -138,8 +142,7 @@ class OneShard:
 
     def _ask(self, number: int, function: Callable[[Any], Any]) -> Any:
         """Whatever the settings are by now, which is for the write to find out."""
-        link = self.links[0 if len(self.links) == 1 else number]
-        request = link.request("apply", (function,), {}, is_checked=True)
+        request = self._link(number).request("apply", (function,), {}, is_checked=True)
         return self.results({number: request}).get(number)
 
     def forget_writes(self) -> None:
@@ -157,7 +160,7 @@ class OneShard:
     def start_writes(self, number: int, writes: list[Write]) -> Request:
         """In one call to that shard. Its result is how many it took, and the next one's error."""
         given = [(name, self.encoded(number, name, data), rest) for name, data, rest in writes]
-        return self.links[0 if len(self.links) == 1 else number].send("write_all", given)
+        return self._link(number).send("write_all", given)
 
     def results(self, requests: Mapping[int, Request]) -> dict[int, Any]:
         """Of changes. A shard that was given up meanwhile is left out."""

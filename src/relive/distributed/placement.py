@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.api.adapters.buffers import local_backend_of
-from relive.api.adapters.parts import index_config
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.samplers.prompt_groups import PromptGroupSampler
-from relive.api.units.base import Transition
+from relive.api.buffers.resizing import rules_of
 from relive.engine import boundaries
 from relive.indexes.prompts import prompt_keys
-from relive.records.structure import Path, as_path, describe, lookup
+from relive.records.structure import Path, describe, lookup
 
 Owners = NDArray[np.int64]
 
@@ -34,17 +32,9 @@ class EpisodeKeys(NamedTuple):
 
 
 def episode_keys(buffer: ReplayBuffer) -> EpisodeKeys:
-    sampler = buffer.sampler
-    configs = (index_config(part) for part in (sampler, buffer.sample_unit))
-    rule = next((config for config in configs if "ends" in config), None)
-    needed = rule is not None or type(buffer.sample_unit) is not Transition
-    return EpisodeKeys(
-        rule or boundaries.unit_rule(boundaries.DONE),
-        needed,
-        needed and bool(local_backend_of(buffer).chain.on_write),
-        getattr(buffer.sampler, "fragmented", False),
-        as_path(sampler.group_key) if isinstance(sampler, PromptGroupSampler) else None,
-    )
+    rules = rules_of(backend := local_backend_of(buffer))
+    hidden = rules.reads_steps and bool(backend.chain.on_write)
+    return EpisodeKeys(rules.episodes, rules.reads_steps, hidden, rules.fragmented, rules.group_key)
 
 
 class Placement:

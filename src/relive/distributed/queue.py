@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import Any, cast
 
 from relive.api.adapters.saving import saveable_of
 from relive.distributed.cluster import connect
-from relive.distributed.launch import RemoteConfig, start_actors
-from relive.distributed.names import making
+from relive.distributed.launch import RemoteConfig, config_of_each, name_in_metrics, start_actors
 from relive.distributed.queue_actor import QueueActor
 from relive.distributed.queue_remote import QueueActors, RemoteQueue
 from relive.distributed.queue_shards import ShardedQueue
@@ -86,10 +84,7 @@ def actors_of_queue(queue: RayRolloutQueue) -> list[Any]:
 def _start(
     makes: list[Make], ray_init_config: Mapping[str, Any] | None, remote_config: RemoteConfig
 ) -> RemoteQueue | ShardedQueue:
-    count = len(makes)
-    given = remote_config if isinstance(remote_config, Sequence) else [remote_config or {}] * count
-    if len(given) != count:
-        raise ValueError(f"remote_config has {len(given)} entries, and num_shards is {count}")
+    given = config_of_each(remote_config, len(makes))
     connect(ray_init_config)
     actors = QueueActors(start_actors(QueueActor, [_DEFAULTS | dict(own) for own in given]))
     try:
@@ -101,7 +96,7 @@ def _start(
 
 def backend_on(actors: QueueActors, makes: list[Make]) -> RemoteQueue | ShardedQueue:
     """Has each actor make its queue."""
-    name = secrets.token_hex(4) if (named := making.get()) is None else named.name  # in metrics
+    name = name_in_metrics()
     if len(makes) == 1:
         return RemoteQueue(actors, actors.call(0, "start", makes[0], name, 0, []))
     starts = {number: (make, name, number, actors.actors) for number, make in enumerate(makes)}

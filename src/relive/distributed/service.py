@@ -163,7 +163,7 @@ class Service:
         if ahead and not buffer.can_sample(size):
             return []
         sample = partial(buffer.sample, size, **options, return_info=with_info)
-        if groups and draws.fixed_groups(buffer):
+        if groups and self.member.fixed_groups():
             sample = partial(self._share, size, groups, with_info, options.get("keys"))
         if size != pipeline.batch_size:
             warnings.filterwarnings("ignore", r"sampling \d+ records")  # the handle has said so

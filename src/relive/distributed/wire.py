@@ -94,9 +94,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             dense = array if array.flags.c_contiguous else array.copy()
             return _tensor, (pickle.PickleBuffer(dense.data), dense.dtype.char, dense.shape)
         if kind is DICT_HOLDER:
-            device = None if value.device is None else str(value.device)
-            entries, names = entries_of_tensordict(value), names_of_tensordict(value)
-            return _tensordict, (entries, tuple(value.batch_size), device, names)
+            return tensordict_from, (entries_of_tensordict(value), *outline_of(value))
         if kind is FunctionType and value in _MAKERS:  # cloudpickle is slow to find them importable
             return NotImplemented
         if (
@@ -133,14 +131,20 @@ def _unusual(data: Tensor, dtype: torch.dtype, shape: torch.Size, device: str) -
     return values.to(_here(device))
 
 
-def _tensordict(entries: Any, batch: tuple[int, ...], device: str | None, names: Any) -> Any:
+def outline_of(data: Any) -> tuple[tuple[int, ...], str | None, Any]:
+    """What `tensordict_from` needs of a plain TensorDict, besides its entries."""
+    device = None if data.device is None else str(data.device)
+    return tuple(data.batch_size), device, names_of_tensordict(data)
+
+
+def tensordict_from(entries: Any, batch: tuple[int, ...], device: str | None, names: Any) -> Any:
     made = new_tensordict(entries, torch.Size(batch), None if device is None else _here(device))
     if names is not None:
         made.names = names
     return made
 
 
-_MAKERS = frozenset((_tensor, _tensordict, from_offsets, non_tensor))
+_MAKERS = frozenset((_tensor, tensordict_from, from_offsets, non_tensor))
 
 
 def _here(name: str) -> torch.device:

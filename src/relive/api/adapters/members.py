@@ -14,7 +14,7 @@ from torch import Tensor
 from relive.api.adapters.buffers import backend_of, local_backend_of
 from relive.api.adapters.parts import named_values
 from relive.api.buffers.replay_buffer import ReplayBuffer
-from relive.api.buffers.resizing import SHARDS_KEY, local_state
+from relive.api.buffers.resizing import SHARDS_KEY, after_hooks, local_state
 from relive.api.buffers.updates import Update
 from relive.checkpoint.saves import Save
 from relive.engine.columns import Keys
@@ -196,8 +196,12 @@ class LocalMember:
         self.backend.source.serve(batch := self.backend.source.defer(size, keys, groups))
         return batch
 
-    def _count_setting(self) -> str | None:
+    def fixed_groups(self) -> int | None:
         """The sampler's number of slices or groups. Without one, the size alone decides."""
+        name = self._count_setting()
+        return None if name is None else vars(self.backend.sampler)[name]
+
+    def _count_setting(self) -> str | None:
         settings = vars(self.backend.sampler)
         return next(filter(settings.get, ("num_slices", "num_groups")), None)
 
@@ -302,9 +306,7 @@ class LocalMember:
         return self.backend.recipe()
 
     def after_hooks(self, state: State) -> State:
-        if SHARDS_KEY in state:
-            return state | {SHARDS_KEY: [*map(self.backend.after_hooks, state[SHARDS_KEY])]}
-        return self.backend.after_hooks(state)
+        return after_hooks(self.backend, state)
 
 
 class SampledMember(LocalMember):

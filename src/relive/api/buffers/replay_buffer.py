@@ -28,7 +28,7 @@ from relive.api.buffers.local import LocalBackend, Parts, Preset
 from relive.api.buffers.queries import Predicate
 from relive.api.buffers.replay_lock import ReplayLock
 from relive.api.buffers.resident import ResidentBackend
-from relive.api.buffers.resizing import SHARDS_KEY, local_state
+from relive.api.buffers.resizing import after_hooks, local_state
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
 from relive.api.checkpointed import Checkpointed
@@ -737,8 +737,4 @@ class _Saveable:
             if shrink:
                 raise ValueError("an ensemble or a mix loads only into members of the saved sizes")
             return self._load_state_dict(backend.after_hooks(state))
-        if SHARDS_KEY in state:
-            state = state | {SHARDS_KEY: [*map(backend.after_hooks, state[SHARDS_KEY])]}
-        else:
-            state = backend.after_hooks(state)
-        self._load_state_dict(local_state(backend, state, shrink=shrink))
+        self._load_state_dict(local_state(backend, after_hooks(backend, state), shrink=shrink))

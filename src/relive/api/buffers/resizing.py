@@ -9,7 +9,7 @@ import numpy as np
 
 from relive.api.adapters.parts import index_config
 from relive.api.adapters.storages import device_store_of, records_of
-from relive.api.buffers.backend import State
+from relive.api.buffers.backend import Backend, State
 from relive.api.buffers.state import checked_settings
 from relive.api.samplers.base import Sampler
 from relive.api.samplers.prompt_groups import PromptGroupSampler
@@ -101,6 +101,13 @@ def local_state(backend: HasParts, state: State, *, shrink: bool = False) -> Sta
     return fitted_state(backend, state[SHARDS_KEY], shrink=shrink) | {"_rng": state["_rng"]}
 
 
+def after_hooks(backend: Backend, state: State) -> State:
+    """`Backend.after_hooks`, of a local buffer's state or of each shard's in a sharded one."""
+    if SHARDS_KEY in state:
+        return state | {SHARDS_KEY: [*map(backend.after_hooks, state[SHARDS_KEY])]}
+    return backend.after_hooks(state)
+
+
 def _fit_as_they_are(saved: list[Snapshot], storage: Storage, shrink: bool) -> bool:
     max_size, max_bytes = _room_of(storage)
     if any(own["max_size"] != max_size for own in saved):
@@ -134,7 +141,7 @@ def _check_kind(saved: Snapshot, target: Target) -> None:
 
 def _target(backend: HasParts, number: int, count: int) -> Target:
     storage = backend.storage
-    given = number, count, _rules(backend), *_room_of(storage), storage.ndim
+    given = number, count, rules_of(backend), *_room_of(storage), storage.ndim
     if (resident := device_store_of(storage)) is not None:
         return Target(*given, resident.columns.kinds, None, np.zeros(0, np.int64))
     store = records_of(storage).store
@@ -146,7 +153,7 @@ def _target(backend: HasParts, number: int, count: int) -> Target:
     return Target(*given, kinds, columns.decode_snapshot, stamps.numpy())
 
 
-def _rules(backend: HasParts) -> Rules:
+def rules_of(backend: HasParts) -> Rules:
     sampler, unit, writer = backend.sampler, backend.sample_unit, backend.writer
     configs: list[dict[str, Any]] = [index_config(sampler), index_config(unit)]
     rule = next((config for config in configs if "ends" in config), None)
