@@ -8,7 +8,7 @@ from torch import nn
 
 from relive.training.algorithms import ddpg, dqn, ppo, sac, td3
 from relive.training.algorithms.config import RunConfig
-from relive.training.algorithms.environments import observation_shape
+from relive.training.algorithms.observations import observation_shape
 from relive.training.checks import check_choice
 from relive.training.collecting.stepping import Env
 from relive.training.models.bounds import describe_bounds, is_bounded_box, is_real_box

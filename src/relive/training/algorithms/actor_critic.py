@@ -3,7 +3,7 @@
 import dataclasses
 
 from relive.training.algorithms.config import Count, Fraction, Positive
-from relive.training.algorithms.environments import observation_shape
+from relive.training.algorithms.observations import observation_shape
 from relive.training.algorithms.off_policy import OffPolicyConfig
 from relive.training.collecting.stepping import Env
 from relive.training.models.bounds import bounds_of

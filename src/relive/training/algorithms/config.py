@@ -7,7 +7,7 @@ import typing
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from relive.training.algorithms.environments import has_images
+from relive.training.algorithms.observations import has_images
 from relive.training.checks import check_count, check_fraction, check_not_negative, check_positive
 from relive.training.collecting.stepping import Env
 

@@ -10,8 +10,8 @@ from tensordict import TensorDictBase
 from torch import nn
 
 from relive.training.algorithms.config import Count, Fraction, NotNegative, Positive, RunConfig
-from relive.training.algorithms.environments import observation_shape
 from relive.training.algorithms.learning import make_base_trainer
+from relive.training.algorithms.observations import observation_shape
 from relive.training.collecting.stepping import Env
 from relive.training.losses.ppo import GAE, ClipPPOLoss
 from relive.training.models.actors import Actor, CategoricalHead, ClippedNormalHead
