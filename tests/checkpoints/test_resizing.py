@@ -20,8 +20,8 @@ from relive import CheckpointError, LazyTensorStorage, TensorDictReplayBuffer
 from relive.api.adapters.buffers import local_backend_of
 from relive.api.adapters.saving import saveable_of
 from relive.api.buffers.resizing import fitted_state
+from relive.checkpoint.decoder import with_tables_read
 from relive.checkpoint.saves import dump, loading
-from relive.checkpoint.tables import with_tables_read
 from relive.engine.boundaries import as_ids
 from relive.fields import Cast, Images, Json, Ragged
 from relive.resizing.packing import packed

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import pickle
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,35 @@ class StoredState:
     folder: FolderReader
     page: dict[str, Any]
     allow_pickle: bool
+    is_member: bool = False  # then the page's chunk may hold only other members' tensors
 
     def read(self) -> Any:
         """Its records stay on disk."""
+        decoder = Decoder(self.folder, allow_pickle=self.allow_pickle)
         with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
-            return Decoder(self.folder, allow_pickle=self.allow_pickle).page(self.page)
+            return decoder.member(self.page) if self.is_member else decoder.page(self.page)
+
+    def members(self) -> dict[str, StoredState]:
+        """The entries of a dict, by name. This reads no chunk."""
+        match self.page["value"]:
+            case {"page": page}:
+                return replace(self, page=page).members()
+            case {"dict": pairs} | {"ordered_dict": [pairs, _]}:
+                return {
+                    name: replace(self, page=self.page | {"value": tree}, is_member=True)
+                    for name, tree in pairs
+                    if isinstance(name, str | int)
+                }
+        return {}
+
+    def member(self, name: str) -> StoredState:
+        if name not in (members := self.members()):
+            raise ValueError(f"it has no member {name!r}; it has {listed(members)}")
+        return members[name]
+
+
+def listed(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names)) or "none"
 
 
 class StoredShards(Sequence[Any]):
@@ -56,25 +80,38 @@ class StoredShards(Sequence[Any]):
         return self.as_they_are[index]
 
 
+def with_tables_read(state: Any) -> Any:
+    """A loaded state that no longer refers to its files, so that it can outlive them or be sent."""
+    if type(state) is dict:
+        return {key: with_tables_read(item) for key, item in state.items()}
+    if type(state) in (list, StoredShards):
+        return [with_tables_read(item) for item in state]
+    return state.read() if isinstance(state, StoredTable) else state
+
+
 class Decoder:
     def __init__(self, folder: FolderReader, *, allow_pickle: bool) -> None:
         self._folder, self._allow_pickle = folder, allow_pickle
         self._chunk = ""  # of the page being decoded
-        self._small: dict[str, Tensor] = {}  # that chunk's tensors
+        self._small: dict[str, Tensor] | None = None  # that chunk's tensors, once it is read
         self._bundles: dict[str, dict[str, Tensor]] = {}
         self._packer = Packer()
 
     def page(self, page: dict[str, Any]) -> Any:
         outer = self._chunk, self._small
-        self._chunk, self._small = page["chunk"], chunks.load(self._folder.chunk(page["chunk"]))
+        self._chunk = page["chunk"]
+        self._small = small = chunks.load(self._folder.chunk(self._chunk))
         if "value" in page:
             value = self.decode(page["value"])
         else:
-            value = self.decode(
-                json.loads(self._small[str(len(self._small) - 1)].numpy().tobytes())
-            )
+            value = self.decode(json.loads(small[str(len(small) - 1)].numpy().tobytes()))
         self._chunk, self._small = outer
         return value
+
+    def member(self, page: dict[str, Any]) -> Any:
+        """A part of a page, whose chunk is read only if the part has a tensor there."""
+        self._chunk, self._small = page["chunk"], None
+        return self.decode(page["value"])
 
     def decode(self, node: object) -> Any:
         if isinstance(node, list):
@@ -170,6 +207,8 @@ class Decoder:
 
     def _stored(self, description: dict[str, Any]) -> Tensor:
         if "in" not in description:
+            if self._small is None:
+                self._small = chunks.load(self._folder.chunk(self._chunk))
             return self._small[str(description["number"])]
         name, number = description["in"]
         # Each is handed out once: equal bundles are one file, and their tensors must stay apart.

@@ -144,10 +144,14 @@ class FolderReader:
 
 
 @contextmanager
-def reading(path: PathLike) -> Iterator[FolderReader]:
-    """No save changes the folder inside this block."""
+def reading(path: PathLike, *, whole: bool = True) -> Iterator[FolderReader]:
+    """No save changes the folder inside this block.
+
+    Unless the `whole` is to be read, a missing chunk is an error only once it is needed.
+    """
     directory = full_path(path)
     with locked(directory, fcntl.LOCK_SH):
         reader = FolderReader(directory)
-        reader.check_sizes()
+        if whole:
+            reader.check_sizes()
         yield reader

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from relive.checkpoint.decoder import StoredState
+from relive.checkpoint.decoder import StoredState, listed
 from relive.checkpoint.encoder import Encoded, Encoder, WrittenTable, tree_at
-from relive.checkpoint.folder import CheckpointError, PathLike, reading
+from relive.checkpoint.folder import CheckpointError, FolderReader, PathLike, reading
 from relive.checkpoint.folder_writer import (
     ChunkWriter,
     Delivered,
@@ -28,6 +28,8 @@ from relive.runtime.interrupts import always, contextmanager
 from relive.runtime.refusals import is_refusal
 
 UNKNOWN_BYTES = 32 << 20  # a guess, which only sizes the pieces
+
+MemberName = str | tuple[str, ...]  # a tuple leads through groups within groups
 
 
 class Saveable(Protocol):
@@ -206,12 +208,56 @@ class Save:
 
 
 @contextmanager
-def loading(path: PathLike, *kinds: str, allow_pickle: bool) -> Iterator[Any]:
-    """The saved state, whose records stay on disk. Errors in the block name the manifest."""
-    with reading(path) as folder, as_checkpoint_error(folder.manifest):
-        if folder.body["kind"] not in kinds:
-            raise ValueError(f"it is that of a {folder.body['kind']}, not of a {kinds[0]}")
-        yield StoredState(folder, folder.body["state"], allow_pickle).read()
+def loading(
+    path: PathLike, *kinds: str, allow_pickle: bool, member: MemberName | None = None
+) -> Iterator[Any]:
+    """The saved state, whose records stay on disk. Errors in the block name the manifest.
+
+    With a `member`, it is the state of that member of a group.
+    """
+    with reading(path, whole=member is None) as folder, as_checkpoint_error(folder.manifest):
+        state = _stored(folder, kinds, allow_pickle, member).read()
+        if member is not None and kinds in (("buffer",), ("queue",)):
+            _check_kind(state, member, kinds[0])
+        yield state
+
+
+@contextmanager
+def loading_some(
+    path: PathLike, names: Iterable[str], *, allow_pickle: bool, member: MemberName | None
+) -> Iterator[dict[str, Any]]:
+    """As `loading` for a group, but only the members with these `names` are read."""
+    with reading(path, whole=False) as folder, as_checkpoint_error(folder.manifest):
+        group = _stored(folder, ["group"], allow_pickle, member)
+        found = {name: group.member(name) for name in names}
+        yield {name: state.read() for name, state in found.items()}
+
+
+def _stored(
+    folder: FolderReader, kinds: Sequence[str], allow_pickle: bool, member: MemberName | None
+) -> StoredState:
+    kind, state = folder.body["kind"], StoredState(folder, folder.body["state"], allow_pickle)
+    if member is None:
+        if kind in kinds:
+            return state
+        hint = f"; pass member= one of {listed(state.members())}" if kind == "group" else ""
+        raise ValueError(f"it is that of a {kind}, not of a {kinds[0]}{hint}")
+    if kind != "group":
+        raise ValueError(f"it is that of a {kind}, and only a group has members; leave out member=")
+    for name in member if isinstance(member, tuple) and member else [member]:
+        state = state.member(name)
+    return state
+
+
+def kind_of_member(state: object) -> str | None:
+    """Tells a queue's or a buffer's state by its keys, since a group stores no kinds."""
+    keys = state.keys() if isinstance(state, dict) else set()
+    return "queue" if "_ledger" in keys else "buffer" if keys & {"_recipe", "_shards"} else None
+
+
+def _check_kind(state: object, member: MemberName, kind: str) -> None:
+    if kind_of_member(state) != kind:
+        raise ValueError(f"its member {member!r} is not a {kind}")
 
 
 @contextmanager

@@ -220,12 +220,3 @@ def folder_of(value: object) -> FolderReader | None:
     if type(value) is list:
         return next(filter(None, map(folder_of, value)), None)
     return value.folder if isinstance(value, StoredTable) else None
-
-
-def with_tables_read(value: Any) -> Any:
-    """A loaded state that no longer refers to its files, so that it can go to another process."""
-    if type(value) is dict:
-        return {key: with_tables_read(item) for key, item in value.items()}
-    if type(value) is list:
-        return [with_tables_read(item) for item in value]
-    return value.read() if isinstance(value, StoredTable) else value

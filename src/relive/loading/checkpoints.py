@@ -18,8 +18,9 @@ from relive.api.storages.base import Storage
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.writers.max_value import TensorDictMaxValueWriter
 from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
+from relive.checkpoint.decoder import with_tables_read
 from relive.checkpoint.folder import PathLike
-from relive.checkpoint.saves import as_checkpoint_error, loading
+from relive.checkpoint.saves import MemberName, as_checkpoint_error, kind_of_member, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.datasets.storage import DatasetStorage
 from relive.engine.header import ON_TRIAL, UNWRITTEN
@@ -31,38 +32,74 @@ from relive.mixture.member import State
 from relive.rollouts.queue import queue_from
 from relive.runtime.interrupts import Outcome, all_or_none
 from relive.runtime.origins import is_built_in
+from relive.runtime.torch_modes import ordinary_tensors
 
 
 def load(
-    path: PathLike, *, allow_pickle: bool = False, shrink: bool = False, **options: Any
+    path: PathLike,
+    *,
+    allow_pickle: bool = False,
+    shrink: bool = False,
+    member: MemberName | None = None,
+    **options: Any,
 ) -> Any:
-    """Rebuild a buffer or a queue from the checkpoint that its `dumps` wrote to `path`.
+    """Rebuild a buffer or a queue from its checkpoint, or load one member of a group's.
 
     A checkpoint holds no code, so pass a `transform`, a `collate_fn` or parts of your own classes
-    again in `options`, which are arguments of the buffer's class. They win over what was saved: a
-    `generator` keeps its own state, and a built-in `sampler` its own settings.
-
-    A `storage` may be larger than the saved one. With `shrink` it may be smaller, and the oldest
-    episodes that have no room are dropped. A sharded checkpoint gives one local buffer, by default
-    with the room of all its shards.
-
-    What `open_dataset` made opens its dataset again; if that has moved, pass `dataset=` its path.
+    again in `options`. A sharded checkpoint gives one local buffer, by default with the room of
+    all its shards.
 
     A checkpoint of TorchRL 0.15 names no classes. It gives a buffer in memory that samples
     uniformly, or by priority if it has priorities.
+
+    Args:
+        path: the folder that `dumps` wrote.
+        allow_pickle: unpickle the arbitrary objects in it, which can run any code.
+        shrink: let the `storage` in `options` be smaller than the saved one, and drop the oldest
+            episodes that have no room. A larger one is always allowed.
+        member: if `path` is a `CheckpointGroup`'s checkpoint, such as a run's `checkpoint` folder,
+            the name of the member to load. The others are not read. A tuple of names leads into a
+            group or a dict within the group.
+        **options: passed on to the constructor of the saved class. They win over what was saved:
+            a `generator` keeps its own state, and a built-in `sampler` its own settings. What
+            `open_dataset` made opens its dataset again; if that has moved, `dataset=` is its path.
+
+    Returns:
+        The buffer or the queue. For any other member, its saved `state_dict`, or a counter's value.
+
+    Raises:
+        CheckpointError: if the checkpoint is missing, damaged or too new, does not fit the
+            `options`, or holds pickles that are not allowed; or if `member` is wrong or lacking,
+            in which case the message lists the members.
+
+    Examples:
+        >>> import tempfile, torch, relive
+        >>> buffer = relive.ReplayBuffer(storage=relive.LazyTensorStorage(10))
+        >>> _ = buffer.extend(torch.arange(3))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     relive.CheckpointGroup({"buffer": buffer, "step": 7}).dumps(folder)
+        ...     load(folder, member="buffer")[:], load(folder, member="step")
+        (tensor([0, 1, 2]), 7)
     """
     with all_or_none() as outcome:
         for name in ("storage", "online_storage"):
             if options.get(name) is not None:
                 options[name] = _on_trial(make_part(name, options[name], Storage), outcome)
-        return _load(path, allow_pickle, shrink, options)
+        return _load(path, allow_pickle, shrink, member, options)
 
 
-def _load(path: PathLike, allow_pickle: bool, shrink: bool, options: Options) -> Any:
-    if is_torchrl_checkpoint(path):
+def _load(
+    path: PathLike, allow_pickle: bool, shrink: bool, member: MemberName | None, options: Options
+) -> Any:
+    if member is None and is_torchrl_checkpoint(path):
         with as_checkpoint_error(path):
             return _load_torchrl(TorchRLCheckpoint(path), options)
-    with loading(path, "buffer", "queue", allow_pickle=allow_pickle) as state:
+    with loading(path, "buffer", "queue", allow_pickle=allow_pickle, member=member) as state:
+        if member is not None and kind_of_member(state) is None:
+            if given := [*options, *["shrink"] * shrink]:
+                raise ValueError(f"its member {member!r} is no buffer, so it takes no {given[0]}=")
+            with ordinary_tensors():
+                return with_tables_read(state)
         if shrink and state.keys() & {"_ledger", "_members", "offline"}:
             raise ValueError("shrink=True is not for a queue, an ensemble or a mix")
         if "_ledger" in state:

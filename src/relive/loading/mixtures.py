@@ -40,7 +40,7 @@ def load_ensemble(state: State, options: Options) -> ReplayBufferEnsemble:
     if options.get("routing_key") is not None or options.get("routing_dim") is not None:
         settings |= {"routing_key": None, "routing_dim": None}
     settings |= {name: options[name] for name in settings if name in options}
-    ensemble = ReplayBufferEnsemble(*members, **settings | _with_prefetch(options, recipe))
+    ensemble = ReplayBufferEnsemble(*members, **settings | _with_saved(options, recipe))
     for saved, member, each in zip(state["_members"], members, recipe["members"], strict=True):
         _yield_to_options(saved, member, each, options)
     state["_transforms"] = transform_state(state["_transforms"], ensemble.transform, recipe)
@@ -56,7 +56,7 @@ def load_mix(state: State, options: Options) -> OfflineToOnlineReplayBuffer:
     warn_of_missing_code(recipe, options)
     dataset = _member(state["offline"], recipe["offline"], {})
     options = _with_online_side(options, state)
-    mixed = OfflineToOnlineReplayBuffer(dataset, **_with_prefetch(options, recipe))
+    mixed = OfflineToOnlineReplayBuffer(dataset, **_with_saved(options, recipe))
     if options.get("online_buffer") is None:
         _take_users_parts(mixed.online_buffer, recipe["online"])
     _yield_to_options(state["offline"], dataset, recipe["offline"], options)
@@ -99,6 +99,8 @@ def _take_users_parts(online: ReplayBuffer, saved: Recipe) -> None:
     # Release 1 made a RandomSampler, whatever the dataset's. Any other that differs is the user's.
     if saved["sampler"]["class"] != "RandomSampler" and _differs(saved["sampler"], online.sampler):
         online.set_sampler(from_recipe(saved["sampler"], "sampler"))
+    if (min_size := arguments_in(saved).get("min_size")) is not None:
+        online.min_size = min_size
     if _differs(saved["writer"], online.writer):
         online.set_writer(from_recipe(saved["writer"], "writer"))
 
@@ -108,8 +110,8 @@ def _differs(saved: Recipe, part: Part) -> bool:
     return (saved["class"], arguments_in(saved)) != (made["class"], arguments_in(made))
 
 
-def _with_prefetch(options: Options, recipe: Recipe) -> Options:
-    return {"prefetch": recipe.get("prefetch")} | options
+def _with_saved(options: Options, recipe: Recipe) -> Options:
+    return {name: recipe.get(name) for name in ("prefetch", "min_size")} | options
 
 
 def _keep_fit_batches(state: State, options: Options) -> None:

@@ -27,7 +27,9 @@ def yield_to_options(state: State, buffer: ReplayBuffer, recipe: Recipe, options
         state["_batch_size"] = buffer.batch_size
     if "generator" in options:
         state["_rng"] = state[RANDOM_KEY] = None
-    if "generator" in options or not _draws_alike(recipe, recipe_of_single(buffer)):
+    if options.keys() & {"generator", "min_size"} or not _draws_alike(
+        recipe, recipe_of_single(buffer)
+    ):
         state["_prefetched"] = []
 
 
