@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,19 @@ def either(name: str, value: Any, alias: str, aliased: Any) -> Any:
     if (value is ABSENT) == (aliased is ABSENT):
         raise TypeError(f"give exactly one of {name} and {alias}")
     return aliased if value is ABSENT else value
+
+
+class InitSignature:
+    """The `__signature__` of a class whose `__new__` takes anything: that of its `__init__`.
+
+    Each subclass gets its own, which `inspect` alone finds only in some versions of Python.
+    """
+
+    def __get__(self, holder: object, owner: Any) -> inspect.Signature | None:
+        if holder is not None:
+            return None
+        signature = inspect.signature(owner.__init__)
+        return signature.replace(parameters=[*signature.parameters.values()][1:])
 
 
 class Argument:

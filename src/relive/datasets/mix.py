@@ -177,6 +177,8 @@ class MixBackend(MixtureBackend):
     ) -> None:
         if storage is self.sides.offline.storage:
             raise ValueError("this storage is the dataset's own, which writes would overwrite")
+        if storage is not None:
+            self.check_room({1: storage})
         with self.changing(self.source):
             self.source.collate_fn = collate_fn or self.source.collate_fn
             if sampler is not None:

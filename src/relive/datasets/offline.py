@@ -20,6 +20,7 @@ from relive.datasets.sides import Sides
 from relive.datasets.source import as_buffer
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
+from relive.pipeline.rate_limit import limit_for
 from relive.records.structure import NestedKey
 from relive.runtime.deadlines import Event
 from relive.runtime.devices import Device
@@ -73,6 +74,7 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         pin_memory: bool = False,
         output_device: Device | None = None,
         online_buffer: ReplayBuffer | None = None,
+        min_size: int | None = None,
         **dataset_kwargs: Any,
     ) -> None:
         if sum(each is not None for each in (online_storage, online_capacity, online_buffer)) != 1:
@@ -90,8 +92,8 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         online = online_storage if online_buffer is None else online_buffer
         if online is None:
             online = LazyTensorStorage(whole_number("online_capacity", online_capacity))
-        delivery = delivery_for(pin_memory, output_device)
-        options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery)
+        delivery, limit = delivery_for(pin_memory, output_device), limit_for(min_size)
+        options = ReadOptions(checked_size(batch_size), prefetch_depth(prefetch), delivery, limit)
         chain, dataset = Chain(chain_of(transform)), as_buffer(offline_dataset, dataset_kwargs)
         sides = Sides(dataset, online, float(offline_fraction))
         if is_custom(type(self), "offline_fraction"):

@@ -113,6 +113,9 @@ class Sides:
         alike = self.keep_alike()
         groups, each = self.members[0].groups(size) if alike else (size, 1)
         ready = _can_give(self.online, groups * each) if alike else len(self.online)
+        online = self.members[1]
+        if isinstance(online, LocalMember) and (limit := online.backend.source.rate_limit):
+            ready = ready and len(online) >= limit.min_size
         return by_fraction(self.fraction() if ready else 1.0, groups, each, regroups=alike)
 
     def _shares_of_unlike(self, size: int) -> list[Share]:
@@ -152,7 +155,7 @@ class Sides:
         if self._samplers is None or online.sampler is not self._samplers[1]:
             return False
         if offline.sampler is not self._samplers[0]:
-            names = "transform", "generator", "dim_extend", "writer"
+            names = "transform", "generator", "dim_extend", "writer", "min_size"
             kept = {name: getattr(online, name) for name in names}
             online = online_like(offline, online.storage, **kept)
             self.members[1], self._samplers = LocalMember(online), (offline.sampler, online.sampler)

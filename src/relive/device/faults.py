@@ -33,6 +33,7 @@ class Faults:
         )
         self.index = self.add(IndexError, "was ignored: an index was outside the stored records")
         self.record = self._no_batch("it was empty")
+        self.minimum = self._no_batch("it held fewer records than min_size")
         self.mass = self._no_batch("it was empty, or no record had a priority above zero")
         self.episode = self._no_batch("it was empty, or no episode was long enough for a slice")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +20,7 @@ from relive.engine.columns import Keys
 from relive.engine.positions import GENERATION_KEY, PAD_KEY, Info
 from relive.pipeline.annotation import Annotator, name_time
 from relive.pipeline.base import Batch, Transform
+from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.pipeline.source import TracksGenerations
 from relive.pipeline.stages import Expander
@@ -62,10 +64,14 @@ class DeviceSource:
     seeds: Seeds  # which seeded `random`
     random: RandomState
     counts: Counts
+    rate_limit: RateLimit | None = None  # only a minimum size
 
     def blocked_reason(self, size: int) -> str | None:
         """It waits."""
-        return self.selector.blocked_reason(size) if self.store.stored() else A_RECORD
+        stored, limit = self.store.stored(), self.rate_limit
+        if limit is not None and (reason := limit.blocked_reason(size, stored, math.inf)):
+            return reason
+        return self.selector.blocked_reason(size) if stored else A_RECORD
 
     def when_ready(self, blocked_reason: Callable[[], str | None], act: Callable[[], T]) -> T:
         return self.store.when_ready(blocked_reason, act)
@@ -75,7 +81,10 @@ class DeviceSource:
         ring, table = self.store.ring, self.store.columns
         if ring is None:
             raise RuntimeError(EMPTY_MESSAGE)
-        selection = self.selector.select(size, self.random)
+        allowed = None
+        if self.rate_limit is not None:
+            allowed = self.store.faults.minimum(ring.stored() >= self.rate_limit.min_size)
+        selection = self.selector.select(size, self.random, allowed)
         if self.marks is not None:
             selection = self.marks.expand(selection, self.seeds)
         slots = selection.slots

@@ -69,6 +69,9 @@ class Ring:
         """How many steps after the tail each slot comes."""
         return (slots // self.lanes - self.tail) % self.rows
 
+    def stored(self) -> Tensor:
+        return (self.head - self.tail) * self.lanes
+
     def holds(self, slots: Tensor) -> Tensor:
         """Whether each is a stored slot. They may be any numbers."""
         is_slot = (slots >= 0) & (slots < self.capacity)

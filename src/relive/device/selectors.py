@@ -39,7 +39,8 @@ class DeviceSelector(ABC):
         self.link, self.store = link, link.store
 
     @abstractmethod
-    def select(self, size: int, random: RandomState) -> Selection: ...
+    def select(self, size: int, random: RandomState, allowed: Tensor | None) -> Selection:
+        """`allowed` is one boolean, without which there is no batch; None stands for true."""
 
     def blocked_reason(self, size: int) -> str | None:
         """As `Selector.blocked_reason`, given that there are records. It waits."""
@@ -47,24 +48,30 @@ class DeviceSelector(ABC):
 
 
 class UniformSelector(DeviceSelector):
-    def select(self, size: int, random: RandomState) -> Selection:
+    def select(self, size: int, random: RandomState, allowed: Tensor | None) -> Selection:
         ring = self.store.written_ring()
-        stored = (ring.head - ring.tail) * ring.lanes
+        stored = ring.stored()
         slots = (random.uniform(size) * stored).long()
         if ring.evicts:
             slots = (slots + ring.tail * ring.lanes) % ring.capacity
-        return Selection(torch.where(self.store.faults.record(stored > 0), slots, ring.blank), {})
+        ok = _and(self.store.faults.record(stored > 0), allowed)
+        return Selection(torch.where(ok, slots, ring.blank), {})
 
 
 class PrioritizedSelector(DeviceSelector):
-    def select(self, size: int, random: RandomState) -> Selection:
+    def select(self, size: int, random: RandomState, allowed: Tensor | None) -> Selection:
         index: Priorities = self.link.index()
         slots, ok = tree.draw(index.tree.levels, random.uniform(size))
-        slots = torch.where(self.store.faults.mass(ok), slots, index.ring.blank)
+        ok = _and(self.store.faults.mass(ok), allowed)
+        slots = torch.where(ok, slots, index.ring.blank)
         return Selection(slots, _weighted(index, slots, slots, ok, self.link.settings))
 
     def blocked_reason(self, size: int) -> str | None:
         return None if self.link.index().tree.levels[-1].any() else NO_PRIORITY
+
+
+def _and(ok: Tensor, allowed: Tensor | None) -> Tensor:
+    return ok if allowed is None else ok & allowed
 
 
 def _weighted(index: Priorities, drawn: Tensor, slots: Tensor, ok: Tensor, settings: Any) -> Info:
@@ -89,13 +96,14 @@ class SliceSelector(DeviceSelector):
     Which slots can be drawn depends on the slices' length, so each draw passes over all slots.
     """
 
-    def select(self, size: int, random: RandomState) -> Selection:
+    def select(self, size: int, random: RandomState, allowed: Tensor | None) -> Selection:
         settings, ring = self.link.settings, self.store.written_ring()
         check_fixed_shape(settings)
         count, steps = settings.groups(size)
         levels = tree.levels_over(self._masses(steps), tree.widths_for(ring.slots))
         drawn, ok = tree.draw(levels, random.uniform(count))
-        drawn = torch.where(self.store.faults.episode(ok), drawn, ring.blank)
+        ok = _and(self.store.faults.episode(ok), allowed)
+        drawn = torch.where(ok, drawn, ring.blank)
         offsets, lengths = self._cut(drawn, steps, random)
         place, last = ring.arange(steps), lengths.unsqueeze(1) - 1
         slots = ring.moved(drawn.unsqueeze(1), offsets.unsqueeze(1) + torch.minimum(place, last))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -18,6 +19,7 @@ from relive.mixture.joining import ROUTED_KEY, Origin, Part, origins_of
 from relive.mixture.member import Member, is_remote
 from relive.mixture.scales import check_scales
 from relive.pipeline.base import Batch, T, Transform
+from relive.pipeline.rate_limit import RateLimit, refuse_sample
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
 from relive.runtime.compat import never_compiled
@@ -49,6 +51,7 @@ class MixtureSource:
     """
 
     device = None
+    rate_limit: RateLimit | None = None  # only a minimum size, of all members together
 
     def __init__(
         self,
@@ -78,7 +81,14 @@ class MixtureSource:
     def runs_users_code(self) -> bool:
         return self.collate_fn is not None or any(m.runs_users_code for m in self.members)
 
+    def limit_reason(self, size: int) -> str | None:
+        """What the minimum size waits for."""
+        assert self.rate_limit is not None
+        return self.rate_limit.blocked_reason(size, sum(map(len, self.members)), math.inf)
+
     def blocked_reason(self, size: int) -> str | None:
+        if self.rate_limit is not None and (reason := self.limit_reason(size)):
+            return reason
         can_serve = self.allocation.can_serve(self.members, whole_number("batch_size", size))
         return None if can_serve else _AWAITED
 
@@ -158,6 +168,9 @@ class MixturePipeline(Pipeline):
         size = size_of_batch(size, self.batch_size)
         if wait:
             self.wait_until_sampleable(size)
+        elif self.source.rate_limit is not None and (awaited := self.source.limit_reason(size)):
+            self.check_alive()
+            refuse_sample(awaited)
         return self.finish(self.start(size, keys))
 
     def can_sample(self, size: int) -> bool:

@@ -14,6 +14,7 @@ from relive.engine.columns import Keys, Sources
 from relive.engine.positions import Info
 from relive.engine.ring import Moment
 from relive.engine.store import Store
+from relive.pipeline.rate_limit import RateLimit
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class Source(Protocol):
 
     store: Store  # which also guards the queue of prefetched batches
     collate_fn: Transform | None
+    rate_limit: RateLimit | None
 
     @property
     def seeds(self) -> Seeds: ...

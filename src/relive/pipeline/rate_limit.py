@@ -1,10 +1,10 @@
-"""Keeping sampling and writing in step."""
+"""When a buffer may be sampled: from a minimum size on, and in step with its writes."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, NoReturn, Protocol
 
 from relive.runtime.numbers import whole_number
 
@@ -26,6 +26,8 @@ class RateLimit:
     min_size: int
     max_budget: int | None
 
+    has_budget: ClassVar[bool] = True  # whether samples are charged, or a later setting may do so
+
     def __post_init__(self) -> None:
         ratio, budget = self.samples_per_insert, self.max_budget
         if ratio is not None and not 0 < ratio < math.inf:
@@ -36,9 +38,15 @@ class RateLimit:
         self.min_size = whole_number("min_size", self.min_size)
         self.max_budget = None if budget is None else whole_number("max_budget", budget)
 
+    def arguments(self) -> dict[str, float | None]:
+        """As the buffer's constructor takes them."""
+        return dict(vars(self))
+
     def check_room(self, max_size: int) -> None:
         if self.min_size > max_size:
-            raise ValueError(f"min_size={self.min_size} is more than the storage's {max_size}")
+            raise ValueError(
+                f"min_size={self.min_size} can never be reached: there is room for {max_size}"
+            )
 
     def budget(self, written: int, served: int) -> float:
         if self.samples_per_insert is None:
@@ -62,3 +70,23 @@ class RateLimit:
         if self.max_budget is None or budget < self.max_budget or length < self.min_size:
             return None
         return f"samples that bring the budget of {budget} under {self.max_budget}"
+
+
+class MinSize(RateLimit):
+    """The limit of any other buffer that has a `min_size`."""
+
+    has_budget = False
+
+    def __init__(self, min_size: int) -> None:
+        super().__init__(None, min_size, None)
+
+    def arguments(self) -> dict[str, float | None]:
+        return {"min_size": self.min_size}
+
+
+def limit_for(min_size: int | None) -> MinSize | None:
+    return None if min_size is None else MinSize(min_size)
+
+
+def refuse_sample(awaited: str) -> NoReturn:
+    raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")

@@ -20,7 +20,7 @@ from relive.pipeline.annotation import Annotator, name_time
 from relive.pipeline.base import PENDING, Batch, Data, T, Transform
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.fused import FUSED_SELECTORS, compile_draw
-from relive.pipeline.rate_limit import Counts, RateLimit
+from relive.pipeline.rate_limit import Counts, RateLimit, refuse_sample
 from relive.pipeline.stages import Expander, Records
 from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
@@ -98,7 +98,7 @@ class StoreSource:
             type(self.selector) in FUSED_SELECTORS
             and (self.unit is None or type(self.unit) is EpisodeExpander)
             and self.records.is_direct
-            and self.rate_limit is None
+            and not self.has_budget
             and not self.parts.keep_local_state
         )
         self._checked_keys: Keys | None = None
@@ -106,6 +106,10 @@ class StoreSource:
     @property
     def has_epochs(self) -> bool:
         return self.selector.traits.has_epochs
+
+    @property
+    def has_budget(self) -> bool:
+        return self.rate_limit is not None and self.rate_limit.has_budget
 
     @property
     def device(self) -> torch.device | None:
@@ -159,6 +163,10 @@ class StoreSource:
     def draw(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
         if keys is not None or groups or self.collate_fn is not None or not self._may_fuse:
             return self._draw(size, keys, groups)
+        if self.rate_limit is not None and (
+            self.counts is not None or self.store.ring.stored() < self.rate_limit.min_size
+        ):
+            return self._draw(size, None, None)
         usage: Any = self.store.indexes[self.usage_name]
         selector: Any = self.selector
         unit: Any = self.unit
@@ -199,8 +207,8 @@ class StoreSource:
         usage.draws[size] = basis, sampler, traits, index
 
     def _draw(self, size: int, keys: Keys | None, groups: int | None) -> Batch:
-        if self.rate_limit is not None and (awaited := self.blocked_reason(size)) is not None:
-            raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
+        if self.rate_limit is not None:
+            self._check_limit(self.rate_limit, size)
         batch, traits = self.select(size, keys, groups), self.selector.traits
         columns = self.store.columns
         is_short = batch.slots.numel() * columns.record_bytes < LONG_COPY_BYTES
@@ -214,6 +222,8 @@ class StoreSource:
         return batch
 
     def defer(self, size: int, keys: Keys | None, groups: int | None = None) -> Batch:
+        if self.rate_limit is not None:
+            self._check_limit(self.rate_limit, size)
         batch = self.select(size, keys, groups)
         self.store.deferred[batch] = partial(self._gather_before_write, batch)
         return batch
@@ -337,6 +347,12 @@ class StoreSource:
             return data
         return stack(data if dims == 1 else [self.collated(part, dims - 1) for part in data])
 
+    def _check_limit(self, limit: RateLimit, size: int) -> None:
+        """Once a mere minimum is reached, the selector's own errors apply, as without one."""
+        may_block = limit.has_budget or self.counted_length() < limit.min_size
+        if may_block and (awaited := self.blocked_reason(size)) is not None:
+            refuse_sample(awaited)
+
     def _check_keys(self, keys: Keys) -> None:
         """Before the selection, so that a mistyped key uses up no records of an epoch."""
         if self.records.ring().stored() and not (self.annotator and self.annotator.has_custom_info):
@@ -381,7 +397,7 @@ class StoreSource:
         counts = self.usage.counts
         # In one statement, so that no exception comes between them.
         counts[CALLS], counts[RETURNED] = counts[CALLS] + 1, counts[RETURNED] + batch.slots.numel()
-        if self.rate_limit is not None:
+        if self.rate_limit is not None and self.rate_limit.has_budget:
             self.store.wake()
 
     def _is_intact(self, batch: Batch) -> bool:

@@ -116,7 +116,7 @@ class LocalMember:
 
     @property
     def uses_up(self) -> bool:
-        return self.traits.consumes or self.backend.preset.rate_limit is not None
+        return self.traits.consumes or self.backend.source.has_budget
 
     @property
     def runs_users_code(self) -> bool:

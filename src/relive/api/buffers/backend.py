@@ -18,8 +18,10 @@ from relive.api.writers.base import Writer
 from relive.checkpoint.saves import Save
 from relive.engine.store import Store
 from relive.pipeline.base import Data, Transform
+from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.reading import Pipeline
 from relive.records.structure import NestedKey, Path
+from relive.runtime.interrupts import Outcome
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
@@ -86,6 +88,7 @@ class Backend(Protocol):
         """Use those that are given, all or none."""
 
     def set_collate_fn(self, collate_fn: Transform | None) -> None: ...
+    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None: ...
     def set_dim_extend(self, dim: int) -> None: ...
     def set_seeds(self, seeds: Seeds) -> None: ...
     def insert_transform(self, index: int, transform: Transform) -> None: ...

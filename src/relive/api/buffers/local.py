@@ -190,10 +190,14 @@ class LocalBackend:
         outcome.keep_attributes(self, self.source, self.preset)
         self.sample_unit, self.source.unit, self.preset.unit_options = unit, expander, options
 
-    def set_rate_limit(self, limit: RateLimit, outcome: Outcome) -> None:
-        limit.check_room(self.storage.max_size)
+    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None:
+        if limit is not None:
+            limit.check_room(self.storage.max_size)
         outcome.keep_attributes(self.source, self.preset)
         self.source.rate_limit = self.preset.rate_limit = limit
+        outcome.if_done(self.pipeline.discard_prefetched)
+        outcome.if_done(self.leave_recipe)
+        outcome.if_done(self.store.atomically, self.store.wake)
 
     def limit_by(self, counts: Counts) -> None:
         """Have the rate limit follow `counts`, and not the storage's own."""
@@ -258,7 +262,7 @@ class LocalBackend:
             "capacity": capacity,
             "utilization": stored / capacity,
         } | self.records.stats()
-        if (limit := self.preset.rate_limit) is None:
+        if (limit := self.preset.rate_limit) is None or not limit.has_budget:
             return stats
         return stats | {
             "target_samples_per_insert": limit.samples_per_insert,
@@ -479,7 +483,7 @@ class LocalBackend:
 
     def check_usable_in_worker(self) -> None:
         parts.check_shareable(self.sampler, self.writer)
-        has_state = self.selector.traits.has_state or self.preset.rate_limit is not None
+        has_state = self.selector.traits.has_state or self.source.has_budget
         if has_state and not self.shared:
             raise RuntimeError(
                 f"workers cannot share the priorities, epoch or budget of a buffer on this "
@@ -540,7 +544,10 @@ def recipe_of_buffer(
     usage: str | None,
 ) -> dict[str, Any]:
     options: dict[str, Any] = {"batch_size": pipeline.batch_size, "dim_extend": dim_extend}
-    options |= vars(preset.rate_limit) if preset.rate_limit else {"prefetch": pipeline.prefetch}
+    if (limit := preset.rate_limit) is None or not limit.has_budget:
+        options["prefetch"] = pipeline.prefetch
+    if limit is not None:
+        options |= limit.arguments()
     if preset.priority_key is not None:
         options |= {"priority_key": preset.priority_key.key} | preset.unit_options
     code = {"transform": len(chain.compose), "collate_fn": pipeline.source.collate_fn}

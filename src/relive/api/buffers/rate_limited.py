@@ -13,7 +13,6 @@ from relive.engine.columns import ONE_STEP
 from relive.pipeline.rate_limit import RateLimit
 from relive.runtime.deadlines import Event
 from relive.runtime.interrupts import all_or_none
-from relive.runtime.origins import is_custom
 
 
 class RateLimitedReplayBuffer(ReplayBuffer):
@@ -56,8 +55,6 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         self._buffer_preset.rate_limit = limit = RateLimit(samples_per_insert, min_size, max_budget)
         vars(self).update(vars(limit))
         super().__init__(**options)
-        if is_custom(type(self), "__len__", "write_count"):
-            self._buffer_backend.limit_by(self)
 
     def add(
         self, data: Any, *, timeout: float | None = None, cancel_event: Event | None = None

@@ -14,7 +14,7 @@ from typing_extensions import Self
 
 from relive.api.adapters.storages import resident_records_of, set_checkpointer
 from relive.api.adapters.transforms import Chain, Compose, Inverted, chain_for, chain_of
-from relive.api.arguments import Argument, alias_of
+from relive.api.arguments import Argument, InitSignature, alias_of
 from relive.api.buffers.arguments import (
     as_keys,
     checked_collate,
@@ -42,18 +42,19 @@ from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter
 from relive.checkpoint.folder import PathLike
 from relive.checkpoint.hooks import Hook
-from relive.checkpoint.saves import as_checkpoint_error, loading
+from relive.checkpoint.saves import MemberName, as_checkpoint_error, loading
 from relive.checkpoint.torchrl_state import TorchRLCheckpoint, is_torchrl_checkpoint
 from relive.engine.header import ON_TRIAL
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
+from relive.pipeline.rate_limit import limit_for
 from relive.pipeline.reading import size_of_batch
 from relive.records.items import count_records
 from relive.records.structure import NestedKey, as_path
 from relive.runtime.deadlines import Cancelled, Event, within
 from relive.runtime.devices import Device
 from relive.runtime.eager import traceable
-from relive.runtime.interrupts import Expired
+from relive.runtime.interrupts import Expired, all_or_none
 from relive.runtime.numbers import whole_number
 from relive.runtime.origins import built_in_base, is_custom
 from relive.runtime.seeds import Seeds
@@ -90,6 +91,11 @@ def _private_part(role: str) -> _PrivateName:
     )
 
 
+def _set_min_size(backend: Backend, size: int | None) -> None:
+    with all_or_none() as outcome:
+        backend.set_rate_limit(limit_for(size), outcome)
+
+
 class ReplayBuffer(Checkpointed):
     """Keeps records and serves batches of them. Safe to use from several threads.
 
@@ -108,6 +114,7 @@ class ReplayBuffer(Checkpointed):
             which gets the buffer by then makes its own.
         checkpointer: becomes the storage's.
         batch_size: the default for `sample`; iteration needs it.
+        min_size: nothing is served while the buffer holds fewer records than this.
         dim_extend: the dimension of `extend`'s input that counts steps.
         output_device: where batches go after the transforms; with `prefetch`, ahead of time.
         generator: the source of randomness; by default torch's global generator.
@@ -139,6 +146,10 @@ class ReplayBuffer(Checkpointed):
     output_device = Argument(is_given=lambda self: self._delivers("device"))
     consume_after_n_samples = Argument(is_given=lambda self: type(self.sampler) is ConsumingSampler)
     transform_factory = Argument()
+    min_size: Any = Argument(
+        lambda self: getattr(self._buffer_backend.pipeline.source.rate_limit, "min_size", None),
+        lambda self, size: _set_min_size(self._buffer_backend, size),
+    )
     checkpointer = Argument(
         lambda self: self.storage.checkpointer,
         lambda self, given: set_checkpointer(self.storage, given),
@@ -170,6 +181,8 @@ class ReplayBuffer(Checkpointed):
     )
     _replay_lock = Argument(lambda self: ReplayLock(self._engine))
     _write_lock = Argument(lambda self: self._replay_lock)
+
+    __signature__ = InitSignature()
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
         if options.get("service_backend") != "ray":
@@ -204,6 +217,7 @@ class ReplayBuffer(Checkpointed):
         service_backend_options: dict[str, Any] | None = None,
         transport: str = "auto",
         transport_options: None = None,
+        min_size: int | None = None,
     ) -> None:
         if service_backend != "direct":
             raise ValueError(f"service_backend must be 'direct' or 'ray'; got {service_backend!r}")
@@ -222,7 +236,8 @@ class ReplayBuffer(Checkpointed):
             "collate_fn": checked_collate(collate_fn, depth),
             "delivery": delivery_for(pin_memory, output_device),
         }
-        seeds = Seeds(generator)
+        seeds, preset = Seeds(generator), self._buffer_preset
+        preset.rate_limit = limit_for(min_size) or preset.rate_limit
         unit: SampleUnit = make_part("sample_unit", sample_unit, SampleUnit, Transition)
         parts = Parts(
             make_part("storage", storage, Storage, default_storage),
@@ -231,12 +246,14 @@ class ReplayBuffer(Checkpointed):
             make_part("writer", writer, Writer, self._default_writer),
         )
         kind = LocalBackend if resident_records_of(parts.storage) is None else ResidentBackend
-        backend = kind(parts, self._buffer_preset, chain, seeds, prefetch=depth, **options)
+        backend = kind(parts, preset, chain, seeds, prefetch=depth, **options)
         self._buffer_backend = backend
         set_checkpointer(parts.storage, checkpointer)
         if shared:
             self.share()
         if isinstance(backend, LocalBackend):
+            if preset.rate_limit is not None and is_custom(type(self), "__len__", "write_count"):
+                backend.limit_by(self)
             backend.leave_recipe()
             backend.store.arena.words[ON_TRIAL] = 0
 
@@ -659,7 +676,14 @@ class ReplayBuffer(Checkpointed):
             state_dict = local_state(backend, state_dict)
         backend.load_state_dict(state_dict)
 
-    def loads(self, path: PathLike, *, allow_pickle: bool = False, shrink: bool = False) -> None:
+    def loads(
+        self,
+        path: PathLike,
+        *,
+        allow_pickle: bool = False,
+        shrink: bool = False,
+        member: MemberName | None = None,
+    ) -> None:
         """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
 
         Relive's may be that of a buffer with another `max_size` or number of shards. One that is
@@ -669,9 +693,10 @@ class ReplayBuffer(Checkpointed):
             path: its folder.
             allow_pickle: unpickle the arbitrary objects in it, which can run any code.
             shrink: load into a smaller buffer, and drop the oldest episodes that have no room.
+            member: if `path` is a `CheckpointGroup`'s checkpoint, the buffer's name in it.
         """
-        if not is_torchrl_checkpoint(path):
-            with loading(path, self._role, allow_pickle=allow_pickle) as state:
+        if member is not None or not is_torchrl_checkpoint(path):
+            with loading(path, self._role, allow_pickle=allow_pickle, member=member) as state:
                 return self._saveable().load(state, **{"shrink": True} if shrink else {})
         with as_checkpoint_error(path):
             if not isinstance(self._buffer_backend, LocalBackend):

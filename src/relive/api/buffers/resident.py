@@ -41,11 +41,12 @@ from relive.engine.columns import ONE_STEP
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
+from relive.pipeline.rate_limit import RateLimit
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import with_entry
 from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
 from relive.runtime.errors import EmptyBatch
-from relive.runtime.interrupts import all_or_none, contextmanager
+from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ class ResidentBackend:
         prefetch: int,
         delivery: Delivery | None,
     ) -> None:
-        if preset.rate_limit is not None:
+        if preset.rate_limit is not None and preset.rate_limit.has_budget:
             raise ValueError("a rate limit waits on the host, which a resident buffer never does")
         self.preset, self._given_dim_extend = preset, dim_extend
         self.chain = TracedChain(chain.compose)
@@ -90,6 +91,8 @@ class ResidentBackend:
             raise TypeError("a resident buffer's storage must be resident; make another buffer")
         resident.check_parts(sampler, unit, writer)
         units.check_fit(sampler, unit, writer)
+        if self.preset.rate_limit is not None:
+            self.preset.rate_limit.check_room(storage.max_size)
         store, before = records.store, vars(self).get("source")
         self.storage, self.records, self.store = storage, records, store
         self.set_dim_extend(self._given_dim_extend)
@@ -114,6 +117,7 @@ class ResidentBackend:
             seeds,
             random,
             counts,
+            self.preset.rate_limit,
         )
 
     # Settings
@@ -141,6 +145,12 @@ class ResidentBackend:
 
     def set_collate_fn(self, collate_fn: Transform | None) -> None:
         self.source.collate_fn = collate_fn
+
+    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None:
+        if limit is not None:
+            limit.check_room(self.storage.max_size)
+        outcome.keep_attributes(self.source, self.preset)
+        self.source.rate_limit = self.preset.rate_limit = limit
 
     def set_dim_extend(self, dim: int | None) -> None:
         if dim is not None and dim >= self.store.ndim:

@@ -31,6 +31,7 @@ from relive.mixture.routing import in_shape, order_of, routed_index, routes
 from relive.mixture.source import MixturePipeline, MixtureSource
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import Delivery
+from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.reading import checked_batches
 from relive.records.items import private_copy
 from relive.records.rows import at_rows
@@ -47,6 +48,7 @@ class ReadOptions(NamedTuple):
     batch_size: int | None
     prefetch: int
     delivery: Delivery | None
+    rate_limit: RateLimit | None
 
 
 class MixtureBackend(ABC):
@@ -61,7 +63,9 @@ class MixtureBackend(ABC):
         if options.prefetch:
             source.check_can_prefetch()
         self.members, self.source, self.chain = members, source, chain
-        self.pipeline = MixturePipeline(source, chain, *options)
+        batch_size, prefetch, delivery, source.rate_limit = options
+        self.check_room()
+        self.pipeline = MixturePipeline(source, chain, batch_size, prefetch, delivery)
 
     # Settings
 
@@ -76,6 +80,18 @@ class MixtureBackend(ABC):
     def set_collate_fn(self, collate_fn: Transform | None) -> None:
         with self.changing(self.source):
             self.source.collate_fn = collate_fn
+
+    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None:
+        outcome.keep_attributes(self.source)
+        self.source.rate_limit = limit
+        self.check_room()
+
+    def check_room(self, replaced: Mapping[int, Storage] | None = None) -> None:
+        """Raise if the members, some with `replaced` storages, could never hold the minimum."""
+        if (limit := self.source.rate_limit) is not None:
+            room = {n: member.buffer.stats()["capacity"] for n, member in enumerate(self.members)}
+            room |= {n: storage.max_size for n, storage in (replaced or {}).items()}
+            limit.check_room(sum(room.values()))
 
     def insert_transform(self, index: int, transform: Transform) -> None:
         with self.changing(self.chain.compose):
@@ -214,6 +230,8 @@ class MixtureBackend(ABC):
             recipe["code"] = [name for name, given in code.items() if given]
             if self.pipeline.prefetch:
                 recipe["prefetch"] = self.pipeline.prefetch
+            if self.source.rate_limit is not None:
+                recipe |= self.source.rate_limit.arguments()
             save.encode(state | {"_recipe": recipe})
 
     def saved_store(self) -> None:

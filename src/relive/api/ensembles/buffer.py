@@ -24,6 +24,7 @@ from relive.api.ensembles.routing import Routing
 from relive.mixture.member import apply_together
 from relive.pipeline.base import Transform
 from relive.pipeline.delivery import delivery_for
+from relive.pipeline.rate_limit import limit_for
 from relive.records.items import count_records, stack
 from relive.records.rows import stacked_batches
 from relive.records.structure import NestedKey, is_key
@@ -97,6 +98,7 @@ class ReplayBufferEnsemble(MixedBuffer):
         pin_memory: bool = False,
         output_device: Device | None = None,
         transform_factory: Callable[[], Transform] | None = None,
+        min_size: int | None = None,
     ) -> None:
         if routing_key is not None and routing_dim is not None:
             raise ValueError("give routing_key or routing_dim, not both")
@@ -121,14 +123,14 @@ class ReplayBufferEnsemble(MixedBuffer):
             "sampler": samplers or SamplerEnsemble(*(each.sampler for each in given), **choice),
             "writer": writers or WriterEnsemble(*(each.writer for each in given)),
         }
-        depth = prefetch_depth(prefetch)
+        depth, delivery = prefetch_depth(prefetch), delivery_for(pin_memory, output_device)
         self._buffer_backend = EnsembleBackend(
             members,
             parts,
             Routing(routing_key, routing_dim),
             checked_collate(collate_fn, depth),
             Chain(chain_for(transform, transform_factory, delayed=bool(delayed_init))),
-            ReadOptions(checked_size(batch_size), depth, delivery_for(pin_memory, output_device)),
+            ReadOptions(checked_size(batch_size), depth, delivery, limit_for(min_size)),
         )
         if is_custom(type(self), "can_sample"):
             self._buffer_backend.pipeline.is_ready = self.can_sample

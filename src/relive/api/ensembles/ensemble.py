@@ -91,6 +91,8 @@ class EnsembleBackend(MixtureBackend):
         given = given() if callable(given) else given
         if not isinstance(given, kind) or len(given) != count:
             raise ValueError(f"expected a {kind.__name__} of {count}; got {given!r}")
+        if role == "storage":
+            self.check_room({number: given[number] for number in range(count)})
         previous, seeds = getattr(self, role)[:], self.source.seeds  # a copy, which stays
         with all_or_none() as outcome:
             outcome.keep_attributes(self, self.source)

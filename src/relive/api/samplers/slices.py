@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from relive.api.arguments import InitSignature
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.api.samplers.prioritized import PrioritizedSampler
@@ -93,6 +94,8 @@ class SliceSampler(BuiltinSampler):
     span: tuple[bool | int, bool | int] = setting()
     output_layout: str = setting(fixed=True)
     time_dim_name: str | None = setting()
+
+    __signature__ = InitSignature()
 
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not SliceSampler:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from relive.api.arguments import InitSignature
 from relive.api.parts import SavedWords, setting
 from relive.api.samplers.base import BuiltinSampler
 from relive.indexes.epochs import LENGTH, Epoch
@@ -19,6 +20,8 @@ class RandomSampler(BuiltinSampler):
     Args:
         replacement: False makes a `SamplerWithoutReplacement`, which takes the other arguments.
     """
+
+    __signature__ = InitSignature()
 
     def __new__(cls, *args: Any, replacement: bool = True, **options: Any) -> Any:
         if replacement or cls is not RandomSampler:
