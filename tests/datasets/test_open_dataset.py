@@ -134,6 +134,40 @@ def test_n_step_says_what_to_use_on_lerobots_keys(tmp_path, keys):
         data.sample(2)
 
 
+def with_lerobots_keys(folder):
+    steps = demonstrations([4, 3])
+    steps["observation.state"], steps["goal"] = steps["id"][:, None].float(), -torch.ones(7, 1)
+    steps["next.reward"], steps["next.terminated"] = (
+        torch.ones(7),
+        torch.isin(steps["id"], torch.tensor([3, 6])),
+    )
+    return open_dataset(saved(folder, steps))
+
+
+def test_n_step_runs_on_lerobots_keys_once_they_are_exported(tmp_path):
+    relive.export_dataset(with_lerobots_keys(tmp_path / "data"), tmp_path / "steps.npz")
+    in_order = {"sampler": SamplerWithoutReplacement(shuffle=False), "batch_size": 7}
+    data = open_dataset(tmp_path / "steps.npz", sample_unit=relive.NStep(2, 0.5), **in_order)
+    later = data.sample()["next"]
+    assert later["reward"].flatten().tolist() == [1.5, 1.5, 1.5, 1, 1.5, 1.5, 1]
+    assert later["observation"].flatten().tolist() == [2, 3, 3, 3, 6, 6, 6]
+
+
+def test_hindsight_runs_on_a_datasets_storage_with_lerobots_keys(tmp_path):
+    def reward(batch):
+        return (batch["observation.state"] == batch["goal"]).float()
+
+    data = with_lerobots_keys(tmp_path)
+    keys = {"goal_key": "goal", "achieved_goal_key": "observation.state"}
+    options = {"storage": data.storage, "strategy": "final", "her_ratio": 1, **keys}
+    with pytest.raises(KeyError, match="set reward_key"):
+        relive.HERReplayBuffer(reward, **options).sample(2)
+    batch = relive.HERReplayBuffer(reward, reward_key="next.reward", **options).sample(32)
+    assert torch.equal(batch["goal"][:, 0], 3.0 + 3 * batch["episode_index"])
+    assert torch.equal(batch["next.reward"], batch["next.terminated"].float())
+    assert (data["goal"] == -1).all()
+
+
 def test_n_step_returns_and_transforms(tmp_path):
     options = {
         "sample_unit": relive.NStep(3, 0.5),

@@ -124,3 +124,16 @@ def test_without_the_extra_buffers_still_play_and_a_dataset_says_what_it_needs(t
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0 and b"relive[robots]" in done.stderr, done.stderr
     assert clips_in((tmp_path / "page.html").read_text())["episode 0"]["cameras"]
+
+
+def test_every_camera_of_an_export_is_one_to_inspect(tmp_path, capsys):
+    pytest.importorskip("pyarrow")
+    steps = robot_steps(3, height=7, width=7)
+    steps["board"] = steps["camera"][:, :, :3, :3]  # too small to tell from a table of numbers
+    buffer = relive.TensorDictReplayBuffer(storage=relive.LazyTensorStorage(3))
+    buffer.extend(steps)
+    buffer.dumps(tmp_path / "saved")
+    relive.export_dataset(buffer, tmp_path / "exported")
+    assert report_on(tmp_path / "saved", capsys)[0]["cameras"] == ["camera"]
+    features = json.loads((tmp_path / "exported/meta/info.json").read_text())["features"]
+    assert [k for k in features if features[k]["dtype"] == "image"] == ["observation.images.camera"]

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from relive.fields.base import Kind
 from relive.fields.external import ExternalArray
-from relive.records.structure import Path
+from relive.records.schema import Leaf
+from relive.records.structure import Branch, Path, describe
 
 
 class InPlace(NamedTuple):
@@ -52,3 +53,21 @@ class Dataset(Protocol):
 
     def load(self, episodes: Sequence[int]) -> dict[Path, Entry]:
         """The steps of these episodes, end to end. Only small columns are read."""
+
+
+def leaf_of(entry: Tensor | InPlace) -> Leaf:
+    if isinstance(entry, InPlace):
+        return Leaf(entry.array.dtype, tuple(entry.array.shape))
+    return Leaf(entry.dtype, tuple(entry.shape[1:]))
+
+
+def schema_of(by_path: dict[Path, Leaf]) -> Branch:
+    root = Branch("tensordict", {})
+    for path, leaf in by_path.items():
+        if clash := [path[:depth] for depth in range(1, len(path)) if path[:depth] in by_path]:
+            raise ValueError(f"the dataset has both {describe(clash[0])} and {describe(path)}")
+        branch = root
+        for key in path[:-1]:
+            branch = branch.children.setdefault(key, Branch("tensordict", {}))
+        branch.children[path[-1]] = leaf
+    return root

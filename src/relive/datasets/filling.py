@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.api.storages.tensors import LazyTensorStorage
-from relive.datasets.contents import Entry, InPlace, Listed
+from relive.datasets.contents import Entry, InPlace, Listed, leaf_of, schema_of
 from relive.engine.store import Store
 from relive.fields.base import Kind
 from relive.fields.external import ExternalKinds, ReadOnlyColumns
 from relive.records.schema import Leaf, from_json, to_json
-from relive.records.structure import Branch, NestedKey, Path, describe, leaves
+from relive.records.structure import NestedKey, Path, leaves
 from relive.runtime.devices import CPU
 
 _Column = tuple[Leaf, Tensor]  # a key as it is read, and what each row holds for it
@@ -26,7 +26,7 @@ def filled_store(entries: dict[Path, Entry], steps: int, shortest_share: int) ->
     """It is restored, as from a checkpoint, since its columns refuse every write."""
     on_heap, pools = _on_heap({p: e for p, e in entries.items() if isinstance(e, list | Listed)})
     columns = {path: on_heap.get(path) or _column(entry) for path, entry in entries.items()}
-    schema = _tree({path: leaf for path, (leaf, _) in columns.items()})
+    schema = schema_of({path: leaf for path, (leaf, _) in columns.items()})
     arrays = {path: entry.array for path, entry in entries.items() if isinstance(entry, InPlace)}
     store = Store(steps, 1, ReadOnlyColumns(ExternalKinds(arrays=arrays), shortest_share))
     store.mark_indexed()
@@ -42,10 +42,9 @@ def filled_store(entries: dict[Path, Entry], steps: int, shortest_share: int) ->
 
 def _column(entry: Entry) -> _Column:
     if isinstance(entry, InPlace):
-        leaf = Leaf(entry.array.dtype, tuple(entry.array.shape))
-        return leaf, torch.from_numpy(np.require(entry.positions, np.int64, ["C", "W"]))
+        return leaf_of(entry), torch.from_numpy(np.require(entry.positions, np.int64, ["C", "W"]))
     assert isinstance(entry, Tensor)
-    return Leaf(entry.dtype, tuple(entry.shape[1:])), entry
+    return leaf_of(entry), entry
 
 
 def _on_heap(entries: dict[Path, list[str] | Listed]) -> tuple[dict[Path, _Column], list[Any]]:
@@ -73,15 +72,3 @@ def _numbered(entry: list[str] | Listed) -> tuple[list[Any], NDArray[np.int64]]:
         return entry.values, np.arange(len(entry.values))
     numbers = {text: number for number, text in enumerate(dict.fromkeys(entry))}
     return [*numbers], np.fromiter(map(numbers.__getitem__, entry), np.int64, len(entry))
-
-
-def _tree(by_path: dict[Path, Leaf]) -> Branch:
-    root = Branch("tensordict", {})
-    for path, leaf in by_path.items():
-        if clash := [path[:depth] for depth in range(1, len(path)) if path[:depth] in by_path]:
-            raise ValueError(f"the dataset has both {describe(clash[0])} and {describe(path)}")
-        branch = root
-        for key in path[:-1]:
-            branch = branch.children.setdefault(key, Branch("tensordict", {}))
-        branch.children[path[-1]] = leaf
-    return root

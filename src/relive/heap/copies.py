@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -23,9 +23,10 @@ from relive import _native
 from relive.heap import video
 from relive.heap.frames import NO_DICTIONARY, LosslessCodec, needs_dictionary
 from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES, heap_of, heap_of_copies
-from relive.heap.stacks import Outputs, Stacks, digest
+from relive.heap.stacks import Frame, Stacks, digest
 from relive.heap.stills import StillCodec
 from relive.media.pixels import channels_last
+from relive.media.repeats import Numbers, fill_once, new_batch
 from relive.media.video import decode as decode_chunk
 from relive.runtime.threads import in_threads
 
@@ -73,6 +74,22 @@ class Copies(ABC):
         for number in range(len(blobs)):
             blobs.encode_as(number, by_name[blobs.source(number)])
         return blobs
+
+    def _decoded(self, decode: Callable[[dict[int, Frame]], object]) -> list[Tensor]:
+        """The stacks of each column. `decode` fills one frame for each distinct reference."""
+        stacks = self.stacks
+        shapes = ((*column.shape[:-1], *stacks.shape) for column in self.columns)
+        values = [new_batch(shape, stacks.leaf.dtype) for shape in shapes]
+        frames = [frame for value in values for frame in stacks.frames(value)]
+
+        def fill(references: Numbers, rows: Numbers) -> None:
+            outputs = dict(zip(references.tolist(), (frames[row] for row in rows), strict=True))
+            if 0 in outputs:
+                outputs.pop(0).fill(0)
+            decode(outputs)
+
+        fill_once(_joined(self.columns), frames, fill)
+        return values
 
 
 def stored_of(blobs: _native.Blobs) -> tuple[Tensor, Stored]:
@@ -131,11 +148,10 @@ class StillCopies(Copies):
     codec: StillCodec
 
     def __call__(self) -> list[Tensor]:
-        outputs, stored = Outputs(self.stacks, self.columns), self.stored
-        in_threads(
-            lambda each: self.codec.decode(bytes(stored[each]), outputs.places[each]), [*stored]
-        )
-        return outputs.finished()
+        return self._decoded(self._decode)
+
+    def _decode(self, outputs: dict[int, Frame]) -> None:
+        in_threads(lambda n: self.codec.decode(bytes(self.stored[n]), outputs[n]), [*outputs])
 
 
 @dataclass(eq=False)
@@ -145,15 +161,14 @@ class VideoCopies(Copies):
     names: Sequence[bytes] = ()  # of those chunks, if a writer has just made them
 
     def __call__(self) -> list[Tensor]:
-        outputs = Outputs(self.stacks, self.columns)
+        return self._decoded(self._decode)
 
+    def _decode(self, outputs: dict[int, Frame]) -> None:
         def decode(chain: list[int]) -> None:
-            places = map(outputs.places.get, chain)
-            images = [None if place is None else channels_last(place) for place in places]
+            images = [channels_last(outputs[each]) if each in outputs else None for each in chain]
             decode_chunk(self.codec, [bytes(self.stored[each]) for each in chain], images)
 
         in_threads(decode, self.chains)
-        return outputs.finished()
 
     def packets(self, places: dict[bytes, Any]) -> list[video.Packet]:
         """What a heap stores.

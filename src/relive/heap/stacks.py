@@ -11,7 +11,6 @@ import xxhash
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive import _native
 from relive.records.convert import as_bits
 from relive.records.schema import Leaf
 
@@ -65,28 +64,3 @@ def digest(frame: Frame | bytes) -> bytes:
     return xxhash.xxh3_128_digest(
         frame if isinstance(frame, bytes) else np.ascontiguousarray(frame).data
     )
-
-
-class Outputs:
-    """The values for some tensors of references, while each distinct frame is being decoded."""
-
-    def __init__(self, stacks: Stacks, references: list[Tensor]) -> None:
-        self.places: dict[int, Frame] = {}  # where to decode the frame of each reference
-        self._values: list[Tensor] = []
-        self._repeats: list[tuple[Frame, Frame]] = []
-        dtype = stacks.leaf.dtype
-        for part in references:
-            shape = (*part.shape[:-1], *stacks.shape)
-            memory = _native.new_bytes([math.prod(shape) * dtype.itemsize])
-            self._values.append(memory.view(dtype).view(shape))
-            frames = stacks.frames(self._values[-1])
-            for reference, frame in zip(part.numpy().ravel().tolist(), frames, strict=True):
-                if not reference:
-                    frame.fill(0)
-                elif (first := self.places.setdefault(reference, frame)) is not frame:
-                    self._repeats.append((frame, first))
-
-    def finished(self) -> list[Tensor]:
-        for frame, first in self._repeats:
-            np.copyto(frame, first)
-        return self._values

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from relive.datasets.contents import Dataset, Entry, InPlace
+from relive.datasets.contents import Dataset, Entry, InPlace, leaf_of, schema_of
 from relive.heap.heap import LENGTH_BITS, MAX_VALUE_BYTES
 from relive.inspection.pictures import is_image
 from relive.inspection.source import PIECE_BYTES, Source, full_ring
 from relive.records.schema import Leaf
-from relive.records.structure import Branch, Path, leaves
+from relive.records.structure import Path, leaves
 from relive.records.variable import TEXT
 
 _STEPS_AT_ONCE = 250_000  # whose small columns are in memory
@@ -51,7 +50,7 @@ class _Reader:
         self.starts: list[int] = np.cumsum([0, *sizes[:-1]]).tolist()
         self._load = functools.lru_cache(1)(lambda group: dataset.load(groups[group]))
         entries = self._load(0)
-        self.schema = _nested({path: _leaf(entry) for path, entry in entries.items()})
+        self.schema = schema_of({path: _leaf(entry) for path, entry in entries.items()})
         self.leaves: dict[Path, Leaf] = dict(leaves(self.schema))
         self.framed = {
             path
@@ -97,17 +96,6 @@ class _Reader:
 
 
 def _leaf(entry: Entry) -> Leaf:
-    if isinstance(entry, InPlace):
-        return Leaf(entry.array.dtype, tuple(entry.array.shape))
-    if isinstance(entry, Tensor):
-        return Leaf(entry.dtype, tuple(entry.shape[1:]))
+    if isinstance(entry, Tensor | InPlace):
+        return leaf_of(entry)
     return Leaf(torch.uint8, (), form=TEXT)
-
-
-def _nested(found: dict[Path, Leaf]) -> Any:
-    if () in found:
-        return found[()]
-    under: dict[Any, dict[Path, Leaf]] = {}
-    for path, leaf in found.items():
-        under.setdefault(path[0], {})[path[1:]] = leaf
-    return Branch("dict", {key: _nested(each) for key, each in under.items()})

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from relive.media.pixels import camera_layout
 from relive.records.schema import Leaf
 from relive.records.structure import Path
 
@@ -18,14 +19,18 @@ _ENLARGED_SIDE = 128  # up to which a page enlarges a frame, and with it any fla
 
 
 def is_image(path: Path, leaf: Leaf, is_declared: bool = False) -> bool:
-    """Plain floats count only with a dimension for channels, or with "depth" in their key."""
+    """What an export takes for a camera, and whatever else can be drawn: stacks and depth.
+
+    Plain floats count only with a dimension for channels, or with "depth" in their key.
+    """
     if leaf.form or len(leaf.shape) < 2 or 0 in leaf.shape:
         return False
-    if is_declared:
+    is_uint8, is_float = leaf.dtype == torch.uint8, leaf.dtype.is_floating_point
+    if is_declared or camera_layout(str(path), leaf.shape, is_uint8=is_uint8, is_float=is_float):
         return True
     if min(latest_frame(torch.empty(leaf.shape, device="meta")).shape[:2]) < _SMALLEST_SIDE:
         return False
-    if not leaf.dtype.is_floating_point:
+    if not is_float:
         return leaf.dtype in (torch.uint8, torch.uint16)
     has_channels = len(leaf.shape) > 2 and min(leaf.shape[-3], leaf.shape[-1]) <= 4
     return has_channels or "depth" in str(path).lower()

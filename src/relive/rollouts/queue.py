@@ -293,7 +293,7 @@ def local_queue_of(queue: RolloutQueue) -> LocalQueue:
 def queue_from(state: State, options: dict[str, Any]) -> RolloutQueue:
     """One that is made as the saved one was, but for the `options`, and has its state."""
     saved = state["_settings"]
-    arguments = {field.name: saved[field.name] for field in dataclasses.fields(Settings)}
+    arguments = dataclasses.asdict(Settings.saved(saved))
     for name in ("capacity", "max_bytes"):  # which each shard had
         arguments[name] = arguments[name] and arguments[name] * len(parts_of(state))
     arguments["fields"] = fields_from_json(saved["fields"])

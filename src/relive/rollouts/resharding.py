@@ -6,7 +6,6 @@ Each shard's part is the state of a local queue, with the times at which its rol
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -89,8 +88,7 @@ def states_for(state: State, settings: Settings, count: int) -> list[State]:
 
 
 def _opened(state: State, kinds: Kinds) -> RolloutTable:
-    settings = Settings(**{each.name: state["_settings"][each.name] for each in fields(Settings)})
-    table = RolloutTable(new_store(settings, kinds, FileMemory.in_ram()))
+    table = RolloutTable(new_store(Settings.saved(state["_settings"]), kinds, FileMemory.in_ram()))
     table.store.atomically(table.restore, state)
     return table
 

@@ -63,8 +63,7 @@ def _size_of(run: Any) -> int:
 
 
 def _plain(name: object) -> object:
-    is_one = isinstance(name, np.ndarray) and name.size == 1
-    return name.item() if is_one else name  # type: ignore[attr-defined]
+    return name.item() if isinstance(name, np.ndarray) and name.size == 1 else name
 
 
 def _with_json_rows(value: Any, count: int, json_paths: Collection[Path], path: Path = ()) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from numbers import Real
+from typing import Any
 
 from relive.indexes.ledger import MOST_LEASES, MOST_STAGES
 from relive.records.structure import NestedKey, Path, as_path
@@ -73,6 +74,11 @@ class Settings:
             _optional("max_tries", max_tries),
             None if lease_timeout is None else float(lease_timeout),
         )
+
+    @classmethod
+    def saved(cls, saved: Mapping[str, Any]) -> Settings:
+        """From the "_settings" of a queue's state, which has its fields' kinds too."""
+        return cls(**{each.name: saved[each.name] for each in fields(cls)})
 
     def end_of(self, stage: int) -> QueueClosed:
         return QueueClosed(f"the queue is closed, and {self.stages[stage]!r} is done")

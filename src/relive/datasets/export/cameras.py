@@ -1,4 +1,4 @@
-"""Which keys are cameras, and their pictures as files."""
+"""A camera's pictures as uint8, and as files."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import PIL.Image
 
 from relive.datasets.export.columns import Array, Column
 from relive.media import jpeg
-from relive.media.pixels import LEAST_SIDE, Image, is_plane
+from relive.media.pixels import Image, camera_layout
 from relive.records.structure import Path, describe
 from relive.runtime.threads import in_threads
 
@@ -68,19 +68,9 @@ class Camera:
 
 
 def camera_of(path: Path, column: Column) -> Camera | None:
-    """Uint8 pictures, grey or in colour, and float ones in colour. Depth and stacks are not."""
-    shape, is_bytes = column.shape, column.dtype == np.uint8
-    if is_bytes and is_plane(shape):
-        return Camera(path, (shape[0], shape[1], 1), False)
-    if len(shape) != 3 or not (is_bytes or column.dtype.kind == "f"):
-        return None
-    channels = (1, 3) if is_bytes else (3,)
-    is_first = shape[0] in channels and (shape[2] not in channels or "." in str(path[-1]))
-    height, width, count = (*shape[1:], shape[0]) if is_first else shape
-    is_large = min(height, width) >= LEAST_SIDE
-    if count in channels and (is_bytes or is_large or ".image" in str(path[-1])):
-        return Camera(path, (height, width, count), is_first)
-    return None
+    is_uint8, is_float = column.dtype == np.uint8, column.dtype.kind == "f"
+    layout = camera_layout(str(path[-1]), column.shape, is_uint8=is_uint8, is_float=is_float)
+    return None if layout is None else Camera(path, *layout)
 
 
 def encode_each(images: Image, encoding: Encoding) -> list[bytes]:

@@ -7,9 +7,8 @@ import numpy as np
 from relive.datasets.export.columns import Array
 from relive.datasets.export.keys import FLAGS, check_names, collector_key
 from relive.datasets.export.steps import Piece, Steps
+from relive.datasets.formats.columns import REWARD
 from relive.records.structure import Path, describe
-
-REWARD: Path = ("next", "reward")
 
 
 class Transitions:

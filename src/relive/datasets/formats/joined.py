@@ -13,7 +13,7 @@ from torch import Tensor
 
 from relive.datasets.formats.arrays import Array, Rows, Values, runs, torch_dtype
 from relive.datasets.formats.faults import reading
-from relive.datasets.formats.repeats import read_once
+from relive.media.repeats import read_once
 from relive.runtime.threads import in_threads
 
 _TASK_BYTES = 1 << 18  # of rows that cost the same alone or together; this many stay in the cache
@@ -43,7 +43,7 @@ class Joined:
         return torch_dtype(self._dtype)
 
     def read(self, positions: Rows) -> Tensor:
-        return read_once(positions, self.shape, self._dtype, self._fill)
+        return read_once(positions, self.shape, self.dtype, self._fill)
 
     def _fill(self, wanted: Rows, output: Values, places: Rows) -> None:
         size = self._parts[0].width * self._dtype.itemsize

@@ -16,17 +16,16 @@ from relive.datasets.formats.lerobot.files import INDEXES, Layout, Numbers, Part
 from relive.datasets.formats.lerobot.metadata import Feature
 from relive.datasets.formats.lerobot.pages import read_cells
 from relive.datasets.formats.lerobot.tables import Column
-from relive.datasets.formats.repeats import read_once
 from relive.media import jpeg
 from relive.media.mp4 import Stream, read_track
 from relive.media.pixels import copy_planes
 from relive.media.playback import Decoder, first_plane, read_packets, with_decoder
+from relive.media.repeats import read_once
 from relive.runtime.threads import in_threads
 
 Shape = tuple[int, int, int]
 TOLERANCE = 1e-4  # in seconds, between a step's timestamp and its frame's, as in LeRobot
 _RUN_PIXELS = 120_000
-_NUMPY_DTYPES = {torch.uint8: np.uint8, torch.float32: np.float32}
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 
 
@@ -64,7 +63,7 @@ class VideoArray:
         self.shape = 3 if self._depths is None else 1, *feature.image_shape()[1:]
 
     def read(self, positions: Numbers) -> Tensor:
-        return read_once(positions, self.shape, _NUMPY_DTYPES[self.dtype], self._fill)
+        return read_once(positions, self.shape, self.dtype, self._fill)
 
     def _fill(self, positions: Numbers, batch: NDArray[Any], rows: Numbers) -> None:
         outputs = [batch[row] for row in rows.tolist()]
@@ -135,7 +134,7 @@ class ImageArray:
         return self._column.read(positions, read_cells)
 
     def read(self, positions: Numbers) -> Tensor:
-        return read_once(positions, self.shape, _NUMPY_DTYPES[self.dtype], self._fill)
+        return read_once(positions, self.shape, self.dtype, self._fill)
 
     def _fill(self, positions: Numbers, batch: NDArray[Any], rows: Numbers) -> None:
         outputs = [batch[row] for row in rows.tolist()]
