@@ -35,7 +35,7 @@ def test_memory_is_shared_where_python_lacks_memfd_create(in_libc, monkeypatch):
         assert place.startswith("/memfd:test" if in_libc else "/dev/shm/")
         assert place.endswith("(deleted)") and not os.get_inheritable(file.fileno())
     buffer, board = relive.ReplayBuffer(relive.LazyTensorStorage(9), shared=True), Broadcast()
-    run_in_process(lambda: (buffer.extend(steps(3)), board.post(b"done")))
+    run_in_process(lambda: (buffer.extend(steps(3)), board.publish(b"done")))
     assert (len(buffer), board.read_new()) == (3, b"done")
     board.close()
 

@@ -12,8 +12,8 @@ from .hooks.replay import ReplayBufferTrainer as ReplayBufferTrainer
 from .hooks.replay import SelectKeys as SelectKeys
 from .hooks.rewards import RewardNormalizer as RewardNormalizer
 from .hooks.subsampler import BatchSubSampler as BatchSubSampler
-from .hooks.upkeep import ClearCudaCache as ClearCudaCache
-from .hooks.upkeep import UpdateWeights as UpdateWeights
+from .hooks.periodic import ClearCudaCache as ClearCudaCache
+from .hooks.periodic import UpdateWeights as UpdateWeights
 from .hooks.validation import LogValidationReward as LogValidationReward
 from .loggers import CSVLogger as CSVLogger
 from .loggers import TensorboardLogger as TensorboardLogger
@@ -23,6 +23,7 @@ from .losses.ppo import GAE as GAE
 from .losses.ppo import ClipPPOLoss as ClipPPOLoss
 from .losses.sac import SACLoss as SACLoss
 from .losses.td3 import TD3Loss as TD3Loss
+from .models.actors import Actor as Actor
 from .models.actors import QValueActor as QValueActor
 from .models.exploration import AdditiveGaussianModule as AdditiveGaussianModule
 from .models.exploration import EGreedyModule as EGreedyModule

@@ -1,4 +1,4 @@
-"""Argument checks whose errors name the argument, what was expected and what came."""
+"""Argument checks whose errors name the argument, what was expected and what was given."""
 
 import difflib
 import math
@@ -16,7 +16,7 @@ def check_count(name: str, value: int, minimum: int = 1) -> int:
 
 
 def check_total_frames(total_frames: int) -> int:
-    """A collector's, where -1 means no end."""
+    """Check a collector's ``total_frames``, where -1 means no limit."""
     return -1 if total_frames == -1 else check_count("total_frames", total_frames)
 
 
@@ -57,9 +57,10 @@ def check_not_negative(name: str, value: float) -> float:
 def explained(
     call: Callable[[], T], refusals: tuple[type[Exception], ...], explanation: Exception
 ) -> T:
-    """The result of ``call``, which changes nothing; or ``explanation``, with why it refused.
+    """Return ``call()``. If it raises one of ``refusals``, raise ``explanation`` with that cause.
 
-    A signal handler may raise the same types, but not again when the call is repeated.
+    A signal handler may raise the same types, so the call, which must have no side effects, is
+    repeated to tell the two apart.
     """
     try:
         return call()

@@ -8,13 +8,13 @@ from collections.abc import Collection, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-_DEEPEST = 4  # also ends the walk of a config that holds itself
+_MAX_DEPTH = 4  # also ends the walk of a config that holds itself
 
 
 def find_settings(
     cfg: Any, names: list[str], sections: Mapping[str, bool], known: Collection[str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """The values of those of ``names`` that ``cfg`` has, and complaints about its other entries.
+    """The values of those of ``names`` that ``cfg`` has, and warnings about its other entries.
 
     Args:
         sections: the usual names of sections, each with whether it holds some of ``names``.
@@ -22,7 +22,7 @@ def find_settings(
     """
     found: dict[str, Any] = {}
     places: dict[str, str] = {}
-    complaints = []
+    warnings = []
     unused: list[tuple[str, str, str | None]] = []  # place, name, and section unless misplaced
     if not isinstance(cfg, Mapping):  # `dir` lacks what `__getattr__` gives
         found = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
@@ -35,7 +35,7 @@ def find_settings(
             if name not in found:
                 found[name], places[name] = value, place
             elif place != places[name] and value != found[name]:
-                complaints.append(f"cfg's {place!r} is not used, since {places[name]!r} is set too")
+                warnings.append(f"cfg's {place!r} is not used, since {places[name]!r} is set too")
         elif name in names and (is_ours is None or name != "batch_size"):  # each kind has its own
             unused.append((place, name, None))
         elif name not in known and is_ours and name not in sections:
@@ -46,17 +46,15 @@ def find_settings(
     for place, name, section in unused:
         if section is None:
             if name in absent:
-                complaints.append(
-                    f"cfg's {place!r} is not used; move it to the top or under {own!r}"
-                )
+                warnings.append(f"cfg's {place!r} is not used; move it to the top or under {own!r}")
             continue
         spellings = [name, f"{section}_{name}"] if section else [name]  # such as buffer.size
         nearest = [n for s in spellings for n in difflib.get_close_matches(s, absent, 1, 0.87)]
         if nearest:
-            complaints.append(f"cfg's {place!r} is not used; did you mean {nearest[0]!r}?")
+            warnings.append(f"cfg's {place!r} is not used; did you mean {nearest[0]!r}?")
         elif section == own:  # other sections, like the top, may well serve other code too
-            complaints.append(f"cfg's {place!r} is not used; the settings are {', '.join(names)}")
-    return found, complaints
+            warnings.append(f"cfg's {place!r} is not used; the settings are {', '.join(names)}")
+    return found, warnings
 
 
 def _entries(
@@ -71,17 +69,17 @@ def _entries(
             or dataclasses.is_dataclass(value)
             or (inner[-1] in sections and _is_plain_object(value))
         )
-        if is_section and len(inner) < _DEEPEST:
+        if is_section and len(inner) < _MAX_DEPTH:
             yield from _entries(value, inner, sections)
 
 
 def _is_plain_object(value: object) -> bool:
-    """Not a part, such as a collector or a buffer, that a config holds under a section's name."""
+    """False for a collector or a buffer that a config holds under a section's name."""
     return hasattr(value, "__dict__") and not hasattr(value, "state_dict")
 
 
 def _unevaluated_items(holder: Any) -> list[tuple[Any, Any]]:
-    """Entries for other uses may be properties, interpolations or missing, and raise if read."""
+    """Does not evaluate properties or interpolations, since unrelated ones may raise."""
     if not isinstance(holder, Mapping):
         names = (name for name in dir(holder) if not name.startswith("_"))
         return [(name, inspect.getattr_static(holder, name, None)) for name in names]

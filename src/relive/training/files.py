@@ -1,16 +1,16 @@
-"""Paths as people type them, and rewriting a file so that a kill leaves it whole."""
+"""Resolves users' paths, and replaces files atomically."""
 
 import os
 from pathlib import Path
 
 
 def full_path(path: str | os.PathLike[str]) -> Path:
-    """With ``~`` expanded, and the same place after any change of the working directory."""
+    """An absolute path, with ``~`` expanded."""
     return Path(os.path.expanduser(path)).absolute()
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:
-    """The same, and past symbolic links, even one to a folder that is yet to be made."""
+    """``full_path`` with symbolic links resolved, even those whose target does not exist yet."""
     return Path(os.path.realpath(full_path(path)))
 
 
@@ -20,9 +20,9 @@ def make_folder(path: Path) -> None:
 
 def replace_file(path: Path, content: bytes) -> None:
     path = real_path(path)  # a symbolic link stays one
-    draft = path.with_name(f"{path.name}.tmp")
-    with draft.open("wb") as file:
+    temporary = path.with_name(f"{path.name}.tmp")
+    with temporary.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave the name on an empty file
-    draft.replace(path)
+    temporary.replace(path)

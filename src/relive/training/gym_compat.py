@@ -37,7 +37,7 @@ def is_sync_vector_env(env: Any) -> bool:
 
 
 def has_attribute(env: Any, name: str) -> bool:
-    """`hasattr`, at which the wrappers of 0.29 warn."""
+    """`hasattr`, without the warning that the wrappers of 0.29 give."""
     warns = _VERSION < (1, 0) and isinstance(env, gymnasium.Wrapper)
     return name in dir(env) if warns else hasattr(env, name)
 
@@ -50,7 +50,7 @@ def vector_attribute(env: Any, name: str, *default: Any) -> Any:
 
 
 def autoreset_mode(env: Any) -> Any:
-    """What a vector environment says of its resets, or what all of its version do; else None."""
+    """A vector environment's declared autoreset mode, or its version's only one; else None."""
     mode = env.metadata.get("autoreset_mode")
     if isinstance(mode, enum.Enum):
         # Before 1.4 these write their mode into a dict that all environments of a class share.
@@ -80,7 +80,7 @@ def resets_itself(env: Any) -> bool:
     )
 
 
-def wrapper_of_live_observations(env: Any) -> Any:
+def wrapper_skipping_final_observations(env: Any) -> Any:
     """A wrapper that changes observations but not the final ones in `info`, which 1.1 refuses."""
     if _VERSION >= (1, 0):
         return None

@@ -23,7 +23,19 @@ OPTIMIZERS = {"adam": torch.optim.Adam, "adamax": torch.optim.Adamax, "sgd": tor
 
 @dataclasses.dataclass
 class ReplayArgsConfig:
-    """The settings of ``make_replay_buffer``; docs/trainer.md explains each."""
+    """The settings of ``make_replay_buffer``. Counts may be whole floats, such as ``1e6``.
+
+    Args:
+        buffer_size: the most steps that the buffer holds.
+        prb: whether to sample by priority, with alpha 0.7 and beta 0.5, and not uniformly.
+        buffer_scratch_dir: a folder that keeps the buffer's file. With ``None`` the file vanishes
+            with the buffer.
+        buffer_prefetch: batches prepared ahead; 0 or ``None`` for no prefetching.
+        batch_size: steps in a sample.
+
+    Raises:
+        ValueError: a setting has the wrong type or is out of range.
+    """
 
     buffer_size: int = 1_000_000
     prb: bool = False
@@ -32,14 +44,53 @@ class ReplayArgsConfig:
     batch_size: int = 256
 
     def __post_init__(self) -> None:
-        _settle_counts(self, buffer_size=1, buffer_prefetch=0, batch_size=1)
+        _normalize_counts(self, buffer_size=1, buffer_prefetch=0, batch_size=1)
         _check_flags(self, "prb")
-        _settle_path(self, "buffer_scratch_dir")
+        _normalize_path(self, "buffer_scratch_dir")
 
 
 @dataclasses.dataclass
 class TrainerConfig:
-    """The settings of ``make_trainer``; docs/trainer.md explains each."""
+    """The settings of ``make_trainer``. Counts may be whole floats, such as ``1e6``.
+
+    Args:
+        optim_steps_per_batch: optimizer steps after each collected batch.
+        optimizer: ``"adam"``, ``"adamax"`` or ``"sgd"``.
+        lr_scheduler: ``"cosine"`` lowers the learning rate to 0 over all optimizer steps. ``""`` or
+            ``None`` keeps it constant.
+        selected_keys: the keys of a collected batch to keep, or ``None`` for all. Not for a
+            collector that writes to the buffer itself.
+        batch_size: steps in a minibatch. If a ``cfg`` of another type lacks it, ``make_trainer``
+            uses the buffer's own.
+        log_interval: frames between writes to the logger.
+        lr: the initial learning rate.
+        weight_decay: the optimizer's L2 penalty.
+        clip_norm: the limit on gradients, or ``None`` for no clipping.
+        clip_grad_norm: whether ``clip_norm`` limits the gradients' joint norm, or else each value.
+        normalize_rewards_online: whether to add a ``RewardNormalizer``.
+        normalize_rewards_online_scale: the ``scale`` of that normalizer.
+        normalize_rewards_online_decay: the ``decay`` of that normalizer.
+        sub_traj_len: if positive, minibatches are slices of this many consecutive steps. Only for
+            training without a buffer.
+        betas: the optimizer's two moment decays. ``None`` means 0 and 0.9 for Adam, and torch's
+            defaults for Adamax.
+        total_frames: ends the run before the collector does. With ``None`` or -1 the run ends with
+            the collector, or after 1,000,000 frames if the collector has no end.
+        frames_per_batch: frames in a collected batch, for the learning rate's schedule. It is used
+            only if the collector has no such attribute; ``None`` then assumes 1,000.
+        frame_skip: frames that one collected step stands for.
+        record_frames: the most frames in one evaluation episode.
+        record_episodes: episodes in an evaluation.
+        record_interval: collected batches between evaluations.
+        recorder_log_keys: the ``log_keys`` of ``LogValidationReward``; ``None`` logs the return.
+        noisy: whether to draw new noise in noisy layers before each optimizer step.
+        progress_bar: whether to show progress on stderr.
+        save_trainer_file: the folder of the checkpoint, or ``None`` to save nothing.
+        save_trainer_interval: frames between saves.
+
+    Raises:
+        ValueError: a setting has the wrong type or is out of range.
+    """
 
     optim_steps_per_batch: int = 500
     optimizer: str = "adam"
@@ -76,12 +127,12 @@ class TrainerConfig:
             )
         if self.total_frames == -1:  # a collector's way to say that it sets no limit
             self.total_frames = None
-        _settle_counts(self, optim_steps_per_batch=1, batch_size=1, sub_traj_len=-1)
-        _settle_counts(self, total_frames=1, frames_per_batch=1, frame_skip=1)
-        _settle_counts(self, record_frames=1, record_episodes=1, record_interval=1)
-        _settle_counts(self, log_interval=0, save_trainer_interval=0)
+        _normalize_counts(self, optim_steps_per_batch=1, batch_size=1, sub_traj_len=-1)
+        _normalize_counts(self, total_frames=1, frames_per_batch=1, frame_skip=1)
+        _normalize_counts(self, record_frames=1, record_episodes=1, record_interval=1)
+        _normalize_counts(self, log_interval=0, save_trainer_interval=0)
         _check_flags(self, "clip_grad_norm", "normalize_rewards_online", "noisy", "progress_bar")
-        _settle_path(self, "save_trainer_file")
+        _normalize_path(self, "save_trainer_file")
         check_positive("lr", self.lr)
         check_not_negative("weight_decay", self.weight_decay)
         check_positive("normalize_rewards_online_scale", self.normalize_rewards_online_scale)
@@ -120,9 +171,9 @@ def read_config(kind: type[Config], cfg: Any, **defaults: Any) -> Config:
         raise TypeError(f"cfg must be a mapping or an object with settings, got {cfg!r}")
     names = [field.name for field in dataclasses.fields(kind)]
     sections = {name: other is kind for other, own in _SECTIONS.items() for name in own}
-    given, complaints = find_settings(cfg, names, sections, _KNOWN)
-    for complaint in complaints:
-        callers.warn(complaint)
+    given, warnings = find_settings(cfg, names, sections, _KNOWN)
+    for warning in warnings:
+        callers.warn(warning)
     return kind(**(defaults | given))
 
 
@@ -132,7 +183,7 @@ def asks_for_priorities(cfg: Any) -> bool:
     return found.get("prb") is True
 
 
-def _settle_counts(config: Any, **minimums: int) -> None:
+def _normalize_counts(config: Any, **minimums: int) -> None:
     """Check counts, which may be written ``1e6``, or None where their type allows it."""
     types = {field.name: field.type for field in dataclasses.fields(config)}
     for name, minimum in minimums.items():
@@ -149,7 +200,7 @@ def _check_flags(config: Any, *names: str) -> None:
             raise ValueError(f"{name} must be True or False, got {value!r}")
 
 
-def _settle_path(config: Any, name: str) -> None:
+def _normalize_path(config: Any, name: str) -> None:
     if (value := getattr(config, name)) is not None:
         if not isinstance(value, str | os.PathLike) or value == "":
             raise ValueError(f"{name} must be a path or None, got {value!r}")

@@ -1,4 +1,4 @@
-"""A buffer and a wired trainer, each from one call."""
+"""Builds a replay buffer or a trainer with its usual hooks from a config."""
 
 import dataclasses
 import inspect
@@ -13,7 +13,9 @@ from torch import nn
 
 from relive import LazyMemmapStorage, PrioritizedSampler, RandomSampler, TensorDictReplayBuffer
 from relive.runtime import callers
-from relive.training.any_collector import (
+from relive.training.checks import explained
+from relive.training.collecting.stepping import Policy
+from relive.training.collector_info import (
     batch_steps_of,
     buffer_of,
     random_steps_of,
@@ -21,8 +23,6 @@ from relive.training.any_collector import (
     total_steps_of,
     yields_rewards,
 )
-from relive.training.checks import explained
-from relive.training.collecting.stepping import Policy
 from relive.training.files import real_path
 from relive.training.helper_configs import (
     OPTIMIZERS,
@@ -32,37 +32,48 @@ from relive.training.helper_configs import (
     read_config,
 )
 from relive.training.hooks.logs import CountFramesLog, LogScalar
-from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys, moved
+from relive.training.hooks.periodic import UpdateWeights
+from relive.training.hooks.replay import ReplayBufferTrainer, SelectKeys, to_device
 from relive.training.hooks.rewards import RewardNormalizer
 from relive.training.hooks.subsampler import BatchSubSampler
-from relive.training.hooks.upkeep import UpdateWeights
 from relive.training.hooks.validation import LogValidationReward
 from relive.training.keys import count_steps
 from relive.training.loggers import Logger
 from relive.training.trainer import Trainer
 
-_FRAMES_WITHOUT_END = 1_000_000
+_DEFAULT_TOTAL_FRAMES = 1_000_000
 _ASSUMED_FRAMES_PER_BATCH = 1000
 
 
 def make_replay_buffer(
     device: torch.device | str | int | None = "cpu", cfg: Any = None
 ) -> TensorDictReplayBuffer:
-    """A prefetching buffer on a ``LazyMemmapStorage``, uniform or prioritized.
+    """Make a prefetching buffer on a ``LazyMemmapStorage``, uniform or prioritized.
 
     Args:
-        device: where the learner computes. Unless that is the CPU, batches are in pinned memory.
-        cfg: a ``ReplayArgsConfig``, or a mapping or object with any of its settings.
+        device: where the learner computes. Unless that is the CPU or ``None``, batches are in
+            pinned memory.
+        cfg: a ``ReplayArgsConfig``, or a mapping or object with any of its settings, at the top or
+            in a section named ``buffer``, ``replay_buffer`` or ``replay``. ``None`` uses the
+            defaults.
 
-    >>> make_replay_buffer("cpu", {"buffer_size": 1000, "prb": True}).sampler.alpha
-    0.7
+    Returns:
+        An empty buffer.
+
+    Raises:
+        ValueError: ``device`` or a setting is invalid.
+        TypeError: ``cfg`` is neither a mapping nor an object with settings.
+
+    Examples:
+        >>> make_replay_buffer("cpu", {"buffer_size": 1000, "prb": True}).sampler.alpha
+        0.7
     """
     config = read_config(ReplayArgsConfig, cfg)
-    mistake = ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}")
+    bad_device = ValueError(f"device must be such as 'cpu' or 'cuda:0', got {device!r}")
     on_cpu = explained(
         lambda: device is None or torch.device(device).type == "cpu",
         (RuntimeError, TypeError),
-        mistake,
+        bad_device,
     )
     size = config.buffer_size
     folder = None if config.buffer_scratch_dir is None else real_path(config.buffer_scratch_dir)
@@ -85,23 +96,40 @@ def make_trainer(
     logger: Logger | None = None,
     cfg: Any = None,
 ) -> Trainer:
-    """A ``Trainer`` with an optimizer for the loss's parameters, and the usual hooks.
+    """Make a ``Trainer`` with an optimizer and the usual hooks. The parts may be TorchRL's.
 
-    The parts may be Relive's or TorchRL's.
+    Batches are moved to the device of the loss's parameters, and the collector's weights are
+    updated after each batch. The metrics are the losses, ``train_reward``, ``train_reward_std``,
+    ``lr`` and ``n_frames``. A setting that can have no effect gets a warning.
 
     Args:
-        recorder: an environment in which the policy is evaluated, greedy and exploring.
-        target_net_updater: its ``step`` follows each optimizer step.
-        policy_exploration: the policy with its exploration modules, whose ``step(frames)`` follows
-            each batch. Without it nothing is annealed, and the collector's policy is evaluated.
-        replay_buffer: by default the collector's. With none, minibatches come from the latest
-            collected batch.
-        logger: also gets the settings, if it has ``log_hparams``.
-        cfg: a ``TrainerConfig``, or a mapping or object with any of its settings.
+        collector: yields the batches of steps to train on.
+        loss_module: returns a TensorDict of losses. Its parameters that require gradients are
+            optimized.
+        recorder: a separate environment in which the policy is evaluated, both greedy
+            (``eval_return``) and exploring (``eval_return_exploring``). ``None`` for no evaluation.
+        target_net_updater: its ``step`` is called after each optimizer step, if it is given.
+        policy_exploration: the policy with its exploration modules, whose ``step(frames)`` is
+            called for each batch. With ``None`` nothing is annealed, and the collector's policy
+            is evaluated.
+        replay_buffer: stores the batches and supplies the minibatches. ``None`` uses the
+            collector's; if that has none, minibatches come from the latest collected batch.
+        logger: gets the metrics, and the settings if it has ``log_hparams``.
+        cfg: a ``TrainerConfig``, or a mapping or object with any of its settings, at the top or in
+            a section named ``trainer``, ``training``, ``train``, ``optim``, ``optimization``,
+            ``collector`` or ``logger``. ``None`` uses the defaults, with a warning.
+
+    Returns:
+        The trainer, on which more ops can be registered before ``train``.
+
+    Raises:
+        ValueError: a setting is invalid or does not suit the parts, the collector writes to
+            another buffer than ``replay_buffer``, or ``recorder`` is the collector's environment.
+        TypeError: ``cfg``, ``loss_module`` or ``target_net_updater`` is of the wrong kind.
     """
     if cfg is None:
         callers.warn("make_trainer got no cfg, so it uses TrainerConfig's defaults")
-    buffer = _chosen_buffer(collector, replay_buffer)
+    buffer = _choose_buffer(collector, replay_buffer)
     batch_size = getattr(buffer, "batch_size", None) or TrainerConfig.batch_size
     given = read_config(TrainerConfig, cfg, batch_size=batch_size)
     config = _with_frames(given, collector)
@@ -123,23 +151,23 @@ def make_trainer(
         save_trainer_file=config.save_trainer_file,
         save_trainer_interval=config.save_trainer_interval,
     )
-    _wire_batches(trainer, buffer, config)
+    _register_sampling(trainer, buffer, config)
     if config.noisy:
-        _wire_noise(trainer, _modules_of(loss_module, policy_exploration))
+        _register_noise(trainer, _modules_of(loss_module, policy_exploration))
     if config.lr_scheduler:
-        _wire_cosine_schedule(trainer, config)
+        _register_cosine_schedule(trainer, config)
     if target_net_updater is not None:
         trainer.register_op("post_optim", target_net_updater.step)
         if hasattr(target_net_updater, "state_dict"):
             trainer.register_module("target_net_updater", target_net_updater)
     if isinstance(policy_exploration, nn.Module):
-        _wire_annealing(trainer, policy_exploration)
+        _register_annealing(trainer, policy_exploration)
     if takes_weights(collector):
         UpdateWeights(collector).register(trainer)
     if recorder is not None:
-        _wire_evaluations(trainer, recorder, policy_exploration, config)
-    _wire_logs(trainer, config)
-    for name, reason in _idle_settings(given, config, recorder).items():
+        _register_evaluations(trainer, recorder, policy_exploration, config)
+    _register_logs(trainer, config)
+    for name, reason in _unused_settings(given, config, recorder).items():
         callers.warn(f"cfg's {name!r} has no effect, since {reason}")
     if asks_for_priorities(cfg) and not hasattr(getattr(buffer, "sampler", None), "alpha"):
         callers.warn(
@@ -151,7 +179,7 @@ def make_trainer(
     return trainer
 
 
-def _chosen_buffer(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
+def _choose_buffer(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
     written = buffer_of(collector)
     if written is not None and given is not None and written is not given:
         raise ValueError("the collector writes to another buffer than replay_buffer; use one")
@@ -159,20 +187,20 @@ def _chosen_buffer(collector: Any, given: TensorDictReplayBuffer | None) -> Any:
 
 
 def _with_frames(config: TrainerConfig, collector: Any) -> TrainerConfig:
-    """Fill in the frame counts from the collector, whose end is also the run's."""
+    """Fill in the frame counts from the collector. The run ends when the collector does."""
     total = (total_steps_of(collector) or 0) * config.frame_skip
     per_batch = (batch_steps_of(collector) or 0) * config.frame_skip
     return dataclasses.replace(
         config,
-        total_frames=min(filter(None, (config.total_frames, total)), default=_FRAMES_WITHOUT_END),
+        total_frames=min(filter(None, (config.total_frames, total)), default=_DEFAULT_TOTAL_FRAMES),
         frames_per_batch=per_batch or config.frames_per_batch or _ASSUMED_FRAMES_PER_BATCH,
     )
 
 
-def _idle_settings(given: TrainerConfig, config: TrainerConfig, recorder: Any) -> dict[str, str]:
-    """Those that differ from their defaults in vain, each with the reason."""
+def _unused_settings(given: TrainerConfig, config: TrainerConfig, recorder: Any) -> dict[str, str]:
+    """The settings that were changed but have no effect, each with the reason."""
     reasons = {}
-    for is_idle, reason, prefixes in (
+    for is_unused, reason, prefixes in (
         (recorder is None, "there is no recorder", ("record_", "recorder_")),
         (config.clip_norm is None, "clip_norm is None", ("clip_grad_norm",)),
         (config.save_trainer_file is None, "save_trainer_file is None", ("save_trainer_",)),
@@ -188,7 +216,7 @@ def _idle_settings(given: TrainerConfig, config: TrainerConfig, recorder: Any) -
         ),
     ):
         for name, value in vars(given).items():
-            if is_idle and name.startswith(prefixes) and value != getattr(TrainerConfig, name):
+            if is_unused and name.startswith(prefixes) and value != getattr(TrainerConfig, name):
                 reasons[name] = reason
     return reasons
 
@@ -206,7 +234,7 @@ def _make_optimizer(loss_module: nn.Module, config: TrainerConfig) -> torch.opti
     return optimizer
 
 
-def _wire_batches(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
+def _register_sampling(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
     if config.selected_keys is not None:
         if buffer_of(trainer.collector) is not None:
             raise ValueError(
@@ -222,7 +250,7 @@ def _wire_batches(trainer: Trainer, buffer: Any, config: TrainerConfig) -> None:
         ReplayBufferTrainer(buffer, config.batch_size).register(trainer)
     device = trainer.optimizer.param_groups[0]["params"][0].device
     if device.type != "cpu":
-        trainer.register_op("process_optim_batch", lambda batch: moved(batch, device))
+        trainer.register_op("process_optim_batch", lambda batch: to_device(batch, device))
     if config.normalize_rewards_online:
         if not yields_rewards(trainer.collector):
             raise ValueError(
@@ -239,7 +267,7 @@ def _modules_of(*parts: object) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
-def _wire_noise(trainer: Trainer, modules: list[Any]) -> None:
+def _register_noise(trainer: Trainer, modules: list[Any]) -> None:
     layers = [module for module in modules if hasattr(module, "reset_noise")]
     if not layers:
         raise ValueError("noisy is set, but neither the loss nor the policy has a noisy layer")
@@ -251,12 +279,12 @@ def _wire_noise(trainer: Trainer, modules: list[Any]) -> None:
     trainer.register_op("process_optim_batch", reset_noise)
 
 
-def _wire_cosine_schedule(trainer: Trainer, config: TrainerConfig) -> None:
+def _register_cosine_schedule(trainer: Trainer, config: TrainerConfig) -> None:
     assert config.frames_per_batch is not None
     batches = math.ceil(trainer.total_frames / config.frames_per_batch)
     random_frames = random_steps_of(trainer.collector) * config.frame_skip
-    idle_batches = max(math.ceil(random_frames / config.frames_per_batch) - 1, 0)
-    steps = max(batches - idle_batches, 1) * config.optim_steps_per_batch
+    random_batches = max(math.ceil(random_frames / config.frames_per_batch) - 1, 0)
+    steps = max(batches - random_batches, 1) * config.optim_steps_per_batch
     # Unlike CosineAnnealingLR, this never climbs again, and it follows a resumed run's new length.
     schedule = torch.optim.lr_scheduler.LambdaLR(
         trainer.optimizer, lambda step: (1 + math.cos(math.pi * min(step / steps, 1))) / 2
@@ -265,7 +293,7 @@ def _wire_cosine_schedule(trainer: Trainer, config: TrainerConfig) -> None:
     trainer.register_op("post_optim", schedule.step)
 
 
-def _wire_annealing(trainer: Trainer, policy: nn.Module) -> None:
+def _register_annealing(trainer: Trainer, policy: nn.Module) -> None:
     annealed = list(dict.fromkeys(_annealed_modules(policy)))
 
     def anneal(batch: TensorDictBase) -> None:
@@ -286,7 +314,7 @@ def _annealed_modules(module: nn.Module) -> Iterator[Any]:
             yield from _annealed_modules(child)
 
 
-def _wire_evaluations(
+def _register_evaluations(
     trainer: Trainer, environment: Any, policy: Policy | None, config: TrainerConfig
 ) -> None:
     if policy is None and (policy := getattr(trainer.collector, "policy", None)) is None:
@@ -311,7 +339,7 @@ def _wire_evaluations(
         ).register(trainer)
 
 
-def _wire_logs(trainer: Trainer, config: TrainerConfig) -> None:
+def _register_logs(trainer: Trainer, config: TrainerConfig) -> None:
     if yields_rewards(trainer.collector):
         LogScalar(logname="train_reward").register(trainer)
     CountFramesLog(config.frame_skip).register(trainer)

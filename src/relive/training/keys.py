@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from tensordict import TensorDictBase
+from torch import Tensor
 
 Key: TypeAlias = str | tuple[str, ...]
 
@@ -33,8 +34,15 @@ def read_key(batch: TensorDictBase, key: Key) -> Any:
     return value
 
 
+def read_unpadded(batch: TensorDictBase, key: Key) -> Tensor:
+    """A key's values at the steps that are not padding, as float64 on the CPU."""
+    values: Tensor = read_key(batch, key).detach().cpu().double()
+    real = batch.get(MASK, None)
+    return values if real is None else values[real.cpu()]
+
+
 def count_steps(batch: TensorDictBase) -> int:
-    """Without padding."""
+    """The number of steps that are not padding."""
     real = batch.get(MASK, None)
     return batch.numel() if real is None else int(real.sum())
 

@@ -22,15 +22,29 @@ class Logger(Protocol):
 
 
 class CSVLogger:
-    """Writes ``log_dir/exp_name/metrics.csv``: a ``frames`` column, then a column a metric.
+    """Writes metrics to ``metrics.csv``, with a ``frames`` column and a column for each metric.
 
-    Values logged in a row for one ``step`` share a line; a metric with no value there is left
-    blank. The file is up to date after every call. A name that a spreadsheet would take for a
-    formula gets a leading ``'``.
+    Values logged one after another for the same ``step`` share a line, and a metric with no value
+    there is left blank. The file is up to date after every call. A name that a spreadsheet would
+    take for a formula gets a leading ``'``.
 
     Args:
-        resume_at: carries on an existing file from this frame count, dropping its later lines.
-            Without it, an existing file raises ``FileExistsError``.
+        exp_name: the run's folder within ``log_dir``. Missing folders are made.
+        log_dir: the folder of all runs; ``None`` means ``csv_logs``.
+        resume_at: continue an existing file from this frame count, dropping its later lines and a
+            half-written last one. ``None`` starts a new file.
+
+    Raises:
+        FileExistsError: the file exists, and ``resume_at`` is ``None``.
+        ValueError: the file to continue does not start with a ``frames`` column.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     logger = CSVLogger("run", folder)
+        ...     logger.log_scalar("return", 21.5, step=100)
+        ...     logger.path.read_text().split()
+        ['frames,return', '100,21.5']
     """
 
     def __init__(
@@ -53,10 +67,20 @@ class CSVLogger:
 
     @property
     def path(self) -> Path:
+        """The path of ``metrics.csv``."""
         return self._path
 
     def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
-        """Record one value. Without ``step`` it joins the latest line."""
+        """Record one value.
+
+        Args:
+            name: the metric, which is the column's name.
+            value: a number, or a tensor with one element.
+            step: the frame count. ``None`` adds the value to the latest line.
+
+        Raises:
+            ValueError: ``name`` is ``"frames"``.
+        """
         if name == "frames":
             raise ValueError("'frames' is the column of steps; log the metric under another name")
         column = f"'{name}" if name.lstrip().startswith(_NEEDS_ESCAPE) else name
@@ -75,7 +99,12 @@ class CSVLogger:
             finish(self._rewrite, columns, row, earlier)
 
     def log_hparams(self, cfg: Any) -> None:
-        """Write a mapping's or an object's settings to ``hparams.json``, beside the metrics."""
+        """Write the run's settings to ``hparams.json``, beside the metrics.
+
+        Args:
+            cfg: a mapping, or an object whose attributes are the settings. The names in nested
+                sections are joined with ``.``.
+        """
         text = json.dumps(_flat_settings(cfg), indent=2) + "\n"
         replace_file(self.path.with_name("hparams.json"), text.encode())
 
@@ -113,12 +142,19 @@ class CSVLogger:
 
 
 class TensorboardLogger:
-    """Writes TensorBoard events to ``log_dir/exp_name``. Needs ``relive[tensorboard]``.
-
-    The file is up to date after every call. ``experiment`` is torch's ``SummaryWriter``.
+    """Writes metrics as TensorBoard events. The file is up to date after every call.
 
     Args:
+        exp_name: the run's folder within ``log_dir``. Missing folders are made.
+        log_dir: the folder of all runs.
         resume_at: makes TensorBoard hide what an earlier run logged there past this frame count.
+            ``None`` hides nothing.
+
+    Attributes:
+        experiment: torch's ``SummaryWriter``, for anything other than scalars.
+
+    Raises:
+        ImportError: TensorBoard is missing; ``pip install 'relive[tensorboard]'`` installs it.
     """
 
     def __init__(
@@ -142,16 +178,28 @@ class TensorboardLogger:
 
     @property
     def path(self) -> Path:
+        """The folder of the event files."""
         return self._path
 
     def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
-        """Record one value; without ``step``, at the latest one."""
+        """Record one value.
+
+        Args:
+            name: the metric, which is its tag in TensorBoard.
+            value: a number, or a tensor with one element.
+            step: the frame count. ``None`` repeats the latest one.
+        """
         self._step = self._step if step is None else int(step)
         self.experiment.add_scalar(name, float(value), self._step)
         self.experiment.flush()
 
     def log_hparams(self, cfg: Any) -> None:
-        """Record a mapping's or an object's settings for the HParams tab."""
+        """Record the run's settings for TensorBoard's HParams tab.
+
+        Args:
+            cfg: a mapping, or an object whose attributes are the settings. The names in nested
+                sections are joined with ``.``.
+        """
         from torch.utils.tensorboard.summary import hparams
 
         settings = {
@@ -169,7 +217,7 @@ class TensorboardLogger:
 
 
 def _folder(log_dir: str | os.PathLike[str], exp_name: str) -> Path:
-    """Made if it is missing. An ``exp_name`` from the root or from ``~`` stands alone."""
+    """Make the log folder. An absolute ``exp_name``, or one with ``~``, overrides ``log_dir``."""
     make_folder(folder := full_path(log_dir) / os.path.expanduser(exp_name))
     return folder
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 def without_grad() -> AbstractContextManager[Any]:
-    """``torch.no_grad``, which itself serves under ``torch.compile``, to keep the graph whole."""
+    """An interrupt-safe ``torch.no_grad``. The compiler gets the original, which it can trace."""
     return torch.no_grad() if torch.compiler.is_compiling() else _without_grad()
 
 
@@ -33,15 +33,15 @@ def _without_grad() -> Iterator[None]:
 
 
 def outside_inference() -> AbstractContextManager[Any]:
-    """Tensors made in this block can be learned from. It also turns gradients on."""
+    """Leave inference mode, so that new tensors work with autograd. It also enables gradients."""
     return InferenceMode(False)
 
 
 @contextmanager
 def acting(kind: InteractionType) -> Iterator[None]:
     """How a policy runs in an environment: without gradients, and exploring or not."""
-    # Autocast keeps its casts of the weights. The learner's would be stale here, and ours, which
-    # have no gradients, would stop the learner.
+    # Autocast caches its casts of the weights. The learner's would be stale here, and those made
+    # here have no gradients, so the learner must not reuse them.
     torch.clear_autocast_cache()
     with always(_stop_acting, torch.is_grad_enabled(), interaction_type()):
         set_grad_enabled(False)
@@ -56,7 +56,7 @@ def _stop_acting(grad_enabled: bool, kind: InteractionType | None) -> None:
 
 
 def undisturbed(step: Callable[[], T]) -> T:
-    """Call ``step``, which must not be cut short, off the main thread, where no handler runs."""
+    """Call ``step`` off the main thread, so that no signal handler can interrupt it."""
     if threading.current_thread() is not threading.main_thread():
         return step()
     outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()

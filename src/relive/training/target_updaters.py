@@ -13,7 +13,15 @@ from relive.training.modes import without_grad
 
 
 class HardUpdate:
-    """Copies the online networks into their targets on every n-th call of ``step``."""
+    """Copies a loss module's online networks into their target networks at intervals.
+
+    Args:
+        loss_module: its child module named ``target_<name>`` follows the one named ``<name>``.
+        value_network_update_interval: calls of ``step`` between copies.
+
+    Raises:
+        ValueError: ``loss_module`` has no target network.
+    """
 
     def __init__(
         self, loss_module: nn.Module, *, value_network_update_interval: int = 1000
@@ -25,23 +33,43 @@ class HardUpdate:
         self._steps = 0
 
     def step(self) -> None:
+        """Count one optimizer step, and copy the networks if the interval has passed."""
         self._steps += 1
         if self._steps % self.value_network_update_interval == 0:
             for online, target in self._networks:
                 target.load_state_dict(online.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the number of calls of ``step``, for a checkpoint.
+
+        Returns:
+            A dict with ``steps``. The target networks are saved with the loss module.
+        """
         return {"steps": self._steps}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore the number of calls of ``step``.
+
+        Args:
+            state_dict: what ``state_dict`` returned.
+        """
         self._steps = check_count("steps", state_dict["steps"], minimum=0)
 
 
 class SoftUpdate:
-    """On each ``step``, sets ``target = (1 - tau) * target + tau * online``.
+    """Moves a loss module's target networks a little towards the online ones (Polyak averaging).
 
-    Give either ``tau`` or ``eps``, which is ``1 - tau``. Module buffers, such as running
-    statistics, are copied.
+    Each ``step`` sets ``target = (1 - tau) * target + tau * online``. Module buffers, such as
+    running statistics, are copied.
+
+    Args:
+        loss_module: its child module named ``target_<name>`` follows the one named ``<name>``.
+        eps: the share of the target that is kept, ``1 - tau``. Give either this or ``tau``.
+        tau: the share that is taken from the online network, between 0 and 1.
+
+    Raises:
+        ValueError: both or neither of ``eps`` and ``tau`` are given, or ``loss_module`` has no
+            target network.
     """
 
     def __init__(
@@ -66,16 +94,29 @@ class SoftUpdate:
         ]
 
     def step(self) -> None:
+        """Update the target networks once. Call it after each optimizer step."""
         with without_grad():
             torch._foreach_lerp_(self._target, self._online, self.tau)
             for source, copy, name in self._buffers:
                 getattr(copy, name).copy_(getattr(source, name))
 
     def state_dict(self) -> dict[str, Any]:
-        """Empty: the targets belong to the loss module."""
+        """Return the updater's state, so that it can be registered like a ``HardUpdate``.
+
+        Returns:
+            An empty dict. The target networks are saved with the loss module.
+        """
         return {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Check that a saved state is that of a ``SoftUpdate``.
+
+        Args:
+            state_dict: what ``state_dict`` returned.
+
+        Raises:
+            ValueError: it is not empty.
+        """
         if state_dict:
             raise ValueError(f"a SoftUpdate has no state, got the keys {list(state_dict)}")
 

@@ -9,8 +9,8 @@ import torch
 
 
 @dataclasses.dataclass
-class Tally:
-    """A run's counters, and the latest metrics. The field names are stored."""
+class TrainerProgress:
+    """A run's counters, and the latest metrics. Checkpoints store these field names."""
 
     frames: int = 0
     optim_steps: int = 0
@@ -22,7 +22,7 @@ class Tally:
         return dataclasses.asdict(self)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(dataclasses.asdict(Tally(**state)))
+        vars(self).update(dataclasses.asdict(TrainerProgress(**state)))
 
 
 class GlobalRandomState:

@@ -16,20 +16,20 @@ _HEADER = struct.Struct("QQQ")  # version, length, checksum
 
 
 class Broadcast:
-    """Holds the latest message in a nameless file. One process posts and never waits.
+    """Holds the latest message in a nameless file. One process publishes and never waits.
 
-    A reader that overlaps a post finds that the checksum fails, and reads again.
+    A reader that overlaps a write finds that the checksum fails, and reads again.
     """
 
     def __init__(self, sent_file: Any = None) -> None:
         fd = memfd_create("relive-broadcast") if sent_file is None else sent_file.detach()
         self._file = io.FileIO(fd, "r+")
-        self._version = 0  # the last that this process posted or read
+        self._version = 0  # the last that this process published or read
 
-    def post(self, message: bytes) -> None:
+    def publish(self, message: bytes) -> None:
         self._version += 1
         checksum = xxhash.xxh3_64_intdigest(message, seed=self._version)
-        # Readers wait for a message that is half written.
+        # Must complete, since readers retry for as long as a message is half written.
         finish(
             self._write, memoryview(_HEADER.pack(self._version, len(message), checksum) + message)
         )

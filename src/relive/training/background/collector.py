@@ -1,4 +1,4 @@
-"""What a learner does with background workers, wherever they run."""
+"""The base class of collectors whose workers run in other processes or on Ray."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from typing_extensions import Self
 
 from relive.runtime import callers
 from relive.runtime.interrupts import finish
-from relive.training.background.ledger import Ledger, Report, light_batch
 from relive.training.background.pool import Pool
-from relive.training.background.work import PolicyWeights, Postproc, pack_jobs, snapshot_of
+from relive.training.background.scheduler import BatchScheduler, Report, summary_batch
+from relive.training.background.worker import PolicyWeights, Postproc, pack_jobs, snapshot_of
 from relive.training.checks import check_count, check_total_frames
 from relive.training.collecting.collector import check_env_maker, load_weights
 from relive.training.collecting.stepping import Env, Policy, VectorEnv
@@ -23,19 +23,19 @@ from relive.training.modes import undisturbed
 
 EnvMakers: TypeAlias = Callable[[], Env | VectorEnv] | Iterable[Callable[[], Env | VectorEnv]]
 
-_SETTLE_SECONDS = 30.0
+_DRAIN_SECONDS = 30.0
 
 
 class BackgroundCollector(ABC):
     """Iteration, waiting, weights and state. A subclass supplies the ``Pool`` of workers."""
 
-    _pool: Pool  # which the subclass's constructor sets
+    _pool: Pool  # set by the subclass's constructor
 
     def __init__(
         self,
         env_makers: EnvMakers,
         policy: Policy | Sequence[Policy] | None,
-        ledger: Ledger,
+        scheduler: BatchScheduler,
         *,
         init_random_frames: int,
         max_batches_ahead: int | None,
@@ -45,8 +45,8 @@ class BackgroundCollector(ABC):
         self._env_makers = [check_env_maker(maker) for maker in makers]
         if not (workers := len(self._env_makers)):
             raise ValueError("env_makers is empty; give a function for each worker")
-        self._weights: list[PolicyWeights] | None = None  # while there are workers
-        self._ledger = ledger
+        self._weights: list[PolicyWeights] | None = None  # None while no workers run
+        self._scheduler = scheduler
         _check_callable("postproc", postproc)
         self._set_policies(policy)
         self.init_random_frames = init_random_frames
@@ -59,49 +59,60 @@ class BackgroundCollector(ABC):
 
     @property
     def policy(self) -> Policy | None:
-        """The first worker's. It and the three frame counts can be set until the workers start."""
+        """The policy, or the first of a list of them. It can be set until the workers start."""
         return self._policies[0]
 
     @policy.setter
     def policy(self, policy: Policy | None) -> None:
-        if self._may_set("policy"):
+        if self._can_set("policy"):
             self._set_policies(policy)
 
     @property
     def frames_per_batch(self) -> int:
-        return self._ledger.frames_per_batch
+        """The steps in one worker's batch. It can be set until the workers start."""
+        return self._scheduler.frames_per_batch
 
     @frames_per_batch.setter
     def frames_per_batch(self, frames: int) -> None:
-        if self._may_set("frames_per_batch"):
-            self._ledger.frames_per_batch = check_count("frames_per_batch", frames)
+        if self._can_set("frames_per_batch"):
+            self._scheduler.frames_per_batch = check_count("frames_per_batch", frames)
 
     @property
     def total_frames(self) -> int:
-        return self._ledger.total_frames
+        """The steps of all workers together, or -1 for no end. It can be set until they start."""
+        return self._scheduler.total_frames
 
     @total_frames.setter
     def total_frames(self, frames: int) -> None:
-        if self._may_set("total_frames"):
-            self._ledger.total_frames = check_total_frames(frames)
+        if self._can_set("total_frames"):
+            self._scheduler.total_frames = check_total_frames(frames)
 
     @property
     def init_random_frames(self) -> int:
+        """The steps collected with random actions first. It can be set until the workers start."""
         return self._init_random_frames
 
     @init_random_frames.setter
     def init_random_frames(self, frames: int) -> None:
-        if self._may_set("init_random_frames"):
+        if self._can_set("init_random_frames"):
             self._init_random_frames = check_count("init_random_frames", frames, minimum=0)
 
     @property
     def collected_frames(self) -> int:
-        """The frames that the workers have written, yielded or not."""
-        return self._ledger.written
+        """The steps that the workers have collected so far, whether yielded or not."""
+        return self._scheduler.written
 
     def start(self) -> None:
-        """Collect in the background as fast as the workers can, until the learner iterates."""
-        self._run(most_ahead=None)
+        """Let the workers collect as fast as they can, and return without waiting for them.
+
+        ``max_batches_ahead`` applies again once the learner iterates. The loop then gets the
+        batches written meanwhile, up to the latest 4,096.
+
+        Raises:
+            RuntimeError: the collector has been shut down.
+            TypeError: the policy or an environment maker cannot be pickled.
+        """
+        self._run(max_ahead=None)
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         while True:
@@ -111,14 +122,24 @@ class BackgroundCollector(ABC):
             yield batch
 
     def wait(self, frames: int | None = None, timeout: float | None = None) -> None:
-        """``start``, and sleep until ``frames`` frames are written; by default all of them."""
+        """Call ``start``, and block until enough steps are written.
+
+        Args:
+            frames: the value of ``collected_frames`` to wait for. ``None`` means ``total_frames``.
+            timeout: the most seconds to wait, or ``None`` for no limit.
+
+        Raises:
+            TimeoutError: the time ran out. The workers carry on.
+            ValueError: ``frames`` exceeds ``total_frames``, or is ``None`` for a run with no end.
+            RuntimeError: the collector has been shut down.
+        """
         if frames is None and self.total_frames == -1:
             raise ValueError("this collector has no end; say how many frames to wait for")
         wanted = self.total_frames if frames is None else check_count("frames", frames, minimum=0)
         if 0 <= self.total_frames < wanted:
             raise ValueError(f"frames must be at most total_frames, {self.total_frames}")
         self.start()
-        if not self._sleep_until(lambda: self.collected_frames >= wanted, timeout):
+        if not self._wait_until(lambda: self.collected_frames >= wanted, timeout):
             raise TimeoutError(
                 f"waited {timeout} s for {wanted} frames; {self.collected_frames} are written"
             )
@@ -126,40 +147,59 @@ class BackgroundCollector(ABC):
     def update_policy_weights_(
         self, policy_or_weights: nn.Module | Mapping[str, Any] | None = None
     ) -> None:
-        """Every batch begun from now on uses the present state of the policy's modules.
+        """Send the current state of the policy's modules to the workers, without waiting for them.
 
-        It never waits for a worker. A module or state dict is first loaded into the policy.
+        Every batch begun from now on uses it. It includes exploration state, such as epsilon.
+
+        Args:
+            policy_or_weights: a module or a state dict to load into the policy first. ``None``
+                sends the policy as it is.
+
+        Raises:
+            TypeError: weights are given, but the policy is not an ``nn.Module``.
         """
         self._raise_failure()
         if policy_or_weights is not None:
             for policy in {id(policy): policy for policy in self._policies}.values():
                 load_weights(policy, policy_or_weights)
         if self._weights is not None:
-            self._pool.post(snapshot_of(self._weights))
+            self._pool.publish_weights(snapshot_of(self._weights))
 
     def state_dict(self) -> dict[str, Any]:
-        """The frames written, the batches not yet yielded, and the seed.
+        """Return what is needed to resume collecting. It includes no environment and no policy.
 
-        If the learner iterates, this waits for the batches under way, and no other begins until
-        it asks for the next. So a buffer saved after this call holds exactly the frames counted.
+        If the learner iterates, this waits up to 30 seconds for the batches being collected, and no
+        other begins until the learner asks for the next. So a buffer saved after this call holds
+        exactly the frames counted. After ``start`` it may hold a few batches more.
+
+        Returns:
+            A dict with ``collected_frames``, ``seed``, and under ``unread`` the rewards and end
+            flags of the batches not yet yielded.
         """
         pool = self._pool
-        if pool.most_ahead is not None:
-            pool.pace(0)
+        if pool.max_ahead is not None:
+            pool.dispatch(0)
             pool.changed.wait_for(
-                lambda: pool.dismissed or not pool.ledger.underway, _SETTLE_SECONDS
+                lambda: pool.stopping or not pool.scheduler.in_flight, _DRAIN_SECONDS
             )
         with pool.changed:
-            return pool.ledger.state_dict()
+            return pool.scheduler.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Stop any workers. The next ones carry on from the saved count, with new episodes."""
-        finish(self._resume, self._ledger.resumed(state_dict))
+        """Stop any workers. The next ones continue from the saved count, with new episodes.
+
+        Args:
+            state_dict: what ``state_dict`` returned, or the state of a ``Collector``.
+        """
+        finish(self._resume, self._scheduler.resumed(state_dict))
 
     def shutdown(self, timeout: float = 5.0) -> None:
-        """Stop the workers, killing those still busy after ``timeout`` seconds.
+        """Stop the workers, and let them finish their batches and close their environments.
 
-        It warns of a failure that no other call has raised. Calling it again does nothing.
+        It warns of a worker's failure that no other call has raised. Calling it again does nothing.
+
+        Args:
+            timeout: seconds after which workers that are still busy are killed.
         """
         finish(self._close, timeout)
         if (failure := self._pool.failure) is not None and not self._failure_was_raised:
@@ -173,8 +213,8 @@ class BackgroundCollector(ABC):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def _may_set(self, name: str) -> bool:
-        """Not ahead of the constructor, which sets them all. A subclass may try that."""
+    def _can_set(self, name: str) -> bool:
+        """False before ``__init__`` has run, which overwrites what a subclass set earlier."""
         if "_weights" not in vars(self):
             return False
         if self._weights is not None:
@@ -187,9 +227,9 @@ class BackgroundCollector(ABC):
             _check_callable("policy", each)
         self._policies = policies
 
-    def _resume(self, ledger: Ledger) -> None:
-        self._stop_workers(_SETTLE_SECONDS)
-        self._pool, self._ledger = self._new_pool(ledger), ledger
+    def _resume(self, scheduler: BatchScheduler) -> None:
+        self._stop_workers(_DRAIN_SECONDS)
+        self._pool, self._scheduler = self._new_pool(scheduler), scheduler
         self._failure_was_raised = False
         if self.failed.is_set():
             undisturbed(self.failed.clear)
@@ -198,27 +238,31 @@ class BackgroundCollector(ABC):
         self._closed = True
         self._stop_workers(timeout)
 
-    def _run(self, most_ahead: int | None) -> None:
+    def _run(self, max_ahead: int | None) -> None:
         self._raise_failure()
-        if self._ledger.complete:
+        if self._scheduler.complete:
             return
         if self._closed:
             raise RuntimeError("this collector has been shut down")
         if self._weights is None:
             self._start_workers()
-        self._pool.pace(most_ahead)
+        self._pool.dispatch(max_ahead)
 
     @abstractmethod
-    def _new_pool(self, ledger: Ledger) -> Pool:
-        """A pool that has no workers yet."""
+    def _new_pool(self, scheduler: BatchScheduler) -> Pool:
+        """Make a pool, without starting its workers."""
 
     def _batch_of(self, report: Report) -> TensorDictBase:
-        return light_batch(report)
+        return summary_batch(report)
 
     def _start_workers(self) -> None:
-        pool = self._new_pool(self._ledger)
+        pool = self._new_pool(self._scheduler)
         weights, jobs = pack_jobs(
-            self._env_makers, self._policies, self._postproc, pool.ledger, self.init_random_frames
+            self._env_makers,
+            self._policies,
+            self._postproc,
+            pool.scheduler,
+            self.init_random_frames,
         )
         try:
             pool.start(jobs, owner=self)
@@ -233,21 +277,21 @@ class BackgroundCollector(ABC):
         self._weights = None
 
     def _next_batch(self) -> TensorDictBase | None:
-        pool, ledger = self._pool, self._ledger
-        self._sleep_until(lambda: bool(ledger.unread) or ledger.complete)
+        pool, scheduler = self._pool, self._scheduler
+        self._wait_until(lambda: bool(scheduler.unread) or scheduler.complete)
         with pool.changed:
-            if not ledger.unread:
+            if not scheduler.unread:
                 return None
-            report = ledger.unread.popleft()
-        pool.pace(self.max_batches_ahead)
+            report = scheduler.unread.popleft()
+        pool.dispatch(self.max_batches_ahead)
         return self._batch_of(report)
 
-    def _sleep_until(self, ready: Callable[[], bool], timeout: float | None = None) -> bool:
+    def _wait_until(self, ready: Callable[[], bool], timeout: float | None = None) -> bool:
         pool = self._pool
-        pool.changed.wait_for(lambda: ready() or pool.dismissed, timeout)
+        pool.changed.wait_for(lambda: ready() or pool.stopping, timeout)
         with pool.changed:
             self._raise_failure()
-            if pool.dismissed and not ready():
+            if pool.stopping and not ready():
                 raise RuntimeError("this collector has been shut down")
             return ready()
 
@@ -263,7 +307,7 @@ def _check_callable(name: str, function: object) -> None:
 
 
 def for_each_worker(name: str, given: Any, workers: int) -> list[Any]:
-    """A list or tuple has a value for each worker; anything else serves them all."""
+    """One value for each worker: the entries of a list or tuple, or else ``given`` repeated."""
     if not isinstance(given, list | tuple):
         return [given] * workers
     if len(given) != workers:

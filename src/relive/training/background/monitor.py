@@ -1,4 +1,4 @@
-"""A lock to wait on that no signal handler's exception can leave held, as it can a Condition."""
+"""Replaces ``threading.Condition``, whose lock a signal handler's exception can leave held."""
 
 import math
 import operator
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Monitor:
-    """A reentrant lock for ``with``, whose holders tell waiting threads of changes."""
+    """A reentrant lock with ``wait_for`` and ``notify_all``."""
 
     # Through these, `with` calls the lock's native methods and runs no Python code of ours.
     __enter__: Any = property(operator.attrgetter("_lock.__enter__"))
@@ -17,14 +17,14 @@ class Monitor:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._bells: list[threading.Lock] = []
+        self._waiters: list[threading.Lock] = []
 
     def notify_all(self) -> None:
         with self._lock:
-            for bell in self._bells:
-                if bell.locked():
-                    bell.release()
-            self._bells.clear()
+            for waiter in self._waiters:
+                if waiter.locked():
+                    waiter.release()
+            self._waiters.clear()
 
     def wait_for(self, ready: Callable[[], object], timeout: float | None = None) -> None:
         """Sleep until ``ready()`` or the timeout. The caller must not hold the lock."""
@@ -33,7 +33,7 @@ class Monitor:
             with self._lock:
                 if ready():
                     return
-                bell = threading.Lock()
-                bell.acquire()
-                self._bells.append(bell)
-            bell.acquire(timeout=min(left, threading.TIMEOUT_MAX))
+                waiter = threading.Lock()
+                waiter.acquire()
+                self._waiters.append(waiter)
+            waiter.acquire(timeout=min(left, threading.TIMEOUT_MAX))

@@ -1,4 +1,4 @@
-"""A worker in a process of its own: how it starts, and how it lives."""
+"""Starts a worker process, and runs its main loop."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ import torch
 from relive.runtime.failures import pack_error
 from relive.runtime.interrupts import always, contextmanager
 from relive.training.background.broadcast import Broadcast
-from relive.training.background.work import Worker
+from relive.training.background.worker import Worker
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
@@ -35,37 +35,39 @@ def start_worker(
     weights: Broadcast,
     start_method: str,
     threads: int,
-    enrol: Callable[[tuple[BaseProcess, Connection]], None],
+    register: Callable[[tuple[BaseProcess, Connection]], None],
 ) -> None:
-    """Start a process that takes first frames, answers each with a report, and ends on None.
+    """Start a process that answers each first frame sent with a report, and exits on None.
 
-    ``enrol`` gets it before it starts, so that no exception can leave it running unknown.
+    ``register`` gets it before it starts, so that an interrupt cannot leave it untracked.
     """
     context: Any = multiprocessing.get_context(start_method)
     ours, theirs = context.Pipe()
     payload = Broadcast()
     # Large arguments would fill a pipe, and hang `start` for good if the child died importing.
     with always(theirs.close), always(payload.close):
-        packer = _Packer(payload, job, seed, buffer)
+        lazy_payload = _LazyPayload(payload, job, seed, buffer)
         # No daemon, since those cannot have the children that an async vector environment needs.
         process = context.Process(
-            target=_serve, args=(theirs, packer, weights, threads), name="relive-collector"
+            target=_worker_main,
+            args=(theirs, lazy_payload, weights, threads),
+            name="relive-collector",
         )
-        enrol((process, ours))
-        with _deaf_to_ctrl_c(start_method):
+        register((process, ours))
+        with _sigint_blocked(start_method):
             process.start()
 
 
 def send(connection: Connection, message: object) -> None:
-    """Send, unless the other process is dead, which each side has its own way to find out."""
+    """Send, and ignore a closed connection: each side detects the other's death elsewhere."""
     try:
         connection.send(message)
     except (BrokenPipeError, ConnectionResetError):
         pass
 
 
-class _Packer:
-    """Arrives as a broadcast with the job, the seed and the buffer.
+class _LazyPayload:
+    """Pickles as a ``Broadcast`` that holds the job, the seed and the buffer.
 
     multiprocessing passes the buffer's files along only if it is pickled as the process starts.
     """
@@ -82,12 +84,12 @@ class _Packer:
             dispatch_table = rules
 
         Pickler(file).dump(self._content)
-        self._broadcast.post(file.getvalue())
+        self._broadcast.publish(file.getvalue())
         return self._broadcast.__reduce__()
 
 
 @contextmanager
-def _deaf_to_ctrl_c(start_method: str) -> Iterator[None]:
+def _sigint_blocked(start_method: str) -> Iterator[None]:
     """A process spawned within this inherits a blocked SIGINT, which covers its long imports."""
     if start_method != "spawn":  # the fork server would pass it on to others' processes too
         yield
@@ -99,9 +101,9 @@ def _deaf_to_ctrl_c(start_method: str) -> Iterator[None]:
         yield
 
 
-def _serve(learner: Connection, payload: Broadcast, weights: Broadcast, threads: int) -> None:
+def _worker_main(learner: Connection, payload: Broadcast, weights: Broadcast, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # The learner knows of this process's death by the connection's end, so nothing may inherit it.
+    # The learner detects this process's death by EOF, so no child may inherit the connection.
     os.set_inheritable(learner.fileno(), False)
     os.register_at_fork(after_in_child=learner.close)
     threading.Thread(target=_die_with_parent, daemon=True).start()

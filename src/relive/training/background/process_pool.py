@@ -1,4 +1,4 @@
-"""Workers in processes of this machine: orders and reports travel by pipe."""
+"""Collector workers in local processes, connected by pipes."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from relive.runtime.failures import unpack_error
 from relive.training.background.broadcast import Broadcast
-from relive.training.background.ledger import Ledger
 from relive.training.background.pool import Pool
 from relive.training.background.process import send, start_worker
+from relive.training.background.scheduler import BatchScheduler
 
 if TYPE_CHECKING:
     from relive import ReplayBuffer
@@ -23,25 +23,25 @@ _EXIT_SECONDS = 5.0
 
 
 class ProcessPool(Pool):
-    """A worker's death is a failure."""
+    """Does not restart workers: if one dies, the collector fails."""
 
     def __init__(
         self,
-        ledger: Ledger,
+        scheduler: BatchScheduler,
         failed: threading.Event,
         buffer: ReplayBuffer,
         start_method: str,
         threads: int,
     ) -> None:
-        super().__init__(ledger, failed)
+        super().__init__(scheduler, failed)
         self._buffer, self._start_method, self._threads = buffer, start_method, threads
         self._workers: list[tuple[BaseProcess, Connection]] = []
-        self._broadcast: Broadcast | None = None  # while there are workers
+        self._broadcast: Broadcast | None = None  # None while no workers run
 
-    def post(self, weights: bytes) -> None:
+    def publish_weights(self, weights: bytes) -> None:
         with self.changed:
             if self._broadcast is not None:
-                self._broadcast.post(weights)
+                self._broadcast.publish(weights)
 
     def _start(self, jobs: list[bytes], owner: object) -> None:
         self._broadcast = Broadcast()
@@ -50,14 +50,14 @@ class ProcessPool(Pool):
         multiprocessing.util.Finalize(owner, _kill_all, (self._workers,), exitpriority=0)
         for worker, job in enumerate(jobs):
             settings = self._buffer, self._broadcast, self._start_method, self._threads
-            start_worker(job, self._new_seed(), *settings, enrol=self._workers.append)
+            start_worker(job, self._new_seed(), *settings, register=self._workers.append)
             self._idle.append(worker)
 
-    # Sending never blocks: a worker has at most one order and its dismissal waiting.
-    def _order(self, worker: int, first_frame: int) -> None:
+    # Sending never blocks: a worker has at most one request and the exit message waiting.
+    def _request_batch(self, worker: int, first_frame: int) -> None:
         send(self._workers[worker][1], first_frame)
 
-    def _release_workers(self) -> None:
+    def _ask_workers_to_exit(self) -> None:
         for _, connection in self._workers:
             if not connection.closed:
                 send(connection, None)
@@ -66,11 +66,11 @@ class ProcessPool(Pool):
         _kill_all(self._workers)
 
     def _supervise(self) -> None:
-        living = {connection: worker for worker, (_, connection) in enumerate(self._workers)}
-        while living:
-            ready: list[Any] = wait(list(living))
+        alive = {connection: worker for worker, (_, connection) in enumerate(self._workers)}
+        while alive:
+            ready: list[Any] = wait(list(alive))
             for connection in ready:
-                self._hear_from(connection, living)
+                self._receive(connection, alive)
         with self.changed:
             for _, connection in self._workers:
                 connection.close()
@@ -81,14 +81,14 @@ class ProcessPool(Pool):
             if process.pid is not None:
                 _reap(process)
 
-    def _hear_from(self, connection: Connection, living: dict[Connection, int]) -> None:
-        worker = living[connection]
+    def _receive(self, connection: Connection, alive: dict[Connection, int]) -> None:
+        worker = alive[connection]
         try:
             message = connection.recv()
         except (EOFError, OSError):
-            del living[connection]
-            if not self.dismissed:
-                self._fail(_death(worker, _reap(self._workers[worker][0])))
+            del alive[connection]
+            if not self.stopping:
+                self._fail(_exit_error(worker, _reap(self._workers[worker][0])))
             return
         if isinstance(message, tuple):
             self._fail(unpack_error(message, f"collector worker {worker}"))
@@ -113,7 +113,7 @@ def _reap(process: BaseProcess) -> int:
     return status
 
 
-def _death(worker: int, status: int) -> RuntimeError:
+def _exit_error(worker: int, status: int) -> RuntimeError:
     if status < 0:
         return RuntimeError(
             f"collector worker {worker} was killed by signal {-status} "

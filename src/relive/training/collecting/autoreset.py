@@ -31,12 +31,12 @@ class SingleStepper:
         self._seed = seed
         self._observation: Any = None  # None between episodes
 
-    def give_up(self) -> None:
-        """After an exception: the environment may have taken a step that nobody saw."""
+    def abandon_episodes(self) -> None:
+        """Force a reset after an exception, which may have lost a step."""
         self._observation = None
 
     def observe(self) -> Any:
-        """A copy of the observation that the next action answers."""
+        """A copy of the current observation, after a reset if one is due."""
         if self._observation is None:
             self._observation = self._reader.read(self._env.reset(seed=self._seed)[0])
             self._seed = None  # seeding again would replay the same episode
@@ -64,13 +64,13 @@ class VectorStepper:
         self._env = env
         self._mode = _autoreset_mode(env)
         if self._mode == NEXT_STEP and _can_reset_early(env):
-            self._mode = DISABLED  # no reset steps, so the lanes stay level
+            self._mode = DISABLED  # no reset steps, so all lanes advance together
         # Gymnasium does not copy a final observation, so a reset in the same step may overwrite it.
-        self._defers_resets = self._copies_finals = False
+        self._defers_resets = self._copies_final_observations = False
         if self._mode == SAME_STEP and gym_compat.has_masked_resets():
             self._defers_resets = _is_sync_in_same_step_mode(env)
         elif self._mode == SAME_STEP:
-            self._copies_finals = gym_compat.is_sync_vector_env(env.unwrapped)
+            self._copies_final_observations = gym_compat.is_sync_vector_env(env.unwrapped)
         if self._defers_resets:
             self._mode = DISABLED
         if self._mode == SAME_STEP:
@@ -83,10 +83,10 @@ class VectorStepper:
     def restart(self, seed: int | None) -> None:
         self._seed = seed
         self._observation: Any = None
-        if not self.has_reset_steps:  # in some that have them, a reset leaves that step due
+        if not self.has_reset_steps:  # otherwise a pending reset step may survive the reset
             self.ended = np.zeros_like(self.ended)
 
-    def give_up(self) -> None:
+    def abandon_episodes(self) -> None:
         self._observation = None
         # Any lane may be due a reset step, so the first step of each is dropped.
         self.ended = np.full_like(self.ended, self.has_reset_steps)
@@ -116,7 +116,7 @@ class VectorStepper:
             with always(setattr, env, "autoreset_mode", env.autoreset_mode):
                 env.autoreset_mode = type(env.autoreset_mode)(DISABLED)
                 return env.step(action)
-        if self._copies_finals:
+        if self._copies_final_observations:
             inner = env.unwrapped
             with always(setattr, inner, "envs", inner.envs):
                 inner.envs = [gym_compat.KeepsFinalObservation(lane) for lane in inner.envs]
@@ -128,7 +128,7 @@ class VectorStepper:
             gym_compat.vector_attribute(self._env, "single_observation_space")
         )
         final = reader.read(_final_observation(info, lane))
-        if _is_first_of(final, self._observation, lane):
+        if _equals_current(final, self._observation, lane):
             warnings.warn(
                 "an episode's final observation equals the next one's first. If the environment "
                 "reuses its arrays, a same-step reset overwrote it; return copies, or choose "
@@ -158,7 +158,7 @@ def _is_sync_in_same_step_mode(env: Any) -> bool:
 
 
 def _check_final_observations(env: Env | VectorEnv) -> None:
-    if (wrapper := gym_compat.wrapper_of_live_observations(env)) is not None:
+    if (wrapper := gym_compat.wrapper_skipping_final_observations(env)) is not None:
         raise TypeError(
             f"{type(wrapper).__name__} does not change the final observations that the environment "
             "under it puts in info as it resets; wrap each single environment in it first"
@@ -190,8 +190,8 @@ def _final_observation(info: Any, lane: int) -> Any:
         ) from None
 
 
-def _is_first_of(final: Any, observation: Any, lane: int) -> bool:
-    """Whether a lane's final observation is its present one, in floats, which seldom recur."""
+def _equals_current(final: Any, observation: Any, lane: int) -> bool:
+    """Whether a lane's final observation equals its current one. Integers may by chance."""
     if isinstance(final, dict):
-        return all(_is_first_of(entry, observation[name], lane) for name, entry in final.items())
+        return all(_equals_current(entry, observation[name], lane) for name, entry in final.items())
     return bool(final.dtype.kind == "f" and np.array_equal(final, observation[lane]))

@@ -1,4 +1,4 @@
-"""Changes of dtype that lose nothing in silence. Only a float may be rounded."""
+"""Casts that raise or warn if they change a value, except for rounding a float."""
 
 import warnings
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-EXACT = np.longdouble  # holds every float64 and every 64-bit integer
-_LARGEST_SURE_INTEGER = 2**24  # in float32
+EXACT_DTYPE = np.longdouble  # holds every float64 and every 64-bit integer
+_LARGEST_EXACT_INTEGER = 2**24  # in float32
 
 
 def cast(array: NDArray[Any], dtype: Any, label: str) -> NDArray[Any]:
@@ -20,7 +20,7 @@ def cast(array: NDArray[Any], dtype: Any, label: str) -> NDArray[Any]:
     with np.errstate(over="ignore", invalid="ignore"):
         result = array.astype(dtype)
     if kinds != "ff":
-        changed = result.astype(EXACT) != (exact := array.astype(EXACT))
+        changed = result.astype(EXACT_DTYPE) != (exact := array.astype(EXACT_DTYPE))
         changed &= (exact == exact) | (kinds[1] != "f")  # a float can hold NaN
     elif np.count_nonzero(changed := np.isinf(result)):
         changed &= np.isfinite(array)
@@ -33,8 +33,8 @@ def cast(array: NDArray[Any], dtype: Any, label: str) -> NDArray[Any]:
 
 
 def narrow_rewards(rewards: NDArray[Any]) -> NDArray[Any]:
-    """``EXACT`` rewards as float32, with a warning if that changes a whole number."""
-    if not np.count_nonzero(large := np.abs(rewards) > _LARGEST_SURE_INTEGER):
+    """``EXACT_DTYPE`` rewards as float32, with a warning if that changes a whole number."""
+    if not np.count_nonzero(large := np.abs(rewards) > _LARGEST_EXACT_INTEGER):
         return rewards.astype(np.float32)
     with np.errstate(over="ignore"):
         narrow = rewards.astype(np.float32)

@@ -14,12 +14,12 @@ from torch import nn
 from relive.runtime.interrupts import finish
 from relive.training.checks import check_count, check_total_frames
 from relive.training.collecting.autoreset import VectorStepper, make_stepper
-from relive.training.collecting.backlog import Backlog
-from relive.training.collecting.casting import EXACT, narrow_rewards
+from relive.training.collecting.casting import EXACT_DTYPE, narrow_rewards
 from relive.training.collecting.columns import Columns, as_batch, with_time_last
 from relive.training.collecting.policy_keys import PolicyKeys
 from relive.training.collecting.seeding import derived_seed, root_seed
 from relive.training.collecting.spaces import Path, Rows, arrays_of, empty_rows
+from relive.training.collecting.step_queue import StepQueue
 from relive.training.collecting.stepping import (
     Env,
     Policy,
@@ -39,17 +39,26 @@ _DONE = ("next", "done")
 
 
 class Collector:
-    """An iterable of consecutive steps: ``[T]`` TensorDicts, or ``[envs, T]`` from a vector env.
+    """Runs a policy in a Gymnasium environment, and yields its steps in batches.
 
-    A step holds ``observation``, ``action``, ``("collector", "traj_ids")``, any other key that
-    the policy wrote, and under ``next``: ``observation``, ``reward``, ``done``, ``terminated``
-    and ``truncated``. The entries of a ``Dict`` observation take the place of ``observation``.
+    A batch is a TensorDict of shape ``[T]``, or ``[envs, T]`` from a vector environment. A step
+    holds ``observation``, ``action``, ``("collector", "traj_ids")``, any other key that the policy
+    wrote, and under ``next``: ``observation``, ``reward``, ``done``, ``terminated`` and
+    ``truncated``. The entries of a ``Dict`` observation take the place of ``observation``.
     An episode's last step keeps its true final observation, and a reset is never a step. Episodes
     run on from one batch into the next, and every batch owns its memory. Trajectory ids differ
-    between lanes, collectors and processes, whatever their seeds.
+    between environments, collectors and processes, whatever their seeds.
 
-    The policy's keys are copied at each step. Where it leaves one out, a step has zeros, or
-    ``None`` in place of text and other objects.
+    The policy's keys are copied at each step, so it may change a hidden state in place. Text and
+    other objects become a ``NonTensorStack``. Where the policy leaves a key out, a step has zeros,
+    or ``None`` for objects, with a warning. A key that changes its shape raises ``ValueError``.
+    The policy cannot replace the observation, or the step's own keys under ``next`` and
+    ``collector``.
+
+    Observations and actions are cast to their space's dtype. That may round a float; any other
+    change of a value raises ``ValueError``, as does an action outside a discrete space. Rewards
+    are float32. Batches are ordinary tensors even under ``inference_mode``, and under autocast
+    the policy's 16-bit floats are stored as float32.
 
     Args:
         env_maker: returns the Gymnasium environment, or a vector environment in any autoreset
@@ -57,18 +66,27 @@ class Collector:
         policy: takes a TensorDict with the observation, of shape ``[]`` or ``[envs]``, and returns
             one with ``action``. It runs without gradients, with exploration on. ``None`` acts at
             random.
-        frames_per_batch: steps in a batch, over all lanes. The last batch is shorter if
-            ``total_frames`` requires it. Both must be multiples of the number of lanes.
-        total_frames: steps in all, or -1 for no end.
-        replay_buffer: is extended with each batch before the batch is yielded; lane after lane
-            if its storage has ``ndim=1``.
+        frames_per_batch: steps in a batch, over all environments, so a multiple of their number.
+            The last batch is shorter if ``total_frames`` requires it.
+        total_frames: steps in all, also a multiple of the number of environments; or -1 for no end.
+        replay_buffer: is extended with each batch before the batch is yielded; one environment
+            after another if its storage has ``ndim=1``. ``None`` stores nothing.
         init_random_frames: batches that start before this many steps use random actions.
-        seed: seeds the environment and the random actions.
+        seed: seeds the environment and the random actions. ``None`` leaves them unseeded.
 
-    >>> import gymnasium as gym
-    >>> collector = Collector(lambda: gym.make("CartPole-v1"), frames_per_batch=8, total_frames=20)
-    >>> [len(batch) for batch in collector]
-    [8, 8, 4]
+    Attributes:
+        collected_frames: the steps collected so far.
+
+    Raises:
+        TypeError: ``env_maker`` does not return a Gymnasium environment, a space is not supported,
+            or ``policy`` is not callable.
+        ValueError: a frame count is out of range, or no multiple of the number of environments.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> steps = Collector(lambda: gym.make("CartPole-v1"), frames_per_batch=8, total_frames=20)
+        >>> [len(batch) for batch in steps]
+        [8, 8, 4]
     """
 
     def __init__(
@@ -105,12 +123,13 @@ class Collector:
             raise
         if seed is not None:
             env.action_space.seed(seed)
-        self._backlog = Backlog(self._lanes)
+        self._step_queue = StepQueue(self._lanes)
         self._trajectory_ids = TrajectoryIds(self._lanes)
         self._closed = False
 
     @property
     def env(self) -> Env | VectorEnv:
+        """The environment that ``env_maker`` returned. It cannot be replaced."""
         return self._env
 
     @env.setter
@@ -121,12 +140,12 @@ class Collector:
 
     @property
     def policy(self) -> Policy | None:
-        """Setting it changes who acts from the next batch on."""
+        """The policy, or ``None`` for random actions. A new one acts from the next batch on."""
         return self._policy
 
     @policy.setter
     def policy(self, policy: Policy | None) -> None:
-        if "_stepper" not in vars(self):  # a subclass, ahead of this class's constructor
+        if "_stepper" not in vars(self):  # set by a subclass before `__init__`
             self._policy = policy
             return
         runner = None if policy is None else PolicyRunner(policy, self._env)
@@ -140,42 +159,57 @@ class Collector:
             frames = self.frames_per_batch
             if self.total_frames != -1:
                 frames = min(frames, self.total_frames - self.collected_frames)
-            if frames < 1 or frames % self._lanes:  # the sizes were set since they were checked
+            if frames < 1 or frames % self._lanes:  # the user has changed the sizes
                 self._check_sizes()
             try:
                 with acting(InteractionType.RANDOM):
                     columns = self._collect(frames // self._lanes)
-                batch = self._finish(columns)
+                batch = self._make_batch(columns)
                 self._store_and_count(batch, frames)
             except BaseException:
-                self._stepper.give_up()
-                self._break_trajectories()
+                self._stepper.abandon_episodes()
+                self._start_new_trajectories()
                 raise
             yield batch
 
     def update_policy_weights_(
         self, policy_or_weights: nn.Module | Mapping[str, Any] | None = None
     ) -> None:
-        """Load a module's weights, or a state dict, into the policy.
+        """Load weights into the policy.
 
-        With neither there is nothing to do: the collector runs the very policy that it was given.
+        Args:
+            policy_or_weights: a module or a state dict. With ``None`` there is nothing to do,
+                since the collector runs the policy that it was given, not a copy.
+
+        Raises:
+            TypeError: weights are given, but the policy is not an ``nn.Module``.
         """
         if policy_or_weights is not None:
             load_weights(self.policy, policy_or_weights)
 
     def state_dict(self) -> dict[str, Any]:
-        """The frames collected, and the seed from which a resumed run's random streams follow."""
+        """Return what is needed to resume collecting. It includes no environment and no policy.
+
+        Returns:
+            A dict with ``collected_frames``, and the ``seed`` that a resumed run derives from.
+        """
         return {"collected_frames": self.collected_frames, "seed": self._root_seed}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Carry on from a saved count, with new episodes that the state alone decides.
+        """Continue from a saved frame count, with new episodes.
 
-        An environment cannot be saved in mid-episode, so every lane is reset and gets a new
-        trajectory id. The policy is not part of the state.
+        An environment cannot be saved in mid-episode, so each one is reset, with a seed derived
+        from the state, and gets a new trajectory id.
+
+        Args:
+            state_dict: what ``state_dict`` returned.
+
+        Raises:
+            ValueError: the saved count is no multiple of the number of environments.
         """
         frames = check_count("collected_frames", state_dict["collected_frames"], minimum=0)
         root = check_count("seed", state_dict["seed"], minimum=0)
-        _check_whole_steps("collected_frames", frames, self._lanes)
+        _check_multiple("collected_frames", frames, self._lanes)
         finish(self._resume, frames, root)
 
     def shutdown(self) -> None:
@@ -189,21 +223,21 @@ class Collector:
 
     def _check_sizes(self) -> None:
         per_batch = check_count("frames_per_batch", self.frames_per_batch)
-        _check_whole_steps("frames_per_batch", per_batch, self._lanes)
-        _check_whole_steps("collected_frames", self.collected_frames, self._lanes)
+        _check_multiple("frames_per_batch", per_batch, self._lanes)
+        _check_multiple("collected_frames", self.collected_frames, self._lanes)
         if self.total_frames != -1:
-            _check_whole_steps("total_frames", self.total_frames, self._lanes)
+            _check_multiple("total_frames", self.total_frames, self._lanes)
 
     def _resume(self, frames: int, root: int) -> None:
         self.collected_frames, self._root_seed = frames, root
         seed = derived_seed(root, frames)
         self._stepper.restart(seed)
         self._env.action_space.seed(seed)
-        self._break_trajectories()
+        self._start_new_trajectories()
 
-    def _break_trajectories(self) -> None:
-        """Steps were lost, so later ones must not pass for the earlier ones' sequel."""
-        self._backlog.clear()
+    def _start_new_trajectories(self) -> None:
+        """After lost steps, new ids keep later steps from being joined to earlier ones."""
+        self._step_queue.clear()
         self._trajectory_ids.renew()
 
     def _collect(self, steps: int) -> Columns:
@@ -213,12 +247,12 @@ class Collector:
             return self._roll_out(steps)
         if not stepper.has_reset_steps:
             return with_time_last(self._roll_out(steps))
-        while (missing := steps - self._backlog.shortest()) > 0:
+        while (missing := steps - self._step_queue.shortest()) > 0:
             ended_before = stepper.ended
-            taken = self._roll_out(missing)
-            is_reset = np.vstack([ended_before, taken[_DONE][:-1, :, 0]])
-            self._backlog.push(taken, keep=~is_reset)
-        return self._backlog.pop(steps)
+            new_steps = self._roll_out(missing)
+            is_reset = np.vstack([ended_before, new_steps[_DONE][:-1, :, 0]])
+            self._step_queue.push(new_steps, keep=~is_reset)
+        return self._step_queue.pop(steps)
 
     def _roll_out(self, steps: int) -> Columns:
         """Step the environment ``steps`` times, and return what happened with time first."""
@@ -229,7 +263,7 @@ class Collector:
         observations = empty_rows(env.observation_space, steps)
         next_observations = empty_rows(env.observation_space, steps)
         actions = empty_rows(env.action_space, steps)
-        rewards = np.empty((steps, self._lanes), EXACT)  # takes a one-element array too
+        rewards = np.empty((steps, self._lanes), EXACT_DTYPE)  # takes a one-element array too
         terminations = np.empty(shape, np.bool_)
         truncations = np.empty(shape, np.bool_)
         columns: Columns = {
@@ -259,7 +293,7 @@ class Collector:
         columns[_DONE] = (terminations | truncations).reshape(*shape, 1)
         return columns | policy_keys.end()
 
-    def _finish(self, columns: Columns) -> TensorDictBase:
+    def _make_batch(self, columns: Columns) -> TensorDictBase:
         columns["next", "reward"] = narrow_rewards(columns["next", "reward"])
         done = columns[_DONE]
         ids = self._trajectory_ids.label(done.reshape(self._lanes, -1))
@@ -274,7 +308,7 @@ class Collector:
                 store_steps(buffer, batch)
             self.collected_frames = total
         except BaseException:
-            # A handler's exception may have come after the write.
+            # A signal handler may have raised after the write, which then still counts.
             if (
                 written is not None
                 and buffer is not None
@@ -301,7 +335,7 @@ def load_weights(policy: Policy | None, source: nn.Module | Mapping[str, Any]) -
     policy.load_state_dict(source.state_dict() if isinstance(source, nn.Module) else source)
 
 
-def _check_whole_steps(name: str, frames: int, lanes: int) -> None:
+def _check_multiple(name: str, frames: int, lanes: int) -> None:
     if frames % lanes:
         raise ValueError(
             f"{name} counts the steps of all {lanes} environments, so it must be a multiple of "

@@ -1,6 +1,6 @@
-"""Steps on their way into a batch: for each key, an array or a tensor with a row for each step.
+"""Collected steps as columns: for each key, an array or a tensor with a row for each step.
 
-Text and other objects lie in NumPy arrays of objects, which are cut and joined like the rest.
+Text and other objects are kept in NumPy arrays of objects, which are cut and joined like the rest.
 """
 
 from collections.abc import Iterable
@@ -36,7 +36,7 @@ def take(columns: Columns, index: NDArray[Any]) -> Columns:
 
 
 def join(chunks: list[Columns]) -> Columns:
-    """Concatenate. Steps that lack a key, as random ones lack the policy's, get blanks."""
+    """Concatenate, with placeholders where a chunk lacks a key, as random steps do."""
     if len(chunks) == 1:
         return chunks[0]
     latest = {key: rows for chunk in chunks for key, rows in chunk.items()}
@@ -48,19 +48,19 @@ def _join_key(key: Path, chunks: list[Columns], like: Any) -> Any:
     for chunk in chunks:
         part = chunk.get(key)
         if part is None or isinstance(part, Tensor) != is_tensor:
-            check_left_out(key, () if part is None else [part])
-            part = blank(like, (len(chunk["next", "done"]), *like.shape[1:]))
+            check_all_none(key, () if part is None else [part])
+            part = placeholder(like, (len(chunk["next", "done"]), *like.shape[1:]))
         parts.append(part)
     return torch.cat(parts) if is_tensor else np.concatenate(parts)
 
 
-def check_left_out(key: Path, objects: Iterable[NDArray[Any]]) -> None:
+def check_all_none(key: Path, objects: Iterable[NDArray[Any]]) -> None:
     """Where a key holds tensors, None is the only other value that it may have."""
     if any(one is not None for array in objects for one in array.flat):
         raise ValueError(f"the policy's {label_of(key)} is a tensor at only some steps")
 
 
-def blank(like: Any, shape: tuple[int, ...]) -> Any:
+def placeholder(like: Any, shape: tuple[int, ...]) -> Any:
     """Zeros, or None for objects."""
     if isinstance(like, Tensor):
         return torch.zeros(shape, dtype=like.dtype, device=like.device)
@@ -68,7 +68,7 @@ def blank(like: Any, shape: tuple[int, ...]) -> Any:
 
 
 def as_batch(columns: Columns, shape: tuple[int, ...]) -> TensorDictBase:
-    """A TensorDict that can be learned from, in whatever mode the steps were collected."""
+    """A TensorDict of ordinary tensors, even if the steps were collected in inference mode."""
     fields: dict[str, Any] = {}
     with outside_inference():
         for key, rows in columns.items():
@@ -80,9 +80,9 @@ def as_batch(columns: Columns, shape: tuple[int, ...]) -> TensorDictBase:
             for name in key[:-1]:
                 parent = parent.setdefault(name, {})
                 if not isinstance(parent, dict):
-                    raise _clash(key)
+                    raise _key_conflict(key)
             if parent.setdefault(key[-1], value) is not value:
-                raise _clash(key)
+                raise _key_conflict(key)
         return TensorDict(fields, batch_size=shape)
 
 
@@ -91,7 +91,7 @@ def _stacked(objects: NDArray[Any]) -> Any:
     return NonTensorStack(*map(stack, objects))
 
 
-def _clash(key: Path) -> ValueError:
+def _key_conflict(key: Path) -> ValueError:
     return ValueError(
         f"the policy's {label_of(key)} clashes with another key of the steps: one name cannot "
         "hold both a value and nested keys"

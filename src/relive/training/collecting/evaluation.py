@@ -20,12 +20,30 @@ def evaluate(
     seed: int | None = None,
     exploration_type: InteractionType = InteractionType.DETERMINISTIC,
 ) -> torch.Tensor:
-    """Play ``episodes`` episodes and return their undiscounted returns, float64 ``[episodes]``.
+    """Play whole episodes with a policy, without gradients, and return their returns.
 
     Args:
-        max_steps: cuts each episode short; needed where an episode might never end.
-        seed: seeds the first reset. Without it the environment's random stream carries on.
-        exploration_type: exploration is off unless this is ``InteractionType.RANDOM``.
+        policy: takes a TensorDict with the observation, and returns one with ``action``.
+        env: a single Gymnasium environment. It is reset for each episode, and left open.
+        episodes: how many to play.
+        max_steps: cuts each episode short after this many steps. ``None`` sets no limit, so give
+            one where an episode might never end.
+        seed: seeds the first reset. With ``None`` the environment's random stream carries on.
+        exploration_type: the policy explores only if this is ``InteractionType.RANDOM``.
+
+    Returns:
+        The undiscounted return of each episode: a float64 tensor of shape ``[episodes]``.
+
+    Raises:
+        TypeError: ``env`` is a vector environment, or has a space that is not supported.
+        ValueError: a count is below 1, or the policy's action does not fit the action space.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> def push_left(step):
+        ...     return step.set("action", torch.tensor(0))
+        >>> evaluate(push_left, gym.make("CartPole-v1"), episodes=2, max_steps=5)
+        tensor([5., 5.], dtype=torch.float64)
     """
     check_single_env(env)
     check_count("episodes", episodes)

@@ -12,7 +12,7 @@ from tensordict import NonTensorStack, TensorDictBase
 from tensordict.utils import is_non_tensor
 from torch import Tensor
 
-from relive.training.collecting.columns import Columns, blank, check_left_out
+from relive.training.collecting.columns import Columns, check_all_none, placeholder
 from relive.training.collecting.spaces import Path, label_of
 
 
@@ -26,17 +26,17 @@ class PolicyKeys:
         self._lane_shape = lane_shape
         self._empty: Columns = {}  # for each key so far, a column with no steps
 
-    def begin(self, steps: int, taken: Collection[Path]) -> None:
-        """Start on ``steps`` steps, whose own keys are ``taken``."""
-        self._steps, self._taken = steps, taken
+    def begin(self, steps: int, reserved: Collection[Path]) -> None:
+        """Start a rollout of ``steps`` steps. The collector writes the ``reserved`` keys."""
+        self._steps, self._reserved = steps, reserved
         self._written: dict[Path, dict[int, Any]] = defaultdict(dict)
 
     def record(self, step: int, output: TensorDictBase, path: Path = ()) -> None:
         for name, value in output.items():
             key = (*path, name)
-            if key in self._taken or key == ("collector", "traj_ids"):
+            if key in self._reserved or key == ("collector", "traj_ids"):
                 if key[0] in ("next", "collector"):  # the rest are its input and its action
-                    _warn_of_taken(key)
+                    _warn_reserved(key)
             elif isinstance(value, Tensor):
                 self._written[key][step] = value.clone()
             elif is_non_tensor(value):
@@ -48,12 +48,12 @@ class PolicyKeys:
         """The keys' columns, with time first."""
         columns = {}
         for key in self._empty | self._written:
-            if any(own[: len(key)] == key for own in self._taken):
-                _warn_of_taken(key)
+            if any(own[: len(key)] == key for own in self._reserved):
+                _warn_reserved(key)
                 continue
             rows = columns[key] = self._column(key, self._written[key])
-            self._empty[key] = blank(rows, (0, *rows.shape[1:]))
-        self._taken, self._written = (), {}
+            self._empty[key] = placeholder(rows, (0, *rows.shape[1:]))
+        self._reserved, self._written = (), {}
         return columns
 
     def _objects(self, value: Any) -> Any:
@@ -68,7 +68,7 @@ class PolicyKeys:
         empty = self._empty.get(key, np.full((0, *self._lane_shape), None))
         tensors = {step: value for step, value in values.items() if isinstance(value, Tensor)}
         if tensors or isinstance(empty, Tensor):
-            check_left_out(key, (value for step, value in values.items() if step not in tensors))
+            check_all_none(key, (value for step, value in values.items() if step not in tensors))
             values = tensors
         if len(values) < self._steps and (values or key in self._empty):
             _warn(
@@ -80,7 +80,7 @@ class PolicyKeys:
             if len(tensors) == self._steps:
                 return stacked
             values = dict(zip(tensors, stacked, strict=True))
-        rows = blank(empty, (self._steps, *empty.shape[1:]))
+        rows = placeholder(empty, (self._steps, *empty.shape[1:]))
         for step, value in values.items():
             rows[step, ...] = value
         return rows
@@ -114,7 +114,7 @@ def _copy_of(value: object) -> object:
         return value
 
 
-def _warn_of_taken(key: Path) -> None:
+def _warn_reserved(key: Path) -> None:
     _warn(f"the policy's {label_of(key)} is not kept, since a step has its own")
 
 

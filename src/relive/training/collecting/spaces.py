@@ -109,7 +109,7 @@ class ObservationReader:
 class ActionReader:
     """Checks what a policy wrote, and copies it into what the environment takes.
 
-    What it needs of the space is looked up once, for speed.
+    The space's attributes are cached, for speed.
 
     Args:
         single: the space of one lane. A vector environment calls some discrete spaces a ``Box``.
@@ -125,7 +125,7 @@ class ActionReader:
         self._key, self._label = label_of(key), f"the policy's {label_of(key)}"
         self._discrete = isinstance(space, gym.spaces.Discrete)
         self._takes_floats = space.dtype is not None and space.dtype.kind == "f"
-        self._limits = _limits_of(space, single)
+        self._range = _discrete_range(space, single)
         self._entries = None
         if isinstance(space, gym.spaces.Dict):
             singles = single.spaces if isinstance(single, gym.spaces.Dict) else {}
@@ -160,16 +160,16 @@ class ActionReader:
                 f"{self._label} must hold integers for {self._space}, got {value.dtype}"
             )
         if self._discrete:
-            if not self._limits[0] <= (choice := int(value)) <= self._limits[1]:
-                raise self._outside(choice)
+            if not self._range[0] <= (choice := int(value)) <= self._range[1]:
+                raise self._out_of_range(choice)
             return choice
         # NumPy has no bfloat16, which autocast makes.
         array = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
-        if self._limits and np.count_nonzero((array < self._limits[0]) | (array > self._limits[1])):
-            raise self._outside(array.tolist())
+        if self._range and np.count_nonzero((array < self._range[0]) | (array > self._range[1])):
+            raise self._out_of_range(array.tolist())
         return array.copy() if array.dtype == self._dtype else cast(array, self._dtype, self._label)
 
-    def _outside(self, action: object) -> ValueError:
+    def _out_of_range(self, action: object) -> ValueError:
         hint = ""
         if np.any(getattr(self._single, "start", 0)):
             hint = "; add the space's start to an index, as QValueActor.for_space does"
@@ -178,7 +178,7 @@ class ActionReader:
         )
 
 
-def _limits_of(space: Space, single: Space) -> tuple[Any, ...]:
+def _discrete_range(space: Space, single: Space) -> tuple[Any, ...]:
     """The least and the greatest action of a discrete space. Nothing for any other."""
     if isinstance(space, gym.spaces.Discrete):
         return int(space.start), int(space.start) + int(space.n) - 1

@@ -1,4 +1,4 @@
-"""The border between a Gymnasium environment (NumPy) and a policy (TensorDict)."""
+"""Converts between a Gymnasium environment (NumPy) and a policy (TensorDict)."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -40,7 +40,7 @@ def check_single_env(env: object) -> None:
 
 
 def lane_shape(env: "Env | VectorEnv") -> tuple[int, ...]:
-    """The batch shape of one step."""
+    """The batch shape of one step. A lane is one environment of a vector environment."""
     return (vector_attribute(env, "num_envs"),) if is_vector_env(env) else ()
 
 

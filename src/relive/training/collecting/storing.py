@@ -29,7 +29,7 @@ def store_steps(buffer: ReplayBuffer, steps: TensorDictBase) -> None:
 
 
 def write_steps(buffer: ReplayBuffer, steps: TensorDictBase) -> None:
-    """``extend``; with a warning and without the steps' text and objects, if it refuses those."""
+    """Extend the buffer. If it refuses text or objects, drop those keys and warn."""
     try:
         buffer.extend(steps)
     except TypeError as error:

@@ -23,7 +23,7 @@ class TrajectoryIds:
         """The ``[lanes, T]`` ids of the next steps, given their ``[lanes, T]`` end flags."""
         if self._process != os.getpid():
             self.renew()  # a fork must not repeat its parent's or its siblings' ids
-        if not np.count_nonzero(done):  # usual in short batches, where each call's cost tells
+        if not np.count_nonzero(done):  # a fast path, usual in short batches
             return self._current.repeat(done.shape[1], axis=1)
         after = self._current + done.cumsum(axis=1, dtype=np.int64) * self._lanes
         ids = np.concatenate([self._current, after[:, :-1]], axis=1)
@@ -31,4 +31,4 @@ class TrajectoryIds:
         return ids
 
     def __reduce__(self) -> tuple[type["TrajectoryIds"], tuple[int]]:
-        return TrajectoryIds, (self._lanes,)  # nor must a copy
+        return TrajectoryIds, (self._lanes,)  # a copy draws new ids too

@@ -1,1 +1,1 @@
-"""Ready-made ops for a trainer. `register` picks their usual stages and enrols their state."""
+"""Ready-made ops for a trainer. `register` adds one at its usual stages, and to checkpoints."""

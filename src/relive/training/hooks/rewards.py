@@ -10,21 +10,26 @@ import torch
 from tensordict import TensorDictBase
 
 from relive.training.checks import check_fraction, check_positive
-from relive.training.keys import MASK, REWARD, Key, check_key, read_key
+from relive.training.keys import REWARD, Key, check_key, read_key, read_unpadded
 
 if TYPE_CHECKING:
     from relive.training.trainer import Trainer
 
 
 class RewardNormalizer:
-    """Gives the loss ``scale * (reward - mean) / std``, by running statistics of collected rewards.
+    """A hook that gives the loss ``scale * (reward - mean) / std`` in place of each reward.
 
-    Stored and logged rewards stay as they were. Register it after the hook that samples.
+    The mean and standard deviation are running statistics of the collected rewards. Stored and
+    logged rewards stay as they were. Register it after the hook that samples. Constant rewards,
+    such as CartPole's, become 0.
 
     Args:
         decay: each collected batch multiplies the weight of the earlier ones by this.
-        eps: the least ``std``; by default the precision of the default dtype.
-        log_pbar: also log the statistics, as ``reward_mean`` and ``reward_std``, on the bar too.
+        scale: the standard deviation that the normalized rewards should have.
+        eps: the smallest ``std`` to divide by. ``None`` uses the precision of the default dtype.
+        log_pbar: whether to log the statistics, as ``reward_mean`` and ``reward_std``, and show
+            them on the progress bar.
+        reward_key: where the reward is. ``None`` means ``("next", "reward")``.
     """
 
     def __init__(
@@ -43,9 +48,16 @@ class RewardNormalizer:
         self._weight, self._mean, self._variance = 0.0, 0.0, 1.0
 
     def update_reward_stats(self, batch: TensorDictBase) -> None:
-        rewards = read_key(batch, self.reward_key).detach().cpu().double()
-        if (real := batch.get(MASK, None)) is not None:
-            rewards = rewards[real.cpu()]
+        """Add a batch's rewards to the running statistics.
+
+        Args:
+            batch: the collected steps. Padding is left out.
+
+        Raises:
+            FloatingPointError: a reward is NaN or infinite. The statistics stay as they were.
+            KeyError: the batch lacks ``reward_key``.
+        """
+        rewards = read_unpadded(batch, self.reward_key)
         if not rewards.numel():
             return
         mean, variance = rewards.mean().item(), rewards.var(correction=0).item()
@@ -58,19 +70,45 @@ class RewardNormalizer:
         self._variance = (1 - share) * (self._variance + share * shift**2) + share * variance
 
     def normalize_reward(self, batch: TensorDictBase) -> TensorDictBase:
+        """Normalize a minibatch's rewards. In an n-step return, each summed reward is normalized.
+
+        Args:
+            batch: the minibatch, which is not changed.
+
+        Returns:
+            A shallow copy with the normalized rewards.
+        """
         reward = read_key(batch, self.reward_key)
         centred = reward - self._mean * _sum_of_discounts(batch, reward)
         return batch.copy().set(self.reward_key, centred * (self.scale / self._std()))
 
     def state_dict(self) -> dict[str, Any]:
+        """Return the running statistics, for a checkpoint.
+
+        Returns:
+            A dict with ``mean``, ``variance`` and ``weight``, the decayed count of rewards.
+        """
         return {"weight": self._weight, "mean": self._mean, "variance": self._variance}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore the running statistics.
+
+        Args:
+            state_dict: what ``state_dict`` returned.
+        """
         self._weight, self._mean, self._variance = (
             float(state_dict[name]) for name in ("weight", "mean", "variance")
         )
 
     def register(self, trainer: Trainer, name: str = "reward_normalizer") -> None:
+        """Add the hook to a trainer.
+
+        It updates the statistics at ``batch_process``, and normalizes at ``process_optim_batch``.
+
+        Args:
+            trainer: the trainer that will call the hook.
+            name: labels the statistics in checkpoints.
+        """
         trainer.register_module(name, self)
         trainer.register_op("batch_process", self.update_reward_stats)
         trainer.register_op("process_optim_batch", self.normalize_reward)
@@ -86,7 +124,7 @@ class RewardNormalizer:
 
 
 def _sum_of_discounts(batch: TensorDictBase, reward: torch.Tensor) -> torch.Tensor | float:
-    """How many times over an n-step reward holds the mean: ``1 + gamma + ... + gamma^(n-1)``."""
+    """The factor of the mean in an n-step reward: ``1 + gamma + ... + gamma^(n-1)``."""
     steps, discount = batch.get("steps_to_next_obs", None), batch.get("gamma", None)
     if steps is None or discount is None:
         return 1.0

@@ -14,7 +14,7 @@ from relive.training.checks import check_count
 from relive.training.collecting.evaluation import evaluate
 from relive.training.collecting.stepping import Policy, check_single_env
 from relive.training.gym_compat import has_attribute
-from relive.training.hooks.upkeep import CountsCalls
+from relive.training.hooks.periodic import PeriodicHook
 from relive.training.keys import REWARD, Key, check_keys, metric_name, read_key
 from relive.training.modes import acting
 
@@ -22,20 +22,30 @@ if TYPE_CHECKING:
     from relive.training.trainer import Trainer
 
 
-class LogValidationReward(CountsCalls):
-    """Logs ``eval_return`` and ``eval_return_std``, from episodes played apart from training.
+class LogValidationReward(PeriodicHook):
+    """A hook that evaluates the policy at intervals, and logs the episodes' mean return.
+
+    The metrics are ``eval_return`` and ``eval_return_std``.
 
     Args:
-        record_interval: evaluates on the first call, then once in this many calls.
-        policy_exploration: the policy. It explores only if ``exploration_type`` is ``RANDOM``.
+        record_interval: collected batches between evaluations. The first batch is followed by one.
+        policy_exploration: the policy to evaluate.
         environment: a single environment, Gymnasium's or TorchRL's, other than the collector's.
         record_episodes: episodes in an evaluation.
-        record_frames: the most frames in one episode.
+        record_frames: the most frames in one episode. ``None`` sets no limit, and is only for
+            Gymnasium environments.
         frame_skip: frames that one step stands for.
-        log_keys: by default ``("next", "reward")``, which gives the returns. A key that the policy
-            reads or writes gives its mean over all steps, as ``eval_<key>``.
+        exploration_type: the policy explores only if this is ``InteractionType.RANDOM``.
+        log_keys: what to log. ``("next", "reward")``, which ``None`` stands for, gives the returns.
+            A key that the policy reads or writes gives its mean over all steps, as ``eval_<key>``.
         out_keys: maps some of ``log_keys`` to other names for their metrics.
-        suffix: is added to those names, after ``_``, to tell two evaluations apart.
+        suffix: is added to the metrics' names, after ``_``, to tell two evaluations apart.
+        log_pbar: whether to show the metrics on the progress bar too.
+
+    Raises:
+        TypeError: the environment is not a single one, or the policy is not callable.
+        ValueError: a TorchRL environment has no ``record_frames``, or ``out_keys`` has a key that
+            ``log_keys`` lacks.
     """
 
     def __init__(
@@ -80,6 +90,14 @@ class LogValidationReward(CountsCalls):
                 raise ValueError(f"out_keys has {key!r}, which is not in log_keys, {self.log_keys}")
 
     def __call__(self, batch: TensorDictBase) -> dict[str, float] | None:
+        """Count one call, and evaluate the policy if that is due.
+
+        Args:
+            batch: the collected batch, which is ignored.
+
+        Returns:
+            The metrics by name and ``log_pbar``, or ``None`` if no evaluation was due.
+        """
         due = self._calls % self.record_interval == 0
         self._calls += 1
         if not due:
@@ -97,6 +115,12 @@ class LogValidationReward(CountsCalls):
         return metrics
 
     def register(self, trainer: Trainer, name: str = "recorder") -> None:
+        """Add the hook at the stage ``post_steps_log``.
+
+        Args:
+            trainer: the trainer that will call the hook.
+            name: labels its count of calls in checkpoints.
+        """
         trainer.register_module(name, self)
         trainer.register_op("post_steps_log", self)
 
@@ -115,12 +139,12 @@ class LogValidationReward(CountsCalls):
 
         steps = []
 
-        def watched_policy(step: TensorDictBase) -> TensorDictBase:
+        def recording_policy(step: TensorDictBase) -> TensorDictBase:
             steps.append(policy(step).clone())  # it may change its tensors at the next step
             return steps[-1]
 
         returns = evaluate(
-            policy if self.log_keys == [REWARD] else watched_policy,
+            policy if self.log_keys == [REWARD] else recording_policy,
             env,
             episodes=self.record_episodes,
             max_steps=max_steps,

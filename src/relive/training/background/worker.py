@@ -1,4 +1,4 @@
-"""What a worker is given and what it does, however orders and reports travel."""
+"""The collection loop of a background worker, and the job and weights that it is sent."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import nn
 
-from relive.training.background.ledger import Ledger, Report, report_of
+from relive.training.background.scheduler import BatchScheduler, Report, report_of
 from relive.training.checks import explained
 from relive.training.collecting.collector import Collector
 from relive.training.collecting.stepping import Env, Policy, VectorEnv
@@ -31,7 +31,7 @@ Postproc: TypeAlias = Callable[[TensorDictBase], TensorDictBase]
 class PolicyWeights:
     """A worker's policy and postproc, and the modules within them or their closures.
 
-    Pickled together, the copy's modules are those of the copy's policy.
+    They are pickled together, so that in the worker ``_modules`` still belong to its policy.
     """
 
     def __init__(self, worker: int, policy: Policy | None, postproc: Postproc | None) -> None:
@@ -54,7 +54,7 @@ class PolicyWeights:
 
 
 def snapshot_of(weights: list[PolicyWeights]) -> bytes:
-    """The states of all workers' modules. Tensors that several have are in it once."""
+    """Serialize the states of all workers' modules. Shared tensors are stored once."""
     states = {one: one.states() for one in dict.fromkeys(weights)}
     file = io.BytesIO()
     torch.save([states[one] for one in weights], file)
@@ -69,7 +69,7 @@ class _ModuleFinder(cloudpickle.Pickler):  # type: ignore[misc]
     def persistent_id(self, value: object) -> int | None:
         if isinstance(value, nn.Module):
             self.modules[id(value)] = value
-        return 0 if isinstance(value, torch.Tensor) else None  # their data is of no interest
+        return 0 if isinstance(value, torch.Tensor) else None  # skips tensors' data
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,11 +87,11 @@ def pack_jobs(
     env_makers: list[Callable[[], Env | VectorEnv]],
     policies: list[Policy | None],
     postproc: Postproc | None,
-    ledger: Ledger,
+    scheduler: BatchScheduler,
     init_random_frames: int,
 ) -> tuple[list[PolicyWeights], list[bytes]]:
     """For each worker, the learner's handle on its weights, and its pickled ``Job``."""
-    sizes = ledger.frames_per_batch, ledger.total_frames, init_random_frames
+    sizes = scheduler.frames_per_batch, scheduler.total_frames, init_random_frames
 
     def pack() -> tuple[list[PolicyWeights], list[bytes]]:
         distinct: dict[int, PolicyWeights] = {}
@@ -110,7 +110,7 @@ def pack_jobs(
 
 
 class Worker:
-    """Collects the batches that a ``Ledger`` orders. It takes over its process's random streams."""
+    """Collects the batches assigned to it. It seeds its process's global random generators."""
 
     def __init__(self, packed_job: bytes, seed: int, replay_buffer: ReplayBuffer | None) -> None:
         job: Job = pickle.loads(packed_job)
@@ -128,7 +128,7 @@ class Worker:
         )
 
     def collect(self, first_frame: int, new_weights: bytes | None) -> tuple[Report, TensorDictBase]:
-        """Collect the batch that starts at this frame of the whole run, and write it if it can."""
+        """Collect the batch that starts at this frame of the run. Store it if there is a buffer."""
         if new_weights is not None:
             self._weights.load(new_weights)
         self._collector.collected_frames = first_frame  # decides the random phase and the last size

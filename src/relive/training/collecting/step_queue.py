@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from relive.training.collecting.columns import Columns, join, take
 
 
-class Backlog:
+class StepQueue:
     """A first-in, first-out queue of steps for each lane."""
 
     def __init__(self, lanes: int) -> None:

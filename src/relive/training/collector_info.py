@@ -1,4 +1,4 @@
-"""What a collector, ours or not, tells of itself. Sizes are in steps, whatever the frame skip."""
+"""Reads the attributes of any collector, TorchRL's too. Sizes are in steps, without frame skip."""
 
 import math
 from functools import partial
@@ -22,7 +22,7 @@ def random_steps_of(collector: object) -> int:
 
 
 def buffer_of(collector: object) -> Any:
-    """The buffer that it writes itself, if any."""
+    """The buffer that the collector writes to, if any."""
     return getattr(collector, "replay_buffer", None)
 
 
@@ -39,8 +39,8 @@ def takes_weights(collector: object) -> bool:
     return hasattr(collector, "update_policy_weights_")
 
 
-def saved_part_of(collector: Any) -> object:
-    """TorchRL's collectors without weights take their own state back only when not strict."""
+def checkpoint_member_of(collector: Any) -> object:
+    """TorchRL's collectors without weights load their own state only with ``strict=False``."""
     if not _is_torchrls(collector) or takes_weights(collector):
         return collector
     load = partial(collector.load_state_dict, strict=False)
