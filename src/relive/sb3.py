@@ -59,22 +59,36 @@ def _outside_compile(method: Method) -> Method:
 class ReplayBuffer(buffers.ReplayBuffer):
     """Stands in for Stable-Baselines3's `ReplayBuffer`, `DictReplayBuffer` and `NStepReplayBuffer`.
 
-    The algorithm passes the arguments up to `optimize_memory_usage`, which changes nothing here.
-    Pass the others in its `replay_buffer_kwargs`.
+    Give it to DQN, SAC, TD3 or DDPG as `replay_buffer_class`. The algorithm passes the arguments up
+    to `optimize_memory_usage`; pass the others in its `replay_buffer_kwargs`. It does not stand in
+    for `HerReplayBuffer`.
+
+    It has no arrays such as `observations` or `rewards`: read and edit the steps through `buffer`.
+    Setting `pos` or `full` works as in Stable-Baselines3, and costs a copy of the buffer.
 
     Args:
+        buffer_size: the most steps that it holds, of all environments together.
+        observation_space: that of one environment. It may be a Dict, though not a nested one.
+        action_space: that of one environment.
+        device: where batches go. The steps stay on the CPU. "auto" chooses a GPU if there is one.
+        n_envs: how many environments each `add` has a step of.
+        optimize_memory_usage: accepted, and has no effect. Images are kept once anyway.
         handle_timeout_termination: bootstrap from a step that a time limit cut off.
-        n_steps: the most steps in a sampled transition.
-        gamma: the algorithm's discount; needed if `n_steps` is more than 1.
-        compress_images: keep image observations in a `FrameStorage`.
+        n_steps: the most steps in a sampled transition. Give it here, since the algorithm does not
+            pass on its own.
+        gamma: the algorithm's discount, which is needed if `n_steps` is more than 1.
+        compress_images: keep image observations in a `FrameStorage`. False is faster, and takes
+            more memory.
 
-    Attributes:
-        pos, full: as in Stable-Baselines3. Setting them costs a copy of the buffer.
+    Raises:
+        ValueError: if `n_steps` is more than 1 and `gamma` is None, or the observation is a nested
+            Dict.
 
-    >>> from stable_baselines3 import DQN
-    >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer).learn(20)
-    >>> model.replay_buffer.sample(8).observations.shape
-    torch.Size([8, 4])
+    Examples:
+        >>> from stable_baselines3 import DQN
+        >>> model = DQN("MlpPolicy", "CartPole-v1", replay_buffer_class=ReplayBuffer).learn(20)
+        >>> model.replay_buffer.sample(8).observations.shape
+        torch.Size([8, 4])
     """
 
     _moved_to: tuple[int, bool] | None = None  # `pos` and `full`, if they were set since last used
@@ -148,14 +162,31 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self._moved_to = self.pos, bool(full)
 
     def size(self) -> int:
-        """How many steps of each environment can be sampled."""
+        """Count the stored steps.
+
+        Returns:
+            How many steps of each environment can be sampled.
+        """
         pos, full = self._position()
         return self.buffer_size if full else pos
 
     def add(
         self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[Any]
     ) -> None:
-        """Writes one step of every environment."""
+        """Write one step of every environment. Each array's first dimension counts those.
+
+        Args:
+            obs: the observations before the step: an array, or a dict of them.
+            next_obs: the observations after it, in the same form.
+            action: the actions that were taken.
+            reward: the rewards for them.
+            done: whether each episode ended, by a time limit too.
+            infos: each environment's info, whose "TimeLimit.truncated" marks a time limit.
+
+        Raises:
+            ValueError: if an array has the wrong shape, or a value that an integer or boolean space
+                cannot hold.
+        """
         if is_dynamo_compiling():  # asking costs far less than the decorator would on each step
             _add_outside_compile(self, obs, next_obs, action, reward, done, infos)
             return
@@ -185,7 +216,20 @@ class ReplayBuffer(buffers.ReplayBuffer):
     def sample(  # type: ignore[override]
         self, batch_size: int, env: VecNormalize | None = None
     ) -> ReplayBufferSamples | DictReplayBufferSamples:
-        """Uniform transitions on `device`, normalized by `env`'s present statistics."""
+        """Draw transitions uniformly, with torch's global generator.
+
+        Args:
+            batch_size: how many to draw.
+            env: the wrapper whose present statistics normalize observations and rewards. None
+                leaves them as they are stored.
+
+        Returns:
+            Stable-Baselines3's named tuple of tensors on `device`. It has `discounts` if `gamma`
+            was given.
+
+        Raises:
+            RuntimeError: if the buffer is empty.
+        """
         buffer = self._buffer if self._moved_to is None else self.buffer
         if self._n_step is None and self._ends is None:
             batch, info = buffer.sample(batch_size), {}
@@ -207,7 +251,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
 
     def reset(self) -> None:
-        """Forgets every step."""
+        """Forget every step."""
         self._moved_to = 0, False
         self._move(0, False)
 

@@ -29,12 +29,18 @@ _SMALL_BYTES = 1 << 18
 
 
 def tensordict_collate(batch: Any) -> Any:
-    """A `collate_fn` that leaves a ready batch as it is, and stacks a list of records.
+    """Collate for a DataLoader: leave a ready batch as it is, and stack a list of records.
 
-    TensorDicts stack lazily where their shapes differ; mappings and tuples entry by entry.
+    Args:
+        batch: what the dataset gave.
 
-    >>> tensordict_collate([{"a": torch.tensor(1)}, {"a": torch.tensor(2)}])
-    {'a': tensor([1, 2])}
+    Returns:
+        One batch. TensorDicts stack lazily where their shapes differ, and mappings and tuples entry
+        by entry.
+
+    Examples:
+        >>> tensordict_collate([{"a": torch.tensor(1)}, {"a": torch.tensor(2)}])
+        {'a': tensor([1, 2])}
     """
     return stack(batch) if type(batch) is list else batch
 
@@ -44,15 +50,24 @@ class _Fields(list[Any]):
 
 
 class StorageDataset(Dataset[Any]):
-    """A map-style dataset of a storage's records; use it with `tensordict_collate`.
+    """A map-style dataset of a storage's records, for a DataLoader with `tensordict_collate`.
 
-    With `share_memory`, a CPU tensor storage moves to shared memory, so that workers see later
-    writes. Workers read any other storage as it was when they started, and warn about that.
+    Each batch is one read of the storage.
 
-    >>> from relive import TensorStorage
-    >>> dataset = TensorStorage(torch.arange(5)).as_dataset()
-    >>> list(torch.utils.data.DataLoader(dataset, batch_size=3, collate_fn=tensordict_collate))
-    [tensor([0, 1, 2]), tensor([3, 4])]
+    Args:
+        storage: the records, with `ndim=1`. For another, pass `storage.flatten()`.
+        share_memory: move a tensor storage on the CPU to shared memory, so that workers see later
+            writes. Workers read any other storage as it was when they started, and warn about that.
+
+    Raises:
+        TypeError: if `storage` is not a `Storage`.
+        ValueError: if it has more than one dimension.
+
+    Examples:
+        >>> from relive import TensorStorage
+        >>> dataset = TensorStorage(torch.arange(5)).as_dataset()
+        >>> list(torch.utils.data.DataLoader(dataset, batch_size=3, collate_fn=tensordict_collate))
+        [tensor([0, 1, 2]), tensor([3, 4])]
     """
 
     def __init__(self, storage: Storage, *, share_memory: bool = True) -> None:
@@ -90,13 +105,31 @@ class StorageDataset(Dataset[Any]):
 
 
 class ReplayBufferDataset(IterableDataset[Any]):
-    """Streams a buffer's batches. Use it with `batch_size=None` and `tensordict_collate`.
+    """Streams a buffer's batches, for a DataLoader with `batch_size=None` and `tensordict_collate`.
 
-    Workers sample and transform, each from its own seed, and share the records, priorities,
-    epoch and rate budget. One pass gives `num_batches` between them, or fewer if the sampler's
-    epoch ends. `wait` and `timeout` are passed to `sample`; with workers, wait only for writers
-    that do not depend on the loop over the loader, which takes batches in a fixed order. All
-    three can be set between passes, unless the workers are persistent.
+    Workers sample and transform, each from its own seed, and share the records, priorities, epoch
+    and rate budget. `num_batches`, `wait` and `timeout` can be set between passes, unless the
+    workers are persistent.
+
+    Args:
+        replay_buffer: a buffer that has a `batch_size`. It moves to shared memory if it can.
+        num_batches: the batches of one pass, between all workers, or fewer if the sampler's epoch
+            ends. None goes on until then, or for ever.
+        wait: wait for records or rate budget, as `sample(wait=True)` does. The loader takes batches
+            from its workers in a fixed order, so wait only for writers that do not depend on the
+            loop over the loader.
+        timeout: the most seconds that such a wait may last. None means no limit.
+
+    Raises:
+        RuntimeError: if the buffer has no `batch_size`.
+
+    Examples:
+        >>> from relive import ReplayBuffer, TensorStorage
+        >>> buffer = ReplayBuffer(storage=TensorStorage(torch.arange(5)), batch_size=3)
+        >>> dataset = ReplayBufferDataset(buffer, num_batches=2)
+        >>> loader = torch.utils.data.DataLoader(dataset, None, collate_fn=tensordict_collate)
+        >>> [len(batch) for batch in loader]
+        [3, 3]
     """
 
     def __init__(

@@ -163,13 +163,24 @@ class Part(Checkpointed):
         return inspect.isabstract(built_in_base(kind)) or is_custom(kind, *self._signs_of_state)
 
     def state_dict(self) -> State:
-        """A copy of the state, made of tensors and plain values."""
+        """Copy the state, such as priorities or the place in an epoch.
+
+        Returns:
+            Tensors and plain values, which `load_state_dict` takes.
+        """
         if self._index_type is None:
             return self._named_values()
         return self._bound().store.atomically(lambda: self._copy_of_index() | self._named_values())
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Take over a saved state. One that does not fit raises and changes nothing."""
+        """Continue from a saved state. One that does not fit raises and changes nothing.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            ValueError: if it is the state of another kind of part.
+        """
         expected = self._index_type.kind if self._index_type else None
         only_words = bool(state_dict) and state_dict.keys() <= self._saved_words.keys()
         if state_dict.get("kind") != expected and not only_words:

@@ -28,7 +28,10 @@ PathLike = str | os.PathLike[str]
 
 
 class CheckpointError(ValueError):
-    """A checkpoint or disk-backed buffer is damaged, too new, or does not fit the buffer."""
+    """A checkpoint or disk-backed buffer is damaged, too new, or does not fit the buffer.
+
+    The message names the file and the cause. Whatever was to load it is as it was.
+    """
 
 
 class OtherVersion(CheckpointError):

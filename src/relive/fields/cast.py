@@ -16,18 +16,25 @@ from relive.records.structure import Path, describe, leaves
 
 @dataclass(frozen=True)
 class Cast(Kind):
-    """Keeps a key's floats in `dtype`. They are read in the dtype that was written, rounded.
+    """Keeps a key's floats in fewer bits. They are read in the dtype that was written, rounded.
 
-    A finite value that `dtype` cannot hold raises `ValueError`, and nothing is written.
+    NaN and infinity pass. Writing a finite value that `dtype` cannot hold raises `ValueError`, and
+    nothing is written.
 
     Args:
-        dtype: a floating dtype, such as `torch.bfloat16` or `torch.float16`.
+        dtype: the floating dtype to keep them in, such as `torch.bfloat16`, `torch.float16` or a
+            float8.
 
-    >>> from relive import LazyTensorStorage
-    >>> storage = LazyTensorStorage(100, fields={"observation": Cast(torch.bfloat16)})
-    >>> storage.set(0, {"observation": torch.tensor([3.14159])})
-    >>> storage.get(0)
-    {'observation': tensor([3.1406])}
+    Raises:
+        TypeError: if `dtype` is not a torch dtype.
+        ValueError: if it is not a floating one.
+
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> storage = LazyTensorStorage(100, fields={"observation": Cast(torch.bfloat16)})
+        >>> storage.set(0, {"observation": torch.tensor([3.14159])})
+        >>> storage.get(0)
+        {'observation': tensor([3.1406])}
     """
 
     dtype: torch.dtype

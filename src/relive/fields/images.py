@@ -28,21 +28,29 @@ _LONGEST_LOSSY_SIDE = 8192
 class Images(Kind):
     """Keeps a key's images compressed, and each distinct frame once.
 
-    Their channels are first or last. The lossless codecs take uint8, uint16 or floats, and any data
-    reads back bit for bit. The lossy ones take uint8 that is grey or RGB, and need the extra
+    Their channels are first or last, and they are read in the shape and dtype that were written.
+    The lossless codecs take uint8, uint16 or floats, and any data reads back bit for bit. The lossy
+    ones take uint8 that is grey or RGB, with sides of up to 8,192 pixels, and need the extra
     `robots`.
 
     Args:
         codec: "zstd", or None to keep frames as they are, which are both lossless; "jpeg"; "h264"
             or "av1", which keep each episode as video; or a `Codec` of your own.
-        quality: of a lossy codec, from 1 to 100. The default is 84 for JPEG, and 70 for video.
-        stack_dim: the dimension of one observation that counts its frames; None if it is one.
+        quality: that of a lossy codec, from 1 to 100. None means 84 for JPEG, on libjpeg's scale,
+            and 70 for video.
+        stack_dim: the dimension of one observation that counts its frames: 0 for `[4, 84, 84]`, or
+            -1 for `[84, 84, 4]`. None means that it is a single image.
 
-    >>> from relive import LazyTensorStorage
-    >>> storage = LazyTensorStorage(100, fields={"pixels": Images()})
-    >>> storage.set(0, {"pixels": torch.ones(3, 64, 64, dtype=torch.uint8)})
-    >>> storage.get(0)["pixels"].shape
-    torch.Size([3, 64, 64])
+    Raises:
+        ValueError: if `codec` is unknown, or `quality` is out of range or given to a lossless
+            codec.
+
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> storage = LazyTensorStorage(100, fields={"pixels": Images()})
+        >>> storage.set(0, {"pixels": torch.ones(3, 64, 64, dtype=torch.uint8)})
+        >>> storage.get(0)["pixels"].shape
+        torch.Size([3, 64, 64])
     """
 
     codec: str | Codec | None = "zstd"

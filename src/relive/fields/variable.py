@@ -35,15 +35,18 @@ _JSON_SCALARS = (str, int, float, type(None))
 class Ragged(Kind):
     """Keeps tensors whose first dimension varies, such as tokens, without padding.
 
-    They are written in a list of records, a lazy stack or a jagged nested tensor. A batch has a
-    jagged nested tensor, whose `values()` and `offsets()` are the packed rows.
+    They are written in a list of records, a lazy stack or a jagged nested tensor. The first value
+    that is not empty fixes the dtype and the other dimensions, and a value has at most 16 MB. A
+    batch has a jagged nested tensor, whose `values()` and `offsets()` are the packed rows; `pad`
+    makes it dense.
 
-    >>> from relive import LazyTensorStorage
-    >>> storage = LazyTensorStorage(100, fields={"tokens": Ragged()})
-    >>> storage.set(range(2), [{"tokens": [7, 8, 9]}, {"tokens": [5]}])
-    >>> tokens = storage.get([0, 1])["tokens"]
-    >>> tokens.values(), tokens.offsets()
-    (tensor([7, 8, 9, 5]), tensor([0, 3, 4]))
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> storage = LazyTensorStorage(100, fields={"tokens": Ragged()})
+        >>> storage.set(range(2), [{"tokens": [7, 8, 9]}, {"tokens": [5]}])
+        >>> tokens = storage.get([0, 1])["tokens"]
+        >>> tokens.values(), tokens.offsets()
+        (tensor([7, 8, 9, 5]), tensor([0, 3, 4]))
     """
 
 
@@ -51,13 +54,16 @@ class Ragged(Kind):
 class Json(Kind):
     """Keeps dicts, lists, text, numbers and None, which read back exactly as they were written.
 
-    What JSON would change, such as a tuple or a key that is not text, raises `TypeError`.
+    Writing what JSON would change, such as a tuple or a key that is not text, raises `TypeError`. A
+    TensorDict turns dicts and numbers into tensors, so in one, wrap the value in `NonTensorData`. A
+    value has at most 16 MB.
 
-    >>> from relive import LazyTensorStorage
-    >>> storage = LazyTensorStorage(100, fields={"meta": Json()})
-    >>> storage.set(0, {"meta": {"time": 1798540800.25, "tools": ["search"]}})
-    >>> storage.get(0)
-    {'meta': {'time': 1798540800.25, 'tools': ['search']}}
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> storage = LazyTensorStorage(100, fields={"meta": Json()})
+        >>> storage.set(0, {"meta": {"time": 1798540800.25, "tools": ["search"]}})
+        >>> storage.get(0)
+        {'meta': {'time': 1798540800.25, 'tools': ['search']}}
     """
 
 

@@ -93,20 +93,23 @@ def pad(
     Args:
         tensor: a jagged nested tensor, `[batch, ragged, ...]`, on any device.
         value: what the padding holds, such as a tokenizer's `pad_token_id`.
-        side: where the padding goes; "left" suits generation.
-        length: the padded length; by default that of the longest row.
+        side: where the padding goes, "right" or "left". The left suits generation.
+        length: the padded length. None means that of the longest row.
 
     Returns:
-        `values`, `[batch, length, ...]`; the bool `mask`, `[batch, length]`, which is set where
-        they are real; and `position_ids`, which count from 0 in each row and are 0 in the padding.
+        A named tuple of `values`, `[batch, length, ...]`; the bool `mask`, `[batch, length]`, which
+        is set where they are real; and `position_ids`, which count from 0 in each row and are 0 in
+        the padding.
 
     Raises:
-        ValueError: a row is longer than `length`.
+        TypeError: if `tensor` is not a jagged nested tensor.
+        ValueError: if a row is longer than `length`, or `side` is unknown.
 
-    >>> rows = [torch.tensor([7, 8, 9]), torch.tensor([5])]
-    >>> tokens, mask, position_ids = pad(torch.nested.nested_tensor(rows, layout=torch.jagged))
-    >>> tokens.tolist(), mask.tolist(), position_ids.tolist()
-    ([[7, 8, 9], [5, 0, 0]], [[True, True, True], [True, False, False]], [[0, 1, 2], [0, 0, 0]])
+    Examples:
+        >>> rows = [torch.tensor([7, 8, 9]), torch.tensor([5])]
+        >>> tokens, mask, position_ids = pad(torch.nested.nested_tensor(rows, layout=torch.jagged))
+        >>> tokens.tolist(), mask.tolist(), position_ids.tolist()
+        ([[7, 8, 9], [5, 0, 0]], [[True, True, True], [True, False, False]], [[0, 1, 2], [0, 0, 0]])
     """
     if not isinstance(tensor, Tensor) or tensor.layout is not torch.jagged:
         got = f"layout {tensor.layout}" if isinstance(tensor, Tensor) else type(tensor).__name__

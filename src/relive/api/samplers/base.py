@@ -25,11 +25,14 @@ class NoSuchSampler(TypeError, ValueError):
 
 
 class Sampler(Part, ABC):
-    """Chooses the records of a batch.
+    """The base class of samplers, which choose the records of a batch.
 
-    A subclass implements `sample`, drawing from `self._rng` (None means torch's global
-    generator). One with state also overrides `add`, `extend` and `_empty`, which the buffer calls
-    as records come and go, and `state_dict` and `load_state_dict`.
+    A subclass implements `sample`, drawing from `self._rng` (None means torch's global generator).
+    One with state also overrides `add`, `extend` and `_empty`, which the buffer calls as records
+    come and go, and `state_dict` and `load_state_dict`.
+
+    Most arguments of a built-in sampler are also attributes. Assigning one takes effect at the next
+    batch, and an invalid value raises and changes nothing.
     """
 
     _role = "sampler"
@@ -40,25 +43,67 @@ class Sampler(Part, ABC):
 
     @abstractmethod
     def sample(self, storage: Storage, batch_size: int) -> tuple[Any, Info]:
-        """The records' index (a tuple of tensors if `storage.ndim > 1`), and facts about them."""
+        """Choose the records of one batch. A buffer calls this, and then reads them.
+
+        Args:
+            storage: the storage to choose from.
+            batch_size: how many records to choose.
+
+        Returns:
+            The records' index, and a dict of facts about them, such as their weights. The index is
+            a tensor, or a tuple of tensors if `storage.ndim > 1` or the batch is of slices.
+
+        Raises:
+            RuntimeError: if there is nothing to draw.
+        """
 
     def can_sample(self, storage: Storage, batch_size: int) -> bool:
-        """Whether `sample` would give a batch now."""
+        """Tell whether a batch can be drawn now, without drawing one.
+
+        Args:
+            storage: the storage to choose from.
+            batch_size: how many records the batch is to have.
+
+        Returns:
+            False if `sample` would find too few records.
+        """
         selector = self._make_selector(records_of(storage))
         return selector.store.atomically(selector.blocked_reason, batch_size) is None
 
     def add(self, index: Any) -> None:
-        """A new record was written at `index`."""
+        """Take note of a new record. The buffer calls this after its own `add`.
+
+        Args:
+            index: where the record was written.
+        """
 
     def extend(self, index: Tensor) -> None:
-        """New records were written at `index`."""
+        """Take note of new records. The buffer calls this after its own `extend`.
+
+        Args:
+            index: where the records were written.
+        """
 
     def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
-        """Set the priorities at `index`. A sampler that has none warns."""
+        """Set the priorities of records. A sampler that has none only warns.
+
+        Args:
+            index: the records, as a write or a sample gave them.
+            priority: one value for all of them, or one for each.
+            storage: the storage that holds them. None means the one that this sampler serves.
+        """
         callers.warn(f"{type(self).__name__} has no priorities, so update_priority does nothing")
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
-        """Treat the records at `index` as new."""
+        """Treat stored records as newly written.
+
+        A prioritized sampler gives them the priority of a new record, and a `PromptGroupSampler`
+        counts them as the newest.
+
+        Args:
+            index: the records. Negative indices are skipped.
+            storage: the storage that holds them. None means the one that this sampler serves.
+        """
 
     def _empty(self) -> None:
         """The storage was emptied."""

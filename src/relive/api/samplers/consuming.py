@@ -13,19 +13,23 @@ from relive.selectors.consuming import ConsumingSelector, ConsumingSettings
 class ConsumingSampler(BuiltinSampler):
     """Serves each record `max_sample_count` times, and at most once in a batch.
 
-    A batch is short if too few records are left. The buffer's length counts those that are, and
-    its writes go to the slots of the others first; only a full buffer evicts its oldest. It needs
+    A batch is short if too few records are left. The buffer's length counts those that are, and its
+    writes go to the slots of the others first; only a full buffer evicts its oldest. It needs
     `ndim=1` and a round-robin writer. Iterating over the buffer ends when none is left.
 
     Args:
         max_sample_count: how often a record is served before it is used up.
-        replacement: must be True.
+        replacement: must be True, since this sampler has no variant without replacement.
 
-    >>> from relive import ReplayBuffer
-    >>> buffer = ReplayBuffer(sampler=ConsumingSampler())
-    >>> _ = buffer.extend([1, 2, 3])
-    >>> len(buffer.sample(2)), len(buffer), len(buffer.sample(2))
-    (2, 1, 1)
+    Raises:
+        ValueError: if `max_sample_count` is not from 1 to `2**31 - 1`.
+
+    Examples:
+        >>> from relive import ReplayBuffer
+        >>> buffer = ReplayBuffer(sampler=ConsumingSampler())
+        >>> _ = buffer.extend([1, 2, 3])
+        >>> len(buffer.sample(2)), len(buffer), len(buffer.sample(2))
+        (2, 1, 1)
     """
 
     _index_type, _selector_type = Uses, ConsumingSelector

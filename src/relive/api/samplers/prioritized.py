@@ -30,30 +30,42 @@ _PRIORITY = ("priority",)
 
 
 class PrioritizedSampler(BuiltinSampler):
-    """Draws records independently, in proportion to their mass `(priority + eps) ** alpha`.
+    """Draws records in proportion to their priority, for prioritized experience replay.
 
-    The info holds `priority_weight`, which is `(mass / least mass in the buffer) ** -beta`, and
-    `index_generation`. A new record gets the highest priority so far, at first 1.
+    A record's mass is `(priority + eps) ** alpha`, and records are drawn independently in
+    proportion to it. A new record gets the highest priority so far, at first 1.
+
+    The info holds `priority_weight`, the importance weight `(mass / least mass in the buffer) **
+    -beta`, which is at most 1. It also holds `index_generation`, by which a later update skips the
+    records that were overwritten meanwhile.
 
     Args:
-        max_capacity: bounds only a sampler that has no storage yet, since it takes its storage's
-            size.
-        alpha: how much priorities matter; 0 draws uniformly.
-        beta: how much of the bias the weights correct; 1 corrects all of it.
-        eps: is added to each priority.
-        dtype: of the weights: `torch.float32` or `torch.float64`.
-        reduction: makes one priority of several values per record.
-        max_priority_within_buffer: a new record gets the highest among those that remain.
-        device: changes nothing. Priorities stay on the CPU, unless the storage is resident.
-        replacement: must be True.
+        max_capacity: the most records of a sampler that has no storage yet. In a buffer it takes
+            the storage's size, whatever this is.
+        alpha: how much priorities matter. 0 draws uniformly.
+        beta: how much of the sampling bias the weights correct. 1 corrects all of it.
+        eps: added to each priority, so that a record of priority 0 can still be drawn.
+        dtype: that of the weights: `torch.float32` or `torch.float64`.
+        reduction: how several values for one record become its priority: "max", "min", "mean",
+            "median" or "sum".
+        max_priority_within_buffer: give a new record the highest priority among the stored ones,
+            instead of the highest ever seen.
+        device: accepted for TorchRL's programs, and has no effect. Priorities stay on the CPU,
+            unless the storage is resident.
+        replacement: must be True, since this sampler has no variant without replacement.
 
-    >>> from relive import LazyTensorStorage, ReplayBuffer
-    >>> sampler = PrioritizedSampler(10, alpha=1.0, beta=1.0, eps=0.0)
-    >>> buffer = ReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
-    >>> index = buffer.extend(torch.tensor([10, 20]))
-    >>> buffer.update_priority(index, torch.tensor([0.0, 3.0]))
-    >>> buffer.sample(3)
-    tensor([20, 20, 20])
+    Raises:
+        ValueError: if `alpha`, `beta` or `eps` is negative or not finite, or `dtype` or `reduction`
+            is not one of those above.
+
+    Examples:
+        >>> from relive import LazyTensorStorage, ReplayBuffer
+        >>> sampler = PrioritizedSampler(10, alpha=1.0, beta=1.0, eps=0.0)
+        >>> buffer = ReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+        >>> index = buffer.extend(torch.tensor([10, 20]))
+        >>> buffer.update_priority(index, torch.tensor([0.0, 3.0]))
+        >>> buffer.sample(3)
+        tensor([20, 20, 20])
     """
 
     _index_type: type[Index] = Priorities
@@ -118,7 +130,7 @@ class PrioritizedSampler(BuiltinSampler):
 
     @property
     def alpha(self) -> float:
-        """Setting it recomputes every record's mass."""
+        """How much priorities matter. Setting it recomputes every record's mass."""
         return self._word("_alpha")
 
     @alpha.setter
@@ -128,6 +140,7 @@ class PrioritizedSampler(BuiltinSampler):
 
     @property
     def beta(self) -> float:
+        """How much of the sampling bias the weights correct. Setting it costs nothing."""
         return self._word("_beta")
 
     @beta.setter
@@ -137,6 +150,7 @@ class PrioritizedSampler(BuiltinSampler):
 
     @property
     def eps(self) -> float:
+        """What is added to each priority. It cannot be set."""
         return self._word("_eps")
 
     @property
@@ -145,10 +159,18 @@ class PrioritizedSampler(BuiltinSampler):
         return self._with_index(lambda index: priorities_in(index).default)
 
     def update_priority(self, index: Any, priority: Any, *, storage: Storage | None = None) -> None:
-        """Set the priorities at `index`, from one value or one for each.
+        """Set the priorities of records. If it raises, none has changed.
 
-        Negative indices are skipped and the last duplicate wins. An index past the stored records,
-        or a priority that is negative or not finite, raises and changes nothing.
+        Args:
+            index: the records, as a write or a sample gave them. Negative indices are skipped, and
+                of duplicates the last wins.
+            priority: one value for all of them, one for each, or several for each, which
+                `reduction` makes one.
+            storage: the storage that holds them. None means the one that this sampler serves.
+
+        Raises:
+            IndexError: if an index is past the stored records.
+            ValueError: if a priority is negative or not finite.
         """
         resident = self._binding and self._binding.store
         if isinstance(resident, DeviceStore) and (
@@ -164,7 +186,12 @@ class PrioritizedSampler(BuiltinSampler):
         store.atomically(self._update_held_priorities, store, records, index, priority)
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
-        """Give the records at `index` the priority of new ones."""
+        """Give stored records the priority of a new one.
+
+        Args:
+            index: the records. Negative indices are skipped.
+            storage: the storage that holds them. None means the one that this sampler serves.
+        """
         self._with_index(
             lambda _: self.update_priority(index, self.default_priority, storage=storage)
         )

@@ -19,28 +19,37 @@ _STRATEGIES = ("random", "recency", "reward", "variance")
 
 
 class PromptGroupSampler(BuiltinSampler):
-    """Draws distinct groups uniformly, and equally many records of each, one group after another.
+    """Draws whole groups of records, such as the rollouts of one prompt.
 
-    Where there are too few groups or records, some are repeated, with one warning.
+    It draws distinct groups uniformly, and equally many records of each. The batch has one group
+    after another. Where there are too few groups or records, some are repeated, with one warning.
 
     Args:
-        num_groups, samples_per_group: give one; the batch size decides the other.
-        group_key: the records with one value here are a group. It is an integer, a text or a row
-            of tokens.
-        strategy: within a group, takes records at "random", the newest ("recency"), those of
-            highest mean reward ("reward"), or those whose rewards have the greatest "variance".
-        reward_key: for the last two strategies.
+        num_groups: the groups in a batch, whose size must be a multiple of it. Give this or
+            `samples_per_group`.
+        samples_per_group: the records of each group in a batch, whose size must be a multiple of
+            it.
+        group_key: the records with one value under this key are a group. The value is an integer, a
+            text or a row of tokens.
+        strategy: which records of a group are taken: any at "random", the newest ("recency"), those
+            of highest mean reward ("reward"), or those whose rewards have the greatest "variance".
+        reward_key: the key of the reward, for the last two strategies.
         cache_groups: False rereads every record for each batch. That is needed only if stored
             Python objects are changed in place; writes and edits through the buffer are seen.
-        replacement: must be True.
+        replacement: must be True, since this sampler has no variant without replacement.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
-    >>> sampler = PromptGroupSampler(num_groups=1, strategy="reward", reward_key="score")
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
-    >>> _ = buffer.extend({"query": torch.tensor([7, 7, 7]), "score": torch.tensor([2, 1, 3])})
-    >>> buffer.sample(2)["score"]
-    tensor([3, 2])
+    Raises:
+        TypeError: unless exactly one of `num_groups` and `samples_per_group` is given.
+        ValueError: if `strategy` is unknown.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+        >>> sampler = PromptGroupSampler(num_groups=1, strategy="reward", reward_key="score")
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+        >>> _ = buffer.extend({"query": torch.tensor([7, 7, 7]), "score": torch.tensor([2, 1, 3])})
+        >>> buffer.sample(2)["score"]
+        tensor([3, 2])
     """
 
     _index_type, _selector_type = PromptGroups, PromptSelector
@@ -91,7 +100,12 @@ class PromptGroupSampler(BuiltinSampler):
         }
 
     def mark_update(self, index: Any, *, storage: Storage | None = None) -> None:
-        """Count the records at `index` as the newest. Negative indices are skipped."""
+        """Count stored records as the newest, for the strategy "recency".
+
+        Args:
+            index: the records. Negative indices are skipped.
+            storage: the storage that holds them. None means the one that this sampler serves.
+        """
         if storage is not None:
             self._bind(records_of(storage).store)
         if not self._bound().idle:

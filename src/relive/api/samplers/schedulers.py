@@ -13,12 +13,22 @@ from relive.runtime.numbers import whole_number
 
 
 class ParameterScheduler(ABC):
-    """Sets the attribute `param_name` of a sampler, or of a buffer's sampler, at each `step`.
+    """The base class of schedules, which set an attribute of a sampler at each `step`.
+
+    A subclass implements `_step`, which returns the value after `self._step_cnt` steps.
 
     Args:
-        obj: the sampler, or a buffer.
-        param_name: such as "alpha" or "beta".
-        min_value, max_value: bounds on the values that are set.
+        obj: the sampler, or a buffer whose sampler is meant.
+        param_name: the attribute to set, such as "alpha" or "beta".
+        min_value: the lowest value that is set. None means no limit.
+        max_value: the highest value that is set. None means no limit.
+
+    Attributes:
+        sampler: the object whose attribute is set.
+        initial_val: the attribute's value when the scheduler was made.
+
+    Raises:
+        ValueError: if the sampler has no such attribute, or `min_value` is above `max_value`.
     """
 
     def __init__(
@@ -40,15 +50,26 @@ class ParameterScheduler(ABC):
         self._step_cnt = 0
 
     def step(self) -> None:
+        """Advance by one step, and set the attribute. If that raises, nothing has changed."""
         with _all_or_none([self]):
             self._step_cnt += 1
             value = min(max(self._step(), self.min_value), self.max_value)
             setattr(self.sampler, self.param_name, value)
 
     def state_dict(self) -> dict[str, Any]:
+        """Copy the schedule's progress. The attribute itself is saved with its sampler.
+
+        Returns:
+            The initial value and the number of steps so far.
+        """
         return {"initial_value": self.initial_val, "steps": self._step_cnt}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from saved progress. The attribute is set at the next `step`.
+
+        Args:
+            state_dict: what `state_dict` returned.
+        """
         self.initial_val, self._step_cnt = state_dict["initial_value"], state_dict["steps"]
 
     def _current(self) -> float:
@@ -60,18 +81,24 @@ class ParameterScheduler(ABC):
 
 
 class LinearScheduler(ParameterScheduler):
-    """Moves to `final_value` in `num_steps` equal steps, and stays there.
+    """Moves an attribute of a sampler to `final_value` in equal steps, and keeps it there.
 
     Args:
-        obj, param_name: as for `ParameterScheduler`.
-        final_value, num_steps: where it ends, and after how many calls to `step`.
+        obj: the sampler, or a buffer whose sampler is meant.
+        param_name: the attribute to set, such as "alpha" or "beta".
+        final_value: the value at which it ends.
+        num_steps: how many calls to `step` it takes to get there.
 
-    >>> from relive import PrioritizedSampler
-    >>> sampler = PrioritizedSampler(10, alpha=0.6, beta=0.5)
-    >>> scheduler = LinearScheduler(sampler, "beta", final_value=1.0, num_steps=2)
-    >>> scheduler.step()
-    >>> sampler.beta
-    0.75
+    Raises:
+        ValueError: if the sampler has no such attribute.
+
+    Examples:
+        >>> from relive import PrioritizedSampler
+        >>> sampler = PrioritizedSampler(10, alpha=0.6, beta=0.5)
+        >>> scheduler = LinearScheduler(sampler, "beta", final_value=1.0, num_steps=2)
+        >>> scheduler.step()
+        >>> sampler.beta
+        0.75
     """
 
     final_val = alias_of("final_value")
@@ -87,11 +114,17 @@ class LinearScheduler(ParameterScheduler):
 
 
 class LambdaScheduler(ParameterScheduler):
-    """Sets the initial value times `lambda_fn(steps so far)`.
+    """Sets an attribute of a sampler to its initial value times a function of the steps so far.
 
     Args:
-        obj, param_name, min_value, max_value: as for `ParameterScheduler`.
-        lambda_fn: gives the factor from the number of steps.
+        obj: the sampler, or a buffer whose sampler is meant.
+        param_name: the attribute to set, such as "alpha" or "beta".
+        lambda_fn: gives the factor from the number of steps, which is 1 at the first `step`.
+        min_value: the lowest value that is set. None means no limit.
+        max_value: the highest value that is set. None means no limit.
+
+    Raises:
+        ValueError: if the sampler has no such attribute, or `min_value` is above `max_value`.
     """
 
     def __init__(
@@ -110,13 +143,20 @@ class LambdaScheduler(ParameterScheduler):
 
 
 class StepScheduler(ParameterScheduler):
-    """Changes the value by `gamma` at regular intervals.
+    """Changes an attribute of a sampler by `gamma` at regular intervals.
 
     Args:
-        obj, param_name, min_value, max_value: as for `ParameterScheduler`.
-        gamma: the factor, or the increment.
-        n_steps: the steps between two changes.
-        mode: "multiplicative" or "additive".
+        obj: the sampler, or a buffer whose sampler is meant.
+        param_name: the attribute to set, such as "alpha" or "beta".
+        gamma: the factor by which it changes, or the increment.
+        n_steps: how many calls to `step` lie between two changes.
+        mode: "multiplicative" multiplies by `gamma`, and "additive" adds it.
+        min_value: the lowest value that is set. None means no limit.
+        max_value: the highest value that is set. None means no limit.
+
+    Raises:
+        ValueError: if the sampler has no such attribute, `mode` is unknown, or `min_value` is above
+            `max_value`.
     """
 
     def __init__(
@@ -136,6 +176,7 @@ class StepScheduler(ParameterScheduler):
 
     @property
     def mode(self) -> str:
+        """How `gamma` is applied: "multiplicative" or "additive". It can be set."""
         return str(vars(self)["mode"])
 
     @mode.setter
@@ -152,7 +193,11 @@ class StepScheduler(ParameterScheduler):
 
 
 class SchedulerList:
-    """Steps several schedulers together."""
+    """Steps and saves several schedulers together.
+
+    Args:
+        schedulers: one scheduler, or several, which are stepped in their order.
+    """
 
     def __init__(self, schedulers: ParameterScheduler | Iterable[ParameterScheduler]) -> None:
         self.schedulers = (
@@ -160,17 +205,36 @@ class SchedulerList:
         )
 
     def append(self, scheduler: ParameterScheduler) -> None:
+        """Add a scheduler at the end.
+
+        Args:
+            scheduler: the one to step with the others from now on.
+        """
         self.schedulers.append(scheduler)
 
     def step(self) -> None:
+        """Step every scheduler. If one raises, none has changed."""
         with _all_or_none(self.schedulers):
             for scheduler in self.schedulers:
                 scheduler.step()
 
     def state_dict(self) -> dict[str, Any]:
+        """Copy the progress of every scheduler.
+
+        Returns:
+            Their states, as a list under "schedulers".
+        """
         return {"schedulers": [scheduler.state_dict() for scheduler in self.schedulers]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from saved progress. If that raises, no scheduler has changed.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            ValueError: if it is that of another number of schedulers.
+        """
         with _all_or_none(self.schedulers):
             for scheduler, saved in zip(self.schedulers, state_dict["schedulers"], strict=True):
                 scheduler.load_state_dict(saved)

@@ -40,38 +40,61 @@ Span = bool | int | tuple[bool | int, bool | int]
 
 
 class SliceSampler(BuiltinSampler):
-    """Draws an episode uniformly, then a slice of it uniformly. The batch size counts steps.
+    """Draws slices, which are runs of consecutive steps of one episode.
 
-    No slice crosses the end of an episode, a lane, the write head, or another writer's steps.
+    It draws an episode uniformly, and then a slice of it uniformly. The batch size counts steps, so
+    it is the number of slices times their length. No slice crosses the end of an episode, a lane
+    (one environment's steps with `ndim=2`), the newest step, or another writer's steps.
+
+    Without `traj_key`, `end_key` or `end_keys`, episodes are told apart by the first stored of
+    `("collector", "traj_ids")`, `"episode"` and `("next", "done")`. Where neither id is stored, a
+    change of LeRobot's `"episode_index"` ends one too.
 
     Args:
-        num_slices, slice_len: give one; the batch size decides the other.
-        traj_key: an id that changes between episodes. If none is given, the attribute is the
-            one that was found.
-        end_key, end_keys: flags set at an episode's last step, by all agents if each has one.
-            Without any of these three, the first stored of `("collector", "traj_ids")`, `"episode"`
-            and `("next", "done")` counts; without the first two, LeRobot's `"episode_index"` too.
-        ends, trajectories: the flags or ids themselves, one per slot, for a fixed dataset.
-        fragmented: join steps by their id and `step_key`, wherever they lie.
-        step_key: a step's number, which also shows that another writer goes on with an episode.
-        cache_values, compile, use_gpu: tuning hints, which change nothing here.
-        strict_length: skip episodes that are too short. Otherwise they give a shorter slice.
-        pad_output: repeat the last step of a short slice, and add `("collector", "mask")`.
-        span: let slices hang over an episode's (start, end) and be cut short. True allows any
-            overhang; an integer k allows k steps at the start, and keeps k + 1 at the end.
-        output_layout: "flat", or "batch_time" for `[slices, steps]` with `time_dim_name`.
-        truncated_key: in a flat batch, is replaced by the slices' ends, which `done` also gets.
-        slice_end_key: marks the slices' ends in a "batch_time" batch.
-        init_key: if stored, is also set at the slices' starts.
-        replacement: False makes a `SliceSamplerWithoutReplacement`.
+        num_slices: the slices in a batch, whose size must be a multiple of it. Give this or
+            `slice_len`.
+        slice_len: the steps of a slice. The batch size must be a multiple of it.
+        end_key: a flag that is set at an episode's last step, by all agents if each has one.
+        end_keys: several such flags, any of which ends an episode, in place of `end_key`.
+        traj_key: an id that changes between episodes. If none is given, the attribute of this name
+            is the one that was found.
+        step_key: a step's number in its episode. It orders `fragmented` steps, and shows that
+            another writer goes on with an episode.
+        fragmented: join steps by their id and `step_key`, wherever they are stored.
+        ends: the end flags themselves, one per slot, for a fixed dataset.
+        trajectories: the ids themselves, one per slot, for a fixed dataset.
+        truncated_key: in a flat batch, this flag is replaced by the slices' ends, which the `done`
+            beside it also gets. None leaves the flags as they are stored.
+        init_key: a flag that, if it is stored, is also set at each slice's first step. None leaves
+            it as it is.
+        strict_length: skip the episodes that are too short for a slice. With False they give a
+            shorter one.
+        pad_output: fill a short slice by repeating its last step, and add `("collector", "mask")`,
+            which is set at the real steps. It needs `strict_length=False`.
+        span: let slices hang over an episode's start and end, and be cut short there. It is a pair
+            `(start, end)`, or one value for both. True allows any overhang; an integer k allows k
+            steps at the start, and keeps at least k + 1 at the end.
+        output_layout: "flat" for a batch of `[steps]`, or "batch_time" for `[slices, steps]`.
+        slice_end_key: the flag that marks the slices' ends in a "batch_time" batch.
+        time_dim_name: the name of the second dimension of a "batch_time" batch. None leaves it
+            unnamed.
+        cache_values: accepted for TorchRL's programs, and has no effect.
+        compile: accepted for TorchRL's programs, and has no effect.
+        use_gpu: accepted for TorchRL's programs, and has no effect.
+        replacement: with False, you get a `SliceSamplerWithoutReplacement` instead.
 
-    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
-    >>> sampler = SliceSampler(slice_len=3, output_layout="batch_time")
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
-    >>> _ = buffer.extend({"episode": torch.tensor([0, 0, 1, 1, 1]), "x": torch.arange(5)})
-    >>> buffer.sample(6)["x"]
-    tensor([[2, 3, 4],
-            [2, 3, 4]])
+    Raises:
+        TypeError: unless exactly one of `num_slices` and `slice_len` is given.
+        ValueError: if arguments contradict each other, as `ends` and `traj_key` do.
+
+    Examples:
+        >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+        >>> sampler = SliceSampler(slice_len=3, output_layout="batch_time")
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+        >>> _ = buffer.extend({"episode": torch.tensor([0, 0, 1, 1, 1]), "x": torch.arange(5)})
+        >>> buffer.sample(6)["x"]
+        tensor([[2, 3, 4],
+                [2, 3, 4]])
     """
 
     _index_type: type[Index] = Episodes
@@ -247,8 +270,12 @@ class SliceSamplerWithoutReplacement(SliceSampler):
 
     Args:
         drop_last: leave out an epoch's last batch if it would have fewer slices.
-        shuffle: with False, episodes come in the order of their slots.
-        options: those of `SliceSampler`, except `fragmented`.
+        shuffle: draw a new order for each epoch. With False, episodes come in the order of their
+            slots.
+        **options: passed on to `SliceSampler`, so one must be `num_slices` or `slice_len`.
+
+    Raises:
+        ValueError: if `fragmented` is True.
     """
 
     _index_type, _selector_type = EpisodeEpoch, EpochSliceSelector
@@ -281,12 +308,15 @@ class SliceSamplerWithoutReplacement(SliceSampler):
 class StreamingSliceSampler(SliceSampler):
     """Serves each newly completed window of `slice_len` steps once, oldest first.
 
-    Windows do not overlap. Where there are too few for a batch, uniform slices fill it.
+    Windows do not overlap. Where there are too few new ones for a batch, uniform slices fill it.
 
     Args:
-        slice_len: the steps of a window.
-        options: those of `SliceSampler`, except `fragmented`. By default both ids and `done` end
-            a window.
+        slice_len: the steps of a window. The batch size must be a multiple of it.
+        **options: passed on to `SliceSampler`. Unless they name keys, both a change of id and
+            `("next", "done")` end a window.
+
+    Raises:
+        ValueError: if `fragmented` is True.
     """
 
     _index_type, _selector_type = Stream, StreamSelector
@@ -308,16 +338,28 @@ class StreamingSliceSampler(SliceSampler):
 
 
 class PrioritizedSliceSampler(SliceSampler, PrioritizedSampler):
-    """Draws each slice's first step by its priority, among the steps where a slice can start.
+    """Draws slices of episodes, choosing each one's first step by its priority.
 
-    Its weight repeats over the slice.
+    Only the steps where a slice can start are drawn. The first step's importance weight repeats
+    over its slice. Priorities and weights are otherwise those of a `PrioritizedSampler`.
 
     Args:
-        max_capacity, alpha, beta, eps, dtype, reduction, max_priority_within_buffer: as for
-            `PrioritizedSampler`.
-        options: those of `SliceSampler`, except `fragmented`. A slice cannot hang over an episode's
-            start. At its end, an integer `span` is how many steps a slice may lack, and any span
-            admits the episodes that are short by no more than that.
+        max_capacity: the most records of a sampler that has no storage yet. In a buffer it takes
+            the storage's size, whatever this is.
+        alpha: how much priorities matter. 0 draws uniformly.
+        beta: how much of the sampling bias the weights correct. 1 corrects all of it.
+        eps: added to each priority, so that a record of priority 0 can still be drawn.
+        dtype: that of the weights: `torch.float32` or `torch.float64`.
+        reduction: how several values for one record become its priority: "max", "min", "mean",
+            "median" or "sum".
+        max_priority_within_buffer: give a new record the highest priority among the stored ones,
+            instead of the highest ever seen.
+        **options: passed on to `SliceSampler`, so one must be `num_slices` or `slice_len`. A slice
+            cannot hang over an episode's start. At its end, an integer `span` is how many steps a
+            slice may lack, and any span admits the episodes that are short by no more than that.
+
+    Raises:
+        ValueError: if `fragmented` is True, or for what either base class refuses.
     """
 
     _index_type, _selector_type = PrioritizedStarts, PrioritizedSliceSelector

@@ -20,26 +20,32 @@ _UNSAVED = "not saved"  # in a recipe, so that the default never stands in for a
 
 
 class StalenessAwareSampler(BuiltinSampler):
-    """Draws with replacement, in proportion to a weight of each record's staleness.
+    """Prefers the records of recent policies, and can leave out those that are too old.
 
-    The staleness is `consumer_version` less the record's `version_key`, and is in the info as
+    A record's staleness is `consumer_version` minus the policy version that it holds. Records are
+    drawn with replacement, in proportion to a weight of their staleness, which the info gives as
     `staleness`.
 
     Args:
-        max_staleness: staler records are not drawn, unless this is negative.
-        staleness_weight_fn: replaces `1 / (staleness + 1)`. It must work element by element: it
-            gets a float32 tensor with one value for each version, not for each record.
-        version_key: the version of the policy that made a record.
-        replacement: must be True.
+        max_staleness: staler records are never drawn. A negative value means no limit.
+        staleness_weight_fn: gives the weights from the staleness. None means `1 / (staleness + 1)`.
+            It must work element by element: it gets a float32 tensor with one value for each
+            version, not for each record. Checkpoints do not hold it.
+        version_key: the key that holds the version of the policy that made a record.
+        replacement: must be True, since this sampler has no variant without replacement.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
-    >>> sampler = StalenessAwareSampler(max_staleness=1)
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
-    >>> _ = buffer.extend({"policy_version": torch.tensor([0, 1, 2])})
-    >>> sampler.consumer_version = 3
-    >>> buffer.sample(3)["policy_version"]
-    tensor([2, 2, 2])
+    Raises:
+        TypeError: if `staleness_weight_fn` is not callable.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+        >>> sampler = StalenessAwareSampler(max_staleness=1)
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler)
+        >>> _ = buffer.extend({"policy_version": torch.tensor([0, 1, 2])})
+        >>> sampler.consumer_version = 3
+        >>> buffer.sample(3)["policy_version"]
+        tensor([2, 2, 2])
     """
 
     _index_type, _selector_type = Versions, StalenessSelector
@@ -93,6 +99,7 @@ class StalenessAwareSampler(BuiltinSampler):
 
     @property
     def max_staleness(self) -> int:
+        """The most staleness of a record that is drawn; negative for no limit. It can be set."""
         return int(self._word("max_staleness"))
 
     @max_staleness.setter
@@ -100,7 +107,7 @@ class StalenessAwareSampler(BuiltinSampler):
         self._set_word(MAX_STALENESS, whole_number("max_staleness", value, -UNBOUNDED))
 
     def increment_consumer_version(self) -> None:
-        """Add one, atomically across processes."""
+        """Add one to `consumer_version`, atomically across processes."""
         self._with_index(lambda _: setattr(self, "consumer_version", self.consumer_version + 1))
 
     def _set_word(self, word: int, value: int) -> None:

@@ -15,10 +15,11 @@ EPOCH_WORDS: SavedWords = {"len_storage": ("epoch", LENGTH)}
 
 
 class RandomSampler(BuiltinSampler):
-    """Draws uniformly, with replacement.
+    """Draws records uniformly, with replacement. It is a buffer's default sampler.
 
     Args:
-        replacement: False makes a `SamplerWithoutReplacement`, which takes the other arguments.
+        replacement: with False, you get a `SamplerWithoutReplacement` instead, and may also pass
+            its `drop_last` and `shuffle`.
     """
 
     __signature__ = InitSignature()
@@ -38,18 +39,22 @@ class RandomSampler(BuiltinSampler):
 class SamplerWithoutReplacement(BuiltinSampler):
     """Serves each record once per epoch, and starts a new epoch when the buffer's length changes.
 
+    Iterating over the buffer gives one epoch.
+
     Args:
         drop_last: leave out an epoch's last batch if it would be short.
-        shuffle: with False, records come in the order of their slots.
+        shuffle: draw a new order for each epoch. With False, records come in the order of their
+            slots.
         replacement: True is ignored, with a warning.
 
-    >>> from relive import LazyTensorStorage, ReplayBuffer
-    >>> import torch
-    >>> sampler = SamplerWithoutReplacement(shuffle=False)
-    >>> buffer = ReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler, batch_size=2)
-    >>> _ = buffer.extend(torch.arange(3))
-    >>> list(buffer)
-    [tensor([0, 1]), tensor([2])]
+    Examples:
+        >>> from relive import LazyTensorStorage, ReplayBuffer
+        >>> import torch
+        >>> sampler = SamplerWithoutReplacement(shuffle=False)
+        >>> buffer = ReplayBuffer(storage=LazyTensorStorage(10), sampler=sampler, batch_size=2)
+        >>> _ = buffer.extend(torch.arange(3))
+        >>> list(buffer)
+        [tensor([0, 1]), tensor([2])]
     """
 
     _index_type, _selector_type = Epoch, EpochSelector

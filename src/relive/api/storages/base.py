@@ -44,15 +44,24 @@ _SETTINGS = (
 
 
 class Storage(Checkpointed, ABC):
-    """Keeps up to `max_size` records.
+    """The base class of storages, which keep a buffer's records.
 
-    A subclass implements `set`, `get` and `__len__`; `_empty` if the buffer is to be emptied;
-    and `state_dict` and `load_state_dict` if it is to be saved. Calls never overlap.
+    A subclass implements `set`, `get` and `__len__`; `_empty` if the buffer is to be emptied; and
+    `state_dict` and `load_state_dict` if it is to be saved. Its records fill the slots 0, 1, 2 and
+    so on, and a buffer's calls to it never overlap.
+
+    `storage[index]` reads records, `storage[index] = data` writes new ones, and `len(storage)`
+    counts them. The settings of a built-in storage, such as `max_size`, cannot be assigned.
 
     Args:
         max_size: the most records that it holds.
         checkpointer: one of TorchRL's choices of layout, all of which mean Relive's one format.
-        compilable: has no effect, since a storage's calls are never compiled.
+            None means the default.
+        compilable: accepted for TorchRL's programs, and has no effect.
+
+    Attributes:
+        max_size: the most records that it holds.
+        ndim: how many leading dimensions count records.
     """
 
     _role = "storage"
@@ -89,12 +98,20 @@ class Storage(Checkpointed, ABC):
         Args:
             cursor: an integer for one record, or a tensor of them for a batch.
             data: the record or the batch.
-            set_cursor: false for an edit of stored records, as against new ones.
+            set_cursor: True for new records, and False for an edit of stored ones.
         """
 
     @abstractmethod
     def get(self, index: Any) -> Any:
-        """One record for an integer `index`; else a batch, or a list of records to be collated."""
+        """Read records.
+
+        Args:
+            index: an integer for one record, or a tensor of them for a batch.
+
+        Returns:
+            One record for an integer. Otherwise a batch, or a list of records for the buffer to
+            collate.
+        """
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -115,9 +132,15 @@ class Storage(Checkpointed, ABC):
         self._engine_records.announce(index)
 
     def attach(self, buffer: Any) -> None:
-        """Call `buffer.mark_update(index)` after each new record that this process writes here.
+        """Have an object told of each new record that this process writes here.
 
         Buffers on this storage, and their built-in samplers, see every write without this.
+
+        Args:
+            buffer: its `mark_update(index)` is called after each write.
+
+        Raises:
+            TypeError: if it has no `mark_update`.
         """
         if not callable(getattr(buffer, "mark_update", None)):
             raise TypeError(f"{type(buffer).__name__} has no mark_update to be told of writes")
@@ -130,7 +153,15 @@ class Storage(Checkpointed, ABC):
         return (self[row] for row in rows)
 
     def contains(self, index: Any = ABSENT, *, item: Any = ABSENT) -> Any:
-        """Whether `index` (also named `item`), or each of a tensor of them, holds a record."""
+        """Tell whether slots hold records.
+
+        Args:
+            index: an integer, or a tensor of them.
+            item: another name for `index`. Give one of the two.
+
+        Returns:
+            A bool for an integer, or else a tensor of them.
+        """
         slots = to_slots(either("index", index, "item", item))
         if (resident := resident_records_of(self)) is None:
             stored = (slots >= 0) & (slots < self.shape[0])
@@ -142,25 +173,55 @@ class Storage(Checkpointed, ABC):
         return bool(self.contains(index))
 
     def flatten(self) -> Storage:
-        """The same records in one dimension, following later writes."""
+        """View the records in one dimension, step by step and lane by lane.
+
+        Returns:
+            A storage that follows later writes to this one. With `ndim=1`, this one itself.
+        """
         return self if self.ndim == 1 else FlatStorage(self)
 
     def as_dataset(self, *, share_memory: bool = True) -> StorageDataset:
-        """A map-style dataset of the records, for a DataLoader; see `StorageDataset`.
+        """Make a map-style dataset of the records, for a DataLoader.
 
         Args:
-            share_memory: whether to move the records to shared memory, where that is possible.
+            share_memory: move the records to shared memory where that is possible, so that workers
+                see later writes.
+
+        Returns:
+            A `StorageDataset`.
+
+        Raises:
+            ValueError: if the storage has more than one dimension; `flatten` it first.
         """
         from relive.api.dataloader import StorageDataset
 
         return StorageDataset(self, share_memory=share_memory)
 
     def register_save_hook(self, hook: Hook) -> None:
-        """`dumps` saves what `hook(records)` makes of a copy of the records. It may take `path`."""
+        """Have `dumps` save what a function makes of the records, in place of them.
+
+        Hooks run in the order that they were registered. They are not saved or pickled.
+
+        Args:
+            hook: gets a copy of all the records, and `path=` if it takes that, and returns what to
+                save.
+
+        Raises:
+            TypeError: if the storage is a `FrameStorage`, is resident, or has text, `fields` or
+                `share_next`.
+        """
         self._add_hook(self._engine_records.hooks.on_save, hook)
 
     def register_load_hook(self, hook: Hook) -> None:
-        """`loads` restores what `hook(saved)` makes of the saved records."""
+        """Have `loads` restore what a function makes of the saved records.
+
+        Args:
+            hook: gets what was saved, and returns the records.
+
+        Raises:
+            TypeError: if the storage is a `FrameStorage`, is resident, or has text, `fields` or
+                `share_next`.
+        """
         self._add_hook(self._engine_records.hooks.on_load, hook)
 
     def __repr__(self) -> str:

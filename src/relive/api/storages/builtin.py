@@ -51,9 +51,18 @@ class BuiltinStorage(Storage):
         return torch.Size(self._engine.shape())
 
     def get(self, index: Any = ABSENT, *, indices: Any = ABSENT) -> Any:
-        """The records at `index` (also named `indices`), which may be whatever indexes a tensor.
+        """Read records.
 
-        Slices give writable views; all else gives copies.
+        Args:
+            index: whatever indexes a tensor.
+            indices: another name for `index`. Give one of the two.
+
+        Returns:
+            One record for an integer, or else a batch. In a tensor storage, slices give writable
+            views and all else gives copies.
+
+        Raises:
+            IndexError: if an index is past the stored records.
         """
         return self._engine_records.select(either("index", index, "indices", indices), 0)
 
@@ -71,12 +80,23 @@ class BuiltinStorage(Storage):
             self._engine_records.edit(cursor, data)
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the stored records and the cursor."""
+        """Copy the stored records and the cursor.
+
+        Returns:
+            What `load_state_dict` takes.
+        """
         store = self._engine
         return store.atomically(lambda: {**private_copy(store.snapshot()), "_len": store.stored()})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take over the records in `state_dict`. Ones that do not fit raise and change nothing."""
+        """Take over saved records. Ones that do not fit raise and change nothing.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            ValueError: if it is that of a storage of another kind or size.
+        """
         self._engine.restore(state_dict)
 
     def __repr__(self) -> str:

@@ -16,6 +16,8 @@ from relive.records.structure import NestedKey
 from relive.runtime.origins import is_built_in, is_torchrls
 
 DEFAULT_DONE_KEYS = ("done", "truncated", "terminated")
+"""The names of the flags that end an episode."""
+
 Keys = Sequence[NestedKey]
 
 
@@ -27,9 +29,11 @@ class Served(Protocol):
 
 
 class StorageCheckpointerBase:
-    """Saves a storage as its own `dumps` does. Its hooks join those of each storage that it serves.
+    """The base class of TorchRL's checkpointers, which here all save in Relive's one format.
 
-    A subclass cannot replace `dumps` or `loads`, since a checkpoint is written as a whole.
+    A new program needs none: call `dumps` on the buffer or the storage. A checkpointer's hooks join
+    those of each storage that it serves. A subclass cannot replace `dumps` or `loads`, since a
+    checkpoint is written as a whole.
     """
 
     def __init__(self) -> None:
@@ -37,21 +41,42 @@ class StorageCheckpointerBase:
         self._storages: weakref.WeakValueDictionary[int, Served] = weakref.WeakValueDictionary()
 
     def dumps(self, storage: Served, path: PathLike) -> None:
-        """Save `storage` to the folder `path`."""
+        """Save a storage, as its own `dumps` does.
+
+        Args:
+            storage: the storage, or an ensemble of them.
+            path: the folder to save to.
+        """
         self._serve(storage)
         storage.dumps(path)
 
     def loads(self, storage: Served, path: PathLike) -> None:
-        """Load the checkpoint at `path` into `storage`."""
+        """Load a storage, as its own `loads` does.
+
+        Args:
+            storage: the storage that gets the records, or an ensemble of them.
+            path: the folder to load from.
+
+        Raises:
+            CheckpointError: if the checkpoint is missing, damaged or does not fit.
+        """
         self._serve(storage)
         storage.loads(path)
 
     def register_save_hook(self, hook: Hook) -> None:
-        """See `Storage.register_save_hook`."""
+        """Give each storage that this serves a save hook; see `Storage.register_save_hook`.
+
+        Args:
+            hook: gets a copy of all the records, and returns what to save.
+        """
         self._register("register_save_hook", hook)
 
     def register_load_hook(self, hook: Hook) -> None:
-        """See `Storage.register_load_hook`."""
+        """Give each storage that this serves a load hook; see `Storage.register_load_hook`.
+
+        Args:
+            hook: gets what was saved, and returns the records.
+        """
         self._register("register_load_hook", hook)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -73,26 +98,27 @@ class StorageCheckpointerBase:
 
 
 class TensorStorageCheckpointer(StorageCheckpointerBase):
-    """A tensor storage's `checkpointer` by default."""
+    """The default `checkpointer` of a tensor storage. It saves in Relive's format."""
 
 
 class ListStorageCheckpointer(StorageCheckpointerBase):
-    """A list storage's `checkpointer` by default."""
+    """The default `checkpointer` of a list storage. It saves in Relive's format."""
 
 
 class CompressedListStorageCheckpointer(StorageCheckpointerBase):
-    """A compressed storage's `checkpointer` by default."""
+    """The default `checkpointer` of a compressed storage. It saves in Relive's format."""
 
 
 class StorageEnsembleCheckpointer(StorageCheckpointerBase):
-    """For a `StorageEnsemble`."""
+    """The `checkpointer` for a `StorageEnsemble`. It saves in Relive's format."""
 
 
 class FlatStorageCheckpointer(TensorStorageCheckpointer):
-    """Saves in Relive's format, with every record whole.
+    """Stands in for TorchRL's flat layout, and saves in Relive's format with every record whole.
 
     Args:
-        done_keys, reward_keys: not needed, since no entry is left out.
+        done_keys: TorchRL's end flags. Not used, since no entry is left out.
+        reward_keys: TorchRL's rewards. Not used either.
     """
 
     def __init__(self, done_keys: Keys | None = None, reward_keys: Keys | None = None) -> None:
@@ -100,14 +126,23 @@ class FlatStorageCheckpointer(TensorStorageCheckpointer):
 
 
 class NestedStorageCheckpointer(FlatStorageCheckpointer):
-    """The same as `FlatStorageCheckpointer`."""
+    """Stands in for TorchRL's nested layout, and saves in Relive's format with every record whole.
+
+    Args:
+        done_keys: TorchRL's end flags. Not used, since no entry is left out.
+        reward_keys: TorchRL's rewards. Not used either.
+    """
 
 
 class H5StorageCheckpointer(NestedStorageCheckpointer):
-    """Saves in Relive's format, which is a folder and not an HDF5 file.
+    """Stands in for TorchRL's HDF5 layout, and saves in Relive's format, which is a folder.
 
     Args:
-        checkpoint_file, done_keys, reward_keys, h5_kwargs, options: not needed.
+        checkpoint_file: the name of TorchRL's HDF5 file. Not used, since none is written.
+        done_keys: TorchRL's end flags. Not used, since no entry is left out.
+        reward_keys: TorchRL's rewards. Not used either.
+        h5_kwargs: TorchRL's options for the HDF5 datasets. Not used.
+        **options: more of those, which are not used either.
     """
 
     def __init__(
@@ -140,32 +175,95 @@ class _LayoutHook:
         self.done_keys, self.reward_keys = done_keys, reward_keys
 
     def __call__(self, data: object, path: object = None, out: object = None) -> Any:
-        """The records as they are, for a hook of the user's that calls this one."""
+        """Leave the records as they are, for a hook of your own that calls this one.
+
+        Args:
+            data: the records.
+            path: the checkpoint's folder. Not used.
+            out: where TorchRL would put the result. Not used.
+
+        Returns:
+            `data` itself.
+        """
         return data
 
 
 class TED2Flat(_LayoutHook):
-    """A save hook that leaves the records whole. Its arguments, which name keys, are not needed."""
+    """Stands in for TorchRL's save hook that flattens steps. It leaves the records whole.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 class Flat2TED(_LayoutHook):
-    """The load hook for `TED2Flat`."""
+    """Stands in for TorchRL's load hook that undoes `TED2Flat`. It changes nothing.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 class TED2Nested(TED2Flat):
-    """The same as `TED2Flat`."""
+    """Stands in for TorchRL's save hook that nests episodes. It leaves the records whole.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 class Nested2TED(Flat2TED):
-    """The load hook for `TED2Nested`."""
+    """Stands in for TorchRL's load hook that undoes `TED2Nested`. It changes nothing.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 class H5Split(TED2Flat):
-    """The same as `TED2Flat`."""
+    """Stands in for TorchRL's save hook that splits episodes for HDF5. It leaves records whole.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 class H5Combine(Flat2TED):
-    """The load hook for `H5Split`."""
+    """Stands in for TorchRL's load hook that undoes `H5Split`. It changes nothing.
+
+    Args:
+        done_key: TorchRL's key of an episode's end. Like the others, it is only kept as an
+            attribute.
+        shift_key: the key under which TorchRL saves the cursor.
+        is_full_key: the key under which TorchRL saves whether the storage is full.
+        done_keys: the end flags that TorchRL saves only under "next".
+        reward_keys: the rewards that TorchRL saves only under "next".
+    """
 
 
 def is_layout_hook(hook: Hook) -> bool:

@@ -19,24 +19,38 @@ from relive.runtime.numbers import whole_number
 class FrameStorage(LazyTensorStorage):
     """A `LazyTensorStorage` that keeps each frame of its stacked observations once, compressed.
 
-    It is a preset of `fields={frame_key: Images(codec, stack_dim=stack_dim)}`. Whole stacks are
-    written and read at `frame_key` and `("next", frame_key)`, and any data reads back bit for bit.
+    It is a preset of `fields={frame_key: Images(codec, stack_dim=stack_dim)}`, for games such as
+    Atari's; for cameras, use `Images` itself. Whole stacks are written and read at `frame_key` and
+    `("next", frame_key)`, and any data reads back bit for bit.
 
     Args:
-        frame_key: the key, or a list with one for each camera.
-        stack_dim: the dimension of one observation that counts its frames; None if it is one.
+        max_size: the most records that it holds. With `ndim=2` it is rounded up to whole steps.
+        frame_key: the key of the stacks, or a list with one for each camera.
+        stack_dim: the dimension of one observation that counts its frames: 0 for `[4, 84, 84]`, or
+            -1 for `[84, 84, 4]`. None means that it is a single frame.
         codec: "zstd", or None to keep frames as they are.
-        max_bytes: the most room for frames; a write that needs more raises `MemoryError`.
-        scratch_dir, existsok: keep everything in a file there, as `LazyMemmapStorage` does.
+        ndim: how many leading dimensions count records. With 2, `extend` takes `[envs, steps]`, and
+            each environment's steps are kept in order in a lane of their own.
+        max_bytes: the most room for frames; a write that needs more raises `MemoryError`. None
+            means no limit.
+        scratch_dir: a folder in which to keep everything in a file, as `LazyMemmapStorage` does.
+            None keeps it in memory.
+        existsok: replace a buffer's file that is already in `scratch_dir`. Writes in any process
+            that still uses the old one then raise.
 
-    >>> import torch
-    >>> from relive import ReplayBuffer
-    >>> film = torch.randint(256, (104, 84, 84), dtype=torch.uint8)
-    >>> stacks = film.unfold(0, 4, 1).movedim(-1, 1)
-    >>> buffer = ReplayBuffer(FrameStorage(1000))
-    >>> _ = buffer.extend({"observation": stacks[:-1], "next": {"observation": stacks[1:]}})
-    >>> torch.equal(buffer[7]["observation"], stacks[7]), buffer.stats()["saving"] > 5
-    (True, True)
+    Raises:
+        FileExistsError: if `scratch_dir` already holds a buffer, and `existsok` is False.
+        ValueError: if `codec` is unknown, or `frame_key` names a camera twice.
+
+    Examples:
+        >>> import torch
+        >>> from relive import ReplayBuffer
+        >>> film = torch.randint(256, (104, 84, 84), dtype=torch.uint8)
+        >>> stacks = film.unfold(0, 4, 1).movedim(-1, 1)
+        >>> buffer = ReplayBuffer(FrameStorage(1000))
+        >>> _ = buffer.extend({"observation": stacks[:-1], "next": {"observation": stacks[1:]}})
+        >>> torch.equal(buffer[7]["observation"], stacks[7]), buffer.stats()["saving"] > 5
+        (True, True)
     """
 
     scratch_dir: FilePath | None
@@ -73,27 +87,43 @@ class FrameStorage(LazyTensorStorage):
 
     @property
     def frame_key(self) -> NestedKey | list[NestedKey]:
+        """The key of the stacks, or a list of them if there are several cameras."""
         keys = [key if len(key) > 1 else str(key[0]) for key in self._columns.kinds.by_path]
         return keys[0] if len(keys) == 1 else keys
 
     @property
     def stack_dim(self) -> int | None:
+        """The dimension of one observation that counts its frames; None if it is a single frame."""
         return self._images.stack_dim
 
     @property
     def codec(self) -> str | None:
+        """How frames are compressed: "zstd", or None if they are kept as they are."""
         return None if self._images.codec is None else "zstd"
 
     @property
     def max_bytes(self) -> int | None:
+        """The most room for frames, in bytes; None if there is no limit."""
         return self._columns.kinds.max_bytes
 
     def stats(self) -> dict[str, Any]:
-        """`bytes_held`, the `bytes_plain` of a `LazyTensorStorage`, and their ratio, `saving`."""
+        """Measure the memory that the records take.
+
+        Returns:
+            `bytes_held`; `bytes_plain`, which a `LazyTensorStorage` would hold; their ratio,
+            `saving`; and `heap_bytes`, the frames' share of what is held.
+        """
         return self._engine_records.stats()
 
     def cleanup(self) -> bool:
-        """As `LazyMemmapStorage.cleanup`."""
+        """Delete the file, and `scratch_dir` if that leaves it empty.
+
+        Writes then raise in every process that uses the file, and its room on the disk is freed
+        once they have all dropped the storage.
+
+        Returns:
+            Whether anything was deleted.
+        """
         return remove_scratch(self._engine, self.scratch_dir)
 
     @property

@@ -26,19 +26,21 @@ _HIGHEST_LEVEL = 22  # zstd's scale, which programs written for TorchRL use
 
 
 class ListStorage(BuiltinStorage):
-    """Holds references to any objects.
+    """Holds any Python objects, by reference. It is a buffer's default storage.
 
-    A batch is read as a list, which the buffer's `collate_fn` then stacks.
+    A batch is read as a list, which the buffer's `collate_fn` then stacks. That is much slower than
+    sampling a `LazyTensorStorage`. It cannot be shared between processes.
 
     Args:
-        max_size: the most records that it holds; None for no limit.
-        compilable: has no effect, since a storage's calls are never compiled.
-        device: where the records' tensors are moved; with None they stay where they are.
+        max_size: the most records that it holds. None means no limit.
+        compilable: accepted for TorchRL's programs, and has no effect.
+        device: where the records' tensors are moved. With None they stay where they are.
 
-    >>> storage = ListStorage(10)
-    >>> storage.set(range(2), ["a", {"b": 1}])
-    >>> storage.get([1, 0])
-    [{'b': 1}, 'a']
+    Examples:
+        >>> storage = ListStorage(10)
+        >>> storage.set(range(2), ["a", {"b": 1}])
+        >>> storage.get([1, 0])
+        [{'b': 1}, 'a']
     """
 
     _default_checkpointer: ClassVar[type[StorageCheckpointerBase]] = ListStorageCheckpointer
@@ -57,20 +59,22 @@ class ListStorage(BuiltinStorage):
 class LazyStackStorage(ListStorage):
     """Holds copies of records of any shapes and keys, and reads a batch as a lazy stack.
 
-    Dicts become TensorDicts.
+    Dicts become TensorDicts. It cannot be shared between processes.
 
     Args:
-        max_size: the most records that it holds; None for no limit.
-        compilable: has no effect, since a storage's calls are never compiled.
-        stack_dim: the dimension of the records' batch size along which they are stacked.
-        device: where the records' tensors are moved; with None they stay where they are.
+        max_size: the most records that it holds. None means no limit.
+        compilable: accepted for TorchRL's programs, and has no effect.
+        stack_dim: where the sampled dimension goes among the records' own batch dimensions. With
+            -1, four records of batch size `[2]` are read as `[2, 4]`.
+        device: where the records' tensors are moved. With None they stay where they are.
 
-    >>> storage = LazyStackStorage(10)
-    >>> storage.set(0, {"tokens": torch.arange(2), "text": "hi"})
-    >>> storage.set(1, {"tokens": torch.arange(3), "text": "hello"})
-    >>> batch = storage.get([1, 0])
-    >>> list(batch["text"]), batch.get("tokens", as_list=True)
-    (['hello', 'hi'], [tensor([0, 1, 2]), tensor([0, 1])])
+    Examples:
+        >>> storage = LazyStackStorage(10)
+        >>> storage.set(0, {"tokens": torch.arange(2), "text": "hi"})
+        >>> storage.set(1, {"tokens": torch.arange(3), "text": "hello"})
+        >>> batch = storage.get([1, 0])
+        >>> list(batch["text"]), batch.get("tokens", as_list=True)
+        (['hello', 'hi'], [tensor([0, 1, 2]), tensor([0, 1])])
     """
 
     def __init__(
@@ -90,19 +94,28 @@ class LazyStackStorage(ListStorage):
 class CompressedListStorage(ListStorage):
     """Holds records with every tensor and array compressed, by default losslessly with zlib.
 
+    A batch decompresses only its own records, and checkpoints hold the compressed bytes. They hold
+    no code, so to load one that used your own functions, pass `relive.load` a `storage` that has
+    them.
+
     Args:
         max_size: the most records that it holds.
-        compression_fn: in place of zlib, turns a tensor into bytes or into another tensor.
-        decompression_fn: its inverse. It also gets a dict of the original `shape`, `dtype` and
+        compression_fn: turns a tensor into bytes or into another tensor. None means zlib.
+        decompression_fn: its inverse, which also gets a dict of the original `shape`, `dtype` and
             `device`.
         compression_level: zlib's, from 0 to 9; 10 to 22 count as 9.
-        device: where the tensors that are read go.
-        compilable: has no effect, since a storage's calls are never compiled.
+        device: where the tensors that are read go. None means the CPU.
+        compilable: accepted for TorchRL's programs, and has no effect.
 
-    >>> storage = CompressedListStorage(10)
-    >>> storage.set(0, torch.zeros(100, 100))
-    >>> storage.get(0).shape, storage.bytes() < 400
-    (torch.Size([100, 100]), True)
+    Raises:
+        TypeError: if only one of the two functions is given.
+        ValueError: if `compression_level` is out of range.
+
+    Examples:
+        >>> storage = CompressedListStorage(10)
+        >>> storage.set(0, torch.zeros(100, 100))
+        >>> storage.get(0).shape, storage.bytes() < 400
+        (torch.Size([100, 100]), True)
     """
 
     _default_checkpointer = CompressedListStorageCheckpointer
@@ -132,13 +145,24 @@ class CompressedListStorage(ListStorage):
         self._start(max_size, 1, PackedColumns(packer))
 
     def bytes(self) -> int:
-        """The size of the stored contents, without Python's own overhead. Visits every record."""
+        """Measure the stored contents. This visits every record.
+
+        Returns:
+            Their size in bytes, without Python's own overhead.
+        """
         columns = self._engine.columns
         assert isinstance(columns, PackedColumns)
         return self._engine.atomically(columns.packed_bytes)
 
     def to_bytestream(self, data_to_bytestream: object) -> builtins.bytes:
-        """The elements of a tensor or array in row-major order; anything else, pickled."""
+        """Turn a value into bytes, as a `compression_fn` may need.
+
+        Args:
+            data_to_bytestream: a tensor, an array or any other object.
+
+        Returns:
+            The elements of a tensor or array in row-major order; anything else, pickled.
+        """
         return as_bytes(data_to_bytestream)
 
     def _recipe(self) -> dict[str, Any]:

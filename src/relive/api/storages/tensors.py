@@ -39,16 +39,27 @@ def _resolve(device: Device | None) -> torch.device | None:
 
 
 class TensorStorage(BuiltinStorage):
-    """Uses the given tensors as its memory, and starts full.
+    """Uses tensors that you already have as its memory, without a copy, and starts full.
 
-    `storage` is a tensor, a TensorDict, or a dict or tuple of these, whose first `ndim`
-    dimensions count the records. They stay on their own device.
+    Args:
+        storage: a tensor, a TensorDict, or a dict or tuple of these. Writes to the storage change
+            them.
+        max_size: the number of records, which must be that of the data. None finds it.
+        device: an accelerator on which the tensors must be. They always stay on their own device.
+        ndim: how many leading dimensions count records. With 2 they are `[steps, envs]`.
+        compilable: accepted for TorchRL's programs, and has no effect.
 
-    >>> data = torch.arange(4)
-    >>> storage = TensorStorage(data)
-    >>> storage.set(0, torch.tensor(9))
-    >>> data
-    tensor([9, 1, 2, 3])
+    Raises:
+        TypeError: if `storage` is a list.
+        ValueError: if `max_size` is not the data's, or the tensors are expanded or on different
+            devices.
+
+    Examples:
+        >>> data = torch.arange(4)
+        >>> storage = TensorStorage(data)
+        >>> storage.set(0, torch.tensor(9))
+        >>> data
+        tensor([9, 1, 2, 3])
     """
 
     _default_checkpointer = TensorStorageCheckpointer
@@ -86,6 +97,7 @@ class TensorStorage(BuiltinStorage):
 
     @property
     def device(self) -> torch.device | str:
+        """Where the records are, or "auto" until the first write has decided that."""
         return self._columns.device or "auto"
 
     @property
@@ -126,25 +138,41 @@ def _common_device(tensors: dict[Path, Tensor], wanted: torch.device | None) -> 
 
 
 class LazyTensorStorage(TensorStorage):
-    """Allocates its tensors at the first write, which fixes their keys, dtypes and shapes.
+    """Keeps each key of the records in one tensor. It is the usual choice of storage.
 
-    With `ndim=2`, each step holds one record for each environment, and `max_size` is rounded up
-    to whole steps. `device="auto"` follows the first write. `shared_init` puts a storage on the CPU
-    in shared memory, so that the first write may come from another process.
+    It allocates at the first write, which fixes the keys, dtypes and shapes. On the CPU, only the
+    rows that were written take memory.
 
     Args:
+        max_size: the most records that it holds. With `ndim=2` it is rounded up to whole steps.
+        device: where the records are kept. "auto" follows the first write.
+        ndim: how many leading dimensions count records. With 2, `extend` takes `[envs, steps]`, and
+            each environment's steps are kept in order in a lane of their own.
+        compilable: accepted for TorchRL's programs, and has no effect.
+        consolidated: accepted for TorchRL's programs, and has no effect.
+        shared_init: put a storage on the CPU in shared memory at once, so that the first write may
+            come from another process.
+        cleanup_memmap: accepted for TorchRL's programs, and has no effect.
         fields: a kind from `relive.fields` for each key that is not to be kept as it is. It also
             applies to `("next", key)`. Such a key is read as a copy, never as a view.
-        share_next: keep `("next", key)` only where it differs from the following step's `key`.
+        share_next: keep `("next", key)` only where it differs from the following step's `key`,
+            which loses nothing.
         max_bytes: the most room for what is kept outside the rows: text, ragged tensors, images,
-            and next values that differ. To stay within it, a write evicts the oldest records.
+            and next values that differ. To stay within it, a write evicts the oldest records. None
+            means no limit.
         resident: keep the cursor, episodes, priorities and random state on `device` too. A buffer
             then writes, samples and updates without waiting for it, even in a compiled graph.
 
-    >>> storage = LazyTensorStorage(100)
-    >>> storage.set(range(3), {"reward": torch.ones(3)})
-    >>> len(storage), storage.get(slice(2))
-    (3, {'reward': tensor([1., 1.])})
+    Raises:
+        ValueError: if the options do not go together. Off the CPU the only kind is `Cast`, and
+            `share_next` needs `resident`. A resident storage needs a named device and at most two
+            dimensions, and cannot be shared.
+
+    Examples:
+        >>> storage = LazyTensorStorage(100)
+        >>> storage.set(range(3), {"reward": torch.ones(3)})
+        >>> len(storage), storage.get(slice(2))
+        (3, {'reward': tensor([1., 1.])})
     """
 
     resident = False
@@ -207,10 +235,40 @@ class LazyTensorStorage(TensorStorage):
 class LazyMemmapStorage(LazyTensorStorage):
     """A `LazyTensorStorage` in a memory-mapped file, for more data than fits in memory.
 
-    The file stays in `scratch_dir`. One that is already there is replaced only if `existsok`, and
-    writes in any process that still uses it then raise. Without `scratch_dir`, or with
-    `auto_cleanup`, it vanishes with its last process. `fields`, `share_next` and `max_bytes` are as
-    for a `LazyTensorStorage`.
+    The first write reserves the room for all rows on the disk. The file stays in `scratch_dir`
+    after the program ends, and `relive.attach` opens the buffer again.
+
+    Args:
+        max_size: the most records that it holds. With `ndim=2` it is rounded up to whole steps.
+        scratch_dir: the folder for the file. With None, the file is temporary and vanishes with its
+            last process.
+        device: must be the CPU.
+        ndim: how many leading dimensions count records. With 2, `extend` takes `[envs, steps]`, and
+            each environment's steps are kept in order in a lane of their own.
+        existsok: replace a buffer's file that is already in `scratch_dir`. Writes in any process
+            that still uses the old one then raise.
+        compilable: accepted for TorchRL's programs, and has no effect.
+        shared_init: accepted for TorchRL's programs, and has no effect, since other processes can
+            always map the file.
+        auto_cleanup: True makes the file temporary even in a `scratch_dir`. None and False keep it
+            there.
+        fields: a kind from `relive.fields` for each key that is not to be kept as it is. It also
+            applies to `("next", key)`. Such a key is read as a copy, never as a view.
+        share_next: keep `("next", key)` only where it differs from the following step's `key`,
+            which loses nothing.
+        max_bytes: the most room for what is kept outside the rows: text, ragged tensors, images,
+            and next values that differ. To stay within it, a write evicts the oldest records. None
+            means no limit.
+
+    Raises:
+        FileExistsError: if `scratch_dir` already holds a buffer, and `existsok` is False.
+        ValueError: if `device` is not the CPU, or `auto_cleanup` is False without a `scratch_dir`.
+
+    Examples:
+        >>> storage = LazyMemmapStorage(100)
+        >>> storage.set(range(3), {"reward": torch.ones(3)})
+        >>> len(storage)
+        3
     """
 
     def __init__(
@@ -241,10 +299,13 @@ class LazyMemmapStorage(LazyTensorStorage):
             self._start_in(folder, existsok, max_size, ndim, columns)
 
     def cleanup(self) -> bool:
-        """Delete the file, and `scratch_dir` if that leaves it empty. Returns whether any went.
+        """Delete the file, and `scratch_dir` if that leaves it empty.
 
         Writes then raise in every process that uses the file, and its room on the disk is freed
         once they have all dropped the storage.
+
+        Returns:
+            Whether anything was deleted.
         """
         return remove_scratch(self._engine, self.scratch_dir)
 

@@ -17,16 +17,28 @@ from relive.selectors.base import Selection
 
 
 class SampleUnit(Part, ABC):
-    """Expands the records that the sampler chose, the anchors, into those of the batch.
+    """The base class of sample units, which turn each sampled record into what a batch holds.
 
-    A subclass implements `expand`.
+    The records that the sampler chose are called anchors, and the batch size counts them. A unit
+    expands each into a window of steps, say, or an n-step transition. A subclass implements
+    `expand`, and keeps no state.
     """
 
     _role = "sample_unit"
 
     @abstractmethod
     def expand(self, index: Any, info: Info, storage: Storage) -> tuple[Any, Info]:
-        """The batch's index and info. Info about the anchors must be made to fit the new index."""
+        """Turn the anchors into the records of the batch. A buffer calls this after its sampler.
+
+        Args:
+            index: the anchors, as the sampler returned them.
+            info: the sampler's facts about them, such as their weights.
+            storage: the storage that holds them.
+
+        Returns:
+            The batch's index, and its info. Entries about the anchors must be made to fit the new
+            index.
+        """
 
 
 class Transition(SampleUnit):

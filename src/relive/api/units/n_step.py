@@ -20,34 +20,41 @@ class NStep(EpisodeUnit):
 
     All under "next" is that of the last step taken, except that its reward is the discounted sum.
     `steps_to_next_obs` counts the steps, and `gamma` is the discount to that power, so the target
-    is `reward + gamma * ~terminated * value(next observation)`. Fewer steps are taken at the end
-    of an episode or of what is written. Both have the batch's shape, so beside rewards of shape
-    `[batch, 1]` use `gamma[:, None]`.
+    is `reward + gamma * ~terminated * value(next observation)`. Fewer steps are taken at the end of
+    an episode or of what is written. Both entries have the batch's shape, so beside rewards of
+    shape `[batch, 1]` use `gamma[:, None]`. Returns and `gamma` are float32, or float64 if the
+    rewards are.
 
     Where each agent has its own flags, its return stops at the first that is set, and its entries
     under "next" are those of that step. Its own `gamma` and `steps_to_next_obs` lie beside them.
 
+    The keys below are under "next", whether or not they start with it.
+
     Args:
-        n: the most steps of a transition.
-        gamma: the discount, from 0 to 1.
-        reward_key, reward_keys: the entries to sum; by default "reward".
-        done_key: the flag that ends an episode; by default "done". So do `terminated` and
+        n: the most steps of a transition, up to 10,000.
+        gamma: the discount for each step, from 0 to 1.
+        reward_key: the entry to sum. None means "reward".
+        reward_keys: several entries, each summed on its own, in place of `reward_key`.
+        done_key: the flag that ends an episode. None means "done". So do `terminated` and
             `truncated` beside it, and the usual flags of a reward's group and of enclosing ones.
-        done_keys: further flags that do, if they are stored.
+        done_keys: further flags that end an episode, if they are stored.
 
-    Keys are under "next", whether or not they start with it.
+    Raises:
+        ValueError: if `n` or `gamma` is out of range, or both `reward_key` and `reward_keys` are
+            given.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
-    >>> buffer = TensorDictReplayBuffer(
-    ...     storage=LazyTensorStorage(9),
-    ...     sampler=SamplerWithoutReplacement(shuffle=False),
-    ...     sample_unit=NStep(2, gamma=0.5),
-    ... )
-    >>> _ = buffer.extend({"next": {"reward": torch.ones(3), "done": torch.zeros(3) > 0}})
-    >>> batch = buffer.sample(3)
-    >>> batch["next", "reward"], batch["gamma"]
-    (tensor([1.5000, 1.5000, 1.0000]), tensor([0.2500, 0.2500, 0.5000]))
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
+        >>> buffer = TensorDictReplayBuffer(
+        ...     storage=LazyTensorStorage(9),
+        ...     sampler=SamplerWithoutReplacement(shuffle=False),
+        ...     sample_unit=NStep(2, gamma=0.5),
+        ... )
+        >>> _ = buffer.extend({"next": {"reward": torch.ones(3), "done": torch.zeros(3) > 0}})
+        >>> batch = buffer.sample(3)
+        >>> batch["next", "reward"], batch["gamma"]
+        (tensor([1.5000, 1.5000, 1.0000]), tensor([0.2500, 0.2500, 0.5000]))
     """
 
     n: int = setting()

@@ -22,29 +22,37 @@ _LONGEST_SPAN = 2**31  # an episode's length is an int32
 
 
 class Sequence(EpisodeUnit):
-    """Expands each anchor into `burn_in + length + bootstrap` steps, `dilation` apart.
+    """Expands each sampled step into a sequence around it, as recurrent networks need.
 
-    The batch is flat. The `length` steps from the anchor on have `learning_mask` set. Steps that
-    would lie outside the episode repeat its nearest one, and have `validity_mask` unset. The info
-    also holds `sequence_id`, `step_in_sequence` and `anchor_index`.
+    The sampled step is the anchor. Its sequence has `burn_in + length + bootstrap` steps, and the
+    batch is flat. The `length` steps from the anchor on have `learning_mask` set. Steps that would
+    lie outside the episode repeat its nearest one, and have `validity_mask` unset. The info also
+    holds `sequence_id`, `step_in_sequence` and `anchor_index`.
 
     Args:
         length: the steps to learn from, starting at the anchor.
-        episode_boundary: "pad" as above; "stop" first moves the window back to fit its episode;
-            "include_reset" crosses episodes, though never a lane, the write head or a writer.
-        done_key: the flag that ends an episode once all agents have it, as does a change of a
-            stored trajectory id. None makes the stored steps one episode.
-        burn_in, bootstrap: the steps before and after those.
-        dilation: how many stored steps apart two of the window are.
+        episode_boundary: what happens at an episode's edge. "pad" repeats the step there; "stop"
+            first moves the sequence back to fit its episode; "include_reset" crosses into other
+            episodes, though never past a lane, the newest step or a change of writer.
+        done_key: the flag that ends an episode, once all agents have it. So do `terminated` and
+            `truncated` beside it, and a change of a stored trajectory id. None makes the stored
+            steps one episode.
+        burn_in: the steps before the anchor, which warm up a hidden state.
+        bootstrap: the steps after those to learn from, for the targets.
+        dilation: how many stored steps apart two steps of the sequence are.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
-    >>> unit = Sequence(3, "stop")
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(9), sample_unit=unit)
-    >>> _ = buffer.extend({"x": torch.arange(2), "next": {"done": torch.tensor([False, True])}})
-    >>> batch = buffer.sample(1)
-    >>> batch["x"], batch["validity_mask"]
-    (tensor([0, 1, 1]), tensor([ True,  True, False]))
+    Raises:
+        ValueError: if `episode_boundary` is unknown, or a number is out of range.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+        >>> unit = Sequence(3, "stop")
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(9), sample_unit=unit)
+        >>> _ = buffer.extend({"x": torch.arange(2), "next": {"done": torch.tensor([False, True])}})
+        >>> batch = buffer.sample(1)
+        >>> batch["x"], batch["validity_mask"]
+        (tensor([0, 1, 1]), tensor([ True,  True, False]))
     """
 
     length: int = setting()
@@ -92,32 +100,42 @@ class Sequence(EpisodeUnit):
 
 
 class Window(EpisodeUnit):
-    """Reads each listed key at its own offsets from the anchor, such as a chunk of actions.
+    """Reads each listed key at its own offsets from the sampled step, such as a chunk of actions.
 
-    The batch size stays that of the anchors, and a listed key gets a time dimension after it. A
-    key that is not listed is read at the anchor. An offset past the edge of the anchor's episode
-    repeats the step at that edge, and is set in the info under `("is_pad", key)`.
+    The sampled step is the anchor. The batch size stays that of the anchors, and a listed key gets
+    a time dimension after it. A key that is not listed is read at the anchor. An offset past the
+    edge of the anchor's episode repeats the step at that edge, and is set in the info under
+    `("is_pad", key)`.
+
+    Steps must be stored in order, so a buffer refuses it beside a consuming sampler or a max-value
+    writer.
 
     Args:
         offsets: for each key, a range, list or tensor of steps; negative ones lie before the
             anchor. A key may be nested, and covers all that is under it.
-        done_key: the flag that ends an episode once all agents have it, as does a change of a
-            stored trajectory id. None makes the stored steps one episode.
+        done_key: the flag that ends an episode, once all agents have it. So do `terminated` and
+            `truncated` beside it, and a change of a stored trajectory id. None makes the stored
+            steps one episode.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
-    >>> buffer = TensorDictReplayBuffer(
-    ...     storage=LazyTensorStorage(9),
-    ...     sampler=SamplerWithoutReplacement(shuffle=False),
-    ...     sample_unit=Window({"action": range(3)}, done_key=None),
-    ... )
-    >>> _ = buffer.extend({"action": torch.arange(3)})
-    >>> batch = buffer.sample(2)
-    >>> batch["action"]
-    tensor([[0, 1, 2],
-            [1, 2, 2]])
-    >>> batch["is_pad", "action"][1]
-    tensor([False, False,  True])
+    Raises:
+        TypeError: if `offsets` is no mapping, or a key's offsets are not integers.
+        ValueError: if it lists no key, a key without offsets, or a key under another.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, SamplerWithoutReplacement, TensorDictReplayBuffer
+        >>> buffer = TensorDictReplayBuffer(
+        ...     storage=LazyTensorStorage(9),
+        ...     sampler=SamplerWithoutReplacement(shuffle=False),
+        ...     sample_unit=Window({"action": range(3)}, done_key=None),
+        ... )
+        >>> _ = buffer.extend({"action": torch.arange(3)})
+        >>> batch = buffer.sample(2)
+        >>> batch["action"]
+        tensor([[0, 1, 2],
+                [1, 2, 2]])
+        >>> batch["is_pad", "action"][1]
+        tensor([False, False,  True])
     """
 
     offsets: Mapping[NestedKey, Iterable[int]] = setting()
@@ -146,17 +164,25 @@ class Window(EpisodeUnit):
 
 
 class SubgoalTriplet(EpisodeUnit):
-    """Expands each anchor into four steps of its episode: state, subgoal, goal and policy goal.
+    """Expands each sampled step into four of its episode: state, subgoal, goal and policy goal.
 
-    The batch is flat. Each goal comes after the state: a geometric number of steps with that
-    discount, cut off at the episode's end, or with None a uniform one. The subgoal is uniform
-    from the state to just before the goal. An anchor at an episode's end is moved one step back.
-    The info holds `step_offset` from the state, `anchor_index`, and `validity_mask`, which is
-    unset for an episode of one step.
+    The batch is flat. Both goals come after the state, and the subgoal is uniform from the state to
+    just before the goal. A sampled step at an episode's end is moved one step back. The info holds
+    `step_offset` from the state, `anchor_index`, and `validity_mask`, which is unset for an episode
+    of one step.
 
     Args:
-        goal_discount, policy_goal_discount: the discounts of the two goals.
-        done_key: the flag that ends an episode, as for `Sequence`.
+        goal_discount: the goal lies a geometric number of steps ahead, with this discount, cut off
+            at the episode's end. None draws it uniformly from the later steps.
+        policy_goal_discount: the same for the policy goal.
+        done_key: the flag that ends an episode, once all agents have it. So do `terminated` and
+            `truncated` beside it, and a change of a stored trajectory id.
+
+    Attributes:
+        num_records: the records that each sampled step gives, which is 4.
+
+    Raises:
+        ValueError: if a discount does not lie between 0 and 1.
     """
 
     num_records = SubgoalRule.records_per_anchor

@@ -24,10 +24,13 @@ T = TypeVar("T")
 
 
 class Writer(Part, ABC):
-    """Decides where new records go.
+    """The base class of writers, which decide where new records go.
 
-    A subclass implements `add` and `extend` with `self._storage.set`. One with state also
-    overrides `_empty`, `state_dict` and `load_state_dict`.
+    A subclass implements `add` and `extend` with `self._storage.set`. One with state also overrides
+    `_empty`, `state_dict` and `load_state_dict`.
+
+    Args:
+        compilable: accepted for TorchRL's programs, and has no effect.
     """
 
     _role = "writer"
@@ -37,7 +40,11 @@ class Writer(Part, ABC):
         pass
 
     def register_storage(self, storage: Storage) -> None:
-        """Write to `storage` from now on."""
+        """Write to a storage from now on. A buffer calls this with its own.
+
+        Args:
+            storage: where the records are to go.
+        """
         self._bind(records_of(storage).store)
         self._storage = storage
 
@@ -47,11 +54,25 @@ class Writer(Part, ABC):
 
     @abstractmethod
     def add(self, data: Any) -> Any:
-        """Write one record and return its index."""
+        """Write one record.
+
+        Args:
+            data: the record.
+
+        Returns:
+            Its index in the storage.
+        """
 
     @abstractmethod
     def extend(self, data: Any) -> Tensor:
-        """Write a batch whose first dimension counts steps, and return its indices."""
+        """Write a batch of records.
+
+        Args:
+            data: a batch whose first dimension counts steps, or a list of records.
+
+        Returns:
+            Their indices in the storage.
+        """
 
     def _empty(self, empty_write_count: bool = True) -> None:
         """The storage was emptied."""
@@ -65,12 +86,20 @@ class Writer(Part, ABC):
 
     @property
     def tracks_generations(self) -> bool:
+        """Whether samples get `index_generation`, which shows if a record was replaced since."""
         return self.track_generations
 
     @traceable
     def generations_of(self, index: Any) -> Tensor:
-        """How often each slot was overwritten or emptied; -1 if it was never written, or if the
-        writer does not track generations. The counts belong to the storage."""
+        """Tell how often slots were overwritten or emptied. The counts belong to the storage.
+
+        Args:
+            index: the slots, as a write or a sample gave them.
+
+        Returns:
+            A count for each. It is -1 if the slot was never written, or if the writer does not
+            track generations.
+        """
         if (store := device_store_of(self._storage)) is not None:
             return store.atomically(updates.generations_of, store, index, self.track_generations)
 
@@ -126,7 +155,13 @@ class BuiltinWriter(Writer):
 
 
 class ImmutableDatasetWriter(Writer):
-    """Refuses new records, for a fixed dataset. A buffer's `stats` then count no writes."""
+    """Refuses new records, for a fixed dataset.
+
+    `add` and `extend` raise `RuntimeError`, and a buffer's `stats` count no writes.
+
+    Args:
+        compilable: accepted for TorchRL's programs, and has no effect.
+    """
 
     WRITING_ERR = "this buffer is a fixed dataset: its writer refuses new records"
 

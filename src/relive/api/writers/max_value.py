@@ -18,21 +18,28 @@ from relive.records.structure import NestedKey, as_path
 
 
 class TensorDictMaxValueWriter(BuiltinWriter):
-    """Once the storage is full, a new record replaces the one of lowest rank, if it ranks higher.
+    """Keeps the records of highest rank, such as those with the best reward.
 
-    For a record that is not kept, `add` returns None and `extend` returns -1.
+    Once the storage is full, a new record replaces the one of lowest rank, if it ranks higher. For
+    a record that is not kept, `add` returns None and `extend` returns -1. The storage must have
+    `ndim=1`.
 
     Args:
-        rank_key: the entry to rank by; by default `("next", "reward")`.
-        reduction: makes one rank of a record's several values there.
-        compilable: a tuning hint, which changes nothing here.
+        rank_key: the key to rank by. None means `("next", "reward")`.
+        reduction: how a record's several values there become its rank: "max", "min", "mean",
+            "median" or "sum".
+        compilable: accepted for TorchRL's programs, and has no effect.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
-    >>> writer = TensorDictMaxValueWriter(rank_key="score")
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(2), writer=writer)
-    >>> buffer.extend({"score": torch.tensor([5.0, 1.0, 3.0, 2.0])})
-    tensor([ 0, -1,  1, -1])
+    Raises:
+        ValueError: if `reduction` is unknown.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage, TensorDictReplayBuffer
+        >>> writer = TensorDictMaxValueWriter(rank_key="score")
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(2), writer=writer)
+        >>> buffer.extend({"score": torch.tensor([5.0, 1.0, 3.0, 2.0])})
+        tensor([ 0, -1,  1, -1])
     """
 
     _index_type = Ranks
@@ -60,7 +67,14 @@ class TensorDictMaxValueWriter(BuiltinWriter):
         return slots
 
     def get_insert_index(self, data: Any) -> int | None:
-        """The slot that `add` would give the record `data` now, or None. It reserves nothing."""
+        """Tell where `add` would put a record now. This writes and reserves nothing.
+
+        Args:
+            data: the record, which needs only its `rank_key`.
+
+        Returns:
+            The slot, or None if the record would not be kept.
+        """
         placer = self._make_placer()
         return only_slot(placer.choose_slots(placer.ranks([data]))[0])
 
