@@ -92,11 +92,11 @@ from .datasets.prefill import prefill_replay_buffer as prefill_replay_buffer
 from .distributed.attaching import attach as attach
 from .distributed.attaching import unlink as unlink
 from .distributed.buffer import RayReplayBuffer as RayReplayBuffer
+from .distributed.client.pipelined import PipelinedWriter as PipelinedWriter
 from .distributed.collector import RayCollector as RayCollector
-from .distributed.pipelined import PipelinedWriter as PipelinedWriter
-from .distributed.queue import RayRolloutQueue as RayRolloutQueue
+from .distributed.errors import ShardError as ShardError
+from .distributed.rollout_queue.handle import RayRolloutQueue as RayRolloutQueue
 from .distributed.rpc import RemoteTensorDictReplayBuffer as RemoteTensorDictReplayBuffer
-from .distributed.shard import ShardError as ShardError
 from .loading.checkpoints import load as load
 from .rollouts.job import Job as Job
 from .rollouts.queue import RolloutQueue as RolloutQueue

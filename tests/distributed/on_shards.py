@@ -10,7 +10,7 @@ from helpers import seeded, steps
 from ray_stand_in import Actor, StandIn
 
 import relive
-from relive.distributed.wire import unpack
+from relive.distributed.transport.wire import unpack
 
 
 @pytest.fixture(autouse=True)
@@ -56,9 +56,9 @@ def until(condition):
         time.sleep(0.002)
 
 
-def sleepers(buffer):
+def waiters(buffer):
     """How many callers sleep in each shard."""
-    return [len(actor._instance._sleepers._asleep) for actor in buffer._actors]
+    return [len(actor._instance._waiters._waiting) for actor in buffer._actors]
 
 
 def held(actor):

@@ -19,8 +19,8 @@ from tensordict import NonTensorData, TensorDict, lazy_stack, tensorclass
 
 import relive
 from relive import LazyTensorStorage, RayReplayBuffer, TensorDictReplayBuffer
-from relive.distributed import encoded
-from relive.distributed.wire import bytes_in, pack, unpack
+from relive.distributed.transport import encoded
+from relive.distributed.transport.wire import bytes_in, pack, unpack
 from relive.fields import Codec, Images, Json, Ragged
 from relive.heap.copies import LosslessCopies, StillCopies, VideoCopies
 from relive.heap.frames import LosslessCodec
@@ -567,7 +567,7 @@ def test_a_shard_that_was_set_up_apart_gets_pixels():
 
 
 def message(shard, steps, memory, ask=None):
-    return pack(encoded.written_encoded(encoded.encodings_of(shard), steps, 0, memory, ask))
+    return pack(encoded.encode_write(encoded.encodings_of(shard), steps, 0, memory, ask))
 
 
 @pytest.mark.parametrize("codec", ["zstd", "h264"])

@@ -29,7 +29,7 @@ def named(**options):
 
 
 def lose(buffer, number):
-    buffer._buffer_backend.shards.links[number].actor.restart()
+    buffer._buffer_backend.router.connections[number].actor.restart()
 
 
 def shown(capsys, *words, status=0):

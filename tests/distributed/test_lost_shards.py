@@ -12,9 +12,9 @@ from on_shards import prioritized, ray, rows, sharded  # noqa: F401
 from ray_stand_in import ActorUnavailableError
 
 import relive
-from relive.distributed import link
-from relive.distributed.courier import Task
-from relive.distributed.wire import unpack
+from relive.distributed.routing import connection
+from relive.distributed.transport.executor import Task
+from relive.distributed.transport.wire import unpack
 
 TRACKING = partial(relive.TensorDictRoundRobinWriter, track_generations=True)
 
@@ -132,7 +132,7 @@ def test_a_silent_shard_is_given_up_only_if_its_node_is_dead(node_lives, ray, mo
     buffer.extend(rows(8))
     silent = buffer._actors[1]
     monkeypatch.setattr(silent, "submit", lambda *_: Future())
-    monkeypatch.setattr(link, "_PULSE_SECONDS", 0.01)
+    monkeypatch.setattr(connection, "_PING_SECONDS", 0.01)
     monkeypatch.setattr(ray, "nodes", lambda: [{"NodeID": "node", "Alive": node_lives}])
     if node_lives:
         with pytest.raises(relive.ShardError, match="may still carry the call out"):
@@ -186,7 +186,7 @@ def test_queued_writes_for_a_lost_shard_join_no_episode():
         writer.extend(episodes(2, 2, first=10))
         writer.flush()
         lose(buffer, 0)
-        writer._worker.start(Task(partial((gate := threading.Event()).wait, 60)))
+        writer._io_thread.submit(Task(partial((gate := threading.Event()).wait, 60)))
         for chunk in episodes(2, 4)[:4].split(2):  # which travel together
             writer.extend(chunk)
         gate.set()
@@ -298,7 +298,7 @@ def test_a_shard_that_is_out_of_reach_for_now_is_not_given_up(monkeypatch):
 
 def test_a_setting_that_hangs_runs_into_call_timeout():
     buffer = sharded(1)
-    buffer._buffer_backend.shards.links[0].timeout = 0.05
+    buffer._buffer_backend.router.connections[0].timeout = 0.05
     timer = threading.Timer(10, RELEASE.set)
     timer.start()
     try:

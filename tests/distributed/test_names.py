@@ -17,8 +17,9 @@ from ray_cluster import kill, on_the_cluster
 from ray_stand_in import RayActorError, StandIn
 
 import relive
-from relive.distributed import cluster, names
-from relive.distributed.name_actor import NameActor
+from relive.distributed import cluster
+from relive.distributed.actors import names
+from relive.distributed.actors.name_actor import NameActor
 
 
 class Handle:
@@ -96,7 +97,7 @@ def ray(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(names, "_kept", {})
+    monkeypatch.setattr(names, "_owned", {})
     return RayWithNames().install(monkeypatch)
 
 
@@ -237,7 +238,7 @@ def test_a_joiner_has_current_settings(ray):
     maker = relive.attach("ray:x", ordinary)
     maker.set_storage(relive.LazyTensorStorage(5))
     joiner = relive.attach("ray:x")
-    assert joiner._buffer_backend.shards.facts.max_size == 5
+    assert joiner._buffer_backend.router.config.max_size == 5
 
 
 def test_a_joiner_has_its_own_generator_and_never_the_makers(ray):

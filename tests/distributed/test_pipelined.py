@@ -11,7 +11,7 @@ from on_shards import calls_since, held, prioritized, ray, sharded, until  # noq
 from ray_stand_in import Actor
 
 import relive
-from relive.distributed import receipts
+from relive.distributed.server import dedup
 
 each_count = pytest.mark.parametrize("shards", [1, 2])
 
@@ -145,8 +145,8 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("notes", range(1, 9))
 def test_a_shard_that_dies_amid_queued_writes_has_each_once(notes, tmp_path, monkeypatch):
-    """It dies just before one of the receipts, of which each write has two."""
-    answer, note, fuse = Actor._answer, receipts.Receipts.note, iter(range(1, 1000))
+    """It dies just before an entry of the dedup log, of which each write has two."""
+    answer, note, fuse = Actor._answer, dedup.DedupLog.record, iter(range(1, 1000))
 
     def noting(*arguments):
         if next(fuse) == notes:
@@ -164,7 +164,7 @@ def test_a_shard_that_dies_amid_queued_writes_has_each_once(notes, tmp_path, mon
     deaths = []
     buffer = sharded(1, storage=partial(relive.LazyMemmapStorage, 64, scratch_dir=tmp_path))
     monkeypatch.setattr(Actor, "_answer", restarting)
-    monkeypatch.setattr(receipts.Receipts, "note", noting)
+    monkeypatch.setattr(dedup.DedupLog, "record", noting)
     gate = held(buffer._actors[0])
     with buffer.pipelined() as writer:
         for first in range(0, 8, 2):

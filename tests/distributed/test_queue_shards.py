@@ -160,13 +160,13 @@ def test_a_waiting_take_holds_nothing_and_asks_nobody():
     queue = sharded(8, fields=FIELDS)
     queue.put(rollout(FIRST[0]))
     with ThreadPoolExecutor(1) as pool:
-        sleeper = pool.submit(taken, queue, min_rows=2, timeout=60)
+        waiter = pool.submit(taken, queue, min_rows=2, timeout=60)
         calls, before = queue._actors[1].calls, None
         while before != (before := len(calls)) or "call" not in calls[-1:]:
             time.sleep(0.1)
         assert taken(queue) == [f"{FIRST[0]}-0"]
         queue.put([rollout(SECOND[1]), rollout(SECOND[2])])
-        assert len(sleeper.result()) == 2
+        assert len(waiter.result()) == 2
     before = len(calls)
     with pytest.raises(TimeoutError, match="the queue is empty"):
         queue.take("train", timeout=0.5)

@@ -13,7 +13,7 @@ from ray_cluster import kill, on_the_cluster
 
 import relive
 from relive.distributed.cluster import loopback_only
-from relive.distributed.queue import backend_on
+from relive.distributed.rollout_queue.handle import backend_on
 
 pytestmark = on_the_cluster
 
@@ -92,9 +92,9 @@ def test_two_shards_outlast_a_killed_consumer_and_name_a_killed_shard():
     with queue.take("train", ["reward"], whole_groups=True, timeout=60) as job:
         assert job.groups == [*"abcdef"] and job.batch["reward"].tolist() == [*range(12)]
     with ThreadPoolExecutor(1) as pool:
-        sleeper = pool.submit(queue.take, "train", timeout=120)
+        waiter = pool.submit(queue.take, "train", timeout=120)
         kill(queue._actors[1])
-        for call in (sleeper.result, queue.__len__):
+        for call in (waiter.result, queue.__len__):
             with pytest.raises(relive.ShardError, match="shard 1 of the queue is gone"):
                 call()
     queue.shutdown()

@@ -8,7 +8,7 @@ from ray_stand_in import Actor, StandIn
 from rollout_records import FIELDS, filled, numbers_of, record, storage
 
 import relive
-from relive.distributed import shard
+from relive.distributed.server import shard
 from relive.engine import transaction
 
 

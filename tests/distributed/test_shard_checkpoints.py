@@ -22,7 +22,7 @@ import relive
 from relive.checkpoint import folder, folder_writer
 from relive.checkpoint.tables import StoredTable
 from relive.cli import main
-from relive.distributed import saving
+from relive.distributed.client import saving
 
 SIZE, WAIT = 20, 60
 RELEASE_1 = Path(__file__).parents[1] / "fixtures" / "release-1-shards"
@@ -77,7 +77,7 @@ def isolate(buffer, number, path):
     actor = buffer._actors[number]
     if not actor.thread.submit(hide, path).result():
         pytest.skip("mount namespaces are not permitted")
-    actor.groups["work_beside"] = actor.thread
+    actor.groups["run_concurrent"] = actor.thread
 
 
 @pytest.fixture

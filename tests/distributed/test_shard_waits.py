@@ -7,11 +7,11 @@ from functools import partial, wraps
 import pytest
 import torch
 from helpers import episodes, steps
-from on_shards import calls_since, prioritized, ray, sharded, sleepers, until  # noqa: F401
+from on_shards import calls_since, prioritized, ray, sharded, until, waiters  # noqa: F401
 
 import relive
-from relive.distributed.shard import Shard
-from relive.distributed.wire import unpack
+from relive.distributed.server.shard import Shard
+from relive.distributed.transport.wire import unpack
 
 limited = partial(sharded, kind=relive.RateLimitedReplayBuffer, batch_size=4)
 each_count = pytest.mark.parametrize("shards", [1, 3])
@@ -29,7 +29,7 @@ def test_a_wait_sends_nothing_and_holds_up_nobody(shards, wait, beside):
     buffer = sharded(shards, sampler=partial(relive.SliceSampler, slice_len=4), batch_size=4)
     options = {"wait": True} if wait == "sample" else {}
     waiting = beside(getattr(buffer.client(), wait), timeout=60, **options)
-    until(lambda: sleepers(buffer) == [1] * shards)
+    until(lambda: waiters(buffer) == [1] * shards)
     calls_since(buffer)
     first, second = episodes(4).split(2)
     buffer.shards[-1].extend(first)
@@ -38,7 +38,7 @@ def test_a_wait_sends_nothing_and_holds_up_nobody(shards, wait, beside):
     buffer.shards[-1].extend(second)
     result = waiting.result(5)
     assert result is True or result["id"].tolist() == [0, 1, 2, 3]
-    until(lambda: not any(sleepers(buffer)))
+    until(lambda: not any(waiters(buffer)))
 
 
 def test_a_wait_that_is_counted_late_sleeps_on(beside, monkeypatch):
@@ -47,7 +47,7 @@ def test_a_wait_that_is_counted_late_sleeps_on(beside, monkeypatch):
     def call(shard, message, *options):
         if unpack(message)[0] != "count_waits":
             return serve(shard, message, *options)
-        until(lambda: sleepers(buffer) == [1])
+        until(lambda: waiters(buffer) == [1])
         calls_since(buffer)
         answer = serve(shard, message)
         counted.set()
@@ -73,7 +73,7 @@ def test_a_priority_or_a_setting_ends_a_wait(shards, beside):
     ):
         buffer.update_priority(index, 0.0)
         waiting = beside(buffer.client().sample, 2, wait=True, timeout=60)
-        until(lambda: all(sleepers(buffer)))
+        until(lambda: all(waiters(buffer)))
         change()
         assert len(waiting.result(5)) == 2
 
@@ -83,9 +83,9 @@ def test_a_wait_ends_at_its_limit_or_with_its_shards(shards, beside):
     buffer = sharded(shards)
     with pytest.raises(TimeoutError, match=r"after 0\.05 s, waiting for a first record"):
         buffer.sample(1, wait=True, timeout=0.05)
-    until(lambda: not any(sleepers(buffer)))
+    until(lambda: not any(waiters(buffer)))
     waiting = beside(buffer.sample, 1, wait=True, cancel_event=(cancel := threading.Event()))
-    until(lambda: all(sleepers(buffer)))
+    until(lambda: all(waiters(buffer)))
     cancel.set()
     with pytest.raises(RuntimeError, match="cancelled"):
         waiting.result(5)
@@ -119,7 +119,7 @@ def test_a_limited_program_gives_what_it_gives_locally(shards):
 def test_a_learner_sleeps_through_most_of_the_writes_that_it_needs(beside):
     buffer = limited(size=1000, samples_per_insert=None, min_size=400)
     waiting = beside(buffer.client().sample, wait=True, timeout=60)
-    until(lambda: all(sleepers(buffer)))
+    until(lambda: all(waiters(buffer)))
     for number in range(399):
         buffer.add(torch.tensor(number))
     assert not waiting.done()
@@ -218,13 +218,13 @@ def test_emptying_the_buffer_or_closing_the_handle_ends_a_wait(shards, beside):
     buffer = limited(shards, samples_per_insert=1, max_budget=4)
     buffer.extend(torch.arange(6))
     waiting = beside(buffer.client().add, torch.tensor(0), timeout=60)
-    until(lambda: all(sleepers(buffer)))
+    until(lambda: all(waiters(buffer)))
     buffer.empty(False)
     waiting.result(5)
     buffer.min_size = 9
-    until(lambda: not any(sleepers(buffer)))
+    until(lambda: not any(waiters(buffer)))
     waiting = beside((client := buffer.client()).sample, wait=True, timeout=60)
-    until(lambda: all(sleepers(buffer)))
+    until(lambda: all(waiters(buffer)))
     client.close()
     with pytest.raises(RuntimeError, match="closed"):
         waiting.result(5)
@@ -247,9 +247,9 @@ def test_a_setting_just_before_the_sleep_is_not_missed(monkeypatch, beside):
 
 def test_a_long_call_trips_nobodys_timeout(beside):
     buffer, gate = sharded(1, call_timeout=0.05), threading.Event()
-    ask = buffer._buffer_backend.ask
+    ask = buffer._buffer_backend.call_first
     holding.update(gate=gate, begun=threading.Event())
-    for name in ("work_alone", "work_beside"):
+    for name in ("run_exclusive", "run_concurrent"):
         gate.clear(), holding["begun"].clear()
         long_call = beside(ask, name, hold_the_store)
         assert holding["begun"].wait(60)

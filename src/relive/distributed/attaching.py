@@ -69,9 +69,9 @@ def attach(
         )
     if not is_ray_name(directory):
         return local.attach(directory, create, timeout, **options)
-    from relive.distributed import handles  # many modules, which a local name does not need
+    from relive.distributed import named_handles  # many modules, which a local name does not need
 
-    return handles.attach(os.fspath(directory), create, timeout, detached, options)
+    return named_handles.attach(os.fspath(directory), create, timeout, detached, options)
 
 
 def unlink(name: PathLike) -> bool:
@@ -86,6 +86,6 @@ def unlink(name: PathLike) -> bool:
     """
     if not is_ray_name(name):
         return local.unlink(name)
-    from relive.distributed import handles
+    from relive.distributed import named_handles
 
-    return handles.unlink(os.fspath(name))
+    return named_handles.unlink(os.fspath(name))

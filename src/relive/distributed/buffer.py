@@ -14,16 +14,18 @@ from relive.api.arguments import Argument
 from relive.api.buffers.arguments import as_keys, prefetch_depth
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
-from relive.distributed.backend import RemoteBackend
+from relive.distributed.actors.lifecycle import RemoteConfig
+from relive.distributed.client.backend import RemoteBackend
+from relive.distributed.client.launch import actor_options, launch, portable
+from relive.distributed.client.parts import RemotePart
+from relive.distributed.client.pipelined import PipelinedWriter
+from relive.distributed.client.prefetch import USES_UP_MESSAGE
 from relive.distributed.cluster import connect
-from relive.distributed.courier import Courier
-from relive.distributed.launch import RemoteConfig, actor_options, launch, portable
-from relive.distributed.many import ManyShards
-from relive.distributed.methods import METHODS
-from relive.distributed.one import OneShard, Wanted
-from relive.distributed.pipelined import PipelinedWriter
-from relive.distributed.remote_parts import RemotePart
-from relive.distributed.shard import ITSELF
+from relive.distributed.routing.router import BatchSpec, Router
+from relive.distributed.routing.sharded_router import ShardedRouter
+from relive.distributed.server.methods import BUFFER_METHODS
+from relive.distributed.server.protocol import RETURNED_SELF
+from relive.distributed.transport.executor import Executor
 from relive.pipeline.delivery import delivery_for
 from relive.pipeline.reading import size_of_batch
 from relive.records.structure import NestedKey
@@ -60,6 +62,10 @@ class RayReplayBuffer(ReplayBuffer):
 
     _replay_lock, _write_lock = Argument(), Argument()
     generator = Argument(write=lambda self, generator: self.set_rng(generator))
+    min_size = Argument(
+        lambda self: self._buffer_backend.ask("attribute", ("min_size",)),
+        lambda self, size: self._buffer_backend.set_attribute(("min_size",), size),
+    )
     collate_fn, pin_memory, output_device = Argument(), Argument(), Argument()
     transform_factory, checkpointer, consume_after_n_samples = Argument(), Argument(), Argument()
 
@@ -89,7 +95,7 @@ class RayReplayBuffer(ReplayBuffer):
             )
         if on_lost_shard not in ("raise", "warn"):
             raise ValueError(f"on_lost_shard must be 'raise' or 'warn'; got {on_lost_shard!r}")
-        placing = actor_options(remote_config, whole_number("num_shards", num_shards))
+        per_shard = actor_options(remote_config, whole_number("num_shards", num_shards))
         depth = prefetch_depth(options.pop("prefetch", None))
         delivery = delivery_for(
             options.pop("pin_memory", False), options.pop("output_device", None)
@@ -99,17 +105,19 @@ class RayReplayBuffer(ReplayBuffer):
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
         )
         connect(ray_init_config)
-        courier, carries_on = Courier(), on_lost_shard == "warn"
-        links = launch(courier, make, placing, seeds, call_timeout)
-        shards = courier.run(
+        executor, skips_lost = Executor(), on_lost_shard == "warn"
+        connections = launch(executor, make, per_shard, seeds, call_timeout)
+        router = executor.run(
             lambda: (
-                ManyShards(links, None, seeds, carries_on) if len(links) > 1 else OneShard(links)
+                ShardedRouter(connections, None, seeds, skips_lost)
+                if len(connections) > 1
+                else Router(connections)
             )
         )
-        self._buffer_backend = RemoteBackend(shards, courier, depth, delivery, owns_shards=True)
-        if depth and shards.facts.sampling_uses_up:
+        self._buffer_backend = RemoteBackend(router, executor, depth, delivery, owns_shards=True)
+        if depth and router.config.sampling_uses_up:
             self.close()
-            raise ValueError("prefetch would use up records, or a budget, that nobody asked for")
+            raise ValueError(USES_UP_MESSAGE)
 
     storage, sampler, writer = _part("storage"), _part("sampler"), _part("writer")
     sample_unit, transform = _part("sample_unit"), _part("transform")
@@ -118,11 +126,11 @@ class RayReplayBuffer(ReplayBuffer):
     def shards(self) -> list[RayReplayBuffer]:
         """A handle for each shard alone, whose indices start at 0."""
         backend, handles = self._buffer_backend, []
-        for link in backend.shards.links:
-            one = OneShard([link], backend.shards.facts)
+        for connection in backend.router.connections:
+            one = Router([connection], backend.router.config)
             handles.append(handle := copy.copy(self))
             vars(handle)["_buffer_backend"] = RemoteBackend(
-                one, backend.courier, 0, backend.pipeline.delivery
+                one, backend.executor, 0, backend.pipeline.delivery
             )
         return handles
 
@@ -133,11 +141,11 @@ class RayReplayBuffer(ReplayBuffer):
 
     @property
     def priority_key(self) -> Any:
-        return self._buffer_backend.ask("attribute", ("priority_key",))
+        return self._buffer_backend.call_first("attribute", ("priority_key",))
 
     @priority_key.setter
     def priority_key(self, key: NestedKey) -> None:
-        self._buffer_backend.ask(
+        self._buffer_backend.call_first(
             "attribute", ("priority_key",)
         )  # which raises if the shards have none
         self._buffer_backend.set_attribute(("priority_key",), key)
@@ -145,7 +153,7 @@ class RayReplayBuffer(ReplayBuffer):
     @property
     def prioritized_sampler(self) -> Any:
         """The `sampler`, if the shards are prioritized buffers."""
-        self._buffer_backend.ask("attribute", ("prioritized_sampler", "alpha"))
+        self._buffer_backend.call_first("attribute", ("prioritized_sampler", "alpha"))
         return self.sampler
 
     def sample(
@@ -163,10 +171,10 @@ class RayReplayBuffer(ReplayBuffer):
         pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
 
         def draw() -> Any:
-            wanted = Wanted(size_of_batch(batch_size, pipeline.batch_size, warn=True), paths)
-            return pipeline.sample(wanted, return_info, include_info, wait, timeout, cancel_event)
+            spec = BatchSpec(size_of_batch(batch_size, pipeline.batch_size, warn=True), paths)
+            return pipeline.sample(spec, return_info, include_info, wait, timeout, cancel_event)
 
-        return pipeline.up_to_date(draw)
+        return pipeline.retry_if_stale(draw)
 
     def wait_until_sampleable(
         self,
@@ -220,30 +228,32 @@ class RayReplayBuffer(ReplayBuffer):
 
     def __getattr__(self, name: str) -> Any:
         """The attributes that only `replay_buffer_cls` has are read from the first shard."""
-        if not self._is_the_shards(name):
+        if not self._is_remote_attribute(name):
             return object.__getattribute__(self, name)  # for its error
-        return self._buffer_backend.ask("attribute", (name,))
+        return self._buffer_backend.call_first("attribute", (name,))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._is_the_shards(name):
+        if self._is_remote_attribute(name):
             self._buffer_backend.set_attribute((name,), value)
         else:
             super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        if (shards := self._buffer_backend.pipeline.connection) is None:
+        if (router := self._buffer_backend.pipeline.open_router) is None:
             return "RayReplayBuffer(closed)"
-        return f"RayReplayBuffer(num_shards={len(shards.links)}, batch_size={self.batch_size})"
+        return (
+            f"RayReplayBuffer(num_shards={len(router.connections)}, batch_size={self.batch_size})"
+        )
 
     @property
     def _actors(self) -> list[Any]:
-        return [link.actor for link in self._buffer_backend.shards.links]
+        return [connection.actor for connection in self._buffer_backend.router.connections]
 
-    def _is_the_shards(self, name: str) -> bool:
+    def _is_remote_attribute(self, name: str) -> bool:
         if "_buffer_backend" not in vars(self) or hasattr(type(self), name):
             return False
-        shards = self._buffer_backend.pipeline.connection
-        return shards is not None and name in shards.facts.attributes
+        router = self._buffer_backend.pipeline.open_router
+        return router is not None and name in router.config.attributes
 
     def _saveable(self) -> Any:
         return self._buffer_backend
@@ -255,11 +265,15 @@ def _forwarding(name: str) -> Callable[..., Any]:
     @functools.wraps(getattr(TensorDictReplayBuffer, name), updated=())  # it is not `traceable`
     def forward(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:
         result = self._buffer_backend.call(name, *arguments, **options)
-        return self if result is ITSELF else result
+        return self if result is RETURNED_SELF else result
 
     return forward
 
 
-for _name in METHODS.keys() - {"query", "export", "load_state_dict"}:  # which the backend has
+for _name in BUFFER_METHODS.keys() - {
+    "query",
+    "export",
+    "load_state_dict",
+}:  # which the backend has
     setattr(RayReplayBuffer, _name, _forwarding(_name))
 outside_compile(RayReplayBuffer)

@@ -16,6 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from relive.checkpoint.descriptors import opened
+from relive.distributed.errors import ShardError
+from relive.distributed.transport.executor import is_exiting
 from relive.runtime import callers
 from relive.runtime.compat import ray_constants
 from relive.runtime.interrupts import always, contextmanager
@@ -23,7 +25,7 @@ from relive.runtime.interrupts import always, contextmanager
 _PLACING_OPTIONS = {"scheduling_strategy", "label_selector", "placement_group", "resources"}
 _TOKEN_SETTINGS = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
 _config_in_use: dict[str, Any] = {}  # of our latest `ray.init`
-# Joining and starting change settings of the whole process, which another thread must not undo.
+# Connecting changes process-wide settings, so only one thread may do it at a time.
 _connecting = threading.RLock()
 
 
@@ -37,15 +39,25 @@ def load_ray() -> Any:
     return ray
 
 
+def connected_ray(target: str) -> Any:
+    """Ray, for a call to `target`. Raises `ShardError` if Ray was shut down, or is about to be.
+
+    Calling a Ray that is shut down would start a new cluster, on Ray's outward-facing defaults.
+    """
+    if not (ray := load_ray()).is_initialized() or is_exiting():
+        raise ShardError(f"{target} is out of reach, since Ray was shut down")
+    return ray
+
+
 def connect(ray_init_config: Mapping[str, Any] | None) -> Any:
-    """Ray, joined to the cluster that is in use or named, or else to a new one on loopback."""
+    """Return Ray, connected to the current or the given cluster, or else to a new local one."""
     with _connecting:
         return _connect(ray_init_config)
 
 
 def _connect(ray_init_config: Mapping[str, Any] | None) -> Any:
     ray = load_ray()
-    # None asks for Ray's default, which for a new cluster must be ours.
+    # Drop None values, or they would replace our safe defaults with Ray's.
     config = {name: value for name, value in (ray_init_config or {}).items() if value is not None}
     if ray.is_initialized():
         if config and config != _config_in_use:
@@ -68,7 +80,7 @@ def _connect(ray_init_config: Mapping[str, Any] | None) -> Any:
 
 
 def join() -> bool:
-    """Use the cluster that is running, if one is. This never starts one."""
+    """Connect to a running cluster, and return whether there was one. This never starts one."""
     with _connecting:
         if load_ray().is_initialized():
             return True
@@ -77,7 +89,7 @@ def join() -> bool:
         try:
             join_at(address)
         except ConnectionError as error:
-            # A cluster that is known of and does not answer must not be replaced by a new one.
+            # A known cluster that does not answer must not be replaced by a new one.
             if "Could not find any running Ray instance" not in str(error):
                 raise
             return False
@@ -86,19 +98,22 @@ def join() -> bool:
 
 
 def join_at(address: str, **config: Any) -> None:
-    """`ray.init`, which with an address starts no cluster. A loopback address stays one."""
+    """Call `ray.init` with an address, so that it starts no cluster."""
     with _connecting, _loopback_addresses():
         load_ray().init(address=address, **config)
 
 
 def join_or_start() -> bool:
-    """Whether it had to start a cluster, on loopback, which this user's other programs can join."""
+    """Join a cluster, or start one on loopback. Returns whether it started one.
+
+    This user's other programs can join a cluster that is started here.
+    """
     with _connecting:
         return not join() and _start_unless_another_does()
 
 
 def _start_unless_another_does() -> bool:
-    folder = Path.home() / ".ray"  # where Ray keeps the user's token, and where they look for it
+    folder = Path.home() / ".ray"  # where Ray's clients look for the user's token
     if not os.access(folder if folder.exists() else folder.parent, os.W_OK):
         connect(None)
         return True
@@ -122,7 +137,7 @@ def _start_unless_another_does() -> bool:
 
 
 def _address(given: object) -> str:
-    """What Ray would settle on. With any result but "local" it joins a cluster, or raises."""
+    """The address that Ray would use. Only "local" starts a cluster."""
     if not isinstance(given, str):
         raise TypeError(f"the address in ray_init_config must be a string; got {given!r}")
     address, from_environment = given.strip(), os.environ.get("RAY_ADDRESS", "").strip()
@@ -159,7 +174,10 @@ def loopback_only() -> Iterator[None]:
 
 @contextmanager
 def _loopback_addresses() -> Iterator[None]:
-    """Ray does not replace 127.0.0.1 by the outward address. It read that setting on import."""
+    """Keep Ray from replacing 127.0.0.1 by the outward address.
+
+    Ray reads that setting from the environment on import, so its constant has to be patched.
+    """
     constants = ray_constants(load_ray())
     with always(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER):
         constants.ENABLE_RAY_CLUSTER = False
@@ -170,19 +188,19 @@ def _loopback_addresses() -> Iterator[None]:
 def _home_without_probe() -> str:
     home, process = tempfile.mkdtemp(prefix="relive-ray-"), os.getpid()
     ray = load_ray()
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")  # with this file Ray does not ask
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")  # this file disables the probe
 
     @atexit.register
     def remove() -> None:
         if os.getpid() == process:
-            ray.shutdown()  # first, since its processes may have yet to look
+            ray.shutdown()  # first, since its processes may still read the file
             shutil.rmtree(home, ignore_errors=True)
 
     return home
 
 
 def spread(options: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Give actors the nodes in turn, unless their options place them.
+    """Assign the actors to nodes round robin, unless their options already place them.
 
     An actor restarts on its node, where its files are, for as long as that node lives.
     """

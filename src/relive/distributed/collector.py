@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from tensordict import TensorDictBase
 
 import relive
-from relive.distributed import wire
 from relive.distributed.actor_pool import ActorPool, ActorSettings
 from relive.distributed.cluster import connect, load_ray
+from relive.distributed.transport import wire
 from relive.training.background.collector import BackgroundCollector, EnvMakers, for_each_worker
-from relive.training.background.ledger import STEPS, Ledger, Report
-from relive.training.background.work import Postproc
+from relive.training.background.scheduler import STEPS, BatchScheduler, Report
+from relive.training.background.worker import Postproc
 from relive.training.checks import check_count, check_positive
 from relive.training.collecting.stepping import Policy
 
@@ -80,11 +80,11 @@ class RayCollector(BackgroundCollector):
         start_timeout: float | None = 120.0,
         batch_timeout: float | None = 600.0,
     ) -> None:
-        ledger = Ledger(frames_per_batch, total_frames, seed)
+        scheduler = BatchScheduler(frames_per_batch, total_frames, seed)
         super().__init__(
             env_makers,
             policy,
-            ledger,
+            scheduler,
             init_random_frames=init_random_frames,
             max_batches_ahead=max_batches_ahead,
             postproc=postproc,
@@ -106,7 +106,7 @@ class RayCollector(BackgroundCollector):
             batch_timeout=_seconds("batch_timeout", batch_timeout),
         )
         connect(ray_init_config)
-        self._pool = self._new_pool(ledger)
+        self._pool = self._new_pool(scheduler)
 
     @property
     def replay_buffer(self) -> RayReplayBuffer | None:
@@ -129,7 +129,7 @@ class RayCollector(BackgroundCollector):
         if self.replay_buffer is not None:
             return super().state_dict()
         with self._pool.changed:
-            return self._pool.ledger.state_dict()
+            return self._pool.scheduler.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Stop any workers. The next ones carry on from the saved count, with new episodes."""
@@ -153,8 +153,8 @@ class RayCollector(BackgroundCollector):
         """TorchRL's name for `shutdown` after `start`."""
         self.shutdown(timeout, shutdown_ray=shutdown_ray)
 
-    def _new_pool(self, ledger: Ledger) -> ActorPool:
-        return ActorPool(ledger, self.failed, self._settings)
+    def _new_pool(self, scheduler: BatchScheduler) -> ActorPool:
+        return ActorPool(scheduler, self.failed, self._settings)
 
     def _batch_of(self, report: Report) -> TensorDictBase:
         return wire.unpack(report[STEPS]) if STEPS in report else super()._batch_of(report)

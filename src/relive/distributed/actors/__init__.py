@@ -1,0 +1,1 @@
+"""Starting, killing and naming Ray actors, for buffers and queues alike."""

@@ -1,0 +1,1 @@
+"""What a `RayReplayBuffer` handle is made of, on top of a router."""

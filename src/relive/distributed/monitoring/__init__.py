@@ -1,0 +1,1 @@
+"""A shard's traffic statistics, and their export as Ray metrics."""

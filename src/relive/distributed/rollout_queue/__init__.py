@@ -1,0 +1,1 @@
+"""`RayRolloutQueue`: its handle, its client backends and its actor."""

@@ -1,0 +1,1 @@
+"""How calls and data travel: the I/O threads, and serialization."""
