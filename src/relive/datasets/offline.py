@@ -29,32 +29,47 @@ from relive.runtime.origins import is_custom
 
 
 class OfflineToOnlineReplayBuffer(MixedBuffer):
-    """Serves batches with a set share of offline records; the rest are online ones.
+    """Serves batches that mix a fixed dataset (*offline*) with new experience (*online*).
 
-    Both sides are drawn with the dataset's kind of `sampler` and `sample_unit`. Writes, `empty`,
-    `storage`, `writer` and whatever takes a plain index are the online side's. A *routed* index,
-    as in a sample's info, names records of both: its `buffer_ids` are 0 offline and 1 online.
+    Both sides are drawn with the dataset's kind of sampler and sample unit. Writes, `empty`,
+    `storage`, `writer` and whatever takes a plain index are the online side's, and `len` counts
+    both. A *routed* index, as in a sample's info, names records of both: its `buffer_ids` are 0
+    for offline and 1 for online.
 
     Args:
         offline_dataset: a buffer, a path for `open_dataset`, or `"minari:ID"`. That goes to
             `load_minari`, unless options of `open_dataset` are given.
         online_storage: keeps what `extend` writes.
-        online_capacity: instead, the size of a `LazyTensorStorage` that does.
-        online_buffer: instead, a buffer that does, such as a `RayReplayBuffer` that actors fill.
-            It keeps its own sampler and sample unit.
+        online_capacity: in place of `online_storage`, the size of a `LazyTensorStorage` that does.
         offline_fraction: the offline share of a batch, strictly between 0 and 1.
+        batch_size: the number of records that `sample` gives by default.
         transform: applied to each whole batch.
-        generator: draws the online records, and seeds one for the dataset.
+        generator: draws the online records, and seeds a generator for the dataset. None leaves
+            each side's as it is.
         shared: call `share`, so that other processes use both sides and the fraction.
-        batch_size, prefetch, pin_memory, output_device: see `ReplayBuffer`.
-        dataset_kwargs: the options of that function, such as `episodes` and `sample_unit`.
+        prefetch: how many batches to make ahead on background threads. None means none.
+        pin_memory: return batches in pinned memory.
+        output_device: where batches go after the transform. None leaves them where they are.
+        online_buffer: in place of `online_storage`, a whole buffer, such as a `RayReplayBuffer`
+            that actors fill. It keeps its own sampler and sample unit. If it has a `min_size`,
+            batches are all offline until that is reached.
+        min_size: serve nothing while `len`, which counts the dataset too, is less than this. None
+            sets no minimum.
+        **dataset_kwargs: passed on to `open_dataset` or `load_minari`, such as `episodes` and
+            `sample_unit`.
 
-    >>> demonstrations = ReplayBuffer(storage=LazyTensorStorage(100))
-    >>> _ = demonstrations.extend(torch.ones(100))
-    >>> buffer = OfflineToOnlineReplayBuffer(demonstrations, online_capacity=100)
-    >>> _ = buffer.extend(torch.zeros(10))
-    >>> buffer.sample(4)
-    tensor([1., 1., 0., 0.])
+    Raises:
+        ValueError: unless exactly one of `online_storage`, `online_capacity` and `online_buffer`
+            is given; if `offline_fraction` is out of range; or if the two sides have no room for
+            `min_size`.
+
+    Examples:
+        >>> demonstrations = ReplayBuffer(storage=LazyTensorStorage(100))
+        >>> _ = demonstrations.extend(torch.ones(100))
+        >>> buffer = OfflineToOnlineReplayBuffer(demonstrations, online_capacity=100)
+        >>> _ = buffer.extend(torch.zeros(10))
+        >>> buffer.sample(4)
+        tensor([1., 1., 0., 0.])
     """
 
     _buffer_backend: MixBackend
@@ -106,10 +121,12 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
 
     @property
     def offline_buffer(self) -> ReplayBuffer:
+        """The buffer that holds the dataset."""
         return self._buffer_backend.sides.offline
 
     @property
     def online_buffer(self) -> ReplayBuffer:
+        """The buffer that holds what is written."""
         return self._buffer_backend.sides.online
 
     @property
@@ -127,11 +144,28 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         cancel_event: Event | None = None,
         keys: Iterable[NestedKey] | None = None,
     ) -> Any:
-        """`round(offline_fraction * batch_size)` offline records, and then online ones.
+        """Draw `round(offline_fraction * batch_size)` offline records, and then online ones.
 
         The share is rounded to whole slices or groups. All are offline until the online side has
-        some to give. A batch of both has the keys that both have. `return_info`, `wait`, `timeout`,
-        `cancel_event` and `keys` are as for `ReplayBuffer.sample`.
+        some to give. A batch of both sides has the keys that both have.
+
+        Args:
+            batch_size: the number of records. None means the buffer's `batch_size`.
+            return_info: also return a dict, whose `index` is routed.
+            wait: sleep until there can be a batch.
+            timeout: the seconds after which any wait ends. None waits without limit.
+            cancel_event: an event that ends any wait when it is set.
+            keys: gather and decode only these entries. None means all.
+
+        Returns:
+            The batch, or with `return_info` the pair `(batch, info)`.
+
+        Raises:
+            ValueError: if there is no batch size.
+            RuntimeError: if there is no batch to give and `wait` is false, or if the buffer was
+                shut down or the wait was cancelled.
+            TimeoutError: if a wait outlasts `timeout`.
+            KeyError: if the records lack one of `keys`.
         """
         if batch_size is None and self.batch_size is None:
             raise ValueError("no batch size: pass batch_size to the buffer or to sample")
@@ -145,7 +179,15 @@ class OfflineToOnlineReplayBuffer(MixedBuffer):
         )
 
     def anneal(self, step: int, total_steps: int) -> None:
-        """Set the fraction on a line from its initial value at `step` 0 to 0 at `total_steps`."""
+        """Lower the offline fraction along a line, from its initial value to 0.
+
+        Args:
+            step: how far training is. At 0 the fraction is the initial one.
+            total_steps: the step from which on batches are all online.
+
+        Raises:
+            ValueError: if `step` is negative, or `total_steps` is not positive.
+        """
         done = whole_number("step", step, 0) / whole_number("total_steps", total_steps)
         initial = self._buffer_backend.sides.fractions()[0]
         self._buffer_backend.sides.set_fractions(initial, initial * max(0.0, 1.0 - done))

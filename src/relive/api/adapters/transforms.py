@@ -20,14 +20,21 @@ from relive.runtime.tracing import is_tracing
 
 
 class Compose:
-    """A chain of transforms, each any callable or module.
+    """A chain of transforms, which is itself a transform. It can be indexed and edited as a list.
 
-    Calling it applies them in order. `inv` applies the `inv` method of those that have one, in
-    reverse order; a buffer does that to what it writes. Modules are put in eval mode when they
-    are appended or inserted, and when a buffer takes the chain.
+    Modules are put in eval mode when they are appended or inserted, and when a buffer takes the
+    chain.
 
-    >>> Compose(lambda x: x + 1, lambda x: x * 2)(3)
-    8
+    Args:
+        *transforms: functions or modules, each of which takes a batch and returns one. One that
+            has an `inv` method also changes what a buffer writes.
+
+    Raises:
+        TypeError: if one is not callable.
+
+    Examples:
+        >>> Compose(lambda x: x + 1, lambda x: x * 2)(3)
+        8
     """
 
     _members: list[Transform]
@@ -47,37 +54,93 @@ class Compose:
         self._use(transforms)
 
     def append(self, transform: Transform) -> None:
+        """Add a transform at the end.
+
+        Args:
+            transform: a function or a module.
+        """
         self.insert(len(self), transform)
 
     def insert(self, index: int, transform: Transform) -> None:
+        """Add a transform anywhere.
+
+        Args:
+            index: its position, as in `list.insert`.
+            transform: a function or a module.
+        """
         _set_mode(transform, False)
         self._use([*self._members[:index], transform, *self._members[index:]])
 
     def pop(self, index: int = -1) -> Transform:
-        """Remove the transform at `index`, and return it."""
+        """Remove a transform.
+
+        Args:
+            index: its position; by default the last.
+
+        Returns:
+            The transform.
+        """
         return self.transforms.pop(index)
 
     def to(self, *arguments: Any, **options: Any) -> Self:
-        """Call `to` on the modules among the transforms, as to move them to a device."""
+        """Move or cast the modules among the transforms.
+
+        Args:
+            *arguments: passed on to each module's `to`, such as a device.
+            **options: passed on to each module's `to`, such as `dtype`.
+
+        Returns:
+            This chain.
+        """
         for transform in self._members:
             if (module := _module_of(transform)) is not None:
                 module.to(*arguments, **options)
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Put the modules among the transforms in training mode, or with False in eval mode."""
+        """Set the mode of the modules among the transforms.
+
+        Args:
+            mode: True for training mode, and False for eval mode.
+
+        Returns:
+            This chain.
+        """
         for transform in self._members:
             _set_mode(transform, mode)
         return self
 
     def eval(self) -> Self:
-        """`train(False)`."""
+        """Put the modules among the transforms in eval mode.
+
+        Returns:
+            This chain.
+        """
         return self.train(False)
 
     def __call__(self, data: Data) -> Data:
+        """Apply the transforms in order, as a buffer does to what it reads.
+
+        Args:
+            data: a batch or a record, which a transform may change in place.
+
+        Returns:
+            What the last transform returns.
+
+        Raises:
+            TypeError: if a transform returns None.
+        """
         return run_steps(self._on_read, data, None)
 
     def inv(self, data: Data) -> Data:
+        """Apply the transforms' `inv` methods in reverse order, as a buffer does to what it writes.
+
+        Args:
+            data: a batch or a record, which a transform may change in place.
+
+        Returns:
+            The result, or None if one of TorchRL's transforms holds the data back for later steps.
+        """
         return run_steps(self._on_write, data, None)
 
     def _use(self, transforms: Iterable[Transform]) -> None:
@@ -95,9 +158,22 @@ class Compose:
             self._members = vars(self).pop("transforms")
 
     def state_dict(self) -> dict[str, Any]:
+        """Get the state of the transforms that have one.
+
+        Returns:
+            Each one's `state_dict`, under its position as text.
+        """
         return {name: module.state_dict() for name, module in self._stateful().items()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Give each transform its saved state.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            ValueError: if it has a state for a position whose transform takes none.
+        """
         stateful = self._stateful()
         if unknown := [name for name in state_dict if state_dict[name] and name not in stateful]:
             raise ValueError(f"the saved transform at position {unknown[0]} has no counterpart")

@@ -15,18 +15,35 @@ from relive.records.structure import leaves, map_tensors, take_apart
 
 
 def stack_tensors(iterables: Iterable[Iterable[Tensor]]) -> tuple[Tensor, ...]:
-    """Stack the first tensors of all the iterables, then the second ones, and so on.
+    """A `collate_fn` for records that are tuples or lists of tensors.
 
-    >>> stack_tensors([(torch.tensor(1), torch.tensor(2)), (torch.tensor(3), torch.tensor(4))])
-    (tensor([1, 3]), tensor([2, 4]))
+    Args:
+        iterables: the records, each with as many tensors.
+
+    Returns:
+        The stack of all first tensors, then that of all second ones, and so on.
+
+    Raises:
+        ValueError: if the records differ in their number of tensors.
+
+    Examples:
+        >>> stack_tensors([(torch.tensor(1), torch.tensor(2)), (torch.tensor(3), torch.tensor(4))])
+        (tensor([1, 3]), tensor([2, 4]))
     """
     return tuple(stack_exactly(tensors) for tensors in zip(*iterables, strict=True))
 
 
 class InPlaceSampler:
-    """A `collate_fn` that puts every batch into one output on `device`, overwriting the last.
+    """A `collate_fn` that puts every batch into the same tensors, overwriting the last batch.
 
-    A batch of other keys or shapes, or with text or a ragged key, gets a new output.
+    A batch of other keys or shapes, or with text or a ragged key, gets new tensors. A buffer
+    cannot prefetch with it.
+
+    Args:
+        device: where those tensors are. None means where the records are.
+
+    Attributes:
+        out: the last batch, or None before the first.
     """
 
     def __init__(self, device: torch.device | str | int | None = None) -> None:
@@ -37,6 +54,14 @@ class InPlaceSampler:
         self._made_for = self.device
 
     def __call__(self, records: Any) -> Any:
+        """Copy records into the output.
+
+        Args:
+            records: a batch, or a list of records to stack.
+
+        Returns:
+            The output, which the next call overwrites.
+        """
         batch = stack(records) if isinstance(records, list) else records
         values = _entries(batch)
         if (

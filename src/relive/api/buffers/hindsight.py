@@ -18,18 +18,44 @@ _SAVED = ("strategy", "her_ratio", "goal_key", "achieved_goal_key", "reward_key"
 
 
 class HERReplayBuffer(TensorDictReplayBuffer):
-    """Gives the first `int(batch_size * her_ratio)` records of a batch a goal that was achieved.
+    """Hindsight experience replay: it gives some records of each batch a goal that was achieved.
 
-    The goal is replaced under "next" too, and `reward_fn` gives the new rewards from those
-    records. A goal is a tensor, or a dict of them at any depth, with the same keys as what was
-    achieved. End flags stay as stored. The other arguments are those of `TensorDictReplayBuffer`.
+    The goal is replaced under "next" too, and `reward_fn` gives the new rewards. A goal is a
+    tensor, or a dict of them at any depth, with the same keys as what was achieved. The stored
+    records do not change, nor do a batch's end flags. Every argument but `options` is also an
+    attribute, which can be assigned.
 
     Args:
-        strategy: a `HindsightStrategy`, or its text: "future", "final", "episode" or "random".
-        achieved_goal_key: `("next", "achieved_goal")` takes what a step achieved, rather than
-            what had been achieved before it.
-        end_key: ends an episode, as do `terminated` and `truncated` beside it, and a change of a
-            stored trajectory id.
+        reward_fn: takes a TensorDict of the relabelled records, and returns their rewards.
+        her_ratio: the share to relabel. It is the first `int(batch_size * her_ratio)` records.
+        strategy: where a new goal comes from: a `HindsightStrategy`, or its text "future",
+            "final", "episode" or "random".
+        goal_key: the entry that holds the desired goal.
+        achieved_goal_key: the entry that new goals are read from. `("next", "achieved_goal")`
+            takes what a step achieved, rather than what had been achieved before it.
+        reward_key: the entry that the new rewards replace.
+        end_key: the flag that ends an episode. So do `terminated` and `truncated` beside it, and a
+            change of a stored trajectory id.
+        **options: passed on to `TensorDictReplayBuffer`, such as `storage`, `batch_size` and
+            `min_size`.
+
+    Raises:
+        ValueError: if `her_ratio` is not between 0 and 1, `strategy` is unknown, or a
+            `sample_unit` is given.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage
+        >>> def reached(batch):
+        ...     return (batch["achieved_goal"] == batch["desired_goal"]).float()
+        >>> storage = LazyTensorStorage(10)
+        >>> buffer = HERReplayBuffer(reached, her_ratio=1.0, strategy="final", storage=storage)
+        >>> outcome = {"reward": torch.zeros(1), "done": torch.tensor([True])}
+        >>> goals = {"achieved_goal": torch.tensor([3.0]), "desired_goal": torch.tensor([9.0])}
+        >>> _ = buffer.add({**goals, "next": outcome})
+        >>> batch = buffer.sample(1)
+        >>> batch["desired_goal"], batch["next", "reward"]
+        (tensor([[3.]]), tensor([[1.]]))
     """
 
     _shown_options = _SAVED

@@ -62,16 +62,24 @@ class _Expression:
 
 
 class TrajectoryPredicate(_Expression):
-    """A condition on a `Trajectory`. Call it on one, or combine it with &, | and ~.
+    """A condition on a `Trajectory`, for `ReplayBuffer.query` and `filter_trajectories`.
 
-    Comparisons of `traj` make these. So does any function:
+    Comparisons of `traj` make these, and the constructor makes one of any function. Combine them
+    with `&`, `|` and `~`.
 
     Args:
-        function: says whether it accepts a trajectory. `fn` is another name for it.
+        function: takes a trajectory, and says whether to accept it.
+        *operands: `description` and `keys` by position; or else expressions of `traj` and
+            constants, whose values the function then gets in place of the trajectory.
+        fn: another name for `function`.
         description: its text in `repr`.
-        keys: the entries that the function reads, if known, so that a query need read no more.
-        operands: `description` and `keys` by position; or else expressions of `traj` and
-            constants, whose values the function gets in place of the trajectory.
+        keys: the entries that the function reads, so that a query need read no others. None means
+            that it may read any.
+
+    Examples:
+        >>> is_even = TrajectoryPredicate(lambda steps: len(steps) % 2 == 0, description="is_even")
+        >>> is_even & (traj.length > 2)
+        TrajectoryPredicate((is_even & (traj.length > 2)))
     """
 
     def __init__(
@@ -93,10 +101,25 @@ class TrajectoryPredicate(_Expression):
         )
 
     def __call__(self, trajectory: Trajectory) -> bool:
+        """Judge a trajectory.
+
+        Args:
+            trajectory: the steps to judge.
+
+        Returns:
+            Whether they meet the condition.
+
+        Raises:
+            KeyError: if they lack an entry that an expression of `traj` names.
+        """
         return bool(self.term.value(trajectory))
 
     def required_keys(self) -> Keys:
-        """The entries that it reads, or None if that is not known."""
+        """Find the entries that the condition reads.
+
+        Returns:
+            Their keys, or None if it may read any.
+        """
         return self.term.keys()
 
     def __and__(self, other: TrajectoryPredicate) -> TrajectoryPredicate:
@@ -188,10 +211,12 @@ class _AnyTrajectory:
     """Stands for each trajectory in a condition for `ReplayBuffer.query`.
 
     `traj.name` and `traj[key]` are entries. Reduce one with `sum`, `mean`, `max`, `min`, `first`
-    or `last` and compare that, or compare it step by step and take `any` or `all`.
+    or `last` and compare that, or compare it step by step and take `any` or `all`. `traj.length`
+    and `traj.total_reward` can be compared as they are.
 
-    >>> ((traj.reward.sum() > 100) & (traj.length >= 50)).required_keys()
-    frozenset({'reward'})
+    Examples:
+        >>> ((traj.reward.sum() > 100) & (traj.length >= 50)).required_keys()
+        frozenset({'reward'})
     """
 
     length = _Value("traj.length", len, Term())
@@ -207,3 +232,4 @@ class _AnyTrajectory:
 
 
 traj = _AnyTrajectory()
+"""Stands for each trajectory in a condition, as in `buffer.query(traj.reward.sum() > 100)`."""

@@ -28,13 +28,43 @@ def _prioritized_sampler(buffer: ReplayBuffer) -> PrioritizedSampler:
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
+    """A `ReplayBuffer` that draws records in proportion to `(priority + eps) ** alpha`.
 
-    >>> from relive import LazyTensorStorage
-    >>> buffer = PrioritizedReplayBuffer(alpha=0.6, beta=0.4, storage=LazyTensorStorage(100))
-    >>> _ = buffer.extend(torch.randn(10, 4))
-    >>> batch, info = buffer.sample(8, return_info=True)
-    >>> buffer.update_priority(info["index"], batch.norm(dim=-1))
+    A new record gets the highest priority so far. `sample(return_info=True)` gives the importance
+    weights as `priority_weight`, and the `index` to pass to `update_priority`.
+
+    Args:
+        alpha: how much priorities matter. 0 draws uniformly, and 1 in proportion to them.
+        beta: how much of the bias the weights correct. 1 corrects all of it.
+        eps: is added to each priority, so that a record of priority 0 can still be drawn.
+        dtype: of the weights: `torch.float32` or `torch.float64`.
+        storage: where records are kept, or a function that returns it. None means
+            `ListStorage(1000)`.
+        collate_fn: makes a batch of what the storage returns. With None, a list is stacked.
+        pin_memory: return batches in pinned memory.
+        prefetch: how many batches to make ahead on background threads. None means none.
+        transform: applied to what is read; its `inv` method, if any, to what is written.
+        sampler: a `PrioritizedSampler` to use, or a function that returns one. Its own settings
+            then apply. None makes one from the arguments above.
+        sampler_device: accepted for TorchRL's programs. It changes nothing.
+        sync: accepted for TorchRL's programs. It changes nothing.
+        writer: chooses where a new record goes. With None it replaces the oldest.
+        **options: passed on to `ReplayBuffer`, such as `batch_size`, `min_size` and `shared`.
+
+    Attributes:
+        alpha: that of the sampler. Assigning it takes time in proportion to the buffer's length.
+        beta: that of the sampler. It can be assigned, as by a `LinearScheduler`.
+
+    Raises:
+        ValueError: if `alpha`, `beta` or `eps` is negative, or `eps` or `dtype` contradicts
+            `sampler`.
+
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> buffer = PrioritizedReplayBuffer(alpha=0.6, beta=0.4, storage=LazyTensorStorage(100))
+        >>> _ = buffer.extend(torch.randn(10, 4))
+        >>> batch, info = buffer.sample(8, return_info=True)
+        >>> buffer.update_priority(info["index"], batch.norm(dim=-1))
     """
 
     alpha, beta, eps, reduction = map(of_sampler, _SETTINGS)
@@ -77,14 +107,44 @@ class PrioritizedReplayBuffer(ReplayBuffer):
 
 
 class TensorDictPrioritizedReplayBuffer(TensorDictReplayBuffer):
-    """A `TensorDictReplayBuffer` with a `PrioritizedSampler`; see those two for the arguments.
+    """A `TensorDictReplayBuffer` that draws records in proportion to `(priority + eps) ** alpha`.
 
-    >>> from relive import LazyTensorStorage
-    >>> buffer = TensorDictPrioritizedReplayBuffer(0.6, 0.4, storage=LazyTensorStorage(100))
-    >>> _ = buffer.extend({"observation": torch.randn(10, 4)})
-    >>> batch = buffer.sample(8)
-    >>> batch["td_error"] = torch.rand(8)
-    >>> buffer.update_tensordict_priority(batch)
+    A batch holds its importance weights as `priority_weight`. Put the new priorities under
+    `priority_key`, and pass the batch to `update_tensordict_priority`.
+
+    Args:
+        alpha: how much priorities matter. 0 draws uniformly, and 1 in proportion to them.
+        beta: how much of the bias the weights correct. 1 corrects all of it.
+        priority_key: the entry that holds priorities. A record that is written without it gets the
+            highest priority so far.
+        eps: is added to each priority, so that a record of priority 0 can still be drawn.
+        storage: where records are kept, or a function that returns it. None means
+            `ListStorage(1000)`.
+        collate_fn: makes a batch of what the storage returns. With None, a list is stacked.
+        pin_memory: return batches in pinned memory.
+        prefetch: how many batches to make ahead on background threads. None means none.
+        transform: applied to what is read; its `inv` method, if any, to what is written.
+        reduction: makes one priority of a record's several values: "max", "min", "mean", "median"
+            or "sum".
+        sampler_device: accepted for TorchRL's programs. It changes nothing.
+        sync: accepted for TorchRL's programs. It changes nothing.
+        writer: chooses where a new record goes. With None it replaces the oldest.
+        **options: passed on to `ReplayBuffer`, such as `batch_size`, `min_size` and `shared`.
+
+    Attributes:
+        alpha: that of the sampler. Assigning it takes time in proportion to the buffer's length.
+        beta: that of the sampler. It can be assigned, as by a `LinearScheduler`.
+
+    Raises:
+        ValueError: if `alpha`, `beta` or `eps` is negative, or `reduction` is unknown.
+
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> buffer = TensorDictPrioritizedReplayBuffer(0.6, 0.4, storage=LazyTensorStorage(100))
+        >>> _ = buffer.extend({"observation": torch.randn(10, 4)})
+        >>> batch = buffer.sample(8)
+        >>> batch["td_error"] = torch.rand(8)
+        >>> buffer.update_tensordict_priority(batch)
     """
 
     alpha, beta, eps, reduction = map(of_sampler, _SETTINGS)

@@ -16,24 +16,30 @@ from relive.runtime.interrupts import all_or_none
 
 
 class RateLimitedReplayBuffer(ReplayBuffer):
-    """Serves at most `samples_per_insert` records for each step written, across all processes.
+    """A `ReplayBuffer` that keeps sampling in step with writing, across all processes.
 
-    The budget is `floor(write_count * samples_per_insert)`, less the records served. A sample
-    over it raises `RuntimeError`, or with `wait=True` sleeps.
+    Its *budget* is `floor(write_count * samples_per_insert)`, less the records served so far. A
+    sample that is over the budget raises `RuntimeError`, or with `wait=True` sleeps. The three
+    limits are also attributes, which can be assigned.
 
     Args:
-        samples_per_insert: the ratio, or None for no limit.
-        min_size: nothing is served until the buffer holds this many records.
-        max_budget: writers sleep while the budget is this or more, and a batch can be sampled.
-            By default they never do.
-        options: those of `ReplayBuffer`, except `prefetch`.
+        samples_per_insert: the most records to serve for each step written. None sets no limit.
+        min_size: serve nothing while the buffer holds fewer records than this.
+        max_budget: writers sleep while the budget is this or more and a batch can be sampled, so
+            that actors cannot run far ahead of the learner. With None they never do.
+        **options: passed on to `ReplayBuffer`, such as `storage`, `sampler` and `batch_size`.
 
-    >>> import torch
-    >>> buffer = RateLimitedReplayBuffer(samples_per_insert=2, batch_size=4)
-    >>> _ = buffer.extend(torch.arange(3))
-    >>> _ = buffer.sample()
-    >>> buffer.can_sample(), buffer.stats()["sample_budget"]
-    (False, 2)
+    Raises:
+        ValueError: if a limit is not positive, `min_size` is more than the storage's `max_size`,
+            `max_budget` comes without `samples_per_insert`, or `prefetch` is given.
+
+    Examples:
+        >>> import torch
+        >>> buffer = RateLimitedReplayBuffer(samples_per_insert=2, batch_size=4)
+        >>> _ = buffer.extend(torch.arange(3))
+        >>> _ = buffer.sample()
+        >>> buffer.can_sample(), buffer.stats()["sample_budget"]
+        (False, 2)
     """
 
     _buffer_backend: LocalBackend
@@ -59,9 +65,19 @@ class RateLimitedReplayBuffer(ReplayBuffer):
     def add(
         self, data: Any, *, timeout: float | None = None, cancel_event: Event | None = None
     ) -> Any:
-        """`ReplayBuffer.add`, after waiting for the learner if there is a `max_budget`.
+        """Write one record, after waiting for the learner if there is a `max_budget`.
 
-        `timeout` and `cancel_event` end that wait, as in `sample`.
+        Args:
+            data: the record, as for `ReplayBuffer.add`.
+            timeout: the most seconds to wait. None waits without limit.
+            cancel_event: an event that ends the wait when it is set.
+
+        Returns:
+            Its index, or None if the writer or a transform turns it down.
+
+        Raises:
+            TimeoutError: if the wait outlasts `timeout`. Nothing is written.
+            RuntimeError: if the wait is cancelled. Nothing is written.
         """
         return self._buffer_backend.write_in_turn(data, ONE_STEP, timeout, cancel_event)
 
@@ -73,7 +89,21 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> Tensor:
-        """`ReplayBuffer.extend`, after waiting as `add` does."""
+        """Write a batch of records, after waiting for the learner if there is a `max_budget`.
+
+        Args:
+            data: the batch, as for `ReplayBuffer.extend`.
+            update_priority: for a `TensorDictReplayBuffer`. Here it must be None or False.
+            timeout: the most seconds to wait. None waits without limit.
+            cancel_event: an event that ends the wait when it is set.
+
+        Returns:
+            Their indices, as from `ReplayBuffer.extend`.
+
+        Raises:
+            TimeoutError: if the wait outlasts `timeout`. Nothing is written.
+            RuntimeError: if the wait is cancelled. Nothing is written.
+        """
         if update_priority:
             return super().extend(data, update_priority=update_priority)
         index: Tensor = self._buffer_backend.write_in_turn(
@@ -82,7 +112,13 @@ class RateLimitedReplayBuffer(ReplayBuffer):
         return index
 
     def stats(self) -> dict[str, Any]:
-        """`ReplayBuffer.stats`, with the ratio so far, the budget, and how often samples waited."""
+        """Read the sizes and counters, all at one instant.
+
+        Returns:
+            Those of `ReplayBuffer.stats`, with the ratio so far as `samples_per_insert`, its limit
+            as `target_samples_per_insert`, the `sample_budget`, and as `sample_wait_count` how many
+            samples had to wait. `reserved_samples` is always 0.
+        """
         return super().stats()
 
     def _reconfigure(self, settings: dict[str, Any]) -> None:

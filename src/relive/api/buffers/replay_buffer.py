@@ -97,39 +97,69 @@ def _set_min_size(backend: Backend, size: int | None) -> None:
 
 
 class ReplayBuffer(Checkpointed):
-    """Keeps records and serves batches of them. Safe to use from several threads.
+    """Keeps records and serves batches of them. It is safe to use from several threads.
+
+    A *record* is one item, such as a transition: a tensor, an array, a number, or a TensorDict,
+    dict or tuple of these. A buffer has three parts. The storage keeps the records, the writer
+    chooses the *slot* of each new one, and the sampler chooses the records of a batch. Each part,
+    and the sample unit, may also be given as a function that returns one.
 
     Args:
-        storage: where records are kept; by default `ListStorage(1000)`.
-        sampler: chooses the records of a batch; by default `RandomSampler`.
-        writer: chooses where a new record goes; by default `RoundRobinWriter`.
-            Each of these three may also be a function that returns one.
-        sample_unit: expands each chosen record, as into a sequence or an n-step transition.
-        collate_fn: makes a batch of what the storage returns; by default a list is stacked.
-        pin_memory: return batches in pinned memory.
-        prefetch: how many batches to make ahead on background threads.
-        transform: applied to what is read; its `inv` method, if any, to what is written.
-        transform_factory: a function that returns the transform.
-        delayed_init: call that function only when the buffer is first used, so that each process
-            which gets the buffer by then makes its own.
-        checkpointer: becomes the storage's.
-        batch_size: the default for `sample`; iteration needs it.
-        min_size: nothing is served while the buffer holds fewer records than this.
-        dim_extend: the dimension of `extend`'s input that counts steps.
-        output_device: where batches go after the transforms; with `prefetch`, ahead of time.
-        generator: the source of randomness; by default torch's global generator.
-        consume_after_n_samples: short for `sampler=ConsumingSampler(n)`.
+        storage: where records are kept. None means `ListStorage(1000)`; `LazyTensorStorage` is
+            the usual choice, and much faster.
+        sampler: chooses the records of a batch. None means `RandomSampler`.
+        writer: chooses where a new record goes. None means `RoundRobinWriter`, which replaces the
+            oldest.
+        collate_fn: makes a batch of what the storage returns. With None, a list is stacked.
+        pin_memory: return batches in pinned memory, from which copies to a GPU are faster.
+        prefetch: how many batches to make ahead on background threads. None means none.
+        transform: a function or module that is applied to what is read. Its `inv` method, if it
+            has one, is applied to what is written.
+        sample_unit: expands each chosen record, as into a sequence or an n-step transition. None
+            serves single records.
+        transform_factory: a function that returns the transform, in place of `transform`.
+        batch_size: the number of records that `sample` gives by default. Iteration needs it.
+        dim_extend: the dimension of `extend`'s input that counts steps. None means the storage's
+            last: 0 for a storage of one dimension, and 1 for `[envs, steps]`.
+        output_device: where batches go after the transforms. None leaves them where they are.
+        checkpointer: becomes the storage's `checkpointer`. None keeps the one that it has.
+        generator: the source of randomness. None means torch's global generator.
+        consume_after_n_samples: drop each record once it has been served this many times. It is
+            short for `sampler=ConsumingSampler(n)`.
         shared: call `share`, so that other processes can use the buffer.
-        service_backend: `"ray"` makes a `RayReplayBuffer` of this class, with
-            `service_backend_options` as its further arguments.
+        compilable: accepted for TorchRL's programs. It changes nothing.
+        delayed_init: call `transform_factory` only when the buffer is first used, so that each
+            process which gets the buffer before then makes its own transform.
+        service_backend: `"direct"` for a local buffer. `"ray"` makes a `RayReplayBuffer` of this
+            class.
+        service_backend_options: with `"ray"`, further arguments of `RayReplayBuffer`.
+        transport: accepted for TorchRL's programs. A local buffer takes `"auto"` or `"direct"`.
+        transport_options: accepted for TorchRL's programs. It must be None.
+        min_size: serve nothing while the buffer holds fewer records than this: `can_sample` is
+            false, and `sample` raises, or with `wait=True` sleeps. It applies again after `empty`,
+            and a consuming buffer counts the records that are left. None sets no minimum.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage
-    >>> buffer = ReplayBuffer(storage=LazyTensorStorage(1000), batch_size=32)
-    >>> buffer.extend({"observation": torch.zeros(3, 4), "reward": torch.ones(3)})
-    tensor([0, 1, 2])
-    >>> buffer.sample()["observation"].shape
-    torch.Size([32, 4])
+    Attributes:
+        min_size: as given. Assigning it takes effect in this process.
+        collate_fn: as given. Assigning it takes effect.
+        generator: as given. Assigning it calls `set_rng`.
+        checkpointer: that of the storage.
+
+    Raises:
+        TypeError: if a part is of the wrong class, as one of TorchRL's is.
+        ValueError: if the parts do not go together, a number is out of range, or `min_size` is
+            more than the storage's `max_size`.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage
+        >>> buffer = ReplayBuffer(storage=LazyTensorStorage(1000), batch_size=32, min_size=3)
+        >>> buffer.can_sample()
+        False
+        >>> buffer.extend({"observation": torch.zeros(3, 4), "reward": torch.ones(3)})
+        tensor([0, 1, 2])
+        >>> buffer.sample()["observation"].shape
+        torch.Size([32, 4])
     """
 
     _role = "buffer"
@@ -259,7 +289,15 @@ class ReplayBuffer(Checkpointed):
 
     @classmethod
     def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> Callable[..., Any]:
-        """What makes a `RayReplayBuffer` of this class, when it or its `remote` is called."""
+        """Get a factory for buffers of this class that run on Ray.
+
+        Args:
+            remote_config: options of the Ray actors, such as `num_gpus`. None takes the defaults.
+
+        Returns:
+            A function that takes this class's arguments and makes a `RayReplayBuffer`. Its `remote`
+            attribute does the same.
+        """
         from relive.distributed.buffer import RayReplayBuffer
 
         make = functools.partial(
@@ -272,38 +310,45 @@ class ReplayBuffer(Checkpointed):
 
     @property
     def storage(self) -> Storage:
+        """The part that keeps the records. `set_storage` replaces it."""
         return self._buffer_backend.storage
 
     @property
     @traceable
     def sampler(self) -> Sampler:
+        """The part that chooses the records of a batch. `set_sampler` replaces it."""
         return self._buffer_backend.sampler
 
     @property
     @traceable
     def writer(self) -> Writer:
+        """The part that chooses where new records go. `set_writer` replaces it."""
         return self._buffer_backend.writer
 
     @property
     def sample_unit(self) -> SampleUnit:
+        """What each chosen record is expanded to; a `Transition` if nothing was given."""
         return self._buffer_backend.sample_unit
 
     @property
     def transform(self) -> Compose:
+        """The chain of transforms, which is empty if there are none."""
         return self._buffer_backend.chain.compose
 
     @property
     @traceable
     def batch_size(self) -> int | None:
+        """The number of records that `sample` gives by default, or None."""
         return self._buffer_backend.pipeline.batch_size
 
     @property
     def prefetch(self) -> int:
+        """How many batches are made ahead; 0 if none are."""
         return self._buffer_backend.pipeline.prefetch
 
     @property
     def initialized(self) -> bool:
-        """False with `delayed_init` and no `transform`, until the first write or read."""
+        """Whether the transform has been made, which `delayed_init` puts off until first use."""
         return self._buffer_backend.chain.is_made
 
     @property
@@ -318,7 +363,18 @@ class ReplayBuffer(Checkpointed):
     def set_storage(
         self, storage: Storage | Callable[[], Storage], collate_fn: Transform | None = None
     ) -> Storage:
-        """Use another `storage`, and `collate_fn` if one is given. Returns the previous storage."""
+        """Use another storage. The records stay in the old one, and prefetched batches are dropped.
+
+        Args:
+            storage: the new storage, or a function that returns it.
+            collate_fn: a new `collate_fn`. None keeps the present one.
+
+        Returns:
+            The previous storage.
+
+        Raises:
+            ValueError: if it does not go with the other parts, or has no room for `min_size`.
+        """
         previous, collate_fn = self.storage, checked_collate(collate_fn, self.prefetch)
         self._buffer_backend.set_parts(
             make_part("storage", storage, Storage), collate_fn=collate_fn
@@ -326,33 +382,76 @@ class ReplayBuffer(Checkpointed):
         return previous
 
     def set_sampler(self, sampler: Sampler | Callable[[], Sampler]) -> Sampler:
-        """Use another `sampler`. Returns the previous one."""
+        """Use another sampler on the stored records. Prefetched batches are dropped.
+
+        Args:
+            sampler: the new sampler, or a function that returns it.
+
+        Returns:
+            The previous sampler.
+
+        Raises:
+            ValueError: if it does not go with the other parts.
+        """
         previous = self.sampler
         self._buffer_backend.set_parts(sampler=make_part("sampler", sampler, Sampler))
         return previous
 
     def set_writer(self, writer: Writer | Callable[[], Writer]) -> Writer:
-        """Use another `writer`. Returns the previous one."""
+        """Use another writer from now on.
+
+        Args:
+            writer: the new writer, or a function that returns it.
+
+        Returns:
+            The previous writer.
+
+        Raises:
+            ValueError: if it does not go with the other parts.
+        """
         previous = self.writer
         self._buffer_backend.set_parts(writer=make_part("writer", writer, Writer))
         return previous
 
     def set_rng(self, generator: torch.Generator | None) -> None:
-        """Draw from `generator`, or with None from torch's global generator."""
+        """Use another source of randomness. Prefetched batches are dropped.
+
+        Args:
+            generator: what to draw from. None means torch's global generator.
+        """
         self._buffer_backend.set_seeds(Seeds(generator))
 
     def append_transform(self, transform: Transform, *, invert: bool = False) -> Self:
-        """Add a last `transform`. With `invert` it applies on write, and its `inv` on read."""
+        """Add a transform at the end of the chain.
+
+        Args:
+            transform: a function or module, which is applied to what is read. Its `inv` method,
+                if it has one, is applied to what is written.
+            invert: swap the two, so that the transform itself applies to what is written.
+
+        Returns:
+            This buffer.
+        """
         return self.insert_transform(len(self.transform), transform, invert=invert)
 
     def insert_transform(self, index: int, transform: Transform, *, invert: bool = False) -> Self:
-        """`append_transform`, at position `index`, as in `list.insert`."""
+        """Add a transform anywhere in the chain.
+
+        Args:
+            index: its position, as in `list.insert`.
+            transform: a function or module, as for `append_transform`.
+            invert: apply it to what is written, and its `inv` to what is read.
+
+        Returns:
+            This buffer.
+        """
         self._buffer_backend.insert_transform(index, Inverted(transform) if invert else transform)
         return self
 
     # Counts
 
     def __len__(self) -> int:
+        """The number of stored records; in a consuming buffer, of those that are left."""
         return self._buffer_backend.length()
 
     @property
@@ -361,7 +460,15 @@ class ReplayBuffer(Checkpointed):
         return self._buffer_backend.write_count()
 
     def stats(self) -> dict[str, Any]:
-        """Sizes and counters, read at one instant."""
+        """Read the sizes and counters, all at one instant.
+
+        Returns:
+            A dict. `size` is `len(buffer)`, as is `sampleable_size`; `storage_size` also counts
+            consumed records, and `utilization` is its share of `capacity`. `write_count`,
+            `sample_calls` and `samples_returned` count the steps written, the batches served and
+            their records. It also has `prefetch_queue_size` and `initialized`, and a storage that
+            compresses adds its sizes in bytes.
+        """
         stats = self._buffer_backend.stats()
         if is_custom(type(self), "__len__"):
             stats["size"] = stats["sampleable_size"] = len(self)
@@ -374,41 +481,75 @@ class ReplayBuffer(Checkpointed):
 
     @traceable
     def add(self, data: Any) -> Any:
-        """Write the record `data` and return its index, or None if the writer turns it down.
+        """Write one record. A write that raises changes nothing.
 
-        Invalid data raises and changes nothing.
+        Args:
+            data: the record, with no batch dimension. For a storage with `ndim=2` it is one step
+                of every environment, `[envs]`.
+
+        Returns:
+            Its index, or None if the writer or a transform turns it down.
+
+        Raises:
+            ValueError: if its keys, shapes or values do not fit those of the first write.
+            TypeError: if the storage cannot hold a value of its type.
         """
         return self._buffer_backend.add(data)
 
     @traceable
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Tensor:
-        """Write a batch and return its indices; -1 marks a record that the writer turned down.
-
-        Invalid data raises and changes nothing.
+        """Write a batch of records. A write that raises changes nothing.
 
         Args:
-            data: a list is a sequence of records. In anything else, dimension `dim_extend` of
-                every tensor counts them.
-            update_priority: for a `TensorDictReplayBuffer`.
+            data: the batch. A list is a sequence of records. In anything else, dimension
+                `dim_extend` of every tensor counts them.
+            update_priority: for a `TensorDictReplayBuffer`. Here it must be None or False.
+
+        Returns:
+            Their indices, `[records]`, with -1 for a record that the writer turned down. For a
+            storage with `ndim=2` they are `[records, 2]`: the step and the environment.
+
+        Raises:
+            ValueError: if the batch is empty, or its keys, shapes or values do not fit those of
+                the first write.
+            TypeError: if the storage cannot hold a value of its type.
         """
         return self._buffer_backend.extend(data, update_priority)
 
     @traceable
     def update_priority(self, index: Any, priority: Any) -> None:
-        """Set the priorities at `index`, from one `priority` or one for each.
+        """Set the priorities of stored records, all or none.
 
-        Negative indices are skipped and the last duplicate wins. An index past the stored records,
-        or a priority that is negative or not finite, raises and changes nothing.
+        It cannot know if a record was overwritten since it was sampled;
+        `TensorDictReplayBuffer.update_tensordict_priority` does. With a sampler that has no
+        priorities, it only warns.
+
+        Args:
+            index: the records, as in a sample's info. Negative indices are skipped, and of
+                duplicates the last wins.
+            priority: one number for all, or one for each index, such as its absolute TD error.
+
+        Raises:
+            IndexError: if an index lies past the stored records.
+            ValueError: if a priority is negative or not finite, or their number does not fit.
         """
         self._buffer_backend.update_priority(index, priority)
 
     @traceable
     def mark_update(self, index: Any) -> None:
-        """Give the records at `index` the priority of new ones."""
+        """Give stored records the priority that new ones get.
+
+        Args:
+            index: the records, as in a sample's info.
+        """
         self._buffer_backend.mark_update(index)
 
     def empty(self, empty_write_count: bool = True) -> None:
-        """Forget every record, and with `empty_write_count` their number. The fields stay."""
+        """Forget every record. The keys, shapes and dtypes of the first write still apply.
+
+        Args:
+            empty_write_count: also set `write_count`, and the counts of samples, back to zero.
+        """
         self._buffer_backend.empty(empty_write_count)
 
     # Sampling
@@ -424,16 +565,39 @@ class ReplayBuffer(Checkpointed):
         cancel_event: Event | None = None,
         keys: Iterable[NestedKey] | None = None,
     ) -> Any:
-        """A batch of fresh tensors.
+        """Draw a batch. Its tensors are copies, which later writes do not change.
+
+        A resident buffer does not wait to find out that it has no batch to give. It returns zeros
+        with index -1, and the error is raised by the next call that waits for the device.
 
         Args:
-            batch_size: by default the buffer's.
-            return_info: also return a dict with the records' `index` and more.
-            wait: sleep until there can be a batch.
-            timeout: any wait, be it for the lock or for a prefetched batch, raises `TimeoutError`
-                once the call has taken this many seconds.
-            cancel_event: any wait raises `RuntimeError` once this is set.
-            keys: gather and decode only these entries, which are all that transforms get.
+            batch_size: the number of records. None means the buffer's `batch_size`.
+            return_info: also return a dict that says which records these are.
+            wait: sleep until there can be a batch, as when another thread or process has written
+                `min_size` records.
+            timeout: the seconds after which any wait ends, be it for records, the lock or a
+                prefetched batch. None waits without limit.
+            cancel_event: an event of `threading` or `multiprocessing`, which ends any wait when it
+                is set.
+            keys: gather and decode only these entries, which are then all that transforms get.
+                None means all.
+
+        Returns:
+            The batch, or with `return_info` the pair `(batch, info)`. The info has the records'
+            `index`, and what the sampler and the sample unit add, such as `priority_weight`.
+
+        Raises:
+            RuntimeError: if there is no batch size; if the buffer is empty or under its
+                `min_size`, and `wait` is false; or if it was shut down or the wait was cancelled.
+            TimeoutError: if a wait outlasts `timeout`. The message says what it was for.
+            KeyError: if the records lack one of `keys`.
+
+        Examples:
+            >>> buffer = ReplayBuffer()
+            >>> buffer.add(torch.tensor(7))
+            0
+            >>> buffer.sample(2, return_info=True)
+            (tensor([7, 7]), {'index': tensor([0, 0])})
         """
         pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
         if timeout is None and cancel_event is None:
@@ -443,7 +607,18 @@ class ReplayBuffer(Checkpointed):
         return (batch.data, pipeline.info_of(batch)) if return_info else batch.data
 
     def can_sample(self, batch_size: int | None = None) -> bool:
-        """Whether `sample(batch_size)` would give a batch now."""
+        """Find out whether there is a batch to give, without drawing one.
+
+        Args:
+            batch_size: its number of records. None means the buffer's `batch_size`.
+
+        Returns:
+            Whether `sample(batch_size)` would give a batch now. A sampler that draws with
+            replacement needs only one record for that, unless the buffer has a `min_size`.
+
+        Raises:
+            RuntimeError: if there is no batch size.
+        """
         return self._buffer_backend.pipeline.can_sample(size_of_batch(batch_size, self.batch_size))
 
     def wait_until_sampleable(
@@ -452,7 +627,21 @@ class ReplayBuffer(Checkpointed):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> bool:
-        """Sleep until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
+        """Sleep until `can_sample(min_items)` is true.
+
+        Args:
+            min_items: the size of the batch to wait for. None means the buffer's `batch_size`. To
+                wait for a number of stored records, give the buffer a `min_size`.
+            timeout: the most seconds to wait. None waits without limit.
+            cancel_event: an event that ends the wait when it is set.
+
+        Returns:
+            True once there is a batch; False if the wait timed out or was cancelled, or the buffer
+            was shut down.
+
+        Raises:
+            RuntimeError: if there is no batch size.
+        """
         size = size_of_batch(min_items, self.batch_size)
         try:
             within(timeout, cancel_event, self._buffer_backend.pipeline.wait_until_sampleable, size)
@@ -461,7 +650,12 @@ class ReplayBuffer(Checkpointed):
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        """Batches of `batch_size` records: until an epoch ends, or all records are consumed."""
+        """Iterate over batches of `batch_size` records. It never waits for records.
+
+        Yields:
+            Batches, as from `sample`: until the sampler's epoch ends or all records are consumed,
+            and otherwise for ever.
+        """
         size_of_batch(None, self.batch_size)
         while True:
             try:
@@ -474,7 +668,12 @@ class ReplayBuffer(Checkpointed):
                 return
 
     def next(self) -> Any:
-        """The next batch, or None: once at the end of each epoch, and while all is consumed."""
+        """Draw the next batch of `batch_size` records, for a loop that cannot hold an iterator.
+
+        Returns:
+            The batch. None comes once after the end of each epoch, and whenever all records are
+            consumed.
+        """
         pipeline = self._buffer_backend.pipeline
         if pipeline.next_is_none:
             pipeline.next_is_none = False
@@ -487,7 +686,20 @@ class ReplayBuffer(Checkpointed):
         return batch
 
     def as_dataset(self, *, num_batches: int | None = None, **options: Any) -> ReplayBufferDataset:
-        """An iterable dataset of batches, for a DataLoader; see `ReplayBufferDataset`."""
+        """Make an iterable dataset of batches, for a `DataLoader` with `batch_size=None`.
+
+        The buffer moves to shared memory if it can, so that the workers see later writes.
+
+        Args:
+            num_batches: how many batches one pass gives. None goes on until an epoch ends.
+            **options: passed on to `ReplayBufferDataset`, such as `wait` and `timeout`.
+
+        Returns:
+            The dataset.
+
+        Raises:
+            RuntimeError: if the buffer has no `batch_size`.
+        """
         from relive.api.dataloader import ReplayBufferDataset
 
         return ReplayBufferDataset(self, num_batches=num_batches, **options)
@@ -495,23 +707,51 @@ class ReplayBuffer(Checkpointed):
     # Stored records
 
     def __getitem__(self, index: Any) -> Any:
-        """Records by position, or one key of all of them.
+        """Read records by position, or one key of all of them.
 
-        Slices and keys give writable views, unless a transform applies; all else gives copies.
+        Args:
+            index: a key, or whatever indexes a tensor. Positions are slots, so in a full buffer
+                the first is not the oldest.
+
+        Returns:
+            The records, after the transforms. Slices and keys of a tensor storage give writable
+            views, unless a transform applies; its other indices give copies.
         """
         return self._buffer_backend.get(index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        """Edit stored records, or one key of all of them. Their priorities stay as they are."""
+        """Edit stored records, or one key of all of them. Their priorities stay as they are.
+
+        Args:
+            index: a key, or whatever indexes a tensor.
+            value: the new values. Keys that it lacks keep theirs.
+        """
         self._buffer_backend.set(index, value)
 
     def set_(self, key: NestedKey, value: Any) -> Self:
-        """Set one `key` of every stored record to `value`."""
+        """Set one key of every stored record. No transform applies.
+
+        Args:
+            key: the entry to set, which may be nested.
+            value: one value for each record, or one for all.
+
+        Returns:
+            This buffer.
+        """
         self[as_path(key)] = value
         return self
 
     def set_at_(self, key: NestedKey, value: Any, index: Any) -> Self:
-        """Set one `key` of the records at `index` to `value`."""
+        """Set one key of some stored records. No transform applies.
+
+        Args:
+            key: the entry to set, which may be nested.
+            value: one value for each of those records, or one for all.
+            index: the records; whatever indexes a tensor.
+
+        Returns:
+            This buffer.
+        """
         self._buffer_backend.set_at(as_path(key), value, index)
         return self
 
@@ -522,11 +762,19 @@ class ReplayBuffer(Checkpointed):
         *,
         keys_to_update: Iterable[NestedKey] | None = None,
     ) -> Self:
-        """Set several keys of every record, all or none.
+        """Set several keys of every stored record, all or none. No transform applies.
 
         Args:
-            input_dict_or_td: their values, which are copied whatever `clone` is.
-            keys_to_update: take only these from it.
+            input_dict_or_td: a dict or a TensorDict, with one value for each record under each key.
+            clone: accepted for TorchRL's programs. The values are always copied.
+            keys_to_update: take only these keys from it. None takes all.
+
+        Returns:
+            This buffer.
+
+        Raises:
+            KeyError: if the records lack one of the keys.
+            ValueError: if a value has the wrong shape.
         """
         self._buffer_backend.update(entries_in(input_dict_or_td, keys_to_update))
         return self
@@ -542,46 +790,90 @@ class ReplayBuffer(Checkpointed):
         version: Any = None,
         require_newer: bool = False,
     ) -> ConditionalUpdateResult:
-        """Write `patch` to the records at `index` that are still of that `generation`.
+        """Edit sampled records, except those that have been overwritten since.
 
-        With `version_key`, `version` must also be at least the stored one (above it, with
-        `require_newer`), and replaces it. Of duplicates the highest version wins, then the last.
-        The writer must have `track_generations`. An invalid patch raises and changes nothing.
+        This suits values that are computed later or elsewhere, such as recurrent states. A slot's
+        *generation* grows whenever its record is replaced; samples carry it if the writer has
+        `track_generations=True`. A call that raises changes nothing.
+
+        Args:
+            index: the records, as in a sample's `index`.
+            generation: their generations, as in that sample's `index_generation`.
+            patch: a dict or a TensorDict of new values, with one for each index.
+            version_key: a stored key that holds each record's version. None compares no versions.
+            version: the patch's version, or one for each index. It must be at least the stored
+                one, which it then replaces. Of duplicates the highest wins, and then the last.
+            require_newer: `version` must be above the stored one.
+
+        Returns:
+            Which records were updated, and which were refused for their version.
+
+        Raises:
+            RuntimeError: if the writer does not track generations.
+            KeyError: if the records lack a key of `patch`.
+            ValueError: if shapes do not fit, or only one of `version_key` and `version` is given.
         """
         update = Update(index, generation, entries_in(patch), version_key, version, require_newer)
         return self._buffer_backend.update_if_present(update)
 
     def submit_update_if_present(self, **arguments: Any) -> Future[ConditionalUpdateResult]:
-        """`update_if_present` as a future. It is done when this returns.
+        """Call `update_if_present`, and wrap its outcome in a future.
 
         Batches that were prefetched by then may still hold the old values.
+
+        Args:
+            **arguments: passed on to `update_if_present`.
+
+        Returns:
+            A future that is already done. It holds the result, or the error of invalid arguments.
         """
         return as_future(lambda: self.update_if_present(**arguments))
 
     def read_all_in_order(self, end: int | None = None) -> Any:
-        """`buffer[:end]`: the records in slot order."""
+        """Read the stored records in slot order, as `buffer[:end]` does.
+
+        Args:
+            end: how many to read. None reads all.
+
+        Returns:
+            The records.
+        """
         return self[:end]
 
     def write_all(self, data: Any, end: int | None = None) -> None:
-        """`buffer[:end] = data`, by default for as many records as `data` has."""
+        """Edit the stored records in slot order, as `buffer[:end] = data` does.
+
+        Args:
+            data: their new values.
+            end: how many to edit. None means as many as `data` has.
+        """
         self[: count_records(data) if end is None else end] = data
 
     def query(
         self, predicate: Predicate | None = None, *, trajectory_key: NestedKey | None = None
     ) -> list[Trajectory]:
-        """Copies of the episodes that `predicate` accepts, or of all: lane by lane, oldest first.
+        """Find the stored episodes that meet a condition. Other calls wait for the query.
 
-        As in sampling, a change of writer may end an episode. Other calls wait for the query.
+        As in sampling, an episode may also end where another thread or process took over writing.
 
         Transforms see a step at most once. Those that the predicate depends on run first, on
         batches of whole episodes; the rest run only on each match. A predicate made of `traj`
         depends on the transforms without `out_keys`, and those that write what it names.
 
         Args:
-            predicate: a function of a `Trajectory`, or an expression of `traj`.
-            trajectory_key: an id that changes between episodes. By default it is the first stored
-                of `("collector", "traj_ids")`, "traj_ids" and "episode"; without any, an episode
+            predicate: a function of a `Trajectory`, or an expression of `traj` such as
+                `traj.total_reward > 100`. None accepts all.
+            trajectory_key: an id that changes between episodes. None means the first stored of
+                `("collector", "traj_ids")`, "traj_ids" and "episode"; without any, an episode
                 ends at `done`, `terminated` or `truncated`, or where "episode_index" changes.
+
+        Returns:
+            Copies of the episodes: environment by environment, and the oldest first.
+
+        Raises:
+            KeyError: if the records have no key that shows where episodes end.
+            ValueError: if the buffer consumes records or has a max-value writer, which scatter an
+                episode's steps.
         """
         if predicate is not None and not callable(predicate):
             raise TypeError("predicate must be a function, or a comparison such as traj.length > 5")
@@ -595,10 +887,24 @@ class ReplayBuffer(Checkpointed):
         trajectory_key: NestedKey | None = None,
         step_key: NestedKey | None = None,
     ) -> T:
-        """What `exporter.to_external(dataset)` makes of a map-style dataset of the stored records.
+        """Hand the stored records, untransformed, to a converter for another library.
 
-        They come untransformed and in slot order; with both keys, by trajectory and then by step.
-        Other calls to the buffer wait for the exporter, which must read on the calling thread.
+        Other calls to the buffer wait for the exporter, which must read on the calling thread. To
+        write a dataset in a known format, use `export_dataset`.
+
+        Args:
+            exporter: an object whose `to_external(dataset)` takes a map-style dataset of records.
+            trajectory_key: an integer id of each record's episode. With it, records come by
+                episode and then by step; with None, in slot order.
+            step_key: each record's step within its episode. Give both keys or neither.
+
+        Returns:
+            What `to_external` returns.
+
+        Raises:
+            TypeError: if `exporter` has no `to_external`.
+            KeyError: if the records lack one of the two keys.
+            ValueError: if only one is given, or a step is negative or comes twice in an episode.
         """
         if not callable(getattr(exporter, "to_external", None)):
             raise TypeError(f"{type(exporter).__name__} has no method to_external(dataset)")
@@ -617,8 +923,17 @@ class ReplayBuffer(Checkpointed):
     def share(self, shared: bool = True) -> Self:
         """Move to shared memory, so that processes which get the buffer from now on use this one.
 
-        They may get it by a fork or through `multiprocessing`. One on disk is always shared, and
-        none can go back: `shared=False` only checks that it is not.
+        They may get it by a fork or through `multiprocessing`. A buffer on disk is always shared.
+
+        Args:
+            shared: False only checks that the buffer is not shared, since none can go back.
+
+        Returns:
+            This buffer.
+
+        Raises:
+            ValueError: if its storage cannot be shared, as one of Python objects or on a GPU; or
+                if `shared` is false and it is shared already.
         """
         if shared:
             self._buffer_backend.share()
@@ -637,24 +952,43 @@ class ReplayBuffer(Checkpointed):
         return "direct"
 
     def start(self) -> Self:
-        """This buffer, which has run since it was made. It raises after `shutdown`."""
+        """Check that the buffer is running, as it has been since it was made.
+
+        Returns:
+            This buffer.
+
+        Raises:
+            RuntimeError: after `shutdown`.
+        """
         if not self.is_alive:
             raise RuntimeError("this buffer was shut down, and cannot start again")
         return self
 
     def client(self) -> Self:
-        """What to hand to those who use the buffer: for a local one, itself."""
+        """Get what to hand to those who use the buffer, in code that also runs with a remote one.
+
+        Returns:
+            For a local buffer, itself.
+        """
         return self
 
     def synchronize(self) -> None:
-        """Wait for the prefetched batches, which stay queued. Raises the first one's error."""
+        """Wait for the prefetched batches, which stay queued, and raise the first one's error.
+
+        A resident buffer waits for its device, and raises what went wrong there.
+        """
         self._buffer_backend.pipeline.synchronize()
 
     def shutdown(self, timeout: float | None = None) -> None:
         """Stop sampling: `synchronize`, and end the prefetch threads. It can be called twice.
 
-        The buffer can still be written, indexed and saved, and other processes go on sampling
-        theirs. Raises `TimeoutError` if a batch is still being made after `timeout` seconds.
+        The buffer can still be written, indexed and saved, and other processes go on sampling.
+
+        Args:
+            timeout: the most seconds to wait for prefetched batches. None waits without limit.
+
+        Raises:
+            TimeoutError: if a batch is still being made after `timeout`.
         """
         also_synchronizes = is_custom(type(self), "synchronize") and self.is_alive
         within(timeout, None, self._buffer_backend.shut_down)
@@ -664,13 +998,22 @@ class ReplayBuffer(Checkpointed):
     # Saving
 
     def state_dict(self) -> State:
-        """A copy of all that decides the next batches: records, priorities, generator, prefetch."""
+        """Copy all that decides the next batches. To save to disk, `dumps` needs less memory.
+
+        Returns:
+            The records, the priorities or the epoch, the counters, the transforms' weights, the
+            batch size, the generator's state and the prefetched batches.
+        """
         return self._buffer_backend.state_dict()
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Continue from `state_dict`, which may be that of a smaller buffer or a sharded one.
+        """Continue from a saved state. One that does not fit changes nothing.
 
-        One that does not fit raises and changes nothing.
+        Args:
+            state_dict: what `state_dict` returned. It may be that of a smaller or a sharded buffer.
+
+        Raises:
+            ValueError: if it is not a buffer's state, or does not fit this buffer's parts.
         """
         if isinstance(backend := self._buffer_backend, LocalBackend | ResidentBackend):
             state_dict = local_state(backend, state_dict)
@@ -684,16 +1027,20 @@ class ReplayBuffer(Checkpointed):
         shrink: bool = False,
         member: MemberName | None = None,
     ) -> None:
-        """Continue from a checkpoint, be it Relive's or that of a tensor storage of TorchRL 0.15.
+        """Continue from a checkpoint. One that is damaged or does not fit changes nothing.
 
-        Relive's may be that of a buffer with another `max_size` or number of shards. One that is
-        damaged or does not fit changes nothing.
+        It may be that of a buffer with another `max_size` or number of shards, or one that
+        TorchRL 0.15 wrote for a tensor storage. To make a new buffer from it, use `relive.load`.
 
         Args:
-            path: its folder.
+            path: the folder that `dumps` wrote.
             allow_pickle: unpickle the arbitrary objects in it, which can run any code.
             shrink: load into a smaller buffer, and drop the oldest episodes that have no room.
             member: if `path` is a `CheckpointGroup`'s checkpoint, the buffer's name in it.
+
+        Raises:
+            CheckpointError: if the checkpoint is missing, damaged, too new or does not fit, has
+                no such member, or holds pickles that are not allowed.
         """
         if member is not None or not is_torchrl_checkpoint(path):
             with loading(path, self._role, allow_pickle=allow_pickle, member=member) as state:
@@ -706,11 +1053,19 @@ class ReplayBuffer(Checkpointed):
             self._saveable().load(self._buffer_backend.state.from_torchrl(TorchRLCheckpoint(path)))
 
     def register_save_hook(self, hook: Hook) -> None:
-        """See `Storage.register_save_hook`."""
+        """Have a function change the records on their way into each checkpoint.
+
+        Args:
+            hook: passed on to the storage's `register_save_hook`, which describes it.
+        """
         self.storage.register_save_hook(hook)
 
     def register_load_hook(self, hook: Hook) -> None:
-        """See `Storage.register_load_hook`."""
+        """Have a function change the records on their way out of each checkpoint.
+
+        Args:
+            hook: passed on to the storage's `register_load_hook`, which describes it.
+        """
         self.storage.register_load_hook(hook)
 
     def __getstate__(self) -> dict[str, Any]:

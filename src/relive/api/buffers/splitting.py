@@ -16,16 +16,25 @@ from relive.runtime.errors import EmptyBatch
 
 
 def iter_trajectories(data: Any, trajectory_key: NestedKey | None = None) -> Iterator[Trajectory]:
-    """Views of the episodes in `data`, which end as they do in `ReplayBuffer.query`.
+    """Split consecutive steps, such as a collector's batch, into episodes.
 
     Args:
         data: a TensorDict of consecutive steps, with one batch dimension.
-        trajectory_key: an id that changes between episodes.
+        trajectory_key: an id that changes between episodes. With None, episodes end as they do in
+            `ReplayBuffer.query`.
 
-    >>> from tensordict import TensorDict
-    >>> steps = TensorDict(episode=torch.tensor([7, 7, 8]), batch_size=[3])
-    >>> [len(episode) for episode in iter_trajectories(steps)]
-    [2, 1]
+    Returns:
+        An iterator of the episodes, which are views of `data`.
+
+    Raises:
+        ValueError: if `data` has more or fewer batch dimensions than one.
+        KeyError: if it has no key that shows where episodes end.
+
+    Examples:
+        >>> from tensordict import TensorDict
+        >>> steps = TensorDict(episode=torch.tensor([7, 7, 8]), batch_size=[3])
+        >>> [len(episode) for episode in iter_trajectories(steps)]
+        [2, 1]
     """
     if len(data.batch_size) != 1:
         raise ValueError(f"the steps need one batch dimension; got {list(data.batch_size)}")
@@ -43,11 +52,20 @@ def filter_trajectories(
     *,
     trajectory_key: NestedKey | None = None,
 ) -> list[Trajectory]:
-    """Views of the episodes in `data` that meet a condition.
+    """Find the episodes in consecutive steps that meet a condition.
 
     Args:
-        data, trajectory_key: as in `iter_trajectories`.
-        predicate: a function, or an expression of `traj`. None accepts all.
+        data: a TensorDict of consecutive steps, with one batch dimension.
+        predicate: a function of a `Trajectory`, or an expression of `traj`. None accepts all.
+        trajectory_key: an id that changes between episodes. With None, episodes end as they do in
+            `ReplayBuffer.query`.
+
+    Returns:
+        The accepted episodes in order, which are views of `data`.
+
+    Raises:
+        ValueError: if `data` has more or fewer batch dimensions than one.
+        KeyError: if it has no key that shows where episodes end.
     """
     episodes = iter_trajectories(data, trajectory_key)
     return [episode for episode in episodes if predicate is None or predicate(episode)]
@@ -61,18 +79,29 @@ def find_start_stop_traj(
     cursor: int | Tensor | range | None = None,
     device: torch.device | str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each episode's first and last step, as `[episodes, 1 + lane dims]`, and its length.
+    """Find where each episode starts and stops, from its ids or its end flags.
 
     Args:
-        trajectory, end: give one, of shape `[steps, *lanes]`: ids, or flags at last steps.
+        trajectory: each step's episode id, `[steps, *envs]`.
+        end: in place of `trajectory`, flags of that shape that are set at last steps.
         at_capacity: whether the steps fill a ring, so that an episode may wrap around.
-        cursor: in a full ring, the newest row, or the rows of the latest write.
-        device: where to compute; the results are on the input's device.
+        cursor: in a full ring, the newest row or the rows of the latest write, where an episode
+            is cut. None cuts none.
+        device: where to compute. None means on the input's device, where the results always are.
 
-    >>> find_start_stop_traj(trajectory=torch.tensor([1, 2, 2, 1]), at_capacity=True)
-    (tensor([[3],
-            [1]]), tensor([[0],
-            [2]]), tensor([2, 2]))
+    Returns:
+        Each episode's first step, its last step, and its length. The first two are
+        `[episodes, 1 + env dims]`: the step, and then the environment.
+
+    Raises:
+        TypeError: unless exactly one of `trajectory` and `end` is given.
+        ValueError: if there are no steps.
+
+    Examples:
+        >>> find_start_stop_traj(trajectory=torch.tensor([1, 2, 2, 1]), at_capacity=True)
+        (tensor([[3],
+                [1]]), tensor([[0],
+                [2]]), tensor([2, 2]))
     """
     given = end if trajectory is None else trajectory
     if given is None or (trajectory is not None and end is not None):

@@ -24,20 +24,27 @@ EXTRA_INFO = (WEIGHT_KEY, GENERATION_KEY, ANCHOR_GENERATION_KEY)  # not with inc
 
 
 class TensorDictReplayBuffer(ReplayBuffer):
-    """A `ReplayBuffer` of TensorDicts, which also takes dicts.
+    """A `ReplayBuffer` whose batches are TensorDicts that say which records they hold.
 
-    A batch holds its info too: `index`, and with a prioritized sampler `priority_weight` and
-    `index_generation`. Records that are written with `priority_key` start with that priority.
-    The other arguments are those of `ReplayBuffer`.
+    It takes TensorDicts and dicts. A batch has its records' `index`, and with a prioritized
+    sampler their `priority_weight` and `index_generation`.
 
-    >>> import torch
-    >>> from tensordict import TensorDict
-    >>> from relive import LazyTensorStorage
-    >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(1000))
-    >>> buffer.add(TensorDict(reward=torch.tensor(1.0)))
-    0
-    >>> buffer.sample(2)["index"]
-    tensor([0, 0])
+    Args:
+        priority_key: with a prioritized sampler, the entry that holds priorities: of records that
+            are written, and of a batch that is passed to `update_tensordict_priority`.
+        *args: passed on to `ReplayBuffer`, from `storage` on.
+        **options: passed on to `ReplayBuffer`, such as `storage`, `sampler`, `sample_unit`,
+            `batch_size` and `min_size`.
+
+    Examples:
+        >>> import torch
+        >>> from tensordict import TensorDict
+        >>> from relive import LazyTensorStorage
+        >>> buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(1000))
+        >>> buffer.add(TensorDict(reward=torch.tensor(1.0)))
+        0
+        >>> buffer.sample(2)["index"]
+        tensor([0, 0])
     """
 
     _default_writer = TensorDictRoundRobinWriter
@@ -50,6 +57,7 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     @property
     def priority_key(self) -> NestedKey:
+        """The entry that priorities are read from. It can be assigned."""
         assert self._buffer_preset.priority_key is not None
         return self._buffer_preset.priority_key.key
 
@@ -63,11 +71,22 @@ class TensorDictReplayBuffer(ReplayBuffer):
     def extend(
         self, data: Any = ABSENT, *, update_priority: bool | None = None, tensordicts: Any = ABSENT
     ) -> Tensor:
-        """`ReplayBuffer.extend`, except that a TensorDict of no records writes nothing.
+        """Write a batch of records. A write that raises changes nothing.
 
         Args:
-            data: the batch. `tensordicts` is another name for it.
-            update_priority: with False, `priority_key` is only stored.
+            data: a TensorDict, a dict of tensors, or a list of records. A TensorDict of no records
+                writes nothing.
+            update_priority: with False, `priority_key` is only stored, and the records get the
+                priority of new ones.
+            tensordicts: another name for `data`.
+
+        Returns:
+            Their indices, as from `ReplayBuffer.extend`.
+
+        Raises:
+            ValueError: if the keys, shapes or values do not fit those of the first write, or a
+                priority is negative or not finite.
+            TypeError: if the storage cannot hold a value of its type.
         """
         if data is ABSENT or tensordicts is not ABSENT:
             data = either("data", data, "tensordicts", tensordicts)
@@ -85,9 +104,25 @@ class TensorDictReplayBuffer(ReplayBuffer):
         cancel_event: Event | None = None,
         keys: Iterable[NestedKey] | None = None,
     ) -> Any:
-        """`ReplayBuffer.sample`. The batch holds its info, whatever `keys` are.
+        """Draw a batch, which holds its own `index` and other info whatever `keys` are.
 
-        With `include_info=False`, it lacks weights and generations.
+        Args:
+            batch_size: the number of records. None means the buffer's `batch_size`.
+            return_info: also return that info as a dict.
+            include_info: deprecated. With False, the batch lacks weights and generations.
+            wait: sleep until there can be a batch.
+            timeout: the seconds after which any wait ends. None waits without limit.
+            cancel_event: an event that ends any wait when it is set.
+            keys: gather and decode only these entries. None means all.
+
+        Returns:
+            A TensorDict of copies, or with `return_info` the pair `(batch, info)`.
+
+        Raises:
+            RuntimeError: if there is no batch size; if the buffer is empty or under its
+                `min_size`, and `wait` is false; or if it was shut down or the wait was cancelled.
+            TimeoutError: if a wait outlasts `timeout`.
+            KeyError: if the records lack one of `keys`.
         """
         pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
         if timeout is None and cancel_event is None:
@@ -103,11 +138,20 @@ class TensorDictReplayBuffer(ReplayBuffer):
 
     @traceable
     def update_tensordict_priority(self, data: Any) -> None:
-        """Set the priorities of a sampled batch to its `priority_key`, or else the default.
+        """Set the priorities of a sampled batch's records to the values under `priority_key`.
 
-        Several values for one record are reduced, and an anchor gets the highest of its valid
-        records. Records that were overwritten since they were sampled are skipped. Does nothing
-        if the sampler has no priorities.
+        Records that were overwritten since they were sampled are skipped. Several values for one
+        record are reduced by the sampler's `reduction`, and the record that a sequence was
+        expanded from gets the highest of its valid steps. Without a prioritized sampler, nothing
+        happens.
+
+        Args:
+            data: a batch from `sample`, with its `index`. If it lacks `priority_key`, its records
+                get the priority of new ones.
+
+        Raises:
+            KeyError: if the batch has no `index`.
+            ValueError: if a priority is negative or not finite. Then none is set.
         """
         is_ours = type(self).update_priority is ReplayBuffer.update_priority
         self._buffer_backend.update_batch_priorities(

@@ -19,19 +19,24 @@ def places_of(key: NestedKey) -> list[Path]:
 
 
 class Trajectory:
-    """Consecutive steps, which read like their TensorDict.
+    """Consecutive steps, such as an episode from `ReplayBuffer.query`.
 
-    An attribute is an entry, or else that entry under "next", or else the TensorDict's own
-    attribute, such as `keys`, `batch_size` or `to`. `torch.cat` and `torch.stack` take them too.
+    They read like their TensorDict. An attribute is an entry, or else that entry under "next", or
+    else the TensorDict's own attribute, such as `keys`, `batch_size` or `to`. An index gives some
+    of the steps, and `torch.cat` and `torch.stack` take trajectories too.
 
     Args:
-        data: the TensorDict, whose first dimension counts the steps.
+        data: the TensorDict, whose first dimension counts the steps. It is not copied.
 
-    >>> import torch
-    >>> from tensordict import TensorDict
-    >>> trajectory = Trajectory(TensorDict({("next", "reward"): torch.ones(3, 1)}, [3]))
-    >>> trajectory.length, trajectory[1:].total_reward, list(trajectory.keys())
-    (3, tensor(2.), ['next'])
+    Attributes:
+        data: that TensorDict.
+
+    Examples:
+        >>> import torch
+        >>> from tensordict import TensorDict
+        >>> trajectory = Trajectory(TensorDict({("next", "reward"): torch.ones(3, 1)}, [3]))
+        >>> trajectory.length, trajectory[1:].total_reward, list(trajectory.keys())
+        (3, tensor(2.), ['next'])
     """
 
     def __init__(self, data: Any) -> None:
@@ -39,14 +44,24 @@ class Trajectory:
 
     @property
     def length(self) -> int:
+        """The number of steps."""
         return len(self)
 
     @property
     def total_reward(self) -> Any:
+        """The sum of "reward", or else of `("next", "reward")`, as a tensor."""
         return entry_of(self, "reward").sum()
 
     def get(self, key: NestedKey, default: Any = None) -> Any:
-        """The entry at `key`, or else that entry under "next", or else `default`."""
+        """Look an entry up.
+
+        Args:
+            key: its key. A plain name that is not there is also looked for under "next".
+            default: what to return if there is no such entry.
+
+        Returns:
+            The entry, with one value for each step, or else `default`.
+        """
         values = (lookup(self.data, path) for path in places_of(key))
         return next((value for value in values if value is not None), default)
 

@@ -27,13 +27,20 @@ from relive.runtime.tracing import is_tracing
 
 @dataclass(frozen=True)
 class ConditionalUpdateResult:
-    """For each index: whether it was `updated`, and with versions whether one was too old."""
+    """What `ReplayBuffer.update_if_present` did for each index. It can be indexed like a tensor.
+
+    Args:
+        updated: for each index, whether its record took the patch.
+        version_rejected: for each index, whether its record was still there but refused the
+            patch's version. None if no versions were given.
+    """
 
     updated: Tensor
     version_rejected: Tensor | None = None
 
     @property
     def batch_size(self) -> torch.Size:
+        """The shape of `updated`."""
         return self.updated.shape
 
     def __getitem__(self, index: Any) -> ConditionalUpdateResult:
@@ -44,14 +51,17 @@ class ConditionalUpdateResult:
 
     @property
     def updated_count(self) -> int:
+        """How many records took the patch."""
         return int(self.updated.sum())
 
     @property
     def version_rejected_count(self) -> int:
+        """How many records refused the patch's version."""
         return 0 if self.version_rejected is None else int(self.version_rejected.sum())
 
     @property
     def stale_count(self) -> int:
+        """How many records were gone, since they had been overwritten or emptied."""
         return self.updated.numel() - self.updated_count - self.version_rejected_count
 
 

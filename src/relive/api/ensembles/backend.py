@@ -291,11 +291,26 @@ class MixedBuffer(ReplayBuffer):
 
     @classmethod
     def as_remote(cls, remote_config: Mapping[str, Any] | None = None) -> NoReturn:
-        """It raises: a shard holds one storage."""
+        """Refuse to run on Ray, where a shard holds one storage. The members can be remote.
+
+        Args:
+            remote_config: not used.
+
+        Raises:
+            TypeError: always.
+        """
         raise TypeError(f"a {cls.__name__} cannot be remote, since a shard holds one storage")
 
     def update_tensordict_priority(self, data: Any) -> None:
-        """Pass each row of the sampled batch `data` on to its member, if that has priorities."""
+        """Pass the priorities in a sampled batch on to the members that have priorities.
+
+        Args:
+            data: a batch from `sample`, with the new priorities under each member's
+                `priority_key`. Records that were overwritten since are skipped.
+
+        Raises:
+            ValueError: if a priority is negative or not finite. Then no local member changes.
+        """
         updates.set_batch_priorities(
             self._buffer_backend.members, data, self._buffer_backend.routed_key
         )
@@ -312,12 +327,20 @@ class MixedBuffer(ReplayBuffer):
             member.buffer.synchronize()
 
     def register_save_hook(self, hook: Hook) -> None:
-        """Register `hook` with each member's storage; see `Storage.register_save_hook`."""
+        """Have a function change each member's records on their way into a checkpoint.
+
+        Args:
+            hook: passed on to each storage's `register_save_hook`, which describes it.
+        """
         for storage in self._distinct_storages():
             storage.register_save_hook(hook)
 
     def register_load_hook(self, hook: Hook) -> None:
-        """Register `hook` with each member's storage; see `Storage.register_load_hook`."""
+        """Have a function change each member's records on their way out of a checkpoint.
+
+        Args:
+            hook: passed on to each storage's `register_load_hook`, which describes it.
+        """
         for storage in self._distinct_storages():
             storage.register_load_hook(hook)
 

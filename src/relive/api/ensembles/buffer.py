@@ -34,46 +34,80 @@ from relive.runtime.origins import is_custom
 _CHOICE = ("p", "sample_from_all", "num_buffer_sampled")
 
 
-def _of_routing(name: str) -> Any:
+def _of_routing(name: str, doc: str) -> Any:
     def read(self: ReplayBufferEnsemble) -> object:
         return getattr(self._buffer_backend.routing, name)
 
     def write(self: ReplayBufferEnsemble, value: Any) -> None:
         self._buffer_backend.routing = self._buffer_backend.routing._replace(**{name: value})
 
-    return property(read, write)
+    return property(read, write, doc=doc)
 
 
 class ReplayBufferEnsemble(MixedBuffer):
-    """Samples `[K, batch_size / K]` records: a sub-batch from each of K members.
+    """Several buffers, its *members*, that are sampled as one.
 
-    Its indices are *routed*: they hold each record's `buffer_ids` and its `index` there, as a
-    batch's "index" does. Members' own transforms apply before `transform`. `len` counts the
-    members, and indexing gives some of them.
+    A batch is `[K, batch_size / K]`: K members are drawn, and each gives a sub-batch with its own
+    sampler and transforms. Indices are *routed*: they hold each record's member as `buffer_ids`,
+    and its `index` there. `len` counts the members, and `ensemble[i]` is one of them.
 
     Args:
-        buffers: the members, which are local buffers or `RayReplayBuffer`s.
-        storages, samplers, writers: or else their parts, as ensembles.
-        collate_fns: with those, one for each member.
-        p, sample_from_all, num_buffer_sampled: see `SamplerEnsemble`.
-        collate_fn: makes one batch of the list of sub-batches; by default they are stacked.
+        *buffers: the members, which are local buffers or `RayReplayBuffer`s.
+        storages: in place of `buffers`, the storages to make members from.
+        samplers: with `storages`, their samplers, which then also decide how members are drawn.
+            None gives each a `RandomSampler`.
+        writers: with `storages`, their writers. None gives each a `RoundRobinWriter`.
+        transform: applied to each whole batch, after the members' own.
+        batch_size: the number of records that `sample` gives by default; a multiple of K.
+        collate_fn: makes one batch of the list of sub-batches. With None they are stacked.
+        collate_fns: with `storages`, a `collate_fn` or None for each member.
+        p: how members are drawn, with replacement. None draws them uniformly, weights in
+            proportion to those, and `"sampleable"` in proportion to the records or slices that each
+            can serve now.
+        sample_from_all: take each member once instead.
+        num_buffer_sampled: K, the number of members drawn for a batch. None means as many as there
+            are.
         routing_key: for writes, the entry that holds each record's member.
-        routing_dim: for writes, the batch dimension that has one position for each member.
-        generator: the source of randomness, of the members too.
-        transform, transform_factory, delayed_init, batch_size, shared, compilable, prefetch,
-            pin_memory, output_device: see `ReplayBuffer`.
+        routing_dim: for writes, the batch dimension that has one position for each member. With
+            neither of the two, write to the members directly.
+        generator: the source of randomness, of the members too. None leaves theirs as they are,
+            and draws members with torch's global generator.
+        shared: call `share` on every member, so that other processes can use the ensemble.
+        compilable: accepted for TorchRL's programs. It changes nothing.
+        delayed_init: call `transform_factory` only when the ensemble is first used.
+        prefetch: how many batches to make ahead on background threads. None means none.
+        pin_memory: return batches in pinned memory.
+        output_device: where batches go after the transforms. None leaves them where they are.
+        transform_factory: a function that returns the transform, in place of `transform`.
+        min_size: serve nothing while the members hold fewer records than this between them. None
+            sets no minimum. A member's own `min_size` applies as well.
 
-    >>> from relive import TensorStorage
-    >>> members = [ReplayBuffer(TensorStorage(torch.tensor([n]))) for n in (3, 7)]
-    >>> ReplayBufferEnsemble(*members, sample_from_all=True).sample(4)
-    tensor([[3, 3],
-            [7, 7]])
+    Attributes:
+        p: the weights, which sum to 1; or `"sampleable"`, or None. Assigning any but None ends
+            `sample_from_all`.
+        sample_from_all: whether each member is taken once. It can be assigned.
+        num_buffer_sampled: K. Assigning another number ends `sample_from_all`.
+
+    Raises:
+        ValueError: if arguments exclude each other, `p` is not one non-negative weight for each
+            member, the members have no room for `min_size`, or `prefetch` comes with a consuming
+            or rate-limited member.
+        TypeError: if a member is resident or no buffer, or `prefetch` comes with a remote one.
+        RuntimeError: if `sample_from_all` comes with `p`, or with another `num_buffer_sampled`.
+
+    Examples:
+        >>> from relive import TensorStorage
+        >>> members = [ReplayBuffer(TensorStorage(torch.tensor([n]))) for n in (3, 7)]
+        >>> ReplayBufferEnsemble(*members, sample_from_all=True).sample(4)
+        tensor([[3, 3],
+                [7, 7]])
     """
 
     _buffer_backend: EnsembleBackend
 
     p, sample_from_all, num_buffer_sampled = map(of_sampler, _CHOICE)
-    routing_key, routing_dim = _of_routing("key"), _of_routing("dim")
+    routing_key = _of_routing("key", "The entry that names each written record's member, or None.")
+    routing_dim = _of_routing("dim", "The dimension of a write that counts the members, or None.")
 
     def __init__(
         self,
@@ -141,6 +175,7 @@ class ReplayBufferEnsemble(MixedBuffer):
 
     @property
     def batch_size(self) -> int | None:
+        """The number of records that `sample` gives by default, or None. It can be assigned."""
         return self._buffer_backend.pipeline.batch_size
 
     @batch_size.setter
@@ -149,6 +184,7 @@ class ReplayBufferEnsemble(MixedBuffer):
 
     @property
     def transform(self) -> Compose:
+        """The chain that is applied to each whole batch. It can be assigned."""
         return self._buffer_backend.chain.compose
 
     @transform.setter
@@ -165,27 +201,68 @@ class ReplayBufferEnsemble(MixedBuffer):
         self.set_sampler(sampler)
 
     def set_storage(self, storage: Any, collate_fn: Transform | None = None) -> Any:
-        """Give each member its own of the `StorageEnsemble` `storage`, all or none.
+        """Give each member another storage, all or none.
 
-        Also use `collate_fn` if one is given. Returns the previous storages.
+        Args:
+            storage: a `StorageEnsemble` with one for each member.
+            collate_fn: a new `collate_fn` of the ensemble. None keeps the present one.
+
+        Returns:
+            The previous storages, as a `StorageEnsemble`.
+
+        Raises:
+            ValueError: if it is not an ensemble of one for each member, or one does not fit.
+            TypeError: if a member is remote.
         """
         collate_fn = checked_collate(collate_fn, self.prefetch)
         return self._buffer_backend.set_part("storage", storage, collate_fn)
 
     def set_sampler(self, sampler: Any) -> Any:
-        """`set_storage` for the `SamplerEnsemble` `sampler`, whose `p` then applies."""
+        """Give each member another sampler, all or none.
+
+        Args:
+            sampler: a `SamplerEnsemble` with one for each member. Its way to draw members applies
+                from now on.
+
+        Returns:
+            The previous samplers, as a `SamplerEnsemble`.
+
+        Raises:
+            ValueError: if it is not an ensemble of one for each member, or one does not fit.
+            TypeError: if a member is remote.
+        """
         return self._buffer_backend.set_part("sampler", sampler)
 
     def set_writer(self, writer: Any) -> Any:
-        """`set_storage` for the `WriterEnsemble` `writer`."""
+        """Give each member another writer, all or none.
+
+        Args:
+            writer: a `WriterEnsemble` with one for each member.
+
+        Returns:
+            The previous writers, as a `WriterEnsemble`.
+
+        Raises:
+            ValueError: if it is not an ensemble of one for each member, or one does not fit.
+            TypeError: if a member is remote.
+        """
         return self._buffer_backend.set_part("writer", writer)
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> Any:
-        """Write each record of `data` to its member. If any part is refused, no member changes.
+        """Write each record to its member. If any is refused, no local member changes.
 
-        Returns their routed index, flat and in the order given, with `index_generation` if all
-        members are local and track it.
-        With `update_priority=False`, a member's `priority_key` is only stored.
+        Args:
+            data: a TensorDict or a list of them, routed by `routing_key` or `routing_dim`.
+            update_priority: with False, a member's `priority_key` is only stored.
+
+        Returns:
+            The records' routed index, flat and in the order given. It has `index_generation` if
+            all members are local and track that.
+
+        Raises:
+            RuntimeError: if the ensemble has no `routing_key` or `routing_dim`.
+            KeyError: if `data` lacks `routing_key`.
+            ValueError: if it has no records, or they do not fit their members.
         """
         return self._buffer_backend.extend(data, update_priority)
 
@@ -196,21 +273,34 @@ class ReplayBufferEnsemble(MixedBuffer):
         terminated_key: NestedKey | None = streams.TERMINATED,
         truncated_key: NestedKey | None = streams.TRUNCATED,
     ) -> None:
-        """End each member's newest episode.
+        """End each member's newest episode, as when the actors that write to them restart.
 
-        One that was open gets `end_key` set, and `truncated_key` too unless its `terminated_key`
-        is. Flags with a value for each agent are judged agent by agent.
+        An episode that was open gets `end_key` set, and `truncated_key` too unless its
+        `terminated_key` is. Flags with a value for each agent are judged agent by agent.
+
+        Args:
+            end_key: the flag that ends an episode.
+            terminated_key: the flag of a true termination, which is only read. None reads none.
+            truncated_key: the flag of an episode that was cut short. None sets none.
+
+        Raises:
+            KeyError: if the records lack an `end_key` other than the default.
+            TypeError: if a member is remote.
         """
         members = local_members(self._buffer_backend.members, "end_streams")
         keys = end_key, terminated_key, truncated_key
         apply_together(members, [(m, partial(streams.plan_end, m, *keys)) for m in members])
 
     def __getitem__(self, index: Any) -> Any:
-        """Members, or their records.
+        """Get members, or their records. Only the members' transforms apply.
 
-        An integer gives a member, and a slice or a list an ensemble. `[i, j]` is `[i][j]`, stacked
-        if `i` names several. A routed index gives a copy of those records, and a key that entry of
-        all records, member after member. Only the members' transforms apply.
+        Args:
+            index: an integer, a slice or a list for members; `[i, j]` for `[i][j]`, stacked if `i`
+                names several; a routed index; or a key.
+
+        Returns:
+            A member for an integer, and an ensemble for a slice or a list. A routed index gives a
+            copy of those records, and a key that entry of all records, member after member.
         """
         if is_key(index) or isinstance(index, Mapping):
             return self._buffer_backend.get(index)
@@ -243,11 +333,30 @@ class ReplayBufferEnsemble(MixedBuffer):
         self._buffer_backend.members[position].buffer[inner] = value
 
     def read_all_in_order(self, end: int | None = None) -> Any:
-        """A copy of the first `end` records, member after member."""
+        """Read the stored records, member after member.
+
+        Args:
+            end: how many to read. None reads all.
+
+        Returns:
+            A copy of the records.
+
+        Raises:
+            IndexError: if there are none, or a member's storage has more than one dimension.
+        """
         return self._buffer_backend.over_all(lambda index: self[index[:end]])
 
     def write_all(self, data: Any, end: int | None = None) -> None:
-        """Edit the first `end` records, member after member; by default as many as `data` has."""
+        """Edit the stored records, member after member.
+
+        Args:
+            data: their new values.
+            end: how many to edit. None means as many as `data` has.
+
+        Raises:
+            IndexError: if a member's storage has more than one dimension.
+            TypeError: if a transform changes what is written.
+        """
         end = count_records(data) if end is None else end
         self._buffer_backend.over_all(lambda index: self._buffer_backend.set(index[:end], data))
 

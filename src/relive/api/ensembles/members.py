@@ -72,10 +72,22 @@ class Members(Checkpointed, Generic[Member]):
         return described(self, self._members)
 
     def state_dict(self) -> dict[Any, Any]:
-        """Each member's state, by its position."""
+        """Copy the members' states.
+
+        Returns:
+            Each member's `state_dict`, under its position.
+        """
         return {number: member.state_dict() for number, member in enumerate(self._members)}
 
     def load_state_dict(self, state_dict: dict[Any, Any]) -> None:
+        """Give each member its saved state, all or none.
+
+        Args:
+            state_dict: what `state_dict` returned.
+
+        Raises:
+            ValueError: if it is that of another number of members.
+        """
         if set(state_dict) != set(range(len(self))):
             raise ValueError(f"expected the states of {len(self)} members; got {len(state_dict)}")
         before = self.state_dict()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from tensordict import LazyStackedTensorDict, TensorDict
@@ -35,21 +35,28 @@ def _available(sampler: Sampler, storage: Storage, size: int) -> int:
     )
 
 
-def _of_choice(name: str) -> Any:
+def _of_choice(name: str, doc: str) -> Any:
     def read(self: SamplerEnsemble) -> object:
         return getattr(self._choice, name)
 
     def write(self: SamplerEnsemble, value: object) -> None:
         setattr(self._choice, name, value)
 
-    return property(read, write)
+    return property(read, write, doc=doc)
 
 
 class StorageEnsemble(Members[Storage]):
-    """Several storages.
+    """The storages of a `ReplayBufferEnsemble`'s members.
 
-    A `ReplayBufferEnsemble` that is made of them takes `transforms`, one for each or None, as its
-    members' transforms. `get` gives the records as they are stored.
+    An integer index gives one of them, and a slice or a list an ensemble of those.
+
+    Args:
+        *storages: one for each member.
+        transforms: a transform or None for each storage. An ensemble that is made from these
+            storages gives them to its members.
+
+    Raises:
+        ValueError: if there is no storage, or the number of transforms differs.
     """
 
     _role = "storage ensemble"
@@ -63,9 +70,14 @@ class StorageEnsemble(Members[Storage]):
             raise ValueError(f"expected {len(storages)} transforms; got {len(self.transforms)}")
 
     def get(self, routed: Any = ABSENT, *, item: Any = ABSENT) -> list[tuple[int, Any]]:
-        """For each row of `SamplerEnsemble.sample`'s index, its member's id and records.
+        """Read the records that `SamplerEnsemble.sample` chose, without any transform.
 
-        `item` is another name for `routed`, that index.
+        Args:
+            routed: the index that it returned, with one row for each member that was drawn.
+            item: another name for `routed`.
+
+        Returns:
+            For each row, the member's position and its records.
         """
         routed = either("routed", routed, "item", item)
         ids = checked_ids(routed[IDS_KEY], len(self)).tolist()
@@ -81,11 +93,29 @@ class StorageEnsemble(Members[Storage]):
 
 
 class SamplerEnsemble(Members[Sampler]):
-    """Draws `num_buffer_sampled` members, by default as many as there are, and a sub-batch of each.
+    """The samplers of a `ReplayBufferEnsemble`'s members, and its way to choose among them.
 
-    They are drawn with replacement: uniformly, in proportion to `p`, or with `p="sampleable"` to
-    the records or slices that each can serve. `sample_from_all` takes each one once. All three can
-    be set later, and setting one of the other two ends `sample_from_all`.
+    A batch is made of K equal sub-batches, each from one member. An integer index gives one of the
+    samplers, and a slice or a list an ensemble of those.
+
+    Args:
+        *samplers: one for each member.
+        p: how members are drawn, with replacement. None draws them uniformly, weights in
+            proportion to those, and `"sampleable"` in proportion to the records or slices that each
+            can serve now.
+        sample_from_all: take each member once instead.
+        num_buffer_sampled: K, the number of members drawn for a batch. None means as many as there
+            are.
+
+    Attributes:
+        p: the weights, which sum to 1; or `"sampleable"`, or None. Assigning any but None ends
+            `sample_from_all`.
+        sample_from_all: whether each member is taken once. It can be assigned.
+        num_buffer_sampled: K. Assigning another number ends `sample_from_all`.
+
+    Raises:
+        ValueError: if there is no sampler, or `p` is not one non-negative weight for each.
+        RuntimeError: if `sample_from_all` comes with `p`, or with another `num_buffer_sampled`.
     """
 
     _role = "sampler ensemble"
@@ -100,11 +130,25 @@ class SamplerEnsemble(Members[Sampler]):
         super().__init__(samplers, Sampler)
         self._choice = ByChoice(len(samplers), p, sample_from_all, num_buffer_sampled)
 
-    p, sample_from_all = _of_choice("p"), _of_choice("from_all")
-    num_buffer_sampled = _of_choice("count")
+    p = _of_choice("p", "The weights by which members are drawn.")
+    sample_from_all = _of_choice("from_all", "Whether each member is taken once.")
+    num_buffer_sampled = _of_choice("count", "How many members are drawn for a batch.")
 
     def sample(self, storage: StorageEnsemble, batch_size: int) -> tuple[Any, Any]:
-        """A TensorDict of `buffer_ids` and each one's `index`, and one of their info."""
+        """Choose K members, and `batch_size / K` records of each.
+
+        Args:
+            storage: the members' storages.
+            batch_size: the number of records in all, which must be a multiple of K.
+
+        Returns:
+            Two TensorDicts with K rows. The first has each row's member as `buffer_ids` and its
+            records' `index`; the second has its sampler's info.
+
+        Raises:
+            ValueError: if `batch_size` is no multiple of K.
+            RuntimeError: if a member that is drawn has no batch to give.
+        """
         size = self._choice.share_of(whole_number("batch_size", batch_size))
 
         def available() -> list[int]:
@@ -129,7 +173,17 @@ class SamplerEnsemble(Members[Sampler]):
 
 
 class WriterEnsemble(Members[Writer]):
-    """The members' writers. It does not write; a `ReplayBufferEnsemble` routes records to them."""
+    """The writers of a `ReplayBufferEnsemble`'s members.
+
+    It does not write: the ensemble routes each record to its member. An integer index gives one of
+    the writers, and a slice or a list an ensemble of those.
+
+    Args:
+        *writers: one for each member.
+
+    Raises:
+        ValueError: if there is no writer.
+    """
 
     _role = "writer ensemble"
 
@@ -137,6 +191,15 @@ class WriterEnsemble(Members[Writer]):
         super().__init__(writers, Writer)
 
     def register_storage(self, storage: StorageEnsemble) -> None:
+        """Give each writer its storage.
+
+        Args:
+            storage: the members' storages, in the order of the writers.
+
+        Raises:
+            TypeError: if it is no `StorageEnsemble`.
+            ValueError: if it has another number of members.
+        """
         if not isinstance(storage, StorageEnsemble):
             raise TypeError(f"expected a StorageEnsemble; got {type(storage).__name__}")
         if len(storage) != len(self):
@@ -144,24 +207,50 @@ class WriterEnsemble(Members[Writer]):
         for number, writer in enumerate(self._members):
             writer.register_storage(storage[number])
 
-    def add(self, data: Any) -> Any:
+    def add(self, data: Any) -> NoReturn:
+        """Refuse to write. Use a member, or the ensemble's own `add`.
+
+        Args:
+            data: the record, which is not written.
+
+        Raises:
+            RuntimeError: always.
+        """
         raise RuntimeError(
             "a WriterEnsemble does not write; write to a member, or set routing_key or routing_dim"
         )
 
-    def extend(self, data: Any) -> Any:
-        return self.add(data)
+    def extend(self, data: Any) -> NoReturn:
+        """Refuse to write. Use a member, or the ensemble's own `extend`.
+
+        Args:
+            data: the batch, which is not written.
+
+        Raises:
+            RuntimeError: always.
+        """
+        self.add(data)
 
     @property
     def write_count(self) -> int:
+        """The steps written to all members so far."""
         return sum(writer.write_count for writer in self._members)
 
     @property
     def tracks_generations(self) -> bool:
+        """Whether every writer tracks generations."""
         return all(writer.tracks_generations for writer in self._members)
 
     def generations_of(self, index: Any) -> Tensor:
-        """The generations at a routed index, in its order; nested if its rows differ in shape."""
+        """Find how often some of the members' slots have been overwritten or emptied.
+
+        Args:
+            index: a routed index, with each record's `buffer_ids` and its `index` in that member.
+
+        Returns:
+            The generations in its order, as from `Writer.generations_of`. The tensor is nested if
+            the rows of `index` differ in shape.
+        """
         if isinstance(index, LazyStackedTensorDict):
             rows = [self.generations_of(row) for row in index.tensordicts]
             alike = all(row.shape == rows[0].shape for row in rows)
