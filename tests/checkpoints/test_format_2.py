@@ -9,14 +9,16 @@ import shutil
 import struct
 import tempfile
 import zlib
+from collections import Counter, defaultdict, deque
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
-from helpers import assert_same, seeded
-from tensordict import TensorDict, lazy_stack
+from helpers import assert_same, episodes, seeded
+from tensordict import NonTensorData, TensorDict, lazy_stack
 from transitions import KINDS, transitions
 
 import relive
@@ -137,6 +139,82 @@ def resident():
     return buffer
 
 
+def with_parts(folder=None, **parts):
+    buffer = relive.TensorDictReplayBuffer(storage=storage_in(folder), batch_size=4, **parts)
+    for first in (0, 8):
+        data = episodes(3, 5, first=first)
+        own = {"reward": data["id"][:, None] * torch.ones(2), "done": data["id"][:, None] % 3 > 1}
+        buffer.extend(data.set(("next", "team"), own | {"lost": data["id"] % 7 == 6}))
+    return buffer
+
+
+def window(folder=None):
+    unit = relive.Window({"id": [-1, 0, 2], ("next", "team"): range(2)})
+    return with_parts(folder, sample_unit=unit)
+
+
+def n_step_of_agents(folder=None):
+    keys = {"reward_keys": [("team", "reward")], "done_keys": [("team", "lost")]}
+    return with_parts(folder, sample_unit=relive.NStep(3, 0.5, **keys))
+
+
+def min_size(folder=None):
+    return with_parts(folder, min_size=10, prefetch=1)
+
+
+def ensemble_with_options():
+    members = (with_parts(), with_parts(min_size=5))
+    return relive.ReplayBufferEnsemble(*members, batch_size=4, prefetch=1, min_size=20)
+
+
+def mix_with_own_samplers():
+    dataset = with_parts(sampler=relive.SamplerWithoutReplacement())
+    online = with_parts(sampler=relive.PrioritizedSampler(SIZE, 0.5, 0.5))
+    return relive.OfflineToOnlineReplayBuffer(
+        dataset, online_buffer=online, batch_size=8, prefetch=1, min_size=3
+    )
+
+
+# Their recipes have what release 1 did not: a class, an argument or an entry.
+RECIPES = {make.__name__: make for make in (window, n_step_of_agents, min_size)}
+MIXTURES = {make.__name__: make for make in (ensemble_with_options, mix_with_own_samplers)}
+
+
+def dataset(folder):
+    """A rank's share of some episodes, part of the way through an epoch."""
+    steps = np.arange(12, dtype=np.float32)[:, None]
+    path = Path(folder) / "steps.npz"
+    np.savez(path, observations=steps, actions=-steps, terminals=steps[:, 0] % 3 == 2)
+    sampler = relive.SamplerWithoutReplacement(shuffle=False)
+    buffer = relive.open_dataset(
+        path, episodes=[0, 2, 3], rank=1, world_size=2, sampler=sampler, batch_size=1
+    )
+    buffer.sample()
+    return buffer
+
+
+def values():
+    """One of each tag and form that version 2 added."""
+    model = torch.nn.BatchNorm1d(2).state_dict()
+    return {
+        "ordered_dict": model,
+        "counter": Counter(a=2),
+        "defaultdict": defaultdict(list, a=[1]),
+        "deque": deque([1, 2], 5),
+        "device": torch.device("cpu"),
+        "stack": lazy_stack([TensorDict(x=1), TensorDict(x=2)]).refine_names("time"),
+        "non_tensor": NonTensorData("text", batch_size=[2], names=["time"]),
+        "in": [torch.full((1500,), n) for n in (1.0, 2.0, 3.0)],
+        "jagged": torch.nested.nested_tensor([torch.ones(2), torch.zeros(1)], layout=torch.jagged),
+    }
+
+
+def group_with_counters():
+    member = SimpleNamespace(state_dict=values, load_state_dict=print)
+    counters = {"step": 7, "best": -float("inf"), "counts": {"wins": 2, "rate": np.float32(0.5)}}
+    return relive.CheckpointGroup({"values": member} | counters)
+
+
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder
@@ -222,6 +300,54 @@ def test_a_resident_buffer_opens_whole(tmp_path):
     assert_same(opened.sample(20), made.sample(20))
 
 
+@pytest.mark.parametrize(
+    "name", [f"checkpoints/{name}" for name in RECIPES | MIXTURES] + [f"files/{n}" for n in RECIPES]
+)
+def test_a_buffer_with_newer_parts_or_arguments_opens_whole(name, tmp_path):
+    place, maker = name.split("/")
+    opened = (relive.attach if place == "files" else relive.load)(unpacked(name, tmp_path))
+    made = (RECIPES | MIXTURES)[maker]()
+    for buffer in (opened, made):
+        buffer.set_rng(seeded())
+    assert (type(opened), opened.min_size) == (type(made), made.min_size)
+    for _ in range(3):
+        assert_same(opened.sample(), made.sample())
+
+
+def test_a_dataset_goes_on_where_it_was(tmp_path):
+    made = dataset(tmp_path)
+    saved = unpacked("checkpoints/dataset", tmp_path / "saved")
+    opened = relive.load(saved, dataset=tmp_path / "steps.npz")
+    assert len(opened) == len(made) < 6
+    assert_same(opened.sample(), made.sample())
+
+
+def test_a_group_with_counters_and_newer_values_opens_whole(tmp_path):
+    group = relive.CheckpointGroup({"step": 0, "best": 0.0, "counts": {}})
+    group.loads(unpacked("checkpoints/group_with_counters", tmp_path), partial=True)
+    assert [group[name] for name in group] == [7, -float("inf"), {"wins": 2, "rate": 0.5}]
+
+    opened, made = relive.load(tmp_path, member="values"), values()
+    assert [*map(type, opened.values())] == [*map(type, made.values())]
+    assert [row.tolist() for row in opened["jagged"].unbind()] == [[1, 1], [0]]
+    assert opened["stack"].names == opened["non_tensor"].names == ["time"]
+    assert (opened["stack"]["x"].tolist(), opened["non_tensor"].data) == ([1, 2], "text")
+    assert (opened["deque"].maxlen, opened["defaultdict"].default_factory) == (5, list)
+    assert opened["ordered_dict"]._metadata == made["ordered_dict"]._metadata
+    for key in ("ordered_dict", "in"):
+        assert_same(opened[key], made[key])
+    for key in ("counter", "defaultdict", "deque", "device"):
+        assert opened[key] == made[key]
+
+
+def test_what_shards_wrote_themselves_opens_whole(tmp_path):
+    """`filled(2)` in `distributed/test_shard_checkpoints.py` wrote it."""
+    opened = relive.load(unpacked("checkpoints/shards", tmp_path))
+    assert sorted(opened["id"].tolist()) == [*range(20)]
+    priorities = opened.state_dict()["_sampler"]["arrays"]["priorities"][:20]
+    assert priorities.tolist() == (opened["id"] + 1).tolist()
+
+
 def versions(make, folder):
     """Those of the file, of its checkpoint, and of a group's that holds it."""
     buffer = make(folder / "live")
@@ -291,12 +417,13 @@ def test_a_kind_of_a_later_version_is_named():
 
 
 if __name__ == "__main__":
-    for name, make in (
-        BUFFERS | {"queue": queue, "cameras": cameras, "resident": resident}
-    ).items():
-        places = [("checkpoints", make().dumps)] + [("files", make)] * (make is not resident)
-        for place, write in places:
-            if not (FIXTURES / place / f"{name}.zip").exists():
+    on_disk = BUFFERS | RECIPES | {"queue": queue, "cameras": cameras}
+    others = {"resident": resident, "group_with_counters": group_with_counters}
+    with tempfile.TemporaryDirectory() as source:
+        saved = on_disk | MIXTURES | others | {"dataset": partial(dataset, source)}
+        writers = {f"checkpoints/{name}": make().dumps for name, make in saved.items()}
+        for name, write in (writers | {f"files/{n}": make for n, make in on_disk.items()}).items():
+            if not (FIXTURES / f"{name}.zip").exists():
                 with tempfile.TemporaryDirectory() as folder:
                     write(folder)
-                    shutil.make_archive(FIXTURES / place / name, "zip", folder)
+                    shutil.make_archive(FIXTURES / name, "zip", folder)
