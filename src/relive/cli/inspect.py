@@ -71,7 +71,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _summarize(arguments: argparse.Namespace) -> None:
-    from relive.inspection.summary import REEL, summarize
+    from relive.inspection.summary import MEDIA, summarize
 
     page: Path | None = arguments.html
     with mistakes(), plain_warnings():
@@ -89,7 +89,7 @@ def _summarize(arguments: argparse.Namespace) -> None:
 
             page.write_text(render(str(arguments.path), buffers), "utf-8", "replace")
     for buffer in buffers:
-        buffer.pop(REEL, None)
+        buffer.pop(MEDIA, None)
         if not arguments.json:
             _print(buffer)
     if arguments.json:
@@ -104,23 +104,26 @@ def _print(buffer: dict[str, Any]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    from relive.inspection import phrases
+    from relive.inspection import formatting
 
-    spreads = {name: phrases.spread_line(s) for name, s in phrases.spreads(buffer).items()}
+    spreads = {
+        name: formatting.distribution_line(s)
+        for name, s in formatting.distributions(buffer).items()
+    }
     print(printable(buffer["name"]))
-    for name, text in (phrases.facts(buffer) | spreads).items():
+    for name, text in (formatting.facts(buffer) | spreads).items():
         print(f"  {name:<11}{printable(str(text))}")
     columns = (
         Column(name, justify="left" if place < 3 else "right", overflow="fold")
-        for place, name in enumerate(phrases.FIELD_HEADINGS)
+        for place, name in enumerate(formatting.FIELD_HEADINGS)
     )
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for field in buffer["fields"]:
-        table.add_row(*map(printable, phrases.field_cells(field)))
+        table.add_row(*map(printable, formatting.field_cells(field)))
     if buffer["fields"]:
         console = Console(markup=False, emoji=False, highlight=False)
         console.width = console.width if console.is_terminal else 200
         console.print(table)
     for field in buffer["fields"]:
-        for place, line in enumerate(phrases.details(field)):
+        for place, line in enumerate(formatting.details(field)):
             print(printable(f"    {line}" if place else f"  {field['key']}: {line}"))

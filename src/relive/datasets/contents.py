@@ -23,14 +23,14 @@ class InPlace(NamedTuple):
     positions: NDArray[np.int64]  # in the array, of each step
 
 
-class Listed(NamedTuple):
+class VariableLength(NamedTuple):
     """A key whose values are ragged tensors or JSON, as its `kind` says."""
 
     kind: Kind
     values: list[Any]
 
 
-Entry = Tensor | list[str] | Listed | InPlace  # with a value for each step
+Entry = Tensor | list[str] | VariableLength | InPlace  # with a value for each step
 
 
 class Dataset(Protocol):

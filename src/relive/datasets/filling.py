@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from relive.api.storages.tensors import LazyTensorStorage
-from relive.datasets.contents import Entry, InPlace, Listed, leaf_of, schema_of
+from relive.datasets.contents import Entry, InPlace, VariableLength, leaf_of, schema_of
 from relive.engine.store import Store
 from relive.fields.base import Kind
 from relive.fields.external import ExternalKinds, ReadOnlyColumns
@@ -24,7 +24,9 @@ _Column = tuple[Leaf, Tensor]  # a key as it is read, and what each row holds fo
 
 def filled_store(entries: dict[Path, Entry], steps: int, shortest_share: int) -> Store:
     """It is restored, as from a checkpoint, since its columns refuse every write."""
-    on_heap, pools = _on_heap({p: e for p, e in entries.items() if isinstance(e, list | Listed)})
+    on_heap, pools = _on_heap(
+        {p: e for p, e in entries.items() if isinstance(e, list | VariableLength)}
+    )
     columns = {path: on_heap.get(path) or _column(entry) for path, entry in entries.items()}
     schema = schema_of({path: leaf for path, (leaf, _) in columns.items()})
     arrays = {path: entry.array for path, entry in entries.items() if isinstance(entry, InPlace)}
@@ -47,7 +49,9 @@ def _column(entry: Entry) -> _Column:
     return leaf_of(entry), entry
 
 
-def _on_heap(entries: dict[Path, list[str] | Listed]) -> tuple[dict[Path, _Column], list[Any]]:
+def _on_heap(
+    entries: dict[Path, list[str] | VariableLength],
+) -> tuple[dict[Path, _Column], list[Any]]:
     """The references to these values, and their heap. Each distinct text is written once."""
     if not entries:
         return {}, []
@@ -56,7 +60,7 @@ def _on_heap(entries: dict[Path, list[str] | Listed]) -> tuple[dict[Path, _Colum
     kinds: dict[NestedKey, Kind] = {
         name: entry.kind
         for name, entry in zip(names, entries.values(), strict=True)
-        if isinstance(entry, Listed)
+        if isinstance(entry, VariableLength)
     }
     storage = LazyTensorStorage(count, fields=kinds)
     records = islice(zip(*map(cycle, values), strict=True), count)
@@ -66,9 +70,9 @@ def _on_heap(entries: dict[Path, list[str] | Listed]) -> tuple[dict[Path, _Colum
     return {path: (leaf, column[own]) for path, (_, leaf), column, own in written}, saved["pools"]
 
 
-def _numbered(entry: list[str] | Listed) -> tuple[list[Any], NDArray[np.int64]]:
+def _numbered(entry: list[str] | VariableLength) -> tuple[list[Any], NDArray[np.int64]]:
     """The values to write, and each step's place among them."""
-    if isinstance(entry, Listed):
+    if isinstance(entry, VariableLength):
         return entry.values, np.arange(len(entry.values))
     numbers = {text: number for number, text in enumerate(dict.fromkeys(entry))}
     return [*numbers], np.fromiter(map(numbers.__getitem__, entry), np.int64, len(entry))

@@ -17,7 +17,7 @@ from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.datasets.formats.arrays import torch_dtype
 from relive.datasets.formats.columns import STEP_KEYS
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.minari import to_space
 from relive.datasets.progress import progress_bar
 from relive.records.convert import cast, to_tensor
@@ -36,21 +36,29 @@ def load_minari(
     exclude: Iterable[str] = (),
     progress: bool | None = None,
 ) -> Any:
-    """Write the episodes of a local Minari dataset to `buffer`, one at a time, and return it.
+    """Copy a local Minari dataset into a buffer, one episode at a time.
 
-    Steps are laid out as a `Collector` lays them out. Nothing is ever downloaded.
+    It reads through the `minari` package. `open_dataset` reads the same files in place, without it.
+    Steps are laid out as a `Collector` lays them out, with a new random trajectory id for each
+    episode. Rewards are float32, and observations and actions have the dtypes of their spaces.
+    Infos are left out.
 
     Args:
         dataset: an id under `MINARI_DATASETS_PATH`, a dataset's folder, or a `MinariDataset`,
-            which may be filtered.
-        buffer: anything with `extend`; by default a `TensorDictReplayBuffer` that just fits.
-        exclude: entries of a `Dict` observation to leave out.
-        progress: whether to show a progress bar; by default, if stderr is a terminal.
+            which may be filtered. Nothing is downloaded.
+        buffer: where to write: anything with `extend`. A storage with `ndim=2` gets the steps as
+            one lane. None makes a `TensorDictReplayBuffer` that just fits.
+        exclude: the entries of a `Dict` observation to leave out.
+        progress: whether to show a progress bar. None shows one if stderr is a terminal.
+
+    Returns:
+        The buffer that holds the steps.
 
     Raises:
         FileNotFoundError: there is no such dataset on this machine.
-        ValueError: it is malformed, or holds a value that the dtype of its space cannot. The
-            episodes before that one stay in the buffer.
+        ValueError: `exclude` names an unknown entry; or an episode is malformed, or holds a value
+            that the dtype of its space cannot. The episodes before that one stay in the buffer.
+        ImportError: it needs `pip install "relive[minari]"`.
     """
     if buffer is not None and not hasattr(buffer, "extend"):
         raise TypeError(f"buffer must be a replay buffer; got {type(buffer).__name__}")
@@ -116,7 +124,7 @@ def _open(dataset: Any) -> Any:
 
 
 def _read(what: str, read: Callable[[], T]) -> T:
-    return reading(what, read, f"; try {_INSTALL}")
+    return checked_read(what, read, f"; try {_INSTALL}")
 
 
 def _check_entries(space: Any, excluded: set[str]) -> None:

@@ -21,14 +21,28 @@ def prefill_replay_buffer(
     n_samples: int | None = None,
     chunk_size: int = 1000,
 ) -> ReplayBuffer:
-    """Copy a dataset's records into `rb`, each at most once, and return `rb`.
+    """Copy a dataset's records into a buffer, each at most once.
 
     Args:
-        rb: the buffer to write to.
+        rb: the buffer to write to. Its storage must have `ndim=1`.
         dataset: a buffer, whose transform applies; a path for `open_dataset`; or `"minari:ID"`.
-        n_samples: copy only this many, chosen at random. By default all are copied, oldest first
-            and lane after lane, which keeps trajectories whole.
+        n_samples: copy only this many, chosen at random and in random order. None copies all,
+            oldest first and lane after lane, which keeps trajectories whole.
         chunk_size: how many records one write copies.
+
+    Returns:
+        `rb`, with the records added.
+
+    Raises:
+        ValueError: `rb` has the dataset's own storage, or one with more than one dimension.
+        FileNotFoundError: `dataset` is a path or an id that names nothing.
+
+    Examples:
+        >>> from relive import LazyTensorStorage
+        >>> expert = ReplayBuffer(storage=LazyTensorStorage(5))
+        >>> _ = expert.extend(torch.arange(5))
+        >>> prefill_replay_buffer(ReplayBuffer(storage=LazyTensorStorage(100)), expert)[:]
+        tensor([0, 1, 2, 3, 4])
     """
     chunk_size = whole_number("chunk_size", chunk_size)
     wanted = None if n_samples is None else whole_number("n_samples", n_samples, 0)

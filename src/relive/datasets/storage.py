@@ -68,11 +68,11 @@ class DatasetStorage(BuiltinStorage):
         if (saved := state_dict.get(DATASET_KEY)) is None:
             raise ValueError("the state is that of a buffer with its own records, not of a dataset")
         if saved["fingerprint"] != self._fingerprint:
-            ours, theirs = map(_in_words, (self.state_dict()[DATASET_KEY], saved))
+            ours, theirs = map(_describe, (self.state_dict()[DATASET_KEY], saved))
             raise ValueError(f"the state is of other records: it had {theirs}, and this has {ours}")
 
     def __repr__(self) -> str:
-        return f"DatasetStorage({_in_words(self.state_dict()[DATASET_KEY])})"
+        return f"DatasetStorage({_describe(self.state_dict()[DATASET_KEY])})"
 
     @cached_property
     def _engine_records(self) -> StorageRecords:
@@ -115,6 +115,6 @@ def _fingerprint(store: Store, entries: dict[Path, Entry], lengths: dict[int, in
     return digest.hexdigest()
 
 
-def _in_words(facts: dict[str, Any]) -> str:
+def _describe(facts: dict[str, Any]) -> str:
     share = f" for rank {facts['rank']} of {facts['world_size']}" * (facts["world_size"] > 1)
     return f"{facts['steps']:,} steps in {facts['episodes']:,} episodes of {facts['path']}{share}"

@@ -13,7 +13,7 @@ from torch import Tensor
 
 
 class Codec(ABC):
-    """Turns one image into bytes and back, for `Images(codec=...)`.
+    """The base class of your own image compression, for `Images(codec=...)`.
 
     Both methods may be called from several threads at once. An image of zeros reaches neither.
 
@@ -21,30 +21,42 @@ class Codec(ABC):
     each of those in an attribute of the same name, as a number, text or None: `relive.load` and
     `relive.attach` can then make the codec again, in a program that has imported its class.
 
-    >>> import zlib
-    >>> class Zlib(Codec):
-    ...     def encode(self, image):
-    ...         return zlib.compress(image.numpy())
-    ...
-    ...     def decode(self, data, shape, dtype):
-    ...         return torch.frombuffer(bytearray(zlib.decompress(data)), dtype=dtype).view(shape)
+    Examples:
+        >>> import zlib
+        >>> class Zlib(Codec):
+        ...     def encode(self, image):
+        ...         return zlib.compress(image.numpy())
+        ...
+        ...     def decode(self, data, shape, dtype):
+        ...         pixels = bytearray(zlib.decompress(data))
+        ...         return torch.frombuffer(pixels, dtype=dtype).view(shape)
+        >>> from relive import LazyTensorStorage
+        >>> from relive.fields import Images
+        >>> storage = LazyTensorStorage(100, fields={"pixels": Images(Zlib())})
     """
 
     @abstractmethod
     def encode(self, image: Tensor) -> bytes:
-        """The bytes to store, from 1 byte to 16 MB.
+        """Compress one image.
 
         Args:
             image: one frame, contiguous and on the CPU.
+
+        Returns:
+            The bytes to store: at least one, and less than 16 MiB.
         """
 
     @abstractmethod
     def decode(self, data: bytes, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        """The image that `encode` made `data` of.
+        """Restore an image from what `encode` made of it.
 
         Args:
             data: what `encode` returned.
-            shape, dtype: those of the image.
+            shape: the shape of the frame that `encode` was given.
+            dtype: the dtype of that frame.
+
+        Returns:
+            A tensor of that shape and dtype.
         """
 
 

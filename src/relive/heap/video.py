@@ -31,7 +31,7 @@ CHUNK_FRAMES = 16  # a random frame costs half as many to decode
 _LINK_BYTES = 8
 _ENCODERS_BYTES = 1 << 30  # the most that the open encoders of one key may take
 # After so many writes of others an episode is taken to be over, until one has come back later.
-_PATIENCE = 16
+_IDLE_WRITES = 16
 _MOST_CLOSED = 4096
 
 
@@ -86,23 +86,23 @@ class Recorder:
         # A stream is taken out while a write uses it, so one that is cut short is not used again.
         self._streams: dict[Hashable, _Stream] = {}
         self._closed: dict[Hashable, int] = {}  # when each was last written
-        self._writes, self._patience = itertools.count(), _PATIENCE
+        self._writes, self._idle_writes = itertools.count(), _IDLE_WRITES
 
     def encode(
         self, steps: Sequence[Step], stored: Mapping[bytes, Packet]
     ) -> list[list[list[Packet]]]:
         """The packet of each frame of each step. Some are `stored` already, by their digests."""
-        going_on: dict[Hashable, _Stream] = {}
+        continuing: dict[Hashable, _Stream] = {}
         new_frames: dict[Chunk, list[Frame]] = {}
         packets, now, stored = [], next(self._writes), {**stored, self._zeros: None}
         for step in steps:
             digests = [tuple(map(digest, frames)) for frames in step.frames]
             key = step.episode, step.is_linked and digests[0]
-            stream = going_on.pop(key, None) or self._resume(key, now)
+            stream = continuing.pop(key, None) or self._resume(key, now)
             packets.append(self._place(stream, step, digests, stored, new_frames))
             if not step.is_last:
-                going_on[step.episode, step.is_linked and digests[-1]] = stream
-        kept = self._newest(going_on)
+                continuing[step.episode, step.is_linked and digests[-1]] = stream
+        kept = self._newest(continuing)
         unfinished = {chunk for stream in kept.values() for chunk in stream.chunks.values()}
 
         def encode_chunk(chunk: Chunk) -> None:
@@ -118,7 +118,7 @@ class Recorder:
 
     def _resume(self, key: Hashable, now: int) -> _Stream:
         stream = self._streams.pop(key, None) or _Stream(written_at=self._closed.pop(key, now))
-        self._patience = max(self._patience, min(2 * (now - stream.written_at), _MOST_CLOSED))
+        self._idle_writes = max(self._idle_writes, min(2 * (now - stream.written_at), _MOST_CLOSED))
         stream.written_at = now
         return stream
 
@@ -156,7 +156,7 @@ class Recorder:
         streams = self._streams.copy()
         kept = self._newest(streams)
         for key, stream in streams.items():  # oldest first
-            if key in kept and now - stream.written_at < self._patience:
+            if key in kept and now - stream.written_at < self._idle_writes:
                 break
             if len(self._closed) >= _MOST_CLOSED:
                 self._closed.clear()

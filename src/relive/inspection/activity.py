@@ -58,7 +58,7 @@ def grids(reading: dict[str, Any]) -> Iterator[Grid]:
         yield Grid(headings, [_of_shard(shard) for shard in shards])
     for role in ("writer", "reader"):
         if callers := stats.get(f"{role}s"):
-            ranked = sorted(callers.items(), key=_busyness, reverse=True)[:_BUSIEST]
+            ranked = sorted(callers.items(), key=_by_traffic, reverse=True)[:_BUSIEST]
             of_all = f" ({len(ranked)} of {len(callers):,})" if len(callers) > len(ranked) else ""
             yield Grid((role + of_all, *_TRAFFIC), [_of_caller(*each) for each in ranked])
 
@@ -82,7 +82,7 @@ def _of_shard(shard: Stats) -> tuple[str, ...]:
     )
 
 
-def _busyness(caller: tuple[str, Stats]) -> tuple[float, int]:
+def _by_traffic(caller: tuple[str, Stats]) -> tuple[float, int]:
     return caller[1]["rows_per_second"], caller[1]["rows"]
 
 

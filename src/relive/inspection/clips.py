@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from relive.inspection import pictures
-from relive.inspection.playlist import Choice
+from relive.inspection.playlist import ChosenEpisode
 from relive.inspection.source import PIECE_BYTES, REWARDS, TASK, Source, Track, key_name
 from relive.records.schema import Leaf
 from relive.records.structure import Path
@@ -31,7 +31,7 @@ _STATES = ("observation",), ("observation.state",), ("state",)
 class Clip:
     """One episode. Each camera has a JPEG file for every `stride`-th step."""
 
-    choice: Choice
+    choice: ChosenEpisode
     stride: int
     plots: list[dict[str, Any]]
     tasks: list[tuple[int, str]]  # each from the step at which it starts
@@ -39,53 +39,53 @@ class Clip:
 
 
 @dataclass
-class Reel:
+class PageMedia:
     stills: dict[str, list[bytes]] = field(default_factory=dict)  # PNG files, for each camera
     captions: dict[str, str] = field(default_factory=dict)
     clips: list[Clip] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # why a camera is not shown
 
 
-def reel_of(
+def media_of(
     source: Source,
     fields: dict[Path, Leaf],
     cameras: list[Path],
     stills: list[int],
-    choices: list[Choice],
+    choices: list[ChosenEpisode],
     track: Track,
-) -> Reel:
+) -> PageMedia:
     """`stills` are slots. A camera that cannot be read gets a note, and the rest is still shown."""
-    reel, shown = Reel(), cameras[:_MOST_CAMERAS] if stills else []
-    reel.notes = {key_name(path): "there are too many cameras" for path in cameras[_MOST_CAMERAS:]}
+    media, shown = PageMedia(), cameras[:_MOST_CAMERAS] if stills else []
+    media.notes = {key_name(path): "there are too many cameras" for path in cameras[_MOST_CAMERAS:]}
     plotted = _plotted(fields, cameras)
     room = max(_FRAMES_OF_A_BUFFER // max(len(choices) * len(shown), 1), 1)
     for choice in choices if shown or plotted else ():
         stride = math.ceil(choice.episode.steps / room)
-        reel.clips.append(Clip(choice, stride, *_plots_and_tasks(source, fields, plotted, choice)))
+        media.clips.append(Clip(choice, stride, *_plots_and_tasks(source, fields, plotted, choice)))
     for path in track(shown, "reading the cameras"):
         try:
-            _add_camera(reel, source, path, fields[path], torch.tensor(stills))
+            _add_camera(media, source, path, fields[path], torch.tensor(stills))
         except Exception as error:  # a codec may be missing, a file cut, or a live record evicted
             if not (is_refusal(error) or getattr(error, "errno", None)):
                 raise
-            reel.notes[key_name(path)] = str(error)
-    return reel
+            media.notes[key_name(path)] = str(error)
+    return media
 
 
-def thin(reels: list[Reel]) -> None:
+def fit_on_page(all_media: list[PageMedia]) -> None:
     """Drop every other frame of the largest clips, until they all fit on a page."""
 
     def size(clip: Clip) -> int:
         return sum(len(frame) for frames in clip.frames.values() for frame in frames[1:])
 
-    clips = [clip for reel in reels for clip in reel.clips]
+    clips = [clip for media in all_media for clip in media.clips]
     while sum(map(size, clips)) > _BYTES_OF_A_PAGE:
         largest = max(clips, key=size)
         largest.frames = {key: frames[::2] for key, frames in largest.frames.items()}
         largest.stride *= 2
 
 
-def _add_camera(reel: Reel, source: Source, path: Path, leaf: Leaf, stills: Tensor) -> None:
+def _add_camera(media: PageMedia, source: Source, path: Path, leaf: Leaf, stills: Tensor) -> None:
     key, span = key_name(path), [0.0, 255.0]
     height, width = pictures.latest_frame(torch.empty(leaf.shape, device="meta")).shape[:2]
     caption = f"{width} \N{MULTIPLICATION SIGN} {height}"
@@ -99,8 +99,8 @@ def _add_camera(reel: Reel, source: Source, path: Path, leaf: Leaf, stills: Tens
     def files(slots: Tensor, side: int, format: str) -> list[bytes]:
         return [pictures.encode(f, span, side, format) for f in _frames(source, path, leaf, slots)]
 
-    reel.captions[key], reel.stills[key] = caption, files(stills, _STILL_SIDE, "png")
-    for clip in reel.clips:
+    media.captions[key], media.stills[key] = caption, files(stills, _STILL_SIDE, "png")
+    for clip in media.clips:
         clip.frames[key] = files(clip.choice.slots[:: clip.stride], _FRAME_SIDE, "jpeg")
 
 
@@ -132,7 +132,7 @@ def _plotted(fields: dict[Path, Leaf], cameras: list[Path]) -> list[Path]:
 
 
 def _plots_and_tasks(
-    source: Source, fields: dict[Path, Leaf], plotted: list[Path], choice: Choice
+    source: Source, fields: dict[Path, Leaf], plotted: list[Path], choice: ChosenEpisode
 ) -> tuple[list[dict[str, Any]], list[tuple[int, str]]]:
     has_task = TASK in fields and (fields[TASK].form, fields[TASK].shape) == (TEXT, ())
     parts: dict[Path, list[Tensor]] = {path: [] for path in plotted}

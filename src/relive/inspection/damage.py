@@ -11,49 +11,49 @@ import safetensors
 from relive.checkpoint.descriptors import locked
 from relive.checkpoint.folder import CheckpointError, FolderReader
 from relive.datasets.contents import Dataset, InPlace
-from relive.datasets.formats.faults import DamageWarning
+from relive.datasets.formats.errors import DamageWarning
 from relive.inspection.datasets import groups_of
 from relive.inspection.paths import POLICY_FILE, checkpoint_in, dataset_in, find_checkpoint, is_run
 from relive.inspection.source import Track
 from relive.runtime.refusals import is_from_handler
 
 
-class Findings(NamedTuple):
+class DamageReport(NamedTuple):
     checked: int
     damage: list[str]  # a line for each that failed
     unit: str = "files"
 
 
-def find_damage(path: Path, track: Track) -> Findings:
+def find_damage(path: Path, track: Track) -> DamageReport:
     """Holds one chunk of a checkpoint at a time."""
     try:
         dataset = dataset_in(path)
     except (FileNotFoundError, ValueError) as error:
         if isinstance(error, FileNotFoundError) and not (error.errno or path.exists()):
             raise  # a Minari id that names nothing
-        return Findings(1, [str(error)])  # its format is known, but its metadata cannot be read
+        return DamageReport(1, [str(error)])  # its format is known, but its metadata cannot be read
     if dataset is not None:
         lines = [
             line for group in track(groups_of(dataset), "checking") for line in _of(dataset, group)
         ]
-        return Findings(len(dataset.lengths), lines, "episodes")
+        return DamageReport(len(dataset.lengths), lines, "episodes")
     if not (is_run(path) and (policy := path / POLICY_FILE).exists()):
-        return Findings(*_of_checkpoint(checkpoint_in(path), track))
+        return DamageReport(*_of_checkpoint(checkpoint_in(path), track))
     folder = find_checkpoint(path)
     files, damage = (0, []) if folder is None else _of_checkpoint(folder, track)
-    return Findings(files + 1, damage + _of_policy(policy))
+    return DamageReport(files + 1, damage + _of_policy(policy))
 
 
 def _of(dataset: Dataset, episodes: list[int]) -> list[str]:
     """A line for each of them that is damaged."""
-    if not (faults := _faults_in(dataset, episodes)):
+    if not (faults := _errors_in(dataset, episodes)):
         return []
     if not (half := len(episodes) // 2):
         return ["; ".join(dict.fromkeys(faults))]
     return _of(dataset, episodes[:half]) + _of(dataset, episodes[half:])
 
 
-def _faults_in(dataset: Dataset, episodes: list[int]) -> list[str]:
+def _errors_in(dataset: Dataset, episodes: list[int]) -> list[str]:
     """Datasets have no checksums. A missing or cut file shows at one end of an episode."""
     lengths = np.array([dataset.lengths[number] for number in episodes])
     with warnings.catch_warnings(record=True) as caught:

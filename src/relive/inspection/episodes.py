@@ -12,7 +12,7 @@ from torch import Tensor
 
 from relive.engine import boundaries
 from relive.engine.ring import NEW_WRITER
-from relive.inspection.playlist import Choice, Episode, Playlist
+from relive.inspection.playlist import ChosenEpisode, Episode, Playlist
 from relive.inspection.source import REWARDS, Source
 from relive.records.structure import Path
 
@@ -76,7 +76,7 @@ class Episodes:
             playlist.offer(episode)
         self._closed.clear()
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[ChosenEpisode]:
         """After the last `add`. Whole episodes, or else partial ones, or else the newest steps."""
         if self.lengths:
             return self._whole.choices("episode")
@@ -87,7 +87,9 @@ class Episodes:
         head, period = self._source.ring["head"], self._source.period
         rows = np.arange(head - min(self._source.rows, _UNMARKED_STEPS), head) % period
         runs = [range(slot, slot + 1) for slot in (rows * self._lanes).tolist()]
-        return [Choice("the newest records", None, [], Episode(False, len(runs), math.nan, runs))]
+        return [
+            ChosenEpisode("the newest records", None, [], Episode(False, len(runs), math.nan, runs))
+        ]
 
     def _add_lane(
         self, slots: range, ids: Any, ends: Any, rewards: Any, breaks: Any, has_ids: bool

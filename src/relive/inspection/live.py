@@ -40,7 +40,7 @@ def live_store(directory: Path) -> Store:
 
 def live_source(directory: Path) -> Source:
     storage = storage_on(store := live_store(directory), directory.absolute())
-    source, priorities = store.atomically(_outline, store, type(storage).__name__)
+    source, priorities = store.atomically(_source_of, store, type(storage).__name__)
     if priorities is not None:  # copied without the lock, which writers would wait for
         source.priorities = torch.from_numpy(priorities.copy())
     step = max(PIECE_BYTES // max(source.record_bytes * math.prod(source.lane_shape), 1), 1)
@@ -49,7 +49,7 @@ def live_source(directory: Path) -> Source:
     return source
 
 
-def _outline(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float64] | None]:
+def _source_of(store: Store, storage_name: str) -> tuple[Source, NDArray[np.float64] | None]:
     columns = store.columns
     assert isinstance(columns, TensorColumns)
     source = Source("buffer", storage_name, store.ring.snapshot(), None, columns.schema)

@@ -7,9 +7,9 @@ import math
 from html import escape
 from typing import Any
 
-from relive.inspection import phrases, player
-from relive.inspection.clips import Clip, Reel
-from relive.inspection.summary import REEL
+from relive.inspection import formatting, player
+from relive.inspection.clips import Clip, PageMedia
+from relive.inspection.summary import MEDIA
 
 _USUAL_RATE = 15  # steps a second, where the data does not say
 _LOWEST_BAR = 3  # percent, so that none is too thin to see
@@ -38,7 +38,7 @@ img { image-rendering: pixelated }
 
 def render(title: str, buffers: list[dict[str, Any]]) -> str:
     policy = _POLICY.format(_base64(hashlib.sha256(player.SCRIPT.encode()).digest()))
-    plays = any(REEL in buffer and buffer[REEL].clips for buffer in buffers)
+    plays = any(MEDIA in buffer and buffer[MEDIA].clips for buffer in buffers)
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
@@ -51,43 +51,43 @@ def render(title: str, buffers: list[dict[str, Any]]) -> str:
 
 
 def _section(buffer: dict[str, Any]) -> str:
-    reel: Reel = buffer.get(REEL, Reel())
+    media: PageMedia = buffer.get(MEDIA, PageMedia())
     facts = "".join(
         f"<div><dt>{name}</dt><dd>{escape(str(text))}</dd></div>"
-        for name, text in phrases.facts(buffer).items()
+        for name, text in formatting.facts(buffer).items()
     )
     figures = "".join(
         f"<figure><h3>{name}</h3>{_bars(spread['histogram'], 1)}<small class=ends>"
-        f"<span>{phrases.number(spread['min'])}</span>"
-        f"<span>median {phrases.number(spread['median'])}</span>"
-        f"<span>{phrases.number(spread['max'])}</span></small></figure>"
-        for name, spread in phrases.spreads(buffer).items()
+        f"<span>{formatting.number(spread['min'])}</span>"
+        f"<span>median {formatting.number(spread['median'])}</span>"
+        f"<span>{formatting.number(spread['max'])}</span></small></figure>"
+        for name, spread in formatting.distributions(buffer).items()
     )
-    headings = "".join(f"<th>{name}</th>" for name in (*phrases.FIELD_HEADINGS, "values"))
+    headings = "".join(f"<th>{name}</th>" for name in (*formatting.FIELD_HEADINGS, "values"))
     rows = "\n".join(map(_row, buffer["fields"]))
     stills = "".join(
         f"<h3>{escape(key)}</h3><div class=stills>{''.join(map(_image, files))}</div>\n"
-        for key, files in reel.stills.items()
+        for key, files in media.stills.items()
     )
     notes = "".join(
         f"<p class=bad>{escape(key)} is not shown: {escape(why)}</p>\n"
-        for key, why in reel.notes.items()
+        for key, why in media.notes.items()
     )
     details = "".join(
         f"<h3>{escape(field['key'])}</h3><pre>{'<br>'.join(map(escape, lines))}</pre>\n"
         for field in buffer["fields"]
-        if (lines := phrases.details(field))
+        if (lines := formatting.details(field))
     )
     table = f"<div class=table><table><tr>{headings}</tr>\n{rows}</table></div>" if rows else ""
-    head = f"<h2>{escape(buffer['name'])}</h2><dl>{facts}</dl>\n{notes}{_player(buffer, reel)}"
+    head = f"<h2>{escape(buffer['name'])}</h2><dl>{facts}</dl>\n{notes}{_player(buffer, media)}"
     return f"{head}\n<div class=row>{figures}</div>\n{table}\n{details}{stills}"
 
 
-def _player(buffer: dict[str, Any], reel: Reel) -> str:
-    if not reel.clips:
+def _player(buffer: dict[str, Any], media: PageMedia) -> str:
+    if not media.clips:
         return ""
-    has_returns, fps = "returns" in phrases.spreads(buffer), buffer.get("fps")
-    clips = [_clip(clip, reel, has_returns, fps) for clip in reel.clips]
+    has_returns, fps = "returns" in formatting.distributions(buffer), buffer.get("fps")
+    clips = [_clip(clip, media, has_returns, fps) for clip in media.clips]
     # Without "<", no text can end the element that holds it.
     data = json.dumps({"clips": clips, "fps": fps, "rate": fps or _USUAL_RATE}).replace(
         "<", "\\u003c"
@@ -98,11 +98,11 @@ def _player(buffer: dict[str, Any], reel: Reel) -> str:
     )
 
 
-def _clip(clip: Clip, reel: Reel, has_returns: bool, fps: float | None) -> dict[str, Any]:
+def _clip(clip: Clip, media: PageMedia, has_returns: bool, fps: float | None) -> dict[str, Any]:
     noun, number, reasons, episode = clip.choice
     about = f"{episode.steps:,} steps"
     if has_returns and math.isfinite(episode.total):
-        about += f", return {phrases.number(episode.total)}"
+        about += f", return {formatting.number(episode.total)}"
     notes = [] if fps else [f"With no frame rate given, it plays {_USUAL_RATE} steps a second."]
     if clip.stride > 1 and clip.frames:
         notes.append(f"To keep the page small, the cameras show one step in {clip.stride:,}.")
@@ -118,7 +118,7 @@ def _clip(clip: Clip, reel: Reel, has_returns: bool, fps: float | None) -> dict[
         "tasks": clip.tasks,
         "plots": clip.plots,
         "cameras": [
-            {"key": key, "caption": reel.captions[key], "frames": [*map(_base64, frames)]}
+            {"key": key, "caption": media.captions[key], "frames": [*map(_base64, frames)]}
             for key, frames in clip.frames.items()
         ],
     }
@@ -126,7 +126,7 @@ def _clip(clip: Clip, reel: Reel, has_returns: bool, fps: float | None) -> dict[
 
 def _row(field: dict[str, Any]) -> str:
     marks = [""] * 6 + [" class=bad" if field[key] else "" for key in ("nan", "inf")]
-    cells = zip(marks, phrases.field_cells(field), strict=True)
+    cells = zip(marks, formatting.field_cells(field), strict=True)
     bars = _bars(field["histogram"], 8) if field["histogram"] else ""
     texts = "".join(f"<td{mark}>{escape(text)}</td>" for mark, text in cells)
     return f"<tr>{texts}<td>{bars}</td></tr>"

@@ -18,7 +18,7 @@ class Episode:
     runs: list[range] = field(default_factory=list)  # of slots; only kept for a playlist
 
 
-class Choice(NamedTuple):
+class ChosenEpisode(NamedTuple):
     noun: str
     number: int | None
     reasons: list[str]
@@ -58,13 +58,13 @@ class Playlist:
             if score == score and (reason not in self._best or score > self._best[reason][0]):
                 self._best[reason] = score, number, episode
 
-    def choices(self, noun: str) -> list[Choice]:
+    def choices(self, noun: str) -> list[ChosenEpisode]:
         if self._wanted:
             found = [number for number in dict.fromkeys(self._wanted) if number in self._found]
-            return [Choice(noun, number, [], self._found[number]) for number in found]
-        chosen: dict[int, Choice] = {}
+            return [ChosenEpisode(noun, number, [], self._found[number]) for number in found]
+        chosen: dict[int, ChosenEpisode] = {}
         for reason, (_, number, episode) in self._best.items():
-            choice = chosen.setdefault(number, Choice(noun, number, [], episode))
+            choice = chosen.setdefault(number, ChosenEpisode(noun, number, [], episode))
             if self.count > 1 and len(choice.reasons) < 2:
                 choice.reasons.append(reason)
         return [chosen[number] for number in sorted(chosen)]

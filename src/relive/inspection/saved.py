@@ -37,7 +37,7 @@ def saved_sources(folder: FolderReader) -> Iterator[Source]:
     """One at a time. Whatever else the checkpoint holds, such as a model, is not read."""
     for name, chunk, tree in _buffers(folder.body["state"], "", ""):
         page = {"chunk": chunk, "value": tree}
-        state = _Outline(folder, allow_pickle=False).page(page)
+        state = _LazyDecoder(folder, allow_pickle=False).page(page)
         source = _source(folder, name, state if "_storage" in state else {"_storage": state})
         storage = next((value for key, value in tree["dict"] if key == "_storage"), tree)
         source.frames = _frame_reader(folder, page | {"value": storage})
@@ -51,7 +51,7 @@ def member_names(folder: FolderReader) -> list[str] | None:
     return [str(name) for name, _ in folder.body["state"]["value"]["dict"]]
 
 
-class _Outline(Decoder):
+class _LazyDecoder(Decoder):
     """Leaves large values on disk, and needs neither pickles nor the records' classes."""
 
     def decode(self, node: Any) -> Any:

@@ -15,21 +15,21 @@ from relive.checkpoint.saves import as_checkpoint_error
 from relive.datasets.contents import Dataset
 from relive.engine.files import FILE_NAME
 from relive.indexes.ledger import ENTRY_KEY, FATE, TALLIES, WAYS_TO_LEAVE, Fate
-from relive.inspection.clips import Reel, reel_of, thin
+from relive.inspection.clips import PageMedia, fit_on_page, media_of
 from relive.inspection.datasets import dataset_source
+from relive.inspection.distributions import Values, distribution_of
 from relive.inspection.episodes import Episodes
 from relive.inspection.live import live_source
 from relive.inspection.paths import checkpoint_in, dataset_in, live_buffer_in
 from relive.inspection.pictures import is_image
 from relive.inspection.saved import member_names, saved_sources
 from relive.inspection.source import TASK, Source, Track, key_name
-from relive.inspection.spreads import Values, spread_of
 from relive.inspection.variable import VariableValues
 from relive.records.convert import dtype_name
 from relive.records.schema import Leaf
 from relive.records.structure import Path, leaves
 
-REEL = "reel"  # the entry of a buffer's report that only the page shows
+MEDIA = "media"  # the entry of a buffer's report that only the page shows
 _STILLS = 8
 
 
@@ -40,11 +40,11 @@ def summarize(path: FilePath, track: Track, play: Sequence[int] | None = None) -
         play: for a page, the numbers of the episodes to play. If it is empty, a few are chosen.
     """
     report = _reports(path, track, play)
-    reels: list[Reel] = [each[REEL] for each in report["buffers"] if REEL in each]
-    played = {clip.choice.number for reel in reels for clip in reel.clips}
+    all_media: list[PageMedia] = [each[MEDIA] for each in report["buffers"] if MEDIA in each]
+    played = {clip.choice.number for media in all_media for clip in media.clips}
     if lacking := [number for number in play or () if number not in played]:
         raise ValueError(f"{path} has no episode {lacking[0]} with a camera, an action or a reward")
-    thin(reels)
+    fit_on_page(all_media)
     return report
 
 
@@ -73,7 +73,7 @@ def _of_dataset(dataset: Dataset, source: Source) -> dict[str, Any]:
 
 
 def _summary(source: Source, track: Track, play: Sequence[int] | None) -> dict[str, Any]:
-    lanes = math.prod(source.lane_shape)
+    lanes, priorities = math.prod(source.lane_shape), source.priorities
     records, capacity = source.rows * lanes, source.period * lanes
     report = {
         "name": source.name,
@@ -82,7 +82,7 @@ def _summary(source: Source, track: Track, play: Sequence[int] | None) -> dict[s
         "capacity": capacity,
         "fill": records / capacity,
         "write_count": source.ring["write_count"],
-        "priorities": None if source.priorities is None else spread_of(source.priorities.numpy()),
+        "priorities": None if priorities is None else distribution_of(priorities.numpy()),
     }
     if source.schema is None:
         unknown = {"bytes": None, "bytes_plain": None, "episodes": None}
@@ -128,7 +128,7 @@ def _summary(source: Source, track: Track, play: Sequence[int] | None) -> dict[s
     cameras = [path for path in images if path[:1] != ("next",) or path[1:] not in images]
     if play is not None:
         choices = episodes.choices() if fates is None else []
-        report[REEL] = reel_of(source, fields, cameras, stills, choices, track)
+        report[MEDIA] = media_of(source, fields, cameras, stills, choices, track)
     return report | {
         "cameras": [*map(key_name, cameras)],
         "bytes": records * source.record_bytes + source.heap_bytes,
@@ -149,6 +149,6 @@ def _episodes(episodes: Episodes) -> dict[str, Any] | None:
     return {
         "whole": len(episodes.lengths),
         "partial": episodes.partial,
-        "lengths": spread_of(np.asarray(episodes.lengths)),
-        "returns": spread_of(np.asarray(episodes.returns)) if episodes.reward else None,
+        "lengths": distribution_of(np.asarray(episodes.lengths)),
+        "returns": distribution_of(np.asarray(episodes.returns)) if episodes.reward else None,
     }

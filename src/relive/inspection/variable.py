@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from relive.heap.heap import MAX_VALUE_BYTES
+from relive.inspection.distributions import Values
 from relive.inspection.source import PIECE_BYTES, SMALL_HEAP_BYTES, Source
-from relive.inspection.spreads import Values
 from relive.records.schema import Leaf
 from relive.records.structure import Path
 from relive.records.variable import RAGGED, TEXT

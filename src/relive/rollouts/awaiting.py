@@ -13,12 +13,12 @@ from relive.runtime.deadlines import Withdrawal, within
 T = TypeVar("T")
 
 
-async def off_the_loop(
-    call: Callable[[], T], undo: Callable[[T], object] | None = None, *, withdraws: bool = True
+async def run_in_thread(
+    call: Callable[[], T], undo: Callable[[T], object] | None = None, *, cancellable: bool = True
 ) -> T:
     """The result of `call`. If the task is cancelled its waits end, and a late result is undone.
 
-    Unless it `withdraws`, it goes on to its end.
+    Unless it is `cancellable`, it goes on to its end.
 
     Each call has a thread of its own: in a pool, sleeping puts could keep out the take they need.
     """
@@ -40,7 +40,7 @@ async def off_the_loop(
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
-        if withdraws:
+        if cancellable:
             withdrawal.set()
         future.add_done_callback(undo_result)
         raise

@@ -28,7 +28,7 @@ class Backend(Saveable, Protocol):
         """Hand its rollouts back, if it has any."""
 
     def abandon(self, token: int) -> None:
-        """`release` with no blame, which costs nothing if the job is known to have no rollouts."""
+        """`release`, as no failure. It costs nothing if the job is known to have no rollouts."""
 
     def cancel(self, group: Name) -> int: ...
 

@@ -23,7 +23,7 @@ from relive.indexes.ledger import MOST_LEASES, Integers
 from relive.rollouts import reports
 from relive.rollouts.settings import LEASE_LOST, LeaseLost, Request, Settings
 from relive.rollouts.shard import ON_LAST_TRY, SLOT, TOKENS, Offer
-from relive.rollouts.shares import Units, deal, first_look, is_enough, most_that_may_fit
+from relive.rollouts.shares import Units, deal, initial_count, is_enough, most_that_may_fit
 from relive.runtime.deadlines import Cancelled
 from relive.runtime.interrupts import Expired
 
@@ -63,14 +63,14 @@ class _Share:
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _Candidates:
     """The oldest units of several offers. Their slots are rows of `rollouts`."""
 
     rollouts: Integers
     units: Units
 
     @classmethod
-    def among(cls, offers: dict[int, Offer], most: int | None = None) -> _Choice:
+    def among(cls, offers: dict[int, Offer], most: int | None = None) -> _Candidates:
         rollouts = np.concatenate(
             [np.c_[o.rollouts, np.full(len(o.rollouts), n)] for n, o in offers.items()]
         )
@@ -89,14 +89,14 @@ class Dealer:
 
     def __init__(self, settings: Settings, count: int, ask: Ask) -> None:
         self._settings, self._shards, self._ask = settings, range(count), ask
-        self._turns = [asyncio.Lock() for _ in settings.stages]
+        self._stage_locks = [asyncio.Lock() for _ in settings.stages]
         self._shares: list[_Share] = []  # oldest first
         self._held: dict[int, _Share] = {}  # by token
         self._keys = itertools.count(1)
         self._ended = 0  # a bit for each stage
-        self._news, self._is_awaited = asyncio.Event(), asyncio.Event()
+        self._changed, self._is_awaited = asyncio.Event(), asyncio.Event()
         self._sleepers = 0
-        self._in_vain: set[Request] = set()  # since the latest news
+        self._unmet: set[Request] = set()  # since the latest change
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, identity: int) -> None:
@@ -118,7 +118,7 @@ class Dealer:
         await self._ask_all("set_policy_version", await self._ask(0, "policy_version"))
         if await self._ask(0, "is_closed"):
             await self._ask_all("close")
-        await self._learn_state()
+        await self._sync_state()
         for number in self._shards:
             self._spawn(self._listen(number))
 
@@ -126,7 +126,7 @@ class Dealer:
         await self._ask(0, "shard.admit_keys", runs, fills)
         await self._ask_all("shard.widen", await self._ask(0, "shard.schema"))
 
-    async def _learn_state(self) -> None:
+    async def _sync_state(self) -> None:
         """Of shards that were opened or loaded, which then share their keys."""
         self._ended = reduce(operator.or_, await self._ask_all("shard.ended_stages"))
         for schema in await self._ask_all("shard.schema"):
@@ -136,9 +136,9 @@ class Dealer:
     # Waiting
 
     def wake(self) -> None:
-        self._in_vain.clear()
-        self._news.set()
-        self._news = asyncio.Event()
+        self._unmet.clear()
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def _listen(self, number: int) -> None:
         """While anybody sleeps here, a call sleeps in that shard until it has a put or a cancel."""
@@ -147,12 +147,12 @@ class Dealer:
             seen = await self._ask(number, "changed", seen)
             self.wake()
 
-    async def _sleep(self, news: asyncio.Event, seconds: float) -> None:
+    async def _sleep(self, changed: asyncio.Event, seconds: float) -> None:
         self._is_awaited.set()
         loop = asyncio.get_running_loop()
         alarm = None if seconds == math.inf else loop.call_later(seconds, self.wake)
         self._sleepers += 1
-        await news.wait()
+        await changed.wait()
         self._sleepers -= 1
         if not self._sleepers:
             self._is_awaited.clear()
@@ -165,37 +165,37 @@ class Dealer:
         self,
         request: Request,
         token: int,
-        patience: float,
+        timeout: float,
         is_wanted: Callable[[], bool],
         waited: Callable[[float], None],
     ) -> Grant:
         clock = asyncio.get_running_loop().time
-        deadline, has_slept = clock() + patience, False
+        deadline, has_slept = clock() + timeout, False
         while is_wanted():
-            async with self._turns[request.stage]:
-                news = self._news
+            async with self._stage_locks[request.stage]:
+                changed = self._changed
                 # Of many who wake with one request, only the first need find that it is not met.
-                if not (has_slept and request in self._in_vain):
+                if not (has_slept and request in self._unmet):
                     if (grant := await self._attempt(request, token)) is not None:
                         return grant
-                    if not news.is_set():
-                        self._in_vain.add(request)
+                    if not changed.is_set():
+                        self._unmet.add(request)
             if (left := deadline - clock()) <= 0:
                 parts, sizes = zip(*await self._ask_all("shard.progress", request), strict=True)
                 raise Expired(
                     reports.why_no_job(reports.Progress.total(parts), sum(sizes), request)
                 )
             asleep_at = clock()
-            await self._sleep(news, left)
+            await self._sleep(changed, left)
             waited(clock() - asleep_at)
             has_slept = True
         raise Cancelled("the wait was cancelled")
 
     async def _attempt(self, request: Request, token: int) -> Grant | None:
-        owed = await self._owed(request)
+        pending = await self._pending_share(request)
         while True:
-            if owed is not None:
-                shares, dealt = [owed], await self._renewed(owed, request)
+            if pending is not None:
+                shares, dealt = [pending], await self._renewed(pending, request)
             elif len(self._shares) + request.world_size > MOST_LEASES:
                 return None
             else:
@@ -207,12 +207,12 @@ class Dealer:
                 return None
             if self._ended >> request.stage & 1:
                 await self._set_ended(request.stage, False)
-            own = owed or shares[request.rank]
+            own = pending or shares[request.rank]
             if await self._hold(request, shares, dealt, own):
                 self._claim(own, token)
                 return Grant(own.key, dealt[shares.index(own)][:, _OWNER].copy())
 
-    async def _owed(self, request: Request) -> _Share | None:
+    async def _pending_share(self, request: Request) -> _Share | None:
         """This rank's share of the oldest step that it has yet to take, with empty ones last."""
         waiting = [s for s in self._shares if s.step.stage == request.stage and not s.token]
         for share in waiting:
@@ -232,7 +232,7 @@ class Dealer:
             share.shards = []
             self.wake()
             if None not in offers:
-                left = _Choice.among(dict(zip(shards, offers, strict=True)))
+                left = _Candidates.among(dict(zip(shards, offers, strict=True)))
                 alone = replace(request, world_size=1)
                 if 0 < len(left.units.rows) == left.most_that_may_fit(alone):
                     return [left.rollouts]
@@ -242,21 +242,22 @@ class Dealer:
     async def _plan(self, asked: Request, ranks: int) -> list[Integers] | None:
         """Rollouts for so many ranks, or an empty list if there will never be enough."""
         request = replace(asked, world_size=ranks)
-        looked_at = first_look(request, self._settings.group_size)
+        asked_for = initial_count(request, self._settings.group_size)
         while True:
-            offers = await self._ask_all("shard.offer", asked, looked_at)
-            choice = _Choice.among(dict(enumerate(offers)), looked_at)
-            if (count := choice.most_that_may_fit(request)) < looked_at:
+            offers = await self._ask_all("shard.offer", asked, asked_for)
+            candidates = _Candidates.among(dict(enumerate(offers)), asked_for)
+            if (count := candidates.most_that_may_fit(request)) < asked_for:
                 break
-            looked_at *= 2
-        units = choice.units
+            asked_for *= 2
+        units = candidates.units
         if count < min(ranks, len(units.rows)):
-            large = choice.rollouts[units.slots_of([count])]
+            large = candidates.rollouts[units.slots_of([count])]
             name = await self._ask(large[0, _OWNER], "shard.name_of_unit", large[:, SLOT], request)
             raise reports.too_large(name, units.tokens[count], request)
         if not (is_enough(units, count, request) or all(offer.is_drained for offer in offers)):
             return None
-        return [choice.rollouts[r] for r in deal(units, count, request)] if count >= ranks else []
+        shares = deal(units, count, request) if count >= ranks else []
+        return [candidates.rollouts[rows] for rows in shares]
 
     async def _end_stage(self, request: Request) -> None:
         if not any(await self._ask_all("shard.has_other_work", request)):
@@ -303,7 +304,7 @@ class Dealer:
 
     async def acknowledge(self, token: int) -> None:
         """With the fills that the shards have checked."""
-        async with self._turn_of(token) as share:
+        async with self._locked_share(token) as share:
             if share is None:
                 raise LeaseLost(LEASE_LOST)
             share.step.is_begun = True
@@ -313,7 +314,7 @@ class Dealer:
             self._shares.remove(share)
 
     async def release(self, token: int, failed: bool) -> None:
-        async with self._turn_of(token) as share:
+        async with self._locked_share(token) as share:
             if share is None:
                 return
             self._unclaim(share)
@@ -322,17 +323,17 @@ class Dealer:
                 share.step.is_begun = True
                 await self._end(share)
             elif share.step.ranks > 1 and (share.step.is_begun or any(o.token for o in others)):
-                await self._ask_each(share.shards, "shard.hand_back", share.key, failed)
+                await self._ask_each(share.shards, "shard.requeue", share.key, failed)
             else:
                 await asyncio.gather(*(self._end(o, failed and o is share) for o in others))
 
     @asynccontextmanager
-    async def _turn_of(self, token: int) -> AsyncIterator[_Share | None]:
+    async def _locked_share(self, token: int) -> AsyncIterator[_Share | None]:
         if (share := self._held.get(token)) is None:
             self.wake()  # its `take` may be asleep, and no longer wanted
             yield None
             return
-        async with self._turns[share.step.stage]:
+        async with self._stage_locks[share.step.stage]:
             try:
                 yield self._held.get(token)
             finally:
@@ -352,12 +353,12 @@ class Dealer:
 
     async def everywhere(self, name: str, *arguments: object) -> list[Any]:
         """A call to all shards, between jobs' changes."""
-        async with self._all_turns():
+        async with self._all_stages_locked():
             return await self._ask_all(name, *arguments)
 
     async def load(self, ticket: int) -> None:
         """The states that the shards have checked."""
-        async with self._all_turns():
+        async with self._all_stages_locked():
             is_wanted = all(await self._ask_all("shard.pin_state", ticket))
             if is_wanted:
                 for share in [*self._held.values()]:
@@ -366,14 +367,14 @@ class Dealer:
             await self._ask_all("shard.end_load", is_wanted)
             if not is_wanted:
                 raise Cancelled("the load was cancelled")
-            await self._learn_state()
+            await self._sync_state()
 
     @asynccontextmanager
-    async def _all_turns(self) -> AsyncIterator[None]:
-        async with AsyncExitStack() as turns:
-            for turn in self._turns:
-                await turns.enter_async_context(turn)
-            turns.callback(self.wake)
+    async def _all_stages_locked(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            for lock in self._stage_locks:
+                await held.enter_async_context(lock)
+            held.callback(self.wake)
             yield
 
     async def _ask_all(self, name: str, *arguments: object) -> list[Any]:

@@ -15,7 +15,7 @@ from torch import Tensor
 from relive._native import Scope
 from relive.records.items import independent_copy
 from relive.records.structure import NestedKey, as_path, describe, is_batched
-from relive.rollouts.awaiting import off_the_loop
+from relive.rollouts.awaiting import run_in_thread
 from relive.rollouts.backend import Backend
 from relive.rollouts.intake import plain_name
 from relive.rollouts.settings import GROUP_NAME, ID, VERSION, Name
@@ -28,7 +28,7 @@ else:
 
 
 @dataclass
-class _Work:
+class _JobState:
     """A job's state, apart from the job so that its block does not keep it alive."""
 
     backend: Backend
@@ -63,19 +63,35 @@ class _Work:
 
 
 class Job(_Block):
-    """What `RolloutQueue.take` returns. Use it in a `with` or an `async with` block.
+    """The rollouts that one `RolloutQueue.take` has leased, for a `with` or `async with` block.
 
     Leaving the block commits the fills and acknowledges the rollouts, in one step. After an
-    exception, nothing is committed and they are served again.
+    exception, nothing is committed and they are served again. Only `take` makes jobs, and a job
+    stays in the process that took it.
+
+    Args:
+        backend: the queue's inner part, which holds the lease.
+        token: the number by which that knows this job.
+        batch: the leased rollouts.
 
     Attributes:
-        batch: a TensorDict with the keys that were asked for, and with "id" and "group".
+        batch: a TensorDict with the keys that were asked for, and with `"id"` and `"group"`.
+
+    Examples:
+        >>> from relive import RolloutQueue
+        >>> queue = RolloutQueue(10, stages=["reward", "train"])
+        >>> _ = queue.put([{"id": "a", "answer": "4"}, {"id": "b", "answer": ""}])
+        >>> with queue.take("reward", keys=["answer"]) as job:
+        ...     job.fill(reward=[1.0, 0.0])
+        ...     job.drop("b")
+        >>> len(queue), queue.stats()["dropped"]
+        (1, 1)
     """
 
     def __init__(self, backend: Backend, token: int, batch: TensorDictBase) -> None:
-        self.batch, self._work = batch, _Work(backend, token)
+        self.batch, self._state = batch, _JobState(backend, token)
         self._size, self._groups = len(batch), batch.get(GROUP_NAME)  # users may edit the batch
-        super().__init__(self._work.block(weakref.ref(self)))  # so `with` ends in native code
+        super().__init__(self._state.block(weakref.ref(self)))  # so `with` ends in native code
 
     @property
     def groups(self) -> list[Name]:
@@ -83,12 +99,17 @@ class Job(_Block):
         return [*dict.fromkeys(self._names())]
 
     def fill(self, columns: Mapping[NestedKey, Any] | None = None, /, **more: Any) -> None:
-        """Give the rollouts new keys, or new values. They are copied now, and committed later.
+        """Give the rollouts new keys, or new values. They are copied now, and committed at the end.
 
         Args:
             columns: for each key, which may be nested, a value for each row of the batch: in a
                 tensor, an array, a jagged tensor or a list.
-            more: further keys, by name.
+            **more: further keys and their values, as in `fill(reward=rewards)`.
+
+        Raises:
+            ValueError: a key has the wrong number of values, or is `"id"`, `"group"` or
+                `"policy_version"`.
+            RuntimeError: the job has ended.
         """
         self._check_open()
         pairs = [*(() if columns is None else columns.items()), *more.items()]
@@ -102,22 +123,26 @@ class Job(_Block):
                     f"got {count or 'a single one'}"
                 )
         for path, value in given.items() if self._size else ():
-            holder = self._work.fills
+            holder = self._state.fills
             for key in path[:-1]:
                 holder = holder.setdefault(key, {})
             holder[path[-1]] = independent_copy(list(value) if type(value) is tuple else value)
 
     def drop(self, *groups: Name) -> None:
-        """When the job is acknowledged, these groups leave the queue whole, and are counted.
+        """Remove groups from the queue when the job is acknowledged.
 
         Args:
-            groups: some of its `groups`.
+            *groups: names from `groups`. Each goes whole, with its rollouts outside this job.
+
+        Raises:
+            KeyError: the job has no such group.
+            RuntimeError: the job has ended.
         """
         self._check_open()
         names, wanted = self._names(), [*map(plain_name, groups)]
         if unknown := [group for group in wanted if group not in names]:
             raise KeyError(f"the job has no group {unknown[0]!r}")
-        self._work.dropped += [row for row, name in enumerate(names) if name in wanted]
+        self._state.dropped += [row for row, name in enumerate(names) if name in wanted]
 
     def acknowledge(self) -> None:
         """Commit now, as leaving the block would. If that raises, the job is released as failed.
@@ -125,9 +150,10 @@ class Job(_Block):
         Raises:
             LeaseLost: `lease_timeout` has passed and others may have the rollouts, or the queue was
                 loaded from a checkpoint.
+            RuntimeError: the job has ended.
         """
         self._check_open()
-        with Scope(self._work.block(weakref.ref(self))):
+        with Scope(self._state.block(weakref.ref(self))):
             pass
 
     def release(self, *, failed: bool = False) -> None:
@@ -136,8 +162,8 @@ class Job(_Block):
         Args:
             failed: whether this counts as one of their `max_tries`.
         """
-        self._work.has_failed = failed
-        finish(self._work.release)
+        self._state.has_failed = failed
+        finish(self._state.release)
 
     async def __aenter__(self) -> Job:
         return self.__enter__()
@@ -145,7 +171,7 @@ class Job(_Block):
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        await off_the_loop(partial(self.__exit__, kind, error, traceback), withdraws=False)
+        await run_in_thread(partial(self.__exit__, kind, error, traceback), cancellable=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a job stays in the process that took it; send its batch instead")
@@ -155,7 +181,7 @@ class Job(_Block):
         return [*column.tolist()] if self._size else []
 
     def _check_open(self) -> None:
-        if not self._work.is_open:
+        if not self._state.is_open:
             raise RuntimeError("the job has ended; fill and drop within its with block")
 
 

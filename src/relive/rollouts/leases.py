@@ -5,7 +5,7 @@ Until one is acknowledged, the step lasts only while somebody holds a lease of i
 lease that comes back waits for the same rank, so that all ranks take equally many steps. It waits
 even if its rollouts have left meanwhile, and then gets others.
 
-Each word is written by itself, in an order that leaves `tidy` something it can finish after a kill.
+Each word is written by itself, in an order that lets `end_idle` finish the change after a kill.
 """
 
 from __future__ import annotations
@@ -112,7 +112,7 @@ class Leases:
         self.empty(number)
         self._words[_STEP, number] = 0
 
-    def lapsed(self) -> list[int]:
+    def expired(self) -> list[int]:
         """Those whose time is up, or whose holder is gone."""
         held = {number: row for number, row in self.in_use().items() if row[_TOKEN]}
         own, now = os.getpid(), time.monotonic_ns()
@@ -124,7 +124,7 @@ class Leases:
             if row[_DEADLINE] < now or starts[row[_PID]] != row[_STARTED]
         ]
 
-    def tidy(self) -> bool:
+    def end_idle(self) -> bool:
         """End the leases that wait for nobody. Returns whether there were any."""
         rows = self.in_use()
         lasting = {row[_STEP] for row in rows.values() if row[_TOKEN] or row[_BEGUN]}

@@ -41,18 +41,18 @@ from relive.rollouts.settings import (
     QueueClosed,
     Request,
 )
-from relive.rollouts.shares import Units, deal, first_look, is_enough, most_that_may_fit
+from relive.rollouts.shares import Units, deal, initial_count, is_enough, most_that_may_fit
 from relive.rollouts.table import FORMAT, RolloutTable
 from relive.runtime.interrupts import Expired
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_LOOKS_AT_HOLDERS = 1 / 20  # the most of a process's time that goes to checking that they live
+_LEASE_CHECK_SHARE = 1 / 20  # the most of a process's time that goes to checking that holders live
 _LONGEST_ID = 40  # UTF-16 units, in the list of those that failed
 
 
-def _outermost(
+def _not_reentrant(
     method: Callable[Concatenate[LocalQueue, P], T],
 ) -> Callable[Concatenate[LocalQueue, P], T]:
     """Refuses a change by a signal handler that has interrupted another, which is half made."""
@@ -87,7 +87,7 @@ class LocalQueue:
     store: Store
     # By token, each job's lease and slots.
     jobs: dict[int, tuple[int, Integers]] = field(default_factory=dict)
-    _next_look: float = 0
+    _next_lease_check: float = 0
 
     def __post_init__(self) -> None:
         self.table = RolloutTable(self.store)
@@ -114,7 +114,7 @@ class LocalQueue:
 
     # Putting
 
-    @_outermost
+    @_not_reentrant
     def put(self, rollouts: Any) -> int:
         delivery = self.delivery_of(rollouts)
         return self._wait(lambda: self.attempt_put(delivery), self.why_no_room)
@@ -142,7 +142,7 @@ class LocalQueue:
 
     # Taking
 
-    @_outermost
+    @_not_reentrant
     def take(self, request: Request, token: int) -> Any:
         return self._wait(
             lambda: self.attempt_take(request, token), lambda: self.why_no_job(request)
@@ -189,8 +189,8 @@ class LocalQueue:
 
         At the end of the queue it may have none, since the other ranks have had this step.
         """
-        slots = self.emptied(number)
-        if not (len(slots) and self.suits(slots, request)):
+        slots = self.free_rollouts(number)
+        if not (len(slots) and self.matches(slots, request)):
             if len(slots):
                 self.store.wake()
             if (shares := self._plan(request, 1)) is None:
@@ -199,7 +199,7 @@ class LocalQueue:
         Leases(self.table.ledger).give(number, slots)
         return number
 
-    def emptied(self, number: int) -> Integers:
+    def free_rollouts(self, number: int) -> Integers:
         """Held. Free a lease's rollouts. Returns those that are not stale."""
         leases = Leases(self.table.ledger)
         slots = leases.slots_of(number)
@@ -208,7 +208,7 @@ class LocalQueue:
         live: Integers = slots[self.table.ledger.entries[slots, FATE] == Fate.LIVE]
         return live
 
-    def suits(self, slots: Integers, request: Request) -> bool:
+    def matches(self, slots: Integers, request: Request) -> bool:
         """Held. They were chosen for another call, which may have had other arguments."""
         ledger = self.table.ledger
         entries, units = ledger.entries[slots], len(slots)
@@ -231,14 +231,14 @@ class LocalQueue:
     def _plan(self, asked: Request, ranks: int) -> list[Integers] | None:
         """Held. Shares for so many ranks, or an empty list if there will never be enough."""
         request = asked if ranks == asked.world_size else replace(asked, world_size=ranks)
-        ledger, looked_at = self.table.ledger, first_look(request, self.settings.group_size)
+        ledger, asked_for = self.table.ledger, initial_count(request, self.settings.group_size)
         while True:
-            slots, rows = self.ready(request, looked_at)
+            slots, rows = self.ready(request, asked_for)
             units = Units.of(slots, rows, self.lengths(request, slots))
             count = most_that_may_fit(units, self.on_last_try(slots, request), request)
-            if count < looked_at:
+            if count < asked_for:
                 break
-            looked_at *= 2
+            asked_for *= 2
         if count < min(ranks, len(rows)):
             name = reports.name_of_unit(ledger, units.slots_of([count]), request)
             raise reports.too_large(name, units.tokens[count], request)
@@ -282,7 +282,7 @@ class LocalQueue:
 
     # Ending a job
 
-    @_outermost
+    @_not_reentrant
     def acknowledge(self, token: int, fills: dict[Any, Any], dropped: list[int]) -> None:
         encoded = self.store.encode_records(fills, 1, partial=True) if fills else None
         self._acknowledge(token, encoded, dropped)
@@ -305,11 +305,11 @@ class LocalQueue:
         Leases(table.ledger).end(number)
         table.sweep()
 
-    @_outermost
+    @_not_reentrant
     @atomic
     def release(self, token: int, failed: bool) -> None:
         for number in Leases(self.table.ledger).with_token(token):
-            self.hand_back(number, failed=failed)
+            self.requeue(number, failed=failed)
         self.jobs.pop(token, None)
         self.recover()
 
@@ -317,7 +317,7 @@ class LocalQueue:
         if token in self.jobs:
             self.release(token, False)
 
-    def hand_back(self, number: int, *, failed: bool) -> None:
+    def requeue(self, number: int, *, failed: bool) -> None:
         self.table.sweep()
         ledger = self.table.ledger
         leases = Leases(ledger)
@@ -333,19 +333,20 @@ class LocalQueue:
                 self.table.ledger.failed_ids.add(_shortened(name))
 
     def recover(self) -> None:
-        """Held. Take back the leases that have lapsed, and drop what is then stale."""
-        if (started := time.monotonic()) >= self._next_look:
-            lapsed = Leases(self.table.ledger).lapsed()
-            self._next_look = started + min((time.monotonic() - started) / _LOOKS_AT_HOLDERS, 0.1)
-            for number in lapsed:
-                self.hand_back(number, failed=True)
-        if Leases(self.table.ledger).tidy():
+        """Held. Take back the leases that have expired, and drop what is then stale."""
+        if (started := time.monotonic()) >= self._next_lease_check:
+            expired = Leases(self.table.ledger).expired()
+            pause = (time.monotonic() - started) / _LEASE_CHECK_SHARE
+            self._next_lease_check = started + min(pause, 0.1)
+            for number in expired:
+                self.requeue(number, failed=True)
+        if Leases(self.table.ledger).end_idle():
             self.store.wake()
         self.table.sweep()
 
     # The whole queue
 
-    @_outermost
+    @_not_reentrant
     @atomic
     def cancel(self, group: Name) -> int:
         self.table.sweep()
@@ -365,14 +366,14 @@ class LocalQueue:
         return bool(self.table.ledger.settings[CLOSED])
 
     def size(self) -> int:
-        return self._look(self.table.sweep, lambda: self.table.ledger.size)
+        return self._read_updated(self.table.sweep, lambda: self.table.ledger.size)
 
     @atomic
     def policy_version(self) -> int:
         version: int = self.table.ledger.settings[POLICY_VERSION]
         return version
 
-    @_outermost
+    @_not_reentrant
     @atomic
     def set_policy_version(self, version: int) -> None:
         self.table.ledger.settings[POLICY_VERSION] = version
@@ -383,18 +384,18 @@ class LocalQueue:
             heap = {"heap_bytes": self.table.columns.heap_bytes()}
             return heap | reports.stats_of(self.table.ledger, self.settings)
 
-        return self._look(self.recover, read)
+        return self._read_updated(self.recover, read)
 
-    def _look(self, update: Callable[[], None], read: Callable[[], T]) -> T:
+    def _read_updated(self, update: Callable[[], None], read: Callable[[], T]) -> T:
         """`read`, after an `update` unless writes are refused, as in a signal handler."""
         is_nested = self.store.is_held()
 
-        def look() -> T:
+        def update_and_read() -> T:
             if not (is_nested or self.store.arena.words[REPLACED]):
                 update()
             return read()
 
-        return self.store.atomically(look)
+        return self.store.atomically(update_and_read)
 
     @atomic
     def incomplete_groups(self) -> dict[Name, int]:
@@ -418,7 +419,7 @@ class LocalQueue:
     def save(self, save: Save) -> None:
         save_state(self.table.snapshot(), save)
 
-    @_outermost
+    @_not_reentrant
     def load(self, state: State) -> None:
         self._restore(*states_for(state, self.settings, 1))
 

@@ -21,7 +21,7 @@ from relive.fields.base import Kind
 from relive.fields.kinds import Kinds, fields_from_json
 from relive.indexes.ledger import LARGEST_VERSION
 from relive.records.structure import NestedKey
-from relive.rollouts.awaiting import off_the_loop
+from relive.rollouts.awaiting import run_in_thread
 from relive.rollouts.backend import Backend, State
 from relive.rollouts.job import Job
 from relive.rollouts.local import LocalQueue
@@ -33,36 +33,44 @@ from relive.runtime.numbers import whole_number
 
 
 class RolloutQueue(Checkpointed):
-    """Passes rollouts through the stages of a pipeline, such as scoring and training.
+    """A queue that passes rollouts through the stages of a pipeline, such as scoring and training.
 
-    Each stage gets each rollout once, when it has the keys that the stage asks for, and may fill in
-    more. A rollout leaves when every stage has acknowledged it. The queue is in shared memory: give
-    it to other processes, or let them find it with `relive.attach`.
+    A rollout is a dict, such as one answer of a language model. Each stage gets each rollout once,
+    when it has the keys that the stage asks for, and may fill in more. A rollout leaves when every
+    stage has acknowledged it. The queue is in shared memory: give it to other processes, or let
+    them find it with `relive.attach`.
 
     Args:
-        capacity: the most rollouts that it holds.
-        stages: their names. Only the keys that they ask for put them in an order.
+        capacity: the most rollouts that it holds. A full queue makes `put` wait.
+        stages: the names of the stages, at most 62. Their order does not matter: only the keys
+            that they ask for make one wait for another.
         group_size: the rollouts in a group, such as the answers to one prompt.
         max_staleness: a group is dropped whole once one of its rollouts is more than this many
-            versions behind `policy_version`.
+            versions behind `policy_version`. None drops nothing for its age.
         fields: a kind from `relive.fields` for each key that needs one, such as `Ragged()`.
         max_bytes: `put` waits while text, ragged tensors and images would take more than this.
-            What stages fill in counts, but never waits.
-        max_tries: after so many failed leases in one stage a rollout is set aside, and its group
-            dropped. The last try is alone. None never gives up.
-        lease_timeout: the seconds after which a job's rollouts are served again, though its holder
-            lives. By default there is no limit.
-        scratch_dir: a folder to keep the queue in, where it outlasts its processes.
+            What stages fill in counts, but never waits. None sets no limit.
+        max_tries: after so many failed jobs in one stage a rollout is set aside, and its group is
+            dropped. Its last try is in a job of its own. None never gives up.
+        lease_timeout: the seconds after which a job's rollouts are served again, though its process
+            lives. None waits for as long as it does.
+        scratch_dir: a folder to keep the queue in, where it outlasts its processes. None keeps it
+            in memory.
 
-    >>> from relive.fields import Ragged
-    >>> queue = RolloutQueue(100, stages=["reward", "train"], fields={"tokens": Ragged()})
-    >>> queue.put([{"id": "a", "tokens": [7, 8, 9]}, {"id": "b", "tokens": [5]}])
-    2
-    >>> with queue.take("reward", keys=["tokens"]) as job:
-    ...     job.fill(reward=[1.0, 0.0])
-    >>> with queue.take("train", keys=["tokens", "reward"]) as job:
-    ...     job.batch["tokens"].values(), job.batch["reward"]
-    (tensor([7, 8, 9, 5]), tensor([1., 0.]))
+    Raises:
+        ValueError: a stage is named twice, a number is out of range, or `group_size` is more than
+            `capacity`.
+
+    Examples:
+        >>> from relive.fields import Ragged
+        >>> queue = RolloutQueue(100, stages=["reward", "train"], fields={"tokens": Ragged()})
+        >>> queue.put([{"id": "a", "tokens": [7, 8, 9]}, {"id": "b", "tokens": [5]}])
+        2
+        >>> with queue.take("reward", keys=["tokens"]) as job:
+        ...     job.fill(reward=[1.0, 0.0])
+        >>> with queue.take("train", keys=["tokens", "reward"]) as job:
+        ...     job.batch["tokens"].values(), job.batch["reward"]
+        (tensor([7, 8, 9, 5]), tensor([1., 0.]))
     """
 
     _role = "queue"
@@ -92,20 +100,26 @@ class RolloutQueue(Checkpointed):
         self.__setstate__({"_backend": LocalQueue(store)})
 
     def put(self, rollouts: Any, timeout: float | None = None) -> int:
-        """Add rollouts, sleeping while the queue is full. Returns how many were new.
+        """Add rollouts, waiting while the queue is full.
 
-        One whose "id" the queue holds or has lately had is ignored, so a retry is safe.
+        A rollout whose `"id"` the queue holds or has lately had is ignored, so a retry is safe.
+        Consecutive rollouts that have the same keys go in together or not at all.
 
         Args:
-            rollouts: a list of dicts or TensorDicts, one of those, or a batch of them. Each has an
-                "id" and a "group", which are text or integers, and a "policy_version" if there is a
-                `max_staleness`. Their other keys may differ.
-            timeout: the most seconds to wait.
+            rollouts: a dict or a TensorDict, an iterable of them, or a batch. `"id"` and `"group"`
+                are text or integers. `"group"` is needed if `group_size` is over 1, and
+                `"policy_version"` if there is a `max_staleness`. Other keys may differ between
+                rollouts.
+            timeout: the most seconds to wait. None waits for ever.
+
+        Returns:
+            How many of the rollouts were new.
 
         Raises:
             TimeoutError: there was no room in time.
             QueueClosed: the queue is closed.
-            ValueError: they could never fit in the capacity or in `max_bytes`.
+            ValueError: a needed key is missing, or the rollouts could never fit in the capacity or
+                in `max_bytes`.
         """
         return within(timeout, None, self._backend.put, rollouts)
 
@@ -122,27 +136,32 @@ class RolloutQueue(Checkpointed):
         world_size: int = 1,
         timeout: float | None = None,
     ) -> Job:
-        """Lease the oldest rollouts that `stage` has not had, sleeping until there are some.
+        """Lease the oldest rollouts that a stage has not had, waiting until there are some.
 
         Args:
-            stage: one of the queue's.
-            keys: what the rollouts must have, and the batch holds. By default none is needed, and
-                the batch holds those that all of its rollouts have.
-            max_rows: the most rollouts for each rank.
+            stage: the name of one of the queue's stages.
+            keys: the keys that the rollouts must have, and that the batch holds. With None, none
+                is needed, and the batch holds those that all of its rollouts have.
+            max_rows: the most rollouts for each rank. None sets no limit.
             min_rows: wait for so many for each rank, on average, unless a limit or the end of the
                 queue comes first.
-            max_tokens: the most for each rank, in the total length of the first ragged key.
-            whole_groups: give only complete groups, one after another.
-            rank: this consumer's number, from 0.
+            max_tokens: the most tokens for each rank: the total length of the first ragged key in
+                `keys`, or else in `fields`. None sets no limit.
+            whole_groups: whether to give only complete groups, one after another.
+            rank: this consumer's number among `world_size`, from 0.
             world_size: the consumers that step together. They get disjoint shares, balanced by
                 tokens, and either each gets one or none does. A share that is dropped before its
                 rank comes is replaced; once the queue is closed and drained, by an empty batch.
-            timeout: the most seconds to wait.
+            timeout: the most seconds to wait. None waits for ever.
+
+        Returns:
+            The job, to be used in a `with` block.
 
         Raises:
             TimeoutError: nothing was ready in time. It says what was missing.
             QueueClosed: the queue is closed, and this stage has had all that it will.
-            ValueError: the oldest rollout or group is larger than `max_tokens`.
+            ValueError: the stage is unknown, the limits can never be met, or the oldest rollout or
+                group is larger than `max_tokens`.
         """
         limits = max_rows, min_rows, max_tokens, whole_groups, rank, world_size
         backend, token = self._backend, secrets.randbits(62) | 1
@@ -159,7 +178,26 @@ class RolloutQueue(Checkpointed):
     def jobs(
         self, stage: str, keys: Iterable[NestedKey] | None = None, **options: Any
     ) -> Iterator[Job]:
-        """`take` again and again, with these arguments, until the queue is closed and drained."""
+        """Take one job after another, until the queue is closed and the stage has had all there is.
+
+        Args:
+            stage: the name of one of the queue's stages.
+            keys: the keys that the rollouts must have, as for `take`.
+            **options: passed to `take`, such as `max_rows`, `whole_groups` and `timeout`.
+
+        Yields:
+            Each job, to be used in a `with` block.
+
+        Examples:
+            >>> queue = RolloutQueue(10)
+            >>> _ = queue.put([{"reward": 1.0}, {"reward": 0.0}])
+            >>> queue.close()
+            >>> for job in queue.jobs("train", max_rows=1):
+            ...     with job:
+            ...         print(job.batch["reward"])
+            tensor([1.])
+            tensor([0.])
+        """
         wanted = keys if keys is None or isinstance(keys, str) else list(keys)
         while True:
             try:
@@ -170,38 +208,60 @@ class RolloutQueue(Checkpointed):
             del job
 
     async def put_async(self, rollouts: Any, timeout: float | None = None) -> int:
-        """`put`, without blocking the event loop. If its task is cancelled, it stops waiting."""
-        return await off_the_loop(partial(self.put, rollouts, timeout))
+        """`put`, without blocking the event loop. If its task is cancelled, it stops waiting.
+
+        Args:
+            rollouts: the rollouts to add, as for `put`.
+            timeout: the most seconds to wait. None waits for ever.
+
+        Returns:
+            How many of the rollouts were new.
+        """
+        return await run_in_thread(partial(self.put, rollouts, timeout))
 
     async def take_async(
         self, stage: str, keys: Iterable[NestedKey] | None = None, **options: Any
     ) -> Job:
-        """`take`, without blocking the event loop: `async with await queue.take_async(...) as job`.
+        """`take`, without blocking the event loop. If its task is cancelled, it takes nothing.
 
-        If its task is cancelled, it takes nothing.
+        Args:
+            stage: the name of one of the queue's stages.
+            keys: the keys that the rollouts must have, as for `take`.
+            **options: passed to `take`, such as `max_rows`, `whole_groups` and `timeout`.
+
+        Returns:
+            The job, for `async with await queue.take_async(...) as job`.
         """
-        return await off_the_loop(partial(self.take, stage, keys, **options), Job.release)
+        return await run_in_thread(partial(self.take, stage, keys, **options), Job.release)
 
     def cancel(self, group: Name) -> int:
-        """Drop a group, such as one that can never complete. Returns how many rollouts it had.
+        """Drop a group, such as one that can never complete.
 
-        If it had any, those of its rollouts that arrive later are dropped too.
+        If it had any rollouts, those of it that arrive later are dropped too.
 
         Args:
             group: its name. If an incomplete group shares that with older ones, only it goes.
+
+        Returns:
+            How many rollouts were dropped.
         """
         return self._backend.cancel(group)
 
     def incomplete_groups(self) -> dict[Name, int]:
-        """The groups that are short of rollouts, and how many of each the queue holds."""
+        """List the groups that have fewer than `group_size` rollouts.
+
+        Returns:
+            For each one's name, how many of its rollouts the queue holds.
+        """
         return self._backend.incomplete_groups()
 
     def close(self) -> None:
-        """Take no more rollouts, in any process. Each stage gets what is left, and then ends."""
+        """Refuse further rollouts, in every process. Each stage still gets what is left."""
         self._backend.close()
 
     @property
     def closed(self) -> bool:
+        """Whether any process has called `close`."""
         return self._backend.is_closed()
 
     @property
@@ -217,37 +277,60 @@ class RolloutQueue(Checkpointed):
 
     @property
     def capacity(self) -> int:
+        """The most rollouts that it holds."""
         return self._backend.settings.capacity
 
     @property
     def stages(self) -> list[str]:
+        """The names of the stages."""
         return list(self._backend.settings.stages)
 
     @property
     def group_size(self) -> int:
+        """The rollouts in a complete group."""
         return self._backend.settings.group_size
 
     @property
     def max_staleness(self) -> int | None:
+        """How many versions a rollout may lag behind `policy_version`; None for any number."""
         return self._backend.settings.max_staleness
 
     def __len__(self) -> int:
         return self._backend.size()
 
     def stats(self) -> dict[str, Any]:
-        """Counts of rollouts, and under "stages" what each waits for, by its latest `take`.
+        """Count the rollouts, and say what each stage waits for.
 
-        "put" is the sum of "size", "done", "stale", "dropped", "cancelled" and "failed".
+        Returns:
+            A dict. `"put"` counts the rollouts accepted, and is the sum of `"size"` (still in the
+                queue), `"done"`, `"stale"`, `"dropped"`, `"cancelled"` and `"failed"`. It also has
+                `"duplicates"`, `"incomplete_groups"`, the latest `"failed_ids"`, `"capacity"`,
+                `"heap_bytes"`, `"policy_version"` and `"closed"`. Under `"stages"` each stage has,
+                by the arguments of its latest `take`, the counts `"ready"`, `"leased"`,
+                `"acknowledged"`, `"in_incomplete_groups"` and `"missing"` (for each key), and in
+                words what it is `"waiting_for"`.
         """
         self._release_forgotten_jobs()
         return self._backend.stats()
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the rollouts and their progress. What is leased counts as not yet taken."""
+        """Copy the queue's state. Rollouts that are leased count as not yet taken.
+
+        Returns:
+            The rollouts, each stage's progress, the policy version and the recent ids.
+        """
         return self._backend.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go back to that state, in every process. Jobs that are under way lose their leases."""
+        """Go back to a saved state, in every process. Jobs that are under way lose their leases.
+
+        Args:
+            state_dict: what `state_dict` returned, here or on a queue with shards.
+
+        Raises:
+            ValueError: the state is of a queue with other stages, another group size or a capacity
+                that does not fit.
+        """
         self._backend.load(state_dict)
 
     def __repr__(self) -> str:

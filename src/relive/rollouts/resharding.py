@@ -36,9 +36,9 @@ from relive.indexes.ledger import (
 from relive.records.items import private_copy
 from relive.records.structure import Path
 from relive.rollouts.backend import State
+from relive.rollouts.put_times import PutTimes
 from relive.rollouts.routing import shard_of
 from relive.rollouts.settings import Settings
-from relive.rollouts.stamps import Stamps
 from relive.rollouts.table import RolloutTable, new_store
 
 STAMPS_KEY, _PARTS_KEY = "_stamps", "_queues"
@@ -101,7 +101,7 @@ def _arrivals(table: RolloutTable, number: int, stamps: object) -> Integers:
     rows = np.zeros((len(slots) + len(gone), _STAMP + 1), np.int64)
     rows[: len(slots), :TALLIES], rows[: len(slots), _SLOT] = ledger.entries[slots, :TALLIES], slots
     rows[len(slots) :, :ARRIVAL_WORDS] = gone
-    rows[:, _SOURCE], rows[:, _STAMP] = number, Stamps(ledger, stamps).of(rows[:, SERIAL])
+    rows[:, _SOURCE], rows[:, _STAMP] = number, PutTimes(ledger, stamps).of(rows[:, SERIAL])
     ordered: Integers = rows[rows[:, SERIAL].argsort()]
     return ordered
 
@@ -127,7 +127,7 @@ def _filled(
     own[:, GROUP] = serials[firsts[inverse]]
     live = own[own[:, FATE] == Fate.LIVE]
     # A ledger finds its latest serial and its counts in the slots.
-    last = own[-1:] if len(own) else _stand_in(forgotten)
+    last = own[-1:] if len(own) else _placeholder(forgotten)
     last = last[last[:, FATE] != Fate.LIVE]
     if (needed := len(live) + len(last)) > target.settings.capacity:
         raise ValueError(
@@ -146,7 +146,7 @@ def _filled(
     if needed:
         tallies = forgotten + np.bincount(own[:, FATE], minlength=len(Fate.ALL))
         ledger.entries[0, TALLIES + Fate.DONE :] = tallies[Fate.DONE :]
-    recent, stamps = own[-len(ledger.history) :], Stamps(ledger).ring
+    recent, stamps = own[-len(ledger.history) :], PutTimes(ledger).ring
     places = recent[:, SERIAL] % len(stamps)
     ledger.history[:] = 0
     ledger.history[places], stamps[places] = recent[:, :ARRIVAL_WORDS], recent[:, _STAMP]
@@ -160,7 +160,7 @@ def _filled(
     return state | {STAMPS_KEY: torch.from_numpy(stamps)}
 
 
-def _stand_in(forgotten: Integers) -> Integers:
+def _placeholder(forgotten: Integers) -> Integers:
     """For a shard that has only counts: an arrival to keep them, if there are any."""
     row = np.zeros((int(forgotten.any()), _STAMP + 1), np.int64)
     row[:, : GROUP + 1], row[:, FATE] = forgotten.sum(), Fate.DONE

@@ -16,11 +16,14 @@ Name = str | bytes | int  # of a rollout or a group
 
 
 class QueueClosed(EOFError):
-    """The queue was closed: it takes no more rollouts, or this stage has had all that it will."""
+    """Raised by a `put` to a closed queue, and by a `take` once its stage has had all there is."""
 
 
 class LeaseLost(RuntimeError):
-    """A job's rollouts were handed back while it had them, so nothing of it was committed."""
+    """Raised when a job ends after its rollouts were handed back. Nothing of it was committed.
+
+    That happens when `lease_timeout` has passed, or when the queue was loaded from a checkpoint.
+    """
 
 
 LEASE_LOST = (

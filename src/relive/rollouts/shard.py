@@ -22,9 +22,9 @@ from relive.rollouts.backend import State
 from relive.rollouts.intake import Arrivals, given_paths, prepare
 from relive.rollouts.leases import Leases
 from relive.rollouts.local import Delivery, LocalQueue
+from relive.rollouts.put_times import UNKNOWN_BELOW, PutTimes
 from relive.rollouts.resharding import STAMPS_KEY
 from relive.rollouts.settings import GROUP_NAME, ID, LEASE_LOST, LeaseLost, Request, Settings
-from relive.rollouts.stamps import UNKNOWN_BELOW, Stamps
 from relive.rollouts.table import check_names
 from relive.runtime.interrupts import trial
 
@@ -49,15 +49,15 @@ class QueueShard:
     def __init__(self, queue: LocalQueue, number: int, count: int) -> None:
         self.queue, self.store, self.table = queue, queue.store, queue.table
         self._number, self._count = number, count
-        self.stamps = self._new_stamps(None)
+        self.put_times = self._new_put_times(None)
         self.staged: dict[int, Any] = {}  # by the ticket of a put, a save or a load
         self._pinned: State | None = None
         self._batches: dict[int, Callable[[], Any]] = {}
         self._fills: dict[int, tuple[Any, list[int]]] = {}
 
     @atomic
-    def _new_stamps(self, saved: object) -> Stamps:
-        return Stamps(self.table.ledger, saved)
+    def _new_put_times(self, saved: object) -> PutTimes:
+        return PutTimes(self.table.ledger, saved)
 
     @atomic
     def place(self) -> list[int] | None:
@@ -111,7 +111,7 @@ class QueueShard:
     @atomic
     def stamp(self, ids: Integers, times: Integers) -> int:
         """After an attempt to put. Returns how many it added."""
-        return self.stamps.note(self.table.ledger, ids, times)
+        return self.put_times.note(self.table.ledger, ids, times)
 
     # Taking
 
@@ -131,8 +131,8 @@ class QueueShard:
 
     @atomic
     def _offer_left(self, key: int, request: Request) -> Offer | None:
-        slots = self.queue.emptied(self.queue.jobs[key][0])
-        if len(slots) and not self.queue.suits(slots, request):
+        slots = self.queue.free_rollouts(self.queue.jobs[key][0])
+        if len(slots) and not self.queue.matches(slots, request):
             return None
         if not request.whole_groups:
             return self._offer_of(slots, np.ones_like(slots), request)
@@ -143,7 +143,7 @@ class QueueShard:
     def _offer_of(self, slots: Integers, rows: Integers, request: Request) -> Offer:
         firsts = slots[rows.cumsum() - rows]
         serials = self.table.ledger.entries[firsts, GROUP if request.whole_groups else SERIAL]
-        return Offer(self._described(slots, request), rows, self.stamps.of(serials))
+        return Offer(self._described(slots, request), rows, self.put_times.of(serials))
 
     def _described(self, slots: Integers, request: Request) -> Integers:
         lengths = self.queue.lengths(request, slots)
@@ -193,7 +193,7 @@ class QueueShard:
     def rows_and_ages(self, key: int) -> tuple[int, list[float]]:
         """Of a job: its size, and for some of its rollouts the seconds since they were put."""
         slots = self.queue.jobs[key][1]
-        stamps = self.stamps.of(
+        stamps = self.put_times.of(
             self.table.ledger.entries[slots[:: 1 + len(slots) // _AGES], SERIAL]
         )
         now = time.time_ns()
@@ -242,11 +242,11 @@ class QueueShard:
         self.queue.acknowledge(key, *self._fills.pop(key, ({}, [])))
 
     @atomic
-    def hand_back(self, key: int, failed: bool) -> None:
+    def requeue(self, key: int, failed: bool) -> None:
         """`release`, but the rollouts stay leased, for the same rank."""
         self._forget(key)
         if key in self.queue.jobs:
-            self.queue.hand_back(number := self.queue.jobs[key][0], failed=failed)
+            self.queue.requeue(number := self.queue.jobs[key][0], failed=failed)
             Leases(self.table.ledger).claim(number, key, None)
 
     def release(self, key: int, failed: bool) -> None:
@@ -267,7 +267,7 @@ class QueueShard:
 
     def stage_own_state(self, ticket: int) -> None:
         if ticket in self.staged:  # or its caller has gone
-            stamps = torch.from_numpy(self.stamps.ring.copy())
+            stamps = torch.from_numpy(self.put_times.ring.copy())
             self.staged[ticket] = self.queue.state_dict() | {STAMPS_KEY: stamps}
 
     @atomic
@@ -276,7 +276,7 @@ class QueueShard:
         with trial() as outcome:
             with self.store.draft(outcome):
                 self.table.restore(state)
-            self._new_stamps(state.get(STAMPS_KEY))
+            self._new_put_times(state.get(STAMPS_KEY))
         self.staged[ticket] = state
 
     def pin_state(self, ticket: int) -> bool:
@@ -291,7 +291,7 @@ class QueueShard:
 
     def load(self, state: State) -> None:
         self.queue.load(state)
-        self.stamps = self._new_stamps(state.get(STAMPS_KEY))
+        self.put_times = self._new_put_times(state.get(STAMPS_KEY))
         for jobs in (self.queue.jobs, self._batches, self._fills):
             jobs.clear()
 

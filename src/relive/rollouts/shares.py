@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from relive.indexes.ledger import Integers
 from relive.rollouts.settings import Request
 
-_FIRST_LOOK = 256  # rollouts for each rank, which doubles until a limit is reached
+_INITIAL_COUNT = 256  # rollouts for each rank, which doubles until a limit is reached
 
 
 class Units(NamedTuple):
@@ -38,10 +38,10 @@ class Units(NamedTuple):
         return slots
 
 
-def first_look(request: Request, group_size: int) -> int:
+def initial_count(request: Request, group_size: int) -> int:
     """How many units to ask for at first."""
     unit = group_size if request.whole_groups else 1
-    return request.world_size * (request.max_rows or _FIRST_LOOK) // unit + 1
+    return request.world_size * (request.max_rows or _INITIAL_COUNT) // unit + 1
 
 
 def most_that_may_fit(units: Units, on_last_try: NDArray[np.bool_], request: Request) -> int:

@@ -16,7 +16,7 @@ from relive.datasets.export.flat import HDF5Writer, NpzWriter
 from relive.datasets.export.lerobot import LeRobotWriter
 from relive.datasets.export.minari import MinariWriter
 from relive.datasets.export.staging import check_free, publish, staging
-from relive.datasets.export.steps import Choice, Overwritten, Steps, local_backends
+from relive.datasets.export.steps import ExportOptions, Overwritten, Steps, local_backends
 from relive.datasets.progress import progress_bar
 from relive.engine.store import Store
 from relive.records.structure import NestedKey, as_path
@@ -61,29 +61,54 @@ def export_dataset(
     trajectory_key: NestedKey | None = None,
     progress: bool | None = None,
 ) -> int:
-    """Write the episodes of a buffer as a dataset, and return the number of steps.
+    """Write the episodes of a buffer as a dataset.
 
     The records are written as they are stored, without transforms, and oldest first. The dataset
     appears whole or not at all. A warning names whatever its format cannot hold.
 
     Args:
-        buffer: any replay buffer, such as what `open_dataset` gave. It may be in use.
+        buffer: any replay buffer, such as what `open_dataset` returned. It may be in use.
         path: a new file, or a new or empty folder.
-        format: "lerobot", "minari", "hdf5", "npz", or "relive" for a checkpoint. By default
-            "hdf5" or "npz" if `path` ends so, and else "lerobot".
-        codec: "jpeg", "h264" or "av1", for cameras. Without one they lose nothing.
-        quality: the codec's, from 1 to 100; higher is better.
-        fps: the steps in a second; by default the source's. LeRobot needs one, and gets 30.
-        task: what every episode does, in words; by default what is stored under "task".
-        episodes: the numbers of those to write; by default all. A live buffer's count from 0.
-        exclude: keys to leave out, with their twins under "next".
-        rename: new names for keys, which their twins get too.
-        trajectory_key: an id that changes between episodes, if it is not one of the usual.
-        progress: whether to show a progress bar; by default, if stderr is a terminal.
+        format: `"lerobot"`, `"minari"`, `"hdf5"`, `"npz"`, or `"relive"` for a checkpoint. None
+            means HDF5 or npz if `path` ends in `.hdf5`, `.h5` or `.npz`, and else LeRobot.
+        codec: `"jpeg"`, `"h264"` or `"av1"`, to compress cameras with loss. Minari takes only
+            JPEG, and HDF5 and npz none. None keeps every pixel.
+        quality: that of the codec, from 1 to 100; higher is better. None means 84 for JPEG and 70
+            for video.
+        fps: the steps in a second. None means the source's, or that of an evenly spaced
+            `"timestamp"` in seconds. If there is neither, LeRobot gets 30.
+        task: the text to write under `"task"` in every step. None keeps what is stored. If nothing
+            is, LeRobot gets Minari's `("info", "task")`, or else an empty text.
+        episodes: the numbers of the episodes to write: a dataset's own, or for another buffer
+            counted from 0. None writes all. The result is numbered from 0.
+        exclude: keys to leave out. The same keys under `"next"` go too.
+        rename: a new name for each of some keys, also under `"next"`. It applies before the keys
+            are given the format's names.
+        trajectory_key: an id that changes between episodes. None looks for the usual ones, such as
+            `("collector", "traj_ids")` and `"episode_index"`.
+        progress: whether to show a progress bar. None shows one if stderr is a terminal.
+
+    Returns:
+        The number of steps written.
 
     Raises:
-        FileExistsError: something is at `path`.
-        ValueError: the format cannot hold the records, or there are none.
+        FileExistsError: something is at `path`, or another export is writing there.
+        KeyError: the records lack a key in `exclude` or `rename`, or have no id or flag that tells
+            episodes apart.
+        ValueError: the format cannot hold the records or does not take the codec; there are no
+            steps, or one of `episodes` is unknown; or the buffer consumes its records or has a
+            max-value writer.
+        ImportError: the format needs `pip install "relive[robots]"`.
+
+    Examples:
+        >>> import tempfile
+        >>> import torch
+        >>> from relive import LazyTensorStorage
+        >>> buffer = ReplayBuffer(storage=LazyTensorStorage(100))
+        >>> _ = buffer.extend({"action": torch.ones(4, 2), "episode": torch.tensor([0, 0, 0, 1])})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     export_dataset(buffer, f"{folder}/first.npz", episodes=[0])
+        3
     """
     if not isinstance(buffer, ReplayBuffer):
         raise TypeError(f"buffer must be a replay buffer; got {type(buffer).__name__}")
@@ -94,7 +119,7 @@ def export_dataset(
         raise ValueError(f"fps must be a positive number; got {fps!r}")
     if not isinstance(task, str | None):
         raise TypeError(f"task must be text; got {type(task).__name__}")
-    choice = Choice(
+    options = ExportOptions(
         None if episodes is None else [whole_number("an episode", each, 0) for each in episodes],
         tuple(map(as_path, [exclude] if isinstance(exclude, str) else exclude)),
         {as_path(old): as_path(new) for old, new in (rename or {}).items()},
@@ -110,7 +135,7 @@ def export_dataset(
             callers.warn(note)
 
     def attempt() -> int:
-        steps = Steps(buffer, choice, lambda note: notes.setdefault(note, False))
+        steps = Steps(buffer, options, lambda note: notes.setdefault(note, False))
         if codec is not None and not steps.cameras:
             raise ValueError(f"codec={codec!r} is for cameras, and the records have none")
         writer = _WRITERS[format](steps, encoding, destination)
@@ -126,7 +151,7 @@ def export_dataset(
         return attempt()
     except Overwritten:
         pass
-    with Store.all_held([backend.store for backend in local_backends(buffer, choice.id_key)]):
+    with Store.all_held([backend.store for backend in local_backends(buffer, options.id_key)]):
         return attempt()
 
 

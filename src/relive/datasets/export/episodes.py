@@ -18,7 +18,7 @@ from relive.pipeline.stages import Records
 from relive.records.structure import NestedKey, Path
 
 Slots = NDArray[np.int64]
-_MARKS_AT_ONCE = 256
+_HASHES_AT_ONCE = 256
 
 
 def rule_for(id_key: NestedKey | None, stored: Sequence[Path]) -> Config:
@@ -47,8 +47,8 @@ def find_episodes(
     has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
     if not (has_ids and (counters or carried)) or len(np.unique(ids.numpy())) == len(runs):
         return runs
-    starts = _marks(records, firsts, counters, 0, carried)
-    ends = _marks(records, lasts, counters, 1, [("next", *path) for path in carried])
+    starts = _hashes(records, firsts, counters, 0, carried)
+    ends = _hashes(records, lasts, counters, 1, [("next", *path) for path in carried])
     episodes: list[list[Slots]] = []
     waiting: dict[tuple[int, int], list[Slots] | None] = {}  # None where two wait for one step
     for run, name, is_over, start, end in zip(
@@ -62,11 +62,11 @@ def find_episodes(
     return [*map(np.concatenate, episodes)]
 
 
-def _marks(
+def _hashes(
     records: Records, slots: Slots, counters: Sequence[Path], ahead: int, paths: Sequence[Path]
 ) -> Iterator[int]:
     """For each slot, a hash of its counters plus `ahead` and of its values at `paths`."""
-    for some in torch.split(torch.from_numpy(slots), _MARKS_AT_ONCE):
+    for some in torch.split(torch.from_numpy(slots), _HASHES_AT_ONCE):
         found: dict[Path, Any] = records.store.columns.entries([*counters, *paths], some)
         values = [as_tensor(found[path], path).long() + ahead for path in counters]
         values += [as_tensor(found[path], path) for path in paths]

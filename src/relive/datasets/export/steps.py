@@ -39,7 +39,7 @@ class Overwritten(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Choice:
+class ExportOptions:
     """What to export of a buffer, and under which keys."""
 
     episodes: Sequence[int] | None
@@ -59,10 +59,10 @@ class Part:
         self.records, self.store = backend.records, backend.store
         self.columns: dict[Path, Column | None] = {}
         self.episodes: list[Slots] = []
-        self._survey(id_key)
+        self._scan(id_key)
 
     @atomic
-    def _survey(self, id_key: NestedKey | None) -> None:
+    def _scan(self, id_key: NestedKey | None) -> None:
         self._moment = self.records.ring().now()
         if not self.records.ring().stored():
             return
@@ -115,19 +115,23 @@ class Steps:
 
     advance: Callable[[int], None]  # is told of the steps that were written
 
-    def __init__(self, buffer: ReplayBuffer, choice: Choice, warn: Callable[[str], object]) -> None:
+    def __init__(
+        self, buffer: ReplayBuffer, options: ExportOptions, warn: Callable[[str], object]
+    ) -> None:
         self.warn, self.dataset = warn, buffer if isinstance(buffer, DatasetBuffer) else None
-        parts = [Part(backend, choice.id_key) for backend in local_backends(buffer, choice.id_key)]
+        parts = [
+            Part(backend, options.id_key) for backend in local_backends(buffer, options.id_key)
+        ]
         found = [(part, slots) for part in parts for slots in part.episodes]
         self.episodes = [
             Episode(number, source_number, *found[place])
-            for number, (place, source_number) in enumerate(self._chosen(found, choice.episodes))
+            for number, (place, source_number) in enumerate(self._chosen(found, options.episodes))
         ]
         if not self.episodes:
             raise ValueError("there are no steps to export")
         self.total = sum(len(episode.slots) for episode in self.episodes)
-        columns = self._common_columns([*dict.fromkeys(e.part for e in self.episodes)], choice)
-        self.stored_keys = _renamed(columns, choice.rename)
+        columns = self._common_columns([*dict.fromkeys(e.part for e in self.episodes)], options)
+        self.stored_keys = _renamed(columns, options.rename)
         self.columns = {path: columns[stored] for path, stored in self.stored_keys.items()}
         cameras = (camera_of(path, column) for path, column in self.columns.items())
         self.cameras = {camera.path: camera for camera in cameras if camera}
@@ -137,9 +141,9 @@ class Steps:
         self._given: dict[Path, Callable[[Episode], object]] = {}  # in place of what is stored
         storages = (part.records.storage for part in parts)
         rates = (each.fps for each in storages if isinstance(each, DatasetStorage))
-        self.fps = choice.fps or next(filter(None, rates), None) or self._fps_of_timestamps()
-        if choice.task is not None:
-            self.columns[TASK], self._given[TASK] = TEXT, lambda _: choice.task
+        self.fps = options.fps or next(filter(None, rates), None) or self._fps_of_timestamps()
+        if options.task is not None:
+            self.columns[TASK], self._given[TASK] = TEXT, lambda _: options.task
         for path in USUAL_IDS:
             if path in self.columns and self._ids_repeat(path):
                 self.number_episodes(path)
@@ -219,12 +223,12 @@ class Steps:
             raise ValueError(f"there is no episode {min(unknown)} among the {len(pairs)} stored")
         return [pair for pair in pairs if pair[1] in chosen]
 
-    def _common_columns(self, parts: list[Part], choice: Choice) -> dict[Path, Column]:
+    def _common_columns(self, parts: list[Part], options: ExportOptions) -> dict[Path, Column]:
         every = [*dict.fromkeys(path for part in parts for path in part.columns)]
-        for key in (*choice.exclude, *choice.rename):
+        for key in (*options.exclude, *options.rename):
             if not any(_is_under(path, key) for path in every):
                 raise KeyError(f"the records have no {describe(key)}")
-        excluded = (*choice.exclude, DATASET_INDEX)  # which is a position, and no data
+        excluded = (*options.exclude, DATASET_INDEX)  # which is a position, and no data
         kept = [path for path in every if not any(_is_under(path, key) for key in excluded)]
         common = [path for path in kept if all(path in part.columns for part in parts)]
         self.leave_out((p for p in kept if p not in common), "only some of the buffers store that")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from relive.datasets.formats.arrays import read_bytes
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 
 _SIGNATURE = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
@@ -21,7 +21,7 @@ def members_of(path: Path) -> dict[str, zipfile.ZipInfo]:
     with path.open("rb") as file:
         if file.read(len(_SIGNATURE)) != _SIGNATURE:
             return {}
-    with reading(f"{path}, which may be cut short", lambda: zipfile.ZipFile(path)) as archive:
+    with checked_read(f"{path}, which may be cut short", lambda: zipfile.ZipFile(path)) as archive:
         return {member.filename: member for member in archive.infolist()}
 
 

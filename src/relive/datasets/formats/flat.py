@@ -18,7 +18,7 @@ from relive.datasets.formats.columns import (
     Columns,
     columns_of,
 )
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.steps import Episode, Recording
 from relive.runtime import callers
 
@@ -73,7 +73,7 @@ def recording_of(path: Path, found: Arrays, container: str) -> Recording | None:
 
 
 def _read(array: Array) -> Values:
-    return reading(f"{array.name} in {array.file}", array.read)
+    return checked_read(f"{array.name} in {array.file}", array.read)
 
 
 def _scalar(array: Array | None) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from relive.datasets.formats import flat, robomimic
 from relive.datasets.formats.columns import Arrays
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.hdf5_arrays import arrays_in, descend, open_file
 from relive.datasets.formats.steps import Recording
 
@@ -26,4 +26,4 @@ def find(path: Path) -> Recording | None:
         with open_file(path) as file:
             return arrays_in(descend(file.id, "/"))
 
-    return flat.recording_of(path, reading(str(path), arrays), "hdf5")
+    return flat.recording_of(path, checked_read(str(path), arrays), "hdf5")

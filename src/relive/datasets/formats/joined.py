@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from relive.datasets.formats.arrays import Array, Rows, Values, runs, torch_dtype
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.media.repeats import read_once
 from relive.runtime.threads import in_threads
 
@@ -63,7 +63,7 @@ class Joined:
         def keep(among: slice, values: Values) -> None:
             found[among.start] = values.astype(self._dtype, copy=False)
 
-        self._run(wanted, runs(self._locate(wanted)[0]), keep, _in_turn)
+        self._run(wanted, runs(self._locate(wanted)[0]), keep, _serially)
         return np.concatenate([found[at] for at in sorted(found)]) if len(found) > 1 else found[0]
 
     def _locate(self, positions: Rows) -> tuple[Rows, Rows]:
@@ -82,7 +82,7 @@ class Joined:
         for start, stop in spans:
             array = self._parts[parts[start]]
             files[array.handle_key].append((array, rows[start:stop], slice(start, stop)))
-        within_file = each if len(files) == 1 else _in_turn
+        within_file = each if len(files) == 1 else _serially
 
         def read_file(tasks: list[_Task]) -> None:
             def run(task: _Task) -> None:
@@ -94,17 +94,17 @@ class Joined:
                     within_file(run, tasks)
             except Exception:
                 for array, rows, among in tasks:
-                    self._name_fault(array, rows, wanted[among])
+                    self._raise_with_episode(array, rows, wanted[among])
                 raise
 
         each(read_file, [*files.values()])
 
-    def _name_fault(self, array: Array, rows: Rows, positions: Rows) -> None:
+    def _raise_with_episode(self, array: Array, rows: Rows, positions: Rows) -> None:
         """Read rows again, an episode at a time, and raise the error of the first that fails."""
         episodes = self._episodes[np.searchsorted(self._firsts, positions, "right") - 1]
         for start, stop in runs(episodes):
             what = f"{array.name} of episode {episodes[start]} in {array.file}"
-            reading(what, partial(array.read, rows[start:stop]))
+            checked_read(what, partial(array.read, rows[start:stop]))
 
 
 def starts_of(lengths: Sequence[int] | Rows) -> Rows:
@@ -112,6 +112,6 @@ def starts_of(lengths: Sequence[int] | Rows) -> Rows:
     return np.cumsum(lengths, dtype=np.int64) - np.asarray(lengths, np.int64)
 
 
-def _in_turn(task: Callable[[Any], None], items: Sequence[Any]) -> None:
+def _serially(task: Callable[[Any], None], items: Sequence[Any]) -> None:
     for item in items:
         task(item)

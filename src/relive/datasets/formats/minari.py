@@ -24,7 +24,7 @@ from relive.datasets.formats.columns import (
     Key,
     columns_of,
 )
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.minari_storages import MAIN_FILE, ArrowStorage, Hdf5Storage, Storage
 from relive.datasets.formats.steps import Episode, Recording
 from relive.media import jpeg
@@ -51,14 +51,16 @@ def find(path: Path) -> Recording | None:
     described = file.is_file() and b'"total_episodes"' in file.read_bytes()
     if not (described or (folder / MAIN_FILE).exists() or any(folder.glob("0/part-0.*"))):
         return None
-    storage, count, spaces, fps = reading(str(file), partial(_read_metadata, file))
+    storage, count, spaces, fps = checked_read(str(file), partial(_read_metadata, file))
 
     def each(read: Callable[[Any, int], T], episodes: Sequence[int]) -> list[T]:
         def what(number: int) -> str:
             return f"episode {number} in {storage.file(number)}"
 
-        with reading(what(episodes[0]), storage.open) as handle:
-            return [reading(what(number), partial(read, handle, number)) for number in episodes]
+        with checked_read(what(episodes[0]), storage.open) as handle:
+            return [
+                checked_read(what(number), partial(read, handle, number)) for number in episodes
+            ]
 
     def episode(handle: Any, number: int) -> Episode:
         return _episode(storage.arrays(handle, number), spaces, lengths[number])

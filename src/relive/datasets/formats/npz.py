@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from relive.datasets.formats import flat
 from relive.datasets.formats.archives import data_offset, members_of
 from relive.datasets.formats.arrays import Array, Contiguous, Rows, Values
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.steps import Recording
 
 _PIECE_BYTES = 1 << 22
@@ -27,7 +27,7 @@ def find(path: Path) -> Recording | None:
         return None
     with zipfile.ZipFile(path) as archive:
         arrays = {
-            tuple(name.removesuffix(".npy").split("/")): reading(
+            tuple(name.removesuffix(".npy").split("/")): checked_read(
                 f"{name} in {path}", partial(_array, path, archive, name)
             )
             for name in names

@@ -13,7 +13,7 @@ import numpy as np
 
 from relive.datasets.formats.arrays import InMemory
 from relive.datasets.formats.columns import ACTION, REWARD, TERMINATED, columns_of
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.hdf5_arrays import (
     arrays_in,
     attribute,
@@ -30,24 +30,26 @@ _NAMES = {"actions": ACTION, "rewards": REWARD}
 
 def find(path: Path) -> Recording | None:
     """Of an HDF5 file."""
-    with reading(str(path), partial(open_file, path)) as file:
+    with checked_read(str(path), partial(open_file, path)) as file:
         root = descend(file.id, "/")
-        if not (names := reading(str(path), partial(_demos, root))):
+        if not (names := checked_read(str(path), partial(_demos, root))):
             return None
         data = child(root, "data")
         lengths = {
             number: length
             for number, name in names.items()
-            if (length := reading(f"episode {number} in {path}", partial(_length, data, name)))
+            if (length := checked_read(f"episode {number} in {path}", partial(_length, data, name)))
         }
         numbers = {names[number]: number for number in lengths}
-        subsets = reading(f"the masks in {path}", partial(_subsets, root, numbers))
-        fps = reading(f"the env_args in {path}", partial(_fps, data))
+        subsets = checked_read(f"the masks in {path}", partial(_subsets, root, numbers))
+        fps = checked_read(f"the env_args in {path}", partial(_fps, data))
 
     def locate(episodes: Sequence[int]) -> list[Episode]:
         with open_file(path) as file:
             return [
-                reading(f"episode {n} in {path}", partial(_episode, file, names[n], lengths[n]))
+                checked_read(
+                    f"episode {n} in {path}", partial(_episode, file, names[n], lengths[n])
+                )
                 for n in episodes
             ]
 

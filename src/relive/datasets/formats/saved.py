@@ -18,7 +18,7 @@ from torch import Tensor
 from relive.api.buffers.queries import episode_ends
 from relive.api.buffers.splitting import episode_rule
 from relive.checkpoint.folder import MANIFEST
-from relive.datasets.contents import Entry, InPlace, Listed
+from relive.datasets.contents import Entry, InPlace, VariableLength
 from relive.datasets.formats.saved_records import (
     LARGE_BYTES,
     CheckpointRecords,
@@ -82,7 +82,7 @@ class SavedBuffer:
         values: Any = self._saved.read(path, slots)
         if leaf.form is None or (leaf.form == TEXT and not leaf.shape):
             return values  # type: ignore[no-any-return]
-        return Listed(Ragged() if leaf.form == RAGGED else Json(), values)
+        return VariableLength(Ragged() if leaf.form == RAGGED else Json(), values)
 
     def _marks_every_end(self) -> bool:
         """Whether any episodes can be told apart once they lie end to end, lanes and all."""

@@ -37,7 +37,7 @@ class Recording:
 
     def load(self, episodes: Sequence[int]) -> dict[Path, Entry]:
         lengths = np.array([self.lengths[number] for number in episodes], np.int64)
-        chosen = _Selection(self.path, episodes, self.locate(episodes), lengths)
+        chosen = _EpisodeSet(self.path, episodes, self.locate(episodes), lengths)
         steps: dict[Path, Entry] = {}
         for key in dict.fromkeys(key for columns in chosen.sources for key in columns.arrays):
             if chosen.fits(key):
@@ -60,7 +60,7 @@ class Recording:
         return steps
 
 
-class _Selection:
+class _EpisodeSet:
     """Some episodes, as arrays with a value for each, since there may be a million."""
 
     def __init__(
@@ -83,7 +83,7 @@ class _Selection:
         """Whether every step has a value for the key, all of one kind."""
         owner = next(columns for columns in self.sources if key in columns.arrays)
         for source, columns in enumerate(self.sources):
-            if problem := _misfit(columns, key, owner.arrays[key]):
+            if problem := _mismatch(columns, key, owner.arrays[key]):
                 within = np.flatnonzero(self._source == source)
                 rows = columns.arrays[key].shape[0] if key in columns.arrays else 0
                 reached = int((self._starts[within] <= rows).sum())  # before the array ends
@@ -122,7 +122,7 @@ class _Selection:
                 yield name, column.tolist() if model.is_text else torch.from_numpy(column)
 
 
-def _misfit(columns: Columns, key: Key, model: Array) -> str | None:
+def _mismatch(columns: Columns, key: Key, model: Array) -> str | None:
     if (array := columns.arrays.get(key)) is None:
         return f"has nothing like {model.name}"
     if not (array.is_numeric or array.is_text):

@@ -20,7 +20,7 @@ from relive.datasets.formats.columns import (
     Key,
     columns_of,
 )
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 from relive.datasets.formats.steps import Episode, Recording
 from relive.datasets.formats.zarr_arrays import array_at
 from relive.datasets.formats.zarr_stores import Archive, Folder, Store
@@ -33,7 +33,7 @@ _NAMES = {"action": ACTION, "reward": REWARD, "terminated": TERMINATED}
 def find(path: Path) -> Recording | None:
     if (store := _store_at(path)) is None:
         return None
-    ends = reading(f"{_ENDS} in {path}", partial(_episode_ends, store, path))
+    ends = checked_read(f"{_ENDS} in {path}", partial(_episode_ends, store, path))
     data = store.below("data")
     found = {
         key if key[0] in STEP_KEYS else ("observations", *key): array
@@ -75,10 +75,10 @@ def _episode_ends(store: Store, path: Path) -> Rows:
 def _walk(store: Store, path: Path, key: Key) -> Iterator[tuple[Key, Array]]:
     name = "/".join(("data", *key))
     what = f"{name} in {path}"
-    if array := reading(what, partial(array_at, store, path, name)):
+    if array := checked_read(what, partial(array_at, store, path, name)):
         yield key, array
     elif not key or store.get(".zgroup") or store.get("zarr.json"):
-        for folder in reading(what, store.folders):
+        for folder in checked_read(what, store.folders):
             if not folder.startswith("."):
                 yield from _walk(store.below(folder), path, (*key, folder))
     else:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from relive.datasets.formats.arrays import TEXT, Array, Rows, Values, from_chunks
-from relive.datasets.formats.faults import DamageWarning
+from relive.datasets.formats.errors import DamageWarning
 from relive.datasets.formats.zarr_stores import Store
 from relive.runtime import callers
 from relive.runtime.extras import library

@@ -21,7 +21,7 @@ from relive.datasets.export.keys import (
     split_next,
 )
 from relive.datasets.export.lerobot import tables
-from relive.datasets.export.lerobot.original import Original
+from relive.datasets.export.lerobot.original import LeRobotSource
 from relive.datasets.export.lerobot.stats import Summary
 from relive.datasets.export.lerobot.videos import EncodedVideo, Place
 from relive.datasets.export.steps import Episode, Piece, Steps
@@ -45,7 +45,7 @@ class LeRobotWriter:
         self._steps, self._encoding, fps = steps, encoding, steps.fps or _DEFAULT_FPS
         self._fps = int(fps) if fps == int(fps) else fps
         is_lerobot = steps.dataset is not None and steps.dataset.format == "lerobot"
-        self._original = original = Original(steps) if is_lerobot else None
+        self._original = original = LeRobotSource(steps) if is_lerobot else None
         known = original.features if original else {}
         self._names = names = _names_of(steps, known)
         # Depth is no camera to a codec, so it is copied whatever that is.
@@ -105,7 +105,7 @@ class LeRobotWriter:
             for each in files:
                 each.finish()
         tables.write_tasks(path / "meta" / "tasks.parquet", [*self._tasks])
-        stats = {name: summary.figures() for name, summary in self._summaries.items()}
+        stats = {name: summary.report() for name, summary in self._summaries.items()}
         for name, content in ("stats", stats), ("info", self._info()):
             (path / "meta" / f"{name}.json").write_text(json.dumps(content, indent=4))
 
@@ -139,7 +139,7 @@ class LeRobotWriter:
                 for name, images, unit in samples:
                     summaries[name].add_images(images, unit)
         self._rows += length
-        stats = {f"stats/{n}/{what}": v for n, s in own.items() for what, v in s.figures().items()}
+        stats = {f"stats/{n}/{what}": v for n, s in own.items() for what, v in s.report().items()}
         return row | {"tasks": [*tasks]} | stats
 
     def _numbering(self, episode: Episode, piece: Piece, texts: Any) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from relive.datasets.formats.lerobot.cameras import TOLERANCE, ImageArray
 from relive.records.structure import Path
 
 
-class Original:
+class LeRobotSource:
     """Keys are those of the steps, which may have been renamed."""
 
     def __init__(self, steps: Steps) -> None:

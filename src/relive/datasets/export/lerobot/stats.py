@@ -50,7 +50,7 @@ class Summary:
         self._sample.append(rows if share == 1 else rows[self._random.random(len(rows)) < share])
         self._sampled += len(self._sample[-1])
 
-    def figures(self) -> dict[str, list[Any]]:
+    def report(self) -> dict[str, list[Any]]:
         found = {"min": self._low, "max": self._high, "mean": self._mean}
         found["std"] = np.sqrt(self._squares / self._rows)
         quantiles = np.quantile(np.concatenate(self._sample), [*QUANTILES.values()], axis=0)

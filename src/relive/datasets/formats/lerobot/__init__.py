@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from relive.datasets.contents import Entry, InPlace, Listed
+from relive.datasets.contents import Entry, InPlace, VariableLength
 from relive.datasets.formats.lerobot.cameras import ImageArray, VideoArray
-from relive.datasets.formats.lerobot.files import Layout, Numbers, grouped, naming
+from relive.datasets.formats.lerobot.files import Layout, Numbers, episode_read, grouped
 from relive.datasets.formats.lerobot.metadata import Metadata
 from relive.datasets.formats.lerobot.tables import (
     Column,
@@ -110,7 +110,7 @@ class LeRobotFolder:
 
         for number, owners in grouped(layout.file_numbers):
             file = layout.files[number]
-            naming(file, layout.episodes[owners[0]], read, file, owners)
+            episode_read(file, layout.episodes[owners[0]], read, file, owners)
         return table, rows
 
     def _read_table(self, file: FilePath) -> Table:
@@ -136,4 +136,4 @@ def _entry(values: NDArray[Any]) -> Entry:
     if values.dtype != object:
         return torch.from_numpy(values)
     objects = values.tolist()
-    return objects if {*map(type, objects)} == {str} else Listed(Json(), objects)
+    return objects if {*map(type, objects)} == {str} else VariableLength(Json(), objects)

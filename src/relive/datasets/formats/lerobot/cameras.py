@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from relive.datasets.formats.lerobot.files import INDEXES, Layout, Numbers, Part, naming
+from relive.datasets.formats.lerobot.files import INDEXES, Layout, Numbers, Part, episode_read
 from relive.datasets.formats.lerobot.metadata import Feature
 from relive.datasets.formats.lerobot.pages import read_cells
 from relive.datasets.formats.lerobot.tables import Column
@@ -78,9 +78,11 @@ class VideoArray:
                         self._depths.take(first_plane(frame), out=outputs[place][0], mode="clip")
 
         def decode(run: list[_Group], decoder: Decoder) -> None:
-            found = [naming(g.file, g.episode, decoder.frames, g.packets, g.places) for g in run]
+            found = [
+                episode_read(g.file, g.episode, decoder.frames, g.packets, g.places) for g in run
+            ]
             for group, frames in zip(run, found, strict=True):
-                naming(group.file, group.episode, convert, group, frames, decoder)
+                episode_read(group.file, group.episode, convert, group, frames, decoder)
 
         def play(run: list[_Group]) -> None:
             with_decoder(run[0].stream, decode, run)
@@ -94,9 +96,11 @@ class VideoArray:
         file, positions, episodes = part.file, positions[part.places], part.episodes.tolist()
         timestamps = self._timestamps[positions]
         times = self._starts[self._layout.ends.searchsorted(positions, "right")] + timestamps
-        with naming(file, episodes[0], file.open, "rb", 0) as source:
+        with episode_read(file, episodes[0], file.open, "rb", 0) as source:
             fd = source.fileno()
-            track = naming(file, episodes[0], INDEXES.get, fd, "track", lambda: read_track(fd))
+            track = episode_read(
+                file, episodes[0], INDEXES.get, fd, "track", lambda: read_track(fd)
+            )
             frames, found, keyframes = track.nearest(times)
             # Late in a long episode, a float32 is coarser than the tolerance.
             is_near = abs(found - times) <= TOLERANCE + np.spacing(timestamps)
@@ -113,7 +117,9 @@ class VideoArray:
                 groups[keyframe].places.setdefault(frame, []).append(place)
             for first, group in groups.items():
                 span = first, max(group.places)
-                group.packets.extend(naming(file, group.episode, read_packets, fd, track, *span))
+                group.packets.extend(
+                    episode_read(file, group.episode, read_packets, fd, track, *span)
+                )
         return [*groups.values()]
 
 
@@ -125,7 +131,7 @@ class ImageArray:
         self._scale = 1000 if feature.is_depth and feature.info.get("depth_unit") == "m" else 1
         if self.shape[0] == 1:  # whose bits the metadata does not give
             (cell,) = self.cells(np.zeros(1, np.int64))
-            image = naming(*column.layout.locate(0), _load_image, cell, self.shape)
+            image = episode_read(*column.layout.locate(0), _load_image, cell, self.shape)
             if image.mode.startswith(("I", "F")):
                 self.dtype = torch.float32
 
@@ -140,7 +146,7 @@ class ImageArray:
         outputs = [batch[row] for row in rows.tolist()]
         sources = map(self._column.layout.locate, positions.tolist())
         tasks = [*zip(sources, self.cells(positions), outputs, strict=True)]
-        in_threads(lambda task: naming(*task[0], self._decode, *task[1:]), tasks)
+        in_threads(lambda task: episode_read(*task[0], self._decode, *task[1:]), tasks)
 
     def _decode(self, cell: bytes, output: NDArray[Any]) -> None:
         channels, height, width = self.shape

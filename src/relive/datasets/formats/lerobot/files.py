@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from relive.datasets.formats.faults import reading
+from relive.datasets.formats.errors import checked_read
 
 T = TypeVar("T")
 Numbers = NDArray[np.int64]
@@ -68,9 +68,9 @@ def grouped(values: NDArray[Any]) -> list[tuple[int, Numbers]]:
     return [*zip(distinct.tolist(), np.split(order, starts)[1:], strict=True)]
 
 
-def naming(file: Path, episode: int, read: Callable[..., T], *arguments: Any) -> T:
+def episode_read(file: Path, episode: int, read: Callable[..., T], *arguments: Any) -> T:
     """`read(*arguments)`, with the file and the episode named in its error."""
-    return reading(f"episode {episode} from {file}", partial(read, *arguments))
+    return checked_read(f"episode {episode} from {file}", partial(read, *arguments))
 
 
 class FileCache:

@@ -17,8 +17,8 @@ from relive.datasets.formats.lerobot.files import (
     FileCache,
     Layout,
     Numbers,
+    episode_read,
     grouped,
-    naming,
 )
 from relive.datasets.formats.libraries import pyarrow
 from relive.runtime.threads import in_threads
@@ -145,7 +145,9 @@ class Column:
                         values[place] = value
 
         in_threads(
-            lambda part: naming(part.file, part.episodes[0], read_file, part.file, part.places),
+            lambda part: episode_read(
+                part.file, part.episodes[0], read_file, part.file, part.places
+            ),
             self.layout.split(positions),
         )
         return values

@@ -1,4 +1,4 @@
-"""How numbers are spread: ranges, quantiles and histograms."""
+"""How numbers are distributed: ranges, quantiles and histograms."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Values:
         return {"min": low, "max": high, "nan": self._nan, "inf": self._inf, "histogram": counts}
 
 
-def spread_of(values: NDArray[np.float64]) -> dict[str, Any] | None:
+def distribution_of(values: NDArray[np.float64]) -> dict[str, Any] | None:
     """Of the finite values. It overwrites `values`, so as to need no copy."""
     count = 0
     for block in _blocks(values):

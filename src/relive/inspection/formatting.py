@@ -42,7 +42,7 @@ def facts(buffer: dict[str, Any]) -> dict[str, str]:
     return found
 
 
-def spreads(buffer: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def distributions(buffer: dict[str, Any]) -> dict[str, dict[str, Any]]:
     episodes = buffer["episodes"] or {}
     named = {
         "returns": episodes.get("returns"),
@@ -52,7 +52,7 @@ def spreads(buffer: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: spread for name, spread in named.items() if spread}
 
 
-def spread_line(spread: dict[str, Any]) -> str:
+def distribution_line(spread: dict[str, Any]) -> str:
     names = ("mean", "min", "p10", "median", "p90", "max")
     return ", ".join(f"{name} {number(spread[name])}" for name in names)
 

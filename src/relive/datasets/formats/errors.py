@@ -14,24 +14,24 @@ class DamageWarning(UserWarning):
     """A part of a dataset seems to be lost, and reading goes on without it."""
 
 
-def reading(what: str, read: Callable[[], T], remedy: str = "") -> T:
+def checked_read(what: str, read: Callable[[], T], hint: str = "") -> T:
     """`read()`, or a ValueError that names `what`. Libraries fail in many ways, and few say where.
 
-    A fault of the dataset shows at every reading. Any other exception, such as a signal
-    handler's, is raised as it is. The system's errors, such as FileNotFoundError, keep their
-    kind. So does an ImportError, which ends with the `remedy`.
+    Damage to the dataset shows at every read, so it is tried again. Any other exception, such as a
+    signal handler's, is raised as it is. The system's errors, such as FileNotFoundError, keep their
+    kind. So does an ImportError, which ends with the `hint`.
     """
     try:
         return read()
     except (MemoryError, PermissionError):
         raise
     except Exception as error:
-        if type(again := _fault_of(read)) is not type(error):
-            if again is not None and type(_fault_of(read)) is type(error):
+        if type(again := _error_of(read)) is not type(error):
+            if again is not None and type(_error_of(read)) is type(error):
                 raise again from None  # it was the second reading that was interrupted
             raise
         if isinstance(error, ImportError):
-            raise ImportError(f"cannot read {what}: {error}{remedy}") from error
+            raise ImportError(f"cannot read {what}: {error}{hint}") from error
         # For bad content libraries give no errno, or that of a seek to a damaged offset.
         if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
             raise OSError(error.errno, f"cannot read {what}: {os.strerror(error.errno)}") from error
@@ -39,7 +39,7 @@ def reading(what: str, read: Callable[[], T], remedy: str = "") -> T:
         raise ValueError(f"cannot read {what}: {cause}") from error
 
 
-def _fault_of(read: Callable[[], object]) -> Exception | None:
+def _error_of(read: Callable[[], object]) -> Exception | None:
     try:
         read()
     except Exception as error:

@@ -9,7 +9,7 @@ from relive.indexes.ledger import ID_HASH, Integers, Ledger
 UNKNOWN_BELOW = 2**53  # no time is so small, and no serial so large
 
 
-class Stamps:
+class PutTimes:
     """Nanoseconds by the writers' clocks, for the serials in the ledger's history.
 
     They rise with the serials, whatever the clocks do. Where a time is not known, the serial stands
