@@ -50,15 +50,13 @@ def reward(steps):
     return matched.all(-1, keepdim=True).float() - 1
 
 
-def add_observation(steps):
-    """The network sees the pattern beside the goal, as -1s and 1s."""
-    both = torch.cat([steps["achieved_goal"], steps["desired_goal"]], -1)
-    return steps.set("observation", 2.0 * both - 1)
+class QNetwork(nn.Sequential):
+    def forward(self, pattern, goal):
+        """The layers see the pattern beside the goal, as -1s and 1s."""
+        return super().forward(2.0 * torch.cat([pattern, goal], -1) - 1)
 
 
-def prepare(batch):
-    add_observation(batch)
-    add_observation(batch["next"])
+def end_at_goals(batch):
     # The buffer relabels goals and rewards but not end flags, and meeting any goal is an end.
     return batch.set(("next", "terminated"), batch["next", "reward"] == 0)
 
@@ -75,18 +73,15 @@ def make_buffer(size, hindsight):
 def learning_curve(bits, frames, hindsight, seed):
     """Train, and return (frames, share of 100 fresh goals met) pairs."""
     torch.manual_seed(seed)
-    network = nn.Sequential(nn.Linear(2 * bits, 256), nn.ReLU(), nn.Linear(256, bits))
-    actor = training.QValueActor(network)
+    network = QNetwork(nn.Linear(2 * bits, 256), nn.ReLU(), nn.Linear(256, bits))
+    actor = training.QValueActor(network, in_keys=["achieved_goal", "desired_goal"])
     explore = training.EGreedyModule(gym.spaces.Discrete(bits), eps_init=0.2, eps_end=0.2)
     loss = training.DQNLoss(actor, double_dqn=True, gamma=0.9)
-
-    def greedy(step):
-        return step.set("action", actor(add_observation(step.copy()))["action"])
 
     trainer = training.Trainer(
         collector=relive.Collector(
             lambda: gym.vector.SyncVectorEnv([lambda: BitFlipping(bits)] * LANES),
-            lambda step: explore(greedy(step)),
+            lambda step: explore(actor(step)),
             frames_per_batch=LANES * bits,
             total_frames=-1,
             seed=seed * LANES,
@@ -101,11 +96,11 @@ def learning_curve(bits, frames, hindsight, seed):
 
     def evaluate():
         if trainer.collected_frames * EVALUATIONS >= (len(curve) + 1) * frames:
-            returns = training.evaluate(greedy, BitFlipping(bits), episodes=100, seed=10**6)
+            returns = training.evaluate(actor, BitFlipping(bits), episodes=100, seed=10**6)
             curve.append((trainer.collected_frames, (returns > -bits).double().mean().item()))
 
     training.ReplayBufferTrainer(make_buffer(frames, hindsight)).register(trainer)
-    trainer.register_op("process_optim_batch", prepare)
+    trainer.register_op("process_optim_batch", end_at_goals)
     trainer.register_op("post_steps", training.SoftUpdate(loss, tau=0.5).step)
     trainer.register_op("post_steps", evaluate)
     trainer.train()

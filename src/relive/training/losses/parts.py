@@ -1,4 +1,4 @@
-"""What the losses do with their networks: copy them, hold them still and check their outputs."""
+"""What the losses do with their networks: copy them, freeze them and check their outputs."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -34,8 +34,8 @@ def _set_learning(parameters: list[nn.Parameter], learning: bool) -> None:
 class CriticList(nn.ModuleList):
     """Separate critics, with their values stacked along a new first dimension."""
 
-    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        return torch.stack([critic(observation, action) for critic in self])
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return torch.stack([critic(*inputs) for critic in self])
 
 
 def as_ensemble(critics: nn.Module | Sequence[nn.Module]) -> nn.Module:
@@ -47,10 +47,10 @@ def as_ensemble(critics: nn.Module | Sequence[nn.Module]) -> nn.Module:
 
 
 def ensemble_values(
-    critics: nn.Module, observation: Tensor, action: Tensor, batch: TensorDictBase
+    critics: nn.Module, inputs: Sequence[Tensor], action: Tensor, batch: TensorDictBase
 ) -> Tensor:
     """Each critic's value for each row: ``[critics, *batch.shape]``."""
-    values: Tensor = critics(observation, action)
+    values: Tensor = critics(*inputs, action)
     shape = batch.batch_size
     if values.shape[1:] == (*shape, 1):
         values = values.squeeze(-1)
@@ -62,8 +62,8 @@ def ensemble_values(
     return values
 
 
-def distribution_of(actor: nn.Module, observation: Tensor) -> Any:
-    distribution = actor(observation)
+def distribution_of(actor: nn.Module, inputs: Sequence[Tensor]) -> Any:
+    distribution = actor(*inputs)
     if not isinstance(distribution, Distribution):
         raise TypeError(
             "actor_network must return a torch.distributions.Distribution, "

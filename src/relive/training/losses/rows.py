@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from relive.training.checks import check_choice
+from relive.training.keys import Key, read_key
 
 Distance: TypeAlias = Callable[..., Tensor]
 
@@ -36,8 +37,8 @@ def as_rows(value: Tensor, batch: TensorDictBase, label: str) -> Tensor:
     return value.squeeze(-1)
 
 
-def per_row(batch: TensorDictBase, key: str | tuple[str, ...]) -> Tensor:
-    return as_rows(batch[key], batch, repr(key))
+def per_row(batch: TensorDictBase, key: Key) -> Tensor:
+    return as_rows(read_key(batch, key), batch, repr(key))
 
 
 def discount(batch: TensorDictBase, gamma: float) -> Tensor | float:

@@ -7,34 +7,36 @@ import torch
 from torch import Tensor, nn
 
 from relive.training.models.bounds import ActionBounds
-from relive.training.models.networks import CNN
+from relive.training.models.entries import ObservationShape
+from relive.training.models.networks import make_encoder
 
 
 class Critics(nn.Module):
     """``count`` independent MLPs, computed together with one batched product a layer.
 
-    Returns ``[count, ...]``, or ``[...]`` for one critic. Images pass through one shared CNN.
+    Takes the observation's tensors and then the action. Returns ``[count, ...]``, or ``[...]`` for
+    one critic. The critics share one encoder.
     """
 
     def __init__(
         self,
-        observation_shape: Sequence[int],
+        observation_shape: ObservationShape,
         bounds: ActionBounds,
         hidden_sizes: Sequence[int],
         count: int,
     ) -> None:
         super().__init__()
-        self.encoder = CNN(observation_shape) if len(observation_shape) > 1 else None
+        self.encoder, features = make_encoder(observation_shape)
         self.bounds = bounds
         self._count = count
-        features = observation_shape[0] if self.encoder is None else self.encoder.outputs
         sizes = [features + bounds.size, *hidden_sizes, 1]
         self.layers = nn.ModuleList(
             _BatchedLinear(count, inputs, outputs) for inputs, outputs in itertools.pairwise(sizes)
         )
 
-    def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        features = observation.float() if self.encoder is None else self.encoder(observation)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        *observation, action = inputs
+        features = observation[0].float() if self.encoder is None else self.encoder(*observation)
         features = torch.cat([features, self.bounds.to_unit(action)], -1)
         rows = features.shape[:-1]
         features = features.flatten(0, -2).expand(self._count, -1, -1)

@@ -28,12 +28,30 @@ class Exploration(nn.Module):
         self._frames = 0
 
     def step(self, frames: int = 1) -> None:
+        """Advance the schedule of exploration. Call it after each collected batch.
+
+        Args:
+            frames: how many frames were collected since the last call.
+
+        Raises:
+            ValueError: if ``frames`` is not an integer of at least 0.
+        """
         self._frames += check_count("frames", frames, minimum=0)
 
     def get_extra_state(self) -> int:
+        """Give ``state_dict`` the schedule's position.
+
+        Returns:
+            The number of frames counted so far.
+        """
         return self._frames
 
     def set_extra_state(self, state: int) -> None:
+        """Restore the schedule's position, for ``load_state_dict``.
+
+        Args:
+            state: what ``get_extra_state`` returned.
+        """
         self._frames = state
 
     def _annealed(self, first: float, last: float) -> float:
@@ -41,13 +59,26 @@ class Exploration(nn.Module):
 
 
 class EGreedyModule(Exploration):
-    """Replaces each ``action`` by a uniformly random one with probability ``eps``.
+    """Epsilon-greedy exploration: replaces each action by a random one with probability ``eps``.
 
-    ``eps`` goes linearly from ``eps_init`` to ``eps_end`` over ``annealing_num_steps`` frames,
-    counted by ``step``. The module does nothing during an evaluation.
+    Call it on a step after the policy. It does nothing during an evaluation.
 
     Args:
-        spec: the environment's ``Discrete`` action space.
+        spec: the ``Discrete`` action space of one environment.
+        eps_init: the probability at first.
+        eps_end: the probability once annealing is over.
+        annealing_num_steps: the number of frames, counted by ``step``, over which the probability
+            goes linearly from the one to the other.
+
+    Raises:
+        TypeError: if ``spec`` is not a ``Discrete`` space.
+        ValueError: if a probability is not between 0 and 1, or ``annealing_num_steps`` is below 1.
+
+    Examples:
+        >>> explore = EGreedyModule(gym.spaces.Discrete(4), 1.0, 0.0, annealing_num_steps=100)
+        >>> explore.step(75)
+        >>> explore.eps
+        0.25
     """
 
     def __init__(
@@ -66,9 +97,21 @@ class EGreedyModule(Exploration):
 
     @property
     def eps(self) -> float:
+        """The present probability of a random action."""
         return self._annealed(self.eps_init, self.eps_end)
 
     def forward(self, step: TensorDictBase) -> TensorDictBase:
+        """Replace some of the policy's actions by uniformly random ones.
+
+        Args:
+            step: one step or a batch of them, with the policy's ``action``.
+
+        Returns:
+            ``step`` itself, with the new ``action``.
+
+        Raises:
+            ValueError: if the space does not start at 0, and an action lies outside it.
+        """
         if not is_exploring():
             return step
         action = step["action"]
@@ -88,14 +131,30 @@ class EGreedyModule(Exploration):
 
 
 class AdditiveGaussianModule(Exploration):
-    """Adds ``sigma * Normal(mean, std)`` to ``action``, and clamps the sum to the space's bounds.
+    """Gaussian exploration: adds ``sigma * Normal(mean, std)`` to each action, within its bounds.
 
-    ``sigma`` goes linearly from ``sigma_init`` to ``sigma_end`` over ``annealing_num_steps``
-    frames, counted by ``step``. The module does nothing during an evaluation.
+    Call it on a step after the policy. It does nothing during an evaluation.
 
     Args:
-        spec: the ``Box`` action space of one environment.
-        std: in the action's own units: a number, or a tensor with one for each entry.
+        spec: the ``Box`` action space of one environment, to whose bounds the sum is clamped.
+        sigma_init: the scale ``sigma`` at first.
+        sigma_end: the scale once annealing is over.
+        annealing_num_steps: the number of frames, counted by ``step``, over which the scale goes
+            linearly from the one to the other.
+        mean: the noise's mean before scaling, in the action's own units.
+        std: its standard deviation before scaling, in the action's own units: a number, or a
+            tensor of the action's shape.
+        action_key: where a step has the action.
+
+    Raises:
+        TypeError: if ``spec`` is not a ``Box`` of floats.
+        ValueError: if a number is out of range, or ``std`` has another shape.
+
+    Examples:
+        >>> from tensordict import TensorDict
+        >>> explore = AdditiveGaussianModule(gym.spaces.Box(-1, 1, (2,)), std=0.3)
+        >>> explore(TensorDict(action=torch.zeros(2)))["action"].abs().max() <= 1
+        tensor(True)
     """
 
     std: Tensor
@@ -128,9 +187,18 @@ class AdditiveGaussianModule(Exploration):
 
     @property
     def sigma(self) -> float:
+        """The present scale of the noise."""
         return self._annealed(self.sigma_init, self.sigma_end)
 
     def forward(self, step: TensorDictBase) -> TensorDictBase:
+        """Add noise to the policy's actions.
+
+        Args:
+            step: one step or a batch of them, with the policy's action at ``action_key``.
+
+        Returns:
+            ``step`` itself, with the new action.
+        """
         if not is_exploring():
             return step
         action = step[self.action_key]

@@ -8,6 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from relive.training.checks import check_count, check_positive
+from relive.training.models.entries import (
+    Entry,
+    ObservationShape,
+    entries_in,
+    is_dict_shape,
+)
 from relive.training.models.exploration import is_exploring
 from relive.training.modes import outside_inference
 
@@ -20,11 +26,26 @@ _SMALL_CONVOLUTIONS = ((16, 3, 1, 1), (32, 3, 2, 1))
 class NoisyLinear(nn.Linear):
     """A linear layer with learnt, factorised Gaussian noise on its weights (Fortunato et al. 2018).
 
-    The noise stays the same until ``reset_noise``. It is off in ``eval`` mode and during an
-    evaluation.
+    A network of these explores without epsilon-greedy. The noise stays the same until
+    ``reset_noise``. It is off in ``eval`` mode and during an evaluation.
 
     Args:
-        std_init: the noise's first scale, times ``sqrt(in_features)``.
+        in_features: the size of each input.
+        out_features: the size of each output.
+        bias: add a bias, which has noise too.
+        device: where the weights are made. None means torch's default.
+        dtype: the weights' dtype. None means torch's default.
+        std_init: the noise's scale starts at ``std_init / sqrt(in_features)``.
+
+    Raises:
+        ValueError: if ``in_features`` or ``std_init`` is not positive.
+
+    Examples:
+        >>> layer, features = NoisyLinear(4, 2), torch.ones(4)
+        >>> before = layer(features)
+        >>> layer.reset_noise()
+        >>> torch.equal(layer(features), before)
+        False
     """
 
     input_noise: Tensor
@@ -49,12 +70,21 @@ class NoisyLinear(nn.Linear):
         self.reset_noise()
 
     def reset_noise(self) -> None:
+        """Draw new noise, which the layer keeps until the next call."""
         # New tensors, since a backward pass that is still to come needs the old ones.
         with outside_inference():
             self.input_noise = _signed_root(torch.randn_like(self.input_noise))
             self.output_noise = _signed_root(torch.randn_like(self.output_noise))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Apply the layer, with its present noise unless that is off.
+
+        Args:
+            features: the inputs, ``[..., in_features]``.
+
+        Returns:
+            The outputs, ``[..., out_features]``.
+        """
         weight: Tensor = self.weight
         bias: Tensor = self.bias
         if self.training and is_exploring():
@@ -65,7 +95,11 @@ class NoisyLinear(nn.Linear):
 
 
 def reset_noise(module: nn.Module) -> None:
-    """Draw new noise if ``module`` is a ``NoisyLinear``. Use it as ``model.apply(reset_noise)``."""
+    """Draw new noise for a ``NoisyLinear``. ``model.apply(reset_noise)`` does so for a whole model.
+
+    Args:
+        module: a layer. Nothing happens unless it is a ``NoisyLinear``.
+    """
     if isinstance(module, NoisyLinear):
         module.reset_noise()
 
@@ -132,18 +166,74 @@ class CNN(nn.Module):
         return features.reshape(*images.shape[: -self._image_dims], self.outputs)
 
 
+class DictEncoder(nn.Module):
+    """Turns the entries of a ``Dict`` observation into one vector of ``outputs`` features.
+
+    Each image has a CNN of its own, discrete values become one-hot, and the rest are flattened.
+    """
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__()
+        encoders = [
+            CNN(entry.shape) if entry.kind == "image" else _Flatten(entry) for entry in entries
+        ]
+        self.encoders = nn.ModuleList(encoders)
+        self.outputs: int = sum(encoder.outputs for encoder in encoders)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        pairs = zip(self.encoders, inputs, strict=True)
+        return torch.cat([encoder(values) for encoder, values in pairs], -1)
+
+
+class _Flatten(nn.Module):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__()
+        self._entry = entry
+        self.outputs = entry.flat_size
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self._entry.flatten(values)
+
+
+class _DictNetwork(nn.Module):
+    """An ``nn.Sequential`` would take only one input."""
+
+    def __init__(self, encoder: DictEncoder, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.head = head
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        output: Tensor = self.head(self.encoder(*inputs))
+        return output
+
+
+def make_encoder(observation_shape: ObservationShape) -> tuple[CNN | DictEncoder | None, int]:
+    """The encoder, which a vector does not need, and the number of features that it gives."""
+    entries = entries_in(observation_shape)
+    encoder: CNN | DictEncoder
+    if is_dict_shape(observation_shape):
+        encoder = DictEncoder(entries)
+    elif entries[0].kind == "image":
+        encoder = CNN(entries[0].shape)
+    else:
+        return None, entries[0].flat_size
+    return encoder, encoder.outputs
+
+
 def with_encoder(
-    observation_shape: Sequence[int], make_head: Callable[[int], nn.Module]
+    observation_shape: ObservationShape, make_head: Callable[[int], nn.Module]
 ) -> nn.Module:
-    """``make_head(number of features)``, behind a CNN if the observations are images."""
-    if len(observation_shape) == 1:
-        return make_head(observation_shape[0])
-    encoder = CNN(observation_shape)
-    return nn.Sequential(encoder, make_head(encoder.outputs))
+    """``make_head(number of features)``, behind the encoder that the observations need."""
+    encoder, features = make_encoder(observation_shape)
+    head = make_head(features)
+    if isinstance(encoder, DictEncoder):
+        return _DictNetwork(encoder, head)
+    return head if encoder is None else nn.Sequential(encoder, head)
 
 
 def make_network(
-    observation_shape: Sequence[int],
+    observation_shape: ObservationShape,
     hidden_sizes: Sequence[int],
     outputs: int,
     activation: Callable[[Tensor], Tensor] = torch.relu_,
