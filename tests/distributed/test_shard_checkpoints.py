@@ -318,6 +318,12 @@ def test_what_release_1_saved_loads_into_any_number_of_shards(ray, tmp_path, sav
         assert priorities.tolist() == (shard["id"] + 1).tolist()
 
 
+def test_shards_load_alone_from_a_group(ray, tmp_path):
+    relive.CheckpointGroup({"buffer": filled(), "step": 1}).dumps(tmp_path)
+    (other := sharded(3)).loads(tmp_path, member="buffer")
+    assert ids(other) == ids(relive.load(tmp_path, member="buffer")) == [*range(20)]
+
+
 def test_hooks_run_in_the_caller_also_for_other_shards(ray, tmp_path):
     buffer, other, seen = filled(), sharded(3), []
     buffer.register_save_hook(lambda data: seen.append(len(data)) or data.set("id", -data["id"]))

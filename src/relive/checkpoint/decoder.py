@@ -40,7 +40,7 @@ class StoredState:
         with ordinary_tensors():  # an optimizer, for one, keeps the tensors that it is given
             return decoder.member(self.page) if self.is_member else decoder.page(self.page)
 
-    def members(self) -> dict[str, StoredState]:
+    def members(self) -> dict[object, StoredState]:
         """The entries of a dict, by name. This reads no chunk."""
         match self.page["value"]:
             case {"page": page}:
@@ -53,7 +53,7 @@ class StoredState:
                 }
         return {}
 
-    def member(self, name: str) -> StoredState:
+    def member(self, name: object) -> StoredState:
         if name not in (members := self.members()):
             raise ValueError(f"it has no member {name!r}; it has {listed(members)}")
         return members[name]
