@@ -41,27 +41,48 @@ def attach(
     detached: bool = False,
     **options: Any,
 ) -> Any:
-    """Join a buffer or a `RolloutQueue` by its name, or make it if nobody has.
+    """Get a buffer or a `RolloutQueue` by its name, and create it if nobody has.
 
-    All who attach share its records, priorities and counters, in whatever order they start. A local
-    one stays, even with no process, until `relive.unlink`; one in RAM goes at a reboot too.
+    All processes that attach to one name share its records, priorities and counters, in whatever
+    order they start. A local one stays until `relive.unlink`, even with no process attached; one in
+    RAM also goes at a reboot.
 
     Args:
-        directory: a folder, such as a storage's `scratch_dir`; "shm:NAME" for one in RAM; or
-            "ray:NAME" for one on the Ray cluster that is running. If none is, `create` starts one
-            on this machine, on loopback.
-        create: makes the buffer or the queue. Only one process calls it, and the result moves to
-            that place. If it raises or is killed, the next to come makes it; but one that it had
-            already made in the folder itself, with `scratch_dir`, stays as it was left.
-        timeout: the most seconds to wait for another process to make it; `math.inf` for no limit.
-            With None it waits only while another is in the middle of that.
-        detached: one that this call makes on Ray stays until `relive.unlink`, as a local one always
-            does. Otherwise it ends with this process.
-        options: as for `load`. A file holds no code, so those who join pass a `transform` again.
-            On Ray only the handle's own: `prefetch`, `pin_memory`, `output_device`, `generator`.
+        directory: the name. It is a folder, such as a storage's `scratch_dir`; `"shm:NAME"` for
+            shared memory; or `"ray:NAME"` for the running Ray cluster. If no cluster is running,
+            a call with `create` starts one on this machine, on loopback.
+        create: a function that returns a new buffer or queue, which is then moved to that name.
+            Only one process calls it. If it raises or is killed, the next process to come calls
+            its own; but a buffer that it had already made in the folder itself, with
+            `scratch_dir`, stays as it was left. With None, the name must exist.
+        timeout: the most seconds to wait for another process to create it; `math.inf` for no
+            limit. With None, it waits only while another process is inside its `create`.
+        detached: keep what this call creates on Ray until `relive.unlink`. Otherwise that ends
+            with this process. Local names are always kept.
+        **options: settings of this process's buffer, as for `relive.load`. Files hold no code, so
+            pass a `transform` again here. On Ray, only `prefetch`, `pin_memory`, `output_device`
+            and `generator` are allowed.
+
+    Returns:
+        The buffer or the queue. On Ray it is a `RayReplayBuffer` or a `RayRolloutQueue`.
 
     Raises:
-        FileNotFoundError: nobody has made it. After a `timeout`, this is also a `TimeoutError`.
+        FileNotFoundError: if nobody has created it. After a `timeout`, the error is also a
+            `TimeoutError`.
+        TypeError: if `create` is not a function, or an option is not allowed.
+        ShardError: if the name is on Ray, and its records are lost. `relive.unlink` frees it.
+
+    Examples:
+        >>> import os, torch, relive
+        >>> name = f"shm:example-{os.getpid()}"
+        >>> def make():
+        ...     return relive.ReplayBuffer(storage=relive.LazyTensorStorage(100))
+        >>> buffer = attach(name, create=make)
+        >>> _ = buffer.extend(torch.arange(3))
+        >>> len(attach(name))  # as another process would
+        3
+        >>> unlink(name)
+        True
     """
     if not (create is None or callable(create)) or isinstance(create, ReplayBuffer | RolloutQueue):
         raise TypeError(
@@ -75,14 +96,17 @@ def attach(
 
 
 def unlink(name: PathLike) -> bool:
-    """Remove a buffer or a queue that `attach` finds. Returns whether there was one.
+    """Remove a buffer or a queue that `attach` finds, and free its name.
 
-    Writes and waits then raise in every process that has it, and its memory or its room on the
-    disk is freed once they have all dropped it. On Ray its actors end, so every call raises; the
-    files in a shard's `scratch_dir` stay.
+    Writes and waits then raise in every process that has it, and its memory or disk space is freed
+    once they have all dropped it. On Ray its actors end, so every call raises; the files in a
+    shard's `scratch_dir` stay.
 
     Args:
-        name: its folder, which goes too if nothing else is in it; "shm:NAME"; or "ray:NAME".
+        name: `"shm:NAME"`, `"ray:NAME"`, or a folder, which is removed too if it is left empty.
+
+    Returns:
+        Whether there was one.
     """
     if not is_ray_name(name):
         return local.unlink(name)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
+import torch
 from typing_extensions import Self
 
 from relive.api.arguments import Argument
@@ -30,6 +31,7 @@ from relive.pipeline.delivery import delivery_for
 from relive.pipeline.reading import size_of_batch
 from relive.records.structure import NestedKey
 from relive.runtime.deadlines import Event, deadline_after
+from relive.runtime.devices import Device
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import finish
 from relive.runtime.numbers import whole_number
@@ -37,35 +39,65 @@ from relive.runtime.seeds import Seeds
 
 
 def _part(role: str) -> Any:
-    return property(lambda self: RemotePart(self._buffer_backend, role), doc=f"The shards' {role}.")
+    return property(
+        lambda self: RemotePart(self._buffer_backend, role), doc=f"A proxy for the shards' {role}."
+    )
 
 
 class RayReplayBuffer(ReplayBuffer):
-    """A `replay_buffer_cls(*args, **options)` in each of `num_shards` Ray actors, used as one.
+    """A buffer whose records are in Ray actors, so that many machines can use it.
 
-    It can be passed to tasks and actors. Give parts as functions that make them.
+    Each actor is a *shard*, and holds one `replay_buffer_cls(*args, **options)`. This object is a
+    *handle*: it has the methods of a local buffer, and can be passed to Ray's tasks and actors.
+    Sampling draws from all shards as if they were one buffer. The shards end when the handle that
+    made them is closed, or its process exits.
 
     Args:
-        ray_init_config: for `ray.init`, unless Ray is in use already. Without an `address`, a
-            cluster starts on this machine, on loopback.
-        remote_config: options of the actors, such as `num_gpus`; or a list with each shard's.
-        num_shards: each has the given storage, and draws are those of one buffer with them all.
+        *args: passed on to `replay_buffer_cls` in each shard.
+        replay_buffer_cls: the class of the shards' buffers, or a function that returns one.
+        ray_init_config: arguments of `ray.init`, unless Ray is initialised already. Without an
+            `address` here or in `RAY_ADDRESS`, a cluster starts on this machine, on loopback.
+        remote_config: Ray's options for the actors, such as `num_gpus`, or a list with each
+            shard's. With None they reserve nothing, and are spread over the nodes.
+        delayed_init: accepted for TorchRL's programs. It changes nothing.
+        num_shards: the number of actors. Each has a storage of the given size.
         call_timeout: the seconds after which a shard that has not answered raises `ShardError`.
             The time that it spends saving or loading does not count.
-        on_lost_shard: when one cannot come back, "raise" `ShardError` at every call that needs it;
-            or "warn", and go on with the others.
-        delayed_init, transport, transport_options: for TorchRL's programs; they change nothing.
-        prefetch: how many batches one request brings; another is in flight while they last.
+        transport: accepted for TorchRL's programs. It must be `"auto"` or `"ray"`.
+        transport_options: accepted for TorchRL's programs. It must be None.
+        on_lost_shard: what to do when a shard cannot come back. `"raise"` raises `ShardError` at
+            every call that needs it. `"warn"` warns once, and goes on with the others.
+        min_size: serve nothing while all shards together hold fewer records than this. It can be
+            at most one shard's `max_size`. None sets no minimum.
+        prefetch: how many batches one request brings to this handle. The next request is in
+            flight while they last. None fetches each batch when it is sampled.
+        pin_memory: put this handle's batches in pinned memory.
+        output_device: where this handle's batches go. None leaves them where they arrive.
+        generator: the source of randomness, from which each shard gets its own. None means
+            torch's global generator.
+        **options: passed on to `replay_buffer_cls` in each shard, such as `storage`, `sampler`
+            and `batch_size`. Give a part as a function that makes it, so that it is made there.
+
+    Raises:
+        ModuleNotFoundError: if Ray is not installed.
+        ValueError: if an argument is out of range; if there are several shards, and the sampler
+            or writer needs all records in one place; or if `prefetch` would use up records or a
+            budget. Errors of `replay_buffer_cls` are raised here too.
+        ShardError: if a shard does not start within `call_timeout`.
+
+    Examples:
+        ```python
+        storage = functools.partial(relive.LazyTensorStorage, 100_000)
+        with relive.RayReplayBuffer(storage=storage, batch_size=32, num_shards=2) as buffer:
+            buffer.extend({"observation": torch.randn(100, 4)})
+            batch = buffer.sample()
+        ```
     """
 
     _buffer_backend: RemoteBackend  # type: ignore[assignment]
 
     _replay_lock, _write_lock = Argument(), Argument()
     generator = Argument(write=lambda self, generator: self.set_rng(generator))
-    min_size = Argument(
-        lambda self: self._buffer_backend.ask("attribute", ("min_size",)),
-        lambda self, size: self._buffer_backend.set_attribute(("min_size",), size),
-    )
     collate_fn, pin_memory, output_device = Argument(), Argument(), Argument()
     transform_factory, checkpointer, consume_after_n_samples = Argument(), Argument(), Argument()
 
@@ -81,11 +113,14 @@ class RayReplayBuffer(ReplayBuffer):
         transport: str = "auto",
         transport_options: None = None,
         on_lost_shard: Literal["raise", "warn"] = "raise",
+        min_size: int | None = None,
+        prefetch: int | None = None,
+        pin_memory: bool = False,
+        output_device: Device | None = None,
+        generator: torch.Generator | None = None,
         **options: Any,
     ) -> None:
-        if "_buffer_backend" in vars(
-            self
-        ):  # `ReplayBuffer(service_backend="ray")` has made it already
+        if "_buffer_backend" in vars(self):  # `ReplayBuffer(service_backend="ray")` has made it
             return
         if transport not in ("auto", "ray") or transport_options:
             raise ValueError("the one transport is Ray's object store, which has no options")
@@ -96,11 +131,10 @@ class RayReplayBuffer(ReplayBuffer):
         if on_lost_shard not in ("raise", "warn"):
             raise ValueError(f"on_lost_shard must be 'raise' or 'warn'; got {on_lost_shard!r}")
         per_shard = actor_options(remote_config, whole_number("num_shards", num_shards))
-        depth = prefetch_depth(options.pop("prefetch", None))
-        delivery = delivery_for(
-            options.pop("pin_memory", False), options.pop("output_device", None)
-        )
-        seeds = Seeds(options.pop("generator", None))
+        depth, delivery = prefetch_depth(prefetch), delivery_for(pin_memory, output_device)
+        seeds = Seeds(generator)
+        if min_size is not None:
+            options["min_size"] = min_size
         make = functools.partial(
             replay_buffer_cls, *map(portable, args), **{k: portable(v) for k, v in options.items()}
         )
@@ -124,7 +158,7 @@ class RayReplayBuffer(ReplayBuffer):
 
     @property
     def shards(self) -> list[RayReplayBuffer]:
-        """A handle for each shard alone, whose indices start at 0."""
+        """A handle for each shard alone. Its indices start at 0."""
         backend, handles = self._buffer_backend, []
         for connection in backend.router.connections:
             one = Router([connection], backend.router.config)
@@ -140,14 +174,23 @@ class RayReplayBuffer(ReplayBuffer):
         return True
 
     @property
+    def min_size(self) -> int | None:
+        """The records that all shards together must hold before sampling. It can be assigned."""
+        size: int | None = self._buffer_backend.call_first("attribute", ("min_size",))
+        return size
+
+    @min_size.setter
+    def min_size(self, size: int | None) -> None:
+        self._buffer_backend.set_attribute(("min_size",), size)
+
+    @property
     def priority_key(self) -> Any:
+        """The entry that priorities are read from, if the shards have one. It can be assigned."""
         return self._buffer_backend.call_first("attribute", ("priority_key",))
 
     @priority_key.setter
     def priority_key(self, key: NestedKey) -> None:
-        self._buffer_backend.call_first(
-            "attribute", ("priority_key",)
-        )  # which raises if the shards have none
+        self._buffer_backend.call_first("attribute", ("priority_key",))  # raises if there is none
         self._buffer_backend.set_attribute(("priority_key",), key)
 
     @property
@@ -167,7 +210,27 @@ class RayReplayBuffer(ReplayBuffer):
         cancel_event: Event | None = None,
         keys: Iterable[NestedKey] | None = None,
     ) -> Any:
-        """As that of `replay_buffer_cls`. Only `keys` are gathered, and only they travel."""
+        """Draw a batch from the shards, as `replay_buffer_cls` would from all their records.
+
+        Args:
+            batch_size: the number of records. None means the buffer's `batch_size`.
+            return_info: also return the batch's info, such as its indices and weights.
+            include_info: deprecated. With False, a TensorDict lacks weights and generations.
+            wait: sleep until there can be a batch. The shards go on serving others meanwhile.
+            timeout: the most seconds to wait; a busy shard gets 0.5 s more to answer. A batch that
+                arrives later is served by the next call. None waits without limit.
+            cancel_event: an event that ends the wait when it is set.
+            keys: gather and send only these entries. None means all.
+
+        Returns:
+            The batch, or with `return_info` the pair `(batch, info)`.
+
+        Raises:
+            RuntimeError: if there is no batch size; if the buffer is empty or under its
+                `min_size`, and `wait` is false; or if the handle is closed or the wait cancelled.
+            TimeoutError: if a wait outlasts `timeout`.
+            ShardError: if a shard is lost, or does not answer within `call_timeout`.
+        """
         pipeline, paths = self._buffer_backend.pipeline, None if keys is None else as_keys(keys)
 
         def draw() -> Any:
@@ -182,37 +245,55 @@ class RayReplayBuffer(ReplayBuffer):
         timeout: float | None = None,
         cancel_event: Event | None = None,
     ) -> bool:
-        """Sleep until `can_sample(min_items)`. False after `timeout` seconds or `cancel_event`."""
         return self._buffer_backend.pipeline.wait_for_records(min_items, timeout, cancel_event)
 
     def pipelined(self, max_in_flight: int = 16, *, name: str | None = None) -> PipelinedWriter:
-        """A writer whose `add` and `extend` return before the shards have answered.
+        """Get a writer whose `add` and `extend` return before the shards have answered.
 
         Args:
             max_in_flight: how many writes may be unanswered before the next one waits.
-            name: what `stats` calls it; by default its host, process and thread.
+            name: what `stats` calls the writer. None means its host, process and thread.
+
+        Returns:
+            The writer. Use it in a `with` block, which flushes it at the end.
         """
         return PipelinedWriter(self._buffer_backend, max_in_flight, name)
 
     def close(self) -> None:
-        """Let go of the shards, and end them if this handle made them. It can be called twice."""
+        """Close this handle, and end the shards if it made them. A second call does nothing."""
         finish(self._buffer_backend.close)
 
     def shutdown(self, timeout: float | None = None) -> None:
-        """`close`, which waits for nothing and so meets any `timeout`."""
+        """Close this handle, as `close` does.
+
+        Args:
+            timeout: accepted for TorchRL's programs. Closing waits for nothing.
+        """
         deadline_after(timeout)
         self.close()
 
     @property
     def service_backend(self) -> str:
+        """Always `"ray"`."""
         return "ray"
 
     def client(self) -> Self:
-        """A handle that cannot end the shards, as any copy is."""
+        """Get another handle to the same shards, as `copy.copy` and pickling do.
+
+        Returns:
+            A handle with its own prefetched batches, whose `close` does not end the shards.
+        """
         return copy.copy(self)
 
     def clients(self, num_clients: int) -> list[Self]:
-        """A `client()` for each of `num_clients` consumers."""
+        """Get several handles to the same shards.
+
+        Args:
+            num_clients: how many, such as one for each learner.
+
+        Returns:
+            That many results of `client`.
+        """
         return [self.client() for _ in range(whole_number("num_clients", num_clients))]
 
     @property
@@ -260,7 +341,7 @@ class RayReplayBuffer(ReplayBuffer):
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    """A method whose arguments are for `replay_buffer_cls` to judge, or make parts in the shard."""
+    """A method that sends its arguments to the shards unchecked, for their buffers to validate."""
 
     @functools.wraps(getattr(TensorDictReplayBuffer, name), updated=())  # it is not `traceable`
     def forward(self: RayReplayBuffer, /, *arguments: Any, **options: Any) -> Any:

@@ -21,8 +21,8 @@ from relive.training.collecting.stepping import Policy
 if TYPE_CHECKING:
     from relive import RayReplayBuffer
 
-# With these Ray would restart an actor or repeat a call unknown to the collector, or an actor would
-# outlast it or be in its replacement's way.
+# With these options, Ray would restart an actor or retry a call behind the collector's back, or an
+# actor would outlive the collector or keep the name that its replacement needs.
 _OWN_OPTIONS = ("max_restarts", "max_task_retries", "lifetime", "name")
 
 
@@ -41,22 +41,40 @@ class RayCollector(BackgroundCollector):
         frames_per_batch: steps in one worker's batch.
         remote_configs: Ray's actor options, for all workers or in a list for each. `num_cpus` is 1
             unless given.
-        replay_buffer: a `RayReplayBuffer`.
+        replay_buffer: the `RayReplayBuffer` that the workers write to. With None they send their
+            batches to this process.
         ray_init_config: arguments of `ray.init`, if Ray is not yet running in this process.
         postproc: the worker passes each batch through it, without gradients. Its modules get
             weight updates as the policy's do.
         init_random_frames: batches that start before this many frames use random actions.
         seed: each actor derives its own from it, for its environment, torch, NumPy and Python.
+            None chooses one at random.
         max_batches_ahead: once the learner iterates, the most batches that are under way or not
             yet yielded. By default two for each worker.
         num_threads: torch threads in each worker.
         max_restarts: how often a worker is replaced with no batch from it in between.
         start_timeout: seconds for an actor to be placed and make its environment, or the
             collector fails. `None` sets no limit.
-        batch_timeout: seconds for one batch, after which the actor counts as dead.
+        batch_timeout: seconds for one batch, after which the actor counts as dead. `None` sets no
+            limit.
 
     Attributes:
-        failed: a `threading.Event` that a failure sets; a `cancel_event` for waits.
+        failed: a `threading.Event` that is set when the collector fails. Pass it as the
+            `cancel_event` of a wait for records, so that the wait ends too.
+
+    Raises:
+        ModuleNotFoundError: if Ray is not installed.
+        TypeError: if `replay_buffer` is a local buffer.
+        ValueError: if a number is out of range, or `remote_configs` sets `max_restarts`,
+            `max_task_retries`, `lifetime` or `name`.
+
+    Examples:
+        ```python
+        makers = [functools.partial(gymnasium.make, "CartPole-v1")] * 2
+        collector = relive.RayCollector(makers, total_frames=400, frames_per_batch=100)
+        batches = list(collector)
+        collector.shutdown()
+        ```
     """
 
     _pool: ActorPool
@@ -119,29 +137,45 @@ class RayCollector(BackgroundCollector):
         return self._pool.restarts
 
     def start(self) -> None:
-        """Fill `replay_buffer` as fast as the workers can, until the learner iterates."""
+        """Fill `replay_buffer` as fast as the workers can, until the learner iterates.
+
+        Raises:
+            RuntimeError: if there is no `replay_buffer`.
+        """
         if self.replay_buffer is None:
             raise RuntimeError("with no replay_buffer the batches have nowhere to go; iterate")
         super().start()
 
     def state_dict(self) -> dict[str, Any]:
-        """As `AsyncCollector.state_dict`. With no buffer it counts the frames that were yielded."""
+        """Get the collector's progress, as `AsyncCollector.state_dict` does.
+
+        Returns:
+            A state for `load_state_dict`. With no buffer it counts only the frames yielded.
+        """
         if self.replay_buffer is not None:
             return super().state_dict()
         with self._pool.changed:
             return self._pool.scheduler.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Stop any workers. The next ones carry on from the saved count, with new episodes."""
+        """Stop any workers. The next ones carry on from the saved count, with new episodes.
+
+        Args:
+            state_dict: a result of `state_dict`. The number of workers may have been different.
+
+        Raises:
+            ValueError: if the state counts batches in a buffer, and this collector has none.
+        """
         if self.replay_buffer is None and state_dict.get("unread"):
             raise ValueError("this state counts batches that lie in a buffer; give replay_buffer")
         super().load_state_dict(state_dict)
 
     def shutdown(self, timeout: float = 5.0, *, shutdown_ray: bool = False) -> None:
-        """Stop the workers, killing those still busy after `timeout` seconds.
+        """Stop the workers, and warn of a failure that no call has raised. The buffer stays open.
 
-        The buffer stays open, unless `shutdown_ray` ends this process's use of Ray. It warns of a
-        failure that no other call has raised.
+        Args:
+            timeout: the seconds that workers get to finish their batches, before they are killed.
+            shutdown_ray: also call `ray.shutdown`, after which no handle in this process works.
         """
         try:
             super().shutdown(timeout)
@@ -150,7 +184,12 @@ class RayCollector(BackgroundCollector):
                 load_ray().shutdown()
 
     def async_shutdown(self, timeout: float = 5.0, *, shutdown_ray: bool = False) -> None:
-        """TorchRL's name for `shutdown` after `start`."""
+        """Stop the workers. This is TorchRL's name for `shutdown` after `start`.
+
+        Args:
+            timeout: the seconds that workers get to finish their batches, before they are killed.
+            shutdown_ray: also call `ray.shutdown`, after which no handle in this process works.
+        """
         self.shutdown(timeout, shutdown_ray=shutdown_ray)
 
     def _new_pool(self, scheduler: BatchScheduler) -> ActorPool:

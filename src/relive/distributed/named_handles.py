@@ -181,7 +181,7 @@ def _moved_to_actor(made: object) -> Handle:
         replay_buffer_cls=partial(_buffer_in_shard, pickled),
         prefetch=pipeline.prefetch,
         pin_memory=delivery is not None and delivery.pins,
-        output_device=delivery and delivery.device,
+        output_device=None if delivery is None else delivery.device,
     )
 
 

@@ -17,6 +17,7 @@ from relive import _native
 from relive.api.arguments import ABSENT
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.checkpointed import Checkpointed
+from relive.records.structure import NestedKey
 from relive.runtime.compat import caller_of, is_foreign_thread
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import always, contextmanager
@@ -45,15 +46,37 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
     RPC does not say who is calling, so an episode ends with every remote write, unless the next
     write names the same `caller`.
 
-    >>> import torch
-    >>> from relive import LazyTensorStorage
-    >>> buffer = RemoteTensorDictReplayBuffer(storage=LazyTensorStorage(100))
-    >>> buffer.extend({"reward": torch.ones(3)}, caller="actor 1")
-    tensor([0, 1, 2])
+    Args:
+        priority_key: with a prioritized sampler, the entry that holds priorities.
+        *args: passed on to `TensorDictReplayBuffer`.
+        **options: passed on to `TensorDictReplayBuffer`, such as `storage` and `batch_size`.
+
+    Examples:
+        >>> import torch
+        >>> from relive import LazyTensorStorage
+        >>> buffer = RemoteTensorDictReplayBuffer(storage=LazyTensorStorage(100))
+        >>> buffer.extend({"reward": torch.ones(3)}, caller="actor 1")
+        tensor([0, 1, 2])
     """
 
+    def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
+        self._buffer_preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
+        super().__init__(priority_key, *args, **options)
+
     def add(self, data: Any, *, caller: str | None = None) -> Any:
-        """`ReplayBuffer.add`. It continues the last write's episode if `caller` made that too."""
+        """Write one record, as `TensorDictReplayBuffer.add` does.
+
+        Args:
+            data: the record, a TensorDict or a dict.
+            caller: a name for this stream of steps. Consecutive writes under one name continue an
+                episode. With None, every write that comes through RPC starts a new one.
+
+        Returns:
+            Its index, or None if the writer or a transform turns it down.
+
+        Raises:
+            TypeError: if `caller` is not a string.
+        """
         with _writing_as(caller):
             return super().add(data)
 
@@ -65,13 +88,23 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
         caller: str | None = None,
         tensordicts: Any = ABSENT,
     ) -> Tensor:
-        """`TensorDictReplayBuffer.extend`, with `caller` as in `add`."""
+        """Write a batch of records, as `TensorDictReplayBuffer.extend` does.
+
+        Args:
+            data: a TensorDict, a dict of tensors, or a list of records.
+            update_priority: with False, `priority_key` is only stored.
+            caller: a name for this stream of steps. Consecutive writes under one name continue an
+                episode. With None, every write that comes through RPC starts a new one.
+            tensordicts: another name for `data`.
+
+        Returns:
+            The records' indices.
+
+        Raises:
+            TypeError: if `caller` is not a string.
+        """
         with _writing_as(caller):
             return super().extend(data, update_priority=update_priority, tensordicts=tensordicts)
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        self._buffer_preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
-        super().__init__(*args, **options)
 
 
 @contextmanager
@@ -100,7 +133,7 @@ def _serving(name: str) -> Callable[..., Any]:
             result = method(self, *args, **kwargs)
         else:
             result = getattr(_buffer_behind(self), name)(*args, **kwargs)
-        # By the frame and not the thread: a function that RPC runs makes ordinary local calls.
+        # Check the calling frame, not the thread: a function that RPC runs may make local calls.
         called_from = caller_of(inspect.currentframe())
         return _reply(result) if called_from.startswith(rpc.__name__) else result
 

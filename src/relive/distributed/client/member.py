@@ -138,7 +138,7 @@ class ShardedMember:
     def available(self, size: int) -> int:
         if self._config.rate_limit is None:
             return sum(self._query_members("available", size))
-        if not self.is_ready(size):  # by the budget of all shards together
+        if not self.is_ready(size):  # the limit is on all shards together
             return 0
         return sum(workers.run(self._backend, _by_shard, _selectable, size).values())
 

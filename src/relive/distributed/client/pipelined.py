@@ -28,14 +28,28 @@ _NOT_PORTABLE = "a pipelined writer stays in its process; pass the buffer instea
 
 @outside_compile
 class PipelinedWriter:
-    """Writes to a `RayReplayBuffer` while its caller goes on; made by `buffer.pipelined()`.
+    """Writes to a `RayReplayBuffer` without waiting for it. Get one from `buffer.pipelined()`.
 
-    What has queued up travels in one call to each shard. Each write is applied once, and those of
-    an episode in order. It is a writer of its own, for one thread.
+    The writes that have queued up travel in one call to each shard. Each is applied once, and those
+    of an episode in order. Use the writer from one thread; it cannot be sent to another process.
+    Writes that are still queued when the program exits are dropped, so call `flush`, or use a
+    `with` block.
 
     A write that fails does not stop the others, and those after it start a new episode. Its error
     is raised once: by `flush`, at the end of a `with` block, or by the next `add` or `extend`,
     which then queues nothing.
+
+    Args:
+        backend: the connection to the shards, which `pipelined` supplies.
+        max_in_flight: how many writes may be unanswered before the next one waits.
+        name: what the buffer's `stats` calls the writer. None means its host, process and thread.
+
+    Examples:
+        ```python
+        with buffer.pipelined() as writer:
+            for step in range(100):
+                writer.add({"step": step})
+        ```
     """
 
     def __init__(self, backend: RemoteBackend, max_in_flight: int, name: str | None) -> None:
@@ -48,18 +62,39 @@ class PipelinedWriter:
         self._tasks: deque[Task[None]] = deque()  # one for each queued write, done once that is
 
     def add(self, data: Any) -> None:
-        """Queue a copy of the record `data`, first waiting if `max_in_flight` writes are queued."""
+        """Queue one record, first waiting if `max_in_flight` writes are unanswered.
+
+        Args:
+            data: the record, as for the buffer's `add`. It is copied, so it can be reused at once.
+
+        Raises:
+            Exception: the error of an earlier write. This record is then not queued.
+        """
         self._queue(Write("add", data, {}))
 
     def extend(self, data: Any, *, update_priority: bool | None = None) -> None:
-        """As `add`, for the batch `data`. `update_priority` is as in the buffer's `extend`."""
+        """Queue a batch of records, first waiting if `max_in_flight` writes are unanswered.
+
+        Args:
+            data: the batch, as for the buffer's `extend`. It is copied.
+            update_priority: with False, priorities in the batch are only stored. None leaves that
+                to the buffer's class.
+
+        Raises:
+            Exception: the error of an earlier write. This batch is then not queued.
+        """
         options = {} if update_priority is None else {"update_priority": update_priority}
         self._queue(Write("extend", data, options))
 
     def flush(self, timeout: float | None = None) -> None:
-        """Wait until the shards have every write so far, and raise the first one's error.
+        """Wait until the shards have answered every write so far.
 
-        Raises `TimeoutError` after `timeout` seconds, and the writes stay queued.
+        Args:
+            timeout: the most seconds to wait. None waits without limit.
+
+        Raises:
+            TimeoutError: if the wait outlasts `timeout`. The writes stay queued.
+            Exception: the error of the first write that failed.
         """
         self._start_task(math.inf)
         within(timeout, None, self._wait_until_at_most, 0)

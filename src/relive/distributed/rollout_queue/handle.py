@@ -33,18 +33,39 @@ _DEFAULTS = {"num_cpus": 0, "max_concurrency": 1 << 20, "enable_task_events": Fa
 
 
 class RayRolloutQueue(RolloutQueue):
-    """A `RolloutQueue` in Ray actors, with the same calls. Pass it to any task or actor.
+    """A `RolloutQueue` in Ray actors, so that its stages can run on many machines.
 
-    A lease returns when Ray finds that its holder has died, on any node. The queue lasts as long as
-    the process that made it.
+    It has the same methods, and can be passed to any task or actor. When Ray finds that a process
+    has died, on any node, the rollouts that it had taken are served again. The queue lasts as long
+    as the process that made it.
 
     Args:
-        capacity: as for `RolloutQueue`, like `stages` and the other `options`. With a `scratch_dir`
-            on the actor's node, a new actor goes on with the queue that is there.
-        num_shards: the actors that share the rollouts, by their groups' names. Each has the given
-            `capacity` and `max_bytes`, and keeps its files in `scratch_dir/shard-K`.
-        ray_init_config: for `ray.init`, if Ray is not running yet.
-        remote_config: the actors' options, such as their resources; or a list with each one's.
+        capacity: the most rollouts that each shard holds.
+        stages: the names of the stages, as for `RolloutQueue`.
+        ray_init_config: arguments of `ray.init`, unless Ray is initialised already. Without an
+            `address` here or in `RAY_ADDRESS`, a cluster starts on this machine, on loopback.
+        remote_config: Ray's options for the actors, such as their resources, or a list with each
+            one's. With None they reserve nothing, and are spread over the nodes.
+        num_shards: the number of actors. A group's name decides which one holds its rollouts.
+        scratch_dir: a folder on each actor's node to keep the queue in; several shards use
+            `scratch_dir/shard-K`. A queue that is already there is continued. None keeps it in
+            memory.
+        **options: passed on to each shard's `RolloutQueue`, such as `group_size`, `fields` and
+            `max_bytes`.
+
+    Raises:
+        ModuleNotFoundError: if Ray is not installed.
+        ValueError: if `RolloutQueue` refuses an argument, or `scratch_dir` holds a queue with
+            another number of shards.
+
+    Examples:
+        ```python
+        queue = relive.RayRolloutQueue(1000, stages=["train"], num_shards=2)
+        queue.put([{"id": "a", "reward": 1.0}])
+        with queue.take("train") as job:
+            print(job.batch["reward"])
+        queue.shutdown()
+        ```
     """
 
     _backend: RemoteQueue | ShardedQueue
@@ -57,13 +78,14 @@ class RayRolloutQueue(RolloutQueue):
         ray_init_config: Mapping[str, Any] | None = None,
         remote_config: RemoteConfig = None,
         num_shards: int = 1,
+        scratch_dir: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        count, folder = whole_number("num_shards", num_shards), options.pop("scratch_dir", None)
+        count = whole_number("num_shards", num_shards)
         make = partial(RolloutQueue, capacity, stages, **options)
         makes: list[Make] = [make] * count
-        if folder is not None:
-            folder = Path(os.path.abspath(os.path.expanduser(folder)))
+        if scratch_dir is not None:
+            folder = Path(os.path.abspath(os.path.expanduser(scratch_dir)))
             makes = [partial(_in_folder, folder, number, count, make) for number in range(count)]
         self.__setstate__({"_backend": _start(makes, ray_init_config, remote_config)})
 
@@ -72,7 +94,7 @@ class RayRolloutQueue(RolloutQueue):
         return self._backend.actors.actors
 
     def shutdown(self) -> None:
-        """End the actors, for every handle. `close` only ends the puts."""
+        """End the actors, for every handle. In contrast, `close` only refuses further puts."""
         self._backend.actors.shut_down()
 
 

@@ -1,4 +1,4 @@
-"""Applies one buffer's rate limit to several shards, using the sums of their counters."""
+"""Applies a rate limit or a `min_size` to several shards, by the sums of their counters."""
 
 from __future__ import annotations
 
@@ -12,6 +12,11 @@ from relive.distributed.server.waiters import Condition, counts_changed
 from relive.runtime.numbers import UNBOUNDED
 
 Statuses = Mapping[int, Status]
+
+
+def has_budget(config: ShardConfig) -> bool:
+    """False if the limit is only a `min_size`, which learners do not compete for."""
+    return config.rate_limit is not None and config.rate_limit.has_budget
 
 
 def samples_blocked_reason(config: ShardConfig, statuses: Statuses) -> str | None:
@@ -61,7 +66,7 @@ def until_served(config: ShardConfig, statuses: Statuses) -> dict[int, Condition
 
 def stats_of(config: ShardConfig, summed: dict[str, Any]) -> dict[str, Any]:
     """The statistics that cannot be summed over the shards."""
-    if (limit := config.rate_limit) is None:
+    if (limit := config.rate_limit) is None or not limit.has_budget:
         return {}
     written, served = summed["write_count"], summed["samples_returned"]
     return {

@@ -116,7 +116,7 @@ class ShardedDraw:
                 actual = self._receive()
                 if any(_lacks_part(*each) for each in zip(assignments, parts, strict=True)):
                     continue  # a shard was emptied or lost meanwhile
-            if self._router.config.rate_limit is not None:
+            if rate_limit.has_budget(self._router.config):
                 # Charge first and check second, so that two learners never spend the same budget.
                 actual = self._router.statuses(self._wanted)
                 charged = sum(part.charge[1] for own in parts for part in own.values())
@@ -287,7 +287,8 @@ def blocked_reason(router: Router, statuses: Statuses) -> str | None:
 def not_ready_error(router: Router, statuses: Statuses, reason: str, *, waits: bool) -> Exception:
     if waits:
         return Expired(f"timed out, waiting for {reason}")
-    if router.config.rate_limit is not None:
+    config = router.config
+    if rate_limit.has_budget(config) or rate_limit.samples_blocked_reason(config, statuses):
         return RuntimeError(f"cannot sample yet; pass wait=True to wait for {reason}")
     if any(status.vetoes for status in statuses.values()):
         return RuntimeError(f"cannot sample without {reason}")

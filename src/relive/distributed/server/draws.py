@@ -60,7 +60,7 @@ class Status(NamedTuple):
     blocked_reason: str | None
     vetoes: bool  # whether that reason blocks the whole draw, and not only this shard
     stored: int
-    counts: Counts | None  # under a rate limit
+    counts: Counts | None  # under a rate limit or a `min_size`
 
 
 Charge = tuple[int, int]  # the calls and records that a shard has counted as served
