@@ -18,7 +18,7 @@ from rich.table import Table
 
 from benchmarks.sb3_agents import make_agent
 from relive.training.algorithms import find_algorithm
-from relive.training.algorithms.environments import make_env
+from relive.training.algorithms.environments import Environments, make_env
 
 TARGET = 1.3
 
@@ -61,7 +61,8 @@ def take_turns(case: Case, seed: int) -> tuple[Turn, Turn]:
     config = algorithm.config_class(**case.settings, init_random_frames=0, seed=seed)
     torch.manual_seed(seed)
     policy = algorithm.make_policy(**algorithm.describe_policy(make_env(case.env_id), config))
-    trainer = algorithm.make_trainer(lambda: make_env(case.env_id), policy, config)
+    envs = Environments(make_env(case.env_id), lambda: make_env(case.env_id))
+    trainer = algorithm.make_trainer(envs, policy, config)
     trainer.progress_bar = False
     agent = make_agent(case.algorithm, case.env_id, config)
     ours, theirs = timed(trainer.train), timed(lambda: agent.learn(config.total_frames))

@@ -36,7 +36,7 @@ _unused = defaultdict(list)  # some of those, by size
 _busy = set()  # streams with a queue
 _waits = []
 _library = []
-_empty = torch.empty
+_empty, _deepcopy = torch.empty, Tensor.__deepcopy__
 
 
 class Stream:
@@ -117,6 +117,8 @@ def install():
     _library.extend([fallback, aten])
     Tensor.pin_memory, Tensor.is_pinned = _pin, _is_pinned
     Tensor.record_stream, torch.empty = _record_stream, _maybe_pinned
+    # Torch's own copies the storage, for which this device has no allocator.
+    Tensor.__deepcopy__ = lambda it, memo: it.clone() if _is_ours(it) else _deepcopy(it, memo)
 
 
 @contextmanager

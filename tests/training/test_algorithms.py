@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from relive.cli import main
 from relive.training import evaluate, load_policy
 from relive.training.algorithms import find_algorithm
-from relive.training.algorithms.environments import make_env
+from relive.training.algorithms.environments import Environments, make_env
 
 VECTOR = Box(-1, 1, (2,))
 LOPSIDED = Box(np.array([[10.1, -0.3]]), np.array([[20.3, -0.1]]), dtype=np.float64)
@@ -64,7 +64,8 @@ def build(name, env_id, seed=0, **settings):
     torch.manual_seed(seed)
     recipe = json.dumps(algorithm.describe_policy(make_env(env_id), config), allow_nan=False)
     policy = algorithm.make_policy(**json.loads(recipe))
-    trainer = algorithm.make_trainer(lambda: make_env(env_id), policy, config)
+    envs = Environments(make_env(env_id), lambda: make_env(env_id))
+    trainer = algorithm.make_trainer(envs, policy, config)
     trainer.progress_bar = False
     return trainer, policy
 

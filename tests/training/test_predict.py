@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose
 from tensordict import TensorDict
 from torch import nn
 
-from relive.training import Actor, QValueActor, load_policy
+from relive.training import Actor, QValueActor, evaluate, load_policy
 from relive.training.algorithms import ALGORITHMS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -58,6 +58,14 @@ def test_it_flattens_as_the_run_did(hand):
     flat = torch.tensor(np.array([gym.spaces.flatten(HAND, one) for one in observations]))
     expected = policy(TensorDict(observation=flat, batch_size=20))["action"].detach()
     assert_allclose([policy.predict(one) for one in observations], expected, rtol=1e-5)
+
+
+def test_it_takes_a_dict_flattened_too_as_programs_of_release_1_give_it(robot):
+    policy, env = load_policy(robot), Noise(ROBOT, STEERING)
+    flat = evaluate(policy, gym.wrappers.FlattenObservation(env), episodes=2, seed=0)
+    torch.testing.assert_close(flat, evaluate(policy, env, episodes=2, seed=0))
+    with pytest.raises(KeyError, match="or else all of them as one vector of 121"):
+        policy(TensorDict(observation=torch.zeros(7)))
 
 
 @pytest.mark.parametrize(("run", "space"), [("robot", ROBOT), ("hand", HAND)])

@@ -62,7 +62,8 @@ def test_it_goes_on(run):
     before = metrics(run)
     assert main(["train", "--resume", str(run), "total_frames=96"]) == 0
     *kept, new = metrics(run)
-    assert kept == before
+    # The earlier lines are blank in columns that came later.
+    assert kept == [dict.fromkeys(new, "") | line for line in before]
     first, second, third = (float(line["optim_steps"]) for line in (*kept, new))
     assert (float(new["frames"]), third - second) == (96, second - first)
 

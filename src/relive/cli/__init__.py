@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from relive import __version__
 from relive.cli import convert, evaluate, inspect, train, verify
 from relive.cli.errors import MISTAKE, CommandError, printable, status_of_signal
 
@@ -19,14 +20,22 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     parser = _Parser(prog="relive", description="Experience replay for PyTorch.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    train.declare(commands.add_parser("train", help="train an agent on a Gymnasium environment"))
+    train.declare(
+        commands.add_parser(
+            "train", help="train an agent on a Gymnasium environment", add_help=False
+        )
+    )
     evaluate.declare(commands.add_parser("eval", help="score the policy that a run saved"))
     inspect.declare(commands.add_parser("inspect", help="show what a buffer or a dataset holds"))
     verify.declare(commands.add_parser("verify", help="find damage in a checkpoint or a dataset"))
     convert.declare(
         commands.add_parser("convert", help="write a dataset or a checkpoint in another format")
     )
+    argv = sys.argv[1:] if argv is None else argv
+    if argv and argv[0] == "train":
+        argv = train.with_settings_as_words(argv)
     try:
         # argparse stops filling a list of positionals at the first option; it leaves the rest.
         arguments, rest = parser.parse_known_args(argv)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from torch import nn
 
 from relive.training.algorithms import ddpg, dqn, ppo, sac, td3
 from relive.training.algorithms.config import RunConfig
+from relive.training.algorithms.environments import Environments
 from relive.training.algorithms.observations import observation_shape
 from relive.training.checks import check_choice
 from relive.training.collecting.stepping import Env
+from relive.training.models.actors import Actor
 from relive.training.models.bounds import describe_bounds, is_bounded_box, is_real_box
 from relive.training.trainer import Trainer
 
@@ -36,9 +37,9 @@ class Algorithm(NamedTuple):
     name: str
     actions: Actions
     config_class: type[RunConfig]
-    make_policy: Callable[..., nn.Module]
-    #: (env_maker, policy, config) -> a trainer with all but evaluation and the logger wired.
-    make_trainer: Callable[[Callable[[], Env], Any, Any], Trainer]
+    make_policy: Callable[..., Actor]
+    #: (envs, policy, config) -> a trainer with all but evaluation and the logger wired.
+    make_trainer: Callable[[Environments, Any, Any], Trainer]
 
     def describe_policy(self, env: Env, config: RunConfig) -> dict[str, Any]:
         """The JSON-ready arguments of ``make_policy``. Refuses an unfit environment."""

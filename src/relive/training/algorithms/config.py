@@ -27,10 +27,7 @@ NotNegative = Annotated[float, check_not_negative]
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
-    """Each algorithm's config extends this one.
-
-    ``docs/training.md`` and ``docs/algorithms.md`` explain the keys.
-    """
+    """Each algorithm's config extends this one. ``command/help.py`` explains the keys."""
 
     image_defaults: ClassVar[Mapping[str, Any]] = {}
     policy_keys: ClassVar[tuple[str, ...]] = ("hidden_sizes",)  # arguments of `make_policy`
@@ -41,6 +38,10 @@ class RunConfig:
     eval_episodes: Count = 20
     eval_max_steps: Count = 2_000
     checkpoint_interval: Count = 10_000
+    tensorboard: bool = False
+    num_envs: Count = 1
+    async_envs: bool = False
+    device: str = "cpu"
     threads: Count = 1
     frames_per_batch: Count = 250
     batch_size: Count = 64
@@ -54,6 +55,10 @@ class RunConfig:
         for name, hint in typing.get_type_hints(type(self), include_extras=True).items():
             for check in getattr(hint, "__metadata__", ()):
                 check(name, getattr(self, name))
+        # Environments step together, so frames come in multiples of their number.
+        for name in ("total_frames", "frames_per_batch"):
+            frames = getattr(self, name)
+            object.__setattr__(self, name, frames + -frames % self.num_envs)
 
     @classmethod
     def defaults_for(cls, env: Env) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """DDPG, with Gaussian exploration."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from numpy.typing import ArrayLike
 
 from relive.training.algorithms.actor_critic import ActorCriticConfig, make_critics
 from relive.training.algorithms.config import Count, NotNegative
+from relive.training.algorithms.environments import Environments
 from relive.training.algorithms.off_policy import make_off_policy_trainer
 from relive.training.collecting.stepping import Env
 from relive.training.losses.ddpg import DDPGLoss
 from relive.training.models.actors import Actor, TanhHead
 from relive.training.models.bounds import ActionBounds, bounds_of
+from relive.training.models.entries import ObservationShape, in_keys_for
 from relive.training.models.exploration import AdditiveGaussianModule
 from relive.training.models.networks import make_network
 from relive.training.target_updaters import SoftUpdate
@@ -26,10 +28,14 @@ class DDPGConfig(ActorCriticConfig):
 
 
 def make_policy(
-    observation_shape: Sequence[int], hidden_sizes: Sequence[int], low: ArrayLike, high: ArrayLike
+    observation_shape: ObservationShape,
+    hidden_sizes: Sequence[int],
+    low: ArrayLike,
+    high: ArrayLike,
 ) -> Actor:
     bounds = ActionBounds(low, high)
-    return Actor(TanhHead(make_network(observation_shape, hidden_sizes, bounds.size), bounds))
+    body = make_network(observation_shape, hidden_sizes, bounds.size)
+    return Actor(TanhHead(body, bounds), in_keys=in_keys_for(observation_shape))
 
 
 def make_exploration(env: Env, config: DDPGConfig) -> AdditiveGaussianModule:
@@ -43,11 +49,16 @@ def make_exploration(env: Env, config: DDPGConfig) -> AdditiveGaussianModule:
     )
 
 
-def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: DDPGConfig) -> Trainer:
-    env = env_maker()
-    loss = DDPGLoss(policy.module, make_critics(env, config, count=1), gamma=config.gamma)
+def make_trainer(envs: Environments, policy: Actor, config: DDPGConfig) -> Trainer:
+    env = envs.example
+    loss = DDPGLoss(
+        policy.module,
+        make_critics(env, config, count=1),
+        gamma=config.gamma,
+        in_keys=policy.in_keys,
+    )
     return make_off_policy_trainer(
-        env,
+        envs,
         policy,
         loss,
         config,

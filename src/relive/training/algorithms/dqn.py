@@ -1,19 +1,20 @@
 """DQN: double, dueling or noisy."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from tensordict import TensorDictBase
 from torch import nn
 
 from relive.training.algorithms.config import Count, Counts, Fraction, NotNegative
-from relive.training.algorithms.environments import is_atari
+from relive.training.algorithms.environments import Environments, is_atari
 from relive.training.algorithms.off_policy import OffPolicyConfig, make_off_policy_trainer
 from relive.training.collecting.stepping import Env
 from relive.training.losses.dqn import DQNLoss
 from relive.training.losses.rows import find_distance
 from relive.training.models.actors import QValueActor
+from relive.training.models.entries import ObservationShape, in_keys_for
 from relive.training.models.exploration import EGreedyModule
 from relive.training.models.networks import MLP, Dueling, NoisyLinear, reset_noise, with_encoder
 from relive.training.target_updaters import HardUpdate
@@ -66,7 +67,7 @@ class DQNConfig(OffPolicyConfig):
 
 
 def make_policy(
-    observation_shape: Sequence[int],
+    observation_shape: ObservationShape,
     hidden_sizes: Sequence[int],
     action_count: int,
     dueling: bool,
@@ -78,11 +79,13 @@ def make_policy(
         head = MLP(features, hidden_sizes, action_count, linear)
         return Dueling(MLP(features, hidden_sizes, 1, linear), head) if dueling else head
 
-    return QValueActor(with_encoder(observation_shape, make_head))
+    return QValueActor(
+        with_encoder(observation_shape, make_head), in_keys=in_keys_for(observation_shape)
+    )
 
 
-def make_trainer(env_maker: Callable[[], Env], policy: QValueActor, config: DQNConfig) -> Trainer:
-    env = env_maker()
+def make_trainer(envs: Environments, policy: QValueActor, config: DQNConfig) -> Trainer:
+    env = envs.example
     loss = DQNLoss(
         policy, loss_function=config.loss_function, double_dqn=config.double_dqn, gamma=config.gamma
     )
@@ -93,7 +96,7 @@ def make_trainer(env_maker: Callable[[], Env], policy: QValueActor, config: DQNC
             return policy.apply(reset_noise)(step)
 
         trainer = make_off_policy_trainer(
-            env, act_with_new_noise, loss, config, target_updater=updater
+            envs, act_with_new_noise, loss, config, target_updater=updater
         )
         trainer.register_op("post_optim", loss.apply, fn=reset_noise)
         return trainer
@@ -101,7 +104,7 @@ def make_trainer(env_maker: Callable[[], Env], policy: QValueActor, config: DQNC
         env.action_space, config.eps_init, config.eps_end, config.annealing_frames
     )
     trainer = make_off_policy_trainer(
-        env, policy, loss, config, target_updater=updater, exploration=exploration
+        envs, policy, loss, config, target_updater=updater, exploration=exploration
     )
     trainer.register_op("post_steps_log", lambda batch: {"epsilon": exploration.eps})
     return trainer

@@ -1,6 +1,8 @@
 """The settings and the wiring that all algorithms with a replay buffer share."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +11,8 @@ from torch import nn
 
 import relive
 from relive.training.algorithms.config import Count, CountOrZero, Fraction, Positive, RunConfig
-from relive.training.algorithms.environments import is_atari
+from relive.training.algorithms.devices import find_device, from_host
+from relive.training.algorithms.environments import Environments, is_atari
 from relive.training.algorithms.learning import make_base_trainer
 from relive.training.collecting.stepping import Env, Policy
 from relive.training.hooks.replay import ReplayBufferTrainer
@@ -37,19 +40,23 @@ class OffPolicyConfig(RunConfig):
         return dict.fromkeys(keys, "prioritized=false")
 
 
-def make_storage(env: Env, size: int) -> relive.Storage:
+def make_storage(env: Env, num_envs: int, size: int) -> relive.Storage:
     """Where ``env``'s steps are kept, each field in its own dtype."""
-    return relive.FrameStorage(size) if is_atari(env) else relive.LazyTensorStorage(size)
+    kind = relive.FrameStorage if is_atari(env) else relive.LazyTensorStorage
+    # With a lane for each environment, n-step returns go on from one batch into the next.
+    return kind(size + -size % num_envs, ndim=1 if num_envs == 1 else 2)
 
 
 def make_buffer(env: Env, config: OffPolicyConfig) -> relive.TensorDictReplayBuffer:
+    storage = make_storage(env, config.num_envs, min(config.buffer_size, config.total_frames))
     sampler: relive.Sampler = relive.RandomSampler()
     if config.prioritized:
+        capacity = config.buffer_size + -config.buffer_size % config.num_envs
         sampler = relive.PrioritizedSampler(
-            config.buffer_size, config.alpha, config.beta, config.priority_eps
+            capacity, config.alpha, config.beta, config.priority_eps
         )
     return relive.TensorDictReplayBuffer(
-        storage=make_storage(env, min(config.buffer_size, config.total_frames)),
+        storage=storage,
         sampler=sampler,
         sample_unit=relive.NStep(config.n_step, config.gamma) if config.n_step > 1 else None,
         batch_size=config.batch_size,
@@ -63,8 +70,10 @@ class Capacity:
     Register it before the buffer, which loads only the state of a storage of its present size.
     """
 
-    def __init__(self, buffer: relive.ReplayBuffer, env: Env) -> None:
-        self._buffer, self._env = buffer, env
+    def __init__(
+        self, buffer: relive.ReplayBuffer, make_storage: Callable[[int], relive.Storage]
+    ) -> None:
+        self._buffer, self._make_storage = buffer, make_storage
         self._wanted = buffer.storage.max_size
 
     def state_dict(self) -> dict[str, Any]:
@@ -72,18 +81,21 @@ class Capacity:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state != self.state_dict():
-            self._buffer.set_storage(make_storage(self._env, state["rows"]))
+            self._buffer.set_storage(self._make_storage(state["rows"]))
 
     def grow(self, batch: TensorDictBase) -> None:
         """The steps keep their order, since a buffer as long as its run never wraps."""
         if self._buffer.storage.max_size < self._wanted:
-            steps = self._buffer.set_storage(make_storage(self._env, self._wanted))
-            for start in range(0, len(steps), _ROWS_MOVED_AT_ONCE):
-                self._buffer.extend(steps[start : start + _ROWS_MOVED_AT_ONCE])
+            steps = self._buffer.set_storage(self._make_storage(self._wanted))
+            lanes = len(batch) if batch.ndim == 2 else 1
+            stride = max(_ROWS_MOVED_AT_ONCE // lanes, 1)
+            for start in range(0, len(steps) // lanes, stride):
+                part = steps[start : start + stride]  # a storage has time first, a batch last
+                self._buffer.extend(part if lanes == 1 else part.transpose(0, 1))
 
 
 def make_off_policy_trainer(
-    env: Env,
+    envs: Environments,
     policy: Policy,
     loss: nn.Module,
     config: OffPolicyConfig,
@@ -96,10 +108,10 @@ def make_off_policy_trainer(
 
     ``target_updater`` steps once in ``target_interval`` optimizer steps.
     """
-    buffer = make_buffer(env, config)
+    buffer, act = make_buffer(envs.example, config), from_host(policy, config.device)
     trainer = make_base_trainer(
-        env,
-        policy if exploration is None else lambda step: exploration(policy(step)),
+        envs,
+        act if exploration is None else lambda step: exploration(act(step)),
         loss,
         config,
         optim_steps_per_batch=config.optim_steps_per_batch,
@@ -107,10 +119,11 @@ def make_off_policy_trainer(
     )
     if config.clip_rewards:
         trainer.register_op("batch_process", _with_clipped_rewards)
-    capacity = Capacity(buffer, env)
+    capacity = Capacity(buffer, functools.partial(make_storage, envs.example, config.num_envs))
     trainer.register_module("buffer_capacity", capacity)
     trainer.register_op("batch_process", capacity.grow)
-    ReplayBufferTrainer(buffer).register(trainer)
+    device = find_device(config.device)
+    ReplayBufferTrainer(buffer, device=None if device.type == "cpu" else device).register(trainer)
 
     def update_targets() -> None:
         if trainer.optim_steps % target_interval == 0:

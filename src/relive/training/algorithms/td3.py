@@ -1,13 +1,12 @@
 """TD3. Its policy and its exploration are DDPG's."""
 
 import dataclasses
-from collections.abc import Callable
 
 from relive.training.algorithms.actor_critic import make_critics
 from relive.training.algorithms.config import Count, NotNegative
 from relive.training.algorithms.ddpg import DDPGConfig, make_exploration
+from relive.training.algorithms.environments import Environments
 from relive.training.algorithms.off_policy import make_off_policy_trainer
-from relive.training.collecting.stepping import Env
 from relive.training.losses.td3 import TD3Loss
 from relive.training.models.actors import Actor
 from relive.training.target_updaters import SoftUpdate
@@ -21,8 +20,8 @@ class TD3Config(DDPGConfig):
     policy_delay: Count = 2
 
 
-def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: TD3Config) -> Trainer:
-    env = env_maker()
+def make_trainer(envs: Environments, policy: Actor, config: TD3Config) -> Trainer:
+    env = envs.example
     loss = TD3Loss(
         policy.module,
         make_critics(env, config, count=2),
@@ -31,9 +30,10 @@ def make_trainer(env_maker: Callable[[], Env], policy: Actor, config: TD3Config)
         noise_clip=config.noise_clip,
         policy_delay=config.policy_delay,
         gamma=config.gamma,
+        in_keys=policy.in_keys,
     )
     return make_off_policy_trainer(
-        env,
+        envs,
         policy,
         loss,
         config,

@@ -51,7 +51,7 @@ class BestPolicy:
         # Of equal scores the later wins: it has trained for longer.
         if self._best is not None and score.mean < self._best.score.mean:
             return self._best.score
-        self._keep(_Candidate(score, self._max_steps, copy.deepcopy(policy.state_dict())))
+        self._keep(_Candidate(score, self._max_steps, _copy_to_host(policy.state_dict())))
         return score
 
     def recover(self, policy: nn.Module, scores: Sequence[Score], metrics: Path) -> None:
@@ -61,7 +61,7 @@ class BestPolicy:
             policy: one of the run's architecture; it is left as it is.
             scores: the evaluations that the checkpoint knows.
         """
-        spare = copy.deepcopy(policy)
+        spare = copy.deepcopy(policy).cpu()
         found = (self._in_file(spare, scores, metrics), self._best)
         candidates = [self._comparable(one, spare) for one in found if one is not None]
         if candidates := [one for one in candidates if math.isfinite(one.score.mean)]:
@@ -132,6 +132,10 @@ class BestPolicy:
             return score
         # Only the file has a policy that reached that score, though episodes may not repeat.
         return max(best, score, key=lambda score: score.mean)
+
+
+def _copy_to_host(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
 
 
 def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:

@@ -8,7 +8,7 @@ import yaml
 
 from relive.training.files import full_path
 
-FORMAT_VERSION = 1  # of the file, and of the run folder that it describes
+FORMAT_VERSION = 2  # of the file, and of the run folder that it describes
 MAX_BYTES = 64 << 10
 _MAX_DEPTH = 2  # a mapping whose values may be lists
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -32,10 +32,13 @@ def read_settings(path: Path) -> dict[str, str]:
         raise ValueError(f"{path}{line}: {error.problem}") from error
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{path} is not UTF-8 or UTF-16 text: {error.reason}") from error
-    if (version := settings.pop("format_version", None)) not in (None, str(FORMAT_VERSION)):
+    version = settings.pop("format_version", None)
+    if version == "1":  # whose runs knew no other way with a `Dict` observation
+        settings.setdefault("flatten_dicts", "true")
+    elif version not in (None, str(FORMAT_VERSION)):
         raise ValueError(
             f"{path} has format_version {reprlib.repr(version)}, but this Relive reads only "
-            f"{FORMAT_VERSION}; upgrade it"
+            f"up to {FORMAT_VERSION}; upgrade it"
         )
     return settings
 
@@ -64,7 +67,11 @@ def _settings_in(root: yaml.Node | None) -> dict[str, str]:
     for key, value in root.value:
         items = value.value if isinstance(value, yaml.SequenceNode) else [value]
         if not all(isinstance(node, yaml.ScalarNode) for node in (key, *items)):
-            raise _fault("settings are not nested; a value is a number, a word or a list", key)
+            raise _fault(
+                "settings are not nested; a value is a number, a word or a list, and an argument "
+                "of the environment is 'env.NAME: VALUE'",
+                key,
+            )
         if key.value in settings:
             raise _fault(f"{key.value!r} is set twice", key)
         # An alias repeats its text for the price of a few bytes.

@@ -11,12 +11,17 @@ from relive.training.files import make_folder
 
 CONFIG_FILE = "config.yaml"
 CHECKPOINT_FOLDER = "checkpoint"
+CURVE_FILE = "curve.png"
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).is_file()
 
 
 def claim_folder(folder: Path, config_text: str) -> Path:
     """Take a new or empty folder by writing the run's config into it."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        hint = "; --resume goes on with its run" if (folder / CONFIG_FILE).exists() else ""
+        hint = "; --resume goes on with its run" if holds_run(folder) else ""
         raise FileExistsError(f"{folder} already exists and is not an empty folder{hint}")
     make_folder(folder)
     # Exclusive creation: of two runs started together, only one gets the folder.
@@ -38,7 +43,7 @@ def claim_numbered_folder(parent: Path, name: str, config_text: str) -> Path:
 
 
 def saved_settings(folder: Path) -> dict[str, str]:
-    if not (folder / CONFIG_FILE).is_file():
+    if not holds_run(folder):
         raise FileNotFoundError(f"{folder} is not the folder of a run: it has no {CONFIG_FILE}")
     settings = read_settings(folder / CONFIG_FILE)
     if not {"algorithm", "env"} <= settings.keys():
@@ -46,7 +51,7 @@ def saved_settings(folder: Path) -> dict[str, str]:
     return settings
 
 
-class Occupation:
+class FolderLock:
     """Keeps other runs out of a folder until ``close``, or until this process ends."""
 
     def __init__(self, folder: Path) -> None:
@@ -54,7 +59,7 @@ class Occupation:
         self._descriptor = os.open(folder, os.O_RDONLY)
         self._close = weakref.finalize(self, os.close, self._descriptor)
 
-    def begin(self) -> None:
+    def acquire(self) -> None:
         self._flock(fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def close(self) -> None:

@@ -1,36 +1,39 @@
 """One run of ``relive train``: an algorithm, an environment and a folder of results."""
 
-import dataclasses
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from tensordict import TensorDictBase
 from torch import nn
 
+from relive.runtime.extras import library
 from relive.runtime.interrupts import always
-from relive.training.algorithms import find_algorithm
-from relive.training.algorithms.environments import make_env
+from relive.training.algorithms.devices import from_host
+from relive.training.algorithms.environments import Environments
+from relive.training.algorithms.observations import describe_observations
+from relive.training.collecting.collector import Collector
 from relive.training.collecting.evaluation import evaluate
 from relive.training.command.best import BestPolicy
-from relive.training.command.config_file import settings_text
 from relive.training.command.curve import Score, draw_curve
 from relive.training.command.folder import (
     CHECKPOINT_FOLDER,
     CONFIG_FILE,
-    Occupation,
+    CURVE_FILE,
+    FolderLock,
     claim_folder,
     claim_numbered_folder,
+    holds_run,
     saved_settings,
 )
 from relive.training.command.policy_file import POLICY_FILE
-from relive.training.command.settings import check_resumable, parse_config
+from relive.training.command.run_settings import RunSettings
 from relive.training.files import full_path, replace_file
-from relive.training.loggers import CSVLogger
+from relive.training.loggers import CSVLogger, Logger, TensorboardLogger
 from relive.training.trainer import check_weights, interval_passed
 
 _RUNS = Path("runs")
@@ -42,61 +45,51 @@ class Run:
     It takes over the process's torch seed and thread count.
 
     Args:
-        settings: the text of ``algorithm``, ``env`` and any keys of the algorithm's config.
-        resume: go on with the run in ``out``, whose own settings are the defaults.
+        settings: the text of ``algorithm``, ``env`` and any other settings.
+        resume: go on with the run in ``out``, whose own settings are the defaults. If there is
+            none, and ``settings`` name an algorithm and an environment, start it.
 
     Attributes:
         folder: the run's, as it was typed.
-        notes: what the user should know of the settings.
+        is_resumed: whether the folder held a run.
     """
 
     def __init__(self, settings: Mapping[str, str], out: Path | None, *, resume: bool) -> None:
         place = full_path(out or _RUNS)  # now, since an environment may change the directory
-        saved = saved_settings(place) if resume and out is not None else {}
-        given = saved | dict(settings)
-        self.algorithm_name, self.env_id = given.pop("algorithm"), given.pop("env")
-        for key, value in (("algorithm", self.algorithm_name), ("env", self.env_id)):
-            if (before := saved.pop(key, value)) != value:
-                raise ValueError(f"the run in {out} has {key} {before}, not {value}")
-        algorithm = find_algorithm(self.algorithm_name)
-        self._eval_env = make_env(self.env_id)
-        defaults = algorithm.config_class.defaults_for(self._eval_env)
-        self.config = config = parse_config(algorithm.config_class, defaults, given)
-        saved_config = parse_config(algorithm.config_class, defaults, saved) if resume else config
-        check_resumable(saved_config, config)
-        usual = algorithm.config_class(**defaults)
-        self.notes = [
-            f"{key} has no effect with {cause}"
-            for key, cause in config.idle_keys().items()
-            if getattr(config, key) != getattr(usual, key)
-        ]
-
-        architecture = algorithm.describe_policy(self._eval_env, config)
-        _use_threads(config.threads)
-        torch.manual_seed(config.seed)
-        self._policy = algorithm.make_policy(**architecture)
-        self.trainer = algorithm.make_trainer(lambda: make_env(self.env_id), self._policy, config)
-        self.trainer.register_module("run", self)
+        can_start = {"algorithm", "env"} <= settings.keys()
+        self.is_resumed = resume and (holds_run(place) or not can_start)
+        saved = saved_settings(place) if self.is_resumed else {}
+        self.settings = RunSettings(settings, saved, out or _RUNS)
+        self.config = config = self.settings.config
+        algorithm, example = self.settings.algorithm, self.settings.example
         self._scores: list[Score] = []
         self._started = time.perf_counter()
-
-        if out is None:
-            name = f"{self.algorithm_name}-{self.env_id}"
-            place = claim_numbered_folder(place, name, self._config_text())
-        elif not resume:
-            claim_folder(place, self._config_text())
-        self.folder, self._place = _RUNS / place.name if out is None else out, place
-        recipe = {"algorithm": self.algorithm_name, "architecture": architecture}
-        self._best = BestPolicy(place / POLICY_FILE, recipe, self._score, config, saved_config)
-        self._occupation = Occupation(place)
+        self._closers: list[Callable[[], None]] = [example.close]
         try:
-            self._occupation.begin()
-            self._open_files(resume)
-            if config != saved_config:
-                replace_file(place / CONFIG_FILE, self._config_text().encode())
+            recipe = {
+                "algorithm": algorithm.name,
+                "architecture": algorithm.describe_policy(example, config),
+                "observations": describe_observations(example),
+            }
+            self._build(recipe["architecture"])
+            self._claim(place, out)
+            self._best = BestPolicy(
+                self._place / POLICY_FILE, recipe, self._score, config, self.settings.earlier
+            )
+            self._open_files()
+            if config != self.settings.earlier:
+                replace_file(self._place / CONFIG_FILE, self.settings.text().encode())
         except BaseException:
             self.close()
             raise
+
+    @property
+    def title(self) -> str:
+        return f"{self.settings.algorithm.name} on {self.settings.env.env_id}"
+
+    @property
+    def last(self) -> Score | None:
+        return self._scores[-1] if self._scores else None
 
     @property
     def best(self) -> Score | None:
@@ -115,13 +108,12 @@ class Run:
                 trainer.train()
             finally:
                 if self.best is not None:
-                    title = f"{self.algorithm_name} on {self.env_id}, seed {self.config.seed}"
-                    draw_curve(self._place / "curve.png", title, self._scores, self.best)
+                    title = f"{self.title}, seed {self.config.seed}"
+                    draw_curve(self._place / CURVE_FILE, title, self._scores, self.best)
 
     def close(self) -> None:
-        """Let other runs have the folder."""
-        with always(self._occupation.close):
-            self._eval_env.close()
+        """Close the environments and the logs, and let other runs have the folder."""
+        _close_all(self._closers)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -135,25 +127,49 @@ class Run:
         self._best.load_state_dict(state)
         self._started = time.perf_counter() - state["seconds"]
 
-    def _config_text(self) -> str:
-        names = {"algorithm": self.algorithm_name, "env": self.env_id}
-        return settings_text(names | dataclasses.asdict(self.config))
+    def _build(self, architecture: Any) -> None:
+        settings, config = self.settings, self.config
+        _use_threads(config.threads)
+        if config.tensorboard:
+            library("tensorboard", "tensorboard", "tensorboard=true")
+        torch.manual_seed(config.seed)
+        self._policy = settings.algorithm.make_policy(**architecture)
+        envs = Environments(settings.example, settings.env.make)
+        self.trainer = settings.algorithm.make_trainer(envs, self._policy, config)
+        self._closers.append(cast(Collector, self.trainer.collector).shutdown)
+        self.trainer.register_module("run", self)
 
-    def _open_files(self, resume: bool) -> None:
+    def _claim(self, place: Path, out: Path | None) -> None:
+        settings = self.settings
+        if out is None:
+            name = f"{settings.algorithm.name}-{settings.env.env_id}"
+            place = claim_numbered_folder(place, name, settings.text())
+        elif not self.is_resumed:
+            claim_folder(place, settings.text())
+        self.folder, self._place = _RUNS / place.name if out is None else out, place
+        lock = FolderLock(place)
+        self._closers.append(lock.close)
+        lock.acquire()
+
+    def _open_files(self) -> None:
         """A killed run's metrics go back to its checkpoint, but a better policy stays."""
         trainer, metrics = self.trainer, self._place / "metrics.csv"
         trainer.save_trainer_file = checkpoint = self._place / CHECKPOINT_FOLDER
-        if resume and checkpoint.exists():
+        if self.is_resumed and checkpoint.exists():
             trainer.load_from_file(checkpoint)
         else:
             # Made whole before it gets its name, so that one that does not load is damaged.
             trainer.save_trainer_file = draft = checkpoint.with_suffix(".tmp")
             trainer.save_trainer(force_save=True)
             trainer.save_trainer_file = draft.rename(checkpoint)
-        if resume:  # before the logger drops lines, which may hold the policy's only score
+        if self.is_resumed:  # before the logger drops lines, which may hold the policy's only score
             self._best.recover(self._policy, self._scores, metrics)
         logged = trainer.collected_frames if metrics.exists() else None
-        trainer.logger = CSVLogger("", self._place, resume_at=logged)
+        loggers: list[Logger] = [CSVLogger("", self._place, resume_at=logged)]
+        if self.config.tensorboard:
+            loggers.append(board := TensorboardLogger("tensorboard", self._place, resume_at=logged))
+            self._closers.append(board.close)
+        trainer.logger = _Loggers(loggers)
         if self._just_evaluated():  # its line is written after its checkpoint
             trainer.flush_metrics()
 
@@ -176,8 +192,8 @@ class Run:
 
     def _score(self, policy: nn.Module, frames: int) -> Score:
         returns = evaluate(
-            policy,
-            self._eval_env,
+            from_host(policy, self.config.device) if policy is self._policy else policy,
+            self.settings.example,
             episodes=self.config.eval_episodes,
             max_steps=self.config.eval_max_steps,
             seed=self.config.seed + frames,  # new episodes each time, and never the collector's
@@ -192,6 +208,21 @@ class Run:
     def _report_pace(self, batch: TensorDictBase) -> dict[str, float]:
         seconds = round(time.perf_counter() - self._started, 2)
         return {"optim_steps": self.trainer.optim_steps, "seconds": seconds}
+
+
+class _Loggers(NamedTuple):
+    members: list[Logger]
+
+    def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
+        for logger in self.members:
+            logger.log_scalar(name, value, step=step)
+
+
+def _close_all(closers: Sequence[Callable[[], None]]) -> None:
+    """In order, and each even if one before it raises."""
+    if closers:
+        with always(_close_all, closers[1:]):
+            closers[0]()
 
 
 def _use_threads(threads: int) -> None:

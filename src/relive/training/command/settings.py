@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from relive.training.algorithms.config import RunConfig
-from relive.training.checks import check_choice
 
 _LARGEST_INTEGER = 2**63 - 1
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
@@ -18,6 +17,9 @@ _FREE_ON_RESUME = (
     "eval_episodes",
     "eval_max_steps",
     "checkpoint_interval",
+    "tensorboard",
+    "async_envs",
+    "device",
     "threads",
 )
 
@@ -28,17 +30,20 @@ Config = TypeVar("Config", bound=RunConfig)
 def parse_config(
     config_class: type[Config], defaults: Mapping[str, Any], texts: Mapping[str, str]
 ) -> Config:
-    """The class's defaults, under ``defaults``, under the settings in ``texts``."""
-    types = typing.get_type_hints(config_class)
-    types = {field.name: types[field.name] for field in dataclasses.fields(config_class)}
-    values = dict(defaults)
-    for key, text in texts.items():
-        parse, expected = _PARSERS[types[check_choice("key", key, types)]]
-        try:
-            values[key] = parse(text.strip())
-        except (ValueError, ArithmeticError):
-            raise ValueError(f"{key} must be {expected}, got {reprlib.repr(text)}") from None
+    """The class's defaults, under ``defaults``, under those of ``texts`` that it has."""
+    types, values = typing.get_type_hints(config_class), dict(defaults)
+    for field in dataclasses.fields(config_class):
+        if field.name in texts:
+            values[field.name] = parse_value(field.name, types[field.name], texts[field.name])
     return config_class(**values)
+
+
+def parse_value(key: str, kind: Any, text: str) -> Any:
+    parse, expected = _PARSERS[kind]
+    try:
+        return parse(text.strip())
+    except (ValueError, ArithmeticError):
+        raise ValueError(f"{key} must be {expected}, got {reprlib.repr(text)}") from None
 
 
 def check_resumable(saved: RunConfig, wanted: RunConfig) -> None:

@@ -75,7 +75,7 @@ class Actor(nn.Module):
         Raises:
             KeyError: if ``step`` lacks one of ``in_keys``.
         """
-        action = self.module(*read_inputs(step, self.in_keys))
+        action = self.module(*self._inputs(step))
         if isinstance(action, Distribution):
             action = action.sample() if is_exploring(by_default=self.training) else action.mode
         return step.set("action", action)
@@ -115,6 +115,14 @@ class Actor(nn.Module):
             return int(action)
         # NumPy has no bfloat16, which autocast makes.
         return (action.float() if action.dtype is torch.bfloat16 else action).numpy(force=True)
+
+    def _inputs(self, step: TensorDictBase) -> list[Any]:
+        # Programs written for release 1 give a saved policy a `Dict` as one flat vector.
+        if (known := self.observation_format) is not None and not known.flattened:
+            flat = step.get("observation", None)
+            if isinstance(flat, Tensor) and any(key not in step for key in self.in_keys):
+                return known.unflatten(flat)
+        return read_inputs(step, self.in_keys)
 
 
 def _as_step(value: Any, is_whole: bool = True) -> Any:
@@ -186,7 +194,7 @@ class QValueActor(Actor):
         Raises:
             KeyError: if ``step`` lacks one of ``in_keys``.
         """
-        best = self.module(*read_inputs(step, self.in_keys)).argmax(-1)
+        best = self.module(*self._inputs(step)).argmax(-1)
         return step.set("action", best + self._first_action if self._first_action else best)
 
 

@@ -54,6 +54,14 @@ class Entry:
         one_hot = values.new_zeros((*rows, self.flat_size), dtype=torch.float32)
         return one_hot.scatter_(-1, values + values.new_tensor(shifts), 1.0)
 
+    def unflatten(self, flat: Tensor) -> Tensor:
+        """The inverse of ``flatten``."""
+        if self.kind == "discrete":
+            choices = [part.argmax(-1) for part in flat.split_with_sizes(self.counts, -1)]
+            flat = torch.stack(choices, -1) + choices[0].new_tensor(self.starts)
+        values = flat.reshape((*flat.shape[:-1], *self.shape))
+        return values.to(torch.uint8) if self.dtype == "uint8" else values
+
 
 def entries_of(space: gym.Space[Any]) -> list[Entry]:
     """In the order in which Gymnasium flattens them. Empty if a part, such as text, is no array."""

@@ -49,6 +49,17 @@ class ObservationFormat:
             return [torch.from_numpy(array) for array in arrays]
         return [torch.cat([entry.flatten(torch.from_numpy(array)) for entry, array in pairs], -1)]
 
+    def unflatten(self, flat: Tensor) -> list[Tensor]:
+        """The network's inputs, from what ``gymnasium.spaces.flatten`` makes of an observation."""
+        sizes = [entry.flat_size for entry in self.entries]
+        if flat.shape[-1:] != (sum(sizes),):
+            raise KeyError(
+                f"the steps must have {', '.join(_label(entry.path) for entry in self.entries)} "
+                f"as keys, or else all of them as one vector of {sum(sizes)}"
+            )
+        parts = zip(self.entries, flat.split_with_sizes(sizes, -1), strict=True)
+        return [entry.unflatten(part) for entry, part in parts]
+
     def _find(self, value: Any, path: Path, depth: int = 0) -> Any:
         """Follow ``path`` on from ``depth``, in each observation if ``value`` lists several."""
         if depth == len(path):
