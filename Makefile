@@ -7,7 +7,7 @@ GPU_TESTS := tests/accelerators tests/resident tests/buffers/test_model.py \
 	tests/test_examples.py::test_fast_td3_swings_pendulums_up_and_holds_them
 NATIVE := CMakeLists.txt pyproject.toml $(wildcard native/*/* third_party/*/*.h third_party/*/*/*)
 
-.PHONY: setup demo test lint matrix bench gpu parity lerobot sanitize soak packages
+.PHONY: setup demo test lint docs matrix bench gpu parity lerobot sanitize soak packages
 
 setup: $(VENV)/installed
 
@@ -28,6 +28,9 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
 	$(VENV)/bin/lint-imports
+
+docs: setup
+	$(VENV)/bin/mkdocs build
 
 matrix:
 	$(PYTHON) scripts/matrix.py $(ARGS)
