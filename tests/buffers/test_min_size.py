@@ -168,6 +168,13 @@ def test_a_mix_stays_offline_until_its_online_side_has_its_minimum(is_given, tmp
         assert each.sample(4).sum() == 2
 
 
+def test_lowering_the_minimum_wakes_a_waiter(monkeypatch):
+    monkeypatch.setattr("relive.engine.store._LONGEST_SLEEP", 1000)
+    buffer = fill(KINDS["plain"](min_size=6), 5)
+    threading.Timer(0.05, setattr, (buffer, "min_size", None)).start()
+    assert len(buffer.sample(2, wait=True)) == 2
+
+
 def test_a_subclass_may_count_for_itself_or_have_its_own_min_size():
     class Doubled(ReplayBuffer):
         def __len__(self):

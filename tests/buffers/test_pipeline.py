@@ -168,6 +168,7 @@ def test_a_chain_is_edited_like_a_list_and_moved_like_a_module():
     assert buffer.transform.pop() is abs
     del buffer.transform[0]
     buffer.transform[0] = layer
+    assert buffer.transform.to(device="cpu", dtype=torch.half)[0].weight.dtype is torch.half
     assert buffer.transform.to(torch.float64) is buffer.transform
     assert not layer.training
     assert torch.equal(buffer.sample(1), layer(buffer.storage[:]))

@@ -98,6 +98,16 @@ def test_only_a_compiler_that_reorders_unsafely_is_warned_of(recwarn):
     assert any("wrong values" in str(w.message) for w in recwarn) == (torch_version() < (2, 7))
 
 
+def test_a_minimum_size_is_checked_in_the_graph():
+    storage = relive.LazyTensorStorage(8, **RESIDENT)
+    buffer = relive.ReplayBuffer(storage, min_size=2)
+    compiled, graphs = counted(lambda: buffer.sample(3))
+    for served in (0, 1):
+        buffer.add(torch.ones((), device=DEVICE))
+        assert compiled().tolist() == [served] * 3
+    assert len(graphs) == 1
+
+
 def test_a_fault_in_a_graph_is_reported():
     buffer = make("prioritized n-step", batch_size=4, **RESIDENT)
     buffer.extend(stream(8).to(DEVICE))

@@ -79,7 +79,7 @@ class Episodes(DeviceIndex):
 
     def rebuild(self) -> None:
         ring = self.ring
-        is_stored = ring.arange(ring.capacity) < (ring.head - ring.tail) * ring.lanes
+        is_stored = ring.arange(ring.capacity) < ring.stored()
         slots = torch.where(is_stored, ring.slots_from(ring.tail, ring.rows), ring.nowhere)
         self._index(ring.tail, slots)
 

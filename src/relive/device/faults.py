@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import overload
+
 import torch
 from torch import Tensor
 
@@ -59,6 +61,10 @@ class Faults:
         return self.add(RuntimeError, f"gave a batch of zeros, with index -1: {cause}")
 
 
+@overload
+def both(ok: Tensor, also: Tensor | None) -> Tensor: ...
+@overload
+def both(ok: Tensor | None, also: Tensor | None) -> Tensor | None: ...
 def both(ok: Tensor | None, also: Tensor | None) -> Tensor | None:
     """Two outcomes as one. None stands for what needed no check."""
     return also if ok is None else ok if also is None else ok & also

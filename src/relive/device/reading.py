@@ -19,7 +19,7 @@ from relive.device.table import Table
 from relive.engine.columns import Keys
 from relive.engine.positions import GENERATION_KEY, PAD_KEY, Info
 from relive.pipeline.annotation import Annotator, name_time
-from relive.pipeline.base import Batch, Transform
+from relive.pipeline.base import Batch, Data, Transform
 from relive.pipeline.rate_limit import RateLimit
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.pipeline.source import TracksGenerations
@@ -107,7 +107,7 @@ class DeviceSource:
         return Batch(size, slots, info, False, (0, 0, 0), data)
 
     def finish(self, batch: Batch) -> None:
-        data = batch.data if self.collate_fn is None else self.collate_fn(batch.data)
+        data = self.collated(batch.data)
         if self.annotator is not None:
             data = self.annotator.annotated(data, batch, is_collated=self.collate_fn is not None)
         settings = self.selector.link.settings
@@ -115,6 +115,9 @@ class DeviceSource:
         if has_time and settings.time_dim_name is not None:
             name_time(data, settings.time_dim_name)
         batch.data = data
+
+    def collated(self, data: Data) -> Data:
+        return data if self.collate_fn is None else self.collate_fn(data)
 
     def info_of(self, batch: Batch) -> Info:
         index = batch.info[INDEX_KEY]

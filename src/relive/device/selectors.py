@@ -12,6 +12,7 @@ from torch import Tensor
 from relive.device import tree
 from relive.device.edits import take
 from relive.device.episodes import Episodes
+from relive.device.faults import both
 from relive.device.priorities import Priorities, PrioritizedStarts
 from relive.device.random import RandomState
 from relive.device.store import DeviceStore
@@ -54,7 +55,7 @@ class UniformSelector(DeviceSelector):
         slots = (random.uniform(size) * stored).long()
         if ring.evicts:
             slots = (slots + ring.tail * ring.lanes) % ring.capacity
-        ok = _and(self.store.faults.record(stored > 0), allowed)
+        ok = both(self.store.faults.record(stored > 0), allowed)
         return Selection(torch.where(ok, slots, ring.blank), {})
 
 
@@ -62,16 +63,12 @@ class PrioritizedSelector(DeviceSelector):
     def select(self, size: int, random: RandomState, allowed: Tensor | None) -> Selection:
         index: Priorities = self.link.index()
         slots, ok = tree.draw(index.tree.levels, random.uniform(size))
-        ok = _and(self.store.faults.mass(ok), allowed)
+        ok = both(self.store.faults.mass(ok), allowed)
         slots = torch.where(ok, slots, index.ring.blank)
         return Selection(slots, _weighted(index, slots, slots, ok, self.link.settings))
 
     def blocked_reason(self, size: int) -> str | None:
         return None if self.link.index().tree.levels[-1].any() else NO_PRIORITY
-
-
-def _and(ok: Tensor, allowed: Tensor | None) -> Tensor:
-    return ok if allowed is None else ok & allowed
 
 
 def _weighted(index: Priorities, drawn: Tensor, slots: Tensor, ok: Tensor, settings: Any) -> Info:
@@ -102,7 +99,7 @@ class SliceSelector(DeviceSelector):
         count, steps = settings.groups(size)
         levels = tree.levels_over(self._masses(steps), tree.widths_for(ring.slots))
         drawn, ok = tree.draw(levels, random.uniform(count))
-        ok = _and(self.store.faults.episode(ok), allowed)
+        ok = both(self.store.faults.episode(ok), allowed)
         drawn = torch.where(ok, drawn, ring.blank)
         offsets, lengths = self._cut(drawn, steps, random)
         place, last = ring.arange(steps), lengths.unsqueeze(1) - 1

@@ -10,13 +10,13 @@ import relive
 from relive.api.adapters.buffers import made_again
 from relive.api.adapters.parts import take_up
 from relive.api.buffers.hindsight import HERReplayBuffer
-from relive.api.buffers.local import ROLES
 from relive.api.buffers.prioritized import (
     PrioritizedReplayBuffer,
     TensorDictPrioritizedReplayBuffer,
 )
 from relive.api.buffers.rate_limited import RateLimitedReplayBuffer
 from relive.api.buffers.replay_buffer import ReplayBuffer
+from relive.api.buffers.single import ROLES
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.recipes import arguments_in
 from relive.datasets.buffer import DatasetBuffer

@@ -168,7 +168,7 @@ class MixturePipeline(Pipeline):
         size = size_of_batch(size, self.batch_size)
         if wait:
             self.wait_until_sampleable(size)
-        elif self.source.rate_limit is not None and (awaited := self.source.limit_reason(size)):
+        if self.source.rate_limit is not None and (awaited := self.source.limit_reason(size)):
             self.check_alive()
             refuse_sample(awaited)
         return self.finish(self.start(size, keys))

@@ -8,6 +8,7 @@ from relive.api.buffers.backend import Backend, State
 from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.replay_buffer import ReplayBuffer
 from relive.api.buffers.resident import ResidentBackend
+from relive.api.buffers.single import SingleBackend
 from relive.engine.binding import Binding
 
 Buffer = TypeVar("Buffer", bound=ReplayBuffer)
@@ -27,7 +28,7 @@ def local_backend_of(buffer: ReplayBuffer) -> LocalBackend:
 def recipe_of_single(buffer: ReplayBuffer) -> dict[str, Any]:
     """That of a buffer with one storage."""
     backend: object = buffer._buffer_backend
-    return (backend if isinstance(backend, ResidentBackend) else local_backend_of(buffer)).recipe()
+    return (backend if isinstance(backend, SingleBackend) else local_backend_of(buffer)).recipe()
 
 
 def load_saved(buffer: ReplayBuffer, state: State, *, shrink: bool) -> None:

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 import cloudpickle
+import torch
 from tensordict import TensorDictBase
 from tensordict.nn import TensorDictModuleBase
 from torch import nn
@@ -15,6 +16,7 @@ from typing_extensions import Self
 from relive.pipeline.base import Data, Transform
 from relive.records.items import as_tensordict, private_copy, stack
 from relive.records.structure import is_batched
+from relive.runtime.devices import Device
 from relive.runtime.origins import is_torchrls
 from relive.runtime.tracing import is_tracing
 
@@ -82,16 +84,25 @@ class Compose:
         """
         return self.transforms.pop(index)
 
-    def to(self, *arguments: Any, **options: Any) -> Self:
+    def to(
+        self,
+        *arguments: Any,
+        device: Device | None = None,
+        dtype: torch.dtype | None = None,
+        **options: Any,
+    ) -> Self:
         """Move or cast the modules among the transforms.
 
         Args:
             *arguments: passed on to each module's `to`, such as a device.
-            **options: passed on to each module's `to`, such as `dtype`.
+            device: where to move them. None leaves that to `arguments`.
+            dtype: the floating-point type to cast them to. None leaves that to `arguments`.
+            **options: passed on to each module's `to`, such as `non_blocking`.
 
         Returns:
             This chain.
         """
+        options |= {k: v for k, v in {"device": device, "dtype": dtype}.items() if v is not None}
         for transform in self._members:
             if (module := _module_of(transform)) is not None:
                 module.to(*arguments, **options)

@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any, TypeVar
 
 import torch
-from tensordict import is_non_tensor
 from torch import Tensor
+from typing_extensions import Self
 
 from relive.api.adapters import parts, samplers, units, writers
-from relive.api.adapters.storages import recipe_of_storage, records_of
-from relive.api.adapters.transforms import Chain
+from relive.api.adapters.storages import records_of
 from relive.api.buffers import exports, queries, updates
 from relive.api.buffers.backend import State, Worker
-from relive.api.buffers.priority_key import PriorityKey, SetPriorities
+from relive.api.buffers.priority_key import SetPriorities
+from relive.api.buffers.single import Parts, SingleBackend
 from relive.api.buffers.state import LocalState
 from relive.api.buffers.trajectory import Trajectory
-from relive.api.recipes import recipe_with
-from relive.api.samplers.base import Sampler
 from relive.api.storages import indexing
-from relive.api.storages.base import Storage
+from relive.api.storages.records import StorageRecords
 from relive.api.units.base import SampleUnit
-from relive.api.writers.base import Writer
 from relive.checkpoint.saves import Save
 from relive.engine.binding import Binding
 from relive.engine.columns import ONE_STEP
@@ -34,86 +27,37 @@ from relive.fields.precoded import without_frames
 from relive.indexes.usage import CALLS, RETURNED, WAITS, usage_in
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
-from relive.pipeline.delivery import Delivery
 from relive.pipeline.placers import RoundRobinPlacer
-from relive.pipeline.rate_limit import Counts, RateLimit
-from relive.pipeline.reading import Pipeline
+from relive.pipeline.rate_limit import Counts
 from relive.pipeline.source import StoreSource
 from relive.records.items import private_copy
 from relive.records.schema import INDEX_KEY
-from relive.records.structure import NestedKey, Path, as_path, is_batched, is_key, lookup
+from relive.records.structure import NestedKey, Path, is_batched, lookup
 from relive.runtime.deadlines import Event, within
 from relive.runtime.devices import CPU
 from relive.runtime.eager import outside_compile
 from relive.runtime.errors import BadPriority, EmptyBatch
-from relive.runtime.interrupts import Outcome, all_or_none, contextmanager, finish
+from relive.runtime.interrupts import Outcome, finish
 from relive.runtime.origins import is_custom
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
-ROLES = ("storage", "sampler", "sample_unit", "writer")
-
-
-@dataclass
-class Preset:
-    """What a buffer's class, and the way that it was made, add to its parts."""
-
-    class_name: str
-    priority_key: PriorityKey | None = None  # of a buffer whose batches carry their info
-    rate_limit: RateLimit | None = None
-    unit_options: dict[str, Any] = field(default_factory=dict)  # if it makes its own sample unit
-    owns_recipe: bool = True  # false of a buffer that attached to another's storage
-    usage: Binding | None = None
-
-
-@dataclass(frozen=True)
-class Parts:
-    storage: Storage
-    sampler: Sampler
-    sample_unit: SampleUnit
-    writer: Writer
-
-    def replacing(
-        self, storage: Storage | None, sampler: Sampler | None, writer: Writer | None
-    ) -> Parts:
-        """With those that are given."""
-        return Parts(
-            self.storage if storage is None else storage,
-            self.sampler if sampler is None else sampler,
-            self.sample_unit,
-            self.writer if writer is None else writer,
-        )
 
 
 @outside_compile
-class LocalBackend:
+class LocalBackend(SingleBackend):
     """A `Backend`. Its other public members are for mixtures and shards, which build on it."""
 
+    store: Store
+    records: StorageRecords
     source: StoreSource
     holds_writers_back = True  # false of one shard of many, whose rate limit is that of all
     _counts: Counts | None = None
-
-    def __init__(
-        self,
-        given: Parts,
-        preset: Preset,
-        chain: Chain,
-        seeds: Seeds,
-        *,
-        collate_fn: Transform | None,
-        batch_size: int | None,
-        dim_extend: int | None,
-        prefetch: int,
-        delivery: Delivery | None,
-    ) -> None:
-        self.preset, self.chain, self._given_dim_extend = preset, chain, dim_extend
-        self._usage, preset.usage = preset.usage, None
-        self._assemble(given, seeds, collate_fn, prefetch)
-        self.pipeline = Pipeline(self.source, chain, batch_size, prefetch, delivery)
+    _usage: Binding | None = None
 
     def _assemble(
         self, given: Parts, seeds: Seeds, collate_fn: Transform | None, prefetch: int
-    ) -> None:
+    ) -> StoreSource:
         """Find out once what the parts do, users' overrides included, and join them up."""
         sampler, unit, writer = given.sampler, given.sample_unit, given.writer
         records, preset = records_of(given.storage), self.preset
@@ -121,8 +65,6 @@ class LocalBackend:
         units.check_combination(
             sampler, unit, writer, records, prefetch=prefetch, dim_extend=dim_extend
         )
-        if preset.rate_limit is not None:
-            preset.rate_limit.check_room(given.storage.max_size)
         if preset.priority_key is not None:
             store.mark_indexed()
             is_own = is_custom(type(sampler), "sample") or is_custom(type(unit), "expand")
@@ -130,7 +72,8 @@ class LocalBackend:
         self.placer = writers.placer_for(writer, sampler, records)
         expander = units.expander_for(unit, records)
         self.selector = selector = samplers.selector_for(sampler, records)
-        self._usage = usage = usage_in(store, self._usage)
+        usage = usage_in(store, self._usage or preset.usage)
+        self._usage, preset.usage = usage, None
         self.source = StoreSource(
             records,
             selector,
@@ -156,32 +99,13 @@ class LocalBackend:
         )
         if seeds.generator is not None:
             self.use_seeds(seeds)
+        return self.source
 
     # Settings
 
-    @contextmanager
-    def _changing(self, *changed: object) -> Iterator[None]:
-        """If the block raises, this buffer and its parts stay as they were."""
-        with all_or_none() as outcome:
-            own = self, self.pipeline, self.source, self.sampler, self.writer, self.sample_unit
-            outcome.keep_attributes(*own, *changed)
-            outcome.if_done(self.pipeline.discard_prefetched, self.source)
-            outcome.if_done(self.leave_recipe)
-            yield
-
-    def set_parts(
-        self,
-        storage: Storage | None = None,
-        sampler: Sampler | None = None,
-        writer: Writer | None = None,
-        collate_fn: Transform | None = None,
-    ) -> None:
-        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
-        given = given.replacing(storage, sampler, writer)
-        collate_fn, prefetch = collate_fn or self.source.collate_fn, self.pipeline.prefetch
-        with self._changing(given.sampler, given.writer):
-            self._assemble(given, self.source.seeds, collate_fn, prefetch)
-            self.pipeline.source = self.source
+    def _after_change(self, outcome: Outcome) -> None:
+        outcome.if_done(self.pipeline.discard_prefetched, self.source)
+        outcome.if_done(self.leave_recipe)
 
     def set_unit_options(self, unit: SampleUnit, options: dict[str, Any], outcome: Outcome) -> None:
         """Use another unit of the same kind, keeping the prefetched batches."""
@@ -190,22 +114,9 @@ class LocalBackend:
         outcome.keep_attributes(self, self.source, self.preset)
         self.sample_unit, self.source.unit, self.preset.unit_options = unit, expander, options
 
-    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None:
-        if limit is not None:
-            limit.check_room(self.storage.max_size)
-        outcome.keep_attributes(self.source, self.preset)
-        self.source.rate_limit = self.preset.rate_limit = limit
-        outcome.if_done(self.pipeline.discard_prefetched)
-        outcome.if_done(self.leave_recipe)
-        outcome.if_done(self.store.atomically, self.store.wake)
-
     def limit_by(self, counts: Counts) -> None:
         """Have the rate limit follow `counts`, and not the storage's own."""
         self.source.counts = self._counts = counts
-
-    def set_collate_fn(self, collate_fn: Transform | None) -> None:
-        with self._changing():
-            self.source.collate_fn = collate_fn
 
     def set_dim_extend(self, dim: int) -> None:
         given = self.sampler, self.sample_unit, self.writer, self.records
@@ -222,18 +133,8 @@ class LocalBackend:
         for part in (self.sampler, self.writer, self.sample_unit):
             parts.use_seeds(part, seeds)
 
-    def insert_transform(self, index: int, transform: Transform) -> None:
-        with self._changing(self.chain.compose):
-            self.chain.compose.insert(index, transform)
-
-    def shut_down(self) -> None:
-        self.pipeline.shut_down()
-
-    def copy(self) -> LocalBackend:
-        twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
-        twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
-        pipeline.source = twin.source = replace(self.source, rate_limit=twin.preset.rate_limit)
-        twin.chain = pipeline.transforms = Chain(self.chain.compose)
+    def copy(self) -> Self:
+        twin = super().copy()
         twin.priority_key = self.priority_key and twin.preset.priority_key
         return twin
 
@@ -250,18 +151,8 @@ class LocalBackend:
         size, stored, ring = self.length(), len(self.storage), self.store.ring
         counts, capacity = self.source.usage.counts, ring.period * ring.lanes
         written = self.write_count() if self.placer.counts_writes else 0
-        stats = {
-            "size": size,
-            "storage_size": stored,
-            "sampleable_size": size,
-            "write_count": written,
-            "sample_calls": counts[CALLS],
-            "samples_returned": counts[RETURNED],
-            "prefetch_queue_size": len(self.pipeline.jobs()),
-            "initialized": self.chain.is_made,
-            "capacity": capacity,
-            "utilization": stored / capacity,
-        } | self.records.stats()
+        stats = self._stats_with(size, stored, capacity, written, counts[CALLS], counts[RETURNED])
+        stats |= self.records.stats()
         if (limit := self.preset.rate_limit) is None or not limit.has_budget:
             return stats
         return stats | {
@@ -340,9 +231,6 @@ class LocalBackend:
             return self.chain.inverted_record(data, self.storage.ndim - 1)
         return self.chain.inverted_batch(data, max(self.storage.ndim, step_axis + 1))
 
-    def inverted_edit(self, index: Any, value: Any) -> Data:
-        return self.chain.inverted_edit(value, indexing.dims_at(index, self.storage.ndim))
-
     def no_index(self) -> Tensor:
         return self.store.ring.coordinates(torch.empty(0, dtype=torch.int64, device=CPU))
 
@@ -361,46 +249,26 @@ class LocalBackend:
 
     # Stored records
 
-    def get(self, index: Any) -> Data:
-        if is_key(index):
-            path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
-            entry = self.records.view_of_key(path, self.dim_extend) if is_plain else None
-            if (
-                entry is None
-                and (entry := lookup(self._records_with(path, is_plain), path)) is None
-            ):
-                raise KeyError(f"the records have no key {index!r}")
-            return entry.tolist() if is_non_tensor(entry) else entry
+    def _stored_records(self, index: Any) -> Data:
         may_be_view = self.chain.on_read and not self._decodes_directly
-        read = self._copy_at if may_be_view else self.records.get
-        data = read(index, self.dim_extend)
-        if not (isinstance(index, Integral) or getattr(index, "ndim", 1) == 0):
-            data = self.source.collated(data)
-        return self.chain.apply(data)
+        return (self._copy_at if may_be_view else self.records.get)(index, self.dim_extend)
+
+    def _stored_entry(self, path: Path) -> Any:
+        """If possible a view, or else without decoding any other key."""
+        if (view := self.records.view_of_key(path, self.dim_extend)) is not None:
+            return view
+        if self._decodes_directly and self.dim_extend < self.storage.ndim:
+            keys = () if path == (INDEX_KEY,) and self.store.indexed else (path,)
+            return lookup(self.records.select(slice(None), self.dim_extend, keys), path)
+        return lookup(self.get(slice(None)), path)
 
     @property
     def _decodes_directly(self) -> bool:
         return self.store.columns.decodes_slowly and self.records.is_direct
 
-    def _records_with(self, path: Path, is_plain: bool) -> Data:
-        """All records, but if possible without decoding any other key."""
-        if is_plain and self._decodes_directly and self.dim_extend < self.storage.ndim:
-            is_computed = path == (INDEX_KEY,) and self.store.indexed
-            return self.records.select(slice(None), self.dim_extend, () if is_computed else (path,))
-        return self.get(slice(None))
-
     @atomic
     def _copy_at(self, index: Any, swap: int) -> Data:
         return private_copy(self.records.get(index, swap))
-
-    def set(self, index: Any, value: Any) -> None:
-        if is_key(index):
-            return self.set_at(as_path(index), value, slice(None))
-        value = self.inverted_edit(index, value) if self.chain.on_write else value
-        self.records.patch(index, value, self.dim_extend)
-
-    def set_at(self, path: Path, value: Any, index: Any) -> None:
-        self.records.patch_key(path, index, value, self.dim_extend)
 
     @atomic
     def update(self, entries: dict[Path, Any]) -> None:
@@ -504,25 +372,15 @@ class LocalBackend:
     def load_state_dict(self, state: State) -> None:
         self.state.load(state)
 
-    def saved_store(self) -> Store | None:
-        return self.records.saved_store()
-
-    def row_bytes(self) -> int:
-        return self.records.row_bytes()
-
     def save(self, save: Save) -> None:
         self.state.save(save, self.recipe)
 
     def after_hooks(self, state: State) -> State:
         return state | {"_storage": self.records.hooks.after_load(state["_storage"])}
 
-    def recipe(self) -> dict[str, Any]:
-        """What `relive.load` and `relive.attach` need to make this buffer again."""
-        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
-        usage = self.source.usage_name
-        return recipe_of_buffer(
-            given, self.preset, self.pipeline, self.chain, self.dim_extend, usage
-        )
+    @property
+    def _usage_name(self) -> str:
+        return self.source.usage_name
 
     @atomic
     def leave_recipe(self) -> None:
@@ -533,28 +391,3 @@ class LocalBackend:
             if left is None or (left["state"] == recipe["state"] and left != recipe):
                 with self.store.change():
                     arena.meta["recipe"] = recipe
-
-
-def recipe_of_buffer(
-    given: Parts,
-    preset: Preset,
-    pipeline: Pipeline,
-    chain: Chain,
-    dim_extend: int,
-    usage: str | None,
-) -> dict[str, Any]:
-    options: dict[str, Any] = {"batch_size": pipeline.batch_size, "dim_extend": dim_extend}
-    if (limit := preset.rate_limit) is None or not limit.has_budget:
-        options["prefetch"] = pipeline.prefetch
-    if limit is not None:
-        options |= limit.arguments()
-    if preset.priority_key is not None:
-        options |= {"priority_key": preset.priority_key.key} | preset.unit_options
-    code = {"transform": len(chain.compose), "collate_fn": pipeline.source.collate_fn}
-    return recipe_with(preset.class_name, options, usage) | {
-        "storage": recipe_of_storage(given.storage),
-        "sampler": parts.recipe_of_part(given.sampler),
-        "sample_unit": None if preset.unit_options else parts.recipe_of_part(given.sample_unit),
-        "writer": parts.recipe_of_part(given.writer),
-        "code": [name for name, has in code.items() if has],
-    }

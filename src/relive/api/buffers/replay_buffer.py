@@ -24,11 +24,12 @@ from relive.api.buffers.arguments import (
 )
 from relive.api.buffers.backend import Backend, State
 from relive.api.buffers.exports import Exporter
-from relive.api.buffers.local import LocalBackend, Parts, Preset
+from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.queries import Predicate
 from relive.api.buffers.replay_lock import ReplayLock
 from relive.api.buffers.resident import ResidentBackend
 from relive.api.buffers.resizing import after_hooks, local_state
+from relive.api.buffers.single import Parts, Preset, SingleBackend
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update, as_future, entries_in
 from relive.api.checkpointed import Checkpointed
@@ -140,7 +141,8 @@ class ReplayBuffer(Checkpointed):
             and a consuming buffer counts the records that are left. None sets no minimum.
 
     Attributes:
-        min_size: as given. Assigning it takes effect in this process.
+        min_size: as given. Assigning it takes effect in this process, except in a subclass of
+            your own, which may use this name and the next three for its own values.
         collate_fn: as given. Assigning it takes effect.
         generator: as given. Assigning it calls `set_rng`.
         checkpointer: that of the storage.
@@ -1015,7 +1017,7 @@ class ReplayBuffer(Checkpointed):
         Raises:
             ValueError: if it is not a buffer's state, or does not fit this buffer's parts.
         """
-        if isinstance(backend := self._buffer_backend, LocalBackend | ResidentBackend):
+        if isinstance(backend := self._buffer_backend, SingleBackend):
             state_dict = local_state(backend, state_dict)
         backend.load_state_dict(state_dict)
 
@@ -1090,7 +1092,7 @@ class ReplayBuffer(Checkpointed):
     @property
     def _buffer_preset(self) -> Preset:
         """Subclasses fill it in before the backend is made, which then has it."""
-        if isinstance(backend := vars(self).get("_buffer_backend"), LocalBackend | ResidentBackend):
+        if isinstance(backend := vars(self).get("_buffer_backend"), SingleBackend):
             return backend.preset
         name = built_in_base(type(self)).__name__
         preset: Preset = vars(self).setdefault("_first_preset", Preset(name))
@@ -1113,7 +1115,7 @@ class _Saveable:
 
     def load(self, state: State, *, shrink: bool = False) -> None:
         backend = self._backend
-        if not isinstance(backend, LocalBackend | ResidentBackend):
+        if not isinstance(backend, SingleBackend):
             if shrink:
                 raise ValueError("an ensemble or a mix loads only into members of the saved sizes")
             return self._load_state_dict(backend.after_hooks(state))

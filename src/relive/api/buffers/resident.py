@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
-from dataclasses import replace
-from numbers import Integral
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from relive.api.adapters import resident, units
 from relive.api.adapters.storages import resident_records_of
 from relive.api.adapters.transforms import Chain, TracedChain
 from relive.api.buffers import exports, queries
 from relive.api.buffers.backend import State, Worker
-from relive.api.buffers.local import LocalBackend, Parts, Preset, recipe_of_buffer
+from relive.api.buffers.local import LocalBackend
 from relive.api.buffers.priority_key import SetPriorities
 from relive.api.buffers.resident_state import ResidentState
+from relive.api.buffers.single import Parts, Preset, SingleBackend
 from relive.api.buffers.trajectory import Trajectory
 from relive.api.buffers.updates import ConditionalUpdateResult, Update
-from relive.api.samplers.base import Sampler
 from relive.api.samplers.prioritized import PrioritizedSampler
 from relive.api.samplers.uniform import RandomSampler
-from relive.api.storages import indexing
-from relive.api.storages.base import Storage
+from relive.api.storages.resident import ResidentRecords
 from relive.api.storages.tensors import LazyTensorStorage
 from relive.api.units.base import Transition
-from relive.api.writers.base import Writer
 from relive.api.writers.round_robin import RoundRobinWriter, TensorDictRoundRobinWriter
 from relive.checkpoint.saves import Save
 from relive.device import updates
@@ -36,63 +31,52 @@ from relive.device.edits import Counter
 from relive.device.intake import on_device, scores_for
 from relive.device.random import RandomState
 from relive.device.reading import Counts, DevicePipeline, DeviceSource
-from relive.device.store import PrioritiesIn
+from relive.device.store import DeviceStore, PrioritiesIn
 from relive.engine.columns import ONE_STEP
 from relive.pipeline.annotation import Annotator
 from relive.pipeline.base import Data, Transform
 from relive.pipeline.delivery import Delivery
-from relive.pipeline.rate_limit import RateLimit
 from relive.records.schema import INDEX_KEY
 from relive.records.selecting import with_entry
-from relive.records.structure import NestedKey, Path, as_path, describe, is_batched, is_key, lookup
+from relive.records.structure import NestedKey, Path, describe, is_batched, lookup
 from relive.runtime.errors import EmptyBatch
-from relive.runtime.interrupts import Outcome, all_or_none, contextmanager
 from relive.runtime.seeds import Seeds
 
 T = TypeVar("T")
 
 
-class ResidentBackend:
+class ResidentBackend(SingleBackend):
     """A `Backend` whose writes, draws and updates never wait, and can be traced."""
 
+    _pipeline_type = DevicePipeline
     shared = lists_records = False
+    store: DeviceStore
+    records: ResidentRecords
     source: DeviceSource
+    pipeline: DevicePipeline
 
     def __init__(
-        self,
-        given: Parts,
-        preset: Preset,
-        chain: Chain,
-        seeds: Seeds,
-        *,
-        collate_fn: Transform | None,
-        batch_size: int | None,
-        dim_extend: int | None,
-        prefetch: int,
-        delivery: Delivery | None,
+        self, given: Parts, preset: Preset, chain: Chain, seeds: Seeds, **options: Any
     ) -> None:
         if preset.rate_limit is not None and preset.rate_limit.has_budget:
             raise ValueError("a rate limit waits on the host, which a resident buffer never does")
-        self.preset, self._given_dim_extend = preset, dim_extend
-        self.chain = TracedChain(chain.compose)
         device = getattr(given.storage, "device", None)
-        if prefetch or delivery not in (None, Delivery(device=device)):
+        if options["prefetch"] or options["delivery"] not in (None, Delivery(device=device)):
             raise ValueError(
                 f"a resident buffer makes its batches on {device} without waiting, "
                 "so it takes no prefetch, pin_memory or other output_device"
             )
-        self._assemble(given, seeds, collate_fn)
-        self.pipeline = DevicePipeline(self.source, self.chain, batch_size)  # type: ignore[arg-type]
+        options["delivery"] = None
+        super().__init__(given, preset, TracedChain(chain.compose), seeds, **options)
 
-    def _assemble(self, given: Parts, seeds: Seeds, collate_fn: Transform | None) -> None:
-        storage, sampler, writer = given.storage, given.sampler, given.writer
-        unit = given.sample_unit
+    def _assemble(
+        self, given: Parts, seeds: Seeds, collate_fn: Transform | None, prefetch: int
+    ) -> DeviceSource:
+        storage, sampler, unit, writer = given
         if (records := resident_records_of(storage)) is None:
             raise TypeError("a resident buffer's storage must be resident; make another buffer")
         resident.check_parts(sampler, unit, writer)
         units.check_fit(sampler, unit, writer)
-        if self.preset.rate_limit is not None:
-            self.preset.rate_limit.check_room(storage.max_size)
         store, before = records.store, vars(self).get("source")
         self.storage, self.records, self.store = storage, records, store
         self.set_dim_extend(self._given_dim_extend)
@@ -119,38 +103,9 @@ class ResidentBackend:
             counts,
             self.preset.rate_limit,
         )
+        return self.source
 
     # Settings
-
-    @contextmanager
-    def _changing(self, *changed: object) -> Iterator[None]:
-        """If the block raises, this buffer and its parts stay as they were."""
-        with all_or_none() as outcome:
-            own = self, self.pipeline, self.sampler, self.writer, self.sample_unit
-            outcome.keep_attributes(*own, *changed)
-            yield
-
-    def set_parts(
-        self,
-        storage: Storage | None = None,
-        sampler: Sampler | None = None,
-        writer: Writer | None = None,
-        collate_fn: Transform | None = None,
-    ) -> None:
-        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
-        given = given.replacing(storage, sampler, writer)
-        with self._changing(given.sampler, given.writer):
-            self._assemble(given, self.source.seeds, collate_fn or self.source.collate_fn)
-            self.pipeline.source = self.source
-
-    def set_collate_fn(self, collate_fn: Transform | None) -> None:
-        self.source.collate_fn = collate_fn
-
-    def set_rate_limit(self, limit: RateLimit | None, outcome: Outcome) -> None:
-        if limit is not None:
-            limit.check_room(self.storage.max_size)
-        outcome.keep_attributes(self.source, self.preset)
-        self.source.rate_limit = self.preset.rate_limit = limit
 
     def set_dim_extend(self, dim: int | None) -> None:
         if dim is not None and dim >= self.store.ndim:
@@ -161,18 +116,9 @@ class ResidentBackend:
         self.source.random.counter.set(seeds.next())
         self.source.seeds = seeds
 
-    def insert_transform(self, index: int, transform: Transform) -> None:
-        self.chain.compose.insert(index, transform)
-
-    def shut_down(self) -> None:
-        self.pipeline.shut_down()
-
-    def copy(self) -> ResidentBackend:
-        twin, pipeline = copy.copy(self), copy.copy(self.pipeline)
-        twin.pipeline, twin.preset = pipeline, copy.deepcopy(self.preset)
-        random = RandomState(self.source.seeds.next(), self.store.device)
-        pipeline.source = twin.source = replace(self.source, random=random)
-        twin.chain = pipeline.transforms = TracedChain(self.chain.compose)
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin.source.random = RandomState(self.source.seeds.next(), self.store.device)
         return twin
 
     # Counts, which wait
@@ -189,16 +135,8 @@ class ResidentBackend:
     def _stats(self) -> dict[str, Any]:
         store, size, counts = self.store, self.length(), self.source.counts
         capacity = store.max_size if store.ring is None else store.ring.capacity
-        return dict.fromkeys(("size", "storage_size", "sampleable_size"), size) | {
-            "write_count": self.write_count(),
-            "sample_calls": int(counts.calls),
-            "samples_returned": int(counts.returned),
-            "prefetch_queue_size": 0,
-            "initialized": self.chain.is_made,
-            "capacity": capacity,
-            "utilization": size / capacity,
-            **store.columns.stats(size),
-        }
+        stats = self._stats_with(size, size, capacity, self.write_count(), *map(int, counts))
+        return stats | store.columns.stats(size)
 
     # Writing, which does not wait
 
@@ -278,29 +216,12 @@ class ResidentBackend:
 
     # Stored records, which wait
 
-    def get(self, index: Any) -> Data:
-        if is_key(index):
-            path, is_plain = as_path(index), not (self.chain.on_read or self.source.collate_fn)
-            if is_plain and (path != (INDEX_KEY,) or not self.store.indexed):
-                data = self.records.select(slice(None), self.dim_extend, (path,))
-            else:
-                data = self.get(slice(None))
-            if (entry := lookup(data, path)) is None:
-                raise KeyError(f"the records have no key {index!r}")
-            return entry
-        data, collate_fn = self.records.select(index, self.dim_extend), self.source.collate_fn
-        is_one = isinstance(index, Integral) or getattr(index, "ndim", 1) == 0
-        return self.chain.apply(data if is_one or collate_fn is None else collate_fn(data))
+    def _stored_records(self, index: Any) -> Data:
+        return self.records.select(index, self.dim_extend)
 
-    def set(self, index: Any, value: Any) -> None:
-        if is_key(index):
-            return self.set_at(as_path(index), value, slice(None))
-        if self.chain.on_write:
-            value = self.chain.inverted_edit(value, indexing.dims_at(index, self.store.ndim))
-        self.records.edit(index, value, self.dim_extend)
-
-    def set_at(self, path: Path, value: Any, index: Any) -> None:
-        self.records.edit(index, value, self.dim_extend, path)
+    def _stored_entry(self, path: Path) -> Any:
+        keys = None if path == (INDEX_KEY,) and self.store.indexed else (path,)
+        return lookup(self.records.select(slice(None), self.dim_extend, keys), path)
 
     def update(self, entries: dict[Path, Any]) -> None:
         data: Data = {}
@@ -371,17 +292,5 @@ class ResidentBackend:
     def save(self, save: Save) -> None:
         self.store.atomically(self._state.save, save, self.recipe())
 
-    def saved_store(self) -> None:
-        return None
-
-    def row_bytes(self) -> int:
-        return self.records.row_bytes()
-
     def after_hooks(self, state: State) -> State:
         return state
-
-    def recipe(self) -> dict[str, Any]:
-        given = Parts(self.storage, self.sampler, self.sample_unit, self.writer)
-        return recipe_of_buffer(
-            given, self.preset, self.pipeline, self.chain, self.dim_extend, None
-        )

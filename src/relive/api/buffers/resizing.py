@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from relive.api.adapters.parts import index_config
 from relive.api.adapters.storages import device_store_of, records_of
 from relive.api.buffers.backend import Backend, State
+from relive.api.buffers.single import SingleBackend
 from relive.api.buffers.state import checked_settings
-from relive.api.samplers.base import Sampler
 from relive.api.samplers.prompt_groups import PromptGroupSampler
 from relive.api.storages.base import Storage
-from relive.api.units.base import SampleUnit, Transition
-from relive.api.writers.base import Writer
+from relive.api.units.base import Transition
 from relive.api.writers.max_value import TensorDictMaxValueWriter
 from relive.engine import boundaries
 from relive.engine.columns import DATASET_KEY, Snapshot
@@ -31,17 +30,8 @@ from relive.runtime.torch_modes import ordinary_tensors
 SHARDS_KEY = "_shards"
 
 
-class HasParts(Protocol):
-    """The backend of a buffer with one storage, be that resident or not."""
-
-    storage: Storage
-    sampler: Sampler
-    sample_unit: SampleUnit
-    writer: Writer
-
-
 def fitted_state(
-    backend: HasParts,
+    backend: SingleBackend,
     states: Sequence[State],
     number: int = 0,
     count: int = 1,
@@ -94,7 +84,7 @@ def fitted_state(
         return dealt_state(states, target, shrink=shrink)
 
 
-def local_state(backend: HasParts, state: State, *, shrink: bool = False) -> State:
+def local_state(backend: SingleBackend, state: State, *, shrink: bool = False) -> State:
     """`fitted_state` for one buffer, from the state of a local buffer or a sharded one."""
     if SHARDS_KEY not in state:
         return fitted_state(backend, [state], shrink=shrink)
@@ -139,7 +129,7 @@ def _check_kind(saved: Snapshot, target: Target) -> None:
         raise ValueError("the saved storage is of another kind than this list of Python objects")
 
 
-def _target(backend: HasParts, number: int, count: int) -> Target:
+def _target(backend: SingleBackend, number: int, count: int) -> Target:
     storage = backend.storage
     given = number, count, rules_of(backend), *_room_of(storage), storage.ndim
     if (resident := device_store_of(storage)) is not None:
@@ -153,7 +143,7 @@ def _target(backend: HasParts, number: int, count: int) -> Target:
     return Target(*given, kinds, columns.decode_snapshot, stamps.numpy())
 
 
-def rules_of(backend: HasParts) -> Rules:
+def rules_of(backend: SingleBackend) -> Rules:
     sampler, unit, writer = backend.sampler, backend.sample_unit, backend.writer
     configs: list[dict[str, Any]] = [index_config(sampler), index_config(unit)]
     rule = next((config for config in configs if "ends" in config), None)

@@ -44,6 +44,11 @@ class ResidentRecords:
     def edit(self, index: object, value: object, swap: int = 0, path: Path = ()) -> None:
         self.store.atomically(self._edit, indexing.normalise(index), nest(path, value), swap)
 
+    patch = edit
+
+    def patch_key(self, path: Path, index: object, value: object, swap: int = 0) -> None:
+        self.edit(index, value, swap, path)
+
     def _edit(self, index: indexing.Parts, value: object, swap: int) -> None:
         store, slots = self.store, self._slots(index, swap)
         data = broadcast(store.columns.schema, value, tuple(slots.shape))
