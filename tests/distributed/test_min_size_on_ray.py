@@ -85,3 +85,12 @@ def test_it_outlasts_a_restart(tmp_path):
     assert not buffer.can_sample()
     buffer.extend(rows(1, 7))
     assert torch.is_tensor(buffer.sample()["index"])
+
+
+def test_a_learner_goes_on_when_another_handle_removes_it():
+    buffer = sharded(2, batch_size=4, min_size=8)
+    buffer.extend(rows(8))
+    (learner := buffer.client()).sample()
+    buffer.min_size = None
+    assert len(learner.storage) == 8  # whose replies bring statuses from under the new setting
+    assert len(learner.sample()) == 4

@@ -94,9 +94,8 @@ def attach(
     while True:
         is_being_created = False
         if has_cluster := join():
-            is_being_created = (
-                named.is_being_created()
-            )  # Asked first, or a creation that finishes in between would be missed.
+            # Asked first, or a creation that finishes in between would be missed.
+            is_being_created = named.is_being_created()
             if (found := _existing_handle(named, name, own)) is not None:
                 return found
             if create is not None and not is_being_created:

@@ -61,9 +61,8 @@ class ShardedQueue:
         if len(parts) < 2:
             number = next(iter(parts), 0)
             own = parts[number], times[number]
-            if (
-                count := self.actors.call(number, "put_whole", *own, request_id=request_id)
-            ) is not None:
+            count = self.actors.call(number, "put_whole", *own, request_id=request_id)
+            if count is not None:
                 return int(count)
         with all_or_none() as outcome:
             outcome.if_failed(self.actors.withdraw, [*parts], request_id)

@@ -88,12 +88,7 @@ def _signs(data: Any, count: int, rule: dict[str, Any]) -> tuple[Any, Any, bool]
     try:
         entries = {path: _column(data, path) for path in boundaries.candidates(rule)}
         ids, ends, known = boundaries.signs(rule, entries, count)
-    except (
-        IndexError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ):  # the shard will report the bad data
+    except (IndexError, RuntimeError, TypeError, ValueError):  # the shard will report bad data
         return _NO_SIGNS
     has_ids = any(entries[tuple(path)] is not None for path in rule["ids"])
     return ids.numpy() if has_ids else None, ends.numpy(), known

@@ -96,7 +96,9 @@ def _until_counts_rise(statuses: Statuses, written: int, served: int) -> dict[in
 
 
 def _total(statuses: Statuses) -> Counts:
-    return Counts(*map(sum, zip(*(s.counts for s in statuses.values() if s.counts), strict=True)))
+    """A cached status has no counters if another client has removed the limit meanwhile."""
+    each = (status.counts or (0, 0, 0) for status in statuses.values())
+    return Counts(*map(sum, zip(*each, strict=True)))
 
 
 def _cost(config: ShardConfig, statuses: Statuses) -> int:

@@ -23,9 +23,7 @@ from relive.mixture.member import PLACE_KEYS
 from relive.records.tensordicts import DICT_HOLDER, entries_of_tensordict, new_tensordict
 from relive.runtime.failures import unpack_error
 
-SampleResult = (
-    tuple[Any, bool] | Exception
-)  # a sample, with whether it ended an epoch; or its error
+SampleResult = tuple[Any, bool] | Exception  # a sample and whether it ended an epoch, or an error
 Batches = list[SampleResult]
 
 

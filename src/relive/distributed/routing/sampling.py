@@ -73,7 +73,7 @@ class ShardedDraw:
     ) -> None:
         self._router, self._margin, self._seeds = router, margin, seeds
         self._uniforms: dict[int, NDArray[np.float64]] = {}  # by seed
-        self._wanted, self._stride, self._with_info = spec, stride, with_info
+        self._spec, self._stride, self._with_info = spec, stride, with_info
         self._estimate = estimate = router.last_statuses(spec)
         is_ready = estimate and self._blocked_reason(estimate) is None
         width = margin.width
@@ -118,15 +118,15 @@ class ShardedDraw:
                     continue  # a shard was emptied or lost meanwhile
             if rate_limit.has_budget(self._router.config):
                 # Charge first and check second, so that two learners never spend the same budget.
-                actual = self._router.statuses(self._wanted)
+                actual = self._router.statuses(self._spec)
                 charged = sum(part.charge[1] for own in parts for part in own.values())
                 if rate_limit.is_overdrawn(self._router.config, actual, charged):
                     self._refund()
-                    actual = self.actual = self._router.statuses(self._wanted)
+                    actual = self.actual = self._router.statuses(self._spec)
                     continue
             return [*map(self._assemble, assignments, self._assignments, parts)]
         if self._refund() and self._router.config.rate_limit is not None:
-            self._router.statuses(self._wanted)  # a wait must start from the refunded counters
+            self._router.statuses(self._spec)  # a wait must start from the refunded counters
         return reason
 
     def _blocked_reason(self, statuses: Statuses) -> str | None:
@@ -177,7 +177,7 @@ class ShardedDraw:
         return requests
 
     def _send(self, requests: list[dict[int, PartRequest]]) -> dict[int, PendingRequest]:
-        size, keys, groups = self._wanted
+        size, keys, groups = self._spec
         return {
             (n := connection.number): connection.send(
                 "draw",
@@ -195,7 +195,7 @@ class ShardedDraw:
         for number, reply in replies.items():
             self.actual[number], parts = reply.value
             self._store_parts(number, parts)
-        self._router.record_statuses(self._wanted, self.actual)
+        self._router.record_statuses(self._spec, self.actual)
         return self.actual
 
     def _store_parts(self, number: int, parts: list[PartialBatch]) -> None:

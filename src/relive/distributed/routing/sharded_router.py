@@ -77,18 +77,15 @@ class ShardedRouter(Router):
 
     def _mark_lost(self, lost: dict[int, ShardLost]) -> None:
         with self._marking_lost:  # or two threads could each mark one of the last two
-            if not (
-                left := [connection for connection in self.live if connection.number not in lost]
-            ):
+            left = [connection for connection in self.live if connection.number not in lost]
+            if not left:
                 raise next(iter(lost.values()))
             new = [connection for connection in self.live if connection.number in lost]
             for connection in new:
                 connection.is_lost = True
         for connection in new:
             if isinstance(error := lost[connection.number], ShardStranded):
-                load_ray().kill(
-                    connection.actor
-                )  # so that no other handle waits for it, or finds it
+                load_ray().kill(connection.actor)  # so that no other handle waits for it
             message = (
                 f"going on with {len(left)} of {len(self.connections)} shards, "
                 f"and without the records of this one: {error}"
@@ -108,12 +105,10 @@ class ShardedRouter(Router):
 
         def finish() -> Batches:
             if isinstance(made := draw.batches(), str):
+                if ahead:
+                    return []
                 waits = bool(options.get("wait"))
-                return (
-                    []
-                    if ahead
-                    else [sampling.not_ready_error(self, draw.actual, made, waits=waits)]
-                )
+                return [sampling.not_ready_error(self, draw.actual, made, waits=waits)]
             if options.get("include_info") is False:
                 for outcome in made:
                     if not isinstance(outcome, Exception):
@@ -136,10 +131,8 @@ class ShardedRouter(Router):
         self._addresses.set_lengths({number: status.stored for number, status in found.items()})
 
     def until_drawable(self, spec: BatchSpec) -> dict[int, Condition]:
-        if (
-            rate_limit.samples_blocked_reason(self.config, seen := self._thread.statuses)
-            is not None
-        ):
+        seen = self._thread.statuses
+        if rate_limit.samples_blocked_reason(self.config, seen) is not None:
             return rate_limit.until_written(self.config, seen)
         batch = spec.size, spec.groups
         vetoes = {n: Condition(waiters.lifts_veto, batch) for n, own in seen.items() if own.vetoes}
@@ -157,9 +150,8 @@ class ShardedRouter(Router):
         config = self.config
         if config.rate_limit is not None and config.rate_limit.max_budget is not None:
             spec = BatchSpec(config.batch_size or config.traits.smallest_batch, None)
-            if (
-                reason := rate_limit.writes_blocked_reason(config, self.statuses(spec))
-            ) is not None:
+            reason = rate_limit.writes_blocked_reason(config, self.statuses(spec))
+            if reason is not None:
                 raise Expired(f"timed out, waiting for {reason}")
         return self.call(name, *arguments, **options)
 
