@@ -1,4 +1,5 @@
 PYTHON ?= python3
+SWEEP ?= all
 VENV := .venv
 PEERS := .venv-bench
 LEROBOT := .venv-lerobot
@@ -57,7 +58,7 @@ soak: setup
 	$(VENV)/bin/python -m benchmarks.soak
 	RELIVE_KILLS=500 RELIVE_MODEL_RUNS=400 $(VENV)/bin/python -m pytest -q -n 2 --timeout=0 \
 		tests/rollouts/test_queue_kills.py tests/rollouts/test_queue_model.py
-	RELIVE_SWEEP=all $(VENV)/bin/python -m pytest -q -n 2 --maxschedchunk=1 --timeout=0 \
+	RELIVE_SWEEP=$(SWEEP) $(VENV)/bin/python -m pytest -q -n 2 --maxschedchunk=1 --timeout=0 \
 		$$(grep -rl --include='test_*.py' 'from interrupting import' tests)
 
 # TorchRL's compiled samplers need their own version of torch, so the peers get their own environment.

@@ -2,7 +2,7 @@
 
 A point is the start of one of our lines, the start of any Python function that we call, or the
 return from a built-in one. A seeded sample of the points is tried, as many as RELIVE_SWEEP
-says if it is set, or all of them if it is "all".
+says if it is set, or all of them if it is "all". "2/5" is the second fifth of them all.
 """
 
 import dis
@@ -119,6 +119,17 @@ def in_another_thread(call, seconds=60):
     return result.result()
 
 
+def chosen(trials, sample, seed):
+    """The trials that RELIVE_SWEEP asks for; without it, `sample` of them."""
+    if TRIALS == "all":
+        return trials
+    if "/" in (TRIALS or ""):
+        part, parts = map(int, TRIALS.split("/"))
+        assert 1 <= part <= parts
+        return trials[part - 1 :: parts]
+    return random.Random(seed).sample(trials, min(int(TRIALS or sample), len(trials)))
+
+
 def sweep(make, act, check, sample=12):
     """Interrupts `act(subject)` on one `subject = make()` after another, then `check(subject)`.
 
@@ -130,10 +141,7 @@ def sweep(make, act, check, sample=12):
     counting.run(lambda: act(subject))
     assert counting.passed, "the call never entered Relive"
     trials = [(nth, kind) for nth in range(counting.passed) for kind in KINDS]
-    if TRIALS != "all":
-        count = min(int(TRIALS or sample), len(trials))
-        trials = random.Random(counting.passed).sample(trials, count)
-    for nth, kind in trials:
+    for nth, kind in chosen(trials, sample, seed=counting.passed):
         subject, interruption, caught = make(), Interruption(nth, kind("interrupted")), None
         try:
             try:

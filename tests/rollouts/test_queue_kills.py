@@ -14,7 +14,7 @@ from functools import partial
 import pytest
 import torch
 from helpers import killed_at, start_process
-from interrupting import SOURCE, TRIALS
+from interrupting import SOURCE, chosen
 from queues import (
     A_FEW_LINES,
     CUT_SHORT,
@@ -182,10 +182,8 @@ def after_kills(make, act, files=FILES, sample=3):
         act(subject)
     finally:
         sys.settrace(None)
-    if TRIALS != "all":
-        lines = random.Random(len(lines)).sample(lines, min(int(TRIALS or sample), len(lines)))
     killed = 0
-    for line in lines:
+    for line in chosen(lines, sample, seed=len(lines)):
         subject = make()
         killed += killed_at(line, partial(act, subject), files)
         yield subject
