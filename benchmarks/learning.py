@@ -1,8 +1,8 @@
 """Do the algorithms of ``relive train`` learn with their defaults?
 
-Trains each on five seeds and scores the saved policies on 100 fresh episodes. Exits with 1 unless
-four seeds in five reach the target. With --picture, it also trains Stable-Baselines3 with the same
-hyper-parameters and draws both sets of curves.
+Trains each on ten seeds that were not tuned on. Exits with 1 unless nine in ten reach the target,
+both in their last evaluation and on 100 fresh episodes of the saved policy. With --picture, it also
+trains Stable-Baselines3 with the same hyper-parameters and draws both sets of curves.
 """
 
 import argparse
@@ -61,7 +61,7 @@ class Result(NamedTuple):
 
     def passes(self, task: Task) -> bool:
         return (
-            self.fresh_return >= task.target
+            min(self.curve[-1][1], self.fresh_return) >= task.target
             and self.saved_frames <= task.frame_limit
             and self.seconds < SECONDS_LIMIT
         )
@@ -123,7 +123,7 @@ def tabulate(results: dict[str, list[Result]], seeds: list[int]) -> Table:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
     parser.add_argument("algorithms", nargs="*", help=f"any of {', '.join(TASKS)}; all by default")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(1000, 1010)))
     parser.add_argument("--picture", type=Path, help="where to draw the curves")
     parser.add_argument("--keep", type=Path, help="a folder for results; those in it are reused")
     arguments = parser.parse_args()
@@ -157,7 +157,7 @@ def main() -> int:
     for name, runs in results.items():
         task = TASKS[name]
         passed = sum(run.passes(task) for run in runs)
-        all_met &= 5 * passed >= 4 * len(runs)
+        all_met &= 10 * passed >= 9 * len(runs)
         print(
             f"{name}: {passed} of {len(runs)} seeds average {task.target} or more on "
             f"{task.env_id}, within {task.frame_limit:,} frames and {SECONDS_LIMIT} seconds"

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from tensordict import TensorDictBase
 from torch import nn
 
-from relive.training.algorithms.config import Count, Counts, Fraction, NotNegative
+from relive.training.algorithms.config import Count, Counts, Fraction, NotNegative, Positive
 from relive.training.algorithms.environments import Environments, is_atari
 from relive.training.algorithms.off_policy import OffPolicyConfig, make_off_policy_trainer
 from relive.training.collecting.stepping import Env
@@ -32,6 +32,7 @@ _IMAGE_DEFAULTS = {
     "batch_size": 32,
     "hidden_sizes": (512,),
     "lr": 1e-4,
+    "gamma": 0.99,
     "n_step": 3,
     "target_update_interval": 500,
     "eps_end": 0.01,
@@ -44,6 +45,12 @@ class DQNConfig(OffPolicyConfig):
     image_defaults = _IMAGE_DEFAULTS
     policy_keys = ("hidden_sizes", "dueling", "noisy")
 
+    # A cart that drifts fails hundreds of steps later. A long horizon, n-step returns and frequent
+    # target updates carry that back before the learning rate has decayed.
+    gamma: Fraction = 0.995
+    n_step: Count = 5
+    lr: Positive = 4e-3
+    optim_steps_per_batch: Count = 60
     hidden_sizes: Counts = (128, 128)
     clip_norm: NotNegative = 10.0
     prioritized: bool = True
@@ -51,9 +58,9 @@ class DQNConfig(OffPolicyConfig):
     dueling: bool = False
     noisy: bool = False
     loss_function: Annotated[str, find_distance] = "smooth_l1"
-    target_update_interval: Count = 125
+    target_update_interval: Count = 50
     eps_init: Fraction = 1.0
-    eps_end: Fraction = 0.04
+    eps_end: Fraction = 0.1
     annealing_frames: Count = 8_000
 
     def idle_keys(self) -> dict[str, str]:
