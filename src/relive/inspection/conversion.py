@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import relive
-from relive.api.adapters.saving import saveable_of
 from relive.checkpoint.folder import full_path, reading
 from relive.checkpoint.folder_writer import is_free
-from relive.checkpoint.saves import loading
+from relive.checkpoint.saves import kind_of_member, loading
 from relive.checkpoint.torchrl_state import is_torchrl_checkpoint
 from relive.datasets.export import check_target, format_of
 from relive.datasets.opening import MINARI_PREFIX, find_dataset, minari_root
 from relive.inspection.paths import checkpoint_in, find_checkpoint, is_run
-from relive.loading.rebuilding import buffer_from_recipe
 
 Busy = Callable[[str], AbstractContextManager[Any]]
 
@@ -53,12 +51,10 @@ def _buffer_in(checkpoint: Path) -> Any:
     if not is_group:
         return relive.load(checkpoint)
     with loading(checkpoint, "group", allow_pickle=False) as members:
-        found = [each for each in members.values() if isinstance(each, dict) and "_storage" in each]
-        if len(found) != 1:
-            raise ValueError(f"its group has {len(found)} buffers, and a dataset is made of one")
-        buffer = buffer_from_recipe(found[0]["_recipe"], {}, None)
-        saveable_of(buffer).load(found[0])
-    return buffer
+        names = [name for name, state in members.items() if kind_of_member(state) == "buffer"]
+        if len(names) != 1:
+            raise ValueError(f"its group has {len(names)} buffers, and a dataset is made of one")
+    return relive.load(checkpoint, member=names[0])
 
 
 def _is_minari_id(source: str) -> bool:
