@@ -13,9 +13,9 @@ import pytest
 from relive.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
-    page.name: code
+    str(page.relative_to(ROOT)): code
     for page in PAGES
     if (code := "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)))
 }

@@ -21,7 +21,8 @@ def test_a_buffer_loads_no_environment_or_plotting_library():
         "import sys, relive\n"
         "assert 'torch' not in sys.modules\n"
         "relive.TensorDictReplayBuffer()\n"
-        "assert not relive.unlink('/nowhere') and 'relive.distributed.server.shard' not in sys.modules\n"
+        "assert not relive.unlink('/nowhere')\n"
+        "assert 'relive.distributed.server.shard' not in sys.modules\n"
         "assert not {'gymnasium', 'matplotlib', 'ray', 'torchrl'} & set(sys.modules)"
     )
 

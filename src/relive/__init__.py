@@ -6,7 +6,7 @@ command line starts at once and a buffer does not load Gymnasium.
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 # The modules are not for `import *`.

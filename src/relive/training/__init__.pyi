@@ -8,12 +8,12 @@ from .helpers import make_replay_buffer as make_replay_buffer
 from .helpers import make_trainer as make_trainer
 from .hooks.logs import CountFramesLog as CountFramesLog
 from .hooks.logs import LogScalar as LogScalar
+from .hooks.periodic import ClearCudaCache as ClearCudaCache
+from .hooks.periodic import UpdateWeights as UpdateWeights
 from .hooks.replay import ReplayBufferTrainer as ReplayBufferTrainer
 from .hooks.replay import SelectKeys as SelectKeys
 from .hooks.rewards import RewardNormalizer as RewardNormalizer
 from .hooks.subsampler import BatchSubSampler as BatchSubSampler
-from .hooks.periodic import ClearCudaCache as ClearCudaCache
-from .hooks.periodic import UpdateWeights as UpdateWeights
 from .hooks.validation import LogValidationReward as LogValidationReward
 from .loggers import CSVLogger as CSVLogger
 from .loggers import TensorboardLogger as TensorboardLogger

@@ -150,11 +150,11 @@ class Trainer:
 
         Args:
             module_name: its name in the checkpoint. A name that is taken gets a number appended.
-            module: a replay buffer, or anything with ``state_dict`` and ``load_state_dict``.
+            module: a replay buffer, a dict of counters, or anything with ``state_dict`` and
+                ``load_state_dict``.
 
         Raises:
             TypeError: ``module`` cannot be saved.
-            ValueError: a checkpoint cannot have a member of this name.
         """
         CheckpointGroup({module_name: module})  # validates it now, not at the first save
         if not (isinstance(module, dict) or hasattr(module, "state_dict")):
