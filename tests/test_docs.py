@@ -6,6 +6,7 @@ import re
 import runpy
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,18 @@ from relive.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-EXAMPLES = {
-    str(page.relative_to(ROOT)): code
-    for page in PAGES
-    if (code := "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)))
-}
+GUARD = 'if __name__ == "__main__":'
+
+
+def program_of(page):
+    """Workers import it, so the examples after the last that starts some go under a guard too."""
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+    last = max((n for n, block in enumerate(blocks) if GUARD in block), default=len(blocks))
+    later = [f"{GUARD}\n{textwrap.indent(block, '    ')}" for block in blocks[last + 1 :]]
+    return "\n".join(blocks[: last + 1] + later)
+
+
+EXAMPLES = {str(page.relative_to(ROOT)): code for page in PAGES if (code := program_of(page))}
 
 
 def run_page(folder, code):

@@ -449,12 +449,18 @@ def test_a_kill_of_caller_and_shards_leaves_one_whole_checkpoint(ray, tmp_path):
     def save():
         filled(first=50).dumps(tmp_path)
 
-    old.dumps(tmp_path)
-    while killed_at(line, save, ("checkpoint/folder_writer.py",)):
-        seen.append([[*range(20)], [*range(50, 70)]].index(ids(relive.load(tmp_path))))
+    def is_killed():
+        if killed := killed_at(line, save, ("checkpoint/folder_writer.py",)):
+            seen.append([[*range(20)], [*range(50, 70)]].index(ids(relive.load(tmp_path))))
         old.dumps(tmp_path)
         assert_tidy(tmp_path)
+        return killed
+
+    old.dumps(tmp_path)
+    while is_killed():
         line += 53
+    while not is_killed():  # that stride can pass over all the lines after the commit
+        line -= 10
     assert set(seen) == {0, 1}
 
 

@@ -181,7 +181,7 @@ def test_a_checkpoint_holds_all_of_an_algorithms_state(register, name, actions, 
 def test_an_extended_run_keeps_its_steps_and_its_buffer_grows(register, buffer_size, kept):
     def run(total_frames):
         sizes = {"total_frames": total_frames, "frames_per_batch": 400, "buffer_size": buffer_size}
-        trainer, _ = build("dqn", "CartPole-v1", n_step=3, **sizes)
+        trainer, _ = build("dqn", "CartPole-v1", n_step=3, lr=2e-3, **sizes)
         trainer.save_trainer_file = "checkpoint"
         trainer.register_op("batch_process", collected.append)
         return trainer

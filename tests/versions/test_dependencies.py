@@ -60,8 +60,8 @@ def test_the_declared_dependencies_are_those_that_the_source_imports():
     named = [call.args[0] for call in calls if getattr(call.func, "id", "") == "library"]
     names += [module.value for module in named if type(module) is ast.Constant]
     names += [libraries.pyarrow.__defaults__[0]]  # whose callers may name one of its modules
-    # torch imports that of the extra `tensorboard`.
-    optional = set().union(*map(declared, ["atari", "minari", "ray", "robots", "sb3"])) - declared()
+    extras = "atari", "minari", "ray", "robots", "sb3", "tensorboard"
+    optional = set().union(*map(declared, extras)) - declared()
     assert third_party(names) == declared() | optional
 
 

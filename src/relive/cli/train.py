@@ -25,9 +25,15 @@ _SETTING = re.compile(r"[\w.]+=")
 class _Help(argparse.Action):
     """After an algorithm's name it also lists the settings, for which it must import torch."""
 
-    def __call__(self, parser: argparse.ArgumentParser, arguments: Any, *_: Any, **__: Any) -> None:
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
         settings = ""
-        if names := [word for word in arguments.words if "=" not in word]:
+        if names := [word for word in namespace.words if "=" not in word]:
             from relive.training.command.help import settings_help
 
             with mistakes():
