@@ -66,6 +66,8 @@ def still_works(listed, now):
     if listed.startswith("relive "):  # a command, which may get more options
         return set(listed.split()) <= set(now.split())
     now = now.replace("=Ellipsis", "", 1)  # a required argument that has got a second name
+    if listed.endswith("(self, *args, **options)"):  # which may now name what it passes on
+        listed, now = listed.replace(", *args", ""), now.replace(", *args", "")
     if rest := re.search(r", \*\*\w+\)$", listed):
         listed, now = listed.replace(rest[0], ")"), now.replace(rest[0], ")")
     added = now.removeprefix(f"{listed[:-1]}, ")

@@ -17,6 +17,7 @@ from relive import _native
 from relive.api.arguments import ABSENT
 from relive.api.buffers.tensordict_buffer import TensorDictReplayBuffer
 from relive.api.checkpointed import Checkpointed
+from relive.records.structure import NestedKey
 from relive.runtime.compat import caller_of, is_foreign_thread
 from relive.runtime.eager import outside_compile
 from relive.runtime.interrupts import always, contextmanager
@@ -46,6 +47,7 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
     write names the same `caller`.
 
     Args:
+        priority_key: with a prioritized sampler, the entry that holds priorities.
         *args: passed on to `TensorDictReplayBuffer`.
         **options: passed on to `TensorDictReplayBuffer`, such as `storage` and `batch_size`.
 
@@ -57,9 +59,9 @@ class RemoteTensorDictReplayBuffer(TensorDictReplayBuffer):
         tensor([0, 1, 2])
     """
 
-    def __init__(self, *args: Any, **options: Any) -> None:
+    def __init__(self, priority_key: NestedKey = "td_error", *args: Any, **options: Any) -> None:
         self._buffer_preset.class_name = TensorDictReplayBuffer.__name__  # for `load` and `attach`
-        super().__init__(*args, **options)
+        super().__init__(priority_key, *args, **options)
 
     def add(self, data: Any, *, caller: str | None = None) -> Any:
         """Write one record, as `TensorDictReplayBuffer.add` does.

@@ -125,17 +125,17 @@ _FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "ran
 def new_jagged(values: Tensor, offsets: Tensor, shortest: int, longest: int) -> Tensor:
     """`torch.nested.nested_tensor_from_jagged`, which takes longer than a batch's gather."""
     jagged = _jagged_maker()(values, offsets)
-    jagged._metadata_cache.update(_extreme_lengths(shortest, longest))
+    # Without these, torch pads each row to the length of all together.
+    jagged._metadata_cache.update(min_seqlen=_as_size(shortest), max_seqlen=_as_size(longest))
     return cast("Tensor", jagged)
 
 
-@functools.lru_cache(maxsize=1)  # for the other keys of a batch
-def _extreme_lengths(shortest: int, longest: int) -> dict[str, Tensor]:
-    """Without these, torch pads each row to the length of all together. It keeps them as sizes."""
+@functools.lru_cache(maxsize=1024)  # the extremes of batches recur
+def _as_size(length: int) -> Tensor:
+    """An empty tensor of that length, which is how torch keeps one."""
     import torch
 
-    sizes = {"min_seqlen": shortest, "max_seqlen": longest}
-    return {name: torch.empty(size, 0, device="cpu") for name, size in sizes.items()}
+    return torch.empty(length, 0, device="cpu")
 
 
 @functools.cache
