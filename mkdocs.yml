@@ -19,6 +19,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [css/wide.css]
+
 markdown_extensions:
   - admonition
   - tables

@@ -95,10 +95,25 @@ def test_every_public_callable_is_documented():
     assert [fault for _, fault in faults()] == []
 
 
+def reference():
+    """Each thing that it shows, with its options."""
+    for page in (Path(__file__).parents[1] / "docs" / "reference").glob("*.md"):
+        for path, options in re.findall(r"^::: (.*)\n((?:    .*\n)*)", page.read_text(), re.M):
+            yield pkgutil.resolve_name(path), options
+
+
+def test_the_reference_has_the_methods_that_come_from_an_internal_base():
+    classes = {thing: options for thing, options in reference() if inspect.isclass(thing)}
+    for cls, options in classes.items():
+        if not classes.keys() & cls.__mro__[1:]:
+            names = {name for base in filter(is_ours, cls.__mro__[1:]) for name in vars(base)}
+            inherited = {name for name in names - vars(cls).keys() if not name.startswith("_")}
+            methods = [name for name in inherited if callable(getattr(cls, name))]
+            assert not methods or "inherited_members" in options, (cls, methods)
+
+
 def test_the_reference_has_every_public_name():
-    pages = (Path(__file__).parents[1] / "docs" / "reference").glob("*.md")
-    paths = [path for page in pages for path in re.findall(r"^::: (.*)", page.read_text(), re.M)]
-    listed = {id(pkgutil.resolve_name(path)) for path in paths}
+    listed = {id(thing) for thing, _ in reference()}
     missing = [
         n for module in MODULES for n in module.__all__ if id(getattr(module, n)) not in listed
     ]
