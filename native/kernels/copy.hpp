@@ -54,11 +54,16 @@ inline void copy_in_four_streams(char* to, const char* from, int64_t bytes) {
 }
 
 // The hints run on into the next record, so that the stream does not stall where it jumps.
+// Moving a line at once, and not in four parts, leaves room for more misses.
+#if defined(__x86_64__)
+[[gnu::target("avx512f")]]
+#endif
 inline void copy_in_one_stream(char* to, const char* from, int64_t bytes, const char* next) {
+  typedef int64_t Line __attribute__((vector_size(kCacheLine), aligned(1), may_alias));
   int64_t ahead = std::min<int64_t>(bytes, 6 << 10), at = 0;
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
     __builtin_prefetch(at + ahead < bytes ? from + at + ahead : next + (at + ahead - bytes), 0, 2);
-    std::memcpy(to + at, from + at, kCacheLine);
+    *reinterpret_cast<Line*>(to + at) = *reinterpret_cast<const Line*>(from + at);
   }
   std::memcpy(to + at, from + at, bytes - at);
 }
