@@ -19,7 +19,7 @@ from relive.mixture.joining import ROUTED_KEY, Origin, Part, origins_of
 from relive.mixture.member import Member, is_remote
 from relive.mixture.scales import check_scales
 from relive.pipeline.base import Batch, T, Transform
-from relive.pipeline.rate_limit import RateLimit, refuse_sample
+from relive.pipeline.rate_limit import RateLimit, too_early_error
 from relive.pipeline.reading import Pipeline, size_of_batch
 from relive.records.schema import INDEX_KEY
 from relive.runtime.compat import never_compiled
@@ -170,7 +170,7 @@ class MixturePipeline(Pipeline):
             self.wait_until_sampleable(size)
         if self.source.rate_limit is not None and (awaited := self.source.limit_reason(size)):
             self.check_alive()
-            refuse_sample(awaited)
+            raise too_early_error(awaited)
         return self.finish(self.start(size, keys))
 
     def can_sample(self, size: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, NoReturn, Protocol
+from typing import ClassVar, Protocol
 
 from relive.runtime.numbers import whole_number
 
@@ -88,5 +88,5 @@ def limit_for(min_size: int | None) -> MinSize | None:
     return None if min_size is None else MinSize(min_size)
 
 
-def refuse_sample(awaited: str) -> NoReturn:
-    raise RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")
+def too_early_error(awaited: str) -> RuntimeError:
+    return RuntimeError(f"cannot sample yet; pass wait=True to wait for {awaited}")

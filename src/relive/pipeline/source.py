@@ -20,7 +20,7 @@ from relive.pipeline.annotation import Annotator, name_time
 from relive.pipeline.base import PENDING, Batch, Data, T, Transform
 from relive.pipeline.expanders.episodes import EpisodeExpander
 from relive.pipeline.fused import FUSED_SELECTORS, compile_draw
-from relive.pipeline.rate_limit import Counts, RateLimit, refuse_sample
+from relive.pipeline.rate_limit import Counts, RateLimit, too_early_error
 from relive.pipeline.stages import Expander, Records
 from relive.records.items import stack
 from relive.records.schema import INDEX_KEY
@@ -351,7 +351,7 @@ class StoreSource:
         """Once a mere minimum is reached, the selector's own errors apply, as without one."""
         may_block = limit.has_budget or self.counted_length() < limit.min_size
         if may_block and (awaited := self.blocked_reason(size)) is not None:
-            refuse_sample(awaited)
+            raise too_early_error(awaited)
 
     def _check_keys(self, keys: Keys) -> None:
         """Before the selection, so that a mistyped key uses up no records of an epoch."""

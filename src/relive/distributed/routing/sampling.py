@@ -27,6 +27,7 @@ from relive.distributed.routing.router import Batches, BatchSpec, Router, Sample
 from relive.distributed.server.draws import PartialBatch, PartRequest, Status, can_serve
 from relive.mixture.joining import Concatenation
 from relive.mixture.routing import Rows, order_of
+from relive.pipeline.rate_limit import too_early_error
 from relive.records.items import count_records
 from relive.records.rows import at_rows
 from relive.runtime.failures import unpack_error
@@ -289,7 +290,7 @@ def not_ready_error(router: Router, statuses: Statuses, reason: str, *, waits: b
         return Expired(f"timed out, waiting for {reason}")
     config = router.config
     if rate_limit.has_budget(config) or rate_limit.samples_blocked_reason(config, statuses):
-        return RuntimeError(f"cannot sample yet; pass wait=True to wait for {reason}")
+        return too_early_error(reason)
     if any(status.vetoes for status in statuses.values()):
         return RuntimeError(f"cannot sample without {reason}")
     is_empty = not any(status.stored for status in statuses.values())

@@ -44,14 +44,14 @@ def make_storage(env: Env, num_envs: int, size: int) -> relive.Storage:
     """Where ``env``'s steps are kept, each field in its own dtype."""
     kind = relive.FrameStorage if is_atari(env) else relive.LazyTensorStorage
     # With a lane for each environment, n-step returns go on from one batch into the next.
-    return kind(size + -size % num_envs, ndim=1 if num_envs == 1 else 2)
+    return kind(size, ndim=1 if num_envs == 1 else 2)
 
 
 def make_buffer(env: Env, config: OffPolicyConfig) -> relive.TensorDictReplayBuffer:
-    storage = make_storage(env, config.num_envs, min(config.buffer_size, config.total_frames))
+    capacity = config.buffer_size + -config.buffer_size % config.num_envs  # whole lanes
+    storage = make_storage(env, config.num_envs, min(capacity, config.total_frames))
     sampler: relive.Sampler = relive.RandomSampler()
     if config.prioritized:
-        capacity = config.buffer_size + -config.buffer_size % config.num_envs
         sampler = relive.PrioritizedSampler(
             capacity, config.alpha, config.beta, config.priority_eps
         )
