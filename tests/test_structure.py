@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import episodes
 
 import relive
@@ -76,12 +77,19 @@ def test_no_class_has_a_mixin():
     assert mixed == {"PrioritizedSliceSampler"}  # whose two bases are TorchRL's API
 
 
+def is_wrapper(frame):
+    """That of `never_compiled` on torch 2.6, or its question to torch."""
+    if frame.f_code is torch.compiler.is_dynamo_compiling.__code__:
+        frame = frame.f_back
+    return frame.f_code.co_name == "uncompiled"
+
+
 def calls_in(action):
     """The files of the Python functions that `action` runs."""
     python = []
 
     def note(frame, event, function):
-        if event == "call" and frame.f_code is not action.__code__:
+        if event == "call" and frame.f_code is not action.__code__ and not is_wrapper(frame):
             python.append(frame.f_code.co_filename)
 
     for _ in range(2):  # the first calls check the settings, and compile the draw
@@ -91,7 +99,7 @@ def calls_in(action):
         action()
     finally:
         sys.setprofile(None)
-    return [file for file in python if not file.endswith("compat.py")]  # torch 2.6's wrapper
+    return python
 
 
 @pytest.mark.parametrize("kind", ["ReplayBuffer", "TensorDictReplayBuffer"])
