@@ -17,6 +17,7 @@ _IMAGE_DEFAULTS = {
     "hidden_sizes": (256, 256),
     "lr": 1e-4,
     "gamma": 0.99,
+    "n_step": 3,
     "tau": 0.01,
 }
 
@@ -26,8 +27,8 @@ class ActorCriticConfig(OffPolicyConfig):
     image_defaults = _IMAGE_DEFAULTS
 
     total_frames: Count = 10_000
-    eval_interval: Count = 1_000
-    eval_episodes: Count = 10
+    eval_interval: Count = 2_000
+    eval_episodes: Count = 40  # a mean of 10 is too rough to choose the best policy by
     frames_per_batch: Count = 50
     batch_size: Count = 128
     lr: Positive = 3e-3

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from relive.training.algorithms.actor_critic import ActorCriticConfig, make_critics
-from relive.training.algorithms.config import Positive
+from relive.training.algorithms.config import Count, Positive
 from relive.training.algorithms.environments import Environments
 from relive.training.algorithms.off_policy import make_off_policy_trainer
 from relive.training.losses.sac import SACLoss
@@ -20,6 +20,7 @@ from relive.training.trainer import Trainer
 
 @dataclasses.dataclass(frozen=True)
 class SACConfig(ActorCriticConfig):
+    n_step: Count = 1  # with 3, some runs settle on a poor way to swing Pendulum up
     temperature: Positive = 0.2
     learn_temperature: bool = True
 
