@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import threading
+import zipfile
 
 import pytest
 import torch
@@ -57,6 +58,19 @@ def test_an_exception_at_any_line(tmp_path, buffer, format, codec):
         relive.export_dataset(buffer, folder / "out", format, codec=codec, episodes=[0])
 
     sweep(make, export, check, sample=4)
+
+
+def test_an_interrupt_that_leaves_an_npz_member_open_is_not_hidden(tmp_path, buffer, monkeypatch):
+    open_member = zipfile.ZipFile.open
+
+    def interrupted(*arguments, **options):
+        raise KeyboardInterrupt(open_member(*arguments, **options))
+
+    monkeypatch.setattr(zipfile.ZipFile, "open", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        relive.export_dataset(buffer, tmp_path / "out", "npz")
+    caught.value.args[0].close()
+    assert not os.listdir(tmp_path)
 
 
 @pytest.mark.parametrize(("format", "codec"), TARGETS)

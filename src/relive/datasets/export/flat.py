@@ -18,6 +18,8 @@ from relive.datasets.export.keys import check_names, slashed
 from relive.datasets.export.steps import Steps
 from relive.datasets.export.transitions import Transitions
 from relive.records.structure import Path
+from relive.runtime.interrupts import contextmanager
+from relive.runtime.refusals import is_from_handler
 
 _ENDS: tuple[Path, Path] = ("terminals",), ("timeouts",)
 _REWARDS: Path = ("rewards",)
@@ -87,7 +89,7 @@ class NpzWriter(FlatWriter):
                 continue
             with spools[place].open("ab") as spool:
                 spool.write(np.ascontiguousarray(values).data)
-        with zipfile.ZipFile(path, "x") as archive:
+        with _new_archive(path) as archive:
             for place, column in columns.items():
                 with archive.open(f"{slashed(place)}.npy", "w", force_zip64=True) as npy:
                     if place in texts:
@@ -100,6 +102,21 @@ class NpzWriter(FlatWriter):
             for name, value in self.metadata.items():
                 with archive.open(f"{name}.npy", "w") as npy:
                     np.save(npy, value)
+
+
+@contextmanager
+def _new_archive(path: FilePath) -> Iterator[zipfile.ZipFile]:
+    archive = zipfile.ZipFile(path, "x")
+    try:
+        yield archive
+    except BaseException:
+        try:
+            archive.close()
+        except ValueError as error:  # of a member that an interrupt left open, which it would hide
+            if is_from_handler(error):
+                raise
+        raise
+    archive.close()
 
 
 def _write_header(file: IO[bytes], column: Column, rows: int) -> None:
