@@ -2,12 +2,11 @@
 
 import threading
 import time
-from contextlib import nullcontext
 from functools import partial
 
 import pytest
 from helpers import seeded, steps
-from ray_stand_in import Actor, StandIn
+from ray_stand_in import StandIn
 
 import relive
 from relive.distributed.transport.wire import unpack
@@ -15,14 +14,6 @@ from relive.distributed.transport.wire import unpack
 
 @pytest.fixture(autouse=True)
 def ray(monkeypatch):
-    """Shards take turns, since catching warnings in two threads at once loses some."""
-    turn, answer = threading.Lock(), Actor._answer
-
-    def in_turn(actor, name, arguments):
-        with turn if name == "call" else nullcontext():
-            return answer(actor, name, arguments)
-
-    monkeypatch.setattr(Actor, "_answer", in_turn)
     return StandIn().install(monkeypatch)
 
 

@@ -3,7 +3,9 @@
 import os
 import sys
 import threading
+import warnings
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 
@@ -65,7 +67,8 @@ class Actor:
     def _answer(self, name, arguments):
         if self.killed:
             raise RayActorError("the actor died")
-        return _as_in_the_store(getattr(self._instance, name)(*arguments))
+        with self._ray.turn if name == "call" else nullcontext():
+            return _as_in_the_store(getattr(self._instance, name)(*arguments))
 
 
 class Daemons:
@@ -94,12 +97,27 @@ class StandIn:
 
     def __init__(self):
         self.running, self.inits = False, []
+        # `catch_warnings` swaps the whole process's state, and a shard's calls run inside one. So
+        # shards take turns, and a test starts or stops catching only between their calls.
+        self.turn = threading.RLock()
         self._private = SimpleNamespace(ray_constants=SimpleNamespace(ENABLE_RAY_CLUSTER=True))
 
     def install(self, monkeypatch):
         monkeypatch.delenv("RAY_ADDRESS", raising=False)
         monkeypatch.setitem(sys.modules, "ray", self)
+        for name in ("__enter__", "__exit__"):
+            method = getattr(warnings.catch_warnings, name)
+            monkeypatch.setattr(warnings.catch_warnings, name, self._in_turn(method))
         return self
+
+    def _in_turn(self, method):
+        process = os.getpid()  # a fork may copy the lock while a shard holds it
+
+        def in_turn(*arguments):
+            with self.turn if os.getpid() == process else nullcontext():
+                return method(*arguments)
+
+        return in_turn
 
     def init(self, **options):
         outward = self._private.ray_constants.ENABLE_RAY_CLUSTER
