@@ -75,6 +75,7 @@ struct Block {
 
 // Fresh pages cost more to fault in than to fill, so large blocks are recycled once torch has
 // dropped them. Deleters run on any thread and across forks, hence atomics rather than a mutex.
+// Small blocks are left to malloc: once their sizes are mixed, searching the pool costs more.
 constexpr size_t kAlignment = 64;
 constexpr size_t kRecycledFrom = 64 << 10, kRecycledTotal = 256 << 20, kRecycledBlocks = 64;
 std::atomic<Block*> recycled[kRecycledBlocks];
