@@ -53,6 +53,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _default_sigterm():
+    """Ray sets a handler for each node, and a fork that inherits one can outlive `terminate()`."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 @pytest.fixture(params=["LazyTensorStorage", "LazyMemmapStorage", "ListStorage"])
 def any_storage(request):
     return getattr(relive, request.param)

@@ -17,7 +17,6 @@ def start_cluster():
     import ray
     from ray.cluster_utils import Cluster
 
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     with loopback_only():
         os.environ |= {"OMP_NUM_THREADS": "1", "PYTHONPATH": f"{TESTS}:{TESTS / 'distributed'}"}
         os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or other tests starve the actors)
@@ -28,9 +27,6 @@ def start_cluster():
         nodes = Cluster(initialize_head=True, head_node_args=head)
         nodes.add_node(**node)
         ray.init(address=nodes.address, log_to_driver=False)
-    # Ray's handler raises SystemExit, which a finalizer can swallow. Other tests' forks would
-    # inherit it, and so outlive their `terminate()`.
-    signal.signal(signal.SIGTERM, on_sigterm)
     assert {node["NodeManagerAddress"] for node in ray.nodes()} == {"127.0.0.1"}
     yield nodes
     ray.shutdown()
