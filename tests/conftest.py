@@ -12,7 +12,6 @@ from hypothesis import HealthCheck, settings
 import relive
 
 torch.set_num_threads(1)
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 multiprocessing.set_forkserver_preload(["relive.api.dataloader", "pytest", "scipy.stats"])
 settings.register_profile(
     "seeded",
@@ -54,8 +53,9 @@ def _seed():
 
 
 @pytest.fixture(autouse=True)
-def _default_sigterm():
-    """Ray sets a handler for each node, and a fork that inherits one can outlive `terminate()`."""
+def _default_signals():
+    """Ray and TorchRL leave handlers, with which a fork can outlive its `terminate()`."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
